@@ -1,0 +1,1 @@
+"""Goals, constraints and operating points."""

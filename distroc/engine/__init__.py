@@ -1,0 +1,1 @@
+"""Task graphs, tilings and resumable Zarr stores."""

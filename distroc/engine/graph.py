@@ -1,0 +1,136 @@
+"""Task graphs, and running them on whichever scheduler is active.
+
+Task names are random. Dask's own tokens can collide for different inputs, and stay the same
+when a file is rewritten; a random name is never mistaken for another's result.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+from uuid import uuid4
+
+import dask.threaded
+import numpy as np
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.task_spec import Alias, DataNode, Task, TaskRef
+
+FAN_IN = 4
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Lazy values, with the tasks that make them."""
+
+    tasks: Mapping[Any, Any]
+    refs: Sequence[TaskRef]
+
+    @classmethod
+    def of_values(cls, name: str, values: Sequence[object]) -> "Pieces":
+        graph = Graph()
+        refs = [graph.data(name, value) for value in values]
+        return cls(graph.tasks, refs)
+
+
+class Graph:
+    """A Dask graph under construction. Arguments other than a `TaskRef` are passed as they are."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[Any, Any] = {}
+        self._token = uuid4().hex
+        self._included: set[int] = set()
+
+    def include(self, pieces: Pieces) -> Sequence[TaskRef]:
+        if id(pieces) not in self._included:
+            self._included.add(id(pieces))
+            self.tasks.update(pieces.tasks)
+        return pieces.refs
+
+    def include_partitions(self, collection: Any) -> list[TaskRef]:
+        """The partitions of a user's Dask array or frame, in order."""
+        partitions = np.ravel(np.array(collection.to_delayed(), dtype=object))
+        self.tasks.update(partitions[0].__dask_graph__())
+        return [TaskRef(partition.key) for partition in partitions]
+
+    def data(self, name: str, value: object) -> TaskRef:
+        key = self._new_key(name)
+        self.tasks[key] = DataNode(key, value)
+        return TaskRef(key)
+
+    def call(self, name: str, function: Callable[..., Any], *arguments: object) -> TaskRef:
+        key = self._new_key(name)
+        self.tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def merge_tree(self, name: str, merge: Callable[..., Any], refs: Sequence[TaskRef]) -> TaskRef:
+        """Merge neighbours, in their order, until one value is left."""
+        while len(refs) > 1:
+            groups = [refs[start : start + FAN_IN] for start in range(0, len(refs), FAN_IN)]
+            refs = [self.call(name, merge, *group) if group[1:] else group[0] for group in groups]
+        return refs[0]
+
+    def to_array(
+        self, name: str, refs: Sequence[TaskRef], chunks: Sequence[Sequence[int]], dtype: Any
+    ) -> Any:
+        """A Dask array whose blocks, in C order, are `refs`."""
+        import dask.array as da
+
+        name = f"{name}-{uuid4().hex}"
+        keys = product([name], *(range(len(sizes)) for sizes in chunks))
+        blocks = {key: Alias(key, ref.key) for key, ref in zip(keys, refs, strict=True)}
+        meta = np.empty((0,) * len(chunks), dtype)
+        return da.Array(self.tasks | blocks, name, tuple(map(tuple, chunks)), meta=meta)
+
+    def compute(
+        self, refs: Sequence[TaskRef], on_done: Callable[[], None] | None = None
+    ) -> list[Any]:
+        """The values of `refs`. `on_done` is called as each is finished."""
+        keys = [ref.key for ref in refs]
+        if client := _active_client():
+            return self._compute_on_cluster(client, keys, on_done)
+        get = get_scheduler() or dask.threaded.get
+        if on_done is None:
+            return list(get(self.tasks, keys))
+        wanted = set(keys)
+        with Callback(posttask=lambda key, *_: on_done() if key in wanted else None):
+            return list(get(self.tasks, keys))
+
+    def persist(self, refs: Sequence[TaskRef]) -> Pieces:
+        """Compute `refs` and keep them: on the workers, if there are any."""
+        client = _active_client()
+        if client is None:
+            return Pieces.of_values("persisted", self.compute(refs))
+        futures = client.get(self.tasks, [ref.key for ref in refs], sync=False)
+        return Pieces({future.key: future for future in futures}, refs)
+
+    def _compute_on_cluster(
+        self, client: Any, keys: list[Any], on_done: Callable[[], None] | None
+    ) -> list[Any]:
+        from distributed import as_completed
+
+        futures = client.get(self.tasks, keys, sync=False)
+        try:
+            if on_done is not None:
+                for future in as_completed(futures, loop=client.loop):
+                    if future.status != "finished":
+                        future.result()
+                    on_done()
+            return list(client.gather(futures))
+        finally:
+            # A traceback would keep the futures, and so the remaining work, alive.
+            for future in futures:
+                future.release()
+
+    def _new_key(self, name: str) -> tuple[str, int]:
+        return f"{name}-{self._token}", len(self.tasks)
+
+
+def _active_client() -> Any:
+    """The distributed client that Dask would use now, if any."""
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "gather") else None
+
+
+def is_lazy(value: object) -> bool:
+    return bool(dask.is_dask_collection(value))

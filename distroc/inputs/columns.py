@@ -1,0 +1,148 @@
+"""Which score column belongs to which class."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from distroc.errors import InputError, listing, warn
+from distroc.inputs.labels import Label, Labels, as_labels, folded, tidy
+
+
+@dataclass(frozen=True)
+class ColumnMatch:
+    """The columns that are named after classes, behind one common prefix."""
+
+    prefix: str
+    positions: tuple[int | None, ...]  # per class
+
+    @property
+    def n_found(self) -> int:
+        return sum(position is not None for position in self.positions)
+
+    @property
+    def complete(self) -> bool:
+        return None not in self.positions
+
+    @property
+    def found(self) -> list[int]:
+        return [position for position in self.positions if position is not None]
+
+
+def match_columns(names: Sequence[object], labels: Sequence[Label]) -> ColumnMatch:
+    """The prefix that finds a column for the most classes. Exact letter case is preferred."""
+    best = ColumnMatch("", (None,) * len(labels))
+    for normalise in (tidy, folded):
+        matches = _matches(names, labels, normalise)
+        complete = [match for match in matches if match.complete]
+        if len(complete) > 1:
+            sets = " and ".join(
+                f"[{listing((names[at] for at in match.found), 3)}]" for match in complete
+            )
+            raise InputError(
+                f"more than one set of columns is named after the classes: {sets}. "
+                "Select the score columns (columns=)."
+            )
+        best = max([best, *matches], key=lambda match: match.n_found)
+        if best.complete:
+            break
+    times = Counter(tidy(name) for name in names)
+    if repeated := [names[at] for at in best.found if times[tidy(names[at])] > 1]:
+        raise InputError(f"more than one column is named {listing(repeated)}. Keep one of them.")
+    return best
+
+
+def _spellings(label: Label) -> list[str]:
+    """A label's text, and for a whole number also its other spelling, with or without `.0`."""
+    whole = re.fullmatch(r"(-?\d+)(\.0)?", str(label))
+    return [str(label)] if not whole else [str(label), whole[1] if whole[2] else f"{label}.0"]
+
+
+def _matches(
+    names: Sequence[object], labels: Sequence[Label], normalise: Callable[[object], str]
+) -> list[ColumnMatch]:
+    classes: dict[str, int] = {}
+    for rank in (0, 1):
+        for position, label in enumerate(labels):
+            for spelling in _spellings(label)[rank : rank + 1]:
+                classes.setdefault(normalise(spelling), position)
+    by_prefix: dict[str, dict[int, int]] = {}
+    for column, name in enumerate(map(normalise, names)):
+        for cut in range(len(name)):
+            prefix, ending = name[:cut], name[cut:]
+            splits_a_number = prefix[-1:].isdigit() and ending[0].isdigit()
+            if ending in classes and not splits_a_number:
+                by_prefix.setdefault(prefix, {}).setdefault(classes[ending], column)
+    return [
+        ColumnMatch(prefix, tuple(found.get(position) for position in range(len(labels))))
+        for prefix, found in sorted(by_prefix.items())
+    ]
+
+
+def names_class(name: object, label: Label) -> bool:
+    """Whether a lone column is named after a class: bare, or after a separator."""
+    endings = "|".join(re.escape(folded(spelling)) for spelling in _spellings(label))
+    named = re.fullmatch(rf"(.*[_.:= ])?({endings})", folded(name))
+    return isinstance(name, str) and named is not None
+
+
+def check_lone_column(name: object, labels: Labels) -> None:
+    """One column of values is the second class's, so it must not carry the first one's name."""
+    if names_class(name, labels[0]) and not names_class(name, labels[1]):
+        raise InputError(
+            f"the column {name!r} is named after the class {labels[0]!r}, but a single column "
+            f"scores the second label, {labels[1]!r}. Give that class's column or both columns, "
+            f"or rename the column; for new scores, labels={list(labels[::-1])} also works."
+        )
+
+
+def select_columns(
+    names: Sequence[object], labels: Labels, *, by_position: bool
+) -> list[int] | None:
+    """Each class's column. `None` if no name is a class's and `by_position` allows that."""
+    match = match_columns(names, labels)
+    if match.complete:
+        return match.found
+    by_name = match.n_found > 1 or any(
+        names_class(names[at], label)
+        for label, at in zip(labels, match.positions, strict=True)
+        if at is not None
+    )
+    if by_position and not by_name and len(names) == len(labels):
+        return None
+    absent = [label for label, at in zip(labels, match.positions, strict=True) if at is None]
+    raise InputError(
+        f"no column is named after {listing(absent)}; the columns are {listing(names)}. Name "
+        "them after the classes, or give unnamed columns in the order of the labels (labels=)."
+    )
+
+
+def labels_in_column_order(names: Sequence[object], found: Labels) -> Labels:
+    """The classes of named score columns, given those found in the target."""
+    select_columns(names, found, by_position=False)
+    match = match_columns(names, found)
+    labels = dict(zip(match.found, found, strict=True))
+    for column, name in enumerate(names):
+        if column in labels:
+            continue
+        label = _label_like(found[0], tidy(name)[len(match.prefix) :])
+        if label is None or not folded(name).startswith(match.prefix.casefold()):
+            raise InputError(
+                f"the column {name!r} is not named after a class; the classes are "
+                f"{listing(found)}. Leave it out, or list every class in labels=."
+            )
+        warn(
+            f"no row has the class of the column {name!r}, which is taken as a class with no "
+            "rows. List the classes in labels= to confirm that, or to leave the column out."
+        )
+        labels[column] = label
+    return as_labels([labels[column] for column in range(len(names))], "the columns")
+
+
+def _label_like(example: Label, text: str) -> Label | None:
+    if isinstance(example, bool):
+        return {"true": True, "false": False}.get(text.casefold())
+    try:
+        return type(example)(text)
+    except ValueError:
+        return None

@@ -1,0 +1,128 @@
+"""Takes lists, NumPy, pandas, polars, xarray and Dask objects apart into data and names."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distroc.engine.graph import is_lazy
+from distroc.errors import InputError, RowError
+from distroc.kernels.arrays import Array, Floats
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of scores: a NumPy array, a pandas frame, or a Dask array or frame."""
+
+    data: Any
+    names: list[Any] | None  # None for unnamed columns
+
+    @property
+    def n_columns(self) -> int:
+        if self.data.ndim == 1:
+            return 1
+        return len(self.data.columns) if _is_frame(self.data) else int(self.data.shape[1])
+
+    def take(self, columns: list[int]) -> "Table":
+        assert self.names is not None
+        names = [self.names[column] for column in columns]
+        if columns == list(range(self.n_columns)):
+            return self
+        picker = self.data.iloc if _is_frame(self.data) else self.data
+        return Table(picker[:, columns], names)
+
+
+def _is_frame(data: Any) -> bool:
+    return hasattr(data, "iloc")
+
+
+def _library(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) -> Table:
+    """`rows_like` is the target, whose dimension tells the rows of an xarray object."""
+    names = None
+    if _library(y_score) == "xarray":
+        y_score, names = _from_xarray(y_score, getattr(rows_like, "dims", ()))
+    elif _library(y_score) in ("polars", "pyarrow"):
+        y_score = (y_score.collect() if hasattr(y_score, "collect") else y_score).to_pandas()
+    elif isinstance(y_score, dict):
+        y_score = pd.DataFrame(y_score)
+
+    if _is_frame(y_score):
+        names = list(y_score.columns) if y_score.ndim == 2 else [y_score.name]
+    elif not is_lazy(y_score):
+        y_score = _to_numpy(y_score, argument)
+    if y_score.ndim not in (1, 2):
+        raise InputError(
+            f"{argument} has {y_score.ndim} dimensions. Give a row of scores, or one score, "
+            "for each sample."
+        )
+    if names is not None and (names == [None] or names == list(range(len(names)))):
+        names = None  # what pandas calls columns that nobody named
+    return Table(y_score, names)
+
+
+def _from_xarray(array: Any, row_dims: tuple[Any, ...]) -> tuple[Any, list[Any] | None]:
+    if hasattr(array, "data_vars"):
+        array = array.to_dataarray("label").transpose(..., "label")
+    if array.ndim != 2:
+        return array.data, [array.name]
+    if array.dims[1] in row_dims or array.dims[0] == "label":
+        array = array.transpose()
+    classes = array.dims[1]
+    return array.data, array[classes].values.tolist() if classes in array.coords else None
+
+
+def _to_numpy(values: Any, argument: str) -> Array:
+    if np.ma.isMaskedArray(values):
+        return np.where(np.ma.getmaskarray(values), None, values.data)  # type: ignore[no-any-return,call-overload]
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"the rows of {argument} differ in length. Make them equal.") from None
+    # NumPy turns a list that mixes text with NaN or numbers into all text.
+    mixed = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
+    return np.asarray(values, dtype=object) if mixed else array
+
+
+def as_column(values: Any, argument: str) -> Any:
+    """One value per row: a NumPy array, a pandas series, or a Dask array or series."""
+    table = as_table(values, argument)
+    if table.n_columns != 1:
+        raise InputError(
+            f"{argument} has {table.n_columns} columns. Give one value for each sample."
+        )
+    if table.data.ndim == 1:
+        return table.data
+    return (table.data.iloc if _is_frame(table.data) else table.data)[:, [0]].squeeze(axis=1)
+
+
+def to_floats(values: Any, argument: str) -> Floats:
+    """The values in float64, with NaN where one is missing. It may share their memory."""
+    if _is_frame(values):
+        if all(dtype.kind in "biuf" for dtype in np.ravel(values.dtypes)):
+            return np.asarray(values.to_numpy(np.float64, na_value=np.nan))
+        values = values.to_numpy(object)
+    array = _to_numpy(values, argument)
+    if array.dtype.kind in "biuf":
+        return array.astype(np.float64, copy=False)
+    cells = np.where(pd.isna(array), np.nan, array.astype(object))
+    try:
+        return cells.astype(np.float64)
+    except (TypeError, ValueError):
+        place, value = next(cell for cell in np.ndenumerate(cells) if not _is_number(cell[1]))
+        column = f", column {place[1]}" if place[1:] else ""
+        raise RowError(
+            place[0], f"has {value!r} in {argument}{column}. Give real numbers only."
+        ) from None
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -1,0 +1,125 @@
+"""Class labels: what may be one, and when two spellings mean the same class."""
+
+import math
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from distroc.errors import InputError, LimitError, listing, suggestion
+from distroc.kernels.arrays import Array
+
+Label: TypeAlias = str | int | float | bool
+Labels: TypeAlias = tuple[Label, ...]
+
+MAX_CLASSES = 5_000
+
+
+def as_label(value: Any) -> Label:
+    """The plain Python value of a label."""
+    label = value.item() if isinstance(value, np.generic) else value
+    if isinstance(label, str | int) or (isinstance(label, float) and math.isfinite(label)):
+        return label
+    raise InputError(
+        f"{value!r} cannot be a class label. Use text, whole numbers, finite floats or booleans."
+    )
+
+
+def check_class_count(n_classes: int) -> None:
+    if n_classes > MAX_CLASSES:
+        raise LimitError(
+            f"there are {n_classes:,} distinct labels or more, and the limit is {MAX_CLASSES:,} "
+            "classes. Check that the target holds classes, not scores or row identifiers."
+        )
+
+
+def as_labels(values: Iterable[Any], argument: str = "labels") -> Labels:
+    """Distinct labels of one type, in the order given."""
+    if isinstance(values, str | bytes | set | frozenset) or not isinstance(values, Iterable):
+        raise InputError(f"{argument}={values!r} must be a list of the classes, in order.")
+    labels = tuple(as_label(value) for value in np.asarray(list(values), dtype=object))
+    check_class_count(len(labels))
+    if repeated := [label for label, times in Counter(labels).items() if times > 1]:
+        raise InputError(f"{argument} repeats {listing(repeated)}. Name each class once.")
+    types = {type(label) for label in labels}
+    if types == {int, float}:
+        return tuple(float(label) for label in labels)
+    if len(types) > 1:
+        raise InputError(f"{argument} mixes types: {listing(labels)}. Convert them to one type.")
+    return labels
+
+
+def label_array(labels: Sequence[Label]) -> Array:
+    """Labels as an array that keeps their type. Text is held as objects, which never cuts it."""
+    return np.array(labels, dtype=object if isinstance(labels[0], str) else None)
+
+
+def tidy(name: object) -> str:
+    """Text without the differences that nobody sees."""
+    return unicodedata.normalize("NFC", str(name)).strip()
+
+
+def folded(name: object) -> str:
+    return tidy(name).casefold()
+
+
+def _number(value: object) -> float | None:
+    if isinstance(value, str):
+        value = {"true": 1, "false": 0}.get(folded(value), value)
+    try:
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if abs(number) < 2**53 else None  # beyond, distinct integers share a float
+
+
+class LabelIndex:
+    """Finds a class by any spelling that can only mean it.
+
+    The number 1 is also `"1"` and `"1.0"`, but the texts `"01"` and `"1"` are two classes.
+    """
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self.labels = tuple(labels)
+        self._exact = {label: position for position, label in enumerate(labels)}
+        self._by_text = _unambiguous(tidy(label) for label in labels)
+        self._by_number = _unambiguous(_number(label) for label in labels)
+        self._by_folded = _unambiguous(folded(label) for label in labels)
+
+    def of_value(self, value: Any) -> int | None:
+        """The class of a row's label, where letter case counts."""
+        position = self._exact.get(value, self._by_text.get(tidy(value)))
+        if position is None and not (isinstance(value, str) and isinstance(self.labels[0], str)):
+            return self._by_number.get(_number(value))
+        return position
+
+    def of_name(self, name: Any) -> int | None:
+        """The class that somebody typed, in any letter case."""
+        position = self.of_value(name)
+        return self._by_folded.get(folded(name)) if position is None else position
+
+    def require(self, name: Any, where: str) -> int:
+        position = self.of_name(name)
+        if position is None:
+            raise InputError(
+                f"{where} names {name!r}, which is not a class. {suggestion(name, self.labels)}"
+            )
+        return position
+
+    def order_of(self, names: Iterable[Any], where: str) -> list[int]:
+        """For each class, its place among `names`, which must name every class once."""
+        places: dict[int, int] = {}
+        for place, name in enumerate(names):
+            if places.setdefault(self.require(name, where), place) != place:
+                raise InputError(f"{where} names the class {name!r} twice. Remove one of them.")
+        if absent := [label for at, label in enumerate(self.labels) if at not in places]:
+            raise InputError(f"{where} leaves out {listing(absent)}. It needs every class.")
+        return [places[position] for position in range(len(self.labels))]
+
+
+def _unambiguous(keys: Iterable[object]) -> dict[object, int]:
+    listed = list(keys)
+    times = Counter(listed)
+    return {key: at for at, key in enumerate(listed) if key is not None and times[key] == 1}

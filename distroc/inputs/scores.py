@@ -1,0 +1,226 @@
+"""`Scores`: true labels and a classifier's outputs, checked once."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from distroc.engine.graph import is_lazy
+from distroc.errors import InputError, check_choice, listing
+from distroc.inputs import census
+from distroc.inputs.census import Census
+from distroc.inputs.columns import (
+    check_lone_column,
+    labels_in_column_order,
+    names_class,
+    select_columns,
+)
+from distroc.inputs.containers import Table, as_column, as_table
+from distroc.inputs.labels import MAX_CLASSES, Label, Labels, as_labels
+from distroc.inputs.rows import RowFormat, Rows, factorize
+from distroc.inputs.shards import Shards
+from distroc.kernels.rules import KINDS
+
+_ORDER_CHECK_ROWS = 50_000
+
+
+@dataclass
+class ScoredRows:
+    """The inside of `Scores`, for the rest of the package."""
+
+    labels: Labels
+    kind: str
+    weighted: bool
+    shards: Shards
+    memory: Rows | None  # all rows, where they were given in memory
+    _census: Census | None = field(default=None, repr=False)
+
+    def census(self) -> Census:
+        """One pass over the rows, made once. For Dask input it raises what is wrong in them."""
+        if self._census is None:
+            tally = self.shards.tally(
+                "census", Census.of_rows, Census.merge, self.kind, len(self.labels)
+            )
+            found: Census = tally.unwrap()
+            if self.memory is None:
+                census.report_size(tally.n_read, found.n_rows, found.support.sum())
+                if found.argmax_counts is not None:
+                    census.warn_if_columns_misordered(
+                        found.argmax_counts, found.n_rows, self.labels
+                    )
+            self._census = found
+        return self._census
+
+    def largest_count(self) -> float:
+        """A number that no cell of a confusion matrix exceeds, without reading lazy rows."""
+        if self._census is not None:
+            return float(self._census.support.max())
+        if self.memory is not None:
+            return float(census.count_support(self.memory, len(self.labels)).max())
+        return 2.0**62 if self.shards.sizes is None else sum(self.shards.sizes)
+
+
+class Scores:
+    """True labels and a classifier's outputs for them: the input of every analysis.
+
+    Input in memory is checked and copied now. Dask input stays lazy, but for one pass to find
+    labels that were not given, and is checked when a result is computed.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (N,)
+        The true class of each row: a list, or a NumPy, pandas, polars, xarray or Dask object.
+    y_score : array-like of shape (N, C) or (N,)
+        A column per class. Named columns are matched to classes by name, bare or behind one
+        common prefix. Unnamed columns stand for `labels`. N values are a marker, or score the
+        second of two labels.
+    labels : sequence, optional
+        The classes, in order. By default they are those in `y_true`: in the order of the named
+        columns, else sorted.
+    kind : {"probability", "logit", "distance", "marker"}
+        What the scores are. It is never guessed.
+    sample_weight : array-like of shape (N,), optional
+        How many times each row counts.
+    missing : {"raise", "drop"}
+        What to do with rows that lack a label or a score.
+
+    Examples
+    --------
+    >>> Scores(["cat", "dog", "dog"], [[0.8, 0.2], [0.3, 0.7], [0.4, 0.6]])
+    <Scores: 3 rows of kind 'probability'; classes 'cat', 'dog'>
+    """
+
+    def __init__(
+        self,
+        y_true: Any,
+        y_score: Any,
+        *,
+        labels: Iterable[Label] | None = None,
+        kind: str = "probability",
+        sample_weight: Any = None,
+        missing: str = "raise",
+    ) -> None:
+        check_choice("kind", kind, KINDS)
+        check_choice("missing", missing, ("raise", "drop"))
+        table = as_table(y_score, rows_like=y_true)
+        target = as_column(y_true, "y_true")
+        weights = None if sample_weight is None else as_column(sample_weight, "sample_weight")
+        classes = _default_labels(target, table, kind) if labels is None else as_labels(labels)
+        table = arrange_columns(table, classes, kind, by_position=True)
+        row_format = RowFormat(classes, kind, table.names, drop_missing=missing == "drop")
+
+        rows = None
+        if any(map(is_lazy, (target, table.data, weights))):
+            columns = {"y_true": target, "y_score": table.data, "sample_weight": weights}
+            shards = Shards.of_dask(row_format.convert, len(classes), **columns)
+        else:
+            rows = row_format.convert(target, table.data, weights)
+            _report(rows, len(target), classes, kind)
+            shards = Shards.of_memory(rows, len(classes), len(target))
+        self._rows = ScoredRows(classes, kind, weights is not None, shards, rows)
+
+    @property
+    def labels(self) -> list[Label]:
+        """The classes, in column order."""
+        return list(self._rows.labels)
+
+    @property
+    def kind(self) -> str:
+        """What the scores are: `probability`, `logit`, `distance` or `marker`."""
+        return self._rows.kind
+
+    def persist(self) -> "Scores":
+        """The same scores, read and checked once and kept in memory: the workers', if any."""
+        persisted = copy.copy(self)
+        persisted._rows = replace(self._rows, shards=self._rows.shards.persist())
+        if self._rows.memory is None:
+            persisted._rows.census()
+        return persisted
+
+    def __repr__(self) -> str:
+        rows = self._rows
+        size = "lazy rows" if rows.memory is None else f"{len(rows.memory):,} rows"
+        weighted = ", weighted" if rows.weighted else ""
+        return f"<Scores: {size} of kind {rows.kind!r}{weighted}; classes {listing(rows.labels)}>"
+
+
+def rows_of(scores: Scores) -> ScoredRows:
+    if not isinstance(scores, Scores):
+        raise InputError(
+            f"scores is a {type(scores).__name__}. Give distroc.Scores(y_true, y_score), or the "
+            "result of distroc.read_scores."
+        )
+    return scores._rows
+
+
+def find_classes(target: Any) -> Labels:
+    """The distinct labels in a column, sorted. A lazy column is read once."""
+    if is_lazy(target):
+        shards = Shards.of_dask(_distinct, 1, y_true=target)
+        found = shards.tally("labels", list, _union).unwrap()
+    else:
+        found = _distinct(target)
+    return tuple(sorted(as_labels(found, "y_true")))
+
+
+def _distinct(target: Any) -> list[Any]:
+    return factorize(target)[1][: MAX_CLASSES + 1]
+
+
+def _union(parts: list[list[Any]]) -> list[Any]:
+    return list(dict.fromkeys(value for part in parts for value in part))[: MAX_CLASSES + 1]
+
+
+def _default_labels(target: Any, table: Table, kind: str) -> Labels:
+    found = find_classes(target)
+    if not found:
+        raise InputError("y_true holds no labels. Give the true class of at least one row.")
+    if table.names is None or kind == "marker":
+        return found
+    if table.n_columns > 1:
+        return labels_in_column_order(table.names, found)
+    # A lone column scores the second label, so its name, if it is a class's, settles the order.
+    name = table.names[0]
+    return tuple(sorted(found, key=lambda label: names_class(name, label)))
+
+
+def arrange_columns(table: Table, labels: Labels, kind: str, *, by_position: bool) -> Table:
+    """The score columns in the order of `labels`, or the one column that the kind allows."""
+    if len(labels) < 2:
+        raise InputError(
+            f"there is only the class {listing(labels)}, and a decision needs two or more. List "
+            "every class in labels=, also those with no rows."
+        )
+    if kind == "marker":
+        if table.n_columns != 1:
+            raise InputError(
+                f"kind='marker' takes one value for each row, but y_score has {table.n_columns} "
+                "columns. Select one column, or use another kind."
+            )
+        return table
+    if table.n_columns == 1 and len(labels) == 2 and kind != "distance":
+        check_lone_column(table.names[0] if table.names else None, labels)
+        return table
+    if table.names is not None and table.n_columns > 1:
+        columns = select_columns(table.names, labels, by_position=by_position)
+        return table if columns is None else table.take(columns)
+    if table.n_columns != len(labels):
+        remedy = (
+            "Give a column for each class, or use kind='marker' for one value that rises along them."
+            if table.n_columns == 1
+            else "List the class of every column in labels=, also those with no rows."
+        )
+        raise InputError(
+            f"y_score has {table.n_columns} column(s), but there are {len(labels)} classes: "
+            f"{listing(labels)}. {remedy}"
+        )
+    return table
+
+
+def _report(rows: Rows, n_read: int, labels: Labels, kind: str) -> None:
+    census.report_size(n_read, len(rows), len(rows) if rows.weights is None else rows.weights.sum())
+    if kind != "marker":
+        # An odd stride, so that rows in which two classes alternate still show both.
+        sample = rows[:: len(rows) // _ORDER_CHECK_ROWS | 1]
+        counts = census.argmax_counts(sample, kind, len(labels))
+        census.warn_if_columns_misordered(counts, len(sample), labels)

@@ -1,0 +1,175 @@
+"""Rows split into shards, and statistics over them as a summary per shard and a merge."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dask.sizeof import sizeof
+from dask.task_spec import TaskRef
+
+from distroc.engine.graph import Graph, Pieces, is_lazy
+from distroc.errors import InputError, RowError
+from distroc.inputs.rows import check_lengths
+
+SHARD_CELLS = 2**21  # 16 MiB of scores
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A value made from a run of rows, or the first fault in them.
+
+    Faults travel as values. If tasks raised them, the error would name whichever bad row was
+    reached first, by its place in a shard.
+    """
+
+    value: Any
+    n_read: int
+    fault: InputError | None = None
+
+    def __sizeof__(self) -> int:
+        return int(sizeof(self.value))
+
+    def unwrap(self) -> Any:
+        if self.fault is not None:
+            raise self.fault
+        return self.value
+
+
+def _read(convert: Callable[..., Any], *columns: Any) -> Tally:
+    try:
+        return Tally(convert(*columns), len(columns[0]))
+    except InputError as fault:
+        return Tally(None, len(columns[0]), fault.with_traceback(None))
+
+
+def _summarise(shard: Tally, summarise: Callable[..., Any], *arguments: Any) -> Tally:
+    return shard if shard.fault else replace(shard, value=summarise(shard.value, *arguments))
+
+
+@dataclass(frozen=True)
+class _Merge:
+    merge: Callable[[list[Any]], Any]
+
+    def __call__(self, *tallies: Tally) -> Tally:
+        n_read = 0
+        for tally in tallies:
+            if isinstance(tally.fault, RowError):
+                return Tally(None, 0, RowError(n_read + tally.fault.row, tally.fault.problem))
+            if tally.fault:
+                return tally
+            n_read += tally.n_read
+        return Tally(self.merge([tally.value for tally in tallies]), n_read)
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Lazy runs of converted rows, each wrapped in a `Tally`."""
+
+    pieces: Pieces
+    sizes: Sequence[int] | None  # rows read into each; a Dask frame does not tell
+
+    @classmethod
+    def of_memory(cls, rows: Any, n_columns: int, n_read: int) -> "Shards":
+        """`rows` is converted already, and can be sliced."""
+        spans = _spans(len(rows), n_columns)
+        sizes = [span.stop - span.start for span in spans]
+        sizes[0] += n_read - len(rows)
+        tallies = [Tally(rows[span], size) for span, size in zip(spans, sizes, strict=True)]
+        return cls(Pieces.of_values("rows", tallies), sizes)
+
+    @classmethod
+    def of_dask(cls, convert: Callable[..., Any], n_columns: int, **columns: Any) -> "Shards":
+        """Shards of `convert(*columns)`. Some of the columns may be in memory, or `None`."""
+        graph = Graph()
+        given = {name: column for name, column in columns.items() if column is not None}
+        sizes = None
+        if all(map(_has_known_length, given.values())):
+            check_lengths(**given)
+            spans = _spans(len(next(iter(given.values()))), n_columns)
+            sizes = [span.stop - span.start for span in spans]
+            parts = {name: _cut(graph, column, spans) for name, column in given.items()}
+        else:
+            parts = _partitions(graph, given)
+        refs = [
+            graph.call(
+                "rows", _read, convert, *(parts[n][i] if n in parts else None for n in columns)
+            )
+            for i in range(len(next(iter(parts.values()))))
+        ]
+        return cls(Pieces(graph.tasks, refs), sizes)
+
+    def __len__(self) -> int:
+        return len(self.pieces.refs)
+
+    def map(
+        self, graph: Graph, name: str, summarise: Callable[..., Any], *arguments: Any
+    ) -> list[TaskRef]:
+        """A `Tally` of `summarise(rows, *arguments)` for each shard."""
+        shards = graph.include(self.pieces)
+        return [graph.call(name, _summarise, shard, summarise, *arguments) for shard in shards]
+
+    def reduce(
+        self,
+        graph: Graph,
+        name: str,
+        summarise: Callable[..., Any],
+        merge: Callable[[list[Any]], Any],
+        *arguments: Any,
+    ) -> TaskRef:
+        """The `Tally` of all shards' summaries, merged in the order of the rows."""
+        summaries = self.map(graph, name, summarise, *arguments)
+        return graph.merge_tree(f"merge-{name}", _Merge(merge), summaries)
+
+    def tally(
+        self,
+        name: str,
+        summarise: Callable[..., Any],
+        merge: Callable[[list[Any]], Any],
+        *arguments: Any,
+    ) -> Tally:
+        """Like `reduce`, but computed now."""
+        graph = Graph()
+        result: Tally = graph.compute([self.reduce(graph, name, summarise, merge, *arguments)])[0]
+        return result
+
+    def persist(self) -> "Shards":
+        graph = Graph()
+        return Shards(graph.persist(graph.include(self.pieces)), self.sizes)
+
+
+def _spans(n_rows: int, n_columns: int) -> list[slice]:
+    n_shards = max(1, min(n_rows, math.ceil(n_rows * n_columns / SHARD_CELLS)))
+    return [slice(n_rows * i // n_shards, n_rows * (i + 1) // n_shards) for i in range(n_shards)]
+
+
+def _has_known_length(column: Any) -> bool:
+    return not is_lazy(column) or (hasattr(column, "chunks") and not math.isnan(column.shape[0]))
+
+
+def _cut(graph: Graph, column: Any, spans: Sequence[slice]) -> list[TaskRef]:
+    if is_lazy(column):
+        sizes = tuple(span.stop - span.start for span in spans)
+        return graph.include_partitions(column.rechunk((sizes, *[-1] * (column.ndim - 1))))
+    picker = getattr(column, "iloc", column)
+    return [graph.data("column", picker[span].copy()) for span in spans]
+
+
+def _partitions(graph: Graph, columns: dict[str, Any]) -> dict[str, list[TaskRef]]:
+    """Columns of unknown length, which can only be paired partition by partition."""
+    parts = {}
+    for name, column in columns.items():
+        if not is_lazy(column):
+            raise InputError(
+                f"{name} is in memory, but the other input is a Dask collection of unknown "
+                "length, so their rows cannot be paired. Take both from one Dask frame, or call "
+                ".to_dask_array(lengths=True) or .compute_chunk_sizes() first."
+            )
+        split_columns = hasattr(column, "chunks") and column.ndim == 2
+        parts[name] = graph.include_partitions(column.rechunk({1: -1}) if split_columns else column)
+    if len({len(refs) for refs in parts.values()}) > 1:
+        described = ", ".join(f"{name} has {len(refs)}" for name, refs in parts.items())
+        raise InputError(
+            f"the numbers of partitions differ: {described}. Take them from one Dask frame."
+        )
+    return parts

@@ -1,0 +1,21 @@
+"""The one place that sets numba's options."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, serially and without the GIL: Dask supplies the threads.
+
+    There is no fastmath, because ties and infinities decide results. A kernel calls only kernels
+    of its own file, since numba's cache misses changes in others.
+    """
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no folder is writable, as in a read-only container
+        return cast(Function, numba.njit(**options)(function))

@@ -1,0 +1,35 @@
+"""A digest of rows that adds over shards, so that it ignores how they were split."""
+
+import numpy as np
+
+from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.compile import kernel
+
+
+def digest_rows(codes: Ints, values: Floats, weights: Floats | None) -> Array:
+    """Two independent 64-bit hashes of each row, each summed over the rows modulo 2⁶⁴."""
+    columns = values[:, None] if values.ndim == 1 else values
+    weight_bits = (np.empty(0) if weights is None else weights).view(np.uint64)
+    return _digest(codes, np.ascontiguousarray(columns).view(np.uint64), weight_bits)
+
+
+@kernel
+def _mix(state: np.uint64) -> np.uint64:
+    """The output function of SplitMix64."""
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+@kernel
+def _digest(codes: Ints, value_bits: Array, weight_bits: Array) -> Array:
+    sums = np.zeros(2, np.uint64)
+    for row in range(len(codes)):
+        for lane in range(2):
+            state = _mix(np.uint64(2 * codes[row] + lane + 1))
+            for column in range(value_bits.shape[1]):
+                state = _mix(state ^ value_bits[row, column])
+            if len(weight_bits):
+                state = _mix(state ^ weight_bits[row])
+            sums[lane] += state
+    return sums

@@ -1,0 +1,39 @@
+"""The decision rule of each kind of scores. Every other kernel must agree with these lines."""
+
+import numpy as np
+
+from distroc.kernels.arrays import Array, Floats, Ints
+
+# What each kind's rule takes as its parameters.
+PARAMETER_NAMES = {
+    "probability": "weights",
+    "logit": "offsets",
+    "distance": "offsets",
+    "marker": "thresholds",
+}
+KINDS = tuple(PARAMETER_NAMES)
+
+
+def decide(kind: str, values: Floats, parameters: Floats) -> Ints:
+    """The index of each row's predicted class. The first class wins a tie."""
+    if kind == "marker":
+        return np.searchsorted(parameters, values, side="left")
+    with np.errstate(over="ignore"):
+        if kind == "probability":
+            weighted = values * parameters
+        else:
+            weighted = values + parameters if kind == "logit" else parameters - values
+    winners: Ints = weighted.argmax(axis=1)
+    return winners
+
+
+def plain_parameters(kind: str, n_classes: int) -> Floats:
+    """The parameters of plain argmax."""
+    return np.ones(n_classes) if kind == "probability" else np.zeros(n_classes)
+
+
+def confusion(codes: Ints, decisions: Ints, weights: Floats | None, n_classes: int) -> Array:
+    """The confusion matrix, with a row per true class."""
+    cells = codes.astype(np.intp) * n_classes + decisions
+    counts = np.bincount(cells, weights, minlength=n_classes**2).reshape(n_classes, n_classes)
+    return counts if weights is None else counts.astype(np.float64)  # no rows give integers

@@ -1,0 +1,1 @@
+"""Surfaces: how they are counted, stored and queried."""

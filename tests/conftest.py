@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import dask
+import pytest
+from hypothesis import HealthCheck, settings
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets, which is not part of the repository."""
+    if not DATA.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return DATA
+
+
+@pytest.fixture
+def no_compute():
+    """A context in which any Dask computation fails the test."""
+
+    def refuse(*args, **kwargs):
+        pytest.fail("a lazy call computed something")
+
+    return lambda: dask.config.set(scheduler=refuse)
+
+
+@pytest.fixture(scope="session")
+def _cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(_cluster):
+    """An active client of two real worker processes."""
+    from distributed import Client
+
+    with Client(_cluster) as client:
+        yield client
