@@ -85,8 +85,8 @@ def warn_if_columns_misordered(counts: Array, n_rows: int, labels: Labels) -> No
     columns, classes = linear_sum_assignment(merit.T, maximize=True)
     if merit[classes, columns].sum() - merit.trace() > needed:
         warn(
-            f"the score columns may be in another order: argmax is {counts.trace() / support.sum():.0%} "
-            f"accurate with them taken as {listing(labels)}, and "
+            "the score columns may be in another order: argmax is "
+            f"{counts.trace() / support.sum():.0%} accurate with them as {listing(labels)}, and "
             f"{counts[classes, columns].sum() / support.sum():.0%} as "
             f"{listing(labels[at] for at in classes)}. Check labels= and kind=."
         )

@@ -29,6 +29,13 @@ class Rows:
         weights = None if self.weights is None else self.weights[rows]
         return Rows(self.codes[rows], self.values[rows], weights)
 
+    def reordered(self, order: list[int]) -> "Rows":
+        """The same rows, with the class at `order[k]` as class k."""
+        if order == sorted(order):
+            return self
+        codes = np.argsort(order).astype(self.codes.dtype)[self.codes]
+        return Rows(codes, self.values.take(order, axis=1), self.weights)
+
     def __sizeof__(self) -> int:
         """Dask's workers manage their memory by this."""
         arrays = (self.codes, self.values, self.weights)

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from distroc.engine.graph import is_lazy
 from distroc.errors import InputError, check_choice, listing
 from distroc.inputs import census
@@ -19,6 +21,7 @@ from distroc.inputs.containers import Table, as_column, as_table
 from distroc.inputs.labels import MAX_CLASSES, Label, Labels, as_labels
 from distroc.inputs.rows import RowFormat, Rows, factorize
 from distroc.inputs.shards import Shards
+from distroc.kernels.arrays import Array, count_dtype
 from distroc.kernels.rules import KINDS
 
 _ORDER_CHECK_ROWS = 50_000
@@ -43,7 +46,7 @@ class ScoredRows:
             )
             found: Census = tally.unwrap()
             if self.memory is None:
-                census.report_size(tally.n_read, found.n_rows, found.support.sum())
+                census.report_size(tally.n_read, tally.n_kept, found.support.sum())
                 if found.argmax_counts is not None:
                     census.warn_if_columns_misordered(
                         found.argmax_counts, found.n_rows, self.labels
@@ -51,13 +54,17 @@ class ScoredRows:
             self._census = found
         return self._census
 
-    def largest_count(self) -> float:
-        """A number that no cell of a confusion matrix exceeds, without reading lazy rows."""
+    def known_support(self) -> Array | None:
+        """The size of each class, if that is known without reading lazy rows."""
         if self._census is not None:
-            return float(self._census.support.max())
-        if self.memory is not None:
-            return float(census.count_support(self.memory, len(self.labels)).max())
-        return 2.0**62 if self.shards.sizes is None else sum(self.shards.sizes)
+            return self._census.support
+        return None if self.memory is None else census.count_support(self.memory, len(self.labels))
+
+    def count_dtype(self) -> np.dtype[Any]:
+        """A type that holds every count: the smallest, once the classes' sizes are known."""
+        support, sizes = self.known_support(), self.shards.sizes
+        largest = support.max() if support is not None else sum(sizes or [2**62])
+        return count_dtype(largest, weighted=self.weighted)
 
 
 class Scores:
@@ -116,7 +123,7 @@ class Scores:
         else:
             rows = row_format.convert(target, table.data, weights)
             _report(rows, len(target), classes, kind)
-            shards = Shards.of_memory(rows, len(classes), len(target))
+            shards = Shards.of_memory(rows, len(classes))
         self._rows = ScoredRows(classes, kind, weights is not None, shards, rows)
 
     @property
@@ -206,7 +213,7 @@ def arrange_columns(table: Table, labels: Labels, kind: str, *, by_position: boo
         return table if columns is None else table.take(columns)
     if table.n_columns != len(labels):
         remedy = (
-            "Give a column for each class, or use kind='marker' for one value that rises along them."
+            "Give a column per class, or use kind='marker' for a value that rises along them."
             if table.n_columns == 1
             else "List the class of every column in labels=, also those with no rows."
         )

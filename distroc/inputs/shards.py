@@ -24,7 +24,8 @@ class Tally:
     """
 
     value: Any
-    n_read: int
+    n_read: int = 0
+    n_kept: int = 0
     fault: InputError | None = None
 
     def __sizeof__(self) -> int:
@@ -38,9 +39,10 @@ class Tally:
 
 def _read(convert: Callable[..., Any], *columns: Any) -> Tally:
     try:
-        return Tally(convert(*columns), len(columns[0]))
+        rows = convert(*columns)
     except InputError as fault:
-        return Tally(None, len(columns[0]), fault.with_traceback(None))
+        return Tally(None, fault=fault.with_traceback(None))
+    return Tally(rows, len(columns[0]), len(rows))
 
 
 def _summarise(shard: Tally, summarise: Callable[..., Any], *arguments: Any) -> Tally:
@@ -55,11 +57,12 @@ class _Merge:
         n_read = 0
         for tally in tallies:
             if isinstance(tally.fault, RowError):
-                return Tally(None, 0, RowError(n_read + tally.fault.row, tally.fault.problem))
+                return Tally(None, fault=RowError(n_read + tally.fault.row, tally.fault.problem))
             if tally.fault:
                 return tally
             n_read += tally.n_read
-        return Tally(self.merge([tally.value for tally in tallies]), n_read)
+        merged = self.merge([tally.value for tally in tallies])
+        return Tally(merged, n_read, sum(tally.n_kept for tally in tallies))
 
 
 @dataclass(frozen=True)
@@ -70,12 +73,11 @@ class Shards:
     sizes: Sequence[int] | None  # rows read into each; a Dask frame does not tell
 
     @classmethod
-    def of_memory(cls, rows: Any, n_columns: int, n_read: int) -> "Shards":
+    def of_memory(cls, rows: Any, n_columns: int) -> "Shards":
         """`rows` is converted already, and can be sliced."""
         spans = _spans(len(rows), n_columns)
         sizes = [span.stop - span.start for span in spans]
-        sizes[0] += n_read - len(rows)
-        tallies = [Tally(rows[span], size) for span, size in zip(spans, sizes, strict=True)]
+        tallies = [Tally(rows[span], size, size) for span, size in zip(spans, sizes, strict=True)]
         return cls(Pieces.of_values("rows", tallies), sizes)
 
     @classmethod

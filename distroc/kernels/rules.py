@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from distroc.errors import InputError
 from distroc.kernels.arrays import Array, Floats, Ints
 
 # What each kind's rule takes as its parameters.
@@ -30,6 +31,22 @@ def decide(kind: str, values: Floats, parameters: Floats) -> Ints:
 def plain_parameters(kind: str, n_classes: int) -> Floats:
     """The parameters of plain argmax."""
     return np.ones(n_classes) if kind == "probability" else np.zeros(n_classes)
+
+
+def weights_of(kind: str, parameters: Floats) -> Floats:
+    check_weighted(kind)
+    with np.errstate(over="ignore"):
+        return parameters if kind == "probability" else np.exp(parameters)
+
+
+def offsets_of(kind: str, parameters: Floats) -> Floats:
+    check_weighted(kind)
+    return np.log(parameters) if kind == "probability" else parameters
+
+
+def check_weighted(kind: str) -> None:
+    if kind == "marker":
+        raise InputError("a marker's rule has no class weights or offsets. Use .thresholds.")
 
 
 def confusion(codes: Ints, decisions: Ints, weights: Floats | None, n_classes: int) -> Array:

@@ -1,0 +1,252 @@
+"""`OperatingPoint`: the decision rule that a user ships."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distroc.decision.goal import Goal
+from distroc.decision.measures import Confusions, ratio
+from distroc.decision.rule import Rule
+from distroc.engine.location import Location, PathOrUrl
+from distroc.errors import InputError, check_choice, warn
+from distroc.inputs.labels import Label, as_labels
+from distroc.inputs.scores import Scores, rows_of
+from distroc.kernels.arrays import Array, Floats, widen
+from distroc.kernels.rules import KINDS, PARAMETER_NAMES, offsets_of, weights_of
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a rule did on some rows."""
+
+    counts: Array
+    value: float
+
+    @classmethod
+    def of(cls, goal: Goal, counts: Array) -> "Outcome":
+        return cls(widen(counts), float(goal.values(one_confusion(goal, counts))[0]))
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any], n_classes: int) -> "Outcome":
+        counts = np.array(document["counts"])
+        if counts.shape != (n_classes, n_classes) or counts.dtype.kind not in "if":
+            raise InputError(f"counts must be a table of {n_classes} × {n_classes} numbers.")
+        return cls(counts, math.nan if document["value"] is None else float(document["value"]))
+
+    def to_json(self) -> dict[str, Any]:
+        value = self.value if math.isfinite(self.value) else None
+        return {"value": value, "counts": self.counts.tolist()}
+
+
+def one_confusion(goal: Goal, counts: Array) -> Confusions:
+    return goal.confusions(counts[..., None], counts.sum(axis=1))
+
+
+@dataclass(frozen=True)
+class _UnsavedFunction:
+    """Stands for a metric that was a Python function, of which a file keeps only the name."""
+
+    __name__: str
+
+    def __call__(self, counts: Array) -> Floats:
+        raise InputError(f"the goal was the function {self.__name__}, which a file cannot hold.")
+
+
+class OperatingPoint:
+    """A decision rule, with the goal that chose it and its confusion matrix.
+
+    Get one from `Surface.best`, `Surface.point` or `OperatingPoint.load`; the constructor is
+    private. Its arrays follow the order of `labels`.
+
+    Examples
+    --------
+    >>> import distroc as dr
+    >>> scores = dr.Scores(["ill", "ill", "well"], [[0.6, 0.4], [0.3, 0.7], [0.1, 0.9]])
+    >>> point = dr.roc_grid(scores).best(constraints=["recall[ill] >= 1"])
+    >>> point.counts
+    array([[2, 0],
+           [0, 1]])
+    >>> point.predict([[0.35, 0.65], [0.05, 0.95]]).tolist()
+    ['ill', 'well']
+    """
+
+    def __init__(self, rule: Rule, goal: Goal, outcome: Outcome, argmax: Outcome | None) -> None:
+        self._rule = rule
+        self._goal = goal
+        self._outcome = outcome
+        self._argmax = argmax
+
+    @property
+    def labels(self) -> list[Label]:
+        """The classes, in order."""
+        return list(self._rule.labels)
+
+    @property
+    def kind(self) -> str:
+        """The kind of scores that the rule takes."""
+        return self._rule.kind
+
+    @property
+    def rule(self) -> str:
+        """The form of the rule: `weights`, or `thresholds` for a marker."""
+        return "thresholds" if self.kind == "marker" else "weights"
+
+    @property
+    def goal(self) -> dict[str, Any]:
+        """The goal, as the keyword arguments of `Surface.best`."""
+        return self._goal.keywords()
+
+    @property
+    def weights(self) -> Floats:
+        """The weight of each class."""
+        return weights_of(self.kind, self._rule.parameters).copy()
+
+    @property
+    def offsets(self) -> Floats:
+        """The log of each class's weight."""
+        return offsets_of(self.kind, self._rule.parameters).copy()
+
+    @property
+    def thresholds(self) -> Floats:
+        """A marker's thresholds, or for two classes the one above which the second is chosen.
+
+        That one applies to the second class's share of the two probabilities, to its logit minus
+        the first's, or to the first's distance minus its own. It holds up to rounding.
+        """
+        parameters = self._rule.parameters
+        if self.kind == "marker":
+            return parameters.copy()
+        if len(parameters) > 2:
+            raise InputError(f"{len(parameters)} classes have no thresholds. Use .weights.")
+        first, second = parameters
+        return np.array([first / (first + second) if self.kind == "probability" else first - second])
+
+    @property
+    def counts(self) -> Array:
+        """The confusion matrix, with a row per true class."""
+        return self._outcome.counts.copy()
+
+    @property
+    def rates(self) -> Floats:
+        """The confusion matrix with each row divided by its sum; NaN for a class with no rows."""
+        return ratio(self.counts, self.counts.sum(axis=1, keepdims=True))
+
+    @property
+    def value(self) -> float:
+        """The goal's cost or metric."""
+        return self._outcome.value
+
+    def predict(self, y_score: Any) -> Any:
+        """The label that the rule chooses for each row, as an array: a lazy one for Dask input.
+
+        Named columns are matched to classes by name, and unnamed ones follow `labels`.
+        """
+        return self._rule.predict(y_score)
+
+    def evaluate(self, scores: Scores) -> "OperatingPoint":
+        """The same rule and goal, with the counts and the value that they give on other data."""
+        counts, argmax_counts = self._rule.count(rows_of(scores))
+        return judge(self._rule, self._goal, counts, argmax_counts)
+
+    def save(self, path: PathOrUrl, *, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write the point as strict JSON."""
+        text = format_json(to_json(self))
+        with Location.of(path, storage_options).replacing() as file:
+            file.write(text.encode())
+
+    @classmethod
+    def load(
+        cls, path: PathOrUrl, *, storage_options: Mapping[str, Any] | None = None
+    ) -> "OperatingPoint":
+        """Read a point that `save` wrote."""
+        location = Location.of(path, storage_options)
+        filesystem, inner_path = location.filesystem()
+        if not filesystem.isfile(inner_path):
+            raise InputError(f"{location} is not a file. Give the JSON file of an operating point.")
+        try:
+            return _from_json(json.loads(filesystem.cat_file(inner_path)))
+        except InputError as error:
+            raise InputError(f"{location}: {error}") from None
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"{location} is not an operating point's JSON file: {cause}. Give the file that "
+                "`distroc best --out` or OperatingPoint.save wrote."
+            ) from None
+
+    def __repr__(self) -> str:
+        name, parameters = PARAMETER_NAMES[self.kind], self._rule.parameters
+        shown = [f"{label!r}: {value:.4g}" for label, value in zip(self.labels, parameters, strict=False)]
+        listed = ", ".join([*shown[:12], "…"] if shown[12:] else shown)
+        return f"<OperatingPoint: {self._goal.name} {self.value:.4g}; {name} {listed}>"
+
+
+def judge(rule: Rule, goal: Goal, counts: Array, argmax_counts: Array | None) -> OperatingPoint:
+    """The point with these counts. Where the rows cannot give the goal's value, it is NaN."""
+    matrices = [counts] if argmax_counts is None else [counts, argmax_counts]
+    try:
+        goal.check_priors(counts.sum(axis=1))
+        outcomes = [Outcome.of(goal, matrix) for matrix in matrices]
+    except InputError as reason:
+        warn(f"the value is NaN: {reason}")
+        outcomes = [Outcome(widen(matrix), math.nan) for matrix in matrices]
+    goal.warn_of_absent_classes(counts.sum(axis=1))
+    return OperatingPoint(rule, goal, outcomes[0], outcomes[1] if outcomes[1:] else None)
+
+
+def parts_of(point: OperatingPoint) -> tuple[Rule, Goal, Outcome, Outcome | None]:
+    """The rule, the goal, the rule's outcome and plain argmax's."""
+    return point._rule, point._goal, point._outcome, point._argmax
+
+
+def to_json(point: OperatingPoint) -> dict[str, Any]:
+    rule, goal, outcome, argmax = parts_of(point)
+    keywords = goal.keywords()
+    if callable(keywords.get("metric")):
+        keywords["metric"] = {"function": goal.name}
+    return {
+        "distroc_format": FORMAT,
+        "content": "operating_point",
+        "labels": point.labels,
+        "kind": rule.kind,
+        "rule": point.rule,
+        PARAMETER_NAMES[rule.kind]: rule.parameters.tolist(),
+        "goal": keywords,
+        **outcome.to_json(),
+        "argmax": None if argmax is None else argmax.to_json(),
+    }
+
+
+def format_json(document: Mapping[str, Any]) -> str:
+    """Strict JSON with one key on each line, which keeps a matrix in one piece."""
+    lines = (f"  {json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in document.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _from_json(document: Mapping[str, Any]) -> OperatingPoint:
+    if document["distroc_format"] != FORMAT:
+        raise InputError(
+            f"the file has format {document['distroc_format']!r}, and this distroc knows format "
+            f"{FORMAT}. Upgrade distroc."
+        )
+    labels, kind = as_labels(document["labels"]), document["kind"]
+    check_choice("kind", kind, KINDS)
+    rule = Rule(labels, kind, np.array(document[PARAMETER_NAMES[kind]], dtype=np.float64))
+    keywords = dict(document["goal"])
+    if isinstance(keywords.get("metric"), Mapping):
+        keywords["metric"] = _UnsavedFunction(keywords["metric"]["function"])
+    point = OperatingPoint(
+        rule,
+        Goal.parse(labels, keywords),
+        Outcome.from_json(document, len(labels)),
+        document["argmax"] and Outcome.from_json(document["argmax"], len(labels)),
+    )
+    if document["rule"] != point.rule:
+        raise InputError(f"the rule {document['rule']!r} is not known. Upgrade distroc.")
+    return point

@@ -1,0 +1,106 @@
+"""A decision rule, and applying it to scores."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from distroc.engine.graph import Graph, is_lazy
+from distroc.errors import InputError, RowError, listing
+from distroc.inputs.census import add_arrays, argmax_counts, report_size
+from distroc.inputs.containers import as_table
+from distroc.inputs.labels import LabelIndex, Labels, label_array
+from distroc.inputs.rows import RowFormat, Rows
+from distroc.inputs.scores import ScoredRows, arrange_columns
+from distroc.inputs.shards import Shards, Tally
+from distroc.kernels.arrays import Array, Floats
+from distroc.kernels.rules import PARAMETER_NAMES, confusion, decide
+
+
+def check_parameters(kind: str, parameters: Floats, argument: str) -> None:
+    """Refuse parameters, along the last axis, that the kind's rule cannot take."""
+    wrong = ~np.isfinite(parameters)
+    demand = "finite"
+    if kind == "probability":
+        wrong, demand = wrong | (parameters <= 0), "positive and finite"
+    elif kind == "marker":
+        wrong[..., 1:] |= parameters[..., 1:] < parameters[..., :-1]
+        demand = "finite, and must not fall"
+    if wrong.any():
+        place = np.argwhere(wrong)[0].tolist()
+        raise InputError(
+            f"{argument}{place} is {parameters[tuple(place)]}. "
+            f"{PARAMETER_NAMES[kind].capitalize()} must be {demand}."
+        )
+
+
+@dataclass(frozen=True)
+class Rule:
+    labels: Labels
+    kind: str
+    parameters: Floats  # weights, offsets or thresholds: whichever the kind's rule takes
+
+    def __post_init__(self) -> None:
+        name, needed = PARAMETER_NAMES[self.kind], len(self.labels) - (self.kind == "marker")
+        if self.parameters.shape != (needed,):
+            raise InputError(f"{name} must list {needed} numbers for {listing(self.labels)}.")
+        check_parameters(self.kind, self.parameters, name)
+
+    def predict(self, y_score: Any) -> Any:
+        table = arrange_columns(as_table(y_score), self.labels, self.kind, by_position=False)
+        convert = RowFormat(self.labels, self.kind, table.names).convert_scores
+        if not is_lazy(table.data):
+            return self._label(convert(table.data))
+
+        shards = Shards.of_dask(convert, len(self.labels), y_score=table.data)
+        sizes: Any = shards.sizes or [np.nan] * len(shards)
+        graph = Graph()
+        refs = [
+            graph.call("predict", self._label_shard, shard, number, start)
+            for number, (shard, start) in enumerate(
+                zip(graph.include(shards.pieces), accumulate([0, *sizes]), strict=False)
+            )
+        ]
+        return graph.to_array("predict", refs, [sizes], label_array(self.labels).dtype)
+
+    def _label(self, values: Floats) -> Array:
+        return label_array(self.labels)[decide(self.kind, values, self.parameters)]
+
+    def _label_shard(self, shard: Tally, number: int, start: float) -> Array:
+        if isinstance(shard.fault, RowError):
+            if np.isnan(start):
+                raise InputError(f"in partition {number}, {shard.fault}")
+            raise RowError(int(start) + shard.fault.row, shard.fault.problem)
+        return self._label(shard.unwrap())
+
+    def count(self, rows: ScoredRows) -> tuple[Array, Array | None]:
+        """The confusion matrices of this rule and of plain argmax, in one pass."""
+        order = matching_order(rows, self.labels, self.kind)
+        tally = rows.shards.tally("evaluate", self._count_shard, add_arrays, order)
+        own, plain = tally.unwrap()
+        report_size(tally.n_read, tally.n_kept, own.sum())
+        return own, None if self.kind == "marker" else plain
+
+    def _count_shard(self, rows: Rows, order: list[int]) -> Array:
+        rows, n_classes = rows.reordered(order), len(order)
+        decisions = decide(self.kind, rows.values, self.parameters)
+        own = confusion(rows.codes, decisions, rows.weights, n_classes)
+        plain = own if self.kind == "marker" else argmax_counts(rows, self.kind, n_classes)
+        return np.stack([own, plain])
+
+
+def matching_order(rows: ScoredRows, labels: Labels, kind: str) -> list[int]:
+    """Where each of a rule's classes stands in other scores."""
+    if rows.kind != kind:
+        raise InputError(
+            f"the scores have kind={rows.kind!r}, but the rule was made for kind={kind!r}. "
+            "Give it scores of that kind."
+        )
+    order = LabelIndex(labels).order_of(rows.labels, "the scores' list of classes")
+    if kind == "marker" and order != sorted(order):
+        raise InputError(
+            f"the marker rises along {listing(rows.labels)}, but the rule was made for the order "
+            f"{listing(labels)}. Give the scores those labels=."
+        )
+    return order

@@ -1,0 +1,216 @@
+"""A Zarr group that belongs to one job, named by its fingerprint."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore
+
+from distroc.engine.location import Location
+from distroc.engine.tiling import Region, coarsen, tile_at
+from distroc.errors import DistrocError, StoreError
+from distroc.kernels.arrays import Array
+
+FORMAT = 1
+REPAIR = "Run the call or command that made it again, which redoes only what is missing."
+
+# Blosc alone would decode a truncated chunk into wrong numbers or a crash.
+COMPRESSORS = (BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec())
+
+
+def read_attributes(location: Location) -> dict[str, Any] | None:
+    """The root attributes of a distroc store, or `None` if something else or nothing is there."""
+    filesystem, path = location.filesystem()
+    try:
+        attributes: dict[str, Any] = json.loads(filesystem.cat_file(f"{path}/zarr.json"))[
+            "attributes"
+        ]
+        version = attributes["distroc_format"]
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+    if version != FORMAT:
+        raise StoreError(
+            f"{location} has store format {version}, and this distroc knows format {FORMAT}. "
+            "Upgrade distroc."
+        )
+    return attributes
+
+
+def check_claim(location: Location, fingerprint: str | None, *, overwrite: bool) -> bool:
+    """Refuse a place that the job may not write to. Returns whether it holds this very job.
+
+    Without a fingerprint, only what no job may write to is refused.
+    """
+    attributes = read_attributes(location)
+    if attributes is None:
+        filesystem, path = location.filesystem()
+        entries = filesystem.ls(path, detail=False) if filesystem.exists(path) else []
+        if any(not _is_partial_root(entry) for entry in entries):
+            raise StoreError(
+                f"{location} exists and is not a distroc store. distroc replaces nothing else, "
+                "even with overwrite=True: choose another path."
+            )
+        return False
+    owner = attributes["fingerprint"]
+    if None not in (owner, fingerprint) and owner != fingerprint and not overwrite:
+        raise StoreError(
+            f"{location} holds a {attributes['content']} of other inputs or settings. Choose "
+            "another path, or replace it with overwrite=True."
+        )
+    return owner is not None and owner == fingerprint
+
+
+def _is_partial_root(entry: str) -> bool:
+    name = entry.rpartition("/")[2]
+    return name.startswith("zarr.") and name.endswith(".partial")
+
+
+def impossible_value(dtype: np.dtype[Any]) -> Any:
+    """The fill value, by which a missing chunk is known."""
+    return np.iinfo(dtype).max if dtype.kind in "iu" else np.nan
+
+
+@dataclass(frozen=True)
+class Store:
+    """A handle that tasks carry. It opens nothing until it is used."""
+
+    location: Location
+    fingerprint: str
+
+    @classmethod
+    def claim(
+        cls, location: Location, fingerprint: str, attributes: Mapping[str, Any], *, overwrite: bool
+    ) -> "Store":
+        """The store of this job: as an earlier run left it, or new and unfinished."""
+        store = cls(location, fingerprint)
+        if check_claim(location, fingerprint, overwrite=overwrite):
+            return store
+        own = {"distroc_format": FORMAT, "fingerprint": fingerprint, "complete": False}
+        if earlier := read_attributes(location):
+            store._clear(earlier)
+            store.update({**own, **attributes}, replace=True)
+        else:
+            zarr.create_group(store._zarr(write=True), attributes={**own, **attributes})
+        return store
+
+    def _clear(self, earlier: dict[str, Any]) -> None:
+        """Delete what distroc wrote. It is disowned first, so that no half of it can be opened."""
+        self.update({"fingerprint": None, "complete": False})
+        filesystem, path = self.location.filesystem()
+        for entry in filesystem.ls(path, detail=False):
+            if (name := entry.rstrip("/").rpartition("/")[2]) in earlier["members"]:
+                sync(self._zarr(write=True).delete_dir(name))
+
+    def update(self, attributes: Mapping[str, Any], *, replace: bool = False) -> None:
+        root = zarr.open_group(self._zarr(write=True), mode="r+", zarr_format=3)
+        root.attrs.put(dict(attributes) if replace else {**root.attrs, **attributes})
+
+    def attributes(self) -> dict[str, Any]:
+        """The root attributes, once it is sure that the place still holds this job."""
+        attributes = read_attributes(self.location)
+        if attributes is None:
+            raise DistrocError(
+                f"the store {self.location} is not there for this process. Unless it was "
+                "deleted, a worker cannot see it: use a shared file system or an object store."
+            )
+        if attributes["fingerprint"] != self.fingerprint:
+            raise StoreError(
+                f"{self.location} was replaced by another run while in use. Open it again, or "
+                "give each run its own path."
+            )
+        return attributes
+
+    def open(self, name: str, *, write: bool = False) -> "StoredArray":
+        self.attributes()
+        try:
+            array = zarr.open_array(
+                self._zarr(write=write), path=name, mode="r+" if write else "r", zarr_format=3
+            )
+        except (FileNotFoundError, ValueError):
+            raise StoreError(f"{self.location}/{name}/zarr.json is damaged. {REPAIR}") from None
+        # No chunk is ever all fill, and looking for such chunks takes time.
+        return StoredArray(array.with_config({"write_empty_chunks": True}), self.location)
+
+    def require(
+        self, name: str, dims: Sequence[str], shape: Sequence[int], dtype: Any, **options: Any
+    ) -> "StoredArray":
+        """An array, created unless an earlier run did so."""
+        try:
+            return self.open(name, write=True)
+        except StoreError:
+            self.attributes()
+        numeric = dtype is not str and np.dtype(dtype).kind != "b"
+        zarr.create_array(
+            self._zarr(write=True),
+            name=name,
+            shape=tuple(shape),
+            dtype=dtype,
+            dimension_names=dims,
+            fill_value=impossible_value(np.dtype(dtype)) if numeric else None,
+            compressors=COMPRESSORS,
+            overwrite=True,
+            **options,
+        )
+        return self.open(name, write=True)
+
+    def require_values(self, name: str, dims: Sequence[str], values: Array, **options: Any) -> None:
+        """A small array, written unless it is there and whole."""
+        dtype = str if values.dtype == object else values.dtype
+        array = self.require(name, dims, values.shape, dtype, chunks=values.shape, **options)
+        try:
+            if np.array_equal(array.read(), values):
+                return
+        except StoreError:
+            pass
+        array.write((), values)
+
+    def _zarr(self, *, write: bool) -> LocalStore | FsspecStore:
+        if self.location.is_local:
+            return LocalStore(self.location.url, read_only=not write)
+        options = dict(self.location.options)
+        return FsspecStore.from_url(self.location.url, options, read_only=not write)
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """A Zarr array whose missing or damaged chunks are errors. Regions index its last axes."""
+
+    array: zarr.Array[Any]
+    location: Location
+
+    def write(self, region: Region, values: Any) -> None:
+        self.array[(..., *region)] = values
+
+    def read(self, region: Region = ()) -> Array:
+        """A region that starts on the edges of chunks, or lies within one chunk."""
+        shape, chunks = self.array.shape, self.array.chunks
+        whole = (*(slice(0, size) for size in shape[: len(shape) - len(region)]), *region)
+        values = self._try_read(whole)
+        if values is not None:
+            return values
+        for index in product(*(range(at.start, at.stop) for at in coarsen(whole, chunks))):
+            if self._try_read(tile_at(index, shape, chunks)) is None:
+                key = self.array.metadata.encode_chunk_key(index)
+                raise StoreError(
+                    f"the chunk {self.location}/{self.array.path}/{key} is missing or damaged. "
+                    f"{REPAIR}"
+                )
+        raise StoreError(f"{self.location} changed while it was read. Open it again.")
+
+    def _try_read(self, region: Region) -> Array | None:
+        try:
+            values = np.asarray(self.array[region])
+        except (ValueError, RuntimeError):  # from the checksum, or from the decompressor
+            return None
+        # A missing chunk is all fill, so one value of each chunk tells.
+        probes = values[tuple(slice(None, None, edge) for edge in self.array.chunks)]
+        if values.dtype.kind == "f":
+            return None if np.isnan(probes).any() else values
+        absent = values.dtype.kind in "iu" and (probes == self.array.fill_value).any()
+        return None if absent else values

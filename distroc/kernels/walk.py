@@ -1,0 +1,67 @@
+"""The walk: the corners of the regions in which each class wins a row, for any rising axes.
+
+A *corner table* has a plane for each true and predicted class. An entry in plane j stands for
+every point with the same index on j's axis and a lower or equal index on all the others.
+"""
+
+import numpy as np
+
+from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.compile import kernel
+
+
+@kernel
+def _weigh(score: float, parameter: float, multiply: bool) -> float:
+    return score * parameter if multiply else score + parameter
+
+
+@kernel
+def _winner(weighted: Floats) -> int:
+    winner, highest = 0, weighted[0]
+    for k in range(1, len(weighted)):
+        if weighted[k] > highest:
+            winner, highest = k, weighted[k]
+    return winner
+
+
+@kernel
+def steady_winners(values: Floats, lowest: Floats, highest: Floats, multiply: bool) -> Ints:
+    """For each row, the class that wins all over the box, or -1 if there is none."""
+    winners = np.empty(len(values), np.int32)
+    weighted = np.empty(len(lowest))
+    for row in range(len(values)):
+        for k in range(len(weighted)):
+            weighted[k] = _weigh(values[row, k], highest[k], multiply)
+        winner = _winner(weighted)
+        weighted[winner] = _weigh(values[row, winner], lowest[winner], multiply)
+        winners[row] = winner if _winner(weighted) == winner else -1
+    return winners
+
+
+@kernel
+def walk(
+    corners: Array,
+    codes: Ints,
+    values: Floats,
+    weights: Array,
+    axes: Floats,
+    lengths: Ints,
+    strides: Ints,
+    multiply: bool,
+) -> None:
+    """From the top corner, record the winner and lower its index, until an axis runs out."""
+    index = np.empty_like(lengths)
+    weighted = np.empty(len(lengths))
+    for row in range(len(codes)):
+        for k in range(len(lengths)):
+            index[k] = lengths[k] - 1
+            weighted[k] = _weigh(values[row, k], axes[k, index[k]], multiply)
+        point = corners.shape[2] - 1
+        while True:
+            winner = _winner(weighted)
+            corners[codes[row], winner, point] += weights[row]
+            if index[winner] == 0:
+                break
+            index[winner] -= 1
+            point -= strides[winner]
+            weighted[winner] = _weigh(values[row, winner], axes[winner, index[winner]], multiply)
