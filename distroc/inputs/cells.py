@@ -1,0 +1,143 @@
+"""What the cells of a file mean: labels, numbers, or nothing."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distroc.errors import RowError
+from distroc.inputs.labels import Label, LabelIndex, Labels, folded, tidy
+from distroc.kernels.arrays import Array, Floats
+
+# How R, pandas, databases and spreadsheets write a missing value.
+_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
+_DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_NUMBER = rf"(?i)^({_DECIMAL}|[+-]?(inf|infinity|nan))$"
+_MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+def looks_missing(label: object) -> bool:
+    return isinstance(label, str) and folded(label) in _MISSING
+
+
+def looks_numeric(text: str) -> bool:
+    return re.fullmatch(_DECIMAL, text.replace(",", ".")) is not None
+
+
+def typed_labels(texts: Iterable[Label]) -> Labels:
+    """Labels read as text: integers if each is spelled as Python spells one."""
+    labels = tuple(texts)
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,99}", str(label)) for label in labels):
+        return tuple(int(label) for label in labels)
+    return labels
+
+
+def sorted_labels(labels: Sequence[Label]) -> Labels:
+    """In rising order, which for text that is all numbers is the order of the numbers."""
+    if all(isinstance(label, str) and looks_numeric(label) for label in labels):
+        return tuple(sorted(labels, key=lambda text: (float(str(text).replace(",", ".")), text)))
+    return tuple(sorted(labels))
+
+
+def to_target(column: Any, labels: Labels | None) -> Array:
+    """An Arrow column as `y_true`. Text such as `NA` is missing if `labels` leaves it out."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        if not column.null_count:
+            return np.asarray(column)
+    elif not pa.types.is_boolean(column.type):
+        column = column.cast(pa.large_string())
+    index = LabelIndex(labels) if labels else None
+
+    def cleaned(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        missing = index and looks_missing(value) and index.of_value(value) is None
+        return None if missing else tidy(value) or None
+
+    distinct = pc.unique(column)
+    values = np.array([cleaned(value) for value in distinct.to_pylist()], dtype=object)
+    return np.take(values, np.asarray(pc.index_in(column, distinct)))
+
+
+def holds_words(column: Any) -> bool:
+    """Whether a text column has values, none of which even starts like a number."""
+    texts = [text for text in column.to_pylist() if not looks_missing(text)]
+    return bool(texts) and not any(re.match(r"(?i)\W*(\d|inf\b)", text) for text in texts)
+
+
+def to_numbers(columns: Mapping[str, Any], *, expect_commas: bool) -> Floats:
+    """Text columns as a matrix, each number correctly rounded, and NaN where one is missing.
+
+    All columns share one decimal mark. `expect_commas` says that the file's dialect is one in
+    which `1.000` may be a thousand.
+    """
+    if not expect_commas:
+        try:
+            return _parse(columns.values())
+        except pa.ArrowInvalid:
+            pass  # not plain numbers throughout, so look closer
+    texts = {name: _tidy_numbers(column) for name, column in columns.items()}
+    pointed = {name: pc.replace_substring(text, ",", ".") for name, text in texts.items()}
+    try:
+        numbers = _parse(pointed.values())
+    except pa.ArrowInvalid:
+        wrong = {name: pc.invert(_matches(text, _NUMBER)) for name, text in pointed.items()}
+        _refuse(texts, wrong, "which is not a number. Write it without units or thousands marks.")
+        raise
+    _check_decimal_mark(texts, expect_commas)
+    return numbers
+
+
+def _parse(columns: Iterable[Any]) -> Floats:
+    return np.column_stack([column.cast(pa.float64()).to_numpy() for column in columns])
+
+
+def _tidy_numbers(column: Any) -> Any:
+    text = pc.replace_substring(pc.utf8_trim_whitespace(column), "−", "-")
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_MISSING)), None, text)
+
+
+def _matches(text: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(text, pattern)
+
+
+def _check_decimal_mark(texts: Mapping[str, Any], expect_commas: bool) -> None:
+    """A mark is decimal once some number, such as `0,25`, can mean nothing else by it."""
+    marked = {
+        mark: {name: pc.match_substring(text, mark) for name, text in texts.items()}
+        for mark in ".,"
+    }
+    used = [mark for mark in ".," if any(pc.any(has).as_py() for has in marked[mark].values())]
+    if not used or (used == ["."] and not expect_commas):
+        return
+
+    def n_clear(mark: str, name: str) -> int:
+        unclear = _matches(texts[name].filter(marked[mark][name]), _MAYBE_THOUSANDS)
+        return int(pc.sum(pc.invert(unclear), min_count=0).as_py())
+
+    if len(used) == 1 and any(n_clear(used[0], name) for name in texts):
+        return
+    evidence = {mark: sum(n_clear(mark, name) for name in texts) for mark in used}
+    rarer = min(used, key=evidence.__getitem__)
+    if any(evidence.values()):
+        problem = "but other numbers have another decimal mark. Use one, and no thousands marks."
+    else:
+        problem = (
+            f"where {rarer!r} may mark decimals or thousands. Remove it if it marks thousands; "
+            "else add a 0 at the end."
+        )
+    _refuse(texts, marked[rarer], problem)
+
+
+def _refuse(texts: Mapping[str, Any], wrong: Mapping[str, Any], problem: str) -> None:
+    """Raise for the first cell that is `wrong`, if any is."""
+    rows = {name: pc.index(cells, True).as_py() for name, cells in wrong.items()}
+    if faulty := [name for name, row in rows.items() if row >= 0]:
+        name = min(faulty, key=rows.__getitem__)
+        value = texts[name][rows[name]].as_py()
+        raise RowError(rows[name], f"has {value!r} in column {name!r}, {problem}")

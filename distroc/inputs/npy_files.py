@@ -1,0 +1,96 @@
+"""Reads slices of rows from a `.npy` file, on any file system, and never unpickles."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib import format as npy
+
+from distroc.errors import InputError
+from distroc.inputs.cells import to_target
+from distroc.inputs.files import Source
+from distroc.inputs.labels import Labels
+from distroc.inputs.runs import read_runs, rows_per_task
+from distroc.kernels.arrays import Array, Floats
+
+
+@dataclass(frozen=True)
+class NpyFile:
+    source: Source
+    n_rows: int
+    n_columns: int
+    dtype: np.dtype[Any]
+    column_major: bool
+    offset: int
+
+    @classmethod
+    def open(cls, source: Source, *, text_allowed: bool = False) -> "NpyFile":
+        if source.format != "npy":
+            raise InputError(f"{source.name} must be a .npy file, since the scores are in one.")
+        with source.open() as file:
+            short = npy.read_magic(file) == (1, 0)
+            read_header = npy.read_array_header_1_0 if short else npy.read_array_header_2_0
+            shape, column_major, dtype = read_header(file)
+            offset = file.tell()
+            size = source.filesystem.size(source.paths[0])
+        if dtype.kind not in ("biufUS" if text_allowed else "biuf"):
+            wanted = "numbers, or as text with .astype(str)" if text_allowed else "numbers"
+            raise InputError(f"{source.name} holds values of type {dtype}. Save them as {wanted}.")
+        if len(shape) not in (1, 2) or 0 in shape:
+            raise InputError(
+                f"{source.name} has the shape {shape}. Save a value, or a row of values, for each "
+                "sample."
+            )
+        if size is not None and size < offset + math.prod(shape) * dtype.itemsize:
+            raise InputError(f"{source.name} is cut short. Copy or save it again.")
+        return cls(source, shape[0], math.prod(shape[1:]), dtype, column_major, offset)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    def where(self, row: int) -> str:
+        return f"{self.name}, row {row} (counting from 0)"
+
+    def target(self, labels: Labels | None, row_cells: int) -> Any:
+        read = partial(self._read_target, labels)
+        return read_runs(read, *self._runs(row_cells), row_cells, dtype=object)
+
+    def numbers(self, row_cells: int) -> Any:
+        n_columns = None if self.n_columns == 1 else self.n_columns
+        return read_runs(self._read_numbers, *self._runs(row_cells), row_cells, n_columns)
+
+    def batches(self) -> Iterator[Floats]:
+        return map(self._read_numbers, self._runs(self.n_columns)[0])
+
+    def _runs(self, row_cells: int) -> tuple[list[range], list[int]]:
+        rows, step = range(self.n_rows), rows_per_task(row_cells)
+        runs = [rows[start : start + step] for start in rows[::step]]
+        return runs, [len(run) for run in runs]
+
+    def _read_target(self, labels: Labels | None, rows: range) -> Array:
+        values = self._read(rows).astype(self.dtype.newbyteorder("="), copy=False)
+        with self.source.reading():
+            return to_target(pa.array(values), labels)
+
+    def _read_numbers(self, rows: range) -> Floats:
+        return self._read(rows).astype(np.float64)
+
+    def _read(self, rows: range) -> Array:
+        with self.source.open() as file:
+
+            def cells(start: int, count: int) -> Array:
+                file.seek(self.offset + start * self.dtype.itemsize)
+                return np.frombuffer(file.read(count * self.dtype.itemsize), self.dtype, count)
+
+            if self.n_columns == 1:
+                return cells(rows.start, len(rows))
+            if self.column_major:
+                starts = range(rows.start, self.n_rows * self.n_columns, self.n_rows)
+                return np.column_stack([cells(start, len(rows)) for start in starts])
+            flat = cells(rows.start * self.n_columns, len(rows) * self.n_columns)
+            return flat.reshape(len(rows), self.n_columns)

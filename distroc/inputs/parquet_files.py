@@ -1,0 +1,207 @@
+"""Reads the columns of a Parquet table by row groups."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distroc.engine.graph import is_lazy
+from distroc.errors import InputError
+from distroc.inputs.cells import to_target
+from distroc.inputs.files import Source
+from distroc.inputs.labels import Labels
+from distroc.inputs.runs import read_runs, rows_per_task
+from distroc.inputs.score_columns import Selection
+from distroc.inputs.scores import find_classes
+from distroc.inputs.text_tables import SAMPLE_ROWS
+from distroc.kernels.arrays import Array, Floats
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class _RowGroups:
+    """Some row groups of one file: all that a task needs to read them."""
+
+    file: Source
+    sizes: dict[int, int]  # rows in each group
+    keys: dict[str, str | None]  # the columns that the file's folders stand for
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.sizes.values())
+
+    def batches(self, names: Sequence[str], n_rows: int) -> Iterator[dict[str, Any]]:
+        stored = [name for name in dict.fromkeys(names) if name not in self.keys]
+        with self.file.open() as file:
+            # Without these options Arrow holds whole row groups, or the whole file, in memory.
+            parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=2**20)
+            if any(parquet.metadata.row_group(at).num_rows != n for at, n in self.sizes.items()):
+                raise InputError(f"{self.file.name} has changed since it was opened. Open it anew.")
+            for batch in parquet.iter_batches(n_rows, list(self.sizes), stored, use_threads=False):
+                yield {
+                    name: batch[name] if name in stored else self._key(name, batch.num_rows)
+                    for name in names
+                }
+
+    def _key(self, name: str, n_rows: int) -> Any:
+        return pa.repeat(pa.scalar(self.keys[name], pa.string()), n_rows)
+
+
+@dataclass(frozen=True)
+class ParquetTable:
+    name: str
+    files: list[_RowGroups]
+    schemas: list[Any]
+
+    @classmethod
+    def open(cls, source: Source) -> "ParquetTable":
+        with ThreadPoolExecutor() as threads:  # remote footers are slow one by one
+            footers = [pair for pair in threads.map(_read_footer, source.split()) if pair[0].sizes]
+        return cls(source.name, [file for file, _ in footers], [schema for _, schema in footers])
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.schemas[0].names, *self.files[0].keys]
+
+    @property
+    def n_rows(self) -> int:
+        return sum(file.n_rows for file in self.files)
+
+    def where(self, row: int) -> str:
+        for groups in self.files:
+            if row < groups.n_rows:
+                break
+            row -= groups.n_rows
+        return f"{groups.file.name}, row {row} (counting from 0)"
+
+    def is_text_label(self, name: str) -> bool:
+        """Whether the column's labels were stored with no type of their own."""
+        return name in self.files[0].keys
+
+    def may_hold_numbers(self, name: str) -> bool:
+        return name not in self.files[0].keys and _is_numeric(self._type(self.schemas[0], name))
+
+    def classes(self, target: str) -> Labels:
+        self._check([], [target])
+        return find_classes(self._target(target, None, row_cells=2))
+
+    def sample(self, names: Sequence[str]) -> Floats:
+        return _as_matrix(next(self.files[0].batches(names, SAMPLE_ROWS)), names)
+
+    def load(self, chosen: Selection) -> tuple[Any, Any, Any]:
+        """`y_true`, `y_score` and `sample_weight`."""
+        self._check(chosen.numeric, [chosen.target])
+        row_cells = len(chosen.numeric) + 1
+        return (
+            self._target(chosen.target, chosen.labels, row_cells),
+            _named(self._numbers(chosen.scores, row_cells), chosen.scores),
+            None if chosen.weight is None else self._numbers([chosen.weight], row_cells),
+        )
+
+    def batches(self, scores: Sequence[str], keep: Sequence[str]) -> Iterator[tuple[Floats, Any]]:
+        self._check(scores, keep)
+        names = [*scores, *keep]
+        for file in self.files:
+            for batch in file.batches(names, rows_per_task(len(names))):
+                numbers = _as_matrix(batch, scores)
+                # Arrow's types, since NumPy's would turn large ids into floats beside a null.
+                others = {name: pd.arrays.ArrowExtensionArray(batch[name]) for name in keep}
+                yield numbers, pd.DataFrame(others, index=range(len(numbers)))
+
+    @staticmethod
+    def _type(schema: Any, name: str) -> Any:
+        return schema.field(schema.get_all_field_indices(name)[0]).type
+
+    def _check(self, numeric: Sequence[str], others: Sequence[str]) -> None:
+        for groups, schema in zip(self.files, self.schemas, strict=True):
+            present = {*schema.names, *groups.keys}
+            if absent := [name for name in (*numeric, *others) if name not in present]:
+                raise InputError(
+                    f"{groups.file.name} has no column {absent[0]!r}. Give all files the same "
+                    "columns, or select some files with a pattern."
+                )
+            for name in numeric:
+                held = pa.string() if name in groups.keys else self._type(schema, name)
+                if not _is_numeric(held):
+                    raise InputError(
+                        f"{groups.file.name} holds {held} in column {name!r}. Save it as numbers, "
+                        "with a column for each class."
+                    )
+
+    def _target(self, name: str, labels: Labels | None, row_cells: int) -> Any:
+        read = partial(_read_target, name, labels)
+        return read_runs(read, *self._runs(row_cells), row_cells, dtype=object)
+
+    def _numbers(self, names: Sequence[str], row_cells: int) -> Any:
+        read = partial(_read_numbers, names)
+        return read_runs(read, *self._runs(row_cells), row_cells, len(names))
+
+    def _runs(self, row_cells: int) -> tuple[list[list[_RowGroups]], list[int]]:
+        """Neighbouring row groups, also of different files, gathered up to a task's share."""
+        limit = rows_per_task(row_cells)
+        runs: list[list[_RowGroups]] = []
+        sizes: list[int] = []
+        for file in self.files:
+            for group, n_rows in file.sizes.items():
+                if not runs or sizes[-1] + n_rows > limit:
+                    runs.append([])
+                    sizes.append(0)
+                if not runs[-1] or runs[-1][-1].file is not file.file:
+                    runs[-1].append(replace(file, sizes={}))
+                runs[-1][-1].sizes[group] = n_rows
+                sizes[-1] += n_rows
+        return runs, sizes
+
+
+def _read_footer(source: Source) -> tuple[_RowGroups, Any]:
+    with source.open() as file:
+        parquet = pq.ParquetFile(file)
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+    counts = (metadata.row_group(at).num_rows for at in range(metadata.num_row_groups))
+    # Arrow would infer the keys' types, and so take the classes `01` and `1` for one.
+    folders = (folder.partition("=") for folder in source.paths[0].split("/")[:-1])
+    keys = {
+        unquote(key): None if value == _NULL_PARTITION else unquote(value)
+        for key, equals, value in folders
+        if equals and unquote(key) not in schema.names
+    }
+    return _RowGroups(source, {at: n for at, n in enumerate(counts) if n}, keys), schema
+
+
+def _is_numeric(held: Any) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
+    return pa.types.is_null(held) or any(test(held) for test in tests)
+
+
+def _read_target(name: str, labels: Labels | None, run: list[_RowGroups]) -> Array:
+    parts = []
+    for groups in run:
+        with groups.file.reading():
+            parts += [to_target(b[name], labels) for b in groups.batches([name], groups.n_rows)]
+    return np.concatenate(parts)
+
+
+def _read_numbers(names: Sequence[str], run: list[_RowGroups]) -> Floats:
+    batches = (batch for groups in run for batch in groups.batches(names, groups.n_rows))
+    return np.concatenate([_as_matrix(batch, names) for batch in batches])
+
+
+def _as_matrix(batch: dict[str, Any], names: Sequence[str]) -> Floats:
+    columns = (batch[name].cast(pa.float64(), safe=False) for name in names)
+    return np.column_stack([column.to_numpy(zero_copy_only=False) for column in columns])
+
+
+def _named(scores: Any, names: list[str]) -> Any:
+    if not is_lazy(scores):
+        return pd.DataFrame(scores, columns=names, copy=False)
+    import xarray as xr  # unlike a Dask frame, it keeps the lengths of the blocks
+
+    return xr.DataArray(scores, dims=("row", "label"), coords={"label": names})
