@@ -10,7 +10,7 @@ from distroc.inputs.cells import looks_numeric, typed_labels
 from distroc.inputs.csv_files import read_csv
 from distroc.inputs.files import PathLike, StorageOptions, locate
 from distroc.inputs.labels import LabelIndex, check_class_count, folded, tidy
-from distroc.inputs.score_columns import find_column, is_unnamed
+from distroc.inputs.score_columns import is_unnamed
 from distroc.inputs.text_tables import Cells, TextTable
 from distroc.inputs.workbooks import read_workbook
 from distroc.kernels.arrays import Floats
@@ -109,10 +109,13 @@ def _costs(table: TextTable, names: list[str], on_diagonal: Sequence[Sequence[bo
 
 
 def _read_pairs(table: TextTable) -> tuple[list[str], Floats]:
-    true, pred, cost = (find_column(table, name, "read_costs") for name in _LONG_NAMES)
-    trues, preds = (_labels(table, table.names.index(name)) for name in (true, pred))
+    header = [folded(name) for name in table.names]
+    if repeated := [name for name in _LONG_NAMES if header.count(name) > 1]:
+        raise InputError(f"{table.name} has more than one column {listing(repeated)}. Keep one.")
+    true, pred, cost = map(header.index, _LONG_NAMES)
+    trues, preds = _labels(table, true), _labels(table, pred)
     pairs = list(zip(trues, preds, strict=True))
-    values = _costs(table, [cost], [[a == b] for a, b in pairs])[:, 0]
+    values = _costs(table, [table.names[cost]], [[a == b] for a, b in pairs])[:, 0]
     rows: dict[tuple[str, str], int] = {}
     for row, pair in enumerate(pairs):
         if rows.setdefault(pair, row) != row:
@@ -151,6 +154,8 @@ def _read_matrix(table: TextTable) -> tuple[list[str], Floats]:
         if names.index(name) != row:
             raise InputError(f"{table.where(row)} repeats the true class {name!r}. Keep one row.")
     index = LabelIndex(typed_labels(names))
+    notes = [n for n in columns if index.of_name(n) is None and not table.may_hold_numbers(n)]
+    columns = [name for name in columns if name not in notes]
     scored = {index.of_name(column) for column in columns}
     for row, name in enumerate(names):
         if row not in scored:

@@ -119,11 +119,13 @@ def _find_layout(
     heads.sort(key=lambda pair: -_regularity(pair[1]))
     # If no delimiter splits the rows there is one column, whose name may hold spaces.
     plausible = [pair for pair in heads if _regularity(pair[1])] or heads[:1]
-    layouts = [
-        (text, head, *find_header([record.cells for record in head], is_header))
-        for text, head in plausible
-    ]
-    return next((layout for layout in layouts if layout[-1]), layouts[0])
+    unrecognised = []
+    for text, head in plausible:
+        at, recognised = find_header([record.cells for record in head], is_header)
+        if recognised:
+            return text, head, at, True
+        unrecognised.append((text, head, at, False))
+    return unrecognised[0]
 
 
 def _regularity(head: list[_Record]) -> int:

@@ -58,7 +58,8 @@ class NpyFile:
 
     def target(self, labels: Labels | None, row_cells: int) -> Any:
         read = partial(self._read_target, labels)
-        return read_runs(read, *self._runs(row_cells), row_cells, dtype=object)
+        dtype = self.dtype.newbyteorder("=") if self.dtype.kind in "biuf" else object
+        return read_runs(read, *self._runs(row_cells), row_cells, dtype=dtype)
 
     def numbers(self, row_cells: int) -> Any:
         n_columns = None if self.n_columns == 1 else self.n_columns

@@ -31,6 +31,11 @@ def read_runs(
     if sum(sizes) <= rows_per_task(row_cells):
         return np.concatenate([read(run) for run in runs])
     graph = Graph()
-    refs = [graph.call("read", read, run) for run in runs]
+    refs = [graph.call("read", _read_as, dtype, read, run) for run in runs]
     chunks = [sizes] if n_columns is None else [sizes, [n_columns]]
     return graph.to_array("file", refs, chunks, dtype)
+
+
+def _read_as(dtype: Any, read: Callable[[Run], Array], run: Run) -> Array:
+    """Dask joins blocks in the first one's type, which may have no room for a missing label."""
+    return read(run).astype(dtype, copy=False)

@@ -14,6 +14,7 @@ from distroc.inputs.columns import ColumnMatch, labels_in_column_order, match_co
 from distroc.inputs.labels import Label, Labels, folded, tidy
 from distroc.kernels.arrays import Floats
 
+_ID = re.compile(r"(?i)(.*[_. ])?(id|index)")
 _ROUNDING = 0.01  # scores are often saved with two decimals
 
 
@@ -102,7 +103,7 @@ def select(
         return Selection(target, scores, weight, labels)
 
     offered = named or _offered(table, taken)
-    numeric = named or [name for name in offered if table.may_hold_numbers(name)]
+    numeric = named or _may_be_scores(table, offered)
     place = f"{table.name}, column {target!r}"
     found = without_missing(table.classes(target), offered, len(numeric), kind, place)
     found = sorted_labels(typed_labels(found) if table.is_text_label(target) else found)
@@ -147,7 +148,6 @@ def choose_score_columns(
     A column that is `taken` is never chosen, and one set `aside` only by its name.
     """
     offered = _offered(table, taken)
-    numeric = [name for name in offered if table.may_hold_numbers(name)]
     if len(labels) < 2:
         raise InputError(
             f"{table.name} has only the class {listing(labels)}, and a decision needs two or "
@@ -157,19 +157,23 @@ def choose_score_columns(
         match = _match(table, offered, labels)
         if match.complete:
             return [offered[at] for at in sorted(match.found)]
-    numeric = [name for name in numeric if name not in aside]
+    numeric = [name for name in _may_be_scores(table, offered) if name not in aside]
     if len(numeric) == 1 and (kind == "marker" or len(labels) == 2):
         return numeric
     if kind == "marker":
         raise InputError(
             f"kind='marker' takes one column, and {table.name} has {len(numeric)} that may be it. "
-            f"Name one of {listing(table.names)} in columns=."
+            f"Name one of {listing(numeric or offered)} in columns=."
         )
     raise _no_columns_error(table, offered, labels)
 
 
 def _offered(table: NamedColumns, taken: Sequence[str]) -> list[str]:
     return [name for name in table.names if name not in taken and not is_unnamed(name)]
+
+
+def _may_be_scores(table: NamedColumns, names: Sequence[str]) -> list[str]:
+    return [name for name in names if table.may_hold_numbers(name) and not _ID.fullmatch(name)]
 
 
 def _match(table: NamedColumns, names: Sequence[str], labels: Labels) -> ColumnMatch:
