@@ -1,0 +1,105 @@
+import openpyxl
+import pandas as pd
+import pytest
+
+from distroc import InputError, read_costs
+
+MATRIX = "true,ill,well\nill,0,20.5\nwell,1,0\n"
+PAIRS = "true,pred,cost\nill,well,20.5\nwell,ill,1\n"
+EXPECTED = pd.DataFrame(
+    [[0, 20.5], [1, 0]],
+    index=pd.Index(["ill", "well"], name="true"),
+    columns=pd.Index(["ill", "well"], name="pred"),
+    dtype=float,
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "costs.csv").write_bytes(text.encode())
+        return read_costs(tmp_path / "costs.csv")
+
+    return read
+
+
+SAVED_AS = {
+    "matrix": MATRIX,
+    "empty corner": MATRIX.replace("true", ""),
+    "no corner": MATRIX.replace("true,", ""),
+    "write.table": '"ill" "well"\n"ill" 0 20.5\n"well" 1 0\n',
+    "other column order": ",well,ill\nill,20.5,0\nwell,0,1\n",
+    "letter case and spaces": "true, Ill , WELL\n ill,0, 20.5\nwell ,1,0\n",
+    "empty diagonal": ",ill,well\nill,,20.5\nwell,1,\n",
+    "decimal commas": "\ufeffsep=;\r\n" + MATRIX.replace(",", ";").replace(".", ","),
+    "title and empty rows": "Costs, in euros\n\n" + MATRIX.replace("\n", "\n,,\n"),
+    "empty columns": ",,ill,well,\n,ill,0,20.5,\n,well,1,0,\n",
+    "index": ",true,ill,well\n0,ill,0,20.5\n1,well,1,0\n",
+    "notes": "true,ill,well,why\nill,0,20.5,missed\nwell,1,0,\n",
+    "pairs": PAIRS,
+    "pairs with tabs": PAIRS.replace(",", "\t"),
+    "pairs with a diagonal": PAIRS + "ill,ill,0\nwell,well,\n",
+    "pairs in another order": "Cost,why,Pred,True\n20.5,missed,well,ill\n1,,ill,well\n",
+}
+
+
+@pytest.mark.parametrize("text", SAVED_AS.values(), ids=SAVED_AS)
+def test_ways_of_saving_give_the_same_costs(read, text):
+    pd.testing.assert_frame_equal(read(text), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "labels"), [("1", "0", [1, 0]), ("01", "1", ["01", "1"]), ("NA", "é", ["NA", "é"])]
+)
+def test_label_types_and_gains(read, a, b, labels):
+    matrix = f",{b},{a}\n{a},2,-1\n{b},0,3\n"
+    for text in (matrix, matrix[1:], f"true,pred,cost\n{a},{b},2\n{b},{a},3\n{a},{a},-1\n"):
+        costs = read(text)
+        assert costs.index.tolist() == costs.columns.tolist() == labels
+        assert costs.to_numpy().tolist() == [[-1, 2], [3, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("true,pred,cost\n", "no rows of costs"),
+        ("0,1\n5,0\n", "does not name the classes(.|\n)*true,cat,dog"),
+        ("0,1,2\n1,0,1\n2,1,0\n", "does not name the classes"),
+        ("ill,well\n0,1\n5,0\n", "does not name the classes"),
+        (MATRIX.replace("20.5", ""), "line 2 has no cost in column 'well'"),
+        (MATRIX.replace("20.5", "inf"), "line 2 has 'inf' in column 'well'"),
+        (MATRIX.replace("20.5", "$20"), r"line 2 has '\$20' in column 'well'"),
+        (MATRIX.replace("ill,0", "ill,NA"), "line 2 has 'NA' in column 'ill'"),
+        (MATRIX + "ill,0,3\n", "line 4 repeats the true class 'ill'"),
+        (MATRIX + "total,1,20.5\n", "line 4 is for the class 'total'"),
+        (",a,b,c\na,0,1,1\nb,1,0,1\n", "names 'c', which is not a class"),
+        (",a,b,a\na,0,1,0\nb,1,0,2\n", "the class 'a' twice"),
+        (";a;b\na;0;1.000\nb;1;0\n", "line 2 has '1.000' in column 'b'.*decimals or thousands"),
+        (";a;b\na;0;1.000\nb;0,5;0\n", "line 2 has '1.000' in column 'b'"),
+        ("\ta\tb\na\t0\t1,000\nb\t1\t0\n", "line 2 has '1,000' in column 'b'"),
+        (',a,b\na,0,"1,000"\nb,1,0\n', "line 2 has '1,000' in column 'b'"),
+        (",a,b\na,0,1,000\nb,1,0\n", "line 2 has 4 cell"),
+        (PAIRS + "ill,well,3\n", "line 4 repeats .* true 'ill', predicted 'well' from line 2"),
+        ("true,pred,cost\nill,well,1\n", "no cost for true 'well', predicted 'ill'"),
+        ("true,pred,cost,Cost\na,b,1,2\nb,a,1,2\n", "more than one column 'cost'"),
+        (PAIRS + ",ill,3\n", "line 4 has no class in column 'true'"),
+    ],
+)
+def test_faults_are_named(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_xlsx_takes_the_sheet_with_costs(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Author", "Finance"])
+    sheet = book.create_sheet("costs")
+    for row in (["Costs"], [], [None, "ill", "well"], ["ill", None, 20.5], ["well", 1, 0]):
+        sheet.append(row)
+    book.save(tmp_path / "costs.xlsx")
+    pd.testing.assert_frame_equal(read_costs(tmp_path / "costs.xlsx"), EXPECTED)
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "costs.xlsx")
+    with pytest.raises(InputError, match="each of the sheets 'costs', 'costs Copy'"):
+        read_costs(tmp_path / "costs.xlsx")
