@@ -40,7 +40,9 @@ class Goal:
     def parse(cls, labels: Labels, keywords: Mapping[str, Any]) -> "Goal":
         for keyword in keywords:
             if keyword not in KEYWORDS:
-                raise InputError(f"{keyword}= is no part of a goal. {suggestion(keyword, KEYWORDS)}")
+                raise InputError(
+                    f"{keyword}= is no part of a goal. {suggestion(keyword, KEYWORDS)}"
+                )
         costs, priors, scenarios, metric, constraints = map(keywords.get, KEYWORDS)
         classes = LabelIndex(labels)
         priors = as_priors(priors, classes)
@@ -93,13 +95,18 @@ class Goal:
 
     def check_priors(self, support: Array) -> None:
         for priors in (self.priors, *(scenario.priors for scenario in self.scenarios)):
-            if priors is not None and (unknown := np.flatnonzero((priors > 0) & (support == 0))).size:
+            if (
+                priors is not None
+                and (unknown := np.flatnonzero((priors > 0) & (support == 0))).size
+            ):
                 raise InputError(
                     f"priors gives a share to {listing(self.labels[at] for at in unknown)}, but no "
                     "row tells how that class is predicted. Give it the prior 0, or add rows."
                 )
 
-    def check_measures(self, support: Array) -> None:
+    def check(self, support: Array) -> None:
+        """Refuse a goal that these rows cannot judge."""
+        self.check_priors(support)
         for measure in self._measures:
             if measure.definition.needs_rows and support[measure.classes[0]] == 0:
                 raise InputError(

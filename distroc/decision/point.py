@@ -125,7 +125,9 @@ class OperatingPoint:
         if len(parameters) > 2:
             raise InputError(f"{len(parameters)} classes have no thresholds. Use .weights.")
         first, second = parameters
-        return np.array([first / (first + second) if self.kind == "probability" else first - second])
+        return np.array(
+            [first / (first + second) if self.kind == "probability" else first - second]
+        )
 
     @property
     def counts(self) -> Array:
@@ -182,7 +184,9 @@ class OperatingPoint:
 
     def __repr__(self) -> str:
         name, parameters = PARAMETER_NAMES[self.kind], self._rule.parameters
-        shown = [f"{label!r}: {value:.4g}" for label, value in zip(self.labels, parameters, strict=False)]
+        shown = [
+            f"{label!r}: {value:.4g}" for label, value in zip(self.labels, parameters, strict=False)
+        ]
         listed = ", ".join([*shown[:12], "…"] if shown[12:] else shown)
         return f"<OperatingPoint: {self._goal.name} {self.value:.4g}; {name} {listed}>"
 

@@ -1,5 +1,6 @@
 """A decision rule, and applying it to scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -10,7 +11,7 @@ from distroc.engine.graph import Graph, is_lazy
 from distroc.errors import InputError, RowError, listing
 from distroc.inputs.census import add_arrays, argmax_counts, report_size
 from distroc.inputs.containers import as_table
-from distroc.inputs.labels import LabelIndex, Labels, label_array
+from distroc.inputs.labels import Label, LabelIndex, Labels, label_array
 from distroc.inputs.rows import RowFormat, Rows
 from distroc.inputs.scores import ScoredRows, arrange_columns
 from distroc.inputs.shards import Shards, Tally
@@ -76,7 +77,7 @@ class Rule:
 
     def count(self, rows: ScoredRows) -> tuple[Array, Array | None]:
         """The confusion matrices of this rule and of plain argmax, in one pass."""
-        order = matching_order(rows, self.labels, self.kind)
+        order = self.order_in(rows.labels, rows.kind)
         tally = rows.shards.tally("evaluate", self._count_shard, add_arrays, order)
         own, plain = tally.unwrap()
         report_size(tally.n_read, tally.n_kept, own.sum())
@@ -89,18 +90,17 @@ class Rule:
         plain = own if self.kind == "marker" else argmax_counts(rows, self.kind, n_classes)
         return np.stack([own, plain])
 
-
-def matching_order(rows: ScoredRows, labels: Labels, kind: str) -> list[int]:
-    """Where each of a rule's classes stands in other scores."""
-    if rows.kind != kind:
-        raise InputError(
-            f"the scores have kind={rows.kind!r}, but the rule was made for kind={kind!r}. "
-            "Give it scores of that kind."
-        )
-    order = LabelIndex(labels).order_of(rows.labels, "the scores' list of classes")
-    if kind == "marker" and order != sorted(order):
-        raise InputError(
-            f"the marker rises along {listing(rows.labels)}, but the rule was made for the order "
-            f"{listing(labels)}. Give the scores those labels=."
-        )
-    return order
+    def order_in(self, labels: Sequence[Label], kind: str) -> list[int]:
+        """Where each of this rule's classes stands in scores with these labels."""
+        if kind != self.kind:
+            raise InputError(
+                f"the scores are of kind {kind!r}, but the rule was made for {self.kind!r}. Give "
+                "it scores of that kind."
+            )
+        order = LabelIndex(self.labels).order_of(labels, "the scores' list of classes")
+        if kind == "marker" and order != sorted(order):
+            raise InputError(
+                f"the marker rises along {listing(labels)}, but the rule was made for the order "
+                f"{listing(self.labels)}. Give the scores those labels=."
+            )
+        return order

@@ -4,19 +4,23 @@ Task names are random. Dask's own tokens can collide for different inputs, and s
 when a file is rewritten; a random name is never mistaken for another's result.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import dask.threaded
 import numpy as np
 from dask.base import get_scheduler
 from dask.callbacks import Callback
+from dask.system import CPU_COUNT
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 FAN_IN = 4
+WAVE_TASKS = 20_000
+
+Job = TypeVar("Job")
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class Graph:
         import dask.array as da
 
         name = f"{name}-{uuid4().hex}"
-        keys = product([name], *(range(len(sizes)) for sizes in chunks))
+        keys: Any = product([name], *(range(len(sizes)) for sizes in chunks))
         blocks = {key: Alias(key, ref.key) for key, ref in zip(keys, refs, strict=True)}
         meta = np.empty((0,) * len(chunks), dtype)
         return da.Array(self.tasks | blocks, name, tuple(map(tuple, chunks)), meta=meta)
@@ -124,6 +128,30 @@ class Graph:
 
     def _new_key(self, name: str) -> tuple[str, int]:
         return f"{name}-{self._token}", len(self.tasks)
+
+
+def compute_in_waves(
+    jobs: Iterable[Job],
+    add: Callable[[Graph, Job], TaskRef],
+    on_done: Callable[[], None] | None = None,
+) -> list[Any]:
+    """The result of each job, from a series of graphs that stay small however many jobs come."""
+    results: list[Any] = []
+    graph, refs, n_shared = Graph(), [], 0
+    for job in jobs:
+        refs.append(add(graph, job))
+        n_shared = len(graph.tasks) if len(refs) == 1 else n_shared  # the rows' own tasks
+        if len(graph.tasks) - n_shared >= WAVE_TASKS:
+            results += graph.compute(refs, on_done)
+            graph, refs = Graph(), []
+    return results + (graph.compute(refs, on_done) if refs else [])
+
+
+def n_threads() -> int:
+    """How many tasks can run at once."""
+    if client := _active_client():
+        return max(sum(client.nthreads().values()), 1)
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
 def _active_client() -> Any:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
 
 from distroc.engine.location import Location
-from distroc.engine.tiling import Region, coarsen, tile_at
+from distroc.engine.tiling import Region, on_last_axes, tile_at, tiles_within
 from distroc.errors import DistrocError, StoreError
 from distroc.kernels.arrays import Array
 
@@ -94,22 +93,26 @@ class Store:
         own = {"distroc_format": FORMAT, "fingerprint": fingerprint, "complete": False}
         if earlier := read_attributes(location):
             store._clear(earlier)
-            store.update({**own, **attributes}, replace=True)
+            store._put({**own, **attributes})
         else:
             zarr.create_group(store._zarr(write=True), attributes={**own, **attributes})
         return store
 
     def _clear(self, earlier: dict[str, Any]) -> None:
         """Delete what distroc wrote. It is disowned first, so that no half of it can be opened."""
-        self.update({"fingerprint": None, "complete": False})
+        self._put(earlier | {"fingerprint": None, "complete": False})
         filesystem, path = self.location.filesystem()
         for entry in filesystem.ls(path, detail=False):
             if (name := entry.rstrip("/").rpartition("/")[2]) in earlier["members"]:
                 sync(self._zarr(write=True).delete_dir(name))
 
-    def update(self, attributes: Mapping[str, Any], *, replace: bool = False) -> None:
-        root = zarr.open_group(self._zarr(write=True), mode="r+", zarr_format=3)
-        root.attrs.put(dict(attributes) if replace else {**root.attrs, **attributes})
+    def update(self, **changes: Any) -> None:
+        attributes = self.attributes()
+        if attributes | changes != attributes:
+            self._put(attributes | changes)
+
+    def _put(self, attributes: dict[str, Any]) -> None:
+        zarr.open_group(self._zarr(write=True), mode="r+", zarr_format=3).attrs.put(attributes)
 
     def attributes(self) -> dict[str, Any]:
         """The root attributes, once it is sure that the place still holds this job."""
@@ -185,17 +188,16 @@ class StoredArray:
     location: Location
 
     def write(self, region: Region, values: Any) -> None:
-        self.array[(..., *region)] = values
+        self.array[on_last_axes(region)] = values
 
     def read(self, region: Region = ()) -> Array:
-        """A region that starts on the edges of chunks, or lies within one chunk."""
         shape, chunks = self.array.shape, self.array.chunks
         whole = (*(slice(0, size) for size in shape[: len(shape) - len(region)]), *region)
-        values = self._try_read(whole)
+        values = self.try_read(whole)
         if values is not None:
             return values
-        for index in product(*(range(at.start, at.stop) for at in coarsen(whole, chunks))):
-            if self._try_read(tile_at(index, shape, chunks)) is None:
+        for index in tiles_within(whole, chunks):
+            if self.try_read(tile_at(index, shape, chunks)) is None:
                 key = self.array.metadata.encode_chunk_key(index)
                 raise StoreError(
                     f"the chunk {self.location}/{self.array.path}/{key} is missing or damaged. "
@@ -203,13 +205,22 @@ class StoredArray:
                 )
         raise StoreError(f"{self.location} changed while it was read. Open it again.")
 
-    def _try_read(self, region: Region) -> Array | None:
+    def stored_chunks(self) -> list[tuple[int, ...]]:
+        """The indices of the chunks that have a file."""
+        filesystem, path = self.location.filesystem()
+        filesystem.invalidate_cache()
+        files = filesystem.find(f"{path}/{self.array.path}/c")
+        indices = (file.split("/")[-self.array.ndim :] for file in files)
+        return [tuple(map(int, index)) for index in indices if all(map(str.isdigit, index))]
+
+    def try_read(self, region: Region) -> Array | None:
         try:
             values = np.asarray(self.array[region])
         except (ValueError, RuntimeError):  # from the checksum, or from the decompressor
             return None
         # A missing chunk is all fill, so one value of each chunk tells.
-        probes = values[tuple(slice(None, None, edge) for edge in self.array.chunks)]
+        edges = zip(values.shape, self.array.chunks, strict=True)
+        probes = values[np.ix_(*([*range(0, size, edge), size - 1] for size, edge in edges))]
         if values.dtype.kind == "f":
             return None if np.isnan(probes).any() else values
         absent = values.dtype.kind in "iu" and (probes == self.array.fill_value).any()

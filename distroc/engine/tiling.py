@@ -1,10 +1,10 @@
 """How an array of points is cut: boxes within chunks within blocks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
 Region: TypeAlias = tuple[slice, ...]
@@ -29,6 +29,10 @@ class Tiling:
         box = split(shape, (1,) * len(shape), min(BOX_POINTS, chunk_points))
         chunk = split(shape, box, chunk_points)
         return cls(shape, box, chunk, split(shape, chunk, BLOCK_CELLS // cells_per_point))
+
+    @classmethod
+    def from_json(cls, edges: Mapping[str, Sequence[int]]) -> "Tiling":
+        return cls(**{name: tuple(lengths) for name, lengths in edges.items()})
 
     def blocks(self) -> list[Region]:
         return tiles(self.shape, self.block)
@@ -93,3 +97,21 @@ def coarsen(region: Region, edges: Shape) -> Region:
         slice(span.start // edge, -(-span.stop // edge))
         for span, edge in zip(region, edges, strict=True)
     )
+
+
+def tiles_within(region: Region, edges: Shape) -> list[Shape]:
+    """The index of each tile that a region touches."""
+    return list(product(*(range(span.start, span.stop) for span in coarsen(region, edges))))
+
+
+def overlap(region: Region, frame: Region) -> Region:
+    """The part of `region` that lies in `frame`, counted from the start of `frame`."""
+    return tuple(
+        slice(max(span.start, edge.start) - edge.start, min(span.stop, edge.stop) - edge.start)
+        for span, edge in zip(region, frame, strict=True)
+    )
+
+
+def on_last_axes(region: Region) -> Any:
+    """An index that applies a region to the last axes of an array."""
+    return (..., *region)

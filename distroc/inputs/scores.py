@@ -36,6 +36,7 @@ class ScoredRows:
     weighted: bool
     shards: Shards
     memory: Rows | None  # all rows, where they were given in memory
+    support: Array | None  # the size of each class, once it is known
     _census: Census | None = field(default=None, repr=False)
 
     def census(self) -> Census:
@@ -51,18 +52,12 @@ class ScoredRows:
                     census.warn_if_columns_misordered(
                         found.argmax_counts, found.n_rows, self.labels
                     )
-            self._census = found
+            self._census, self.support = found, found.support
         return self._census
-
-    def known_support(self) -> Array | None:
-        """The size of each class, if that is known without reading lazy rows."""
-        if self._census is not None:
-            return self._census.support
-        return None if self.memory is None else census.count_support(self.memory, len(self.labels))
 
     def count_dtype(self) -> np.dtype[Any]:
         """A type that holds every count: the smallest, once the classes' sizes are known."""
-        support, sizes = self.known_support(), self.shards.sizes
+        support, sizes = self.support, self.shards.sizes
         largest = support.max() if support is not None else sum(sizes or [2**62])
         return count_dtype(largest, weighted=self.weighted)
 
@@ -116,15 +111,16 @@ class Scores:
         table = arrange_columns(table, classes, kind, by_position=True)
         row_format = RowFormat(classes, kind, table.names, drop_missing=missing == "drop")
 
-        rows = None
+        rows = support = None
         if any(map(is_lazy, (target, table.data, weights))):
             columns = {"y_true": target, "y_score": table.data, "sample_weight": weights}
             shards = Shards.of_dask(row_format.convert, len(classes), **columns)
         else:
             rows = row_format.convert(target, table.data, weights)
             _report(rows, len(target), classes, kind)
+            support = census.count_support(rows, len(classes))
             shards = Shards.of_memory(rows, len(classes))
-        self._rows = ScoredRows(classes, kind, weights is not None, shards, rows)
+        self._rows = ScoredRows(classes, kind, weights is not None, shards, rows, support)
 
     @property
     def labels(self) -> list[Label]:

@@ -8,7 +8,7 @@ from typing import Any
 from dask.sizeof import sizeof
 from dask.task_spec import TaskRef
 
-from distroc.engine.graph import Graph, Pieces, is_lazy
+from distroc.engine.graph import FAN_IN, Graph, Pieces, is_lazy
 from distroc.errors import InputError, RowError
 from distroc.inputs.rows import check_lengths
 
@@ -103,6 +103,10 @@ class Shards:
 
     def __len__(self) -> int:
         return len(self.pieces.refs)
+
+    @property
+    def n_reduce_tasks(self) -> int:
+        return len(self) + math.ceil((len(self) - 1) / (FAN_IN - 1))
 
     def map(
         self, graph: Graph, name: str, summarise: Callable[..., Any], *arguments: Any

@@ -13,7 +13,7 @@ from distroc.kernels.walk import steady_winners, walk
 
 # The time of each kind of work, in units of sliding one cell of the table.
 _WALK_STEP = 30
-_SHIFT_PAIR = 60
+_SHIFT_PAIR = 25
 
 
 def count_box(
@@ -33,6 +33,8 @@ def count_box(
     lowest, highest = (np.array([axis[end] for axis in axes]) for end in (0, -1))
     winners = steady_winners(values, lowest, highest, multiply)
     moving = np.flatnonzero(winners < 0)
+    # One class at a time, so that the planes in use fit the cache. Bytes sort in linear time.
+    moving = moving[np.argsort(codes[moving].astype(np.uint8), kind="stable")]
 
     def take(rows: Ints) -> tuple[Ints, Floats, Array]:
         amounts = np.ones(len(rows), corners.dtype) if weights is None else weights[rows]
@@ -45,9 +47,8 @@ def count_box(
                 np.log(scores, out=scores)
         moving = moving[shift(corners, classes, scores, amounts, lattice, lengths, strides)]
     if len(moving):
-        by_class = moving[np.argsort(codes[moving].astype(np.uint8), kind="stable")]  # for the cache
         padded = np.array([np.resize(axis, lengths.max()) for axis in axes])
-        walk(corners, *take(by_class), padded, lengths, strides, multiply)
+        walk(corners, *take(moving), padded, lengths, strides, multiply)
 
     # Moving rows go to an extra predicted class, which is cut off.
     steady = confusion(codes, winners % (n_classes + 1), weights, n_classes + 1)

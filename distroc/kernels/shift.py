@@ -15,6 +15,7 @@ from distroc.kernels.compile import kernel
 
 _ROUNDING = 16 * float(np.finfo(np.float64).eps)  # covers a log, a product and a few sums
 _MOST_SLACK = 1e-3  # of a step; beyond it, too many rows would be near a tie
+_TILE = 256
 _SAFE_LOG = 700.0  # products within e^±700 neither overflow nor lose precision
 
 
@@ -83,41 +84,72 @@ def _enter(
     highest_safe: float,
 ) -> Bools:
     n_classes = len(lengths)
-    per_step = 1 / step
-    left_out = np.zeros(len(codes), np.bool_)
-    lead = np.zeros((n_classes, n_classes), np.int64)
-    doubt = np.empty(n_classes)
-    for row in range(len(codes)):
-        highest = -np.inf
-        for k in range(n_classes):
-            score = log_scores[row, k]
-            highest = max(highest, score)
-            doubt[k] = abs(score) * _ROUNDING * per_step if score > -np.inf else 0.0
-        doubtful = not lowest_safe <= highest <= highest_safe
+    left_out = np.empty(len(codes), np.bool_)
+    # Rows go through in tiles, laid out by class, so that each helper's loop vectorises.
+    scores = np.zeros((n_classes, _TILE))
+    leads = np.zeros((n_classes, n_classes, _TILE))
+    doubts, firsts, points = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
+    for start in range(0, len(codes), _TILE):
+        size = min(_TILE, len(codes) - start)
+        for r in range(size):
+            highest = -np.inf
+            for k in range(n_classes):
+                scores[k, r] = log_scores[start + r, k]
+                highest = max(highest, scores[k, r])
+            doubts[r] = (highest < lowest_safe) | (highest > highest_safe)
         for j in range(n_classes):
             for k in range(j + 1, n_classes):
-                gap = (log_scores[row, j] - log_scores[row, k] + origins[j] - origins[k]) * per_step
-                if np.isnan(gap):  # both scores are -inf, so a third class beats them
-                    gap = 0.5
-                margin = slack + doubt[j] + doubt[k]
-                below = int(np.floor(min(max(gap - margin, -lengths[j]), lengths[k])))
-                above = int(np.floor(min(max(gap + margin, -lengths[j]), lengths[k])))
-                doubtful |= below != above
-                lead[j, k] = below
-                lead[k, j] = -1 - below
-        if doubtful:
-            left_out[row] = True
-            continue
+                pair = (origins[j] - origins[k], float(-lengths[j]), float(lengths[k]))
+                _find_leads(scores[j], scores[k], leads[j, k], doubts, step, slack, *pair)
+                for r in range(_TILE):
+                    leads[k, j, r] = -1 - leads[j, k, r]
         for j in range(n_classes):
-            first = 0
-            for k in range(n_classes):
-                first = max(first, -lead[j, k])
-            if first < lengths[j]:
-                point = 0
-                for k in range(n_classes):
-                    point += min(first + lead[j, k], lengths[k] - 1) * strides[k]
-                corners[codes[row], j, point] += weights[row]
+            _find_entries(leads[j], lengths, strides, firsts, points)
+            for r in range(size):
+                if doubts[r] == 0 and firsts[r] < lengths[j]:
+                    corners[codes[start + r], j, int(points[r])] += weights[start + r]
+        for r in range(size):
+            left_out[start + r] = doubts[r] > 0
     return left_out
+
+
+@kernel
+def _find_leads(
+    own: Floats,
+    other: Floats,
+    leads: Floats,
+    doubts: Floats,
+    step: float,
+    slack: float,
+    head_start: float,
+    least: float,
+    most: float,
+) -> None:
+    """One class's lead over another in each row. A doubt is added where rounding could alter it."""
+    per_step = 1 / step
+    for r in range(_TILE):
+        gap = (own[r] - other[r] + head_start) * per_step
+        gap = gap if gap == gap else 0.5  # both scores are -inf, so a third class beats them
+        size = max(abs(own[r]), abs(other[r]))
+        margin = slack + (2 * _ROUNDING * per_step * size if size < np.inf else 0.0)
+        leads[r] = np.floor(min(max(gap - margin, least), most))
+        doubts[r] += np.floor(min(max(gap + margin, least), most)) - leads[r]
+
+
+@kernel
+def _find_entries(
+    leads: Floats, lengths: Ints, strides: Ints, firsts: Floats, points: Floats
+) -> None:
+    """For each row, the first index at which a class wins anywhere, and its corner there."""
+    for r in range(_TILE):
+        firsts[r] = points[r] = 0.0
+    for k in range(len(lengths)):
+        for r in range(_TILE):
+            firsts[r] = max(firsts[r], -leads[k, r])
+    for k in range(len(lengths)):
+        top, stride = float(lengths[k] - 1), float(strides[k])
+        for r in range(_TILE):
+            points[r] += min(firsts[r] + leads[k, r], top) * stride
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""Measures distroc beside its baselines. Run `python -m benchmarks --help`."""

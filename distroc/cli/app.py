@@ -1,0 +1,228 @@
+"""The commands. Each imports the numerical libraries itself, so that `--help` is instant."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+import distroc as dr
+from distroc.cli import options as opt
+from distroc.cli import session
+from distroc.cli.text import say, say_json, say_table
+from distroc.errors import InputError, check_choice
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"distroc {dr.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def distroc(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Exact multiclass ROC analysis: find the class weights to ship."""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(metavar="DIR", help="Keep the files here.")] = None,
+    as_json: opt.Json = False,
+    workers: opt.Workers = 0,
+) -> None:
+    """See what distroc does, on real data, in seconds."""
+    with session.command(), session.local_cluster(workers):
+        from distroc.cli.demo import run
+
+        run(out, as_json)
+
+
+@app.command()
+def grid(
+    scores: opt.ScoresFile,
+    target: opt.Target,
+    out: Annotated[
+        str | None, Option(metavar="STORE", help="The Zarr store to write, or to finish.")
+    ] = None,
+    resolution: Annotated[
+        int | None, Option(metavar="R", help="Weights per class. Default: about a million points.")
+    ] = None,
+    log10_range: Annotated[
+        tuple[float, float], Option(metavar="LOW HIGH", help="The log10 of the extreme weights.")
+    ] = (-3, 3),
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a distroc store of other inputs.")
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only show the points, tasks, memory and disk.")
+    ] = False,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = None,
+) -> None:
+    """Count and store the confusion matrices on a grid of class weights."""
+    with session.command(), session.joined(scheduler):
+        from distroc.engine.location import Location
+
+        if out is None and not dry_run:
+            raise InputError("--out is missing. Name the store to write, like --out surface.zarr.")
+        location = Location.of(out or ".")
+        rows = dr.read_scores(
+            scores,
+            target=target,
+            kind=kind or "probability",
+            columns=opt.split(columns),
+            labels=opt.parse_labels(labels),
+            sample_weight=sample_weight,
+            missing=missing,
+        )
+        surface = dr.roc_grid(rows, resolution=resolution, log10_range=log10_range)
+
+        from distroc.cli import surfaces
+        from distroc.surface.stored import check_place
+        from distroc.surface.surface import source_of
+
+        if dry_run:
+            surfaces.show_plan(surface, location, as_json)
+            return
+        check_place(source_of(surface), location)
+        with session.local_cluster(workers, scheduler), session.progress_bars():
+            surface = surface.save(location.url, overwrite=overwrite)
+        surfaces.show_store(surface, location, as_json)
+
+
+@app.command()
+def info(store: opt.StorePath, as_json: opt.Json = False) -> None:
+    """Describe a stored surface."""
+    with session.command():
+        from distroc.cli.surfaces import show_store
+        from distroc.engine.location import Location
+
+        show_store(dr.open_surface(store), Location.of(store), as_json)
+
+
+@app.command()
+def best(
+    store: opt.StorePath,
+    costs: opt.Costs = None,
+    priors: opt.Priors = None,
+    metric: opt.Metric = None,
+    require: opt.Require = None,
+    out: Annotated[str | None, Option(metavar="POINT", help="Save the point as JSON.")] = None,
+    as_json: opt.Json = False,
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = 0,
+) -> None:
+    """Find a stored surface's best operating point for your costs and constraints."""
+    with session.command():
+        opt.check_output(out, store, *(costs or []))
+        surface, goal = dr.open_surface(store), opt.parse_goal(costs, priors, metric, require)
+        with session.joined(scheduler), session.local_cluster(workers, scheduler):
+            point = surface.best(**goal)
+        if out:
+            point.save(out)
+        _show_point(point, as_json)
+        if not as_json:
+            say()
+            say("These rows chose the point, so check it on others with `distroc evaluate`.")
+
+
+@app.command()
+def evaluate(
+    point: opt.PointFile,
+    scores: opt.ScoresFile,
+    target: opt.Target,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = 0,
+) -> None:
+    """See how an operating point does on other labelled scores."""
+    with session.command(), session.joined(scheduler):
+        rule = dr.OperatingPoint.load(point)
+        rows = dr.read_scores(
+            scores,
+            target=target,
+            kind=kind or rule.kind,
+            columns=opt.split(columns),
+            labels=opt.parse_labels(labels) or rule.labels,
+            sample_weight=sample_weight,
+            missing=missing,
+        )
+        with session.local_cluster(workers, scheduler):
+            _show_point(rule.evaluate(rows), as_json)
+
+
+@app.command()
+def apply(
+    point: opt.PointFile,
+    scores: opt.ScoresFile,
+    out: Annotated[str, Option(metavar="FILE", help="A .csv, .tsv or .parquet file to write.")],
+    keep: Annotated[
+        list[str] | None, Option(metavar="A,B,…", help="Columns to copy, such as an id.")
+    ] = None,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    missing: opt.Missing = "raise",
+) -> None:
+    """Write an operating point's decision for each row of a scores file."""
+    with session.command():
+        from distroc.cli.decisions import write_decisions
+        from distroc.decision.point import parts_of
+        from distroc.engine.location import Location
+        from distroc.inputs.score_files import read_score_table
+
+        check_choice("missing", missing, ("raise", "drop"))
+        opt.check_output(out, point, scores)
+        rule = dr.OperatingPoint.load(point)
+        classes = opt.parse_labels(labels) or rule.labels
+        order = parts_of(rule)[0].order_in(classes, kind or rule.kind)
+        table = read_score_table(
+            scores,
+            labels=classes,
+            kind=rule.kind,
+            columns=opt.split(columns),
+            keep=opt.split(keep) or (),
+        )
+        location = Location.of(out)
+        totals = write_decisions(rule, table, order, location, blank=missing == "drop")
+        chosen = [totals[label] for label in rule.labels]
+        if as_json:
+            summary: dict[str, Any] = {"out": str(location), "n_rows": totals.total()}
+            say_json(summary | {"labels": rule.labels, "decisions": chosen})
+            return
+        say(f"Wrote {totals.total():,} rows to {location}:")
+        say_table([["decision", *rule.labels], ["rows", *(f"{n:,}" for n in chosen)]])
+
+
+def _show_point(point: "dr.OperatingPoint", as_json: bool) -> None:
+    from distroc.cli.points import show_point
+    from distroc.decision.point import to_json
+
+    if as_json:
+        say_json(to_json(point))
+    else:
+        show_point(point)

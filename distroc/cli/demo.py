@@ -1,0 +1,101 @@
+"""The demo: from a classifier's predictions to a rule that suits the costs of its errors."""
+
+import shlex
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import distroc as dr
+from distroc.cli import points
+from distroc.cli.text import number, say, say_json
+from distroc.decision.point import parts_of, to_json
+from distroc.errors import InputError
+
+CLASSES = ["slow", "moderate", "rapid"]
+COSTS = pd.DataFrame([[0, 1, 2], [3, 0, 1], [20, 8, 0]], index=CLASSES, columns=CLASSES)
+TARGET = "progression"
+
+
+def run(out: Path | None, as_json: bool) -> None:
+    with TemporaryDirectory() if out is None else nullcontext(out) as place:
+        folder = Path(place)
+        folder.mkdir(parents=True, exist_ok=True)
+        _write_inputs(folder)
+        scores = dr.read_scores(folder / "validation.csv", target=TARGET)
+        surface = dr.roc_grid(scores, resolution=301).save(folder / "surface.zarr")
+        point = surface.best(costs=dr.read_costs(folder / "costs.csv"))
+        point.save(folder / "point.json")
+        held_out = point.evaluate(dr.read_scores(folder / "test.csv", target=TARGET))
+    if as_json:
+        say_json(to_json(point) | {"held_out": to_json(held_out)})
+    else:
+        _tell_story(surface, held_out, out)
+
+
+def _write_inputs(folder: Path) -> None:
+    features, progression = load_diabetes(return_X_y=True)
+    grades = np.digitize(progression, np.quantile(progression, [0.5, 0.8]))
+    split = train_test_split(features, grades, test_size=0.5, stratify=grades, random_state=0)
+    known, new, known_grades, new_grades = split
+    model = make_pipeline(StandardScaler(), LogisticRegression())
+    validation = cross_val_predict(model, known, known_grades, cv=10, method="predict_proba")
+    test = model.fit(known, known_grades).predict_proba(new)
+
+    def as_csv(truth: np.ndarray, probabilities: np.ndarray) -> str:
+        table = pd.DataFrame(probabilities, columns=CLASSES).add_prefix("p_")
+        table.insert(0, TARGET, np.take(CLASSES, truth))
+        return str(table.to_csv(index=False, float_format="%.6f", lineterminator="\n"))
+
+    texts = {
+        "validation.csv": as_csv(known_grades, validation),
+        "test.csv": as_csv(new_grades, test),
+        "costs.csv": COSTS.to_csv(index_label="true", lineterminator="\n"),
+    }
+    # A folder with the demo's own predictions in it is the demo's; any other may be the user's.
+    earlier = folder / "validation.csv"
+    if any(folder.iterdir()) and not (
+        earlier.is_file() and earlier.read_bytes() == texts[earlier.name].encode()
+    ):
+        raise InputError(f"{folder} holds other files. Give --out a new or empty folder.")
+    for name, text in texts.items():
+        if not (folder / name).exists():
+            (folder / name).write_bytes(text.encode())
+
+
+def _tell_story(surface: dr.Surface, held_out: dr.OperatingPoint, out: Path | None) -> None:
+    _, _, tuned, argmax = parts_of(held_out)
+    assert argmax is not None
+    say("A logistic regression grades how fast diabetes will progress: slow, moderate or rapid.")
+    say("The patients are real (Efron et al. 2004); the grades and the costs are our example.")
+    say()
+    points.show_goal(held_out)
+    say()
+    say(f"On half of the patients, distroc counted the confusion matrices of {surface.n_points:,}")
+    say("class weightings, and chose the best.")
+    points.show_rule(held_out)
+    say()
+    say(f"On the other {tuned.counts.sum()}, whom neither the model nor the search has seen:")
+    say()
+    points.show_results(held_out)
+    say()
+    say(
+        f"The same model now finds {tuned.counts[-1, -1]} of {tuned.counts[-1].sum()} rapid cases "
+        f"instead of {argmax.counts[-1, -1]}, and a patient's"
+    )
+    say(f"mean cost goes from {number(argmax.value)} to {number(tuned.value)}.")
+    say()
+    if out is None:
+        say("To keep the files and try other goals on them: distroc demo --out demo")
+    else:
+        say("Try another goal; the stored surface answers without counting again:")
+        say(
+            f"  distroc best {shlex.quote(str(out / 'surface.zarr'))} --require 'recall[rapid] >= 0.9'"
+        )

@@ -1,0 +1,125 @@
+"""What surrounds a command: its cluster, its progress bar, its warnings and its exit status."""
+
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import typer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TaskID
+
+from distroc.cli.text import printable
+from distroc.engine.progress import listening
+from distroc.errors import DistrocError, DistrocWarning, InfeasibleError, InputError
+
+_ARGUMENT = re.compile(
+    r"\b(columns|kind|labels|log10_range|missing|overwrite|resolution|sample_weight|target|keep)="
+    r"(?:True|(?P<quote>['\"])(?P<word>\w+)(?P=quote)|(?P<value>(?=[-\d\[(])))?"
+)
+
+
+def _as_flags(message: str) -> str:
+    """The library's messages name arguments, and a command's user types flags."""
+
+    def flag(found: re.Match[str]) -> str:
+        value = "" if found["value"] is None else " "
+        return "--" + found[1].replace("_", "-") + (f" {found['word']}" if found["word"] else value)
+
+    return _ARGUMENT.sub(flag, message.replace(" or axes=", ""))
+
+
+def _tell(heading: str, message: object) -> None:
+    lines = map(printable, _as_flags(str(message)).split("\n"))
+    print(f"{heading}:", "\n".join(lines), file=sys.stderr)
+
+
+@contextmanager
+def command() -> Iterator[None]:
+    """Turns warnings and errors into messages, and errors into exit statuses."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", DistrocWarning)
+        # The rows of a text file travel with the graph, and the user has no say in that.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        warnings.showwarning = lambda message, *_: _tell("warning", message)
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except (DistrocError, OSError) as error:
+            _tell("error", error)
+            status = 3 if isinstance(error, InfeasibleError) else 1
+            raise typer.Exit(2 if isinstance(error, InputError) else status) from None
+        except KeyboardInterrupt:
+            _tell("error", "interrupted. Run the same command again to finish.")
+            raise typer.Exit(1) from None
+
+
+@contextmanager
+def joined(scheduler: str | None) -> Iterator[None]:
+    """Work on the user's own cluster, if one is named."""
+    if not scheduler:
+        yield
+        return
+    from distributed import Client
+
+    is_file = Path(scheduler).is_file()
+    if not is_file and not re.search(r":\d+$", scheduler):
+        raise InputError(
+            f"--scheduler {scheduler!r} is neither a scheduler file nor an address such as "
+            "tcp://host:8786."
+        )
+    try:
+        client = Client(scheduler_file=scheduler) if is_file else Client(scheduler)
+    except (OSError, ValueError) as error:
+        raise DistrocError(f"the scheduler {scheduler} cannot be reached: {error}") from None
+    with client:
+        yield
+
+
+@contextmanager
+def local_cluster(workers: int | None, scheduler: str | None = None) -> Iterator[None]:
+    """Worker processes on this machine, unless a scheduler is named or `workers` is 0."""
+    if scheduler or workers == 0:
+        yield
+        return
+    from distributed import Client, KilledWorker, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1 if workers else None,
+            # A scheduler runs whatever it is sent, and by default its dashboard is public.
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster),
+    ):
+        try:
+            yield
+        except KilledWorker:
+            raise DistrocError(
+                "workers died repeatedly, most likely for lack of memory. Run the same command "
+                "with fewer --workers, which gives each more."
+            ) from None
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bars: dict[str, TaskID] = {}
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage not in bars:
+                bars[stage] = progress.add_task(stage, total=total, completed=done)
+            progress.update(bars[stage], completed=done, total=total)
+
+        with listening(show):
+            yield

@@ -1,0 +1,105 @@
+"""Fills a store block by block, so that a run that dies at any moment can be finished later."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from dask.task_spec import TaskRef
+
+from distroc.engine.graph import Graph, compute_in_waves
+from distroc.engine.progress import stage
+from distroc.engine.store import Store
+from distroc.engine.tiling import Region, Tiling, coarsen, count_tiles, shape_of
+from distroc.errors import StoreError
+from distroc.kernels.arrays import Array
+
+RECORDS = "records"
+_RECORDS_ARRAY = f"{RECORDS}/points"
+
+Parts = list[tuple[str, Region]]  # for each array: its name, and the region that a block owns
+
+
+@dataclass(frozen=True)
+class BlockWriter:
+    """What a task needs to write or check one block. A block owns whole chunks."""
+
+    store: Store
+    tiling: Tiling
+    parts: Callable[[Tiling, Region], Parts]
+    derive: Callable[[Tiling, Array], Sequence[Array]]  # a task's result, to each array's values
+
+    def write(self, block: Region, result: Array) -> None:
+        values = self.derive(self.tiling, result)
+        for (name, region), part in zip(self.parts(self.tiling, block), values, strict=True):
+            self.store.open(name, write=True).write(region, part)
+        # Last, so that a record vouches for all of the above.
+        record = coarsen(block, self.tiling.block)
+        self.store.open(_RECORDS_ARRAY, write=True).write(record, _size(block))
+
+    def is_whole(self, block: Region) -> bool:
+        try:
+            self.store.open(_RECORDS_ARRAY).read(coarsen(block, self.tiling.block))
+            for name, region in self.parts(self.tiling, block):
+                self.store.open(name).read(region)
+        except StoreError:
+            self.store.attributes()
+            return False
+        return True
+
+    def unfinished(self) -> list[Region]:
+        """The blocks that have no record, or whose data does not read back."""
+        blocks = self.tiling.blocks()
+        recorded = recorded_blocks(self.store)
+        doubted = [block for at, block in enumerate(blocks) if recorded.get(at) == _size(block)]
+        whole = compute_in_waves(
+            doubted,
+            lambda graph, block: graph.call("check", self.is_whole, block),
+            stage("Checking", len(doubted)),
+        )
+        done = {_corner(block) for block, found in zip(doubted, whole, strict=True) if found}
+        return [block for block in blocks if _corner(block) not in done]
+
+    def fill(
+        self,
+        blocks: Sequence[Region],
+        compute: Callable[[Graph, Region], TaskRef],
+        name: str,
+    ) -> None:
+        """Compute and write `blocks`, the last ones missing, and declare the store complete."""
+        if blocks:
+            self.store.update(complete=False)
+        n_blocks = self.tiling.n_blocks
+        compute_in_waves(
+            blocks,
+            lambda graph, block: graph.call("write", self.write, block, compute(graph, block)),
+            stage(name, n_blocks, n_blocks - len(blocks)),
+        )
+        self.store.update(complete=True)
+
+
+def require_records(store: Store, tiling: Tiling) -> None:
+    shape = count_tiles(tiling.shape, tiling.block)
+    dims = [f"block_{axis}" for axis in range(1, len(shape) + 1)]
+    store.require(_RECORDS_ARRAY, dims, shape, np.uint32, chunks=(1,) * len(shape))
+
+
+def recorded_blocks(store: Store) -> dict[int, int]:
+    """For each block with a readable record, by its place in C order: the points written."""
+    try:
+        records = store.open(_RECORDS_ARRAY)
+    except StoreError:
+        return {}
+    recorded = {}
+    for index in records.stored_chunks():
+        record = records.try_read(tuple(slice(at, at + 1) for at in index))
+        if record is not None:
+            recorded[int(np.ravel_multi_index(index, records.array.shape))] = record.item()
+    return recorded
+
+
+def _size(block: Region) -> int:
+    return int(np.prod(shape_of(block)))
+
+
+def _corner(block: Region) -> tuple[int, ...]:
+    return tuple(span.start for span in block)

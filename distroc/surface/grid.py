@@ -1,0 +1,204 @@
+"""`roc_grid`: the surface on a grid of class weights."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from dask.task_spec import TaskRef
+
+from distroc.decision.rule import check_parameters
+from distroc.engine.fingerprint import fingerprint
+from distroc.engine.graph import Graph
+from distroc.engine.tiling import Region, Tiling
+from distroc.errors import InputError, LimitError, listing
+from distroc.inputs.census import report_size
+from distroc.inputs.rows import Rows
+from distroc.inputs.scores import ScoredRows, Scores, rows_of
+from distroc.inputs.shards import Tally
+from distroc.kernels.arrays import Array, Floats
+from distroc.surface.points import Grid
+from distroc.surface.source import Facts, Source
+from distroc.surface.surface import Surface
+
+MAX_CLASSES = 20
+MAX_RESOLUTION = 10**6
+MAX_COUNTS = 4 * 10**12  # points × classes²
+DEFAULT_POINTS = 2**20
+MAX_DEFAULT_RESOLUTION = 10_001
+DEFAULT_RANGE = (-3, 3)
+_SKELETON = "roc_skeleton, which samples the points that matter"
+
+
+def roc_grid(
+    scores: Scores,
+    *,
+    resolution: int | None = None,
+    log10_range: tuple[float, float] = DEFAULT_RANGE,
+    axes: Sequence[Iterable[float]] | None = None,
+) -> Surface:
+    """The confusion matrix at every point of a grid of class weights, lazily.
+
+    Parameters
+    ----------
+    scores : Scores
+        Probabilities, logits or distances.
+    resolution : int, optional
+        The number of weights for each class but the first, which keeps weight 1. An odd number
+        on a symmetric range includes 1.0, and so plain argmax. The default is the largest odd
+        one that gives about a million points, up to 10,001.
+    log10_range : (float, float)
+        The log10 of the lowest and the highest weight.
+    axes : list of C−1 lists, optional
+        Rising weights for each class but the first, in place of the two arguments above.
+
+    Examples
+    --------
+    >>> scores = Scores([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
+    >>> surface = roc_grid(scores, axes=[[0.5, 1, 2]])
+    >>> surface.metric("recall[1]").values
+    array([0.5, 0.5, 1. ])
+    """
+    rows = rows_of(scores)
+    n_classes = len(rows.labels)
+    if rows.kind == "marker":
+        raise InputError(
+            f"a marker has no natural scale to lay a grid on. Use {_SKELETON} from its own values."
+        )
+    if n_classes > MAX_CLASSES:
+        raise LimitError(
+            f"a grid for {n_classes:,} classes has 2^{n_classes - 1} points or more, and the limit "
+            f"is {MAX_CLASSES} classes. Use {_SKELETON}."
+        )
+    if axes is None:
+        resolution = _default_resolution(n_classes) if resolution is None else resolution
+        if not isinstance(resolution, Integral) or resolution < 2:
+            raise InputError(f"resolution={resolution!r} must be a whole number, 2 or more.")
+        _check_size([int(resolution)] * (n_classes - 1))
+        weights = [log_axis(int(resolution), log10_range)] * (n_classes - 1)
+    elif resolution is not None or tuple(log10_range) != DEFAULT_RANGE:
+        raise InputError("axes= replaces resolution= and log10_range=. Give one or the others.")
+    else:
+        weights = _given_axes(axes, rows)
+        _check_size([len(axis) for axis in weights])
+    return Surface(GridSource(rows, Grid.of_weights(rows.kind, weights)))
+
+
+def _finest(n_classes: int, n_points: int) -> int:
+    """The largest odd resolution that gives at most so many points."""
+    resolution = int(n_points ** (1 / (n_classes - 1)) + 1e-9)
+    return min(resolution, MAX_RESOLUTION) - 1 | 1
+
+
+def _default_resolution(n_classes: int) -> int:
+    resolution = min(_finest(n_classes, DEFAULT_POINTS), MAX_DEFAULT_RESOLUTION)
+    if resolution < 3:
+        raise LimitError(
+            f"with {n_classes} classes, just 3 weights for each make {3 ** (n_classes - 1):,} "
+            f"points. Use {_SKELETON}, or ask for such a grid with resolution= or axes=."
+        )
+    return resolution
+
+
+def _check_size(lengths: list[int]) -> None:
+    n_classes, n_points = len(lengths) + 1, math.prod(lengths)
+    most_points = MAX_COUNTS // n_classes**2
+    if n_points > most_points or max(lengths) > MAX_RESOLUTION:
+        raise LimitError(
+            f"the grid would have {n_points:,} points. The limits for {n_classes} classes are "
+            f"{most_points:,} points, and {MAX_RESOLUTION:,} on an axis. Lower the resolution to "
+            f"{_finest(n_classes, most_points):,} or less, or use {_SKELETON}."
+        )
+
+
+def log_axis(resolution: int, log10_range: tuple[float, float]) -> Floats:
+    try:
+        low, high = map(float, log10_range)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not -300 <= low < high <= 300:
+        raise InputError(
+            f"log10_range={log10_range!r} must be (low, high), with -300 <= low < high <= 300."
+        )
+    # In this form the middle of a symmetric range is exactly 0, which np.logspace can miss.
+    steps = np.arange(resolution)
+    axis: Floats = 10.0 ** ((low * steps[::-1] + high * steps) / (resolution - 1))
+    if not (axis[1:] > axis[:-1]).all():
+        raise InputError(f"log10_range={log10_range!r} is too narrow for {resolution:,} weights.")
+    return axis
+
+
+def _given_axes(axes: Sequence[Iterable[float]], rows: ScoredRows) -> list[Floats]:
+    form = f"a list of rising weights for each class but the first: {listing(rows.labels[1:])}"
+    try:
+        weights = [np.array(axis, dtype=np.float64) for axis in axes]
+    except (TypeError, ValueError):
+        weights = []
+    if len(weights) != len(rows.labels) - 1 or any(a.ndim != 1 or not a.size for a in weights):
+        raise InputError(f"axes must hold {len(rows.labels) - 1} list(s): {form}.")
+    for number, axis in enumerate(weights):
+        check_parameters("probability", axis, f"axes[{number}]")
+        if (flat := axis[1:] <= axis[:-1]).any():
+            raise InputError(
+                f"axes[{number}] does not rise after {axis[flat.argmax()]}. Sort it, and drop "
+                "any repeats."
+            )
+    return weights
+
+
+class GridSource(Source):
+    """Counts each region from the rows when it is asked for: a task per shard, then a sum."""
+
+    state = "lazy"
+
+    def __init__(self, rows: ScoredRows, points: Grid) -> None:
+        self.labels, self.points = rows.labels, points
+        self.tiling = Tiling.plan(points.shape, len(rows.labels) ** 2)
+        self._rows = rows
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._rows.count_dtype()
+
+    @property
+    def tasks_per_block(self) -> int:
+        return self._rows.shards.n_reduce_tasks + 1
+
+    def known_support(self) -> Array | None:
+        return self._rows.support
+
+    def facts(self) -> Facts:
+        rows, census = self._rows, self._rows.census()
+        settings = {"labels": rows.labels, "kind": rows.kind, "rows": census.n_rows}
+        digest = fingerprint(settings, census.digest, *self.points.weights)
+        return Facts(census.n_rows, census.support, census.argmax_counts, digest)
+
+    def counts(self, graph: Graph, region: Region) -> TaskRef:
+        axes, dtype = self.points.within(region).parameter_axes(), self.dtype
+        add = partial(_add, dtype=dtype)
+        tally = self._rows.shards.reduce(graph, "count", _count, add, self._rows.kind, axes)
+        # Rows that no census has seen are reported on by the first block.
+        report = self.known_support() is None and all(span.start == 0 for span in region)
+        return graph.call("counts", _finish, tally, dtype, report)
+
+
+def _count(rows: Rows, kind: str, axes: list[Floats]) -> Array:
+    from distroc.kernels.grid import count_box
+
+    return count_box(kind, rows.codes, rows.values, rows.weights, axes)
+
+
+def _add(parts: list[Array], dtype: np.dtype[Any]) -> Array:
+    total: Array = np.add(parts[0], parts[1], dtype=dtype, casting="unsafe")
+    for part in parts[2:]:
+        np.add(total, part, out=total, casting="unsafe")
+    return total
+
+
+def _finish(tally: Tally, dtype: np.dtype[Any], report: bool) -> Array:
+    counts: Array = tally.unwrap()
+    if report:
+        report_size(tally.n_read, tally.n_kept, counts.reshape(len(counts) ** 2, -1)[:, 0].sum())
+    return counts.astype(dtype, copy=False)

@@ -1,0 +1,166 @@
+"""Finds a surface's best point, reading only the chunks that could hold it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from dask.task_spec import TaskRef
+
+from distroc.decision.constraints import TOLERANCE
+from distroc.decision.goal import Goal
+from distroc.engine.graph import Graph, compute_in_waves, n_threads
+from distroc.engine.store import Store
+from distroc.engine.tiling import (
+    CHUNK_CELLS,
+    Region,
+    Tiling,
+    coarsen,
+    count_tiles,
+    on_last_axes,
+    shape_of,
+    split,
+    tile_at,
+    tiles,
+)
+from distroc.kernels.arrays import Array, Bools, Floats
+from distroc.kernels.boxes import reduce_boxes
+from distroc.surface.points import Grid
+from distroc.surface.source import Source
+from distroc.surface.stored import BOUNDS, COUNTS, StoredSource
+
+_SUMMARY_CELLS = 2**20  # read by one task
+_MOST_CHUNKS_PER_TASK = 32
+
+
+@dataclass(frozen=True, order=True)
+class Candidate:
+    """A point. The fields before `counts` rank it."""
+
+    miss: float
+    loss: float
+    spread: float  # the squared length of its centred offsets
+    index: tuple[int, ...]
+    counts: Array
+
+
+def _ties(losses: Array | float, best: float) -> Bools:
+    """Whether each loss is as low as `best`, but for rounding."""
+    return np.asarray(losses <= best + (TOLERANCE * abs(best) if math.isfinite(best) else 0))
+
+
+def _shortlist(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The candidates that could still win, best loss first. The last one wins as things stand.
+
+    Which losses tie depends on the best one, and that may yet fall. So a point is dropped only
+    for one with no higher loss and a better tie-break, and the order of merging cannot matter.
+    """
+    ranked = sorted(candidates)
+    kept = ranked[:1]
+    for candidate in ranked[1:]:
+        tied = candidate.miss == kept[0].miss and _ties(candidate.loss, kept[0].loss)
+        if tied and (candidate.spread, candidate.index) < (kept[-1].spread, kept[-1].index):
+            kept.append(candidate)
+    return kept
+
+
+@dataclass(frozen=True)
+class _Scanner:
+    goal: Goal
+    support: Array
+
+    def scan(self, counts: Array, region: Region, points: Grid) -> list[Candidate]:
+        """`points` are those of the region."""
+        cells = counts.reshape(*counts.shape[:2], -1)
+        misses, losses = np.empty((2, cells.shape[2]))
+        step = max(CHUNK_CELLS // len(cells) ** 2, 1)
+        for start in range(0, cells.shape[2], step):
+            span = slice(start, start + step)
+            at = self.goal.confusions(cells[..., span], self.support)
+            misses[span], losses[span] = self.goal.misses(at), self.goal.losses(at)
+
+        miss = misses.min()
+        nearest = misses == miss
+        tied = np.flatnonzero(nearest & _ties(losses, losses[nearest].min()))
+        spreads = np.round(points.offsets_at(tied).var(axis=0) * len(cells), 9)
+        order = np.lexsort((losses[tied], tied, spreads))
+        ranked = losses[tied[order]]
+        new_lows = np.append(True, ranked[1:] < np.minimum.accumulate(ranked)[:-1])
+        candidates = []
+        for point, spread in zip(tied[order[new_lows]], spreads[order[new_lows]], strict=True):
+            inner = np.unravel_index(point, shape_of(region))
+            index = tuple(int(span.start + at) for span, at in zip(region, inner, strict=True))
+            candidates.append(
+                Candidate(miss, losses[point], spread, index, cells[..., point].copy())
+            )
+        return candidates
+
+    def scan_chunks(self, store: Store, chunks: list[tuple[Region, Grid]]) -> list[Candidate]:
+        counts = store.open(COUNTS)
+        found = (self.scan(counts.read(region), region, points) for region, points in chunks)
+        return _shortlist([candidate for candidates in found for candidate in candidates])
+
+    def bound_chunks(self, store: Store, tiling: Tiling, region: Region) -> Floats:
+        """For each chunk of a region: its least miss, and its least loss without a miss."""
+        low, high = store.open(BOUNDS).read(coarsen(region, tiling.box))
+        flat = (*low.shape[:2], -1)
+        misses, losses = self.goal.bounds(low.reshape(flat), high.reshape(flat), self.support)
+        boxes = np.stack([misses, np.where(misses == 0, losses, np.inf)])
+        boxes_per_chunk = count_tiles(tiling.chunk, tiling.box)
+        return reduce_boxes(boxes.reshape(2, *low.shape[2:]), boxes_per_chunk, np.minimum)
+
+
+def find_best(source: Source, goal: Goal) -> Candidate:
+    """The best point that meets the constraints or, if none does, the one that misses least."""
+    scanner = _Scanner(goal, source.facts().support)
+    if isinstance(source, StoredSource):
+        return _search_store(source, scanner)
+
+    def scan(graph: Graph, block: Region) -> TaskRef:
+        counts = source.counts(graph, block)
+        return graph.call("scan", scanner.scan, counts, block, source.points.within(block))
+
+    found = compute_in_waves(source.tiling.blocks(), scan)
+    return _shortlist([candidate for candidates in found for candidate in candidates])[-1]
+
+
+def _search_store(source: StoredSource, scanner: _Scanner) -> Candidate:
+    """Visit chunks best bound first, in growing batches, until none can beat or tie the best."""
+    tiling = source.tiling
+    chunk_grid = count_tiles(tiling.shape, tiling.chunk)
+    misses, losses = _chunk_bounds(source, scanner).reshape(2, -1)
+    waiting = np.lexsort((losses, misses))
+    shortlist: list[Candidate] = []
+    n_tasks = batch_size = n_threads()
+    while len(waiting):
+        batch, waiting = waiting[:batch_size], waiting[batch_size:]
+        indices = zip(*np.unravel_index(batch, chunk_grid), strict=True)
+        regions = [tile_at(index, tiling.shape, tiling.chunk) for index in indices]
+        chunks = [(region, source.points.within(region)) for region in regions]
+        per_task = min(math.ceil(len(chunks) / n_tasks), _MOST_CHUNKS_PER_TASK)
+        found = compute_in_waves(
+            [chunks[start : start + per_task] for start in range(0, len(chunks), per_task)],
+            lambda graph, group: graph.call("scan", scanner.scan_chunks, source.store, group),
+        )
+        shortlist = _shortlist([*shortlist, *(c for candidates in found for c in candidates)])
+        best = shortlist[0]
+        hopeful = misses[waiting] <= best.miss
+        waiting = waiting[hopeful & _ties(losses[waiting], best.loss if best.miss == 0 else np.inf)]
+        batch_size = min(2 * batch_size, 2**16)
+    return shortlist[-1]
+
+
+def _chunk_bounds(source: StoredSource, scanner: _Scanner) -> Floats:
+    tiling = source.tiling
+    n_points = _SUMMARY_CELLS // (2 * len(source.labels) ** 2) * math.prod(tiling.box)
+    regions = tiles(tiling.shape, split(tiling.shape, tiling.block, n_points))
+    parts = compute_in_waves(
+        regions,
+        lambda graph, region: graph.call(
+            "bound", scanner.bound_chunks, source.store, tiling, region
+        ),
+    )
+    bounds = np.empty((2, *count_tiles(tiling.shape, tiling.chunk)))
+    for region, part in zip(regions, parts, strict=True):
+        bounds[on_last_axes(coarsen(region, tiling.chunk))] = part
+    return bounds

@@ -1,0 +1,107 @@
+"""Where a surface's counts come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.task_spec import TaskRef
+
+from distroc.engine.graph import Graph, Pieces
+from distroc.engine.tiling import (
+    Region,
+    Tiling,
+    count_tiles,
+    on_last_axes,
+    overlap,
+    shape_of,
+    tile_at,
+    tiles_within,
+)
+from distroc.inputs.labels import Labels
+from distroc.kernels.arrays import Array
+from distroc.surface.points import Grid
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of the rows behind a surface."""
+
+    n_rows: int
+    support: Array
+    argmax_counts: Array | None
+    fingerprint: str  # of the rows and the points
+
+
+class Source(ABC):
+    """Counts over (true, pred, point dimensions…), a region at a time."""
+
+    labels: Labels
+    points: Grid
+    tiling: Tiling
+    state: str  # for people: lazy, in memory, or where it is stored
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype[Any]:
+        """A type that holds every count. It is the smallest once `facts` was called."""
+
+    @abstractmethod
+    def counts(self, graph: Graph, region: Region) -> TaskRef:
+        """The counts of a region that is no larger than a block."""
+
+    @abstractmethod
+    def facts(self) -> Facts:
+        """This may take one pass over lazy rows."""
+
+    def known_support(self) -> Array | None:
+        """The size of each class, if that is known without computing."""
+        return self.facts().support
+
+    @property
+    def tasks_per_block(self) -> int:
+        return 1
+
+    def read(self, region: Region) -> Array:
+        graph = Graph()
+        counts: Array = graph.compute([self.counts(graph, region)])[0]
+        return counts
+
+
+class PersistedSource(Source):
+    """Blocks that are held in memory: the workers', if there are any."""
+
+    state = "in memory"
+
+    def __init__(self, source: Source) -> None:
+        self.labels, self.points, self.tiling = source.labels, source.points, source.tiling
+        self._facts = source.facts()
+        self._dtype = source.dtype
+        graph = Graph()
+        blocks = graph.persist([source.counts(graph, block) for block in self.tiling.blocks()])
+        self._blocks = [Pieces({ref.key: blocks.tasks[ref.key]}, [ref]) for ref in blocks.refs]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    def facts(self) -> Facts:
+        return self._facts
+
+    def counts(self, graph: Graph, region: Region) -> TaskRef:
+        shape, edges = self.tiling.shape, self.tiling.block
+        indices = tiles_within(region, edges)
+        numbers = (np.ravel_multi_index(index, count_tiles(shape, edges)) for index in indices)
+        blocks = [graph.include(self._blocks[number])[0] for number in numbers]
+        places = [tile_at(index, shape, edges) for index in indices]
+        return graph.call("gather", _gather, region, places, *blocks)
+
+
+def _gather(region: Region, places: Sequence[Region], *blocks: Array) -> Array:
+    if places == [region]:
+        return blocks[0]
+    counts = np.empty((*blocks[0].shape[:2], *shape_of(region)), blocks[0].dtype)
+    for place, block in zip(places, blocks, strict=True):
+        counts[on_last_axes(overlap(place, region))] = block[on_last_axes(overlap(region, place))]
+    return counts
