@@ -16,12 +16,17 @@ class InputError(DistrocError, ValueError):
 
 
 class RowError(InputError):
-    """One row of the input is wrong. `row` counts from 0."""
+    """One row of the input is wrong. `row` counts from 0, and `argument` holds the fault."""
 
-    def __init__(self, row: int, problem: str) -> None:
-        super().__init__(row, problem)
+    def __init__(self, row: int, problem: str, argument: str = "y_score") -> None:
+        super().__init__(row, problem, argument)
         self.row = row
         self.problem = problem
+        self.argument = argument
+
+    def after(self, n_rows: int) -> "RowError":
+        """The same error, where so many rows came before those that were checked."""
+        return RowError(n_rows + self.row, self.problem, self.argument)
 
     def __str__(self) -> str:
         return f"row {self.row} (counting from 0) {self.problem}"

@@ -51,3 +51,12 @@ def client(_cluster):
 
     with Client(_cluster) as client:
         yield client
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Many shards, blocks, chunks and boxes, even for small input."""
+    monkeypatch.setattr("distroc.inputs.shards.SHARD_CELLS", 300)
+    monkeypatch.setattr("distroc.engine.tiling.BOX_POINTS", 6)
+    monkeypatch.setattr("distroc.engine.tiling.CHUNK_CELLS", 400)
+    monkeypatch.setattr("distroc.engine.tiling.BLOCK_CELLS", 1500)

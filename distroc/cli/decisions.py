@@ -44,7 +44,7 @@ def write_decisions(
             try:
                 decisions = _decide(point, scores, blank)
             except RowError as error:
-                raise table.restate(RowError(totals.total() + error.row, error.problem)) from None
+                raise table.restate(error.after(totals.total())) from None
             totals.update(decisions.tolist())
             yield kept.assign(**{COLUMN: pd.array(decisions, dtype=pd.array(point.labels).dtype)})
 

@@ -96,6 +96,5 @@ def _tell_story(surface: dr.Surface, held_out: dr.OperatingPoint, out: Path | No
         say("To keep the files and try other goals on them: distroc demo --out demo")
     else:
         say("Try another goal; the stored surface answers without counting again:")
-        say(
-            f"  distroc best {shlex.quote(str(out / 'surface.zarr'))} --require 'recall[rapid] >= 0.9'"
-        )
+        store = shlex.quote(str(out / "surface.zarr"))
+        say(f"  distroc best {store} --require 'recall[rapid] >= 0.9'")

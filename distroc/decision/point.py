@@ -11,7 +11,7 @@ import numpy as np
 from distroc.decision.goal import Goal
 from distroc.decision.measures import Confusions, ratio
 from distroc.decision.rule import Rule
-from distroc.engine.location import Location, PathOrUrl
+from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.errors import InputError, check_choice, warn
 from distroc.inputs.labels import Label, as_labels
 from distroc.inputs.scores import Scores, rows_of
@@ -156,16 +156,14 @@ class OperatingPoint:
         counts, argmax_counts = self._rule.count(rows_of(scores))
         return judge(self._rule, self._goal, counts, argmax_counts)
 
-    def save(self, path: PathOrUrl, *, storage_options: Mapping[str, Any] | None = None) -> None:
+    def save(self, path: PathOrUrl, *, storage_options: StorageOptions = None) -> None:
         """Write the point as strict JSON."""
         text = format_json(to_json(self))
         with Location.of(path, storage_options).replacing() as file:
             file.write(text.encode())
 
     @classmethod
-    def load(
-        cls, path: PathOrUrl, *, storage_options: Mapping[str, Any] | None = None
-    ) -> "OperatingPoint":
+    def load(cls, path: PathOrUrl, *, storage_options: StorageOptions = None) -> "OperatingPoint":
         """Read a point that `save` wrote."""
         location = Location.of(path, storage_options)
         filesystem, inner_path = location.filesystem()

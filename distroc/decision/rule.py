@@ -72,7 +72,7 @@ class Rule:
         if isinstance(shard.fault, RowError):
             if np.isnan(start):
                 raise InputError(f"in partition {number}, {shard.fault}")
-            raise RowError(int(start) + shard.fault.row, shard.fault.problem)
+            raise shard.fault.after(int(start))
         return self._label(shard.unwrap())
 
     def count(self, rows: ScoredRows) -> tuple[Array, Array | None]:

@@ -15,6 +15,18 @@ import fsspec
 from distroc.errors import InputError
 
 PathOrUrl: TypeAlias = str | os.PathLike[str]
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+# A URL's user and password, and its query, which may hold a signature.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@\s]*:\S*@|[^/\s]*@)|\?\S*=[^\s'\"]*")
+
+
+def without_credentials(text: str, url: str) -> str:
+    if "://" not in url:
+        return text
+    for secret in _CREDENTIALS.findall(url):
+        text = text.replace(secret, "")
+    return _CREDENTIALS.sub("", text)
 
 
 @dataclass(frozen=True)
@@ -23,7 +35,7 @@ class Location:
     options: Mapping[str, Any] = field(repr=False)  # may hold credentials
 
     @classmethod
-    def of(cls, place: PathOrUrl, storage_options: Mapping[str, Any] | None = None) -> "Location":
+    def of(cls, place: PathOrUrl, storage_options: StorageOptions = None) -> "Location":
         if not isinstance(place, str | os.PathLike) or not os.fspath(place):
             raise InputError(f"{place!r} is not a path or a URL.")
         url = os.fspath(place).removeprefix("file://")
@@ -33,7 +45,7 @@ class Location:
 
     def __str__(self) -> str:
         """The URL without a password or a signed query."""
-        return self.url if self.is_local else re.sub(r"(?<=://)[^/]*@|\?.*", "", self.url)
+        return without_credentials(self.url, self.url)
 
     @property
     def is_local(self) -> bool:
@@ -46,7 +58,8 @@ class Location:
         try:
             filesystem, path = fsspec.url_to_fs(self.url, **self.options)
         except (ImportError, ValueError) as error:
-            raise InputError(f"{self} cannot be reached: {error}") from None
+            cause = without_credentials(str(error), self.url)
+            raise InputError(f"{self} cannot be reached: {cause}") from None
         return filesystem, path.rstrip("/")
 
     def free_bytes(self) -> int | None:

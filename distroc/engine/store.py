@@ -19,8 +19,12 @@ from distroc.kernels.arrays import Array
 FORMAT = 1
 REPAIR = "Run the call or command that made it again, which redoes only what is missing."
 
-# Blosc alone would decode a truncated chunk into wrong numbers or a crash.
-COMPRESSORS = (BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec())
+COMPRESSORS = (
+    # Blosc's own block size at this level takes twice the time, and packs no better.
+    BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", blocksize=2**18),
+    # Blosc alone would decode a truncated chunk into wrong numbers or a crash.
+    Crc32cCodec(),
+)
 
 
 def read_attributes(location: Location) -> dict[str, Any] | None:
@@ -165,7 +169,7 @@ class Store:
     def require_values(self, name: str, dims: Sequence[str], values: Array, **options: Any) -> None:
         """A small array, written unless it is there and whole."""
         dtype = str if values.dtype == object else values.dtype
-        array = self.require(name, dims, values.shape, dtype, chunks=values.shape, **options)
+        array = self.require(name, dims, values.shape, dtype, **options)
         try:
             if np.array_equal(array.read(), values):
                 return

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from distroc.errors import InputError, listing, warn
 from distroc.inputs.labels import Labels
@@ -89,4 +90,16 @@ def warn_if_columns_misordered(counts: Array, n_rows: int, labels: Labels) -> No
             f"{counts.trace() / support.sum():.0%} accurate with them as {listing(labels)}, and "
             f"{counts[classes, columns].sum() / support.sum():.0%} as "
             f"{listing(labels[at] for at in classes)}. Check labels= and kind=."
+        )
+
+
+def warn_if_marker_falls(rows: Rows, labels: Labels) -> None:
+    """Warn if a class's values lie clearly below those of the class before it."""
+    ranks = pd.Series(rows.values).rank(pct=True).groupby(rows.codes)
+    means, sizes = ranks.mean(), ranks.size().to_numpy()
+    noise = np.sqrt((1 / sizes[1:] + 1 / sizes[:-1]) / 12)
+    if (np.diff(means) < -3 * noise).any():
+        warn(
+            f"the marker is taken to rise along {listing(labels)}, but it rises along "
+            f"{listing(labels[at] for at in means.sort_values().index)}. Check labels=."
         )

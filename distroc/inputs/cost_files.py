@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from distroc.engine.location import PathOrUrl, StorageOptions
 from distroc.errors import InputError, listing
 from distroc.inputs.cells import looks_numeric, typed_labels
 from distroc.inputs.csv_files import read_csv
-from distroc.inputs.files import PathLike, StorageOptions, locate
+from distroc.inputs.files import locate
 from distroc.inputs.labels import LabelIndex, check_class_count, folded, tidy
 from distroc.inputs.score_columns import is_unnamed
 from distroc.inputs.text_tables import Cells, TextTable
@@ -23,7 +24,7 @@ Write a row for each true class and a column for each predicted class, or a row 
     dog,5,0             dog,cat,5"""
 
 
-def read_costs(path: PathLike, *, storage_options: StorageOptions = None) -> pd.DataFrame:
+def read_costs(path: PathOrUrl, *, storage_options: StorageOptions = None) -> pd.DataFrame:
     """Read a cost matrix from a CSV, TSV or xlsx file.
 
     The file holds a labelled matrix with a row for each true class and a column for each

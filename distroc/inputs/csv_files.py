@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from distroc.errors import InputError
-from distroc.inputs.files import Source
+from distroc.inputs.files import InputFile
 from distroc.inputs.labels import tidy
 from distroc.inputs.text_tables import HEAD_ROWS, Cells, HeaderTest, TextTable, find_header
 
@@ -74,7 +74,7 @@ class _Text:
         return f"line {next(islice(self.filled_records(), row, None)).first_line}"
 
 
-def read_csv(source: Source, is_header: HeaderTest) -> TextTable:
+def read_csv(source: InputFile, is_header: HeaderTest) -> TextTable:
     text, head, at, recognised = _find_layout(source.name, _utf8(source), is_header)
     header, below = head[at], head[at + 1 :]
     body = _Text(text.name, text.content, text.delimiter, header.last_line)
@@ -89,7 +89,7 @@ def read_csv(source: Source, is_header: HeaderTest) -> TextTable:
     return TextTable(text.name, names, cells, body.place_of, n_skipped, recognised, commas)
 
 
-def _utf8(source: Source) -> bytes:
+def _utf8(source: InputFile) -> bytes:
     content = source.read_bytes(MAX_TEXT_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
         content.decode()

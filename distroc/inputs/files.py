@@ -4,11 +4,11 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
-from typing import Any, TypeAlias
+from typing import Any
 from zipfile import ZipFile
 
 import fsspec
@@ -17,10 +17,8 @@ from fsspec.compression import compr
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import infer_compression
 
+from distroc.engine.location import PathOrUrl, StorageOptions, without_credentials
 from distroc.errors import DistrocError, InputError, LimitError, listing
-
-PathLike: TypeAlias = str | os.PathLike[str]
-StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _FORMATS = {
     ".csv": "text",
@@ -34,12 +32,10 @@ _FORMATS = {
     ".pq": "parquet",
     ".npy": "npy",
 }
-# A URL's user and password, and its query, which may hold a signature.
-_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@\s]*:\S*@|[^/\s]*@)|\?\S*=[^\s'\"]*")
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """One file, or the files of one Parquet table. Its paths are absolute, so tasks can take it."""
 
     given: str = field(repr=False)
@@ -50,9 +46,9 @@ class Source:
 
     @property
     def name(self) -> str:
-        return _without_credentials(self.given, self.given)
+        return without_credentials(self.given, self.given)
 
-    def split(self) -> list["Source"]:
+    def split(self) -> list["InputFile"]:
         """Each file on its own, named so that a message tells it from the others."""
         if len(self.paths) == 1:
             return [self]
@@ -96,18 +92,20 @@ class Source:
         return archive.open(members[0])
 
 
-def locate(source: PathLike, storage_options: StorageOptions, argument: str = "source") -> Source:
+def locate(
+    source: PathOrUrl, storage_options: StorageOptions, argument: str = "source"
+) -> InputFile:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         given = "empty" if isinstance(source, str) else f"a {type(source).__name__}"
         raise InputError(f"{argument} is {given}. Give the path or URL of a file.")
     given = os.fspath(source)
-    name = _without_credentials(given, given)
+    name = without_credentials(given, given)
     with _reading(given):
         filesystem, path = _filesystem_of(given, storage_options)
         paths, in_folder = _expand(filesystem, path)
     if in_folder or len(paths) > 1:
-        return Source(given, filesystem, _parquet_files(paths, name), "parquet")
-    file_name = PurePosixPath(_without_credentials(paths[0], given).lower())
+        return InputFile(given, filesystem, _parquet_files(paths, name), "parquet")
+    file_name = PurePosixPath(without_credentials(paths[0], given).lower())
     compression = infer_compression(file_name.name)
     suffix = (file_name.with_suffix("") if compression else file_name).suffix
     file_format = _FORMATS.get(suffix or (".csv" if compression else ""))
@@ -116,7 +114,7 @@ def locate(source: PathLike, storage_options: StorageOptions, argument: str = "s
             f"{name} has no known extension. Save it as .csv or .tsv (plain, .gz, .bz2, .xz or "
             ".zip), .xlsx, .parquet or .npy."
         )
-    return Source(given, filesystem, (paths[0],), file_format, compression)
+    return InputFile(given, filesystem, (paths[0],), file_format, compression)
 
 
 def _filesystem_of(given: str, storage_options: StorageOptions) -> Any:
@@ -166,18 +164,10 @@ def _parquet_files(paths: list[str], name: str) -> tuple[str, ...]:
     return tuple(files)
 
 
-def _without_credentials(text: str, url: str) -> str:
-    if "://" not in url:
-        return text
-    for secret in _CREDENTIALS.findall(url):
-        text = text.replace(secret, "")
-    return _CREDENTIALS.sub("", text)
-
-
 @contextmanager
 def _reading(given: str) -> Iterator[None]:
     """Restates failures without chaining them, since their own text may quote credentials."""
-    name = _without_credentials(given, given)
+    name = without_credentials(given, given)
     try:
         yield
     except (DistrocError, MemoryError):
@@ -185,7 +175,7 @@ def _reading(given: str) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(f"{name} does not exist. Check the path.") from None
     except Exception as error:  # file systems, codecs and parsers share no narrower base
-        cause = _without_credentials(str(error), given).rstrip(".") or type(error).__name__
+        cause = without_credentials(str(error), given).rstrip(".") or type(error).__name__
         raise InputError(
             f"{name} cannot be read: {cause}. Check that you have access to it, that it is "
             "complete, and that it has the format that its extension says."

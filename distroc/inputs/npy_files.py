@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from distroc.errors import InputError
 from distroc.inputs.cells import to_target
-from distroc.inputs.files import Source
+from distroc.inputs.files import InputFile
 from distroc.inputs.labels import Labels
 from distroc.inputs.runs import read_runs, rows_per_task
 from distroc.kernels.arrays import Array, Floats
@@ -20,7 +20,7 @@ from distroc.kernels.arrays import Array, Floats
 
 @dataclass(frozen=True)
 class NpyFile:
-    source: Source
+    source: InputFile
     n_rows: int
     n_columns: int
     dtype: np.dtype[Any]
@@ -28,7 +28,7 @@ class NpyFile:
     offset: int
 
     @classmethod
-    def open(cls, source: Source, *, text_allowed: bool = False) -> "NpyFile":
+    def open(cls, source: InputFile, *, text_allowed: bool = False) -> "NpyFile":
         if source.format != "npy":
             raise InputError(f"{source.name} must be a .npy file, since the scores are in one.")
         with source.open() as file:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from distroc.engine.graph import is_lazy
 from distroc.errors import InputError
 from distroc.inputs.cells import to_target
-from distroc.inputs.files import Source
+from distroc.inputs.files import InputFile
 from distroc.inputs.labels import Labels
 from distroc.inputs.runs import read_runs, rows_per_task
 from distroc.inputs.score_columns import Selection
@@ -30,7 +30,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 class _RowGroups:
     """Some row groups of one file: all that a task needs to read them."""
 
-    file: Source
+    file: InputFile
     sizes: dict[int, int]  # rows in each group
     keys: dict[str, str | None]  # the columns that the file's folders stand for
 
@@ -62,7 +62,7 @@ class ParquetTable:
     schemas: list[Any]
 
     @classmethod
-    def open(cls, source: Source) -> "ParquetTable":
+    def open(cls, source: InputFile) -> "ParquetTable":
         with ThreadPoolExecutor() as threads:  # remote footers are slow one by one
             footers = [pair for pair in threads.map(_read_footer, source.split()) if pair[0].sizes]
         return cls(source.name, [file for file, _ in footers], [schema for _, schema in footers])
@@ -161,7 +161,7 @@ class ParquetTable:
         return runs, sizes
 
 
-def _read_footer(source: Source) -> tuple[_RowGroups, Any]:
+def _read_footer(source: InputFile) -> tuple[_RowGroups, Any]:
     with source.open() as file:
         parquet = pq.ParquetFile(file)
         schema, metadata = parquet.schema_arrow, parquet.metadata

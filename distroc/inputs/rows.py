@@ -60,7 +60,7 @@ class RowFormat:
         missing = codes == MISSING
         faults = [unknown, self._value_fault(raw), weight_fault(weights)]
         if not self.drop_missing:
-            faults += [first_fault(missing, f"has no label. {_DROP_HINT}")]
+            faults += [first_fault(missing, "y_true", f"has no label. {_DROP_HINT}")]
             faults += [self._missing_fault(raw, _DROP_HINT)]
         raise_first(faults)
         rows = Rows(codes, self._widen(raw), None if weights is None else weights.copy())
@@ -141,6 +141,7 @@ def encode(y_true: Any, labels: Labels) -> tuple[Ints, RowError | None]:
         stranger = positions.index(None)
         fault = first_fault(
             indices == stranger,
+            "y_true",
             f"has the label {distinct[stranger]!r}, which is not among the classes "
             f"{listing(labels)}. Correct it, or add it to labels= with a column of its own.",
         )
@@ -152,13 +153,14 @@ def weight_fault(weights: Floats | None) -> RowError | None:
         return None
     return first_fault(
         wrong,
+        "sample_weight",
         f"has the sample_weight {weights[wrong.argmax()]}. Sample weights count as frequencies: "
         "make them finite and not negative.",
     )
 
 
-def first_fault(wrong: Bools, problem: str) -> RowError | None:
-    return RowError(int(wrong.argmax()), problem) if wrong.any() else None
+def first_fault(wrong: Bools, argument: str, problem: str) -> RowError | None:
+    return RowError(int(wrong.argmax()), problem, argument) if wrong.any() else None
 
 
 def raise_first(faults: Sequence[RowError | None]) -> None:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distroc.engine.location import PathOrUrl, StorageOptions
 from distroc.errors import InputError, RowError, check_choice, warn
 from distroc.inputs import score_columns
-from distroc.inputs.cells import looks_numeric, sorted_labels, to_target
+from distroc.inputs.cells import looks_numeric, to_target
 from distroc.inputs.columns import match_columns, select_columns
 from distroc.inputs.containers import Table
 from distroc.inputs.csv_files import read_csv
-from distroc.inputs.files import PathLike, Source, StorageOptions, locate
+from distroc.inputs.files import InputFile, locate
 from distroc.inputs.labels import Label, Labels, as_labels, folded
 from distroc.inputs.npy_files import NpyFile
 from distroc.inputs.parquet_files import ParquetTable
@@ -23,19 +24,15 @@ from distroc.inputs.text_tables import Cells, HeaderTest, TextTable
 from distroc.inputs.workbooks import read_workbook
 from distroc.kernels.rules import KINDS
 
-# How a `RowError` starts if it is about the target, or about the weights.
-_ABOUT_TARGET = ("has no label", "has the label")
-_ABOUT_WEIGHT = "has the sample_weight"
-
 
 def read_scores(
-    source: PathLike,
+    source: PathOrUrl,
     *,
-    target: PathLike,
+    target: PathOrUrl,
     columns: Iterable[str] | None = None,
     labels: Iterable[Label] | None = None,
     kind: str = "probability",
-    sample_weight: PathLike | None = None,
+    sample_weight: PathOrUrl | None = None,
     missing: str = "raise",
     storage_options: StorageOptions = None,
 ) -> Scores:
@@ -105,8 +102,7 @@ def read_scores(
         scores = build(y_true, y_score, labels=chosen.labels, sample_weight=weights)
     except RowError as error:
         place = table.where(error.row)
-        if error.problem.startswith((*_ABOUT_TARGET, _ABOUT_WEIGHT)):
-            column = chosen.target if error.problem.startswith(_ABOUT_TARGET) else chosen.weight
+        if column := {"y_true": chosen.target, "sample_weight": chosen.weight}.get(error.argument):
             place += f", column {column!r}"
         raise InputError(f"{place} {error.problem}") from None
     if classes is None and names is None:
@@ -115,9 +111,9 @@ def read_scores(
 
 
 def _read_arrays(
-    file: Source,
-    target: PathLike,
-    sample_weight: PathLike | None,
+    file: InputFile,
+    target: PathOrUrl,
+    sample_weight: PathOrUrl | None,
     labels: Labels | None,
     kind: str,
     build: Callable[..., Scores],
@@ -131,8 +127,7 @@ def _read_arrays(
     row_cells = scores.n_columns + 1 + (weights is not None)
     if labels is None:
         found = find_classes(truth.target(None, row_cells))
-        found = score_columns.without_missing(found, [], scores.n_columns, kind, truth.name)
-        labels = sorted_labels(found)
+        labels = score_columns.without_missing(found, [], scores.n_columns, kind, truth.name)
     try:
         return build(
             truth.target(labels, row_cells),
@@ -141,13 +136,12 @@ def _read_arrays(
             sample_weight=weights and weights.numbers(row_cells),
         )
     except RowError as error:
-        faulty = truth if error.problem.startswith(_ABOUT_TARGET) else scores
-        faulty = weights if weights and error.problem.startswith(_ABOUT_WEIGHT) else faulty
+        faulty = {"y_true": truth, "sample_weight": weights}.get(error.argument) or scores
         raise InputError(f"{faulty.where(error.row)} {error.problem}") from None
 
 
 def _open_beside(
-    scores: NpyFile, path: PathLike, argument: str, storage_options: StorageOptions
+    scores: NpyFile, path: PathOrUrl, argument: str, storage_options: StorageOptions
 ) -> NpyFile:
     """A `.npy` file with one value for each row of the scores."""
     if ".npy" not in str(path).lower():
@@ -201,7 +195,7 @@ class ScoreTable:
 
 
 def read_score_table(
-    source: PathLike,
+    source: PathOrUrl,
     *,
     labels: Iterable[Label],
     kind: str,
@@ -247,7 +241,7 @@ def read_score_table(
 
 
 def _open_table(
-    file: Source, is_header: HeaderTest, select: Callable[[TextTable], object]
+    file: InputFile, is_header: HeaderTest, select: Callable[[TextTable], object]
 ) -> TextTable | ParquetTable:
     def fits(sheet: TextTable) -> bool:
         try:
@@ -276,7 +270,7 @@ def _holds(cells: Cells, names: Iterable[str]) -> bool:
     return set(map(folded, names)) <= set(map(folded, cells))
 
 
-def _refuse_names(file: Source, names: list[str] | None) -> None:
+def _refuse_names(file: InputFile, names: list[str] | None) -> None:
     if names:
         raise InputError(
             f"{file.name} has no named columns, so {names} cannot be taken from it. Leave the "

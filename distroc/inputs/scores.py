@@ -222,8 +222,10 @@ def arrange_columns(table: Table, labels: Labels, kind: str, *, by_position: boo
 
 def _report(rows: Rows, n_read: int, labels: Labels, kind: str) -> None:
     census.report_size(n_read, len(rows), len(rows) if rows.weights is None else rows.weights.sum())
-    if kind != "marker":
-        # An odd stride, so that rows in which two classes alternate still show both.
-        sample = rows[:: len(rows) // _ORDER_CHECK_ROWS | 1]
+    # An odd stride, so that rows in which two classes alternate still show both.
+    sample = rows[:: len(rows) // _ORDER_CHECK_ROWS | 1]
+    if kind == "marker":
+        census.warn_if_marker_falls(sample, labels)
+    else:
         counts = census.argmax_counts(sample, kind, len(labels))
         census.warn_if_columns_misordered(counts, len(sample), labels)

@@ -57,7 +57,7 @@ class _Merge:
         n_read = 0
         for tally in tallies:
             if isinstance(tally.fault, RowError):
-                return Tally(None, fault=RowError(n_read + tally.fault.row, tally.fault.problem))
+                return Tally(None, fault=tally.fault.after(n_read))
             if tally.fault:
                 return tally
             n_read += tally.n_read

@@ -8,7 +8,7 @@ import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from distroc.errors import InputError, listing
-from distroc.inputs.files import Source
+from distroc.inputs.files import InputFile
 from distroc.inputs.labels import tidy
 from distroc.inputs.text_tables import HEAD_ROWS, HeaderTest, TextTable, find_header
 
@@ -16,7 +16,7 @@ MAX_XLSX_BYTES = 32 * 2**20
 
 
 def read_workbook(
-    source: Source, is_header: HeaderTest, fits: Callable[[TextTable], bool]
+    source: InputFile, is_header: HeaderTest, fits: Callable[[TextTable], bool]
 ) -> TextTable:
     """The one visible sheet with the wanted header. Among several, the one that `fits`."""
     content = io.BytesIO(source.read_bytes(MAX_XLSX_BYTES))

@@ -1,11 +1,12 @@
 """A surface's lazy, labelled arrays."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from distroc.decision.goal import Goal
 from distroc.decision.measures import ratio
@@ -16,8 +17,13 @@ from distroc.kernels.arrays import Array, Floats, widen
 from distroc.surface.source import Source
 from distroc.surface.stored import CELL_DIMS
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 
 def _labelled(source: Source, name: str, class_dims: tuple[str, ...], data: Any) -> xr.DataArray:
+    import xarray as xr  # slow to load, and queries do without it
+
     points = source.points
     coords = dict.fromkeys(class_dims, label_array(source.labels))
     coords |= dict(zip(points.dims, points.weights, strict=True))

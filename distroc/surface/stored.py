@@ -125,12 +125,19 @@ def _attributes(source: Source) -> dict[str, Any]:
 
 def _lay_out(store: Store, source: Source, tiling: Tiling) -> None:
     """Create the arrays, once and in the driver. What an earlier run left whole is kept."""
-    for name, (dims, values) in _small_arrays(source).items():
-        store.require_values(name, dims, values)
     dims, cells = source.points.dims, (len(source.labels),) * 2
     chunk = tuple(map(min, tiling.chunk, tiling.shape))
+    # xarray warns if a Dataset's variables are cut differently along one dimension.
+    offset_chunks = {f"offset_{k}": (edge,) for k, edge in enumerate(chunk, start=1)}
+    for name, (own_dims, values) in _small_arrays(source).items():
+        store.require_values(name, own_dims, values, chunks=offset_chunks.get(name, values.shape))
     store.require(
-        COUNTS, (*CELL_DIMS, *dims), (*cells, *tiling.shape), source.dtype, chunks=(*cells, *chunk)
+        COUNTS,
+        (*CELL_DIMS, *dims),
+        (*cells, *tiling.shape),
+        source.dtype,
+        chunks=(*cells, *chunk),
+        attributes={"coordinates": " ".join(offset_chunks)},
     )
     store.require(
         BOUNDS,

@@ -1,22 +1,26 @@
 """`Surface`: operating points and their confusion matrices."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from distroc.decision.goal import Goal
 from distroc.decision.point import OperatingPoint
-from distroc.engine.location import Location, PathOrUrl
+from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.errors import InputError, listing
 from distroc.inputs.labels import Label
 from distroc.kernels.arrays import Array
 from distroc.surface import arrays, stored
 from distroc.surface.best import best_point, operating_point
 from distroc.surface.source import PersistedSource, Source
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class Surface:
@@ -145,7 +149,7 @@ class Surface:
         dataset = self.counts.to_dataset().assign_attrs(kind=self.kind)
         return dataset.assign(rates=self.rates, weights=self.weights, offsets=self.offsets)
 
-    def persist(self) -> "Surface":
+    def persist(self) -> Surface:
         """The same surface, computed and kept in memory: the workers', if there are any."""
         return Surface(PersistedSource(self._source))
 
@@ -154,8 +158,8 @@ class Surface:
         store: PathOrUrl,
         *,
         overwrite: bool = False,
-        storage_options: Mapping[str, Any] | None = None,
-    ) -> "Surface":
+        storage_options: StorageOptions = None,
+    ) -> Surface:
         """Compute the surface into a Zarr store, and return the stored surface.
 
         The same call finishes an interrupted run, and mends damaged chunks.
@@ -180,7 +184,7 @@ class Surface:
         )
 
 
-def open_surface(store: PathOrUrl, *, storage_options: Mapping[str, Any] | None = None) -> Surface:
+def open_surface(store: PathOrUrl, *, storage_options: StorageOptions = None) -> Surface:
     """A surface that `Surface.save` stored. Its counts are read when they are needed.
 
     Examples
