@@ -17,15 +17,22 @@ from distroc.errors import (
 
 if TYPE_CHECKING:
     from distroc.decision.point import OperatingPoint
+    from distroc.estimate import Estimate
     from distroc.inputs.cost_files import read_costs
     from distroc.inputs.score_files import read_scores
     from distroc.inputs.scores import Scores
+    from distroc.ranking.auc import roc_auc_score
+    from distroc.ranking.curve import roc_curve
+    from distroc.ranking.delong import auc_interval, compare_auc
+    from distroc.ranking.pairwise import pairwise_auc
+    from distroc.ranking.volume import vus
     from distroc.surface.grid import roc_grid
     from distroc.surface.surface import Surface, open_surface
 
 __all__ = [
     "DistrocError",
     "DistrocWarning",
+    "Estimate",
     "InfeasibleError",
     "InputError",
     "LimitError",
@@ -33,21 +40,34 @@ __all__ = [
     "Scores",
     "StoreError",
     "Surface",
+    "auc_interval",
+    "compare_auc",
     "open_surface",
+    "pairwise_auc",
     "read_costs",
     "read_scores",
+    "roc_auc_score",
+    "roc_curve",
     "roc_grid",
+    "vus",
 ]
 
 # Loaded on first use, so that `distroc --help` waits for none of the numerical libraries.
 _HOMES = {
+    "Estimate": "estimate",
     "OperatingPoint": "decision.point",
     "Scores": "inputs.scores",
     "Surface": "surface.surface",
+    "auc_interval": "ranking.delong",
+    "compare_auc": "ranking.delong",
     "open_surface": "surface.surface",
+    "pairwise_auc": "ranking.pairwise",
     "read_costs": "inputs.cost_files",
     "read_scores": "inputs.score_files",
+    "roc_auc_score": "ranking.auc",
+    "roc_curve": "ranking.curve",
     "roc_grid": "surface.grid",
+    "vus": "ranking.volume",
 }
 
 
@@ -56,7 +76,7 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("distroc")
     if name not in _HOMES:
         raise AttributeError(f"module 'distroc' has no attribute {name!r}")
-    return getattr(import_module(f"distroc.{_HOMES[name]}"), name)
+    return globals().setdefault(name, getattr(import_module(f"distroc.{_HOMES[name]}"), name))
 
 
 def __dir__() -> list[str]:

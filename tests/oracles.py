@@ -1,6 +1,6 @@
 """Slow, plain implementations that the tests hold distroc to. They import none of it."""
 
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 
@@ -42,3 +42,25 @@ def noisy_scores(n_rows, n_classes, seed=0, separation=1.5):
     truth[:n_classes] = np.arange(n_classes)
     scores = np.exp(random.normal(size=(n_rows, n_classes)) + separation * np.eye(n_classes)[truth])
     return truth, scores / scores.sum(axis=1, keepdims=True)
+
+
+def pair_auc(positive, scores, sample_weight=None):
+    """The AUC from every pair of a positive and a negative row."""
+    weights = np.ones(len(scores)) if sample_weight is None else sample_weight
+    high, low = scores[positive, None], scores[~positive]
+    credits = (high > low) + (high == low) / 2
+    return np.average(credits, weights=np.outer(weights[positive], weights[~positive]))
+
+
+def tuple_credits(truth, merit):
+    """Each tuple's credit, over (row of class 0, row of class 1, …).
+
+    `merit(rows, assignment)` is compared exactly, so give it integers or fractions.
+    """
+    classes = range(truth.max() + 1)
+    members = [np.flatnonzero(truth == k) for k in classes]
+    credits = []
+    for rows in product(*members):
+        merits = [merit(rows, assignment) for assignment in permutations(classes)]
+        credits.append((merits[0] == max(merits)) / merits.count(merits[0]))
+    return np.reshape(credits, [len(rows) for rows in members])

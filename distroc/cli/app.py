@@ -84,15 +84,7 @@ def grid(
         if out is None and not dry_run:
             raise InputError("--out is missing. Name the store to write, like --out surface.zarr.")
         location = Location.of(out or ".")
-        rows = dr.read_scores(
-            scores,
-            target=target,
-            kind=kind or "probability",
-            columns=opt.split(columns),
-            labels=opt.parse_labels(labels),
-            sample_weight=sample_weight,
-            missing=missing,
-        )
+        rows = opt.read(scores, target, kind, columns, labels, sample_weight, missing)
         surface = dr.roc_grid(rows, resolution=resolution, log10_range=log10_range)
 
         from distroc.cli import surfaces
@@ -161,14 +153,8 @@ def evaluate(
     """See how an operating point does on other labelled scores."""
     with session.command(), session.joined(scheduler):
         rule = dr.OperatingPoint.load(point)
-        rows = dr.read_scores(
-            scores,
-            target=target,
-            kind=kind or rule.kind,
-            columns=opt.split(columns),
-            labels=opt.parse_labels(labels) or rule.labels,
-            sample_weight=sample_weight,
-            missing=missing,
+        rows = opt.read(
+            scores, target, kind or rule.kind, columns, labels, sample_weight, missing, rule.labels
         )
         with session.local_cluster(workers, scheduler):
             _show_point(rule.evaluate(rows), as_json)
@@ -216,6 +202,29 @@ def apply(
             return
         say(f"Wrote {totals.total():,} rows to {location}:")
         say_table([["decision", *rule.labels], ["rows", *(f"{n:,}" for n in chosen)]])
+
+
+@app.command()
+def auc(
+    scores: opt.ScoresFile,
+    target: opt.Target,
+    confidence: Annotated[float, Option(metavar="P", help="The level of the interval.")] = 0.95,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = 0,
+) -> None:
+    """Show the exact AUC of every pair of classes, and the volume under the surface."""
+    with session.command(), session.joined(scheduler):
+        from distroc.cli.ranking import show_auc
+
+        rows = opt.read(scores, target, kind, columns, labels, sample_weight, missing)
+        with session.local_cluster(workers, scheduler):
+            show_auc(rows, confidence, as_json)
 
 
 def _show_point(point: "dr.OperatingPoint", as_json: bool) -> None:

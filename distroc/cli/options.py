@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import distroc as dr
 from distroc.errors import InputError
 
 
@@ -97,6 +98,27 @@ def parse_labels(texts: list[str] | None) -> Any:
     from distroc.inputs.cells import typed_labels
 
     return (items := split(texts)) and typed_labels(items)
+
+
+def read(
+    scores: str,
+    target: str,
+    kind: Kind,
+    columns: Columns,
+    labels: Labels,
+    sample_weight: SampleWeight,
+    missing: Missing,
+    default_labels: Any = None,
+) -> "dr.Scores":
+    return dr.read_scores(
+        scores,
+        target=target,
+        kind=kind or "probability",
+        columns=split(columns),
+        labels=parse_labels(labels) or default_labels,
+        sample_weight=sample_weight,
+        missing=missing,
+    )
 
 
 def parse_priors(text: str) -> list[float] | dict[str, float]:

@@ -17,7 +17,7 @@ from distroc.engine.progress import listening
 from distroc.errors import DistrocError, DistrocWarning, InfeasibleError, InputError
 
 _ARGUMENT = re.compile(
-    r"\b(columns|kind|labels|log10_range|missing|overwrite|resolution|sample_weight|target|keep)="
+    r"\b(columns|confidence|kind|labels|log10_range|missing|overwrite|resolution|sample_weight|target|keep)="
     r"(?:True|(?P<quote>['\"])(?P<word>\w+)(?P=quote)|(?P<value>(?=[-\d\[(])))?"
 )
 

@@ -14,8 +14,9 @@ import dask.threaded
 import numpy as np
 from dask.base import get_scheduler
 from dask.callbacks import Callback
-from dask.system import CPU_COUNT
 from dask.task_spec import Alias, DataNode, Task, TaskRef
+
+from distroc.engine.threads import n_local_threads
 
 FAN_IN = 4
 WAVE_TASKS = 20_000
@@ -151,7 +152,7 @@ def n_threads() -> int:
     """How many tasks can run at once."""
     if client := _active_client():
         return max(sum(client.nthreads().values()), 1)
-    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+    return n_local_threads()
 
 
 def _active_client() -> Any:

@@ -24,9 +24,14 @@ class Table:
             return 1
         return len(self.data.columns) if _is_frame(self.data) else int(self.data.shape[1])
 
+    def column(self) -> Any:
+        """The data of a table with one column, in one dimension."""
+        if self.data.ndim == 1:
+            return self.data
+        return (self.data.iloc if _is_frame(self.data) else self.data)[:, [0]].squeeze(axis=1)
+
     def take(self, columns: list[int]) -> "Table":
-        assert self.names is not None
-        names = [self.names[column] for column in columns]
+        names = self.names and [self.names[column] for column in columns]
         if columns == list(range(self.n_columns)):
             return self
         picker = self.data.iloc if _is_frame(self.data) else self.data
@@ -95,18 +100,22 @@ def as_column(values: Any, argument: str) -> Any:
         raise InputError(
             f"{argument} has {table.n_columns} columns. Give one value for each sample."
         )
-    if table.data.ndim == 1:
-        return table.data
-    return (table.data.iloc if _is_frame(table.data) else table.data)[:, [0]].squeeze(axis=1)
+    return table.column()
 
 
 def to_floats(values: Any, argument: str) -> Floats:
     """The values in float64, with NaN where one is missing. It may share their memory."""
     if _is_frame(values):
-        if all(dtype.kind in "biuf" for dtype in np.ravel(values.dtypes)):
+        kinds = {dtype.kind for dtype in np.ravel(values.dtypes)}
+        if kinds <= set("biuf") and not (kinds <= set("iu") and values.notna().all(axis=None)):
             return np.asarray(values.to_numpy(np.float64, na_value=np.nan))
-        values = values.to_numpy(object)
+        values = values.to_numpy(np.int64 if kinds <= set("iu") else object)
     array = _to_numpy(values, argument)
+    if array.dtype.kind in "iu" and array.size and max(array.max(), -int(array.min())) > 2**53:
+        raise InputError(
+            f"{argument} holds integers beyond 2^53, which float64 would round together. "
+            "Subtract a constant from them, or rank them."
+        )
     if array.dtype.kind in "biuf":
         return array.astype(np.float64, copy=False)
     cells = np.where(pd.isna(array), np.nan, array.astype(object))

@@ -22,6 +22,15 @@ class Rows:
     values: Floats  # (rows, classes), or (rows,) for a marker
     weights: Floats | None
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
+        weights = [part.weights for part in parts if part.weights is not None]
+        return cls(
+            np.concatenate([part.codes for part in parts]),
+            np.concatenate([part.values for part in parts]),
+            np.concatenate(weights) if weights else None,
+        )
+
     def __len__(self) -> int:
         return len(self.codes)
 
@@ -159,7 +168,7 @@ def weight_fault(weights: Floats | None) -> RowError | None:
     )
 
 
-def first_fault(wrong: Bools, argument: str, problem: str) -> RowError | None:
+def first_fault(wrong: Any, argument: str, problem: str) -> RowError | None:
     return RowError(int(wrong.argmax()), problem, argument) if wrong.any() else None
 
 

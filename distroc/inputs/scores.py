@@ -34,10 +34,19 @@ class ScoredRows:
     labels: Labels
     kind: str
     weighted: bool
+    one_column: bool  # whether the scores were given as N values
     shards: Shards
     memory: Rows | None  # all rows, where they were given in memory
     support: Array | None  # the size of each class, once it is known
     _census: Census | None = field(default=None, repr=False)
+
+    @property
+    def data(self) -> Rows | Shards:
+        return self.shards if self.memory is None else self.memory
+
+    def class_sizes(self) -> Array:
+        """`support`, for which lazy rows are read once."""
+        return self.census().support if self.support is None else self.support
 
     def census(self) -> Census:
         """One pass over the rows, made once. For Dask input it raises what is wrong in them."""
@@ -120,7 +129,9 @@ class Scores:
             _report(rows, len(target), classes, kind)
             support = census.count_support(rows, len(classes))
             shards = Shards.of_memory(rows, len(classes))
-        self._rows = ScoredRows(classes, kind, weights is not None, shards, rows, support)
+        self._rows = ScoredRows(
+            classes, kind, weights is not None, table.n_columns == 1, shards, rows, support
+        )
 
     @property
     def labels(self) -> list[Label]:

@@ -115,6 +115,13 @@ class Shards:
         shards = graph.include(self.pieces)
         return [graph.call(name, _summarise, shard, summarise, *arguments) for shard in shards]
 
+    def map_each(
+        self, graph: Graph, name: str, summarise: Callable[..., Any], arguments: Sequence[Any]
+    ) -> list[TaskRef]:
+        """Like `map`, with an argument of its own for each shard."""
+        pairs = zip(graph.include(self.pieces), arguments, strict=True)
+        return [graph.call(name, _summarise, shard, summarise, own) for shard, own in pairs]
+
     def reduce(
         self,
         graph: Graph,

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import distroc as dr
 from tests import oracles
@@ -165,3 +166,20 @@ def test_the_hpc_predictions(run, data):
     counts = pd.crosstab(table["obs"], table["decision"]).loc[labels, labels]
     np.testing.assert_array_equal(counts, dr.OperatingPoint.load("point.json").counts)
     assert counts.loc["L", "L"] >= 0.8 * 208
+
+
+def test_auc_shows_the_matrix_its_averages_and_the_volume(run):
+    printed = json.loads(run("auc scores.csv --target y --json").stdout)
+    for name, value in printed["averages"].items():
+        mode, average = name.split("_")
+        assert value == pytest.approx(
+            roc_auc_score(TRUTH, SCORES, multi_class=mode, average=average)
+        )
+    matrix = np.array(printed["pairwise"], dtype=float)
+    assert printed["most_confused"][0]["auc"] == np.nanmin(matrix + matrix.T) / 2
+    assert printed["vus"]["value"] == dr.vus(dr.Scores(TRUTH, SCORES)).value
+    assert "Chance is 1/3! = 0.167" in run("auc scores.csv --target y").stdout
+
+    pd.DataFrame({"y": TRUTH == 1, "score": SCORES[:, 1]}).to_csv("two.csv", index=False)
+    expected = dr.auc_interval(TRUTH == 1, SCORES[:, 1])
+    assert f"{expected.low:.4g} to {expected.high:.4g}" in run("auc two.csv --target y").stdout

@@ -1,0 +1,63 @@
+"""`Estimate`: a number with its uncertainty."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from statistics import NormalDist
+
+from distroc.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Estimate:
+    """A number with its uncertainty. `float(estimate)` is its value.
+
+    Attributes
+    ----------
+    value : float
+    low, high : float
+        An interval at the level `confidence`, which covers both errors below as far as known.
+    stderr : float or None
+        The standard error from the sampling of the data, where it is known.
+    numerical_error : float
+        The standard error of any Monte Carlo step; 0 when the value is exact.
+    statistic, pvalue : float or None
+        For a comparison: the z statistic, and its two-sided p-value.
+    """
+
+    value: float
+    low: float
+    high: float
+    confidence: float
+    stderr: float | None = None
+    numerical_error: float = 0.0
+    statistic: float | None = None
+    pvalue: float | None = None
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __format__(self, specification: str) -> str:
+        return format(self.value, specification) if specification else repr(self)
+
+    def __repr__(self) -> str:
+        parts = [f"{self.value:.4g}"]
+        if self.low != self.high:
+            parts.append(f"{100 * self.confidence:g}% interval {self.low:.4g} to {self.high:.4g}")
+        if self.numerical_error:
+            parts.append(f"numerical error {self.numerical_error:.2g}")
+        if self.pvalue is not None:
+            parts.append(f"p = {self.pvalue:.3g}")
+        return f"<Estimate: {'; '.join(parts)}>"
+
+
+def normal_quantile(confidence: float) -> float:
+    """How many standard errors a two-sided interval reaches."""
+    if not isinstance(confidence, Real) or not 0 < confidence < 1:
+        raise InputError(f"confidence={confidence!r} must lie between 0 and 1, like 0.95.")
+    return NormalDist().inv_cdf((1 + confidence) / 2)
+
+
+def undefined(confidence: float) -> Estimate:
+    nan = math.nan
+    return Estimate(value=nan, low=nan, high=nan, stderr=nan, confidence=confidence)

@@ -1,0 +1,96 @@
+"""A stratified sample of rows that a seed fixes, however the rows are sharded."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from distroc.engine.graph import Graph
+from distroc.errors import InputError
+from distroc.inputs.rows import Rows
+from distroc.inputs.scores import ScoredRows
+from distroc.kernels.arrays import Ints
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: Rows  # grouped by class, and none of weight 0
+    sizes: Ints  # of each class in the sample
+    full_sizes: Ints  # and in all rows
+
+    @property
+    def is_whole(self) -> bool:
+        return bool((self.sizes == self.full_sizes).all())
+
+    @property
+    def spans(self) -> list[slice]:
+        ends = self.sizes.cumsum()
+        return [slice(end - size, end) for size, end in zip(self.sizes, ends, strict=True)]
+
+
+def as_seed(random_state: Any) -> int:
+    """A seed, from what scikit-learn takes as a `random_state`."""
+    if random_state is None or isinstance(
+        random_state, np.random.Generator | np.random.RandomState
+    ):
+        return int(np.random.default_rng(random_state).integers(2**63))
+    if not isinstance(random_state, Integral) or random_state < 0:
+        raise InputError(f"random_state={random_state!r} must be a whole number, 0 or more.")
+    return int(random_state)
+
+
+def stratified_sample(scored: ScoredRows, most_rows: int, seed: int) -> Sample:
+    """Up to `most_rows` rows, shared evenly among the classes as far as their rows go."""
+    n_classes, shards = len(scored.labels), scored.shards
+    if scored.memory is not None:
+        by_shard = _class_sizes(scored.memory, n_classes)[None]
+    else:
+        by_shard = shards.tally("sizes", _class_sizes, np.vstack, n_classes).unwrap()
+        by_shard = by_shard.reshape(-1, n_classes)
+    full_sizes = by_shard.sum(axis=0)
+    sizes = np.minimum(full_sizes, _quota(full_sizes, most_rows))
+
+    # Rows are drawn by their place within their class, which no sharding alters.
+    random = np.random.default_rng(seed)
+    drawn = [
+        np.sort(random.choice(full, size, replace=False)) if size < full else np.arange(full)
+        for full, size in zip(full_sizes, sizes, strict=True)
+    ]
+    picks = []
+    for own, before in zip(by_shard, by_shard.cumsum(axis=0) - by_shard, strict=True):
+        parts = [
+            places[slice(*places.searchsorted([start, start + size]))] - start + offset
+            for places, start, size, offset in zip(
+                drawn, before, own, own.cumsum() - own, strict=True
+            )
+        ]
+        picks.append(np.concatenate(parts))
+
+    if scored.memory is not None:
+        return Sample(_pick(scored.memory, picks[0]), sizes, full_sizes)
+    graph = Graph()
+    tallies = graph.compute(shards.map_each(graph, "sample", _pick, picks))
+    rows = Rows.concatenate([tally.unwrap() for tally in tallies])
+    return Sample(rows[np.argsort(rows.codes, kind="stable")], sizes, full_sizes)
+
+
+def _quota(sizes: Ints, most_rows: int) -> int:
+    """The most rows of one class. What small classes leave unused goes to the others."""
+    rising = np.sort(sizes)
+    quotas = (most_rows - (rising.cumsum() - rising)) // np.arange(len(sizes), 0, -1)
+    return max(int(quotas.max()), 1)
+
+
+def _counted(rows: Rows) -> Ints:
+    return np.arange(len(rows)) if rows.weights is None else np.flatnonzero(rows.weights)
+
+
+def _class_sizes(rows: Rows, n_classes: int) -> Ints:
+    return np.bincount(rows.codes[_counted(rows)], minlength=n_classes)
+
+
+def _pick(rows: Rows, places: Ints) -> Rows:
+    """`places` counts through the rows once they are grouped by class."""
+    counted = _counted(rows)
+    return rows[counted[np.argsort(rows.codes[counted].astype(np.uint16), kind="stable")[places]]]

@@ -1,0 +1,133 @@
+"""Counts the pairs of rows that are ranked rightly, without ranking all rows together."""
+
+import numpy as np
+
+from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.compile import kernel
+
+_TILE = 1024
+_SEARCH_STEPS = 16  # what a binary search costs, in steps of a merge
+
+
+@kernel
+def group_starts(codes: Array, n_groups: int) -> Ints:
+    """Where each group begins once the rows are grouped, and where the last one ends."""
+    # Four sets of counters, so that neighbours of one group do not wait for each other.
+    counts = np.zeros((4, n_groups + 1), np.int64)
+    for row in range(len(codes)):
+        counts[row & 3, codes[row] + 1] += 1
+    return np.asarray(counts.sum(axis=0).cumsum())
+
+
+@kernel
+def place_in_groups(values: Array, codes: Array, starts: Ints, grouped: Array) -> None:
+    """A stable counting sort."""
+    if len(starts) == 3:  # two groups: their places fit in registers
+        first, second = starts[0], starts[1]
+        for row in range(len(values)):
+            code = np.int64(codes[row])
+            grouped[np.uint64(second if code else first)] = values[row]
+            first, second = first + 1 - code, second + code
+        return
+    places = starts.copy()
+    for row in range(len(values)):
+        grouped[places[codes[row]]] = values[row]
+        places[codes[row]] += 1
+
+
+@kernel
+def _search(keys: Floats, rising: Floats, below: Ints) -> None:
+    """How many of `rising` are below each key. All keys halve together, with no branch."""
+    below[: len(keys)] = 0
+    size = len(rising)
+    while size > 0:
+        half = (size + 1) // 2
+        for k in range(len(keys)):
+            below[k] += half * (rising[np.uint64(below[k] + half - 1)] < keys[k])
+        size -= half
+
+
+@kernel
+def _merge(keys: Floats, rising: Floats, at: int, below: Ints) -> None:
+    """The same for rising keys, of which the first has `at` or more below it."""
+    k = 0
+    while k < len(keys) and at < len(rising):
+        below[np.uint64(k)] = at
+        passed = rising[np.uint64(at)] < keys[np.uint64(k)]
+        at += passed
+        k += 1 - passed
+    below[k : len(keys)] = at
+
+
+@kernel
+def doubled_wins(
+    rising: Floats, above: Floats, keys: Floats, weights: Floats, keys_rise: bool
+) -> tuple[int, float]:
+    """Over all pairs of one of `rising` and one key: 2 if the key is lower, and 1 for a tie.
+
+    Returns the count, and the weighted sum if there are `weights`. Then `above[i]` is the
+    weight of `rising[i:]`.
+    """
+    merging = keys_rise and len(keys) * _SEARCH_STEPS > len(rising)
+    below = np.zeros(_TILE, np.int64)
+    count, total, last_tie, last_tie_end, at = 0, 0.0, -1, 0, 0
+    for start in range(0, len(keys), _TILE):
+        tile = keys[start : start + _TILE]
+        if merging:
+            _merge(tile, rising, at, below)
+            at = below[len(tile) - 1]
+        else:
+            _search(tile, rising, below)
+        tile_total = 0.0
+        for k in range(len(tile)):
+            first = end = below[k]
+            if first < len(rising) and rising[np.uint64(first)] == tile[k]:
+                if first != last_tie:
+                    last_tie, last_tie_end = first, _end_of_tie(rising, first)
+                end = last_tie_end
+            count += 2 * len(rising) - first - end
+            if len(weights):
+                tile_total += weights[start + k] * (above[first] + above[end])
+        total += tile_total
+    return count, total
+
+
+@kernel
+def _end_of_tie(rising: Floats, first: int) -> int:
+    """Gallops, so that short and long ties are both cheap."""
+    last, step = first, 1
+    while last + step < len(rising) and rising[last + step] == rising[first]:
+        last, step = last + step, 2 * step
+    while step > 1:
+        step //= 2
+        if last + step < len(rising) and rising[last + step] == rising[first]:
+            last += step
+    return last + 1
+
+
+@kernel
+def doubled_wins_by_group(
+    rising: Floats, above: Floats, keys: Floats, weights: Floats, starts: Ints
+) -> tuple[Ints, Floats]:
+    """`doubled_wins` for each group of unsorted keys."""
+    counts, totals = np.zeros(len(starts) - 1, np.int64), np.zeros(len(starts) - 1)
+    for group in range(len(counts)):
+        start, stop = starts[group], starts[group + 1]
+        counts[group], totals[group] = doubled_wins(
+            rising, above, keys[start:stop], weights[start:stop], False
+        )
+    return counts, totals
+
+
+@kernel
+def range_cells(values: Floats, splitters: Floats) -> Ints:
+    """2r for a value between splitters r - 1 and r, and 2r + 1 for splitter r itself."""
+    cells = np.empty(len(values), np.int32)
+    below = np.zeros(_TILE, np.int64)
+    for start in range(0, len(values), _TILE):
+        tile = values[start : start + _TILE]
+        _search(tile, splitters, below)
+        for k in range(len(tile)):
+            on_splitter = below[k] < len(splitters) and splitters[below[k]] == tile[k]
+            cells[start + k] = 2 * below[k] + on_splitter
+    return cells

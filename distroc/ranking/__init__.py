@@ -1,0 +1,1 @@
+"""AUC, DeLong intervals and the volume under the surface, straight from scores."""

@@ -1,0 +1,166 @@
+"""`roc_auc_score`: the exact area under the ROC curve, with scikit-learn's arguments."""
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from distroc.errors import InputError, check_choice, listing, warn
+from distroc.inputs.census import add_arrays
+from distroc.inputs.columns import select_columns
+from distroc.inputs.containers import Table, as_table
+from distroc.inputs.labels import Label
+from distroc.inputs.rows import Rows
+from distroc.kernels.arrays import Floats
+from distroc.ranking import arguments
+from distroc.ranking.areas import areas, count_wins, standardised
+from distroc.ranking.column import Column, Steps
+from distroc.ranking.pairwise import mean_over_classes, mean_over_pairs, warn_of_left_out
+from distroc.ranking.ranges import Ranking
+
+ONE_CLASS = "the AUC is NaN, because y_true has only one class. It needs rows of both."
+
+
+def roc_auc_score(
+    y_true: Any,
+    y_score: Any,
+    *,
+    average: str | None = "macro",
+    sample_weight: Any = None,
+    max_fpr: float | None = None,
+    multi_class: str = "raise",
+    labels: Iterable[Label] | None = None,
+) -> Any:
+    """The exact area under the ROC curve, with scikit-learn's signature and answers.
+
+    Columns are ranked as they are, whatever their scale. Dask input may be larger than memory.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (N,) or (N, L)
+        The true classes, or a 0/1 column for each of L labels.
+    y_score : array-like of shape (N,) or (N, C)
+        The score of the greater of two labels, or a column for each class or label. Named
+        columns are matched by name.
+    average : {"macro", "weighted", "micro", "samples"} or None
+        How to average over classes or labels. `None` gives an array, in column order.
+    sample_weight : array-like of shape (N,), optional
+        How many times each row counts.
+    max_fpr : float, optional
+        For two classes or for labels: the standardised area up to this false positive rate.
+    multi_class : {"raise", "ovr", "ovo"}
+        For more than two classes: each against the rest, or the mean over pairs.
+    labels : sequence, optional
+        The classes of the columns, in any order.
+
+    Returns
+    -------
+    float, or an array if `average` is None
+
+    Examples
+    --------
+    >>> roc_auc_score([1, 0, 0, 1], [0.4, 0.1, 0.4, 0.9])
+    0.875
+    """
+    check_choice("multi_class", multi_class, ("raise", "ovr", "ovo"))
+    if average is not None:
+        check_choice("average", average, ("macro", "weighted", "micro", "samples"))
+    if max_fpr is not None and not (isinstance(max_fpr, Real) and 0 < max_fpr <= 1):
+        raise InputError(f"max_fpr={max_fpr!r} must be above 0, and at most 1.")
+    max_fpr = None if max_fpr == 1 else max_fpr
+
+    truth, table = as_table(y_true, "y_true"), as_table(y_score, rows_like=y_true)
+    if truth.n_columns > 1:
+        return _multilabel(truth, table, sample_weight, average, max_fpr)
+    target = truth.column()
+    if table.n_columns == 1 or (table.n_columns == 2 and multi_class == "raise"):
+        rows = arguments.greater_label_rows(target, table, sample_weight, labels)
+        return _one_area(Ranking(rows, arguments.label_columns), max_fpr)
+
+    if multi_class == "raise":
+        raise InputError(
+            f"y_score has {table.n_columns} columns. Choose multi_class='ovr' for each class "
+            "against the rest, or 'ovo' for the mean over pairs."
+        )
+    if max_fpr is not None:
+        raise InputError("max_fpr is for two classes or for 0/1 columns. Leave it out.")
+    if average == "samples" or (multi_class == "ovo" and average not in ("macro", "weighted")):
+        raise InputError(
+            f"average={average!r} does not go with multi_class={multi_class!r}. Use 'macro' or "
+            "'weighted', or pairwise_auc for every pair."
+        )
+    classes, rows = arguments.multiclass_rows(target, table, sample_weight, labels)
+    if average == "micro":
+        return _one_area(Ranking(rows, arguments.pooled_column), None)
+    wins = count_wins(Ranking(rows, arguments.class_columns))
+    sizes = wins[0].totals.astype(np.float64)
+    warn_of_left_out(classes, sizes)
+    if multi_class == "ovo":
+        matrix = np.array([column.against_each() for column in wins])
+        return mean_over_pairs(matrix, sizes, weighted=average == "weighted")
+    aucs = np.array([column.against_rest() for column in wins])
+    return (
+        aucs if average is None else mean_over_classes(aucs, sizes, weighted=average == "weighted")
+    )
+
+
+def _one_area(ranking: Ranking, max_fpr: float | None) -> float:
+    auc = float(areas(ranking, max_fpr)[0][0])
+    if np.isnan(auc):
+        warn(ONE_CLASS)
+    return auc
+
+
+def _multilabel(
+    truth: Table, table: Table, sample_weight: Any, average: str | None, max_fpr: float | None
+) -> Any:
+    if truth.n_columns != table.n_columns:
+        raise InputError(
+            f"y_true has {truth.n_columns} columns and y_score has {table.n_columns}. Give a "
+            "score for each label."
+        )
+    if truth.names and table.names:
+        columns = select_columns(table.names, tuple(truth.names), by_position=True)
+        table = table if columns is None else table.take(columns)
+    rows = arguments.to_rows(arguments.indicators, truth.data, table, sample_weight)
+    if average == "micro":
+        return _one_area(Ranking(rows, arguments.pooled_column), max_fpr)
+    if average == "samples":
+        if isinstance(rows, Rows):
+            total, weight = _sum_row_areas(rows, max_fpr)
+        else:
+            total, weight = rows.tally("samples", _sum_row_areas, add_arrays, max_fpr).unwrap()
+        if np.isnan(total) or not weight:
+            warn("the mean over samples is NaN, because some row does not have both a 0 and a 1.")
+            return np.nan
+        return float(total / weight)
+
+    aucs, sizes = areas(Ranking(rows, arguments.label_columns), max_fpr)
+    if (undefined := np.flatnonzero(np.isnan(aucs)).tolist()) != []:
+        names = [truth.names[at] for at in undefined] if truth.names else undefined
+        warn(f"the AUC of y_true's column(s) {listing(names)} is NaN, since each has one class.")
+    if average == "weighted" and sizes.any():
+        return float(np.average(aucs[sizes > 0], weights=sizes[sizes > 0]))
+    return aucs if average is None else float(aucs.mean())
+
+
+def _sum_row_areas(rows: Rows, max_fpr: float | None) -> Floats:
+    """The weighted sum of the AUCs within each row, and the sum of the weights."""
+    from scipy.stats import rankdata
+
+    rows = rows if rows.weights is None else rows[rows.weights > 0]
+    positives = rows.codes.sum(axis=1, dtype=np.float64)
+    negatives = rows.codes.shape[1] - positives
+    pairs = np.where(positives * negatives > 0, positives * negatives, np.nan)
+    if max_fpr is None:
+        rank_sums = (rankdata(rows.values, axis=1) * rows.codes).sum(axis=1)
+        aucs = (rank_sums - positives * (positives + 1) / 2) / pairs
+    else:
+        partial_areas = [
+            Steps.of(Column(values, codes, None)).area_up_to(max_fpr * n)
+            for values, codes, n in zip(rows.values, rows.codes, negatives, strict=True)
+        ]
+        aucs = standardised(partial_areas / pairs, max_fpr)
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    return np.array([(aucs * weights).sum(), weights.sum()])

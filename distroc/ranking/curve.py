@@ -1,0 +1,77 @@
+"""`roc_curve`: the exact ROC curve of two classes, with scikit-learn's arguments."""
+
+from typing import Any
+
+import numpy as np
+
+from distroc.errors import InputError, listing, warn
+from distroc.inputs.containers import as_column, as_table
+from distroc.inputs.labels import Label, LabelIndex
+from distroc.kernels.arrays import Floats
+from distroc.ranking.arguments import binary_rows, label_columns, two_classes
+from distroc.ranking.column import Steps
+from distroc.ranking.ranges import Ranking
+
+
+def roc_curve(
+    y_true: Any,
+    y_score: Any,
+    *,
+    pos_label: Label | None = None,
+    sample_weight: Any = None,
+    drop_intermediate: bool = True,
+) -> tuple[Floats, Floats, Floats]:
+    """The ROC curve, as scikit-learn gives it.
+
+    Dask input is ranked on the workers. The result is in memory, and grows with the number of
+    distinct scores.
+
+    Parameters
+    ----------
+    y_true, y_score : array-like of shape (N,)
+        The true classes, and the score of the positive one.
+    pos_label : label, optional
+        The positive class. It is needed unless the classes are 0 and 1, or -1 and 1.
+    sample_weight : array-like of shape (N,), optional
+        How many times each row counts.
+    drop_intermediate : bool
+        Leave out thresholds between equal steps, which do not change the curve.
+
+    Returns
+    -------
+    fpr, tpr, thresholds : arrays
+        The rates when `y_score >= threshold` is called positive. The first point calls none.
+
+    Examples
+    --------
+    >>> roc_curve([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])[:2]
+    (array([0. , 0. , 0.5, 0.5, 1. ]), array([0. , 0.5, 0.5, 1. , 1. ]))
+    """
+    target, table = as_column(y_true, "y_true"), as_table(y_score, rows_like=y_true)
+    if table.n_columns != 1:
+        raise InputError(f"y_score has {table.n_columns} columns. Give the positive class's alone.")
+    found = two_classes(target)
+    classes = found[0]
+    if pos_label is None and not (set(classes) <= {0, 1} or set(classes) <= {-1, 1}):
+        raise InputError(f"y_true has the classes {listing(classes)}. Name one as pos_label=.")
+    if pos_label is not None and len(classes) > 1:
+        pos_label = classes[LabelIndex(classes).require(pos_label, "pos_label")]
+    rows = binary_rows(target, found, 1 if pos_label is None else pos_label, table, sample_weight)
+
+    (ranges,) = Ranking(rows, label_columns).summarise(Steps.of)
+    steps = np.hstack([[part.negatives, part.positives, part.values] for part in ranges])[:, ::-1]
+    steps = steps[:, steps[:2].any(axis=0)]  # rows of weight 0 are as if absent
+    negatives, positives, thresholds = *steps[:2].cumsum(axis=1), steps[2]
+    kept = np.ones(len(thresholds), dtype=bool)
+    if drop_intermediate:
+        kept[1:-1] = (np.diff(negatives, 2) != 0) | (np.diff(positives, 2) != 0)
+    fpr, tpr = _rates(negatives[kept], "negative"), _rates(positives[kept], "positive")
+    return fpr, tpr, np.append(np.inf, thresholds[kept])
+
+
+def _rates(counts: Floats, side: str) -> Floats:
+    counts = np.append(0, counts)
+    if counts[-1] > 0:
+        return np.asarray(counts / counts[-1])
+    warn(f"y_true has no {side} rows, so their rate is NaN.")
+    return np.full(len(counts), np.nan)

@@ -1,0 +1,176 @@
+"""Intervals and tests for AUCs, by DeLong, DeLong and Clarke-Pearson (1988).
+
+A row's *placement* is the share of the other class that it is ranked rightly against. The AUC is
+the mean placement of either class, and its variance follows from theirs.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from distroc.errors import InputError, LimitError, warn
+from distroc.estimate import Estimate, normal_quantile, undefined
+from distroc.inputs.containers import as_column, as_table
+from distroc.inputs.rows import Rows
+from distroc.inputs.shards import Shards
+from distroc.kernels.arrays import Floats
+from distroc.ranking.arguments import greater_label_rows, label_columns
+from distroc.ranking.auc import ONE_CLASS
+from distroc.ranking.column import Column, Mapper, Steps, Wins
+from distroc.ranking.ranges import Ranking
+
+MAX_PAIRED_ROWS = 10**8
+
+
+def auc_interval(y_true: Any, y_score: Any, *, confidence: float = 0.95) -> Estimate:
+    """The exact AUC of two classes with DeLong's interval, at any size.
+
+    `y_score` scores the greater label, as in `roc_auc_score`.
+
+    Examples
+    --------
+    >>> auc_interval([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6])
+    <Estimate: 0.8889; 95% interval 0.5809 to 1>
+    """
+    normal_quantile(confidence)
+    return delong_estimate(Ranking(_rows(y_true, y_score, "y_score"), label_columns), confidence)
+
+
+def compare_auc(y_true: Any, score_a: Any, score_b: Any, *, confidence: float = 0.95) -> Estimate:
+    """The AUC of `score_a` less that of `score_b` on the same rows, with DeLong's paired test.
+
+    The rows are held in memory together, so Dask input is limited to 10⁸ rows.
+
+    Examples
+    --------
+    >>> compare_auc([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6], [1, 5, 4, 3, 2, 6])
+    <Estimate: 0.3333; 95% interval -0.2001 to 0.8668; p = 0.221>
+    """
+    quantile = normal_quantile(confidence)
+    scored = [_rows(y_true, score_a, "score_a"), _rows(y_true, score_b, "score_b")]
+    first, second = (label_columns(_in_memory(rows))[0] for rows in scored)
+    sizes = first.totals()
+    if not sizes.all():
+        warn(ONE_CLASS)
+        return replace(undefined(confidence), statistic=math.nan, pvalue=math.nan)
+    differences = _placements(first) - _placements(second)
+    spreads = [_Spread.of(differences[first.codes == group]) for group in (0, 1)]
+    value = spreads[1].mean / sizes[0]
+    stderr = _stderr(*spreads)
+    statistic = value / stderr if stderr else math.copysign(math.inf, value) if value else 0.0
+    low, high = np.clip(value + quantile * stderr * np.array([-1, 1]), -1, 1).tolist()
+    return Estimate(
+        value=float(value),
+        low=low,
+        high=high,
+        confidence=confidence,
+        stderr=stderr,
+        statistic=float(statistic),
+        pvalue=math.erfc(abs(statistic) / math.sqrt(2)),
+    )
+
+
+def _rows(y_true: Any, y_score: Any, argument: str) -> Rows | Shards:
+    table = as_table(y_score, argument, rows_like=y_true)
+    if table.n_columns > 2:
+        raise InputError(f"{argument} has {table.n_columns} columns. For more classes, use vus.")
+    return greater_label_rows(as_column(y_true, "y_true"), table, None)
+
+
+def _in_memory(rows: Rows | Shards) -> Rows:
+    if isinstance(rows, Rows):
+        return rows
+    n_rows = sum(rows.sizes) if rows.sizes else rows.tally("length", len, sum).unwrap()
+    if n_rows > MAX_PAIRED_ROWS:
+        raise LimitError(
+            f"compare_auc holds its rows in memory, and {n_rows:,} are more than its limit of "
+            f"{MAX_PAIRED_ROWS:,}. Compare on a sample, or use auc_interval on each score."
+        )
+    gathered: Rows = rows.tally("gather", lambda shard: shard, Rows.concatenate).unwrap()
+    return gathered
+
+
+def _placements(column: Column) -> Floats:
+    """Each row's placement, as a number of rows."""
+    steps, places = Steps.with_places(column)
+    return np.where(column.codes, steps.negatives_beaten()[places], steps.positives_above()[places])
+
+
+@dataclass(frozen=True)
+class _Spread:
+    size: float
+    mean: float
+    squares: float  # about the mean
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats | None = None) -> "_Spread":
+        weights = np.ones(len(values)) if weights is None else weights
+        if not (size := float(weights.sum())):
+            return cls(0.0, 0.0, 0.0)
+        mean = float((values * weights).sum() / size)
+        return cls(size, mean, float(((values - mean) ** 2 * weights).sum()))
+
+    def shifted(self, amount: float) -> "_Spread":
+        return replace(self, mean=self.mean + amount)
+
+    def __add__(self, other: "_Spread") -> "_Spread":
+        if not self.size or not other.size:
+            return self if self.size else other
+        size, gap = self.size + other.size, other.mean - self.mean
+        squares = self.squares + other.squares + gap**2 * self.size * other.size / size
+        return _Spread(size, self.mean + gap * other.size / size, squares)
+
+
+@dataclass(frozen=True)
+class _Placements:
+    """Of one range of scores, against that range alone."""
+
+    wins: Wins
+    negatives: _Spread
+    positives: _Spread
+
+    @classmethod
+    def of(cls, column: Column, run: Mapper) -> "_Placements":
+        steps = Steps.of(column)
+        return cls(
+            Wins.of(column, run),
+            _Spread.of(steps.positives_above(), steps.negatives),
+            _Spread.of(steps.negatives_beaten(), steps.positives),
+        )
+
+    def then(self, higher: "_Placements") -> "_Placements":
+        return _Placements(
+            self.wins.then(higher.wins),
+            self.negatives.shifted(higher.positives.size) + higher.negatives,
+            self.positives + higher.positives.shifted(self.negatives.size),
+        )
+
+
+def _stderr(negatives: _Spread, positives: _Spread) -> float:
+    if min(negatives.size, positives.size) <= 1:
+        warn("the interval is NaN, because it needs more than one row of each class.")
+        return math.nan
+    variance = sum(
+        own.squares / (own.size - 1) / own.size / other.size**2
+        for own, other in ((negatives, positives), (positives, negatives))
+    )
+    if variance == 0:
+        warn("DeLong's variance is 0, as at an AUC of 1, so the interval understates the doubt.")
+    return math.sqrt(variance)
+
+
+def delong_estimate(ranking: Ranking, confidence: float) -> Estimate:
+    """For a ranking of one column of two groups."""
+    (ranges,) = ranking.summarise(_Placements.of)
+    placements = reduce(_Placements.then, ranges)
+    value = placements.wins.against_rest()
+    if math.isnan(value):
+        warn(ONE_CLASS)
+        return undefined(confidence)
+    stderr = _stderr(placements.negatives, placements.positives)
+    reach = normal_quantile(confidence) * stderr
+    low, high = np.clip([value - reach, value + reach], 0, 1).tolist()
+    return Estimate(value=value, low=low, high=high, confidence=confidence, stderr=stderr)

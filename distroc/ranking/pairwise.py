@@ -1,0 +1,104 @@
+"""`pairwise_auc`: how well each class is told from each other, and the averages of that."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distroc.errors import listing, warn
+from distroc.inputs.labels import Labels, label_array
+from distroc.inputs.rows import Rows
+from distroc.inputs.scores import ScoredRows, Scores, rows_of
+from distroc.kernels.arrays import Array, Floats
+from distroc.kernels.softmax import log_odds, log_scores
+from distroc.ranking.areas import count_wins
+from distroc.ranking.arguments import class_columns
+from distroc.ranking.column import Column
+from distroc.ranking.ranges import Ranking
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def pairwise_auc(scores: Scores) -> xr.DataArray:
+    """The AUC of each class against each other one, exactly and at any size.
+
+    The entry (`true`, `other`) ranks the rows of those two classes by the probability of `true`:
+    as given, or the softmax of logits or of negated distances. A marker is ranked as it is, and
+    both entries of a pair tell how often the later label has the higher value.
+
+    Returns
+    -------
+    DataArray over `true` and `other`, with a NaN diagonal
+
+    Examples
+    --------
+    >>> scores = Scores(["a", "a", "b", "c"], [1.0, 3.0, 2.0, 4.0], kind="marker")
+    >>> pairwise_auc(scores).sel(true="b").values
+    array([0.5, nan, 1. ])
+    """
+    import xarray as xr
+
+    rows = rows_of(scores)
+    matrix, labels = pairwise_matrix(rows), label_array(rows.labels)
+    return xr.DataArray(matrix, {"true": labels, "other": labels}, ("true", "other"), "auc")
+
+
+def pairwise_matrix(rows: ScoredRows) -> Floats:
+    warn_of_left_out(rows.labels, rows.class_sizes())
+    extract = partial(_columns, rows.kind, rows.one_column, len(rows.labels))
+    matrix = np.array([wins.against_each() for wins in count_wins(Ranking(rows.data, extract))])
+    if rows.kind == "marker":
+        return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T)
+    return matrix
+
+
+def _columns(kind: str, one_column: bool, n_classes: int, rows: Rows) -> list[Column]:
+    if kind == "marker":
+        values = np.broadcast_to(rows.values[:, None], (len(rows), n_classes))
+    elif one_column:
+        values = rows.values[:, 1:] * [-1, 1]  # 1 - p would round small probabilities together
+    else:
+        values = rows.values if kind == "probability" else log_odds(log_scores(kind, rows.values))
+    return class_columns(replace(rows, values=values))
+
+
+def warn_of_left_out(labels: Labels, sizes: Array) -> None:
+    if absent := [label for label, size in zip(labels, sizes, strict=True) if size == 0]:
+        warn(
+            f"no row has the class {listing(absent)}: its AUCs are NaN, and averages leave it out."
+        )
+
+
+def mean_over_pairs(matrix: Floats, sizes: Array, *, weighted: bool) -> float:
+    """Hand and Till's measure; or with each pair weighted by its rows."""
+    return _mean(matrix, np.add.outer(sizes, sizes) if weighted else np.ones_like(matrix))
+
+
+def mean_over_classes(aucs: Floats, sizes: Array, *, weighted: bool) -> float:
+    return _mean(aucs, sizes if weighted else np.ones_like(aucs))
+
+
+def averages(matrix: Floats, sizes: Array, *, against_rest: bool) -> dict[str, float]:
+    means, aucs = {}, np.array([_mean(row, sizes) for row in matrix])
+    for name, weighted in (("macro", False), ("weighted", True)):
+        means[f"ovo_{name}"] = mean_over_pairs(matrix, sizes, weighted=weighted)
+        if against_rest:
+            means[f"ovr_{name}"] = mean_over_classes(aucs, sizes, weighted=weighted)
+    return dict(sorted(means.items()))
+
+
+def most_confused(matrix: Floats, n_pairs: int) -> list[tuple[int, int, float]]:
+    """The pairs of classes with the lowest mean of their two AUCs."""
+    first, second = np.triu_indices(len(matrix), 1)
+    aucs = (matrix + matrix.T)[first, second] / 2
+    lowest = (at for at in np.argsort(aucs, kind="stable")[:n_pairs] if not np.isnan(aucs[at]))
+    return [(int(first[at]), int(second[at]), float(aucs[at])) for at in lowest]
+
+
+def _mean(aucs: Floats, weights: Array) -> float:
+    known = ~np.isnan(aucs)
+    return float(np.average(aucs[known], weights=weights[known])) if known.any() else np.nan

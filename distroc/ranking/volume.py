@@ -1,0 +1,103 @@
+"""`vus`: the volume under the complete ROC surface, with no surface."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distroc.errors import listing, warn
+from distroc.estimate import Estimate, normal_quantile, undefined
+from distroc.inputs.rows import Rows
+from distroc.inputs.sample import as_seed, stratified_sample
+from distroc.inputs.scores import Scores, rows_of
+from distroc.kernels.softmax import log_odds, log_scores
+from distroc.ranking.column import Column
+from distroc.ranking.delong import delong_estimate
+from distroc.ranking.marker_volume import marker_volume
+from distroc.ranking.ranges import Ranking
+from distroc.ranking.tuples import Credit, tuple_volume
+
+SAMPLE_CELLS = 2**24
+SAMPLE_ROWS = 10**6
+
+
+def vus(scores: Scores, *, confidence: float = 0.95, random_state: Any = 0) -> Estimate:
+    """The volume under the complete ROC surface, with its confidence interval.
+
+    It is the share of tuples, one row of each class, whose true assignment to the classes has
+    the largest sum of log scores. A tuple with k best assignments, the true one among them,
+    counts 1/k. So chance is 1/C!, and two classes give the AUC.
+
+    It is exact for two classes, for a marker, and where tuples are few. Otherwise tuples are
+    sampled, and `numerical_error` tells the error of that.
+
+    Examples
+    --------
+    >>> scores = Scores([0, 0, 1, 1, 2, 2], [1, 3, 2, 5, 4, 6], kind="marker")
+    >>> vus(scores).value
+    0.5
+    """
+    rows, seed = rows_of(scores), as_seed(random_state)
+    quantile, n_classes = normal_quantile(confidence), len(rows.labels)
+    support = rows.class_sizes()
+    if absent := [label for label, size in zip(rows.labels, support, strict=True) if size == 0]:
+        warn(f"the volume is NaN, because no row has the class {listing(absent)}.")
+        return undefined(confidence)
+    if n_classes == 2:
+        extract = partial(_two_class_column, rows.kind, rows.one_column)
+        return delong_estimate(Ranking(rows.data, extract), confidence)
+
+    if rows.kind == "marker":
+        sample = stratified_sample(rows, SAMPLE_ROWS, seed)
+        credit = marker_volume(rows, sample)
+    else:
+        most_rows = max(min(SAMPLE_ROWS, SAMPLE_CELLS // n_classes), 2 * n_classes)
+        credit = tuple_volume(rows.kind, stratified_sample(rows, most_rows, seed), seed)
+
+    if (support <= 1).any():
+        warn("the interval is NaN, because it needs more than one row of each class.")
+        stderr = math.nan
+    else:
+        stderr = math.sqrt((credit.variances / (support - 1)).sum())
+    low, high = _interval(credit, stderr, quantile, confidence)
+    return Estimate(
+        value=credit.mean,
+        low=low,
+        high=high,
+        confidence=confidence,
+        stderr=stderr,
+        numerical_error=credit.numerical_error,
+    )
+
+
+def chance_volume(n_classes: int) -> float:
+    return 1 / math.factorial(n_classes)
+
+
+def _interval(credit: Credit, stderr: float, quantile: float, confidence: float) -> list[float]:
+    """Symmetric on the logit scale, which holds its level nearer to 0 and 1."""
+    value, error = credit.mean, math.hypot(stderr, credit.numerical_error)
+    if math.isnan(error):
+        return [math.nan, math.nan]
+    if 0 < value < 1:
+        reach = min(quantile * error / (value * (1 - value)), 700)
+        return [value / (value + (1 - value) * math.exp(side * reach)) for side in (1, -1)]
+    warn(f"every tuple counts {value:g}, so the volume's interval understates the doubt.")
+    unseen = -math.log((1 - confidence) / 2) / credit.n_sampled if credit.n_sampled else 0
+    return [max(value - unseen, 0), min(value + unseen, 1)]
+
+
+def _two_class_column(kind: str, one_column: bool, rows: Rows) -> list[Column]:
+    if kind == "marker":
+        values = rows.values
+    elif one_column:
+        values = rows.values[:, 1]
+    elif kind == "probability":
+        # The odds themselves, since equal ratios can have unequal differences of logs.
+        first, second = rows.values.T
+        with np.errstate(all="ignore"):
+            values = np.where(first == second, 1.0, second / np.abs(first))
+    else:
+        values = log_odds(log_scores(kind, rows.values))[:, 1]
+    return [Column(values, rows.codes, rows.weights)]
