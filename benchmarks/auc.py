@@ -7,7 +7,8 @@ Every time includes the checks of the input, and every answer is checked against
 - The large input is two Zarr arrays, read by two worker processes of one thread and 1.5 GiB. Its
   scores are built so that the exact AUC is known: a shuffled range of integers, with a class that
   is a function of the score.
-- The many-class cases have no baseline, since scikit-learn makes one call for each pair.
+- The many-class cases have no baseline, since scikit-learn makes one call for each pair. The
+  1,000 classes have 5 added to the true one, so that most tuples are right and are checked in full.
 """
 
 import logging
@@ -89,7 +90,9 @@ def _in_memory() -> Iterator[Result]:
 
 def _many_classes() -> Iterator[Result]:
     truth, scores = synthetic(50_000, 1000)
-    cases = {"50,000 rows × 1,000 classes": (truth, np.log(scores))}
+    logits = np.log(scores)
+    logits[np.arange(len(truth)), truth] += 3  # else the volume is 0, and every tuple fails early
+    cases = {"50,000 rows × 1,000 classes": (truth, logits)}
     if (folder := DATA / "scores" / "cifar100").is_dir():
         cases["CIFAR-100"] = (np.load(folder / "labels.npy"), np.load(folder / "scores.npy"))
     for name, inputs in cases.items():
@@ -150,7 +153,8 @@ def _larger_than_memory() -> Iterator[Result]:
     yield Result(
         "5×10⁸ rows from Zarr, two workers of 1.5 GiB",
         f"{'exact' if exact else 'wrong'}; {'a' if restarted else 'no'} restart; "
-        f"{large / small:.1f}× the time of 5×10⁷ rows ({duration(large)} against {duration(small)})",
+        f"{large / small:.1f}× the time of 5×10⁷ rows "
+        f"({duration(large)} against {duration(small)})",
         "exact; no restart; ≤ 13×",
         exact and not restarted and large <= 13 * small,
     )

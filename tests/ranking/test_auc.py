@@ -279,5 +279,5 @@ def test_worker_processes_give_the_same_results(client, small_ranges):
     expected = dr.pairwise_auc(dr.Scores(TRUTH, TIED))
     np.testing.assert_array_equal(dr.pairwise_auc(dr.Scores(truth, scores).persist()), expected)
     assert dr.roc_auc_score(truth == 1, scores[:, 1]) == oracles.pair_auc(TRUTH == 1, TIED[:, 1])
-    with pytest.raises(dr.InputError, match="row 0 .*NaN"):
+    with pytest.raises(dr.InputError, match=r"row 0 .*NaN"):
         dr.roc_auc_score(truth == 1, scores[:, 1] * np.nan)

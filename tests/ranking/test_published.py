@@ -71,10 +71,7 @@ STATISTICS = {
 
 def test_every_published_value_is_reproduced(data):
     folder = data / "reference"
-    found = {
-        file: compute(pd.read_csv(folder / file, float_precision="round_trip"))
-        for file, compute in STATISTICS.items()
-    }
+    found = {file: compute(pd.read_csv(folder / file)) for file, compute in STATISTICS.items()}
     published = pd.read_csv(folder / "published_values.csv", dtype=str)
     assert set(published["file"]) == set(found)
     for row in published.itertuples():
