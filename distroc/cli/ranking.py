@@ -24,10 +24,12 @@ _AVERAGES = {
 
 
 def interval(estimate: Estimate) -> str:
-    text = (
-        f"{number(estimate.value)}, with a {100 * estimate.confidence:g}% interval of "
-        f"{number(estimate.low)} to {number(estimate.high)}"
-    )
+    text = number(estimate.value)
+    if not math.isnan(estimate.low):
+        text += (
+            f", with a {100 * estimate.confidence:g}% interval of "
+            f"{number(estimate.low)} to {number(estimate.high)}"
+        )
     return text + (" (sampled)" if estimate.numerical_error else "")
 
 

@@ -28,19 +28,23 @@ from distroc.ranking.column import Column
 Encoder = Callable[[Any], Array]
 
 
-def to_rows(encoder: Encoder, target: Any, table: Table, sample_weight: Any) -> Rows | Shards:
+def to_rows(
+    encoder: Encoder, target: Any, table: Table, sample_weight: Any, argument: str = "y_score"
+) -> Rows | Shards:
     """Checked rows. Those in memory are not copied, and lazy ones are checked in their tasks."""
     weights = None if sample_weight is None else as_column(sample_weight, "sample_weight")
-    convert = partial(_convert, encoder)
+    convert = partial(_convert, encoder, argument)
     if not any(map(is_lazy, (target, table.data, weights))):
         return convert(target, table.data, weights)
-    columns = {"y_true": target, "y_score": table.data, "sample_weight": weights}
+    columns = {"y_true": target, argument: table.data, "sample_weight": weights}
     return Shards.of_dask(convert, table.n_columns, **columns)
 
 
-def _convert(encoder: Encoder, y_true: Any, y_score: Any, sample_weight: Any) -> Rows:
-    check_lengths(y_true=y_true, y_score=y_score, sample_weight=sample_weight)
-    values = checked_scores(y_score, "y_score")
+def _convert(
+    encoder: Encoder, argument: str, y_true: Any, y_score: Any, sample_weight: Any
+) -> Rows:
+    check_lengths(**{"y_true": y_true, argument: y_score, "sample_weight": sample_weight})
+    values = checked_scores(y_score, argument)
     weights = None if sample_weight is None else to_floats(sample_weight, "sample_weight")
     raise_first([weight_fault(weights)])
     return Rows(encoder(y_true), values, weights)
@@ -99,6 +103,7 @@ def binary_rows(
     positive: Label | None,
     table: Table,
     sample_weight: Any,
+    argument: str = "y_score",
 ) -> Rows | Shards:
     """Rows whose code is 1 for the class `positive`. `found` is from `two_classes`."""
     classes, second = found
@@ -120,12 +125,16 @@ def binary_rows(
         and not is_lazy(table.data)
         and not is_lazy(sample_weight)
     ):
-        return to_rows(np.asarray, second, table, sample_weight)
-    return to_rows(partial(_is_class, classes, position), target, table, sample_weight)
+        return to_rows(np.asarray, second, table, sample_weight, argument)
+    return to_rows(partial(_is_class, classes, position), target, table, sample_weight, argument)
 
 
 def greater_label_rows(
-    target: Any, table: Table, sample_weight: Any, labels: Iterable[Label] | None = None
+    target: Any,
+    table: Table,
+    sample_weight: Any,
+    labels: Iterable[Label] | None = None,
+    argument: str = "y_score",
 ) -> Rows | Shards:
     """Two classes, of which the greater is the positive one, as in scikit-learn."""
     found = two_classes(target)
@@ -136,15 +145,23 @@ def greater_label_rows(
             "only one. Give a column for each class to roc_auc_score, or select two classes."
         )
     if table.n_columns > 1:
-        order = _column_classes(classes, table, labels)
-        table = arrange_columns(table, order, "logit", by_position=True).take([1])
-        return binary_rows(target, found, order[1], table, sample_weight)
-    if labels is not None and len(classes) == 2 and as_labels(labels)[::-1] == classes:
+        table = _greater_column(classes, table, labels)
+    elif labels is not None and len(classes) == 2 and as_labels(labels)[::-1] == classes:
         warn(
             f"one column scores the greater label, {classes[1]!r}, whatever the order of labels=, "
             f"as in scikit-learn. For the other direction, give y_true == {classes[0]!r}."
         )
-    return binary_rows(target, found, classes[-1], table, sample_weight)
+    return binary_rows(target, found, classes[-1], table, sample_weight, argument)
+
+
+def _greater_column(found: Labels, table: Table, labels: Iterable[Label] | None) -> Table:
+    """Of two columns, that of the greater label, so that their order alters nothing."""
+    if labels is None and len(found) == 1:
+        return table.take([1])  # the AUC is NaN whichever it is
+    order = _column_classes(found, table, labels)
+    table, index = arrange_columns(table, order, "logit", by_position=True), LabelIndex(order)
+    places = [index.require(label, "y_true") for label in found]
+    return Table(table.take(places[-1:]).data, None)
 
 
 def _column_classes(found: Labels, table: Table, labels: Iterable[Label] | None) -> Labels:

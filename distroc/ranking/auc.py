@@ -19,7 +19,10 @@ from distroc.ranking.column import Column, Steps
 from distroc.ranking.pairwise import mean_over_classes, mean_over_pairs, warn_of_left_out
 from distroc.ranking.ranges import Ranking
 
-ONE_CLASS = "the AUC is NaN, because y_true has only one class. It needs rows of both."
+ONE_CLASS = (
+    "the AUC is NaN, because y_true has only one class. It needs rows of both, with any weights "
+    "above 0."
+)
 
 
 def roc_auc_score(
@@ -78,6 +81,8 @@ def roc_auc_score(
         rows = arguments.greater_label_rows(target, table, sample_weight, labels)
         return _one_area(Ranking(rows, arguments.label_columns), max_fpr)
 
+    if not table.n_columns:
+        raise InputError("y_score has no columns. Give a score, or one for each class.")
     if multi_class == "raise":
         raise InputError(
             f"y_score has {table.n_columns} columns. Choose multi_class='ovr' for each class "

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from distroc.engine.threads import map_in_turn
+from distroc.errors import InputError
 from distroc.kernels.arrays import Array, Floats, Ints
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
 _SEARCHED_ROWS = 1024  # a class this small is searched; sorting the others would take longer
 _SLICE_ROWS = 2**18
+_WEIGHT_RANGE = (1e-150, 1e150)  # where the product of two totals fits in float64
 _NONE = np.empty(0)
 
 
@@ -82,15 +84,25 @@ class Wins:
 
     def against_each(self) -> Floats:
         """The AUC against each group; NaN against itself, and where either has no rows."""
+        self._check_range()
         pairs = 2 * self.totals * self.totals[self.focus]
         pairs[self.focus] = 0
         aucs = (self.doubled / np.where(pairs, pairs, np.nan)).astype(np.float64)
         return np.minimum(aucs, 1)
 
     def against_rest(self) -> float:
+        self._check_range()
         others = np.arange(len(self.totals)) != self.focus
         pairs = 2 * self.totals[others].sum() * self.totals[self.focus]
         return min(float(self.doubled[others].sum() / pairs), 1.0) if pairs else np.nan
+
+    def _check_range(self) -> None:
+        totals, (least, most) = self.totals.astype(np.float64), _WEIGHT_RANGE
+        if len(extreme := totals[(totals > 0) & ((totals < least) | (totals > most))]):
+            raise InputError(
+                f"the sample weights of a class add up to {extreme[0]:.3g}, and pairs of them do "
+                f"not fit in float64. Rescale them, to between {least:g} and {most:g} in total."
+            )
 
 
 def _count_wins(column: Column, run: Mapper) -> tuple[Array, Array]:

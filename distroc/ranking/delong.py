@@ -23,6 +23,10 @@ from distroc.ranking.column import Column, Mapper, Steps, Wins
 from distroc.ranking.ranges import Ranking
 
 MAX_PAIRED_ROWS = 10**8
+TOO_FEW_ROWS = (
+    "the interval is NaN, because it needs more than one row of each class. Any sample weights "
+    "count as numbers of rows."
+)
 
 
 def auc_interval(y_true: Any, y_score: Any, *, confidence: float = 0.95) -> Estimate:
@@ -77,7 +81,7 @@ def _rows(y_true: Any, y_score: Any, argument: str) -> Rows | Shards:
     table = as_table(y_score, argument, rows_like=y_true)
     if table.n_columns > 2:
         raise InputError(f"{argument} has {table.n_columns} columns. For more classes, use vus.")
-    return greater_label_rows(as_column(y_true, "y_true"), table, None)
+    return greater_label_rows(as_column(y_true, "y_true"), table, None, argument=argument)
 
 
 def _in_memory(rows: Rows | Shards) -> Rows:
@@ -151,7 +155,7 @@ class _Placements:
 
 def _stderr(negatives: _Spread, positives: _Spread) -> float:
     if min(negatives.size, positives.size) <= 1:
-        warn("the interval is NaN, because it needs more than one row of each class.")
+        warn(TOO_FEW_ROWS)
         return math.nan
     variance = sum(
         own.squares / (own.size - 1) / own.size / other.size**2

@@ -26,6 +26,9 @@ def marker_volume(rows: ScoredRows, sample: Sample) -> Credit:
     after = advance(*mirrored, backward)[::-1].copy()
     mean = forward[-1]
     deviations = entry_credits(values, codes, shares, before, after) - mean
+    rises = np.diff(codes)
+    if (rises >= 0).all() and (values[1:] > values[:-1])[rises > 0].all():
+        mean, deviations = 1.0, np.zeros(len(values))  # the shares add up to 1 only roughly
     if not sample.is_whole:
         ranking = Ranking(rows.data, partial(_column, n_classes))
         (ranges,) = ranking.summarise(partial(_transfer, rows.class_sizes()))

@@ -1,7 +1,7 @@
 """The mean credit of tuples of rows, one of each class: from all of them, or from a sample."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,14 @@ class Credit:
     variances: Floats  # for each class: of its rows' own mean credits
     numerical_error: float = 0.0
     n_sampled: int = 0
+    noise: Floats | float = 0.0  # the standard error of each of `variances`, if they are sampled
+
+    def variance(self, factors: Floats) -> float:
+        """The weighted sum of `variances`, or its noise where that is larger.
+
+        Sampled ones can be negative. Clipping each at 0 would add up the noise of every class.
+        """
+        return max(float(self.variances @ factors), float(np.linalg.norm(self.noise * factors)))
 
 
 def tuple_volume(kind: str, sample: Sample, seed: int) -> Credit:
@@ -44,9 +52,9 @@ def tuple_volume(kind: str, sample: Sample, seed: int) -> Credit:
 
     # Where the rows are a sample themselves, that too is numerical error.
     left_out = 1 - sample.sizes / sample.full_sizes
-    from_rows = credit.variances * left_out * [(share**2).sum() for share in shares]
-    error = math.sqrt(credit.numerical_error**2 + from_rows.sum())
-    return Credit(min(credit.mean, 1.0), credit.variances, error, credit.n_sampled)
+    from_rows = credit.variance(left_out * [(share**2).sum() for share in shares])
+    error = math.sqrt(credit.numerical_error**2 + from_rows)
+    return replace(credit, mean=min(credit.mean, 1.0), numerical_error=error)
 
 
 def _finite_logs(kind: str, values: Floats) -> Floats:
@@ -96,5 +104,8 @@ def _weigh_drawn(credits: Floats, places: list[Ints], shares: list[Floats]) -> C
         # Products of two tuples that share a row. A tuple's own square would add its noise.
         sums, squares = (np.bincount(place, deviations**power, len(share)) for power in (1, 2))
         variances.append(((sums**2 - squares) / share).sum() / (n * (n - 1)))
-    error = math.sqrt((deviations**2).sum() / (n * (n - 1)))
-    return Credit(mean, np.maximum(variances, 0), error, n)
+    spread = float((deviations**2).sum() / (n - 1))
+    noise = spread * np.sqrt([2 * len(share) / (n * (n - 1)) for share in shares])
+    # An error of 0 would claim that the value is exact, so allow for one tuple of the other sort.
+    error = 1 / n if mean in (0, 1) else math.sqrt(spread / n)
+    return Credit(mean, np.array(variances), error, n, noise)

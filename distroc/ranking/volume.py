@@ -13,7 +13,7 @@ from distroc.inputs.sample import as_seed, stratified_sample
 from distroc.inputs.scores import Scores, rows_of
 from distroc.kernels.softmax import log_odds, log_scores
 from distroc.ranking.column import Column
-from distroc.ranking.delong import delong_estimate
+from distroc.ranking.delong import TOO_FEW_ROWS, delong_estimate
 from distroc.ranking.marker_volume import marker_volume
 from distroc.ranking.ranges import Ranking
 from distroc.ranking.tuples import Credit, tuple_volume
@@ -56,10 +56,10 @@ def vus(scores: Scores, *, confidence: float = 0.95, random_state: Any = 0) -> E
         credit = tuple_volume(rows.kind, stratified_sample(rows, most_rows, seed), seed)
 
     if (support <= 1).any():
-        warn("the interval is NaN, because it needs more than one row of each class.")
+        warn(TOO_FEW_ROWS)
         stderr = math.nan
     else:
-        stderr = math.sqrt((credit.variances / (support - 1)).sum())
+        stderr = math.sqrt(credit.variance(1 / (support - 1)))
     low, high = _interval(credit, stderr, quantile, confidence)
     return Estimate(
         value=credit.mean,
@@ -80,10 +80,11 @@ def _interval(credit: Credit, stderr: float, quantile: float, confidence: float)
     value, error = credit.mean, math.hypot(stderr, credit.numerical_error)
     if math.isnan(error):
         return [math.nan, math.nan]
-    if 0 < value < 1:
+    if 0 < value < 1 and error:
         reach = min(quantile * error / (value * (1 - value)), 700)
         return [value / (value + (1 - value) * math.exp(side * reach)) for side in (1, -1)]
-    warn(f"every tuple counts {value:g}, so the volume's interval understates the doubt.")
+    tuples = "sampled tuple" if credit.n_sampled else "tuple"
+    warn(f"every {tuples} counts {value:g}, so the volume's interval understates the doubt.")
     unseen = -math.log((1 - confidence) / 2) / credit.n_sampled if credit.n_sampled else 0
     return [max(value - unseen, 0), min(value + unseen, 1)]
 

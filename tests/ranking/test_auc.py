@@ -130,6 +130,23 @@ def test_labels_and_named_columns_may_come_in_any_order():
         np.testing.assert_array_equal(aucs, expected[order])
 
 
+@pytest.mark.parametrize("max_fpr", [None, 0.2])
+def test_of_two_columns_the_greater_labels_counts_wherever_it_stands(max_fpr):
+    truth, frame = np.where(TRUTH == 1, "b", "a"), pd.DataFrame(SCORES[:, :2], columns=["a", "b"])
+    expected = pytest.approx(metrics.roc_auc_score(truth, frame["b"], max_fpr=max_fpr))
+    for scores, labels in [(frame, None), (frame[["b", "a"]], None), (SCORES[:, 1::-1], "ba")]:
+        labels = labels and list(labels)
+        assert dr.roc_auc_score(truth, scores, labels=labels, max_fpr=max_fpr) == expected
+
+
+def test_two_columns_need_both_classes_and_no_other():
+    with pytest.raises(dr.InputError, match="0, which is not a class"):
+        dr.roc_auc_score([0, 1], np.eye(2), labels=[1, 2])
+    for labels in (None, [0, 1]):
+        with pytest.warns(dr.DistrocWarning, match="only one class"):
+            assert np.isnan(dr.roc_auc_score([0, 0], np.eye(2), labels=labels))
+
+
 def test_it_is_a_scorer():
     features, truth = load_iris(return_X_y=True)
     model = LogisticRegression(max_iter=500)
@@ -197,6 +214,8 @@ def test_absent_classes_give_nan_and_a_warning(wrap):
     [
         ([0, 0, 1, 1], [0.1, np.nan, np.nan, 0.8], None, "row 1 .*NaN"),
         ([0, 1, 0], [0.2, 0.6, 0.9], [2, 1, -1], "row 2 .*sample_weight"),
+        ([0, 1, 0], [0.2, 0.6, 0.9], [1e-161] * 3, "Rescale"),
+        ([0, 1, 0], [0.2, 0.6, 0.9], [1e200] * 3, "Rescale"),
         ([0, 1, np.nan], [0.2, 0.6, 0.9], None, "row 2 .*no label"),
         ([0, 1, 0], [0.2, 0.6], None, "lengths differ"),
         ([0, 1, 2], [0.2, 0.6, 0.9], None, "3 classes"),

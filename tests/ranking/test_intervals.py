@@ -49,6 +49,36 @@ def test_degenerate_intervals_are_pointed_out():
         dr.auc_interval([0, 1], [0, 1], confidence=95)
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
+def test_a_comparison_names_the_score_at_fault(wrap):
+    for faulty in ([1.0, np.nan], [1.0]):
+        with pytest.raises(dr.InputError, match="score_b"):
+            dr.compare_auc([0, 1], [1, 2], wrap(np.array(faulty)))
+
+
+def test_a_perfect_marker_has_a_volume_of_exactly_one():
+    truth = np.arange(3).repeat([7, 10, 13])
+    with pytest.warns(dr.DistrocWarning, match="every tuple counts 1"):
+        assert dr.vus(dr.Scores(truth, np.arange(30), kind="marker")).value == 1
+
+
+def test_a_sampled_volume_of_zero_does_not_pass_for_exact(monkeypatch):
+    monkeypatch.setattr("distroc.ranking.tuples.MAX_TUPLES", 1000)
+    scores = dr.Scores(np.arange(15).repeat(2), np.random.default_rng(0).random((30, 15)))
+    with pytest.warns(dr.DistrocWarning, match="every sampled tuple counts 0"):
+        volume = dr.vus(scores)
+    assert volume.value == 0 < volume.numerical_error < volume.high
+
+
+def test_many_classes_do_not_add_their_noise_to_the_standard_error(monkeypatch):
+    monkeypatch.setattr("distroc.ranking.tuples.MAX_TUPLES", 150)
+    truth = np.arange(100).repeat(40)
+    logits = np.random.default_rng(0).normal(size=(4000, 100)) + 3.8 * np.eye(100)[truth]
+    volume = dr.vus(dr.Scores(truth, logits, kind="logit"))
+    # Hoeffding: the classes' variances add up to no more than that of a tuple's credit.
+    assert 0 < volume.stderr < math.sqrt(volume.value * (1 - volume.value) / 39)
+
+
 def product_merit(votes):
     """Exact: fewer zeros first, then the product of the other normalised scores."""
     rows = [[Fraction(int(v), int(row.sum())) for v in row] for row in votes]
