@@ -69,7 +69,7 @@ def suggestion(wrong: object, choices: Collection[object]) -> str:
     """A sentence that names the nearest choice, if one is near, and then all of them."""
     near = get_close_matches(str(wrong), [str(choice) for choice in choices], n=1)
     guess = f"Did you mean {near[0]!r}? " if near else ""
-    return f"{guess}Choose from {listing(choices)}."
+    return f"{guess}Choose from {listing(choices, 20)}."
 
 
 def check_choice(argument: str, value: object, choices: Collection[str]) -> None:

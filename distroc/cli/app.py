@@ -88,10 +88,13 @@ def grid(
         surface = dr.roc_grid(rows, resolution=resolution, log10_range=log10_range)
 
         from distroc.cli import surfaces
+        from distroc.engine.store import check_claim
         from distroc.surface.stored import check_place
         from distroc.surface.surface import source_of
 
         if dry_run:
+            if out:
+                check_claim(location, None, overwrite=overwrite)
             surfaces.show_plan(surface, location, as_json)
             return
         check_place(source_of(surface), location)
@@ -125,6 +128,7 @@ def best(
     """Find a stored surface's best operating point for your costs and constraints."""
     with session.command():
         opt.check_output(out, store, *(costs or []))
+        opt.check_point_output(out)
         surface, goal = dr.open_surface(store), opt.parse_goal(costs, priors, metric, require)
         with session.joined(scheduler), session.local_cluster(workers, scheduler):
             point = surface.best(**goal)

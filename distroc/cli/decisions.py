@@ -39,10 +39,8 @@ def write_decisions(
         for scores, kept in table.batches():
             if COLUMN in kept:
                 raise InputError(f"the kept column {COLUMN!r} has the output's name. Rename it.")
-            if isinstance(scores, np.ndarray) and scores.shape[1:] == (len(order),):
-                scores = scores[:, order]
             try:
-                decisions = _decide(point, scores, blank)
+                decisions = _decide(point, _in_order(point, scores, order), blank)
             except RowError as error:
                 raise table.restate(error.after(totals.total())) from None
             totals.update(decisions.tolist())
@@ -56,6 +54,18 @@ def write_decisions(
     if totals[None]:
         warn(f"{totals[None]:,} of {totals.total():,} rows lack a score, and have no decision.")
     return totals
+
+
+def _in_order(point: OperatingPoint, scores: Any, order: list[int]) -> Any:
+    if order == sorted(order):
+        return scores
+    if scores.shape[1:] == (len(order),):
+        return scores[:, order] if isinstance(scores, np.ndarray) else scores
+    # One column, which scores the point's first class.
+    first = np.asarray(scores).reshape(-1)
+    return np.column_stack(
+        [first, 1 - first if point.kind == "probability" else np.zeros(len(first))]
+    )
 
 
 def _decide(point: OperatingPoint, scores: Any, blank: bool) -> Any:

@@ -155,6 +155,21 @@ def parse_goal(costs: Costs, priors: Priors, metric: Metric, require: Require) -
     return goal | {"metric": metric, "constraints": require}
 
 
+def check_point_output(out: str | None) -> None:
+    """Refuse to write a point over anything but an earlier point."""
+    from distroc.engine.location import Location
+
+    if not out:
+        return
+    location = Location.of(out)
+    filesystem, path = location.filesystem()
+    head = filesystem.cat_file(path, 0, 4096) if filesystem.isfile(path) else b""
+    if head and b'"operating_point"' not in head:
+        raise InputError(
+            f"--out {location} exists and is not an operating point. Choose another path."
+        )
+
+
 def check_output(out: str | None, *inputs: str) -> None:
     """Refuse to write over one of the command's own inputs, or into one."""
     for given in inputs:

@@ -74,7 +74,7 @@ def joined(scheduler: str | None) -> Iterator[None]:
         )
     try:
         client = Client(scheduler_file=scheduler) if is_file else Client(scheduler)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise DistrocError(f"the scheduler {scheduler} cannot be reached: {error}") from None
     with client:
         yield

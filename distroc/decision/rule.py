@@ -10,7 +10,8 @@ import numpy as np
 from distroc.engine.graph import Graph, is_lazy
 from distroc.errors import InputError, RowError, listing
 from distroc.inputs.census import add_arrays, argmax_counts, report_size
-from distroc.inputs.containers import as_table
+from distroc.inputs.columns import match_columns
+from distroc.inputs.containers import Table, as_table
 from distroc.inputs.labels import Label, LabelIndex, Labels, label_array
 from distroc.inputs.rows import RowFormat, Rows
 from distroc.inputs.scores import ScoredRows, arrange_columns
@@ -49,7 +50,7 @@ class Rule:
         check_parameters(self.kind, self.parameters, name)
 
     def predict(self, y_score: Any) -> Any:
-        table = arrange_columns(as_table(y_score), self.labels, self.kind, by_position=False)
+        table = arrange_columns(self._as_rows(y_score), self.labels, self.kind, by_position=False)
         convert = RowFormat(self.labels, self.kind, table.names).convert_scores
         if not is_lazy(table.data):
             return self._label(convert(table.data))
@@ -64,6 +65,23 @@ class Rule:
             )
         ]
         return graph.to_array("predict", refs, [sizes], label_array(self.labels).dtype)
+
+    def _as_rows(self, y_score: Any) -> Table:
+        table = as_table(y_score)
+        if (
+            self.kind != "marker"
+            and not is_lazy(table.data)
+            and table.data.shape == (len(self.labels),)
+        ):
+            # With two classes, plain numbers are two rows. Those indexed by class are not.
+            index = getattr(y_score, "indexes", {None: getattr(table.data, "index", ())})
+            names = [name for names in index.values() for name in names if isinstance(name, str)]
+            if len(self.labels) > 2 or match_columns(names, self.labels).complete:
+                raise InputError(
+                    "y_score looks like one row, with a score for each class. Give a table of "
+                    "rows, such as [row] or row.to_frame().T."
+                )
+        return table
 
     def _label(self, values: Floats) -> Array:
         return label_array(self.labels)[decide(self.kind, values, self.parameters)]

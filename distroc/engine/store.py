@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,9 @@ def check_claim(location: Location, fingerprint: str | None, *, overwrite: bool)
     attributes = read_attributes(location)
     if attributes is None:
         filesystem, path = location.filesystem()
+        parents = Path(path).parents if location.is_local else ()
+        if file := next((parent for parent in parents if parent.is_file()), None):
+            raise StoreError(f"{file} is a file, so it cannot hold a store. Choose another path.")
         entries = filesystem.ls(path, detail=False) if filesystem.exists(path) else []
         if any(not _is_partial_root(entry) for entry in entries):
             raise StoreError(
@@ -116,7 +120,11 @@ class Store:
             self._put(attributes | changes)
 
     def _put(self, attributes: dict[str, Any]) -> None:
-        zarr.open_group(self._zarr(write=True), mode="r+", zarr_format=3).attrs.put(attributes)
+        # This drops any consolidated metadata that a user added, which would go stale.
+        group = zarr.open_group(
+            self._zarr(write=True), mode="r+", zarr_format=3, use_consolidated=False
+        )
+        group.attrs.put(attributes)
 
     def attributes(self) -> dict[str, Any]:
         """The root attributes, once it is sure that the place still holds this job."""

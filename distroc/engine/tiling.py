@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -32,7 +32,7 @@ class Tiling:
 
     @classmethod
     def from_json(cls, edges: Mapping[str, Sequence[int]]) -> "Tiling":
-        return cls(**{name: tuple(lengths) for name, lengths in edges.items()})
+        return cls(*(tuple(edges[field.name]) for field in fields(cls)))
 
     def blocks(self) -> list[Region]:
         return tiles(self.shape, self.block)

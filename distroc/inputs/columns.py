@@ -92,7 +92,7 @@ def check_lone_column(name: object, labels: Labels) -> None:
         raise InputError(
             f"the column {name!r} is named after the class {labels[0]!r}, but a single column "
             f"scores the second label, {labels[1]!r}. Give that class's column or both columns, "
-            f"or rename the column; for new scores, labels={list(labels[::-1])} also works."
+            f"or list {labels[0]!r} second in labels=."
         )
 
 

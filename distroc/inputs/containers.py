@@ -17,6 +17,7 @@ class Table:
 
     data: Any
     names: list[Any] | None  # None for unnamed columns
+    numbered: bool = False  # whether the columns were given the names 0, 1, … on purpose
 
     @property
     def n_columns(self) -> int:
@@ -54,7 +55,7 @@ def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) 
     elif _library(y_score) in ("polars", "pyarrow"):
         y_score = (y_score.collect() if hasattr(y_score, "collect") else y_score).to_pandas()
     elif isinstance(y_score, dict):
-        y_score = pd.DataFrame(y_score)
+        y_score = pd.DataFrame(y_score, index=None if any(map(np.ndim, y_score.values())) else [0])
 
     if _is_frame(y_score):
         names = list(y_score.columns) if y_score.ndim == 2 else [y_score.name]
@@ -66,7 +67,9 @@ def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) 
             "for each sample."
         )
     if names is not None and (names == [None] or names == list(range(len(names)))):
-        names = None  # what pandas calls columns that nobody named
+        # What pandas calls columns that nobody named, unless it is not its own numbering.
+        default = isinstance(getattr(y_score, "columns", None), pd.RangeIndex)
+        return Table(y_score, None, numbered=len(names) > 1 and not default)
     return Table(y_score, names)
 
 

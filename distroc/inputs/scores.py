@@ -215,6 +215,8 @@ def arrange_columns(table: Table, labels: Labels, kind: str, *, by_position: boo
     if table.n_columns == 1 and len(labels) == 2 and kind != "distance":
         check_lone_column(table.names[0] if table.names else None, labels)
         return table
+    if table.numbered and set(labels) == set(range(table.n_columns)):
+        return table.take([int(label) for label in labels])
     if table.names is not None and table.n_columns > 1:
         columns = select_columns(table.names, labels, by_position=by_position)
         return table if columns is None else table.take(columns)

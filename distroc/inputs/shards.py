@@ -10,6 +10,7 @@ from dask.task_spec import TaskRef
 
 from distroc.engine.graph import FAN_IN, Graph, Pieces, is_lazy
 from distroc.errors import InputError, RowError
+from distroc.inputs.partitions import paired_partitions
 from distroc.inputs.rows import check_lengths
 
 SHARD_CELLS = 2**21  # 16 MiB of scores
@@ -92,7 +93,7 @@ class Shards:
             sizes = [span.stop - span.start for span in spans]
             parts = {name: _cut(graph, column, spans) for name, column in given.items()}
         else:
-            parts = _partitions(graph, given)
+            parts = paired_partitions(graph, given)
         refs = [
             graph.call(
                 "rows", _read, convert, *(parts[n][i] if n in parts else None for n in columns)
@@ -166,23 +167,3 @@ def _cut(graph: Graph, column: Any, spans: Sequence[slice]) -> list[TaskRef]:
         return graph.include_partitions(column.rechunk((sizes, *[-1] * (column.ndim - 1))))
     picker = getattr(column, "iloc", column)
     return [graph.data("column", picker[span].copy()) for span in spans]
-
-
-def _partitions(graph: Graph, columns: dict[str, Any]) -> dict[str, list[TaskRef]]:
-    """Columns of unknown length, which can only be paired partition by partition."""
-    parts = {}
-    for name, column in columns.items():
-        if not is_lazy(column):
-            raise InputError(
-                f"{name} is in memory, but the other input is a Dask collection of unknown "
-                "length, so their rows cannot be paired. Take both from one Dask frame, or call "
-                ".to_dask_array(lengths=True) or .compute_chunk_sizes() first."
-            )
-        split_columns = hasattr(column, "chunks") and column.ndim == 2
-        parts[name] = graph.include_partitions(column.rechunk({1: -1}) if split_columns else column)
-    if len({len(refs) for refs in parts.values()}) > 1:
-        described = ", ".join(f"{name} has {len(refs)}" for name, refs in parts.items())
-        raise InputError(
-            f"the numbers of partitions differ: {described}. Take them from one Dask frame."
-        )
-    return parts

@@ -78,7 +78,7 @@ def roc_grid(
             raise InputError(f"resolution={resolution!r} must be a whole number, 2 or more.")
         _check_size([int(resolution)] * (n_classes - 1))
         weights = [log_axis(int(resolution), log10_range)] * (n_classes - 1)
-    elif resolution is not None or tuple(log10_range) != DEFAULT_RANGE:
+    elif resolution is not None or not np.array_equal(log10_range, DEFAULT_RANGE):
         raise InputError("axes= replaces resolution= and log10_range=. Give one or the others.")
     else:
         weights = _given_axes(axes, rows)

@@ -183,3 +183,23 @@ def test_auc_shows_the_matrix_its_averages_and_the_volume(run):
     pd.DataFrame({"y": TRUTH == 1, "score": SCORES[:, 1]}).to_csv("two.csv", index=False)
     expected = dr.auc_interval(TRUTH == 1, SCORES[:, 1])
     assert f"{expected.low:.4g} to {expected.high:.4g}" in run("auc two.csv --target y").stdout
+
+
+@pytest.mark.parametrize("kind", ["probability", "logit"])
+def test_apply_takes_a_lone_column_for_the_second_of_the_labels_given(run, kind):
+    low, high = (0.1, 0.9) if kind == "probability" else (-2, 2)
+    dr.roc_grid(dr.Scores(["a", "b"], [low, high], kind=kind)).best().save("p.json")
+    Path("new.csv").write_text(f"score\n{high}\n{low}\n")
+    run("apply p.json new.csv --labels b,a --out d.csv")
+    assert Path("d.csv").read_text().split() == ["decision", "a", "b"]
+
+
+def test_outputs_go_over_nothing_of_the_users(run):
+    run("grid scores.csv --target y --out s.zarr --resolution 5 --workers 0")
+    before = Path("scores.csv").read_bytes()
+    assert "not an operating point" in run("best s.zarr --out scores.csv", 2).output
+    assert "is a file" in run("grid scores.csv --target y --out costs.csv/s.zarr", 2).output
+    run("grid scores.csv --target y --out costs.csv --dry-run", 2)
+    assert Path("scores.csv").read_bytes() == before
+    run("best s.zarr --out p.json")
+    run("best s.zarr --out p.json")

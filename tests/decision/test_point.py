@@ -127,3 +127,19 @@ def test_other_kinds_and_classes_are_refused():
         best().evaluate(dr.Scores(TRUTH, SCORES, kind="logit"))
     with pytest.raises(dr.InputError, match="not a class"):
         best().evaluate(dr.Scores(CODES, SCORES))
+
+
+def test_columns_numbered_on_purpose_are_matched_by_name():
+    order = [2, 0, 1]
+    point = dr.roc_grid(dr.Scores(CODES, SCORES[:, order], labels=order), resolution=5).best()
+    expected = point.predict(SCORES[:, order])
+    np.testing.assert_array_equal(point.predict(pd.DataFrame(SCORES, columns=[0, 1, 2])), expected)
+    np.testing.assert_array_equal(point.predict(pd.DataFrame(SCORES[:, order])), expected)
+
+
+def test_one_row_is_not_mistaken_for_several():
+    point = dr.roc_grid(dr.Scores(["a", "b"], [0.2, 0.7])).best()
+    assert point.predict({"b": 0.9, "a": 0.1}).tolist() == ["b"]
+    for rule, row in [(point, pd.Series({"a": 0.1, "b": 0.9})), (best(), [0.1, 0.2, 0.7])]:
+        with pytest.raises(dr.InputError, match="looks like one row"):
+            rule.predict(row)

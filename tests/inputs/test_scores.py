@@ -179,3 +179,30 @@ def test_bad_input_is_named(y_true, y_score, options, message):
     with pytest.raises(ValueError, match=message) as caught:
         dr.Scores(y_true, y_score, **options)
     assert isinstance(caught.value, dr.DistrocError)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame, folder: frame.shuffle("key"),
+        lambda frame, folder: frame.sort_values("key"),
+        lambda frame, folder: frame.merge(dd.from_dict({"key": range(5)}, 2), on="key"),
+        lambda frame, folder: frame.loc[0:59],
+        lambda frame, folder: frame.to_parquet(folder) or dd.read_parquet(folder),
+    ],
+)
+def test_columns_of_a_reordered_dask_frame_stay_paired(change, tmp_path):
+    frame = FRAME.assign(truth=TRUTH, key=np.arange(60) * 7 % 5, weight=np.arange(60.0))
+    frame = change(dd.from_pandas(frame, npartitions=7), tmp_path)
+    scores = dr.Scores(frame["truth"], frame[LABELS], sample_weight=frame["weight"])
+    expected = oracles.confusion(CODES, SCORES.argmax(axis=1), 3, np.arange(60.0))
+    np.testing.assert_array_equal(argmax_counts(scores), expected)
+
+
+def test_dask_rows_that_may_not_belong_together_are_refused():
+    truth, scores = lazy_frame(FRAME)
+    with pytest.raises(dr.InputError, match="different indexes"):
+        argmax_counts(dr.Scores(truth, scores.map_partitions(lambda part: part[::-1])))
+    frame = scores.assign(truth=truth).shuffle("truth")
+    with pytest.raises(dr.InputError, match="no fixed order"):
+        dr.Scores(frame["truth"], frame[LABELS].values)

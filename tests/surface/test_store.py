@@ -219,3 +219,11 @@ def test_a_worker_that_cannot_see_the_store_writes_nothing(store):
     ):
         grid().save(store)
     assert not store.exists()
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_overwriting_leaves_no_stale_consolidated_metadata(store):
+    grid().save(store)
+    zarr.consolidate_metadata(store)
+    dr.roc_grid(dr.Scores(TRUTH, SCORES), resolution=3).save(store, overwrite=True)
+    assert zarr.open_group(store, mode="r")["counts"].shape == (3, 3, 3, 3)
