@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.harness import GIB, Result
 
-SUITES = ["grid", "auc"]
+SUITES = ["grid", "auc", "points"]
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
 INTRODUCTION = """# Performance
 

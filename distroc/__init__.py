@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from distroc.ranking.pairwise import pairwise_auc
     from distroc.ranking.volume import vus
     from distroc.surface.grid import roc_grid
+    from distroc.surface.scattered import roc_points
+    from distroc.surface.skeleton.sampling import roc_skeleton
     from distroc.surface.surface import Surface, open_surface
 
 __all__ = [
@@ -49,6 +51,8 @@ __all__ = [
     "roc_auc_score",
     "roc_curve",
     "roc_grid",
+    "roc_points",
+    "roc_skeleton",
     "vus",
 ]
 
@@ -67,6 +71,8 @@ _HOMES = {
     "roc_auc_score": "ranking.auc",
     "roc_curve": "ranking.curve",
     "roc_grid": "surface.grid",
+    "roc_points": "surface.scattered",
+    "roc_skeleton": "surface.skeleton.sampling",
     "vus": "ranking.volume",
 }
 

@@ -64,3 +64,25 @@ def tuple_credits(truth, merit):
         merits = [merit(rows, assignment) for assignment in permutations(classes)]
         credits.append((merits[0] == max(merits)) / merits.count(merits[0]))
     return np.reshape(credits, [len(rows) for rows in members])
+
+
+def point_counts(kind, truth, scores, points, sample_weight=None):
+    """Counts over (true, pred, point), by one argmax for each point."""
+    n = points.shape[1] + (kind == "marker")
+    counts = [confusion(truth, decisions(kind, scores, p), n, sample_weight) for p in points]
+    return np.moveaxis(counts, 0, -1)
+
+
+def front(merits):
+    """The distinct rows that no other row dominates, sorted."""
+    distinct = np.unique(merits, axis=0)
+    return distinct[[(distinct >= row).all(axis=1).sum() == 1 for row in distinct]]
+
+
+def union_volume(corners):
+    """The volume of the boxes from the origin to each corner, by slicing along the first axis."""
+    if corners.shape[1] == 1:
+        return corners.max()
+    heights = np.unique(corners[:, 0])
+    areas = [union_volume(corners[corners[:, 0] >= height, 1:]) for height in heights]
+    return np.diff(heights, prepend=0) @ areas

@@ -62,9 +62,7 @@ def grid(
     log10_range: Annotated[
         tuple[float, float], Option(metavar="LOW HIGH", help="The log10 of the extreme weights.")
     ] = (-3, 3),
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace a distroc store of other inputs.")
-    ] = False,
+    overwrite: opt.Overwrite = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only show the points, tasks, memory and disk.")
     ] = False,
@@ -104,13 +102,84 @@ def grid(
 
 
 @app.command()
-def info(store: opt.StorePath, as_json: opt.Json = False) -> None:
-    """Describe a stored surface."""
-    with session.command():
+def skeleton(
+    scores: opt.ScoresFile,
+    target: opt.Target,
+    out: Annotated[str, Option(metavar="STORE", help="The Zarr store to write, or to finish.")],
+    points: Annotated[int, Option(metavar="N", help="The most points to keep.")] = 10_000,
+    method: Annotated[str, Option(metavar="NAME", help="adaptive, tree or base.")] = "adaptive",
+    start: Annotated[str | None, Option(metavar="STORE", help="A surface to refine.")] = None,
+    seed: opt.Seed = 0,
+    overwrite: opt.Overwrite = False,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = None,
+) -> None:
+    """Sample and store the points that matter: for many classes, odd scales and markers."""
+    with session.command(), session.joined(scheduler):
+        from distroc.cli.surfaces import show_store
+        from distroc.engine.location import Location
+        from distroc.inputs.scores import rows_of
+        from distroc.surface.skeleton.sampling import METHODS, check_skeleton
+
+        check_choice("method", method, METHODS)
+        location, origin = Location.of(out), dr.open_surface(start) if start else None
+        kind, classes = (kind or origin.kind, origin.labels) if origin else (kind, None)
+        rows = opt.read(scores, target, kind, columns, labels, sample_weight, missing, classes)
+        check_skeleton(rows_of(rows), points, location)
+        with session.local_cluster(workers, scheduler), session.progress_bars():
+            surface = dr.roc_skeleton(
+                rows,
+                n_points=points,
+                method=method,
+                start=origin,
+                store=location.url,
+                random_state=seed,
+                overwrite=overwrite,
+            )
+        show_store(surface, location, as_json)
+
+
+@app.command()
+def info(
+    store: opt.StorePath,
+    volume: Annotated[bool, Option("--volume", help="Show the volume under it.")] = False,
+    scores: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Its scores, to show its volume beside the complete one's."),
+    ] = None,
+    target: opt.Target = "",
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = 0,
+) -> None:
+    """Describe a stored surface, and tell whether it is fine enough."""
+    with session.command(), session.joined(scheduler):
+        from distroc.cli import volumes
         from distroc.cli.surfaces import show_store
         from distroc.engine.location import Location
 
-        show_store(dr.open_surface(store), Location.of(store), as_json)
+        if bool(scores) != bool(target):
+            raise InputError("--scores and --target go together. Give both, or neither.")
+        surface, rows = dr.open_surface(store), None
+        if scores:
+            flags = (kind or surface.kind, columns, labels, sample_weight, missing)
+            rows = opt.read(scores, target, *flags, surface.labels)
+        with session.local_cluster(workers, scheduler):
+            found = volumes.measure(surface, rows) if volume or scores else {}
+        show_store(surface, Location.of(store), as_json, volumes.as_json(found))
+        if found and not as_json:
+            volumes.show(surface, found)
 
 
 @app.command()
@@ -181,7 +250,7 @@ def apply(
     """Write an operating point's decision for each row of a scores file."""
     with session.command():
         from distroc.cli.decisions import write_decisions
-        from distroc.decision.point import parts_of
+        from distroc.decision.rule import class_order
         from distroc.engine.location import Location
         from distroc.inputs.score_files import read_score_table
 
@@ -189,7 +258,7 @@ def apply(
         opt.check_output(out, point, scores)
         rule = dr.OperatingPoint.load(point)
         classes = opt.parse_labels(labels) or rule.labels
-        order = parts_of(rule)[0].order_in(classes, kind or rule.kind)
+        order = class_order(tuple(rule.labels), rule.kind, classes, kind or rule.kind)
         table = read_score_table(
             scores,
             labels=classes,

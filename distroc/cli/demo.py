@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import distroc as dr
 from distroc.cli import points
-from distroc.cli.text import number, say, say_json
+from distroc.cli.text import number, say, say_json, say_table
 from distroc.decision.point import parts_of, to_json
 from distroc.errors import InputError
 
@@ -31,13 +31,19 @@ def run(out: Path | None, as_json: bool) -> None:
         _write_inputs(folder)
         scores = dr.read_scores(folder / "validation.csv", target=TARGET)
         surface = dr.roc_grid(scores, resolution=301).save(folder / "surface.zarr")
+        skeleton = dr.roc_skeleton(scores, n_points=500, store=folder / "skeleton.zarr")
+        volumes = {
+            f"a grid of {surface.n_points:,} points": surface.volume().value,
+            f"a skeleton of {skeleton.n_points:,} points": skeleton.volume().value,
+            "all possible points": dr.vus(scores).value,
+        }
         point = surface.best(costs=dr.read_costs(folder / "costs.csv"))
         point.save(folder / "point.json")
         held_out = point.evaluate(dr.read_scores(folder / "test.csv", target=TARGET))
     if as_json:
-        say_json(to_json(point) | {"held_out": to_json(held_out)})
+        say_json(to_json(point) | {"held_out": to_json(held_out), "volumes": volumes})
     else:
-        _tell_story(surface, held_out, out)
+        _tell_story(surface, held_out, volumes, out)
 
 
 def _write_inputs(folder: Path) -> None:
@@ -70,7 +76,9 @@ def _write_inputs(folder: Path) -> None:
             (folder / name).write_bytes(text.encode())
 
 
-def _tell_story(surface: dr.Surface, held_out: dr.OperatingPoint, out: Path | None) -> None:
+def _tell_story(
+    surface: dr.Surface, held_out: dr.OperatingPoint, volumes: dict[str, float], out: Path | None
+) -> None:
     _, _, tuned, argmax = parts_of(held_out)
     assert argmax is not None
     say("A logistic regression grades how fast diabetes will progress: slow, moderate or rapid.")
@@ -91,6 +99,10 @@ def _tell_story(surface: dr.Surface, held_out: dr.OperatingPoint, out: Path | No
         f"instead of {argmax.counts[-1, -1]}, and a patient's"
     )
     say(f"mean cost goes from {number(argmax.value)} to {number(tuned.value)}.")
+    say()
+    say("With more classes a grid grows too large. The skeleton samples the points that matter,")
+    say("and the volume under a surface tells how much of the whole it holds:")
+    say_table([name, f"{volume:.3f}"] for name, volume in volumes.items())
     say()
     if out is None:
         say("To keep the files and try other goals on them: distroc demo --out demo")

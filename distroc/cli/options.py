@@ -20,6 +20,8 @@ ScoresFile = Annotated[
 StorePath = Annotated[str, Argument(metavar="STORE", help="A stored surface.")]
 PointFile = Annotated[str, Argument(metavar="POINT", help="An operating point's JSON file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a distroc store of other inputs.")]
+Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
 
 Target = Annotated[
     str, _flag("Scores", "--target", "COL", "The column, or .npy file, of true classes.")

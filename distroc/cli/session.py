@@ -17,7 +17,7 @@ from distroc.engine.progress import listening
 from distroc.errors import DistrocError, DistrocWarning, InfeasibleError, InputError
 
 _ARGUMENT = re.compile(
-    r"\b(columns|confidence|kind|labels|log10_range|missing|overwrite|resolution|sample_weight|target|keep)="
+    r"\b(columns|confidence|kind|labels|log10_range|method|missing|n_points|overwrite|resolution|sample_weight|start|target|keep)="
     r"(?:True|(?P<quote>['\"])(?P<word>\w+)(?P=quote)|(?P<value>(?=[-\d\[(])))?"
 )
 
@@ -26,10 +26,13 @@ def _as_flags(message: str) -> str:
     """The library's messages name arguments, and a command's user types flags."""
 
     def flag(found: re.Match[str]) -> str:
+        name = found[1].removeprefix("n_").replace("_", "-")
         value = "" if found["value"] is None else " "
-        return "--" + found[1].replace("_", "-") + (f" {found['word']}" if found["word"] else value)
+        return "--" + name + (f" {found['word']}" if found["word"] else value)
 
-    return _ARGUMENT.sub(flag, message.replace(" or axes=", ""))
+    return _ARGUMENT.sub(flag, message.replace(" or axes=", "")).replace(
+        "roc_skeleton", "`distroc skeleton`"
+    )
 
 
 def _tell(heading: str, message: object) -> None:

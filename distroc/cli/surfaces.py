@@ -9,22 +9,25 @@ from distroc.cli.text import number, say, say_facts, say_json, say_table
 from distroc.engine.location import Location
 from distroc.engine.store import FORMAT
 from distroc.surface.plan import COMPRESSION, Plan
+from distroc.surface.points import Grid
 from distroc.surface.surface import Surface, source_of
 
 
 def _describe(surface: Surface) -> dict[str, Any]:
-    shape = source_of(surface).tiling.shape
+    points = source_of(surface).points
     return {
         "labels": surface.labels,
         "kind": surface.kind,
         "n_points": surface.n_points,
-        "shape": shape,
+        "layout": "grid" if isinstance(points, Grid) else "points",
+        "shape": points.shape,
     }
 
 
 def _size(surface: Surface) -> str:
-    shape = source_of(surface).tiling.shape
-    return f"{surface.n_points:,} (a grid of {' × '.join(map(str, shape))})"
+    points = source_of(surface).points
+    layout = f"a grid of {' × '.join(map(str, points.shape))}"
+    return f"{surface.n_points:,} ({layout if isinstance(points, Grid) else 'scattered'})"
 
 
 def show_plan(surface: Surface, location: Location, as_json: bool) -> None:
@@ -47,9 +50,11 @@ def show_plan(surface: Surface, location: Location, as_json: bool) -> None:
     )
 
 
-def show_store(surface: Surface, location: Location, as_json: bool) -> None:
+def show_store(
+    surface: Surface, location: Location, as_json: bool, more: dict[str, Any] | None = None
+) -> None:
     source = source_of(surface)
-    facts, axes = source.facts(), source.points.weights
+    facts, axes = source.facts(), source.points.weights if isinstance(source.points, Grid) else ()
     filesystem, path = location.filesystem()
     size = filesystem.du(path)
     if as_json:
@@ -61,10 +66,11 @@ def show_store(surface: Surface, location: Location, as_json: bool) -> None:
                 "fingerprint": facts.fingerprint,
                 "n_rows": facts.n_rows,
                 "support": facts.support.tolist(),
-                "weight_ranges": [[axis[0], axis[-1]] for axis in axes],
                 "n_chunks": source.tiling.n_chunks,
                 "disk_bytes": size,
             }
+            | ({"weight_ranges": [[axis[0], axis[-1]] for axis in axes]} if axes else {})
+            | (more or {})
         )
         return
     say_facts(
@@ -76,6 +82,7 @@ def show_store(surface: Surface, location: Location, as_json: bool) -> None:
         }
     )
     say()
-    ranges = ["1", *(f"{axis[0]:.3g} to {axis[-1]:.3g}" for axis in axes)]
-    rows = zip(surface.labels, map(number, facts.support), ranges, strict=True)
-    say_table([("class", "support", "weights"), *rows])
+    columns = [["class", *surface.labels], ["support", *map(number, facts.support)]]
+    if axes:
+        columns.append(["weights", "1", *(f"{axis[0]:.3g} to {axis[-1]:.3g}" for axis in axes)])
+    say_table(zip(*columns, strict=True))

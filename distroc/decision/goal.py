@@ -89,7 +89,7 @@ class Goal:
         return str(getattr(self.metric, "__name__", "metric"))
 
     @property
-    def _measures(self) -> list[Measure]:
+    def measures(self) -> list[Measure]:
         own = [self.metric] if isinstance(self.metric, Measure) else []
         return own + [constraint.measure for constraint in self.constraints]
 
@@ -107,7 +107,7 @@ class Goal:
     def check(self, support: Array) -> None:
         """Refuse a goal that these rows cannot judge."""
         self.check_priors(support)
-        for measure in self._measures:
+        for measure in self.measures:
             if measure.definition.needs_rows and support[measure.classes[0]] == 0:
                 raise InputError(
                     f"{measure.text} is undefined, because no row has the class "
@@ -116,7 +116,7 @@ class Goal:
 
     def warn_of_absent_classes(self, support: Array) -> None:
         absent = [self.labels[at] for at in np.flatnonzero(support == 0)]
-        averages = [measure.text for measure in self._measures if measure.definition.averages]
+        averages = [measure.text for measure in self.measures if measure.definition.averages]
         if absent and averages:
             warn(f"{averages[0]} leaves out {listing(absent)}, for which there are no rows.")
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from distroc.decision.goal import Goal
+from distroc.decision.intervals import intervals
 from distroc.decision.measures import Confusions, ratio
 from distroc.decision.rule import Rule
 from distroc.engine.location import Location, PathOrUrl, StorageOptions
@@ -16,7 +18,7 @@ from distroc.errors import InputError, check_choice, warn
 from distroc.inputs.labels import Label, as_labels
 from distroc.inputs.scores import Scores, rows_of
 from distroc.kernels.arrays import Array, Floats, widen
-from distroc.kernels.rules import KINDS, PARAMETER_NAMES, offsets_of, weights_of
+from distroc.kernels.rules import KINDS, PARAMETER_NAMES, offsets_of, thresholds_of, weights_of
 
 FORMAT = 1
 
@@ -119,15 +121,7 @@ class OperatingPoint:
         That one applies to the second class's share of the two probabilities, to its logit minus
         the first's, or to the first's distance minus its own. It holds up to rounding.
         """
-        parameters = self._rule.parameters
-        if self.kind == "marker":
-            return parameters.copy()
-        if len(parameters) > 2:
-            raise InputError(f"{len(parameters)} classes have no thresholds. Use .weights.")
-        first, second = parameters
-        return np.array(
-            [first / (first + second) if self.kind == "probability" else first - second]
-        )
+        return thresholds_of(self.kind, self._rule.parameters).copy()
 
     @property
     def counts(self) -> Array:
@@ -155,6 +149,17 @@ class OperatingPoint:
         """The same rule and goal, with the counts and the value that they give on other data."""
         counts, argmax_counts = self._rule.count(rows_of(scores))
         return judge(self._rule, self._goal, counts, argmax_counts)
+
+    def intervals(self, confidence: float = 0.95) -> pd.DataFrame:
+        """Confidence intervals for the goal, its constraints, and each recall and precision.
+
+        They hold where the rows did not choose the point, so call this on what `evaluate` gives.
+
+        Returns
+        -------
+        DataFrame with a row per measure, and the columns `value`, `low` and `high`
+        """
+        return intervals(self._goal, self._outcome.counts, self.value, confidence)
 
     def save(self, path: PathOrUrl, *, storage_options: StorageOptions = None) -> None:
         """Write the point as strict JSON."""
@@ -237,6 +242,10 @@ def _from_json(document: Mapping[str, Any]) -> OperatingPoint:
             f"the file has format {document['distroc_format']!r}, and this distroc knows format "
             f"{FORMAT}. Upgrade distroc."
         )
+    if document["content"] != "operating_point":
+        raise InputError(f"the file holds a {document['content']}, and no operating point.")
+    if document["rule"] not in ("weights", "thresholds"):
+        raise InputError(f"the rule {document['rule']!r} is not known. Upgrade distroc.")
     labels, kind = as_labels(document["labels"]), document["kind"]
     check_choice("kind", kind, KINDS)
     rule = Rule(labels, kind, np.array(document[PARAMETER_NAMES[kind]], dtype=np.float64))
@@ -250,5 +259,5 @@ def _from_json(document: Mapping[str, Any]) -> OperatingPoint:
         document["argmax"] and Outcome.from_json(document["argmax"], len(labels)),
     )
     if document["rule"] != point.rule:
-        raise InputError(f"the rule {document['rule']!r} is not known. Upgrade distroc.")
+        raise InputError(f"the rule {document['rule']!r} does not suit the kind {kind!r}.")
     return point

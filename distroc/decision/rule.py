@@ -9,15 +9,15 @@ import numpy as np
 
 from distroc.engine.graph import Graph, is_lazy
 from distroc.errors import InputError, RowError, listing
-from distroc.inputs.census import add_arrays, argmax_counts, report_size
+from distroc.inputs.census import add_arrays, report_size
 from distroc.inputs.columns import match_columns
 from distroc.inputs.containers import Table, as_table
 from distroc.inputs.labels import Label, LabelIndex, Labels, label_array
 from distroc.inputs.rows import RowFormat, Rows
 from distroc.inputs.scores import ScoredRows, arrange_columns
 from distroc.inputs.shards import Shards, Tally
-from distroc.kernels.arrays import Array, Floats
-from distroc.kernels.rules import PARAMETER_NAMES, confusion, decide
+from distroc.kernels.arrays import Array, Floats, widen
+from distroc.kernels.rules import PARAMETER_NAMES, decide, plain_parameters
 
 
 def check_parameters(kind: str, parameters: Floats, argument: str) -> None:
@@ -95,30 +95,41 @@ class Rule:
 
     def count(self, rows: ScoredRows) -> tuple[Array, Array | None]:
         """The confusion matrices of this rule and of plain argmax, in one pass."""
-        order = self.order_in(rows.labels, rows.kind)
-        tally = rows.shards.tally("evaluate", self._count_shard, add_arrays, order)
-        own, plain = tally.unwrap()
-        report_size(tally.n_read, tally.n_kept, own.sum())
-        return own, None if self.kind == "marker" else plain
+        rows = matched_rows(rows, self.labels, self.kind)
+        plain = [] if self.kind == "marker" else [plain_parameters(self.kind, len(self.labels))]
+        points = np.array([self.parameters, *plain])
+        tally = rows.shards.tally("evaluate", count_points, add_arrays, self.kind, points)
+        counts = widen(tally.unwrap())
+        report_size(tally.n_read, tally.n_kept, counts[..., 0].sum())
+        return counts[..., 0], counts[..., 1] if plain else None
 
-    def _count_shard(self, rows: Rows, order: list[int]) -> Array:
-        rows, n_classes = rows.reordered(order), len(order)
-        decisions = decide(self.kind, rows.values, self.parameters)
-        own = confusion(rows.codes, decisions, rows.weights, n_classes)
-        plain = own if self.kind == "marker" else argmax_counts(rows, self.kind, n_classes)
-        return np.stack([own, plain])
 
-    def order_in(self, labels: Sequence[Label], kind: str) -> list[int]:
-        """Where each of this rule's classes stands in scores with these labels."""
-        if kind != self.kind:
-            raise InputError(
-                f"the scores are of kind {kind!r}, but the rule was made for {self.kind!r}. Give "
-                "it scores of that kind."
-            )
-        order = LabelIndex(self.labels).order_of(labels, "the scores' list of classes")
-        if kind == "marker" and order != sorted(order):
-            raise InputError(
-                f"the marker rises along {listing(labels)}, but the rule was made for the order "
-                f"{listing(self.labels)}. Give the scores those labels=."
-            )
-        return order
+def count_points(rows: Rows, kind: str, parameters: Floats) -> Array:
+    """Counts over (true, pred, point)."""
+    from distroc.kernels.points import Counter
+
+    n_classes = parameters.shape[1] + (kind == "marker")
+    return Counter.of(kind, rows.codes, rows.values, rows.weights, n_classes).count(parameters)
+
+
+def matched_rows(rows: ScoredRows, labels: Labels, kind: str) -> ScoredRows:
+    """The rows with their classes in the order of a rule's."""
+    return rows.reordered(labels, class_order(labels, kind, rows.labels, rows.kind))
+
+
+def class_order(
+    labels: Labels, kind: str, scores_labels: Sequence[Label], scores_kind: str
+) -> list[int]:
+    """Where each of a rule's classes stands in some scores."""
+    if scores_kind != kind:
+        raise InputError(
+            f"the scores are of kind {scores_kind!r}, but the rule was made for {kind!r}. Give "
+            "it scores of that kind."
+        )
+    order = LabelIndex(labels).order_of(scores_labels, "the scores' list of classes")
+    if kind == "marker" and order != sorted(order):
+        raise InputError(
+            f"the marker rises along {listing(scores_labels)}, but the rule was made for the order "
+            f"{listing(labels)}. Give the scores those labels=."
+        )
+    return order

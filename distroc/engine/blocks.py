@@ -65,7 +65,7 @@ class BlockWriter:
         compute: Callable[[Graph, Region], TaskRef],
         name: str,
     ) -> None:
-        """Compute and write `blocks`, the last ones missing, and declare the store complete."""
+        """Compute and write the last missing blocks. The store is marked incomplete."""
         if blocks:
             self.store.update(complete=False)
         n_blocks = self.tiling.n_blocks
@@ -74,7 +74,6 @@ class BlockWriter:
             lambda graph, block: graph.call("write", self.write, block, compute(graph, block)),
             stage(name, n_blocks, n_blocks - len(blocks)),
         )
-        self.store.update(complete=True)
 
 
 def require_records(store: Store, tiling: Tiling) -> None:

@@ -37,6 +37,10 @@ class Pieces:
         refs = [graph.data(name, value) for value in values]
         return cls(graph.tasks, refs)
 
+    def split(self) -> list["Pieces"]:
+        """Each persisted value by itself, so that a graph takes only those that it needs."""
+        return [Pieces({ref.key: self.tasks[ref.key]}, [ref]) for ref in self.refs]
+
 
 class Graph:
     """A Dask graph under construction. Arguments other than a `TaskRef` are passed as they are."""
@@ -92,7 +96,7 @@ class Graph:
     ) -> list[Any]:
         """The values of `refs`. `on_done` is called as each is finished."""
         keys = [ref.key for ref in refs]
-        if client := _active_client():
+        if client := active_client():
             return self._compute_on_cluster(client, keys, on_done)
         get = get_scheduler() or dask.threaded.get
         if on_done is None:
@@ -103,7 +107,7 @@ class Graph:
 
     def persist(self, refs: Sequence[TaskRef]) -> Pieces:
         """Compute `refs` and keep them: on the workers, if there are any."""
-        client = _active_client()
+        client = active_client()
         if client is None:
             return Pieces.of_values("persisted", self.compute(refs))
         futures = client.get(self.tasks, [ref.key for ref in refs], sync=False)
@@ -150,12 +154,12 @@ def compute_in_waves(
 
 def n_threads() -> int:
     """How many tasks can run at once."""
-    if client := _active_client():
+    if client := active_client():
         return max(sum(client.nthreads().values()), 1)
     return n_local_threads()
 
 
-def _active_client() -> Any:
+def active_client() -> Any:
     """The distributed client that Dask would use now, if any."""
     owner = getattr(get_scheduler(), "__self__", None)
     return owner if hasattr(owner, "gather") else None

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -98,13 +99,17 @@ class Store:
         store = cls(location, fingerprint)
         if check_claim(location, fingerprint, overwrite=overwrite):
             return store
-        own = {"distroc_format": FORMAT, "fingerprint": fingerprint, "complete": False}
-        if earlier := read_attributes(location):
-            store._clear(earlier)
-            store._put({**own, **attributes})
-        else:
-            zarr.create_group(store._zarr(write=True), attributes={**own, **attributes})
+        store.reset(attributes)
         return store
+
+    def reset(self, attributes: Mapping[str, Any]) -> None:
+        """Make the place this job's, with nothing written."""
+        own = {"distroc_format": FORMAT, "fingerprint": self.fingerprint, "complete": False}
+        if earlier := read_attributes(self.location):
+            self._clear(earlier)
+            self._put({**own, **attributes})
+        else:
+            zarr.create_group(self._zarr(write=True), attributes={**own, **attributes})
 
     def _clear(self, earlier: dict[str, Any]) -> None:
         """Delete what distroc wrote. It is disowned first, so that no half of it can be opened."""
@@ -116,7 +121,7 @@ class Store:
 
     def update(self, **changes: Any) -> None:
         attributes = self.attributes()
-        if attributes | changes != attributes:
+        if attributes | json.loads(json.dumps(changes)) != attributes:
             self._put(attributes | changes)
 
     def _put(self, attributes: dict[str, Any]) -> None:
@@ -152,14 +157,23 @@ class Store:
         # No chunk is ever all fill, and looking for such chunks takes time.
         return StoredArray(array.with_config({"write_empty_chunks": True}), self.location)
 
+    def holds(self, name: str) -> bool:
+        try:
+            self.open(name)
+        except StoreError:
+            self.attributes()
+            return False
+        return True
+
     def require(
         self, name: str, dims: Sequence[str], shape: Sequence[int], dtype: Any, **options: Any
     ) -> "StoredArray":
-        """An array, created unless an earlier run did so."""
-        try:
-            return self.open(name, write=True)
-        except StoreError:
-            self.attributes()
+        """An array of this shape, created unless an earlier run did so."""
+        if self.holds(name):
+            stored = self.open(name, write=True)
+            if stored.array.shape != tuple(shape):
+                stored.array.resize(tuple(shape))
+            return stored
         numeric = dtype is not str and np.dtype(dtype).kind != "b"
         zarr.create_array(
             self._zarr(write=True),
@@ -177,13 +191,7 @@ class Store:
     def require_values(self, name: str, dims: Sequence[str], values: Array, **options: Any) -> None:
         """A small array, written unless it is there and whole."""
         dtype = str if values.dtype == object else values.dtype
-        array = self.require(name, dims, values.shape, dtype, **options)
-        try:
-            if np.array_equal(array.read(), values):
-                return
-        except StoreError:
-            pass
-        array.write((), values)
+        self.require(name, dims, values.shape, dtype, **options).ensure((), values)
 
     def _zarr(self, *, write: bool) -> LocalStore | FsspecStore:
         if self.location.is_local:
@@ -201,6 +209,13 @@ class StoredArray:
 
     def write(self, region: Region, values: Any) -> None:
         self.array[on_last_axes(region)] = values
+
+    def ensure(self, region: Region, values: Array) -> None:
+        """Write the values, unless they are there and whole."""
+        with suppress(StoreError):
+            if np.array_equal(self.read(region), values):
+                return
+        self.write(region, values)
 
     def read(self, region: Region = ()) -> Array:
         shape, chunks = self.array.shape, self.array.chunks

@@ -24,11 +24,15 @@ class Tiling:
     block: Shape  # one task, and one completion record
 
     @classmethod
-    def plan(cls, shape: Shape, cells_per_point: int) -> "Tiling":
-        chunk_points = CHUNK_CELLS // cells_per_point
-        box = split(shape, (1,) * len(shape), min(BOX_POINTS, chunk_points))
-        chunk = split(shape, box, chunk_points)
-        return cls(shape, box, chunk, split(shape, chunk, BLOCK_CELLS // cells_per_point))
+    def plan(cls, shape: Shape, cells_per_point: int, most_points: int = BLOCK_CELLS) -> "Tiling":
+        """`most_points` limits a block further."""
+        block_points = min(BLOCK_CELLS // cells_per_point, most_points)
+        # A box's summary is as large as two points, so a chunk is never just one or two.
+        chunk_points = min(max(CHUNK_CELLS // cells_per_point, 8), block_points)
+        cut = tuple(max(size, 1) for size in shape)
+        box = split(cut, (1,) * len(cut), min(BOX_POINTS, chunk_points))
+        chunk = split(cut, box, chunk_points)
+        return cls(shape, box, chunk, split(cut, chunk, block_points))
 
     @classmethod
     def from_json(cls, edges: Mapping[str, Sequence[int]]) -> "Tiling":

@@ -49,11 +49,13 @@ def _library(value: object) -> str:
 
 def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) -> Table:
     """`rows_like` is the target, whose dimension tells the rows of an xarray object."""
-    names = None
+    names, given = None, type(y_score).__name__
     if _library(y_score) == "xarray":
         y_score, names = _from_xarray(y_score, getattr(rows_like, "dims", ()))
     elif _library(y_score) in ("polars", "pyarrow"):
         y_score = (y_score.collect() if hasattr(y_score, "collect") else y_score).to_pandas()
+        if y_score.ndim == 2 and list(y_score) == [f"column_{k}" for k in range(y_score.shape[1])]:
+            y_score.columns = pd.RangeIndex(y_score.shape[1])  # polars' own numbering
     elif isinstance(y_score, dict):
         y_score = pd.DataFrame(y_score, index=None if any(map(np.ndim, y_score.values())) else [0])
 
@@ -62,9 +64,9 @@ def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) 
     elif not is_lazy(y_score):
         y_score = _to_numpy(y_score, argument)
     if y_score.ndim not in (1, 2):
+        found = f"has {y_score.ndim} dimensions" if y_score.ndim else f"is one {given}"
         raise InputError(
-            f"{argument} has {y_score.ndim} dimensions. Give a row of scores, or one score, "
-            "for each sample."
+            f"{argument} {found}. Give a row of scores, or one score, for each sample."
         )
     if names is not None and (names == [None] or names == list(range(len(names)))):
         # What pandas calls columns that nobody named, unless it is not its own numbering.

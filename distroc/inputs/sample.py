@@ -10,7 +10,7 @@ from distroc.engine.graph import Graph
 from distroc.errors import InputError
 from distroc.inputs.rows import Rows
 from distroc.inputs.scores import ScoredRows
-from distroc.kernels.arrays import Ints
+from distroc.kernels.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,12 @@ class Sample:
     @property
     def is_whole(self) -> bool:
         return bool((self.sizes == self.full_sizes).all())
+
+    def shares(self) -> Floats:
+        """Each row's share of its class."""
+        codes = self.rows.codes
+        weights = np.ones(len(codes)) if self.rows.weights is None else self.rows.weights
+        return np.asarray(weights / np.bincount(codes, weights)[codes])
 
     @property
     def spans(self) -> list[slice]:

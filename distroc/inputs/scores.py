@@ -64,6 +64,15 @@ class ScoredRows:
             self._census, self.support = found, found.support
         return self._census
 
+    def reordered(self, labels: Labels, order: list[int]) -> "ScoredRows":
+        """The same rows under other labels, with the class at `order[k]` as class k."""
+        if order == sorted(order):
+            return replace(self, labels=labels)
+        memory = self.memory and self.memory.reordered(order)
+        shards = self.shards.transformed("reorder", Rows.reordered, order)
+        support = None if self.support is None else self.support[order]
+        return ScoredRows(labels, self.kind, self.weighted, False, shards, memory, support)
+
     def count_dtype(self) -> np.dtype[Any]:
         """A type that holds every count: the smallest, once the classes' sizes are known."""
         support, sizes = self.support, self.shards.sizes

@@ -147,6 +147,11 @@ class Shards:
         result: Tally = graph.compute([self.reduce(graph, name, summarise, merge, *arguments)])[0]
         return result
 
+    def transformed(self, name: str, transform: Callable[..., Any], *arguments: Any) -> "Shards":
+        graph = Graph()
+        refs = self.map(graph, name, transform, *arguments)
+        return Shards(Pieces(graph.tasks, refs), self.sizes)
+
     def persist(self) -> "Shards":
         graph = Graph()
         return Shards(graph.persist(graph.include(self.pieces)), self.sizes)

@@ -13,6 +13,7 @@ PARAMETER_NAMES = {
     "marker": "thresholds",
 }
 KINDS = tuple(PARAMETER_NAMES)
+_MOST_LOG = 700
 
 
 def decide(kind: str, values: Floats, parameters: Floats) -> Ints:
@@ -42,6 +43,28 @@ def weights_of(kind: str, parameters: Floats) -> Floats:
 def offsets_of(kind: str, parameters: Floats) -> Floats:
     check_weighted(kind)
     return np.log(parameters) if kind == "probability" else parameters
+
+
+def parameters_of(kind: str, offsets: Floats) -> Floats:
+    """What the rule takes. The first class has weight 1, unless others would then overflow."""
+    offsets = offsets - offsets[..., :1]
+    if kind != "probability":
+        return offsets
+    high, low = offsets.max(axis=-1, keepdims=True), offsets.min(axis=-1, keepdims=True)
+    middle = np.where(np.maximum(high, -low) > _MOST_LOG, high / 2 + low / 2, 0)
+    return np.asarray(np.exp((offsets - middle).clip(-_MOST_LOG, _MOST_LOG)))
+
+
+def thresholds_of(kind: str, parameters: Floats) -> Floats:
+    if kind == "marker":
+        return parameters
+    if parameters.shape[-1] > 2:
+        raise InputError(f"{parameters.shape[-1]} classes have no thresholds. Use .weights.")
+    first, second = parameters[..., :1], parameters[..., 1:]
+    return first / (first + second) if kind == "probability" else first - second
+
+
+VIEWS = {"weights": weights_of, "offsets": offsets_of, "thresholds": thresholds_of}
 
 
 def check_weighted(kind: str) -> None:

@@ -13,6 +13,19 @@ def log_scores(kind: str, values: Floats) -> Floats:
     return -values if kind == "distance" else values
 
 
+def finite_logs(kind: str, values: Floats) -> Floats:
+    """`log_scores` whose differences cannot overflow. True infinities stay."""
+    logs = log_scores(kind, values)
+    return np.ascontiguousarray(np.where(np.isinf(logs), logs, logs.clip(-1e290, 1e290)))
+
+
+def log_scale(kind: str, logs: Floats) -> float:
+    """The usual size of log scores, against which a difference counts as rounding or as large."""
+    sizes = np.abs(logs[np.isfinite(logs) & (logs != 0)])
+    scale = float(np.quantile(sizes, 0.1)) if sizes.size else 1.0
+    return max(scale, 1.0) if kind == "probability" else scale
+
+
 def centred(logits: Floats) -> Floats:
     """Logits less their row's highest. Infinities that are highest together tie at 0."""
     highest = logits.max(axis=1, keepdims=True)

@@ -3,52 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from dask.task_spec import TaskRef
 
 from distroc.decision.goal import Goal
 from distroc.decision.measures import ratio
 from distroc.engine.graph import Graph
-from distroc.engine.tiling import tile_sizes
+from distroc.engine.tiling import Region, tile_sizes
 from distroc.inputs.labels import label_array
 from distroc.kernels.arrays import Array, Floats, widen
+from distroc.kernels.rules import VIEWS
+from distroc.surface.layout import CELL_DIMS, parameter_dim
+from distroc.surface.points import Grid, Points
 from distroc.surface.source import Source
-from distroc.surface.stored import CELL_DIMS
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-def _labelled(source: Source, name: str, class_dims: tuple[str, ...], data: Any) -> xr.DataArray:
+def _from_blocks(
+    source: Source,
+    name: str,
+    block_of: Callable[[Graph, Region], TaskRef],
+    class_dims: tuple[str, ...],
+    dtype: Any,
+) -> xr.DataArray:
+    import dask.array as da
     import xarray as xr  # slow to load, and queries do without it
 
-    points = source.points
-    coords = dict.fromkeys(class_dims, label_array(source.labels))
-    coords |= dict(zip(points.dims, points.weights, strict=True))
+    points, tiling, labels = source.points, source.tiling, label_array(source.labels)
+    coords = {dim: labels[1:] if dim == "boundary" else labels for dim in class_dims}
+    lengths = [len(classes) for classes in coords.values()]
+    graph = Graph()
+    if refs := [block_of(graph, block) for block in tiling.blocks()]:
+        chunks = [(length,) for length in lengths] + tile_sizes(tiling.shape, tiling.block)
+        data = graph.to_array(name, refs, chunks, dtype)
+    else:
+        data = da.empty((*lengths, 0), dtype=dtype)
+    if isinstance(points, Grid):
+        coords |= dict(zip(points.dims, points.weights, strict=True))
     return xr.DataArray(data, coords, (*class_dims, *points.dims), name)
 
 
-def _map_blocks(
+def _map_counts(
     source: Source,
     name: str,
     function: Callable[[Array], Array],
     class_dims: tuple[str, ...],
     dtype: Any,
 ) -> xr.DataArray:
-    graph, tiling = Graph(), source.tiling
-    refs = [graph.call(name, function, source.counts(graph, block)) for block in tiling.blocks()]
-    chunks = [(len(source.labels),)] * len(class_dims) + tile_sizes(tiling.shape, tiling.block)
-    return _labelled(source, name, class_dims, graph.to_array(name, refs, chunks, dtype))
+    def block_of(graph: Graph, block: Region) -> TaskRef:
+        return graph.call(name, function, source.counts(graph, block))
+
+    return _from_blocks(source, name, block_of, class_dims, dtype)
 
 
 def counts(source: Source) -> xr.DataArray:
-    return _map_blocks(source, "counts", widen, CELL_DIMS, widen(np.empty(0, source.dtype)).dtype)
+    return _map_counts(source, "counts", widen, CELL_DIMS, widen(np.empty(0, source.dtype)).dtype)
 
 
 def rates(source: Source) -> xr.DataArray:
-    return _map_blocks(source, "rates", _rates, CELL_DIMS, np.float64)
+    return _map_counts(source, "rates", _rates, CELL_DIMS, np.float64)
 
 
 def _rates(counts: Array) -> Floats:
@@ -56,8 +75,19 @@ def _rates(counts: Array) -> Floats:
 
 
 def parameters(source: Source, name: str) -> xr.DataArray:
-    values = source.points.lazy_values(name, source.tiling.block)
-    return _labelled(source, name, ("label",), values)
+    """`weights`, `offsets` or `thresholds`."""
+    VIEWS[name](source.points.kind, np.ones(len(source.labels)))  # refuses what the kind lacks
+
+    def block_of(graph: Graph, block: Region) -> TaskRef:
+        return graph.call(name, _parameters, source.points.within(block), name)
+
+    return _from_blocks(source, name, block_of, (parameter_dim(name),), np.float64)
+
+
+def _parameters(points: Points, name: str) -> Floats:
+    if isinstance(points, Grid) and name != "thresholds":  # exactly the axes, whatever the kind
+        points = replace(points, kind="probability" if name == "weights" else "logit")
+    return VIEWS[name](points.kind, points.table()).T.reshape(-1, *points.shape)
 
 
 def metric(source: Source, goal: Goal) -> xr.DataArray:
@@ -65,9 +95,8 @@ def metric(source: Source, goal: Goal) -> xr.DataArray:
     if support is not None:
         goal.check_priors(support)
         goal.warn_of_absent_classes(support)
-    return _map_blocks(source, "metric", partial(_values, goal, support), (), np.float64).rename(
-        goal.name
-    )
+    values = _map_counts(source, "metric", partial(_values, goal, support), (), np.float64)
+    return values.rename(goal.name)
 
 
 def _values(goal: Goal, support: Array | None, counts: Array) -> Floats:

@@ -7,6 +7,7 @@ from distroc.decision.point import OperatingPoint, judge, one_confusion
 from distroc.decision.rule import Rule
 from distroc.errors import InfeasibleError, InputError, warn
 from distroc.kernels.arrays import Array, widen
+from distroc.surface.points import Grid
 from distroc.surface.query import Candidate, find_best
 from distroc.surface.source import Source
 
@@ -14,12 +15,17 @@ from distroc.surface.source import Source
 def operating_point(
     source: Source, goal: Goal, index: tuple[int, ...], counts: Array
 ) -> OperatingPoint:
-    rule = Rule(source.labels, source.points.kind, source.points.parameters_at(index))
+    parameters = source.points.within(tuple(slice(at, at + 1) for at in index)).table()[0]
+    rule = Rule(source.labels, source.points.kind, parameters)
     return judge(rule, goal, widen(counts), source.facts().argmax_counts)
 
 
 def best_point(source: Source, goal: Goal) -> OperatingPoint:
     goal.check(source.facts().support)
+    if not all(source.tiling.shape):
+        raise InfeasibleError(
+            "the surface has no points. Relax the constraints that selected them."
+        )
     best = find_best(source, goal)
     if best.miss > 0:
         raise InfeasibleError(_describe_miss(source, goal, best))
@@ -51,6 +57,8 @@ def _describe_miss(source: Source, goal: Goal, nearest: Candidate) -> str:
 
 def _binding_edges(source: Source, candidate: Candidate) -> str:
     """The ends of axes that a point stands on, where going further could still mend an error."""
+    if not isinstance(source.points, Grid):
+        return ""
     errors = np.where(np.eye(len(source.labels), dtype=bool), 0, candidate.counts)
     edges = []
     for k, (at, axis) in enumerate(zip(candidate.index, source.points.weights, strict=True), 1):

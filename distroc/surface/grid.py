@@ -2,30 +2,20 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import partial
 from numbers import Integral
-from typing import Any
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.decision.rule import check_parameters
-from distroc.engine.fingerprint import fingerprint
-from distroc.engine.graph import Graph
-from distroc.engine.tiling import Region, Tiling
 from distroc.errors import InputError, LimitError, listing
-from distroc.inputs.census import report_size
-from distroc.inputs.rows import Rows
 from distroc.inputs.scores import ScoredRows, Scores, rows_of
-from distroc.inputs.shards import Tally
-from distroc.kernels.arrays import Array, Floats
+from distroc.kernels.arrays import Floats
+from distroc.surface.counted import MAX_COUNTS, CountedSource
 from distroc.surface.points import Grid
-from distroc.surface.source import Facts, Source
 from distroc.surface.surface import Surface
 
 MAX_CLASSES = 20
 MAX_RESOLUTION = 10**6
-MAX_COUNTS = 4 * 10**12  # points × classes²
 DEFAULT_POINTS = 2**20
 MAX_DEFAULT_RESOLUTION = 10_001
 DEFAULT_RANGE = (-3, 3)
@@ -83,7 +73,7 @@ def roc_grid(
     else:
         weights = _given_axes(axes, rows)
         _check_size([len(axis) for axis in weights])
-    return Surface(GridSource(rows, Grid.of_weights(rows.kind, weights)))
+    return Surface(CountedSource(rows, Grid.of_weights(rows.kind, weights)))
 
 
 def _finest(n_classes: int, n_points: int) -> int:
@@ -146,59 +136,3 @@ def _given_axes(axes: Sequence[Iterable[float]], rows: ScoredRows) -> list[Float
                 "any repeats."
             )
     return weights
-
-
-class GridSource(Source):
-    """Counts each region from the rows when it is asked for: a task per shard, then a sum."""
-
-    state = "lazy"
-
-    def __init__(self, rows: ScoredRows, points: Grid) -> None:
-        self.labels, self.points = rows.labels, points
-        self.tiling = Tiling.plan(points.shape, len(rows.labels) ** 2)
-        self._rows = rows
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._rows.count_dtype()
-
-    @property
-    def tasks_per_block(self) -> int:
-        return self._rows.shards.n_reduce_tasks + 1
-
-    def known_support(self) -> Array | None:
-        return self._rows.support
-
-    def facts(self) -> Facts:
-        rows, census = self._rows, self._rows.census()
-        settings = {"labels": rows.labels, "kind": rows.kind, "rows": census.n_rows}
-        digest = fingerprint(settings, census.digest, *self.points.weights)
-        return Facts(census.n_rows, census.support, census.argmax_counts, digest)
-
-    def counts(self, graph: Graph, region: Region) -> TaskRef:
-        axes, dtype = self.points.within(region).parameter_axes(), self.dtype
-        add = partial(_add, dtype=dtype)
-        tally = self._rows.shards.reduce(graph, "count", _count, add, self._rows.kind, axes)
-        # Rows that no census has seen are reported on by the first block.
-        report = self.known_support() is None and all(span.start == 0 for span in region)
-        return graph.call("counts", _finish, tally, dtype, report)
-
-
-def _count(rows: Rows, kind: str, axes: list[Floats]) -> Array:
-    from distroc.kernels.grid import count_box
-
-    return count_box(kind, rows.codes, rows.values, rows.weights, axes)
-
-
-def _add(parts: list[Array], dtype: np.dtype[Any]) -> Array:
-    total: Array = np.add(parts[0], parts[1], dtype=dtype, casting="unsafe")
-    for part in parts[2:]:
-        np.add(total, part, out=total, casting="unsafe")
-    return total
-
-
-def _finish(tally: Tally, dtype: np.dtype[Any], report: bool) -> Array:
-    counts: Array = tally.unwrap()
-    if report:
-        report_size(tally.n_read, tally.n_kept, counts.reshape(len(counts) ** 2, -1)[:, 0].sum())
-    return counts.astype(dtype, copy=False)

@@ -58,5 +58,6 @@ def check_disk(source: Source, location: Location) -> None:
         raise LimitError(
             f"the surface's {plan.n_points:,} points need about {format_bytes(plan.disk_bytes)} "
             f"({format_bytes(plan.raw_bytes)} before compression), but {format_bytes(free)} is "
-            f"free at {location}. Lower the resolution, use roc_skeleton, or choose a larger disk."
+            f"free at {location}. Use fewer points (roc_skeleton needs far fewer than a grid), or "
+            "choose a larger disk."
         )

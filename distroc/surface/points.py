@@ -1,20 +1,83 @@
 """The operating points of a surface, without their counts."""
 
+import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from distroc.engine.fingerprint import fingerprint
 from distroc.engine.tiling import Region, Shape
 from distroc.kernels.arrays import Floats, Ints
-from distroc.kernels.rules import plain_parameters
+from distroc.kernels.rules import offsets_of, plain_parameters
 
 
 @dataclass(frozen=True)
-class Grid:
-    """Every combination of one weight per class. The first class keeps weight 1."""
+class Points(ABC):
+    """Rules' parameters. Those that `within` gives are small enough to travel with a task."""
 
     kind: str
+
+    @property
+    @abstractmethod
+    def shape(self) -> Shape: ...
+
+    @abstractmethod
+    def within(self, region: Region) -> "Points": ...
+
+    @abstractmethod
+    def take(self, points: Ints) -> Floats:
+        """Parameters over (point, class or boundary), for rising flat indices."""
+
+    @abstractmethod
+    def identity(self) -> str:
+        """A fingerprint of the points."""
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return ("point",)
+
+    @property
+    def stores(self) -> frozenset[str]:
+        """The URLs of the stores that are read."""
+        return frozenset()
+
+    def describe(self) -> str:
+        return f"{self.shape[0]:,} scattered points"
+
+    def table(self) -> Floats:
+        return self.take(np.arange(math.prod(self.shape)))
+
+    def spreads(self, points: Ints) -> Floats:
+        """How far each point is from plain argmax: the squared length of its centred offsets."""
+        if self.kind == "marker":
+            return np.zeros(len(points))
+        offsets = offsets_of(self.kind, self.take(points)).clip(-1e100, 1e100)
+        return np.asarray(np.round(offsets.var(axis=1) * offsets.shape[1], 9))
+
+
+@dataclass(frozen=True)
+class Listed(Points):
+    parameters: Floats
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self.parameters),)
+
+    def within(self, region: Region) -> "Listed":
+        return Listed(self.kind, self.parameters[region])
+
+    def take(self, points: Ints) -> Floats:
+        return self.parameters[points]
+
+    def identity(self) -> str:
+        return fingerprint({"layout": "points"}, self.parameters)
+
+
+@dataclass(frozen=True)
+class Grid(Points):
+    """Every combination of one weight per class. The first class keeps weight 1."""
+
     weights: tuple[Floats, ...]  # a rising axis for each class but the first
     offsets: tuple[Floats, ...]  # their logs, kept because log may round otherwise elsewhere
 
@@ -37,28 +100,17 @@ class Grid:
         )
         return Grid(self.kind, weights, offsets)
 
+    def describe(self) -> str:
+        return f"a grid of {' × '.join(map(str, self.shape))} points"
+
     def parameter_axes(self) -> list[Floats]:
         """What the kind's rule takes, for every class."""
         axes = self.weights if self.kind == "probability" else self.offsets
         return [plain_parameters(self.kind, 1), *axes]
 
-    def parameters_at(self, index: tuple[int, ...]) -> Floats:
-        axes = self.parameter_axes()
-        return np.array([axis[at] for axis, at in zip(axes, (0, *index), strict=True)])
+    def take(self, points: Ints) -> Floats:
+        index = np.unravel_index(points, (1, *self.shape))
+        return np.stack([axis[at] for axis, at in zip(self.parameter_axes(), index, strict=True)]).T
 
-    def offsets_at(self, points: Ints) -> Floats:
-        """Offsets over (class, point), for points given by their flat indices."""
-        index = np.unravel_index(points, self.shape)
-        rest = (axis[at] for axis, at in zip(self.offsets, index, strict=True))
-        return np.stack([np.zeros(len(points)), *rest])
-
-    def lazy_values(self, name: str, block: Shape) -> Any:
-        """`weights` or `offsets`, as a Dask array over (class, axis 1, …)."""
-        import dask.array as da
-
-        columns = [
-            da.from_array(axis, chunks=edge, name=False)
-            for axis, edge in zip(getattr(self, name), block, strict=True)
-        ]
-        spread = da.meshgrid(*columns, indexing="ij")
-        return da.stack([da.full_like(spread[0], 1.0 if name == "weights" else 0.0), *spread])
+    def identity(self) -> str:
+        return fingerprint({"layout": "grid"}, *self.parameter_axes())

@@ -1,7 +1,7 @@
-"""Finds a surface's best point, reading only the chunks that could hold it."""
+"""Finds a surface's best point, or those that qualify, reading only chunks that could hold them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from dask.task_spec import TaskRef
 
 from distroc.decision.constraints import TOLERANCE
 from distroc.decision.goal import Goal
+from distroc.decision.measures import Confusions
 from distroc.engine.graph import Graph, compute_in_waves, n_threads
 from distroc.engine.store import Store
 from distroc.engine.tiling import (
@@ -25,9 +26,11 @@ from distroc.engine.tiling import (
 )
 from distroc.kernels.arrays import Array, Bools, Floats
 from distroc.kernels.boxes import reduce_boxes
-from distroc.surface.points import Grid
+from distroc.surface.layout import BOUNDS, COUNTS
+from distroc.surface.points import Points
+from distroc.surface.runs import Run, RunsSource, Selection
 from distroc.surface.source import Source
-from distroc.surface.stored import BOUNDS, COUNTS, StoredSource
+from distroc.surface.stored import StoredSource
 
 _SUMMARY_CELLS = 2**20  # read by one task
 _MOST_CHUNKS_PER_TASK = 32
@@ -69,20 +72,24 @@ class _Scanner:
     goal: Goal
     support: Array
 
-    def scan(self, counts: Array, region: Region, points: Grid) -> list[Candidate]:
-        """`points` are those of the region."""
-        cells = counts.reshape(*counts.shape[:2], -1)
-        misses, losses = np.empty((2, cells.shape[2]))
+    def _batches(self, cells: Array) -> Iterator[Confusions]:
         step = max(CHUNK_CELLS // len(cells) ** 2, 1)
         for start in range(0, cells.shape[2], step):
-            span = slice(start, start + step)
-            at = self.goal.confusions(cells[..., span], self.support)
-            misses[span], losses[span] = self.goal.misses(at), self.goal.losses(at)
+            yield self.goal.confusions(cells[..., start : start + step], self.support)
 
+    def select(self, counts: Array, region: Region) -> Selection:
+        batches = self._batches(counts.reshape(*counts.shape[:2], -1))
+        return Selection.of(region, np.concatenate([self.goal.misses(at) == 0 for at in batches]))
+
+    def scan(self, counts: Array, region: Region, points: Points) -> list[Candidate]:
+        """`points` are those of the region."""
+        cells = counts.reshape(*counts.shape[:2], -1)
+        judged = [(self.goal.misses(at), self.goal.losses(at)) for at in self._batches(cells)]
+        misses, losses = np.concatenate(judged, axis=1)
         miss = misses.min()
         nearest = misses == miss
         tied = np.flatnonzero(nearest & _ties(losses, losses[nearest].min()))
-        spreads = np.round(points.offsets_at(tied).var(axis=0) * len(cells), 9)
+        spreads = points.spreads(tied)
         order = np.lexsort((losses[tied], tied, spreads))
         ranked = losses[tied[order]]
         new_lows = np.append(True, ranked[1:] < np.minimum.accumulate(ranked)[:-1])
@@ -95,7 +102,7 @@ class _Scanner:
             )
         return candidates
 
-    def scan_chunks(self, store: Store, chunks: list[tuple[Region, Grid]]) -> list[Candidate]:
+    def scan_chunks(self, store: Store, chunks: list[tuple[Region, Points]]) -> list[Candidate]:
         counts = store.open(COUNTS)
         found = (self.scan(counts.read(region), region, points) for region, points in chunks)
         return _shortlist([candidate for candidates in found for candidate in candidates])
@@ -122,6 +129,23 @@ def find_best(source: Source, goal: Goal) -> Candidate:
 
     found = compute_in_waves(source.tiling.blocks(), scan)
     return _shortlist([candidate for candidates in found for candidate in candidates])[-1]
+
+
+def find_qualifying(source: Source, goal: Goal) -> Source:
+    """The points that meet the goal's constraints."""
+    support, blocks = source.facts().support, source.tiling.blocks()
+    goal.check(support)
+    scanner = _Scanner(goal, support)
+    if isinstance(source, StoredSource):
+        hopeful = _chunk_bounds(source, scanner)[0] == 0
+        blocks = [block for block in blocks if hopeful[coarsen(block, source.tiling.chunk)].any()]
+    chosen = compute_in_waves(
+        blocks,
+        lambda graph, block: graph.call(
+            "where", scanner.select, source.counts(graph, block), block
+        ),
+    )
+    return RunsSource(source, [Run(source, selection) for selection in chosen])
 
 
 def _search_store(source: StoredSource, scanner: _Scanner) -> Candidate:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import TaskRef
 
-from distroc.engine.graph import Graph, Pieces
+from distroc.engine.graph import Graph
 from distroc.engine.tiling import (
     Region,
     Tiling,
@@ -21,7 +21,7 @@ from distroc.engine.tiling import (
 )
 from distroc.inputs.labels import Labels
 from distroc.kernels.arrays import Array
-from distroc.surface.points import Grid
+from distroc.surface.points import Points
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,10 @@ class Source(ABC):
     """Counts over (true, pred, point dimensions…), a region at a time."""
 
     labels: Labels
-    points: Grid
+    points: Points
     tiling: Tiling
     state: str  # for people: lazy, in memory, or where it is stored
+    rounds: Sequence[int] = ()  # of a skeleton that was stored as it grew: the points after each
 
     @property
     @abstractmethod
@@ -60,6 +61,11 @@ class Source(ABC):
         return self.facts().support
 
     @property
+    def stores(self) -> frozenset[str]:
+        """The URLs of the stores that are read."""
+        return self.points.stores
+
+    @property
     def tasks_per_block(self) -> int:
         return 1
 
@@ -77,10 +83,10 @@ class PersistedSource(Source):
     def __init__(self, source: Source) -> None:
         self.labels, self.points, self.tiling = source.labels, source.points, source.tiling
         self._facts = source.facts()
-        self._dtype = source.dtype
+        self._dtype, self.rounds = source.dtype, source.rounds
         graph = Graph()
         blocks = graph.persist([source.counts(graph, block) for block in self.tiling.blocks()])
-        self._blocks = [Pieces({ref.key: blocks.tasks[ref.key]}, [ref]) for ref in blocks.refs]
+        self._blocks = blocks.split()
 
     @property
     def dtype(self) -> np.dtype[Any]:

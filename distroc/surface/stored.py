@@ -1,62 +1,113 @@
-"""Surfaces in Zarr stores: format 1, which docs/formats.md describes."""
+"""Opens and saves surfaces in Zarr stores."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from dask.task_spec import TaskRef
 
-from distroc.engine.blocks import RECORDS, BlockWriter, Parts, recorded_blocks, require_records
-from distroc.engine.graph import Graph
+from distroc.engine.blocks import recorded_blocks
+from distroc.engine.fingerprint import fingerprint
+from distroc.engine.graph import Graph, compute_in_waves
 from distroc.engine.location import Location
 from distroc.engine.store import REPAIR, Store, check_claim, read_attributes
-from distroc.engine.tiling import Region, Tiling, coarsen, count_tiles
-from distroc.errors import StoreError
-from distroc.inputs.labels import label_array
-from distroc.kernels.arrays import Array
-from distroc.kernels.boxes import box_bounds
+from distroc.engine.tiling import Region, Shape, Tiling, shape_of
+from distroc.errors import InputError, StoreError
+from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.rules import PARAMETER_NAMES
+from distroc.surface.layout import BOUNDS, CELL_DIMS, COUNTS, attributes_of, block_writer, lay_out
 from distroc.surface.plan import check_disk
-from distroc.surface.points import Grid
+from distroc.surface.points import Grid, Points
 from distroc.surface.source import Facts, Source
 
-COUNTS = "counts"
-BOUNDS = "boxes/bounds"
-CELL_DIMS = ("true", "pred")
+
+@dataclass(frozen=True)
+class StoredPoints(Points):
+    store: Store
+    span: slice
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of([self.span])
+
+    @property
+    def stores(self) -> frozenset[str]:
+        return frozenset([self.store.location.url])
+
+    def within(self, region: Region) -> "StoredPoints":
+        start = self.span.start
+        return replace(self, span=slice(start + region[0].start, start + region[0].stop))
+
+    def take(self, points: Ints) -> Floats:
+        first, last = (self.span.start + int(at) for at in (points[0], points[-1]))
+        table = self.store.open(PARAMETER_NAMES[self.kind]).read((slice(first, last + 1),))
+        return np.asarray(table.T[points - points[0]])
+
+    def identity(self) -> str:
+        return fingerprint(
+            {"of": self.store.fingerprint, "span": [self.span.start, self.span.stop]}
+        )
 
 
 class StoredSource(Source):
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, *, growing: bool = False) -> None:
+        """With `growing`, the caller vouches for the rounds so far."""
         attributes = read_attributes(location)
         if attributes is None or attributes["content"] != "surface":
             raise StoreError(
                 f"there is no distroc surface at {location}. Check the path, or make one with "
-                "`distroc grid` or Surface.save."
+                "`distroc grid`, `distroc skeleton` or Surface.save."
             )
         self.store = store = Store(location, attributes["fingerprint"])
         self.state = f"stored at {location}"
         self.labels = tuple(attributes["labels"])
         self.tiling = Tiling.from_json(attributes["tiling"])
-        if not attributes["complete"]:
+        if not attributes["complete"] and not growing:
+            so_far = " so far" if attributes["layout"] == "points" else ""
             raise StoreError(
                 f"the surface at {location} is unfinished: {len(recorded_blocks(store)):,} of "
-                f"{self.tiling.n_blocks:,} blocks are written. {REPAIR}"
+                f"{self.tiling.n_blocks:,} blocks{so_far} are written. {REPAIR}"
             )
-        if attributes["layout"] != "grid":
-            raise StoreError(
-                f"{location} has the layout {attributes['layout']!r}. Upgrade distroc."
-            )
-
-        def read_axes(name: str) -> tuple[Array, ...]:
-            return tuple(store.open(f"{name}_{k}").read() for k in range(1, len(self.labels)))
-
-        self.points = Grid(attributes["kind"], read_axes("weight"), read_axes("offset"))
-        self._dtype = store.open(COUNTS).array.dtype
-        support, argmax_counts = (store.open(name).read() for name in ("support", "argmax_counts"))
+        self.rounds = attributes.get("rounds", ())
+        self._dtype = self._checked_dtype()
+        self.points = self._open_points(attributes["layout"], attributes["kind"])
+        argmax_counts = None if self.points.kind == "marker" else store.open("argmax_counts").read()
+        support = store.open("support").read()
         self._facts = Facts(attributes["n_rows"], support, argmax_counts, store.fingerprint)
+
+    def _checked_dtype(self) -> np.dtype[Any]:
+        """A copy that xarray wrote keeps the attributes, though it may be cut or reordered."""
+        store, counts = self.store, self.store.open(COUNTS).array
+        intact = (
+            store.holds(BOUNDS)
+            and counts.shape == (len(self.labels), len(self.labels), *self.tiling.shape)
+            and all(tuple(store.open(dim).read().tolist()) == self.labels for dim in CELL_DIMS)
+        )
+        if not intact:
+            raise StoreError(
+                f"{store.location} is not as distroc wrote it: another program changed or copied "
+                "a part of it. Open the original, or make the surface again."
+            )
+        return counts.dtype
+
+    def _open_points(self, layout: str, kind: str) -> Points:
+        if layout == "points":
+            return StoredPoints(kind, self.store, slice(0, self.tiling.shape[0]))
+        if layout != "grid":
+            raise StoreError(f"{self.store.location} has the layout {layout!r}. Upgrade distroc.")
+        weights, offsets = (
+            tuple(self.store.open(f"{name}_{k}").read() for k in range(1, len(self.labels)))
+            for name in ("weight", "offset")
+        )
+        return Grid(kind, weights, offsets)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._dtype
+
+    @property
+    def stores(self) -> frozenset[str]:
+        return frozenset([self.store.location.url])
 
     def facts(self) -> Facts:
         return self._facts
@@ -75,75 +126,42 @@ def check_place(source: Source, location: Location) -> None:
     check_disk(source, location)
 
 
+def check_not_read(source: Source, location: Location) -> None:
+    if location.url in source.stores:
+        raise StoreError(f"{location} is read for this very surface. Choose another path.")
+
+
 def save(source: Source, location: Location, *, overwrite: bool) -> StoredSource:
     """Every refusal comes before the first write."""
+    if isinstance(source, StoredSource) and location.url in source.stores:
+        if block_writer(source.store, source.tiling).unfinished():
+            raise StoreError(f"{location} is damaged, and cannot be mended from itself. {REPAIR}")
+        return source
+    if not all(source.tiling.shape):
+        raise InputError("the surface has no points to save. Relax its constraints.")
+    check_not_read(source, location)
     check_place(source, location)
+    facts = source.facts()
     store = Store.claim(
-        location, source.facts().fingerprint, _attributes(source), overwrite=overwrite
+        location, facts.fingerprint, attributes_of(source, facts), overwrite=overwrite
     )
 
     # An earlier run's tiling holds, should this release plan another.
-    tiling = Tiling.from_json(store.attributes()["tiling"])
-    _lay_out(store, source, tiling)
-    writer = BlockWriter(store, tiling, _block_parts, _block_values)
-    blocks = writer.unfinished()
-    writer.fill(blocks, source.counts, "Counting")
+    tiling = replace(Tiling.from_json(store.attributes()["tiling"]), shape=source.tiling.shape)
+    lay_out(store, source, facts, tiling)
+    if not isinstance(source.points, Grid):
+        store.update(tiling=vars(tiling), rounds=list(source.rounds or tiling.shape))
+        compute_in_waves(
+            tiling.blocks(),
+            lambda graph, block: graph.call(
+                "points", write_points, store, block, source.points.within(block)
+            ),
+        )
+    writer = block_writer(store, tiling)
+    writer.fill(writer.unfinished(), source.counts, "Counting")
+    store.update(complete=True)
     return StoredSource(location)
 
 
-def _block_parts(tiling: Tiling, block: Region) -> Parts:
-    return [(COUNTS, block), (BOUNDS, coarsen(block, tiling.box))]
-
-
-def _block_values(tiling: Tiling, counts: Array) -> Sequence[Array]:
-    return counts, box_bounds(counts, tiling.box)
-
-
-def _small_arrays(source: Source) -> dict[str, tuple[Sequence[str], Array]]:
-    facts, points, labels = source.facts(), source.points, label_array(source.labels)
-    arrays: dict[str, tuple[Sequence[str], Array]] = {dim: ([dim], labels) for dim in CELL_DIMS}
-    arrays["support"] = (["true"], facts.support)
-    if facts.argmax_counts is not None:
-        arrays["argmax_counts"] = (CELL_DIMS, facts.argmax_counts)
-    for dim, weights, offsets in zip(points.dims, points.weights, points.offsets, strict=True):
-        arrays[dim] = ([dim], weights)
-        arrays[dim.replace("weight", "offset")] = ([dim], offsets)
-    return arrays
-
-
-def _attributes(source: Source) -> dict[str, Any]:
-    return {
-        "content": "surface",
-        "layout": "grid",
-        "kind": source.points.kind,
-        "labels": source.labels,
-        "n_rows": source.facts().n_rows,
-        "tiling": vars(source.tiling),
-        "members": [*_small_arrays(source), COUNTS, BOUNDS.partition("/")[0], RECORDS],
-    }
-
-
-def _lay_out(store: Store, source: Source, tiling: Tiling) -> None:
-    """Create the arrays, once and in the driver. What an earlier run left whole is kept."""
-    dims, cells = source.points.dims, (len(source.labels),) * 2
-    chunk = tuple(map(min, tiling.chunk, tiling.shape))
-    # xarray warns if a Dataset's variables are cut differently along one dimension.
-    offset_chunks = {f"offset_{k}": (edge,) for k, edge in enumerate(chunk, start=1)}
-    for name, (own_dims, values) in _small_arrays(source).items():
-        store.require_values(name, own_dims, values, chunks=offset_chunks.get(name, values.shape))
-    store.require(
-        COUNTS,
-        (*CELL_DIMS, *dims),
-        (*cells, *tiling.shape),
-        source.dtype,
-        chunks=(*cells, *chunk),
-        attributes={"coordinates": " ".join(offset_chunks)},
-    )
-    store.require(
-        BOUNDS,
-        ("extreme", *CELL_DIMS, *(f"box_{k}" for k in range(1, len(dims) + 1))),
-        (2, *cells, *count_tiles(tiling.shape, tiling.box)),
-        source.dtype,
-        chunks=(2, *cells, *count_tiles(tiling.block, tiling.box)),
-    )
-    require_records(store, tiling)
+def write_points(store: Store, region: Region, points: Points) -> None:
+    store.open(PARAMETER_NAMES[points.kind], write=True).ensure(region, points.table().T)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +11,21 @@ import numpy as np
 
 from distroc.decision.goal import Goal
 from distroc.decision.point import OperatingPoint
+from distroc.decision.rule import matched_rows
 from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.errors import InputError, listing
+from distroc.estimate import Estimate
 from distroc.inputs.labels import Label
+from distroc.inputs.sample import as_seed
+from distroc.inputs.scores import Scores, rows_of
 from distroc.kernels.arrays import Array
-from distroc.surface import arrays, stored
+from distroc.surface import arrays, frame, stored
 from distroc.surface.best import best_point, operating_point
+from distroc.surface.counted import CountedSource
+from distroc.surface.pareto import pareto_front
+from distroc.surface.query import find_qualifying
 from distroc.surface.source import PersistedSource, Source
+from distroc.surface.volume import surface_volume
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,7 +34,8 @@ if TYPE_CHECKING:
 class Surface:
     """Operating points, with the confusion matrix that each gives on some scores.
 
-    Get one from `roc_grid` or `open_surface`; the constructor is private. Its arrays are lazy.
+    Get one from `roc_grid`, `roc_skeleton`, `roc_points` or `open_surface`; the constructor is
+    private. Its arrays are lazy.
 
     Examples
     --------
@@ -77,6 +86,14 @@ class Surface:
     def offsets(self) -> xr.DataArray:
         """The log of `weights`."""
         return arrays.parameters(self._source, "offsets")
+
+    @cached_property
+    def thresholds(self) -> xr.DataArray:
+        """A marker's thresholds, or that of two classes, over `boundary` and the points.
+
+        A boundary is labelled by the class above it. See `OperatingPoint.thresholds`.
+        """
+        return arrays.parameters(self._source, "thresholds")
 
     def metric(self, name: str | Callable[[Array], Any], *, priors: Any = None) -> xr.DataArray:
         """A measure at every point, lazily. It is NaN where it is undefined.
@@ -144,10 +161,55 @@ class Surface:
         flat = np.ravel_multi_index(places, sizes, mode="wrap")
         return tuple(int(at) for at in np.unravel_index(flat, shape))
 
+    def where(self, constraints: str | Iterable[str], *, priors: Any = None) -> Surface:
+        """The points that meet the constraints, as a surface over `point`. It may have none.
+
+        Those of a large grid come block by block, as do those of `pareto`.
+        """
+        goal = Goal.parse(self._source.labels, {"constraints": constraints, "priors": priors})
+        return Surface(find_qualifying(self._source, goal))
+
+    def pareto(self, space: str = "recall") -> Surface:
+        """The distinct points that no other dominates, as a surface over `point`.
+
+        `space` is `"recall"` for the C recalls, or `"errors"` for all C(C−1) error rates. Of equal
+        points, the one whose centred offsets are shortest stays.
+        """
+        return Surface(pareto_front(self._source, space))
+
+    def volume(self, *, hull: bool = False, random_state: Any = 0) -> Estimate:
+        """The volume of the recalls that some point matches or beats. Perfect is 1.
+
+        It is exact where that is affordable. Otherwise it is sampled, and `numerical_error` tells
+        the error of that. `vus` gives the volume that a complete surface would have.
+
+        Parameters
+        ----------
+        hull : bool
+            Allow random mixtures of points, and of rules that always predict one class. Then
+            chance is 1/C!, and two classes give the area under the ROC curve's convex hull.
+        """
+        return surface_volume(self._source, mixtures=hull, seed=as_seed(random_state))
+
+    def evaluate(self, other_scores: Scores) -> Surface:
+        """The same points on other scores, lazily."""
+        rows = matched_rows(rows_of(other_scores), self._source.labels, self.kind)
+        return Surface(CountedSource(rows, self._source.points))
+
     def to_xarray(self) -> xr.Dataset:
-        """`counts`, `rates`, `weights` and `offsets` as one lazy Dataset."""
-        dataset = self.counts.to_dataset().assign_attrs(kind=self.kind)
-        return dataset.assign(rates=self.rates, weights=self.weights, offsets=self.offsets)
+        """`counts`, `rates`, and `weights` and `offsets` or a marker's `thresholds`, lazily."""
+        dataset = self.counts.to_dataset().assign_attrs(kind=self.kind).assign(rates=self.rates)
+        if self.kind == "marker":
+            return dataset.assign(thresholds=self.thresholds)
+        return dataset.assign(weights=self.weights, offsets=self.offsets)
+
+    def to_dataframe(self, *, lazy: bool = False) -> Any:
+        """A pandas frame with a row per point, indexed as `point` takes it; with `lazy`, Dask's.
+
+        Its columns are what the rule uses (`weight[a]`, `offset[a]` or `threshold[a]`), then
+        `recall[a]`, then `count[a, b]` for true a and predicted b.
+        """
+        return frame.to_dataframe(self._source, lazy=lazy)
 
     def persist(self) -> Surface:
         """The same surface, computed and kept in memory: the workers', if there are any."""
@@ -179,7 +241,7 @@ class Surface:
     def __repr__(self) -> str:
         source = self._source
         return (
-            f"<Surface: a grid of {' × '.join(map(str, source.tiling.shape))} points, "
+            f"<Surface: {source.points.describe()}, "
             f"{source.state}; kind {self.kind!r}; classes {listing(source.labels)}>"
         )
 

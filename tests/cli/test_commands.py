@@ -203,3 +203,16 @@ def test_outputs_go_over_nothing_of_the_users(run):
     assert Path("scores.csv").read_bytes() == before
     run("best s.zarr --out p.json")
     run("best s.zarr --out p.json")
+
+
+def test_info_tells_when_a_surface_needs_refining(run):
+    run("grid scores.csv --target y --out g.zarr --resolution 5 --workers 0")
+    assert "may be missing" in run("info g.zarr --scores scores.csv --target y").stdout
+    run("skeleton scores.csv --target y --out s.zarr --points 400 --start g.zarr --workers 0")
+    assert "fine enough" in run("info s.zarr --scores scores.csv --target y").stdout
+    facts = json.loads(run("info s.zarr --volume --json").stdout)
+    assert (facts["n_points"], facts["layout"]) == (400, "points")
+    assert facts["volume"]["value"] == dr.open_surface("s.zarr").volume().value
+    pd.read_csv("scores.csv")[1:].to_csv("other.csv")
+    assert "other rows" in run("info s.zarr --scores other.csv --target y", 2).output
+    assert "--points 0" in run("skeleton scores.csv --target y --out t.zarr --points 0", 2).output

@@ -1,0 +1,127 @@
+"""The confusion matrix at each of some scattered points."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.compile import kernel
+
+_TILE_CELLS = 2048  # 16 KiB of scores, which leaves room in the first cache
+_LEAST_TILE_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Counter:
+    """Rows laid out for counting: grouped by class, with each column contiguous."""
+
+    kind: str
+    columns: Floats  # a marker has one, which rises within each class
+    starts: Ints  # of each class, and the end of the last
+    weights: Floats | None
+
+    @classmethod
+    def of(
+        cls, kind: str, codes: Ints, values: Floats, weights: Floats | None, n_classes: int
+    ) -> "Counter":
+        order = np.argsort(values) if kind == "marker" else np.arange(len(codes))
+        order = order[np.argsort(codes[order].astype(np.uint16), kind="stable")]
+        columns = np.ascontiguousarray(np.atleast_2d(values.take(order, axis=0).T))
+        starts = np.append(0, np.bincount(codes, minlength=n_classes).cumsum())
+        signed = -columns if kind == "distance" else columns
+        return cls(kind, signed, starts, None if weights is None else weights[order])
+
+    def count(self, parameters: Floats) -> Array:
+        """Counts over (true, pred, point), for parameters over (point, class or boundary)."""
+        n_classes = len(self.starts) - 1
+        dtype = np.uint32 if self.weights is None else np.float64
+        counts = np.zeros((n_classes, n_classes, len(parameters)), dtype)
+        if self.kind == "marker":
+            self._count_intervals(counts, parameters)
+            return counts
+        weights = np.empty(0, dtype) if self.weights is None else self.weights
+        tile_rows = max(_TILE_CELLS // n_classes // 32 * 32, _LEAST_TILE_ROWS)
+        table, multiply = np.array(parameters, order="C"), self.kind == "probability"
+        _count(counts, self.columns, self.starts, weights, table, multiply, tile_rows)
+        return counts
+
+    def _count_intervals(self, counts: Array, thresholds: Floats) -> None:
+        for true, row in enumerate(counts):
+            span = slice(*self.starts[true : true + 2])
+            values = self.columns[0, span]
+            ends: Array = values.searchsorted(thresholds.T, side="right")
+            total = len(values)
+            if self.weights is not None:
+                running = np.append(0, self.weights[span].cumsum())
+                ends, total = running[ends], running[-1]
+            row[:] = np.diff(ends, axis=0, prepend=0, append=total)
+
+
+@kernel
+def _find_winners(
+    winners: Array, best: Floats, tile: Floats, n_rows: int, point: Floats, multiply: bool
+) -> None:
+    """Branch-free along the rows, so that it vectorises. Three classes a pass spare stores."""
+    for i in range(0, len(point), 3):
+        j, k = min(i + 1, len(point) - 1), min(i + 2, len(point) - 1)
+        at_i, at_j, at_k = point[i], point[j], point[k]
+        for row in range(n_rows):
+            top = tile[i, row] * at_i if multiply else tile[i, row] + at_i
+            second = tile[j, row] * at_j if multiply else tile[j, row] + at_j
+            third = tile[k, row] * at_k if multiply else tile[k, row] + at_k
+            winner = j if second > top else i
+            top = second if second > top else top
+            winner = k if third > top else winner
+            top = third if third > top else top
+            if i:
+                earlier, earlier_top = winners[row], best[row]
+                winner = winner if top > earlier_top else earlier
+                top = top if top > earlier_top else earlier_top
+            winners[row], best[row] = winner, top
+
+
+@kernel
+def _count(
+    counts: Array,
+    columns: Floats,
+    starts: Ints,
+    weights: Array,
+    points: Floats,
+    multiply: bool,
+    tile_rows: int,
+) -> None:
+    n_classes = len(columns)
+    tile, best = np.empty((n_classes, tile_rows)), np.empty(tile_rows)
+    winners = np.empty(tile_rows, np.int64)
+    sums = np.empty((len(points), n_classes), counts.dtype)
+    for true in range(n_classes):
+        sums[:] = 0
+        for start in range(starts[true], starts[true + 1], tile_rows):
+            n_rows = min(tile_rows, starts[true + 1] - start)
+            for j in range(n_classes):
+                for row in range(n_rows):
+                    tile[j, row] = columns[j, start + row]
+            for point in range(len(points)):
+                _find_winners(winners, best, tile, n_rows, points[point], multiply)
+                if len(weights):
+                    for row in range(n_rows):
+                        sums[point, np.uint64(winners[row])] += weights[start + row]
+                elif n_classes <= 8:
+                    _tally_few(sums[point], winners, n_rows)
+                else:
+                    for row in range(n_rows):
+                        sums[point, np.uint64(winners[row])] += 1
+        for pred in range(n_classes):
+            for point in range(len(points)):
+                counts[true, pred, point] = sums[point, pred]
+
+
+@kernel
+def _tally_few(sums: Array, winners: Array, n_rows: int) -> None:
+    """Counts up to 8 classes in the bytes of one word, which vectorises as a table cannot."""
+    for start in range(0, n_rows, 224):
+        run, packed = winners[start : min(start + 224, n_rows)], np.uint64(0)
+        for row in range(len(run)):
+            packed += np.uint64(1) << np.uint64(8 * run[row])
+        for pred in range(len(sums)):
+            sums[pred] += (packed >> np.uint64(8 * pred)) & np.uint64(255)

@@ -1,0 +1,1 @@
+"""The ROC skeleton: points sampled from the rows' own ties."""

@@ -1,0 +1,95 @@
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import distroc as dr
+from tests import oracles
+
+TRUTH, SCORES = oracles.noisy_scores(200, 3)
+WEIGHTS = np.exp(np.random.default_rng(0).normal(size=(300, 3)))
+EXPECTED = oracles.point_counts("probability", TRUTH, SCORES, WEIGHTS)
+
+pytestmark = pytest.mark.filterwarnings("ignore:the (score columns may|marker is taken)")
+
+
+@settings(max_examples=80)
+@given(
+    seed=st.integers(0, 2**32),
+    kind=st.sampled_from(["probability", "logit", "distance", "marker"]),
+    n_classes=st.sampled_from([2, 3, 4, 5, 6, 8, 9, 40]),
+    n_rows=st.sampled_from([1, 7, 300, 2500]),
+    weighted=st.booleans(),
+)
+def test_counts_equal_the_numpy_line(seed, kind, n_classes, n_rows, weighted):
+    random = np.random.default_rng(seed)
+    truth = random.integers(n_classes, size=n_rows)
+    pool = [0, 1e-300, 0.1, 0.2, 0.3, 0.6, 1, 1e300]
+    pool += [] if kind == "probability" else [-np.inf, np.inf, -800, 800]
+    values = random.choice(pool, size=n_rows if kind == "marker" else (n_rows, n_classes))
+    points = random.choice([1e-200, 0.1, 0.5, 1, 2, 3, 1e200], size=(9, n_classes))
+    points = np.sort(points[:, 1:]) if kind == "marker" else points
+    weights = random.integers(1, 9, n_rows) / 4 if weighted else None
+    scores = dr.Scores(truth, values, labels=range(n_classes), kind=kind, sample_weight=weights)
+    name = {"probability": "weights", "marker": "thresholds"}.get(kind, "offsets")
+    surface = dr.roc_points(scores, **{name: points})
+    expected = oracles.point_counts(kind, truth, values, points, weights)
+    np.testing.assert_array_equal(surface.counts, expected)
+    np.testing.assert_array_equal(getattr(surface, name).T, points)
+
+
+def test_points_are_lazy_and_sharded_over_rows_and_points(small_tiles, no_compute, monkeypatch):
+    monkeypatch.setattr("distroc.surface.counted._TASK_CELLS", 1000)
+    with no_compute():
+        scores = dr.Scores(da.from_array(TRUTH, 17), da.from_array(SCORES, 31), labels=[0, 1, 2])
+        dataset = dr.roc_points(scores, WEIGHTS).to_xarray()
+    assert dataset.counts.dims == ("true", "pred", "point")
+    assert dataset.counts.data.npartitions > 1
+    np.testing.assert_array_equal(dataset.counts, EXPECTED)
+
+
+def test_points_are_stored_for_plain_xarray_by_worker_processes(client, small_tiles, tmp_path):
+    stored = dr.roc_points(dr.Scores(TRUTH, SCORES), WEIGHTS).save(tmp_path)
+    np.testing.assert_array_equal(stored.point(123).weights, WEIGHTS[123])
+    assert stored.best(metric="accuracy").value == EXPECTED.trace().max() / 200
+    data = xr.open_zarr(tmp_path, consolidated=False)
+    np.testing.assert_array_equal(data.counts, EXPECTED)
+    np.testing.assert_array_equal(data.weights.sel(label=2), WEIGHTS[:, 2])
+
+
+def test_named_weights_are_matched_by_name():
+    scores = dr.Scores(np.take(list("abc"), TRUTH), SCORES)
+    frame = pd.DataFrame(WEIGHTS, columns=list("abc"))[list("cab")]
+    surface = dr.roc_points(scores, frame)
+    np.testing.assert_array_equal(surface.counts, EXPECTED)
+    np.testing.assert_array_equal(dr.roc_points(scores, surface.weights).counts, EXPECTED)
+    np.testing.assert_array_equal(dr.roc_points(scores, frame.iloc[0]).counts, EXPECTED[..., :1])
+
+
+@pytest.mark.parametrize("kind", ["probability", "logit", "marker"])
+def test_two_classes_take_thresholds(kind):
+    values = np.array([0.1, 0.3, 0.3, 0.7, 0.9])
+    surface = dr.roc_points(dr.Scores([0, 0, 1, 1, 1], values, kind=kind), thresholds=[0.3, 0.2])
+    np.testing.assert_array_equal(surface.counts[:, 1].T, [[0, 2], [1, 3]])
+    np.testing.assert_allclose(surface.thresholds, [[0.3, 0.2]])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"weights": [1, np.inf, np.inf]}, r"weights\[0, 1\] is inf"),
+        ({"weights": [[1, 1, 1], [1, 0, 1]]}, r"weights\[1, 1\] is 0"),
+        ({"weights": [1, np.nan, 1]}, "positive and finite"),
+        ({"weights": [1, 1]}, "with 3 number"),
+        ({"weights": np.empty((0, 3))}, "at least one point"),
+        ({"offsets": [0, 800, 0]}, "within ±700"),
+        ({"thresholds": [0.1, 0.2]}, "no thresholds"),
+        ({}, "exactly one"),
+    ],
+)
+def test_bad_points_are_refused(arguments, message):
+    with pytest.raises(dr.InputError, match=message):
+        dr.roc_points(dr.Scores(TRUTH, SCORES), **arguments)
