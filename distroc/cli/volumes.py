@@ -11,21 +11,37 @@ from distroc.errors import InputError
 from distroc.estimate import Estimate
 from distroc.inputs.scores import Scores, rows_of
 from distroc.ranking.volume import vus
+from distroc.surface.counted import CountedSource
 from distroc.surface.points import Grid
+from distroc.surface.source import Source
 from distroc.surface.surface import Surface, source_of
 
 FINE_ENOUGH = 0.98  # of the complete surface's volume
+_CHECKED_POINTS = 16
 
 
 def measure(surface: Surface, scores: Scores | None) -> dict[str, Estimate]:
     if scores is None:
         return {"volume": surface.volume()}
-    source = source_of(surface)
-    own, given = source.facts(), matched_rows(rows_of(scores), source.labels, surface.kind).census()
-    pairs = [(own.support, given.support), (own.argmax_counts, given.argmax_counts)]
-    if not all(a is None or b is None or np.allclose(a, b, rtol=1e-9, atol=0) for a, b in pairs):
+    if not _was_counted_on(source_of(surface), scores):
         raise InputError("--scores holds other rows than the surface was counted on. Give those.")
     return {"volume": surface.volume(), "vus": vus(scores)}
+
+
+def _was_counted_on(source: Source, scores: Scores) -> bool:
+    """Some points are counted again, since other scores may share the support and the argmax."""
+    rows = matched_rows(rows_of(scores), source.labels, source.points.kind)
+    own, given = source.facts(), rows.census()
+    *outer, last = (size // 2 for size in source.tiling.shape)
+    along = slice(max(last - _CHECKED_POINTS, 0), last + 1)
+    region = (*(slice(at, at + 1) for at in outer), along)
+    pairs = [
+        (own.support, given.support),
+        (own.argmax_counts, given.argmax_counts),
+        (source.read(region), CountedSource(rows, source.points).read(region)),
+    ]
+    rounding = 1e-9 * own.support.max() if own.support.dtype.kind == "f" else 0
+    return all(a is None or b is None or np.allclose(a, b, rtol=0, atol=rounding) for a, b in pairs)
 
 
 def as_json(volumes: dict[str, Estimate]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ Node 1 is the root, and node n has the children 2n and 2n + 1. The leaves share 
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,12 +22,14 @@ class Tree:
     tops: Array  # over (node, dimension)
 
     @classmethod
-    def of(cls, keys: Array, ranks: Array) -> "Tree":
-        """There must be at least one point."""
-        n_leaves = 1 << ((len(keys) - 1) // _LEAF_POINTS).bit_length()
-        order = _kd_order(np.ascontiguousarray(keys.T, dtype=np.float64), n_leaves)
+    def of(cls, keys: Array, ranks: Array, shape: tuple[int, ...] = ()) -> "Tree":
+        """There must be at least one point.
+
+        If the points fill a grid of `shape`, neighbours there have like keys, which saves a sort.
+        """
+        order = _grid_order(shape) if len(shape) > 1 else _order_of(keys.T)
         keys, ranks = keys.take(order, axis=0), ranks[order]
-        levels = [np.maximum.reduceat(keys, np.arange(n_leaves) * len(keys) // n_leaves)]
+        levels = [_leaf_tops(keys, _n_leaves(len(keys)))]
         while len(levels[-1]) > 1:
             levels.append(np.maximum(levels[-1][::2], levels[-1][1::2]))
         return cls(keys, ranks, np.concatenate([levels[-1], *levels[::-1]]))
@@ -46,9 +49,38 @@ class Tree:
         _strike(states, self.keys, self.ranks, rival.keys, rival.ranks, rival.tops, False)
         return np.asarray(states == _BEATEN)
 
-    def best(self, factors: Floats, *, linear: bool) -> tuple[Floats, Ints]:
-        """For each row of factors, the highest sum, or minimum, of keys × factors; and where."""
-        return _best(self.keys, self.tops, np.array(factors, order="C"), linear)
+    def best(self, factors: Floats, floors: Floats, *, linear: bool) -> tuple[Floats, Ints]:
+        """For each row of factors, the highest sum, or minimum, of keys × factors; and where.
+
+        Where no point rises above the row's floor, that is the floor, at place 0.
+        """
+        return _best(self.keys, self.tops, np.array(factors, order="C"), np.array(floors), linear)
+
+
+def _n_leaves(n_points: int) -> int:
+    return 1 << ((n_points - 1) // _LEAF_POINTS).bit_length()
+
+
+def _order_of(columns: Array) -> Ints:
+    return _kd_order(np.ascontiguousarray(columns, dtype=np.float64), _n_leaves(columns.shape[1]))
+
+
+@lru_cache(maxsize=16)  # the blocks of a grid have few shapes
+def _grid_order(shape: tuple[int, ...]) -> Array:
+    return _order_of(np.indices(shape, np.int32).reshape(len(shape), -1)).astype(np.int32)
+
+
+@kernel
+def _leaf_tops(keys: Array, n_leaves: int) -> Array:
+    tops = np.empty((n_leaves, keys.shape[1]), keys.dtype)
+    for leaf in range(n_leaves):
+        start, stop = leaf * len(keys) // n_leaves, (leaf + 1) * len(keys) // n_leaves
+        for dimension in range(keys.shape[1]):
+            top = keys[start, dimension]
+            for point in range(start + 1, stop):
+                top = max(top, keys[point, dimension])
+            tops[leaf, dimension] = top
+    return tops
 
 
 @kernel
@@ -159,11 +191,13 @@ def _merit(keys: Floats, row: int, factors: Floats, probe: int, linear: bool, ba
 
 
 @kernel
-def _best(keys: Floats, tops: Floats, factors: Floats, linear: bool) -> tuple[Floats, Ints]:
+def _best(
+    keys: Floats, tops: Floats, factors: Floats, floors: Floats, linear: bool
+) -> tuple[Floats, Ints]:
     merits, places = np.empty(len(factors)), np.zeros(len(factors), np.int64)
     n_leaves, stack, bounds = len(tops) // 2, np.empty(64, np.int64), np.empty(64)
     for probe in range(len(factors)):
-        best, depth = -np.inf, 1
+        best, depth = floors[probe], 1
         stack[0], bounds[0] = 1, np.inf
         while depth:
             depth -= 1

@@ -78,7 +78,7 @@ def _block_front(counts: Array, support: Array, space: str, points: Points, star
     places = np.arange(len(keys))
     spreads = points.spreads(places).clip(max=1e38).astype(np.float32).view(np.uint32) >> 7
     ranks = spreads.astype(np.uint64) << _PLACE_BITS | (places + start).astype(np.uint64)
-    return Tree.of(keys, ranks).front()
+    return Tree.of(keys, ranks, counts.shape[2:]).front()
 
 
 def _corners(front: Tree) -> Sequence[Array]:

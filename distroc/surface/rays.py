@@ -12,6 +12,7 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from distroc.engine.graph import WAVE_TASKS, Graph
+from distroc.engine.tiling import Shape
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.surface.points import Points
 from distroc.surface.runs import Run
@@ -29,8 +30,11 @@ def draw_rays(n_classes: int, n_rays: int, random: np.random.Generator) -> Float
 
 def recalls_of(counts: Array, support: Array) -> Floats:
     """Over (point, class). A class with no rows has 1, and so holds no ray back."""
-    hits = counts.reshape(*counts.shape[:2], -1).diagonal()
-    return np.ascontiguousarray(np.where(support > 0, hits / np.where(support > 0, support, 1), 1))
+    recalls = np.ones((counts[0, 0].size, len(support)))
+    for k in np.flatnonzero(support):
+        # Weighted sums in another order can pass the support by rounding.
+        recalls[:, k] = np.minimum(counts[k, k].ravel() / support[k], 1)
+    return recalls
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,20 @@ class Champions:
         return self.merits.nbytes + self.values.nbytes
 
 
-def best_recalls(recalls: Floats, factors: Floats, *, linear: bool) -> tuple[Floats, Ints]:
+def best_recalls(
+    recalls: Floats,
+    factors: Floats,
+    *,
+    linear: bool,
+    floors: Floats | None = None,
+    shape: Shape = (),
+) -> tuple[Floats, Ints]:
+    """Each probe's highest merit, and its point. One that stays at its floor has any point."""
     from distroc.kernels.dominance import Tree
 
-    tree = Tree.of(recalls, np.arange(len(recalls)))
-    merits, places = tree.best(factors, linear=linear)
+    tree = Tree.of(recalls, np.arange(len(recalls)), shape)
+    floors = np.full(len(factors), -np.inf) if floors is None else floors
+    merits, places = tree.best(factors, floors, linear=linear)
     return merits, tree.ranks[places]
 
 

@@ -1,5 +1,6 @@
 """`roc_points`: the surface at points that the user gives."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,13 @@ def _as_rows(values: Any, argument: str, labels: Labels) -> Floats:
     width = len(labels) - (argument == "thresholds")
     if hasattr(values, "dims"):
         values = values.transpose(..., *{"label", "boundary"} & set(values.dims))
+        if values.ndim > 2 and values.dims[-1] in ("label", "boundary"):  # as a grid gives them
+            values = values.stack(_flat=values.dims[:-1], create_index=False).T
         values = values.to_pandas() if values.ndim == 1 else values
+    if isinstance(values, Real) or getattr(values, "ndim", None) == 0:
+        values = [np.asarray(values).item()]
+    if getattr(values, "ndim", 2) > 2:
+        raise InputError(f"{argument} has {values.ndim} dimensions. Give a row for each point.")
     if hasattr(values, "to_frame") and width > 1 and not isinstance(values.index, pd.RangeIndex):
         values = values.to_frame().T  # one point, indexed by class
     table = as_table(values, argument)

@@ -1,18 +1,20 @@
 """The volume under a surface, in recall space: exact where affordable, else by sampling."""
 
 import math
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from distroc.engine.graph import Graph
+from distroc.engine.tiling import Shape
 from distroc.errors import LimitError, listing, warn
 from distroc.estimate import Estimate, normal_quantile, undefined
 from distroc.kernels.arrays import Array, Floats
 from distroc.surface import hull
 from distroc.surface.points import Points
 from distroc.surface.rays import Champions, best_recalls, draw_rays, find_champions, recalls_of
-from distroc.surface.runs import whole_runs
+from distroc.surface.runs import Run, whole_runs
 from distroc.surface.source import Source
 
 # By number of classes: the largest front whose volume takes about a second. Beyond them, 12.
@@ -23,6 +25,10 @@ N_SETS = 32  # of rays. Their spread gives the error
 SET_RAYS = 2**11
 _CONFIDENCE = 0.95
 _SMALL_BOX = 0.01
+_MAX_RAY_CLASSES = 6
+_SLACK = 4  # later blocks may dominate much of the front so far
+_CHEAP_FRONT = 2**15
+_FIRST_WAVE, _LARGEST_WAVE = 2, 64  # blocks
 
 
 def surface_volume(source: Source, *, mixtures: bool, seed: int) -> Estimate:
@@ -36,17 +42,21 @@ def surface_volume(source: Source, *, mixtures: bool, seed: int) -> Estimate:
         warn(f"the volume is NaN, because no row has the class {listing(absent)}.")
         return undefined(_CONFIDENCE)
 
-    front, random = _gather_front(source, support), np.random.default_rng(seed)
-    exact = None if front is None else (hull.exact_volume if mixtures else _exact_volume)(front)
+    front, rest = _gather_front(source, support, _most_gathered(n_classes, mixtures))
+    random = np.random.default_rng(seed)
+    exact = None if rest else (hull.exact_volume if mixtures else _exact_volume)(front)
     if exact is not None:
         return Estimate(value=exact, low=exact, high=exact, confidence=_CONFIDENCE)
-    if not mixtures and front is not None and front.prod(axis=1).max() < _SMALL_BOX:
+    if not mixtures and not rest and front.prod(axis=1).max() < _SMALL_BOX:
         return _estimate(_sample_boxes(front, random))
 
     def probe(factors: Floats, *, linear: bool) -> Champions:
-        if front is not None:
-            return _champions(front, factors, linear)
-        return find_champions(whole_runs(source), partial(_judge, support, factors, linear))
+        # The origin is under every surface, and stands in for a front that was too large.
+        found = _champions(front if len(front) else np.zeros((1, n_classes)), factors, linear)
+        for wave in _waves(rest):
+            judge = partial(_judge, support, factors, linear, found.merits)
+            found = Champions.merge(found, find_champions(wave, judge))
+        return found
 
     n_rays = hull.SET_RAYS if mixtures else SET_RAYS
     rays = np.concatenate([draw_rays(n_classes, n_rays, random) for _ in range(N_SETS)])
@@ -65,45 +75,74 @@ def _estimate(samples: Floats) -> Estimate:
     return Estimate(value=value, low=low, high=high, confidence=_CONFIDENCE, numerical_error=error)
 
 
-def _champions(recalls: Floats, factors: Floats, linear: bool) -> Champions:
-    merits, places = best_recalls(recalls, factors, linear=linear)
+def _champions(
+    recalls: Floats, factors: Floats, linear: bool, floors: Floats | None = None, shape: Shape = ()
+) -> Champions:
+    merits, places = best_recalls(recalls, factors, linear=linear, floors=floors, shape=shape)
     return Champions(merits, recalls[places] if linear else np.empty((len(merits), 0)))
 
 
-def _judge(support: Array, factors: Floats, linear: bool, counts: Array, _: Points) -> Champions:
-    return _champions(recalls_of(counts, support), factors, linear)
+def _judge(
+    support: Array, factors: Floats, linear: bool, floors: Floats, counts: Array, _: Points
+) -> Champions:
+    return _champions(recalls_of(counts, support), factors, linear, floors, counts.shape[2:])
 
 
-def _gather_front(source: Source, support: Array) -> Floats | None:
-    """The distinct non-dominated recalls; or `None`, as soon as they prove too many."""
-    blocks, front, n_blocks = source.tiling.blocks(), np.empty((0, len(support))), 4
-    while blocks:
+def _waves(runs: Sequence[Run]) -> Iterator[Sequence[Run]]:
+    """Each builds on those before it. Their sizes ignore the workers, so that results do too."""
+    start, size = 0, _FIRST_WAVE
+    while start < len(runs):
+        yield runs[start : start + size]
+        start, size = start + size, min(2 * size, _LARGEST_WAVE)
+
+
+def _most_gathered(n_classes: int, mixtures: bool) -> int:
+    """The size at which a front is no longer worth gathering."""
+    most = FRONT_CELLS // n_classes
+    # The hull asks many times over, and many classes may have a volume too small for rays.
+    if mixtures or n_classes > _MAX_RAY_CLASSES:
+        return most
+    return min(most, max(_SLACK * EXACT_POINTS[n_classes], _CHEAP_FRONT))
+
+
+def _gather_front(source: Source, support: Array, most: int) -> tuple[Floats, list[Run]]:
+    """The distinct non-dominated recalls, and the runs left unread once those are too many."""
+    runs, front, n_read = whole_runs(source), np.empty((0, len(support))), 0
+    # Scattered over the surface, the first runs tell early how large its front is.
+    runs = [runs[at] for at in np.random.default_rng(0).permutation(len(runs))]
+    for wave in _waves(runs):
         graph = Graph()
         refs = [
-            graph.call("front", _block_front, source.counts(graph, block), support)
-            for block in blocks[:n_blocks]
+            graph.call("front", _block_front, source.counts(graph, run.selection.region), support)
+            for run in wave
         ]
-        earlier = graph.data("front", front)
-        merged = graph.compute([graph.merge_tree("fronts", _merge_fronts, [earlier, *refs])])[0]
+        refs = [graph.data("front", front), *refs]
+        merged = graph.compute([graph.merge_tree("fronts", _merge_fronts, refs)])[0]
         if merged is None:
-            return None
-        front, blocks, n_blocks = merged, blocks[n_blocks:], min(2 * n_blocks, 64)
-    return np.unique(front, axis=0)  # sorted, so that a seed gives one result for any tiling
+            break
+        front, n_read = merged, n_read + len(wave)
+        if len(front) > most:
+            break
+    # Sorted, so that a seed gives one result for any tiling.
+    return front[np.lexsort(front.T[::-1])], runs[n_read:]
 
 
-def _block_front(counts: Array, support: Array) -> Floats | None:
-    return _merge_fronts(recalls_of(counts, support))
+def _block_front(counts: Array, support: Array) -> Floats:
+    return _front_of(recalls_of(counts, support), counts.shape[2:])
 
 
 def _merge_fronts(*fronts: Floats | None) -> Floats | None:
-    from distroc.kernels.dominance import Tree
-
     known = [front for front in fronts if front is not None]
     if len(known) < len(fronts):
         return None
-    recalls = np.concatenate(known)
-    front = Tree.of(recalls, np.arange(len(recalls))).front().keys
+    front = _front_of(np.concatenate(known))
     return front if front.size <= FRONT_CELLS else None
+
+
+def _front_of(recalls: Floats, shape: Shape = ()) -> Floats:
+    from distroc.kernels.dominance import Tree
+
+    return Tree.of(recalls, np.arange(len(recalls)), shape).front().keys
 
 
 def _exact_volume(front: Floats) -> float | None:

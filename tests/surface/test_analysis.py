@@ -9,6 +9,8 @@ from scipy.optimize import linprog
 from scipy.spatial import ConvexHull
 
 import distroc as dr
+from distroc.cli.volumes import measure
+from distroc.surface.surface import source_of
 from tests import oracles
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
@@ -148,6 +150,29 @@ def test_volumes_are_exact_or_within_their_error(n_classes, hull, monkeypatch):
         sampled = surface.volume(hull=hull)
     assert 0 < sampled.numerical_error < 0.003
     assert abs(sampled.value - expected) < 4 * sampled.numerical_error
+
+
+@pytest.mark.parametrize("hull", [False, True])
+def test_a_front_that_outgrows_its_limit_is_sampled_in_one_pass(hull, monkeypatch):
+    surface = make("grid", 4).persist()
+    exact = surface.volume(hull=hull)
+    monkeypatch.setattr("distroc.surface.volume.MAX_EXACT_CLASSES", 0)
+    monkeypatch.setattr("distroc.surface.hull.EXACT_CORNERS", {})
+    monkeypatch.setattr("distroc.surface.volume._FIRST_WAVE", 1)
+    whole = surface.volume(hull=hull)
+    monkeypatch.setattr("distroc.surface.volume._most_gathered", lambda *_: 1)
+    assert source_of(surface).tiling.n_blocks > 1
+    assert surface.volume(hull=hull).value == pytest.approx(whole.value, rel=2e-5 * hull)
+    assert abs(whole.value - exact.value) < 4 * whole.numerical_error
+
+
+def test_info_refuses_another_marker_of_the_same_rows():
+    truth, values = oracles.noisy_scores(60, 3)
+    own, other = (dr.Scores(truth, truth + 3 * values[:, k], kind="marker") for k in (0, 1))
+    surface = dr.roc_skeleton(own)
+    assert set(measure(surface, own)) == {"volume", "vus"}
+    with pytest.raises(dr.InputError, match="other rows"):
+        measure(surface, other)
 
 
 def test_a_tiny_volume_keeps_its_relative_precision(monkeypatch):

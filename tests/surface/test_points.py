@@ -93,3 +93,12 @@ def test_two_classes_take_thresholds(kind):
 def test_bad_points_are_refused(arguments, message):
     with pytest.raises(dr.InputError, match=message):
         dr.roc_points(dr.Scores(TRUTH, SCORES), **arguments)
+
+
+def test_points_may_be_a_grids_or_one_threshold():
+    scores = dr.Scores(*oracles.noisy_scores(60, 3))
+    grid = dr.roc_grid(scores, axes=[[1, 2], [0.5, 1, 3]])
+    again = dr.roc_points(scores, grid.weights.isel(label=[2, 0, 1]))
+    np.testing.assert_array_equal(again.counts, grid.counts.values.reshape(3, 3, 6))
+    one = dr.roc_points(dr.Scores([0, 1], [0.2, 0.7]), thresholds=0.5)
+    np.testing.assert_array_equal(one.counts[..., 0], np.eye(2))

@@ -1,6 +1,8 @@
+import math
 from unittest.mock import patch
 
 import dask
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -18,6 +20,10 @@ TRUTH, SCORES = oracles.noisy_scores(200, 3)
 
 def skeleton(n_points=60, **options):
     return dr.roc_skeleton(dr.Scores(TRUTH, SCORES), n_points=n_points, **options)
+
+
+def matrices(surface):
+    return set(map(tuple, surface.counts.values.reshape(-1, surface.n_points).T.tolist()))
 
 
 @pytest.fixture(scope="module")
@@ -77,11 +83,47 @@ def test_a_marker_gives_one_surface_under_any_rising_rescaling(method, few_round
 
 
 @pytest.mark.filterwarnings("ignore:the interval is NaN")
-@pytest.mark.parametrize(("n_rows", "n_classes"), [(24, 3), (16, 4)])
-def test_on_small_untied_input_the_volume_reaches_vus(n_rows, n_classes):
-    scores = dr.Scores(*oracles.noisy_scores(n_rows, n_classes, separation=1))
-    complete = dr.vus(scores).value
-    assert dr.roc_skeleton(scores, n_points=1000).volume().value == pytest.approx(complete)
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(24, 3), (20, 4), (10, 5)])
+@pytest.mark.parametrize("seed", range(3))
+def test_on_small_untied_input_the_volume_reaches_vus(n_rows, n_classes, seed):
+    values = np.random.default_rng(seed).random((n_rows, n_classes))
+    truth = np.arange(n_rows) % n_classes
+    values[np.arange(n_rows), truth] += 0.4
+    scores = dr.Scores(truth, values)
+    surface = dr.roc_skeleton(scores)
+    assert len(matrices(surface)) == surface.n_points == math.comb(n_rows + n_classes - 1, n_rows)
+    assert not surface.point(0).offsets.any()
+    assert surface.volume().value == pytest.approx(dr.vus(scores).value)
+
+
+@pytest.mark.filterwarnings("ignore:the score columns may")
+@pytest.mark.parametrize(
+    ("kind", "pool"),
+    [("probability", [0, 0.1, 0.2, 0.3, 0.6]), ("distance", [0.1, 0.2, 0.3, np.inf])],
+)
+def test_a_few_tied_rows_give_every_confusion_matrix_once(kind, pool):
+    random = np.random.default_rng(1)
+    scores = dr.Scores(np.arange(12) % 4, random.choice(pool, (12, 4)), kind=kind)
+    surface = dr.roc_skeleton(scores)
+    offsets = random.normal(size=(20_000, 4)) * random.random((20_000, 1))
+    assert matrices(dr.roc_points(scores, offsets=offsets)) <= matrices(surface)
+    assert len(matrices(surface)) == surface.n_points
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e307])
+def test_two_classes_give_every_point_on_any_scale(scale):
+    logits = np.random.default_rng(0).normal(size=200) * scale
+    assert len(matrices(dr.roc_skeleton(dr.Scores(TRUTH % 2, logits, kind="logit")))) == 201
+
+
+def test_weighted_points_depend_on_neither_chunking_nor_the_weights_unit(few_rounds):
+    weights = np.random.default_rng(0).random(200)
+    chunked = (da.from_array(array, 70) for array in (TRUTH, SCORES, weights * 2.0**-1010))
+    plain, other = (
+        dr.roc_skeleton(dr.Scores(truth, values, sample_weight=own), n_points=30).weights
+        for truth, values, own in [(TRUTH, SCORES, weights), chunked]
+    )
+    np.testing.assert_array_equal(other, plain)
 
 
 def test_a_small_markers_surface_is_complete():
@@ -180,6 +222,7 @@ def test_a_class_may_have_no_rows(method, kind, n_points, few_rounds):
     ("options", "message"),
     [
         ({"n_points": 0}, "1 or more"),
+        ({"n_points": True}, "whole number"),
         ({"n_points": 10**9}, "limit of 1,000,000"),
         ({"method": "trees"}, "Did you mean 'tree'"),
         ({"start": "grid.zarr"}, "use open_surface"),

@@ -11,7 +11,7 @@ from distroc.inputs.rows import Rows
 from distroc.inputs.scores import ScoredRows
 from distroc.kernels.arrays import Floats
 from distroc.kernels.rules import parameters_of
-from distroc.kernels.softmax import finite_logs
+from distroc.kernels.softmax import log_scores
 from distroc.surface.skeleton.spaces import cuts_between
 
 
@@ -34,8 +34,8 @@ def complete_points(rows: ScoredRows, most_points: int) -> Floats | None:
 def _ties(rows: Rows, kind: str, distinct: Callable[[list[Floats]], Floats]) -> Floats:
     values = rows.values if rows.weights is None else rows.values[rows.weights > 0]
     if kind != "marker":
-        logs = finite_logs(kind, values)
-        with np.errstate(invalid="ignore"):
+        logs = log_scores(kind, values)
+        with np.errstate(invalid="ignore", over="ignore"):
             values = logs[:, 1] - logs[:, 0]
     return distinct([values[np.isfinite(values)]])
 

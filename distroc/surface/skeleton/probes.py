@@ -41,7 +41,7 @@ class Marks:
 def rounded_rates(counts: Array) -> Floats:
     """Over (true, pred, point)."""
     sizes = counts[..., :1].sum(axis=1, keepdims=True)
-    return np.asarray(np.rint(counts * (_RATE_STEPS / np.where(sizes > 0, sizes, 1))))
+    return np.asarray(np.rint(counts / np.where(sizes > 0, sizes, 1) * _RATE_STEPS))
 
 
 def signatures_of(rates: Floats) -> Array:

@@ -19,6 +19,7 @@ from distroc.surface.counted import CountedSource, facts_of
 from distroc.surface.plan import Plan
 from distroc.surface.points import Listed
 from distroc.surface.skeleton.adaptive import Sampler
+from distroc.surface.skeleton.cells import cell_points, cells_fit
 from distroc.surface.skeleton.complete import complete_points
 from distroc.surface.skeleton.history import History, MemoryHistory, StoredHistory
 from distroc.surface.skeleton.spaces import space_of
@@ -49,7 +50,7 @@ def roc_skeleton(
     """A surface of sampled points, for many classes and for scores on any scale.
 
     Equal weights are the first point. With two classes or a marker and enough points, every
-    method gives every distinct point.
+    method gives every distinct point. So does `adaptive` for more classes and few rows.
 
     Parameters
     ----------
@@ -87,9 +88,11 @@ def roc_skeleton(
     facts = facts_of(rows, settings | {"start": origin and origin.facts().fingerprint})
     if location is not None:
         check_claim(location, facts.fingerprint, overwrite=overwrite)
-    points = complete_points(rows, n_points)
+    points, n_classes = complete_points(rows, n_points), len(rows.labels)
     if points is None and method != "adaptive":
         points = _draw(rows, method, n_points, seed)
+    if points is None and rows.kind != "marker" and cells_fit(facts.n_rows, n_classes, n_points):
+        points = cell_points(rows.kind, _sample(rows, seed).rows.values)
     if points is not None and location is None:
         return Surface(CountedSource(rows, Listed(rows.kind, points)))
 
@@ -110,7 +113,7 @@ def check_skeleton(
 ) -> None:
     """The refusals that need no pass over the rows."""
     n_classes = len(rows.labels)
-    if not isinstance(n_points, Integral) or n_points < 1:
+    if not isinstance(n_points, Integral) or isinstance(n_points, bool) or n_points < 1:
         raise InputError(f"n_points={n_points!r} must be a whole number, 1 or more.")
     if n_classes > MAX_CLASSES:
         raise LimitError(f"a skeleton is limited to {MAX_CLASSES:,} classes, not {n_classes:,}.")
