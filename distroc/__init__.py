@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from distroc.surface.scattered import roc_points
     from distroc.surface.skeleton.sampling import roc_skeleton
     from distroc.surface.surface import Surface, open_surface
+    from distroc.tuning.estimator import TunedWeightsClassifierCV
+    from distroc.tuning.optimizing import optimize
+    from distroc.tuning.validation import cross_validate
 
 __all__ = [
     "DistrocError",
@@ -42,9 +45,12 @@ __all__ = [
     "Scores",
     "StoreError",
     "Surface",
+    "TunedWeightsClassifierCV",
     "auc_interval",
     "compare_auc",
+    "cross_validate",
     "open_surface",
+    "optimize",
     "pairwise_auc",
     "read_costs",
     "read_scores",
@@ -62,9 +68,12 @@ _HOMES = {
     "OperatingPoint": "decision.point",
     "Scores": "inputs.scores",
     "Surface": "surface.surface",
+    "TunedWeightsClassifierCV": "tuning.estimator",
     "auc_interval": "ranking.delong",
     "compare_auc": "ranking.delong",
+    "cross_validate": "tuning.validation",
     "open_surface": "surface.surface",
+    "optimize": "tuning.optimizing",
     "pairwise_auc": "ranking.pairwise",
     "read_costs": "inputs.cost_files",
     "read_scores": "inputs.score_files",

@@ -86,3 +86,16 @@ def union_volume(corners):
     heights = np.unique(corners[:, 0])
     areas = [union_volume(corners[corners[:, 0] >= height, 1:]) for height in heights]
     return np.diff(heights, prepend=0) @ areas
+
+
+def all_confusions(truth, logs, sample_weight=None):
+    """Every confusion matrix that offsets can give, over (true, pred, point).
+
+    `logs` holds whole numbers and -inf. Then every cell between the ties holds a point whose
+    offsets are multiples of 1/C, and those are all tried.
+    """
+    n, reach = logs.shape[1], np.ptp(logs[np.isfinite(logs)]) + 1
+    axis = np.arange(-(n - 1) * reach * n, (n - 1) * reach * n + 1)
+    points = np.stack(np.meshgrid([0], *[axis] * (n - 1)), axis=-1).reshape(-1, 1, n)
+    chosen = np.unique((n * logs + points).argmax(axis=2), axis=0)
+    return np.moveaxis([confusion(truth, row, n, sample_weight) for row in chosen], 0, -1)

@@ -189,7 +189,7 @@ def best(
     priors: opt.Priors = None,
     metric: opt.Metric = None,
     require: opt.Require = None,
-    out: Annotated[str | None, Option(metavar="POINT", help="Save the point as JSON.")] = None,
+    out: opt.PointOut = None,
     as_json: opt.Json = False,
     scheduler: opt.Scheduler = None,
     workers: opt.Workers = 0,
@@ -210,10 +210,28 @@ def best(
 
 
 @app.command()
-def evaluate(
-    point: opt.PointFile,
+def tune(
     scores: opt.ScoresFile,
     target: opt.Target,
+    costs: opt.Costs = None,
+    priors: opt.Priors = None,
+    metric: opt.Metric = None,
+    require: opt.Require = None,
+    rule: Annotated[str, Option(metavar="R", help="auto, weights, risk or calibrated.")] = "auto",
+    confidence: Annotated[
+        float | None, Option(metavar="P", help="Guarantee recall and rate constraints on new data.")
+    ] = None,
+    cv: Annotated[
+        int | None,
+        Option(metavar="K", help="Folds of the held-out results; 0 for none. Default: 5."),
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COL", help="Rows with one value here stay in one fold.")
+    ] = None,
+    effort: Annotated[float, Option(metavar="X", help="Scales the work of the search.")] = 1.0,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="End the search.")] = None,
+    seed: opt.Seed = 0,
+    out: opt.PointOut = None,
     as_json: opt.Json = False,
     kind: opt.Kind = None,
     columns: opt.Columns = None,
@@ -223,14 +241,49 @@ def evaluate(
     scheduler: opt.Scheduler = None,
     workers: opt.Workers = 0,
 ) -> None:
-    """See how an operating point does on other labelled scores."""
+    """Find the best operating point, and see what it gives on rows that did not tune it."""
+    with session.command(), session.joined(scheduler):
+        from distroc.cli import tuning
+        from distroc.inputs.score_files import read_column
+
+        opt.check_output(out, scores, *(costs or []))
+        opt.check_point_output(out)
+        goal = opt.parse_goal(costs, priors, metric, require)
+        rows = opt.read(scores, target, kind, columns, labels, sample_weight, missing)
+        groups = read_column(scores, group, "group") if group else None
+        with session.local_cluster(workers, scheduler):
+            search = {"confidence": confidence, "effort": effort, "time_limit": time_limit}
+            point, evidence = tuning.tune(rows, goal, rule, cv, groups, seed, search)
+        if out:
+            point.save(out)
+        tuning.show(point, evidence, as_json)
+
+
+@app.command()
+def evaluate(
+    point: opt.PointFile,
+    scores: opt.ScoresFile,
+    target: opt.Target,
+    confidence: opt.Level = 0.95,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = 0,
+) -> None:
+    """See how an operating point does on other labelled scores, and what it gains over argmax."""
     with session.command(), session.joined(scheduler):
         rule = dr.OperatingPoint.load(point)
         rows = opt.read(
             scores, target, kind or rule.kind, columns, labels, sample_weight, missing, rule.labels
         )
         with session.local_cluster(workers, scheduler):
-            _show_point(rule.evaluate(rows), as_json)
+            from distroc.cli.points import show_evaluation
+
+            show_evaluation(rule, rows, confidence, as_json)
 
 
 @app.command()
@@ -281,7 +334,7 @@ def apply(
 def auc(
     scores: opt.ScoresFile,
     target: opt.Target,
-    confidence: Annotated[float, Option(metavar="P", help="The level of the interval.")] = 0.95,
+    confidence: opt.Level = 0.95,
     as_json: opt.Json = False,
     kind: opt.Kind = None,
     columns: opt.Columns = None,

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import distroc as dr
-from distroc.cli import points
+from distroc.cli import points, tuning
 from distroc.cli.text import number, say, say_json, say_table
 from distroc.decision.point import parts_of, to_json
 from distroc.errors import InputError
@@ -29,7 +29,10 @@ def run(out: Path | None, as_json: bool) -> None:
         folder = Path(place)
         folder.mkdir(parents=True, exist_ok=True)
         _write_inputs(folder)
-        scores = dr.read_scores(folder / "validation.csv", target=TARGET)
+        scores, test = (
+            dr.read_scores(folder / f"{name}.csv", target=TARGET) for name in ("validation", "test")
+        )
+        goal = {"costs": dr.read_costs(folder / "costs.csv")}
         surface = dr.roc_grid(scores, resolution=301).save(folder / "surface.zarr")
         skeleton = dr.roc_skeleton(scores, n_points=500, store=folder / "skeleton.zarr")
         volumes = {
@@ -37,13 +40,30 @@ def run(out: Path | None, as_json: bool) -> None:
             f"a skeleton of {skeleton.n_points:,} points": skeleton.volume().value,
             "all possible points": dr.vus(scores).value,
         }
-        point = surface.best(costs=dr.read_costs(folder / "costs.csv"))
+        point = surface.best(**goal)
         point.save(folder / "point.json")
-        held_out = point.evaluate(dr.read_scores(folder / "test.csv", target=TARGET))
+        tuned, evidence = tuning.tune(scores, goal, "auto", None, None, 0, {"confidence": None})
+        tuned.save(folder / "tuned.json")
+    assert evidence is not None
     if as_json:
-        say_json(to_json(point) | {"held_out": to_json(held_out), "volumes": volumes})
+        more = {"volumes": volumes, "tuned": to_json(tuned.evaluate(test))}
+        say_json(to_json(point) | {"held_out": to_json(point.evaluate(test))} | more)
+        return
+    _tell_of_weights(surface, point.evaluate(test))
+    say("With more classes a grid grows too large. The skeleton samples the points that matter,")
+    say("and the volume under a surface tells how much of the whole it holds:")
+    say_table([name, f"{volume:.3f}"] for name, volume in volumes.items())
+    say()
+    say("`distroc tune` needs no surface. It also tries other rules, and cross-validates them.")
+    tuning.show_evidence(evidence)
+    say(f"On the unseen patients, its choice costs {number(tuned.evaluate(test).value)}.")
+    say()
+    if out is None:
+        say("To keep the files and try other goals on them: distroc demo --out demo")
     else:
-        _tell_story(surface, held_out, volumes, out)
+        say("Try another goal; the stored surface answers without counting again:")
+        store = shlex.quote(str(out / "surface.zarr"))
+        say(f"  distroc best {store} --require 'recall[rapid] >= 0.9'")
 
 
 def _write_inputs(folder: Path) -> None:
@@ -76,9 +96,7 @@ def _write_inputs(folder: Path) -> None:
             (folder / name).write_bytes(text.encode())
 
 
-def _tell_story(
-    surface: dr.Surface, held_out: dr.OperatingPoint, volumes: dict[str, float], out: Path | None
-) -> None:
+def _tell_of_weights(surface: dr.Surface, held_out: dr.OperatingPoint) -> None:
     _, _, tuned, argmax = parts_of(held_out)
     assert argmax is not None
     say("A logistic regression grades how fast diabetes will progress: slow, moderate or rapid.")
@@ -100,13 +118,3 @@ def _tell_story(
     )
     say(f"mean cost goes from {number(argmax.value)} to {number(tuned.value)}.")
     say()
-    say("With more classes a grid grows too large. The skeleton samples the points that matter,")
-    say("and the volume under a surface tells how much of the whole it holds:")
-    say_table([name, f"{volume:.3f}"] for name, volume in volumes.items())
-    say()
-    if out is None:
-        say("To keep the files and try other goals on them: distroc demo --out demo")
-    else:
-        say("Try another goal; the stored surface answers without counting again:")
-        store = shlex.quote(str(out / "surface.zarr"))
-        say(f"  distroc best {store} --require 'recall[rapid] >= 0.9'")

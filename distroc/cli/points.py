@@ -2,11 +2,15 @@
 
 import numpy as np
 
-from distroc.cli.text import number, say, say_table
+from distroc.cli.ranking import estimate_json, interval
+from distroc.cli.text import number, say, say_json, say_table, strict
 from distroc.decision.goal import Goal
+from distroc.decision.intervals import MAX_CLASSES
 from distroc.decision.measures import ratio
-from distroc.decision.point import OperatingPoint, one_confusion, parts_of
+from distroc.decision.point import OperatingPoint, one_confusion, parts_of, to_json
+from distroc.estimate import Estimate, normal_quantile
 from distroc.inputs.labels import Labels
+from distroc.inputs.scores import Scores
 from distroc.kernels.arrays import Array
 from distroc.kernels.rules import PARAMETER_NAMES
 
@@ -17,6 +21,39 @@ def show_point(point: OperatingPoint) -> None:
     show_rule(point)
     say()
     show_results(point)
+
+
+def show_evaluation(rule: OperatingPoint, scores: Scores, confidence: float, as_json: bool) -> None:
+    normal_quantile(confidence)
+    point = rule.evaluate(scores)
+    table = point.intervals(confidence) if len(point.labels) <= MAX_CLASSES else None
+    comparable = table is not None and point.kind != "marker" and np.isfinite(point.value)
+    gain = point.compare(scores, confidence=confidence) if comparable else None
+    if as_json:
+        intervals = None if table is None else table.to_dict("index")
+        more = {"intervals": intervals, "gain": gain and estimate_json(gain)}
+        say_json(to_json(point) | strict(more))
+        return
+    show_point(point)
+    if table is not None:
+        say()
+        rows = (
+            [name, *map(number, row)] for name, row in zip(table.index, table.values, strict=True)
+        )
+        say(f"With {100 * confidence:g}% intervals, which hold if other rows chose the point:")
+        say_table([["", "value", "low", "high"], *rows])
+    if gain is not None:
+        say()
+        say(f"Gain over plain argmax: {interval(gain)}.")
+        say(verdict(gain, "plain argmax"))
+
+
+def verdict(gain: Estimate, baseline: str) -> str:
+    if gain.low > 0:
+        return f"It is better than {baseline}."
+    if gain.high < 0:
+        return f"It is worse than {baseline}."
+    return f"These rows cannot tell it from {baseline}."
 
 
 def show_goal(point: OperatingPoint) -> None:
@@ -46,9 +83,10 @@ def show_rule(point: OperatingPoint) -> None:
             "logit": "Rule: predict the class with the largest score + offset.",
             "distance": "Rule: predict the class with the largest offset - distance.",
             "marker": "Rule: predict the last class whose threshold lies below the value.",
-        }[rule.kind]
+            "risk": "Rule: predict the class whose expected cost, less its offset, is lowest.",
+        }["risk" if rule.risk else rule.kind]
     )
-    name = PARAMETER_NAMES[rule.kind].removesuffix("s")
+    name = PARAMETER_NAMES[rule.deciding_kind].removesuffix("s")
     labels = rule.labels[-len(rule.parameters) :]
     say_table([["class", *labels], [name, *(f"{value:.4g}" for value in rule.parameters)]])
 

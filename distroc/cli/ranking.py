@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distroc.cli.text import number, say, say_json, say_table
+from distroc.cli.text import number, say, say_json, say_table, strict
 from distroc.estimate import Estimate
 from distroc.inputs.scores import Scores, rows_of
 from distroc.kernels.arrays import Floats
@@ -33,17 +33,8 @@ def interval(estimate: Estimate) -> str:
     return text + (" (sampled)" if estimate.numerical_error else "")
 
 
-def _strict(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def estimate_json(estimate: Estimate) -> Any:
-    return _strict({key: value for key, value in asdict(estimate).items() if value is not None})
+    return strict({key: value for key, value in asdict(estimate).items() if value is not None})
 
 
 def show_auc(scores: Scores, confidence: float, as_json: bool) -> None:
@@ -67,7 +58,7 @@ def show_auc(scores: Scores, confidence: float, as_json: bool) -> None:
             "vus": estimate_json(volume),
             "chance": chance_volume(len(labels)),
         }
-        say_json(_strict(document | ({"auc": document["vus"]} if len(labels) == 2 else {})))
+        say_json(strict(document | ({"auc": document["vus"]} if len(labels) == 2 else {})))
     elif len(labels) == 2:
         say(f"AUC of {labels[1]!r} against {labels[0]!r}: {interval(volume)}.")
         say(f"From {number(sizes[1])} and {number(sizes[0])} rows. Chance is 0.5.")

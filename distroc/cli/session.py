@@ -17,7 +17,7 @@ from distroc.engine.progress import listening
 from distroc.errors import DistrocError, DistrocWarning, InfeasibleError, InputError
 
 _ARGUMENT = re.compile(
-    r"\b(columns|confidence|kind|labels|log10_range|method|missing|n_points|overwrite|resolution|sample_weight|start|target|keep)="
+    r"\b(columns|confidence|cv|effort|kind|labels|log10_range|method|missing|n_points|overwrite|resolution|rule|time_limit|sample_weight|start|target|keep)="
     r"(?:True|(?P<quote>['\"])(?P<word>\w+)(?P=quote)|(?P<value>(?=[-\d\[(])))?"
 )
 

@@ -17,6 +17,15 @@ def say(line: str = "") -> None:
     print(printable(line))
 
 
+def strict(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def say_json(document: dict[str, Any]) -> None:
     print(json.dumps(document, allow_nan=False))
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from distroc.decision.measures import DEFINITIONS, Measure
+from distroc.decision.measures import DEFINITIONS, Confusions, Measure
 from distroc.errors import InputError, suggestion
 from distroc.inputs.labels import Label, LabelIndex
 from distroc.kernels.arrays import Floats
@@ -35,6 +35,10 @@ class Constraint:
     @property
     def is_floor(self) -> bool:
         return self.operator.startswith(">")
+
+    def shortfall(self, at: Confusions) -> Floats:
+        """Below 0 where the constraint holds with room to spare."""
+        return (self.limit - self.measure(at)) * (1 if self.is_floor else -1)
 
     def miss(self, values: Floats) -> Floats:
         """How far each value falls short: exactly 0 where the constraint holds."""

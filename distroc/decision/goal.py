@@ -142,6 +142,18 @@ class Goal:
         misses = (constraint.miss(constraint.measure(at)) for constraint in self.constraints)
         return sum(misses, np.zeros(at.counts.shape[2]))
 
+    def describe_constraints(self, counts: Array) -> list[str]:
+        """A line for each, on how one confusion matrix does."""
+        at, lines = self.confusions(counts[..., None], counts.sum(axis=1)), []
+        for constraint in self.constraints:
+            value = constraint.measure(at)
+            verdict = "misses" if constraint.miss(value)[0] else "meets"
+            lines.append(
+                f"  {constraint.measure.text} = {value[0]:.6g}, which {verdict} "
+                f"{constraint.operator} {constraint.limit!r}"
+            )
+        return lines
+
     def bounds(self, low: Array, high: Array, support: Array) -> tuple[Floats, Floats]:
         """Lower bounds on `misses` and `losses` in boxes with these extreme counts."""
         boxes = Boxes(self.confusions(low, support), self.confusions(high, support))

@@ -5,7 +5,7 @@ row is put in the cell that moves the measure furthest that way. For a proportio
 Clopper and Pearson's interval, and it allows for dear errors that happened not to occur.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from distroc.decision.goal import Goal
 from distroc.decision.measures import Confusions, Measure, Population
 from distroc.errors import LimitError
 from distroc.estimate import normal_quantile
-from distroc.kernels.arrays import Array, Floats
+from distroc.kernels.arrays import Array, Floats, Ints
 
 N_DRAWS = 8000
 N_GROUPS = 400
@@ -87,22 +87,28 @@ def _simulate(
 ) -> tuple[float, float]:
     if np.isnan(value):
         return np.nan, np.nan
+    ends = []
+    for cell, share in zip(_extreme_cells(goal, measure, counts), (tail, 1 - tail), strict=True):
+        more, values = counts.copy(), []
+        more[cell] += 1
+        true, pred = np.nonzero(more)
+        for amounts in resample(true, more[true, pred], len(counts)):
+            drawn = np.zeros((*counts.shape, amounts.shape[1]))
+            drawn[true, pred] = amounts
+            values.append(measure(goal.confusions(drawn, drawn[..., 0].sum(axis=1))))
+        ends.append(float(np.nanquantile(values, share)))
+    return min(ends[0], value), max(ends[1], value)
+
+
+def resample(true: Ints, amounts: Floats, n_classes: int) -> Iterator[Floats]:
+    """Dirichlet draws of some cells, over (cell, draw), in groups that share the classes' sizes."""
     random = np.random.default_rng(0)
-    per_group = min(max(_WORK // counts.size, N_GROUPS), N_DRAWS) // N_GROUPS
-    ends: list[list[Floats]] = [[], []]
-    cells = _extreme_cells(goal, measure, counts)
-    for _ in range(N_GROUPS):  # the draws of a group share their classes' sizes
-        draws = np.zeros((*counts.shape, per_group))
-        filled = counts > 0
-        draws[filled] = random.gamma(counts[filled][:, None], size=(filled.sum(), per_group))
-        for values, cell in zip(ends, cells, strict=True):
-            drawn = draws.copy()
-            drawn[cell] += random.exponential(size=per_group)
-            sizes = drawn.sum(axis=1, keepdims=True)
-            drawn *= sizes[..., :1] / np.where(sizes > 0, sizes, 1)
-            values.append(measure(goal.confusions(drawn, sizes[:, 0, 0])))
-    low, high = (np.nanquantile(v, q) for v, q in zip(ends, (tail, 1 - tail), strict=True))
-    return min(float(low), value), max(float(high), value)
+    per_group = min(max(_WORK // n_classes**2, N_GROUPS), N_DRAWS) // N_GROUPS
+    for _ in range(N_GROUPS):
+        drawn = random.gamma(amounts[:, None], size=(len(amounts), per_group)) + 1e-300
+        sizes = np.zeros((n_classes, per_group))
+        np.add.at(sizes, true, drawn)
+        yield drawn / sizes[true] * sizes[true, :1]
 
 
 def _extreme_cells(

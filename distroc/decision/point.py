@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,14 @@ import pandas as pd
 from distroc.decision.goal import Goal
 from distroc.decision.intervals import intervals
 from distroc.decision.measures import Confusions, ratio
-from distroc.decision.rule import Rule
+from distroc.decision.paired import paired_gain
+from distroc.decision.risk import Risk, bayes_costs
+from distroc.decision.rule import Rule, matched_rows
 from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.errors import InputError, check_choice, warn
+from distroc.estimate import Estimate
 from distroc.inputs.labels import Label, as_labels
-from distroc.inputs.scores import Scores, rows_of
+from distroc.inputs.scores import ScoredRows, Scores, rows_of
 from distroc.kernels.arrays import Array, Floats, widen
 from distroc.kernels.rules import KINDS, PARAMETER_NAMES, offsets_of, thresholds_of, weights_of
 
@@ -46,6 +49,15 @@ class Outcome:
         return {"value": value, "counts": self.counts.tolist()}
 
 
+@dataclass(frozen=True)
+class Assurance:
+    """What `optimize` has shown of a point, on the rows that chose it."""
+
+    bound: float | None = None
+    proven: bool = False
+    confidence: float | None = None
+
+
 def one_confusion(goal: Goal, counts: Array) -> Confusions:
     return goal.confusions(counts[..., None], counts.sum(axis=1))
 
@@ -63,8 +75,8 @@ class _UnsavedFunction:
 class OperatingPoint:
     """A decision rule, with the goal that chose it and its confusion matrix.
 
-    Get one from `Surface.best`, `Surface.point` or `OperatingPoint.load`; the constructor is
-    private. Its arrays follow the order of `labels`.
+    Get one from `optimize`, `Surface.best`, `Surface.point` or `OperatingPoint.load`; the
+    constructor is private. Its arrays follow the order of `labels`.
 
     Examples
     --------
@@ -78,7 +90,15 @@ class OperatingPoint:
     ['ill', 'well']
     """
 
-    def __init__(self, rule: Rule, goal: Goal, outcome: Outcome, argmax: Outcome | None) -> None:
+    def __init__(
+        self,
+        rule: Rule,
+        goal: Goal,
+        outcome: Outcome,
+        argmax: Outcome | None,
+        assurance: Assurance | None = None,
+    ) -> None:
+        self._assurance = assurance or Assurance()
         self._rule = rule
         self._goal = goal
         self._outcome = outcome
@@ -96,8 +116,8 @@ class OperatingPoint:
 
     @property
     def rule(self) -> str:
-        """The form of the rule: `weights`, or `thresholds` for a marker."""
-        return "thresholds" if self.kind == "marker" else "weights"
+        """The form of the rule: `weights`, `risk`, or `thresholds` for a marker."""
+        return self._rule.name
 
     @property
     def goal(self) -> dict[str, Any]:
@@ -107,12 +127,13 @@ class OperatingPoint:
     @property
     def weights(self) -> Floats:
         """The weight of each class."""
+        self._refuse_risk("weights")
         return weights_of(self.kind, self._rule.parameters).copy()
 
     @property
     def offsets(self) -> Floats:
-        """The log of each class's weight."""
-        return offsets_of(self.kind, self._rule.parameters).copy()
+        """The log of each class's weight; or, in a risk rule, what is taken off its risk."""
+        return offsets_of(self._rule.deciding_kind, self._rule.parameters).copy()
 
     @property
     def thresholds(self) -> Floats:
@@ -121,7 +142,14 @@ class OperatingPoint:
         That one applies to the second class's share of the two probabilities, to its logit minus
         the first's, or to the first's distance minus its own. It holds up to rounding.
         """
+        self._refuse_risk("thresholds")
         return thresholds_of(self.kind, self._rule.parameters).copy()
+
+    def _refuse_risk(self, name: str) -> None:
+        if self._rule.risk:
+            raise InputError(
+                f"a risk rule has no {name}. Apply it with .predict, or tune with rule='weights'."
+            )
 
     @property
     def counts(self) -> Array:
@@ -138,6 +166,21 @@ class OperatingPoint:
         """The goal's cost or metric."""
         return self._outcome.value
 
+    @property
+    def bound(self) -> float | None:
+        """A value that no weights can beat on the rows that `optimize` saw; `None` if unknown."""
+        return self._assurance.bound
+
+    @property
+    def proven(self) -> bool:
+        """Whether `optimize` has shown that no weights do better on its rows."""
+        return self._assurance.proven
+
+    @property
+    def confidence(self) -> float | None:
+        """The probability with which its recall and rate constraints hold on new data, if any."""
+        return self._assurance.confidence
+
     def predict(self, y_score: Any) -> Any:
         """The label that the rule chooses for each row, as an array: a lazy one for Dask input.
 
@@ -148,7 +191,37 @@ class OperatingPoint:
     def evaluate(self, scores: Scores) -> "OperatingPoint":
         """The same rule and goal, with the counts and the value that they give on other data."""
         counts, argmax_counts = self._rule.count(rows_of(scores))
-        return judge(self._rule, self._goal, counts, argmax_counts)
+        assurance = Assurance(confidence=self.confidence)
+        return judge(self._rule, self._goal, counts, argmax_counts, assurance)
+
+    def compare(
+        self,
+        scores: Scores,
+        baseline: "str | OperatingPoint" = "argmax",
+        *,
+        confidence: float = 0.95,
+    ) -> Estimate:
+        """The gain over another rule on the same rows, in this point's goal. Above 0 is better.
+
+        `baseline` is `"argmax"`, `"bayes"` (the least expected cost, if the scores are the true
+        probabilities) or another point. Use rows that chose neither rule.
+        """
+        rows = matched_rows(rows_of(scores), self._rule.labels, self.kind)
+        return paired_gain(self._rule, self._baseline(baseline, rows), self._goal, rows, confidence)
+
+    def _baseline(self, baseline: "str | OperatingPoint", rows: ScoredRows) -> Rule:
+        if isinstance(baseline, OperatingPoint):
+            if (baseline.labels, baseline.kind) != (self.labels, self.kind):
+                raise InputError("baseline must have this point's kind, and its labels in order.")
+            return baseline._rule
+        check_choice("baseline", baseline, ("argmax", "bayes"))
+        if self.kind == "marker":
+            raise InputError(f"a marker has no {baseline} rule. Give another point as baseline.")
+        if baseline == "argmax":
+            return Rule.argmax(rows.labels, self.kind)
+        if (costs := bayes_costs(self._goal, rows.class_sizes())) is None:
+            raise InputError(f"{self._goal.name} has no Bayes rule. Use baseline='argmax'.")
+        return Rule.of_risk(rows.labels, self.kind, Risk.plain(costs))
 
     def intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """Confidence intervals for the goal, its constraints, and each recall and precision.
@@ -186,15 +259,23 @@ class OperatingPoint:
             ) from None
 
     def __repr__(self) -> str:
-        name, parameters = PARAMETER_NAMES[self.kind], self._rule.parameters
+        name, parameters = PARAMETER_NAMES[self._rule.deciding_kind], self._rule.parameters
         shown = [
             f"{label!r}: {value:.4g}" for label, value in zip(self.labels, parameters, strict=False)
         ]
         listed = ", ".join([*shown[:12], "…"] if shown[12:] else shown)
-        return f"<OperatingPoint: {self._goal.name} {self.value:.4g}; {name} {listed}>"
+        value = f"{self.value:.4g}" + (", proven best" if self.proven else "")
+        name = f"least risk, with {name}" if self._rule.risk else name
+        return f"<OperatingPoint: {self._goal.name} {value}; {name} {listed}>"
 
 
-def judge(rule: Rule, goal: Goal, counts: Array, argmax_counts: Array | None) -> OperatingPoint:
+def judge(
+    rule: Rule,
+    goal: Goal,
+    counts: Array,
+    argmax_counts: Array | None,
+    assurance: Assurance | None = None,
+) -> OperatingPoint:
     """The point with these counts. Where the rows cannot give the goal's value, it is NaN."""
     matrices = [counts] if argmax_counts is None else [counts, argmax_counts]
     try:
@@ -204,7 +285,7 @@ def judge(rule: Rule, goal: Goal, counts: Array, argmax_counts: Array | None) ->
         warn(f"the value is NaN: {reason}")
         outcomes = [Outcome(widen(matrix), math.nan) for matrix in matrices]
     goal.warn_of_absent_classes(counts.sum(axis=1))
-    return OperatingPoint(rule, goal, outcomes[0], outcomes[1] if outcomes[1:] else None)
+    return OperatingPoint(rule, goal, outcomes[0], outcomes[1] if outcomes[1:] else None, assurance)
 
 
 def parts_of(point: OperatingPoint) -> tuple[Rule, Goal, Outcome, Outcome | None]:
@@ -223,10 +304,12 @@ def to_json(point: OperatingPoint) -> dict[str, Any]:
         "labels": point.labels,
         "kind": rule.kind,
         "rule": point.rule,
-        PARAMETER_NAMES[rule.kind]: rule.parameters.tolist(),
+        PARAMETER_NAMES[rule.deciding_kind]: rule.parameters.tolist(),
+        **({"risk": rule.risk.to_json()} if rule.risk else {}),
         "goal": keywords,
         **outcome.to_json(),
         "argmax": None if argmax is None else argmax.to_json(),
+        **asdict(point._assurance),
     }
 
 
@@ -244,11 +327,13 @@ def _from_json(document: Mapping[str, Any]) -> OperatingPoint:
         )
     if document["content"] != "operating_point":
         raise InputError(f"the file holds a {document['content']}, and no operating point.")
-    if document["rule"] not in ("weights", "thresholds"):
+    if document["rule"] not in ("weights", "thresholds", "risk"):
         raise InputError(f"the rule {document['rule']!r} is not known. Upgrade distroc.")
     labels, kind = as_labels(document["labels"]), document["kind"]
     check_choice("kind", kind, KINDS)
-    rule = Rule(labels, kind, np.array(document[PARAMETER_NAMES[kind]], dtype=np.float64))
+    risk = Risk.from_json(document["risk"]) if document["rule"] == "risk" else None
+    parameters = np.array(document["offsets" if risk else PARAMETER_NAMES[kind]], dtype=np.float64)
+    rule = Rule(labels, kind, parameters, risk)
     keywords = dict(document["goal"])
     if isinstance(keywords.get("metric"), Mapping):
         keywords["metric"] = _UnsavedFunction(keywords["metric"]["function"])
@@ -257,6 +342,7 @@ def _from_json(document: Mapping[str, Any]) -> OperatingPoint:
         Goal.parse(labels, keywords),
         Outcome.from_json(document, len(labels)),
         document["argmax"] and Outcome.from_json(document["argmax"], len(labels)),
+        Assurance(*(document.get(field.name, field.default) for field in fields(Assurance))),
     )
     if document["rule"] != point.rule:
         raise InputError(f"the rule {document['rule']!r} does not suit the kind {kind!r}.")

@@ -1,12 +1,13 @@
 """A decision rule, and applying it to scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
 
+from distroc.decision.risk import Risk
 from distroc.engine.graph import Graph, is_lazy
 from distroc.errors import InputError, RowError, listing
 from distroc.inputs.census import add_arrays, report_size
@@ -16,7 +17,7 @@ from distroc.inputs.labels import Label, LabelIndex, Labels, label_array
 from distroc.inputs.rows import RowFormat, Rows
 from distroc.inputs.scores import ScoredRows, arrange_columns
 from distroc.inputs.shards import Shards, Tally
-from distroc.kernels.arrays import Array, Floats, widen
+from distroc.kernels.arrays import Array, Floats, Ints, widen
 from distroc.kernels.rules import PARAMETER_NAMES, decide, plain_parameters
 
 
@@ -42,12 +43,41 @@ class Rule:
     labels: Labels
     kind: str
     parameters: Floats  # weights, offsets or thresholds: whichever the kind's rule takes
+    risk: Risk | None = None  # if given, the parameters are offsets on its merits
+
+    @classmethod
+    def argmax(cls, labels: Labels, kind: str) -> "Rule":
+        return cls(labels, kind, plain_parameters(kind, len(labels)))
+
+    @classmethod
+    def of_risk(cls, labels: Labels, kind: str, risk: Risk) -> "Rule":
+        return cls(labels, kind, np.zeros(len(labels)), risk)
+
+    @property
+    def name(self) -> str:
+        return "risk" if self.risk else "thresholds" if self.kind == "marker" else "weights"
+
+    @property
+    def deciding_kind(self) -> str:
+        """The kind of what the parameters apply to."""
+        return "logit" if self.risk else self.kind
 
     def __post_init__(self) -> None:
-        name, needed = PARAMETER_NAMES[self.kind], len(self.labels) - (self.kind == "marker")
+        if self.risk and (self.kind == "marker" or len(self.risk.shifts) != len(self.labels)):
+            raise InputError(f"the risk rule does not suit {self.kind}s of {listing(self.labels)}.")
+        name, needed = (
+            PARAMETER_NAMES[self.deciding_kind],
+            len(self.labels) - (self.kind == "marker"),
+        )
         if self.parameters.shape != (needed,):
             raise InputError(f"{name} must list {needed} numbers for {listing(self.labels)}.")
-        check_parameters(self.kind, self.parameters, name)
+        check_parameters(self.deciding_kind, self.parameters, name)
+
+    def merits(self, values: Floats) -> Floats:
+        return self.risk.merits(self.kind, values) if self.risk else values
+
+    def decide(self, values: Floats) -> Ints:
+        return decide(self.deciding_kind, self.merits(values), self.parameters)
 
     def predict(self, y_score: Any) -> Any:
         table = arrange_columns(self._as_rows(y_score), self.labels, self.kind, by_position=False)
@@ -84,7 +114,7 @@ class Rule:
         return table
 
     def _label(self, values: Floats) -> Array:
-        return label_array(self.labels)[decide(self.kind, values, self.parameters)]
+        return label_array(self.labels)[self.decide(values)]
 
     def _label_shard(self, shard: Tally, number: int, start: float) -> Array:
         if isinstance(shard.fault, RowError):
@@ -96,12 +126,22 @@ class Rule:
     def count(self, rows: ScoredRows) -> tuple[Array, Array | None]:
         """The confusion matrices of this rule and of plain argmax, in one pass."""
         rows = matched_rows(rows, self.labels, self.kind)
-        plain = [] if self.kind == "marker" else [plain_parameters(self.kind, len(self.labels))]
-        points = np.array([self.parameters, *plain])
-        tally = rows.shards.tally("evaluate", count_points, add_arrays, self.kind, points)
+        plain = [] if self.kind == "marker" else [Rule.argmax(self.labels, self.kind)]
+        tally = rows.shards.tally("evaluate", count_rules, add_arrays, [self, *plain])
         counts = widen(tally.unwrap())
         report_size(tally.n_read, tally.n_kept, counts[..., 0].sum())
         return counts[..., 0], counts[..., 1] if plain else None
+
+
+def count_rules(rows: Rows, rules: Sequence[Rule]) -> Array:
+    """Counts over (true, pred, rule). Neighbours with one `Risk` share its merits."""
+    parts = []
+    for _, alike in groupby(rules, key=lambda rule: id(rule.risk)):
+        first, *others = alike
+        parameters = np.array([rule.parameters for rule in (first, *others)])
+        merits = replace(rows, values=first.merits(rows.values))
+        parts.append(count_points(merits, first.deciding_kind, parameters))
+    return np.concatenate(parts, axis=2)
 
 
 def count_points(rows: Rows, kind: str, parameters: Floats) -> Array:

@@ -1,7 +1,7 @@
 """One shard of rows, checked and converted to the arrays that the kernels take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ class Rows:
     codes: Ints  # each row's true class, as an index into the labels
     values: Floats  # (rows, classes), or (rows,) for a marker
     weights: Floats | None
+    origins: Ints | None = None  # each row's place among those read, where some were left out
 
     @classmethod
     def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -36,18 +37,22 @@ class Rows:
 
     def __getitem__(self, rows: slice | Bools | Ints) -> "Rows":
         weights = None if self.weights is None else self.weights[rows]
-        return Rows(self.codes[rows], self.values[rows], weights)
+        origins = None if self.origins is None else self.origins[rows]
+        return Rows(self.codes[rows], self.values[rows], weights, origins)
+
+    def with_origins(self) -> "Rows":
+        return replace(self, origins=np.arange(len(self))) if self.origins is None else self
 
     def reordered(self, order: list[int]) -> "Rows":
         """The same rows, with the class at `order[k]` as class k."""
         if order == sorted(order):
             return self
         codes = np.argsort(order).astype(self.codes.dtype)[self.codes]
-        return Rows(codes, self.values.take(order, axis=1), self.weights)
+        return Rows(codes, self.values.take(order, axis=1), self.weights, self.origins)
 
     def __sizeof__(self) -> int:
         """Dask's workers manage their memory by this."""
-        arrays = (self.codes, self.values, self.weights)
+        arrays = (self.codes, self.values, self.weights, self.origins)
         return sum(array.nbytes for array in arrays if array is not None)
 
 
@@ -74,7 +79,7 @@ class RowFormat:
         raise_first(faults)
         rows = Rows(codes, self._widen(raw), None if weights is None else weights.copy())
         if self.drop_missing:
-            return rows[~(missing | np.isnan(_as_columns(raw)).any(axis=1))]
+            return rows.with_origins()[~(missing | np.isnan(_as_columns(raw)).any(axis=1))]
         return rows
 
     def convert_scores(self, y_score: Any) -> Floats:

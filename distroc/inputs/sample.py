@@ -1,6 +1,6 @@
 """A stratified sample of rows that a seed fixes, however the rows are sharded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -15,9 +15,10 @@ from distroc.kernels.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Sample:
-    rows: Rows  # grouped by class, and none of weight 0
+    rows: Rows  # grouped by class, and none of weight 0; with their origins
     sizes: Ints  # of each class in the sample
     full_sizes: Ints  # and in all rows
+    n_read: int
 
     @property
     def is_whole(self) -> bool:
@@ -74,11 +75,16 @@ def stratified_sample(scored: ScoredRows, most_rows: int, seed: int) -> Sample:
         picks.append(np.concatenate(parts))
 
     if scored.memory is not None:
-        return Sample(_pick(scored.memory, picks[0]), sizes, full_sizes)
+        return Sample(_pick(scored.memory, picks[0]), sizes, full_sizes, scored.n_read)
     graph = Graph()
     tallies = graph.compute(shards.map_each(graph, "sample", _pick, picks))
+    starts = np.cumsum([0, *(tally.n_read for tally in tallies)])
+    origins = [
+        tally.unwrap().origins + start for tally, start in zip(tallies, starts, strict=False)
+    ]
     rows = Rows.concatenate([tally.unwrap() for tally in tallies])
-    return Sample(rows[np.argsort(rows.codes, kind="stable")], sizes, full_sizes)
+    rows = replace(rows, origins=np.concatenate(origins))
+    return Sample(rows[np.argsort(rows.codes, kind="stable")], sizes, full_sizes, int(starts[-1]))
 
 
 def _quota(sizes: Ints, most_rows: int) -> int:
@@ -99,4 +105,5 @@ def _class_sizes(rows: Rows, n_classes: int) -> Ints:
 def _pick(rows: Rows, places: Ints) -> Rows:
     """`places` counts through the rows once they are grouped by class."""
     counted = _counted(rows)
-    return rows[counted[np.argsort(rows.codes[counted].astype(np.uint16), kind="stable")[places]]]
+    by_class = np.argsort(rows.codes[counted].astype(np.uint16), kind="stable")
+    return rows.with_origins()[counted[by_class[places]]]

@@ -240,6 +240,20 @@ def read_score_table(
     return ScoreTable(table, scores, others, by_position)
 
 
+def read_column(source: PathOrUrl, name: str, argument: str) -> pd.Series:
+    """One more column of a file of scores, in memory, with a value for each row read."""
+    file = locate(source, None)
+    if file.format == "npy":
+        return pd.Series(np.concatenate(list(NpyFile.open(locate(name, None)).batches())).ravel())
+
+    def select(table: score_columns.NamedColumns) -> str:
+        return score_columns.find_column(table, name, argument)
+
+    table = _open_table(file, lambda cells, _: _holds(cells, [name]), select)
+    column = select(table)
+    return pd.concat(kept[column] for _, kept in table.batches([], [column])).replace("", None)
+
+
 def _open_table(
     file: InputFile, is_header: HeaderTest, select: Callable[[TextTable], object]
 ) -> TextTable | ParquetTable:

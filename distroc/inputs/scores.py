@@ -38,6 +38,7 @@ class ScoredRows:
     shards: Shards
     memory: Rows | None  # all rows, where they were given in memory
     support: Array | None  # the size of each class, once it is known
+    n_read: int = 0  # of rows in memory, with those that were dropped
     _census: Census | None = field(default=None, repr=False)
 
     @property
@@ -71,7 +72,9 @@ class ScoredRows:
         memory = self.memory and self.memory.reordered(order)
         shards = self.shards.transformed("reorder", Rows.reordered, order)
         support = None if self.support is None else self.support[order]
-        return ScoredRows(labels, self.kind, self.weighted, False, shards, memory, support)
+        return ScoredRows(
+            labels, self.kind, self.weighted, False, shards, memory, support, self.n_read
+        )
 
     def count_dtype(self) -> np.dtype[Any]:
         """A type that holds every count: the smallest, once the classes' sizes are known."""
@@ -139,7 +142,14 @@ class Scores:
             support = census.count_support(rows, len(classes))
             shards = Shards.of_memory(rows, len(classes))
         self._rows = ScoredRows(
-            classes, kind, weights is not None, table.n_columns == 1, shards, rows, support
+            classes,
+            kind,
+            weights is not None,
+            table.n_columns == 1,
+            shards,
+            rows,
+            support,
+            0 if rows is None else len(target),
         )
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from distroc.errors import InputError, RowError
@@ -73,7 +74,8 @@ class TextTable:
 
     def batches(self, scores: Sequence[str], keep: Sequence[str]) -> Iterator[tuple[Floats, Any]]:
         others = {name: self.column(name).to_pandas() for name in keep}
-        yield self.numbers(scores), pd.DataFrame(others, index=range(self.n_rows))
+        numbers = self.numbers(scores) if scores else np.empty((self.n_rows, 0))
+        yield numbers, pd.DataFrame(others, index=range(self.n_rows))
 
 
 def n_filled(cells: Cells) -> int:

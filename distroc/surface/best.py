@@ -3,7 +3,7 @@
 import numpy as np
 
 from distroc.decision.goal import Goal
-from distroc.decision.point import OperatingPoint, judge, one_confusion
+from distroc.decision.point import OperatingPoint, judge
 from distroc.decision.rule import Rule
 from distroc.errors import InfeasibleError, InputError, warn
 from distroc.kernels.arrays import Array, widen
@@ -41,15 +41,8 @@ def best_point(source: Source, goal: Goal) -> OperatingPoint:
 
 
 def _describe_miss(source: Source, goal: Goal, nearest: Candidate) -> str:
-    at = one_confusion(goal, nearest.counts)
     lines = ["no point on the surface meets the constraints. The nearest miss has"]
-    for constraint in goal.constraints:
-        value = constraint.measure(at)
-        verdict = "misses" if constraint.miss(value)[0] else "meets"
-        lines.append(
-            f"  {constraint.measure.text} = {value[0]:.6g}, which {verdict} "
-            f"{constraint.operator} {constraint.limit!r}"
-        )
+    lines += goal.describe_constraints(nearest.counts)
     edges = _binding_edges(source, nearest)
     remedy = f"widen the grid's range: this point is at {edges}" if edges else "use a finer surface"
     return "\n".join([*lines, f"Relax a constraint, or {remedy}."])

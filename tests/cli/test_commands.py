@@ -40,7 +40,8 @@ def test_from_predictions_to_decisions(run):
     values = [costs[TRUTH, chosen].mean() for chosen in (decisions, SCORES.argmax(axis=1))]
     assert ["cost", *(f"{value:.4g}" for value in values)] in map(str.split, text.splitlines())
     assert "predict 'a' when the truth is 'c': it costs 7" in text
-    assert json.loads(run("evaluate point.json scores.csv --target y --json").stdout) == point
+    evaluated = json.loads(run("evaluate point.json scores.csv --target y --json").stdout)
+    assert {key: evaluated[key] for key in point} == point
 
     for name, read in {"d.csv": pd.read_csv, "d.parquet": pd.read_parquet}.items():
         run(f"apply point.json scores.csv --out {name} --keep id")
@@ -216,3 +217,37 @@ def test_info_tells_when_a_surface_needs_refining(run):
     pd.read_csv("scores.csv")[1:].to_csv("other.csv")
     assert "other rows" in run("info s.zarr --scores other.csv --target y", 2).output
     assert "--points 0" in run("skeleton scores.csv --target y --out t.zarr --points 0", 2).output
+
+
+def test_tune_shows_held_out_results_and_evaluate_the_gain(run):
+    text = run("tune scores.csv --target y --costs costs.csv --group id --out p.json").stdout
+    assert all(name in text for name in ("plain argmax", "the Bayes rule", "tuned weights"))
+    scores, point = dr.read_scores("scores.csv", target="y"), dr.OperatingPoint.load("p.json")
+    document = json.loads(run("evaluate p.json scores.csv --target y --json").stdout)
+    assert document["gain"]["value"] == point.compare(scores).value
+    assert document["intervals"]["cost"]["low"] < point.value
+    assert "Gain over plain argmax" in run("evaluate p.json scores.csv --target y").stdout
+    run("apply p.json scores.csv --out d.csv")
+    assert pd.read_csv("d.csv").decision.value_counts().sort_index().tolist() == list(
+        point.counts.sum(0)
+    )
+    document = json.loads(run("tune scores.csv --target y --json").stdout)
+    assert document["value"] == document["bound"] == dr.optimize(scores).value
+
+
+def test_groups_are_read_from_parquet_and_npy(run):
+    frame = pd.read_csv("scores.csv").assign(site=np.arange(300) % 3)
+    frame.to_parquet("s.parquet")
+    for name, values in {"s": frame.iloc[:, :3], "y": frame.y.tolist(), "g": frame.site}.items():
+        np.save(name, values)
+    lines = ["s.parquet --target y --group site", "s.npy --target y.npy --group g.npy"]
+    first, second = (json.loads(run(f"tune {line} --json").stdout)["held_out"] for line in lines)
+    assert first == second
+    assert first["folds"] == 3
+
+
+def test_tune_says_when_it_does_not_help_or_cannot(run):
+    assert "does not clearly help" in run("tune scores.csv --target y --metric accuracy").stdout
+    line = "tune scores.csv --target y --cv 0 --require"
+    assert "proven infeasible" in run(f"{line} 'min_recall >= 0.99'", 3).output
+    assert "at least" in run(f"{line} 'recall[a] >= 0.99' --confidence 0.95", 2).output

@@ -1,0 +1,1 @@
+"""The best operating point with no surface, and evidence that it holds on new data."""

@@ -1,0 +1,238 @@
+"""`TunedWeightsClassifierCV`: a scikit-learn classifier whose decisions are tuned for a goal."""
+
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+import sklearn
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.model_selection import StratifiedGroupKFold, check_cv
+from sklearn.utils import _safe_indexing, assert_all_finite, get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
+
+from distroc.decision.point import parts_of
+from distroc.errors import InputError, listing, warn
+from distroc.inputs.rows import RowFormat
+from distroc.inputs.scores import Scores
+from distroc.kernels.arrays import Array, Floats
+from distroc.kernels.rules import offsets_of
+from distroc.kernels.softmax import finite_logs, log_softmax
+from distroc.tuning.optimizing import optimize
+
+
+class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+    """The multiclass sibling of scikit-learn's `TunedThresholdClassifierCV`.
+
+    It tunes a rule on the estimator's out-of-fold scores, and then fits the estimator on all rows.
+
+    Parameters
+    ----------
+    estimator : classifier
+        With `predict_proba`, or else `decision_function`.
+    cv : int, splitter, iterable or "prefit"
+        With `"prefit"` the estimator is used as it is, so give `fit` rows that it has not seen.
+    rule, confidence, random_state, costs, priors, metric, constraints, scenarios, effort
+        As in `optimize`. Unlabelled costs and priors follow `classes_`.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+    operating_point_ : OperatingPoint
+    classes_ : ndarray
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TunedWeightsClassifierCV(GaussianNB(), constraints=["recall[2] >= 1"]).fit(X, y)
+    >>> model.operating_point_.counts[2].tolist()
+    [0, 0, 50]
+    """
+
+    __metadata_request__fit = {"sample_weight": True}  # noqa: RUF012
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        cv: Any = 5,
+        rule: str = "auto",
+        confidence: float | None = None,
+        random_state: Any = 0,
+        costs: Any = None,
+        priors: Any = None,
+        metric: Any = None,
+        constraints: Any = None,
+        scenarios: Any = None,
+        effort: float = 1.0,
+    ) -> None:
+        self.estimator = estimator
+        self.cv = cv
+        self.rule = rule
+        self.confidence = confidence
+        self.random_state = random_state
+        self.costs = costs
+        self.priors = priors
+        self.metric = metric
+        self.constraints = constraints
+        self.scenarios = scenarios
+        self.effort = effort
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Sample weights count in the tuning, and go to the estimator.
+
+        With metadata routing, they and `params` go where they are requested. Without it, `groups`
+        goes to the splitter, and the rest to the estimator.
+        """
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+        X, y = indexable(X, y)
+        if sample_weight is not None:
+            sample_weight = np.asarray(sample_weight)
+        fit_params, split_params = self._route(sample_weight, params)
+        if isinstance(self.cv, str) and self.cv == "prefit":
+            check_is_fitted(self.estimator)
+            self.estimator_, rows = self.estimator, np.arange(len(y))
+            self.classes_ = self.estimator.classes_
+            values = self._scores_of(self.estimator, X)
+        else:
+            self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
+            self.classes_ = self.estimator_.classes_
+            rows, values = self._out_of_fold(X, y, fit_params, split_params)
+        weights = None if sample_weight is None else sample_weight[rows]
+        if self.confidence is not None and len(np.unique(rows)) < len(rows):
+            raise InputError("confidence= needs independent rows, so cv= must test each row once.")
+        groups = split_params.get("groups")
+        options = self.get_params(deep=False)
+        del options["estimator"], options["cv"]
+        self.operating_point_ = optimize(
+            Scores(y[rows], values, labels=self.classes_, kind=self._kind, sample_weight=weights),
+            groups=None if groups is None else np.asarray(groups)[rows],
+            **options,
+        )
+        return self
+
+    def _route(self, sample_weight: Any, params: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if sklearn.get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, "fit", **params, **weights)
+            return routed.estimator.fit, routed.splitter.split
+        groups = {"groups": params.pop("groups")} if "groups" in params else {}
+        if (
+            weights
+            and self.cv != "prefit"
+            and not has_fit_parameter(self.estimator, "sample_weight")
+        ):
+            warn(
+                f"{type(self.estimator).__name__}.fit does not name sample_weight, so it counts in "
+                "the tuning only. For a pipeline, enable metadata routing."
+            )
+            weights = {}
+        return params | weights, groups
+
+    def _splitter(self, y: Any, grouped: bool) -> Any:
+        if grouped and isinstance(self.cv, int):
+            return StratifiedGroupKFold(self.cv)
+        return check_cv(self.cv, y, classifier=True)
+
+    def _out_of_fold(
+        self, X: Any, y: Array, fit_params: dict[str, Any], split_params: dict[str, Any]
+    ) -> tuple[Array, Floats]:
+        rows, values = [], []
+        for train, test in self._splitter(y, "groups" in split_params).split(X, y, **split_params):
+            own = {
+                name: _safe_indexing(value, train) if np.shape(value)[:1] == y.shape else value
+                for name, value in fit_params.items()
+            }
+            square = get_tags(self.estimator).input_tags.pairwise
+            known, new = (_safe_indexing(X, part) for part in (train, test))
+            if square:
+                known, new = (_safe_indexing(part, train, axis=1) for part in (known, new))
+            values.append(self._scores_of(clone(self.estimator).fit(known, y[train], **own), new))
+            rows.append(test)
+        return np.concatenate(rows), np.concatenate(values)
+
+    @property
+    def _kind(self) -> str:
+        return "probability" if hasattr(self.estimator_, "predict_proba") else "logit"
+
+    def _scores_of(self, model: Any, X: Any) -> Floats:
+        """A column for each of `classes_`. A class that the model never saw has no chance."""
+        probable = self._kind == "probability"
+        if not probable and not hasattr(model, "decision_function"):
+            raise InputError(f"{type(model).__name__} needs predict_proba or decision_function.")
+        own = np.asarray(model.predict_proba(X) if probable else model.decision_function(X))
+        if own.ndim == 1:
+            own = np.column_stack([np.zeros(len(own)), own])
+        in_pairs = not probable and getattr(model, "decision_function_shape", "") == "ovo"
+        if own.shape[1] != len(model.classes_) or (in_pairs and own.shape[1] > 2):
+            raise InputError(
+                f"the estimator must give one score for each of {listing(model.classes_)}."
+            )
+        values = np.full((len(own), len(self.classes_)), 0.0 if probable else -np.inf)
+        values[:, self.classes_.searchsorted(model.classes_)] = own
+        return values
+
+    def _values(self, X: Any) -> Floats:
+        check_is_fitted(self, "operating_point_")
+        rule = parts_of(self.operating_point_)[0]
+        return RowFormat(rule.labels, rule.kind, None).convert_scores(
+            self._scores_of(self.estimator_, X)
+        )
+
+    def predict(self, X: Any) -> Array:
+        """The tuned rule's decisions."""
+        values = self._values(X)
+        return np.asarray(self.classes_[parts_of(self.operating_point_)[0].decide(values)])
+
+    def _logits(self, X: Any) -> Floats:
+        values, rule = self._values(X), parts_of(self.operating_point_)[0]
+        if rule.risk:
+            return rule.risk.logits(rule.kind, values)
+        return finite_logs(rule.kind, values) + offsets_of(rule.kind, rule.parameters)
+
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        """The weighted probabilities, normalised; or those that a risk rule weighs the costs by.
+
+        The estimator's own are `estimator_.predict_proba(X)`.
+        """
+        return np.exp(log_softmax(self._logits(X)))
+
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any) -> Floats:
+        """Values whose largest is the decision; for two classes, the second's less the first's."""
+        values, rule = self._values(X), parts_of(self.operating_point_)[0]
+        merits = rule.merits(values) + rule.parameters if rule.risk else self._logits(X)
+        merits = np.nan_to_num(merits, neginf=-1e300, posinf=1e300)
+        return np.asarray(merits[:, 1] - merits[:, 0]) if len(self.classes_) == 2 else merits
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(self.estimator_.n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        return np.asarray(self.estimator_.feature_names_in_)
+
+    def get_metadata_routing(self) -> Any:
+        return (
+            MetadataRouter(owner=self)
+            .add_self_request(self)
+            .add(
+                estimator=self.estimator,
+                method_mapping=MethodMapping().add(caller="fit", callee="fit"),
+            )
+            .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags, own = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.input_tags = copy(own.input_tags)
+        tags.non_deterministic = own.non_deterministic
+        return tags

@@ -1,0 +1,141 @@
+"""Recall and rate constraints that hold on new data with a stated probability.
+
+One part of the rows tunes a sequence of ever less cautious points. The other part tests them in
+that order, exactly, and the tests stop at the first failure. So the chance that any point passes
+wrongly is at most that of one test, however many points and constraints there are.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distroc.decision.constraints import Constraint, quote
+from distroc.decision.goal import Goal
+from distroc.decision.intervals import clopper_pearson
+from distroc.decision.rule import Rule
+from distroc.errors import InfeasibleError, InputError, listing, warn
+from distroc.estimate import normal_quantile
+from distroc.inputs.rows import Rows
+from distroc.inputs.sample import Sample
+from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.tuning.budget import Budget
+from distroc.tuning.caution import ladder
+from distroc.tuning.tuner import Tuner
+
+_COVERED = ("recall", "rate", "min_recall")
+_MARGINS = np.arange(-1, 5.1, 0.25)
+_PUSHES = 1.25 ** np.arange(-24, 30)  # in units of the scores' scale
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The share of class `true` that is predicted `pred` meets a constraint."""
+
+    true: int
+    pred: int
+    constraint: Constraint
+
+    def rows_needed(self, confidence: float) -> float:
+        """For a test to pass when not one row goes wrong."""
+        limit = self.constraint.limit if self.constraint.is_floor else 1 - self.constraint.limit
+        if limit >= 1:
+            return math.inf
+        return math.floor(math.log(1 - confidence) / math.log(limit)) + 1 if limit else 1
+
+    def holds(self, counts: Array, confidence: float) -> bool:
+        ends = clopper_pearson(
+            counts[self.true, self.pred], counts[self.true].sum(), 1 - confidence
+        )
+        limit = self.constraint.limit
+        return ends[0] >= limit if self.constraint.is_floor else ends[1] <= limit
+
+
+class Guarantee:
+    def __init__(self, goal: Goal, support: Array, confidence: float) -> None:
+        normal_quantile(confidence)
+        self._goal, self._support, self._confidence = goal, support, confidence
+        self._covered, self._claims = [], []
+        for at, own in enumerate(goal.constraints):
+            named = own.measure.classes
+            if own.measure.name in _COVERED and (named or own.is_floor):
+                cells = (
+                    [(named[0], named[-1])] if named else [(k, k) for k in np.flatnonzero(support)]
+                )
+                self._claims += [Claim(int(true), int(pred), own) for true, pred in cells]
+                self._covered.append(at)
+        if not self._claims:
+            raise InputError(
+                "confidence= guarantees recall and rate constraints, and there is none. Add one, "
+                f"like 'recall[{quote(goal.labels[-1])}] >= 0.9'."
+            )
+        self._needed = np.zeros(len(support), np.int64)
+        for claim in self._claims:
+            self._needed[claim.true] = max(self._needed[claim.true], self._check_size(claim))
+        if others := [
+            str(own) for at, own in enumerate(goal.constraints) if at not in self._covered
+        ]:
+            warn(f"confidence= does not cover {listing(others)}, which holds on these rows only.")
+
+    def _check_size(self, claim: Claim) -> int:
+        needed, what = claim.rows_needed(self._confidence), f"'{claim.constraint}'"
+        if needed == math.inf:
+            raise InputError(f"no number of rows can guarantee {what}. Allow some errors.")
+        total = needed + math.ceil(needed / 3)
+        if self._support[claim.true] < total:
+            raise InputError(
+                f"to guarantee {what} with confidence={self._confidence} takes at least {total:,} "
+                f"rows of the class {self._goal.labels[claim.true]!r} ({needed:,} to test on, and "
+                f"the rest to tune on), and there are {self._support[claim.true]:,.0f}. Add rows, "
+                "or lower the limit or the confidence."
+            )
+        return int(needed)
+
+    def tuning_rows(self, sample: Sample, seed: int) -> Rows:
+        """Half of each class that is tested, or less if its test needs more; all of the others."""
+        rows, random = sample.rows, np.random.default_rng([seed, 1])
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights.copy()
+        if (weights != weights.round()).any() or weights.sum() >= 1e9:
+            raise InputError(
+                "confidence= counts rows exactly, so sample_weight must hold whole numbers that "
+                "add up to less than 10⁹. For other class shares, use priors= instead."
+            )
+        for k in np.flatnonzero(self._needed):
+            own, size = weights[sample.spans[k]], int(self._support[k])
+            n_tuned = int(min(size - max(self._needed[k], (size + 1) // 2), own.sum()))
+            own[:] = random.multivariate_hypergeometric(own.astype(np.int64), n_tuned)
+        return replace(rows, weights=weights)[weights > 0]
+
+    def sequence(self, tuner: Tuner, tuned_sizes: Array, budget: Budget) -> list[Rule]:
+        """Most cautious first."""
+        tested_sizes = np.where(self._needed > 0, self._support - tuned_sizes, tuned_sizes)
+        sizes = tuned_sizes * tested_sizes / np.maximum(tuned_sizes + tested_sizes, 1)
+        points = ladder(tuner, self._goal, self._covered, sizes, _MARGINS, budget)
+        points = points or [tuner.search.best(self._goal)[0]]
+        if (push := self._push()) is not None:
+            points += [points[-1] + size * tuner.search.problem.scale * push for size in _PUSHES]
+        return [tuner.search.problem.rule(point) for point in points[::-1]]
+
+    def _push(self) -> Floats | None:
+        """A direction that can only help every claim, to go beyond what the tuning rows ask for."""
+        moves = {(claim.pred, 1 if claim.constraint.is_floor else -1) for claim in self._claims}
+        if len(moves) > 1:
+            return None
+        ((pred, sign),) = moves
+        return np.where(np.arange(len(self._support)) == pred, float(sign), 0.0)
+
+    def passing(self, counts: Array) -> Ints:
+        """The points that pass, given their counts on the rows that tuned none."""
+        for point in range(counts.shape[2]):
+            failed = [c for c in self._claims if not c.holds(counts[..., point], self._confidence)]
+            if failed and point:
+                return np.arange(point)
+            if failed:
+                true, pred = failed[0].true, failed[0].pred
+                raise InfeasibleError(
+                    f"no point was found that guarantees '{failed[0].constraint}' with "
+                    f"confidence={self._confidence}. The most cautious one gave "
+                    f"{counts[true, pred, 0]:,.0f} of {counts[true, :, 0].sum():,.0f} held-out "
+                    "rows. Add rows, relax a constraint, or lower the confidence."
+                )
+        return np.arange(counts.shape[2])

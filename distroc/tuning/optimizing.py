@@ -1,0 +1,183 @@
+"""`optimize`: the best operating point for a goal, with no surface."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distroc.decision.goal import Goal
+from distroc.decision.point import Assurance, OperatingPoint, judge
+from distroc.decision.rule import Rule, count_rules
+from distroc.errors import InfeasibleError, InputError
+from distroc.inputs.census import add_arrays, count_support
+from distroc.inputs.rows import Rows
+from distroc.inputs.sample import Sample, as_seed
+from distroc.inputs.scores import ScoredRows, Scores, rows_of
+from distroc.kernels.arrays import Array, widen
+from distroc.tuning.budget import Budget
+from distroc.tuning.caution import ladder
+from distroc.tuning.folds import choose_family, groups_of
+from distroc.tuning.guarantee import Guarantee
+from distroc.tuning.lines import best_of
+from distroc.tuning.proof import Proof
+from distroc.tuning.tuner import Tuner, check_family, scaled_to, take_sample
+
+_SAMPLE_MARGINS = np.arange(-2, 4.1, 0.25)
+
+
+def optimize(
+    scores: Scores,
+    *,
+    rule: str = "auto",
+    confidence: float | None = None,
+    effort: float = 1.0,
+    time_limit: float | None = None,
+    random_state: Any = 0,
+    groups: Any = None,
+    **goal: Any,
+) -> OperatingPoint:
+    """The best operating point for a goal, with a bound on how good any other can be.
+
+    Its value on these rows is optimistic. `cross_validate` tells what to expect on new ones.
+
+    Parameters
+    ----------
+    scores : Scores
+    rule : {"auto", "weights", "risk", "calibrated"}
+        `weights` tunes class weights, or a marker's thresholds; only it has `.bound` and `.proven`.
+        `calibrated` predicts the class of least expected cost under probabilities fitted to the
+        rows, and `risk` also tunes an offset for each class; both need costs. `auto` chooses by
+        cross-validation.
+    confidence : float, optional
+        Make recall and rate constraints hold on new data with this probability.
+    effort : float
+        Scales the work. It is counted, not timed, so the result repeats on any machine.
+    time_limit : float, optional
+        Seconds after which the search ends early.
+    random_state : int
+    groups : array-like of shape (N,), optional
+        Rows of one group stay in one fold when `auto` chooses.
+    **goal
+        `costs`, `priors`, `scenarios`, `metric` and `constraints`, as in `Surface.best`.
+
+    Raises
+    ------
+    InfeasibleError
+        If no point meets the constraints. It says whether that is proven.
+
+    Examples
+    --------
+    >>> scores = Scores(["a", "a", "b", "b"], [0.1, 0.6, 0.4, 0.9])
+    >>> optimize(scores, costs=[[0, 1], [5, 0]], rule="weights")
+    <OperatingPoint: cost 0.25, proven best; weights 'a': 1, 'b': 3.674>
+    """
+    rows, seed, budget = rows_of(scores), as_seed(random_state), Budget.of(effort, time_limit)
+    parsed = Goal.parse(rows.labels, goal)
+    check_family(rule, rows.kind, parsed)
+    support = rows.class_sizes()
+    parsed.check(support)
+    guarantee = None if confidence is None else Guarantee(parsed, support, confidence)
+    if guarantee and groups is not None:
+        raise InputError("confidence= needs independent rows, so it cannot be used with groups.")
+    sample = take_sample(rows, seed, "the candidates are counted on all rows, but searched for")
+    job = _Job(rows, sample, parsed, budget, seed)
+
+    known = guarantee.tuning_rows(sample, seed) if guarantee else sample.rows
+    scaled = known if sample.is_whole and not guarantee else scaled_to(known, support)
+    family = rule
+    if rule == "auto":
+        family = choose_family(rows.kind, parsed, scaled, groups_of(groups, sample), budget, seed)
+    tuner = Tuner(family, rows.kind, parsed, scaled, seed)
+    if guarantee:
+        return job.guaranteed(tuner, guarantee, known, Assurance(confidence=confidence))
+    try:
+        return job.best(tuner)
+    except InfeasibleError:
+        if rule != "auto" or family == "weights":
+            raise
+    return job.best(Tuner("weights", rows.kind, parsed, scaled, seed))
+
+
+@dataclass(frozen=True)
+class _Job:
+    rows: ScoredRows
+    sample: Sample
+    goal: Goal
+    budget: Budget
+    seed: int
+
+    def best(self, tuner: Tuner) -> OperatingPoint:
+        if tuner.family == "weights" and self.sample.is_whole:
+            proof = self._prove(tuner)
+            rules = tuner.finalists(self.goal)
+            return self._choose(rules, *self._count(rules), proof)
+        tuner.improve(self.goal, self.budget)
+        rules = tuner.finalists(self.goal)
+        if not self.sample.is_whole:  # the sample misjudges each point a little, so offer more
+            search, every = tuner.search, range(len(self.goal.constraints))
+            points = list(search.offsets[-16:])
+            if every:
+                points += ladder(
+                    tuner, self.goal, every, self.sample.sizes, _SAMPLE_MARGINS, self.budget
+                )
+            rules += map(search.problem.rule, points)
+        return self._choose(rules, *self._count(rules))
+
+    def _prove(self, tuner: Tuner) -> Proof:
+        """Easy cases end early. A better point makes the proof shorter, so the two take turns."""
+        proof = Proof(tuner.search, self.goal)
+        for searching, proving in ((0.01, 0.03), (0.99, 0.87)):
+            tuner.improve(self.goal, self.budget.share(searching))
+            proof.advance(self.budget.share(proving, of_time=0.9))
+            if proof.is_complete:
+                return proof
+        proof.raise_bound(self.budget.share(0.1, of_time=1))
+        return proof
+
+    def guaranteed(
+        self, tuner: Tuner, guarantee: Guarantee, known: Rows, assurance: Assurance
+    ) -> OperatingPoint:
+        tuner.improve(self.goal, self.budget.share(0.02))
+        rules = guarantee.sequence(tuner, count_support(known, len(self.goal.labels)), self.budget)
+        counts, argmax_counts = self._count(rules)
+        passed = guarantee.passing(counts - count_rules(known, rules))[::-1]
+        return self._choose(
+            [rules[at] for at in passed], counts[..., passed], argmax_counts, assurance
+        )
+
+    def _count(self, rules: Sequence[Rule]) -> tuple[Array, Array | None]:
+        """On all rows: the rules' counts, and plain argmax's."""
+        rows = self.rows
+        plain = [] if rows.kind == "marker" else [Rule.argmax(rows.labels, rows.kind)]
+        counts = widen(
+            rows.shards.tally("count", count_rules, add_arrays, [*rules, *plain]).unwrap()
+        )
+        return counts[..., : len(rules)], counts[..., -1] if plain else None
+
+    def _choose(
+        self,
+        rules: Sequence[Rule],
+        counts: Array,
+        argmax_counts: Array | None,
+        shown: Proof | Assurance | None = None,
+    ) -> OperatingPoint:
+        goal = self.goal
+        index, (miss, loss) = best_of(goal, counts, counts[..., 0].sum(axis=1))
+        proven = isinstance(shown, Proof) and shown.is_complete
+        if miss:
+            verdict = (
+                "the constraints are proven infeasible: no weights meet them on these rows."
+                if proven
+                else "no point was found that meets the constraints, though one may exist."
+            )
+            remedy = "Relax a constraint" + ("." if proven else ", or raise effort=.")
+            misses = goal.describe_constraints(counts[..., index])
+            raise InfeasibleError("\n".join([f"{verdict} The nearest miss has", *misses, remedy]))
+        if loss == np.inf:
+            raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
+        if isinstance(shown, Proof):
+            bound = loss if proven else min(shown.bound, loss)
+            value = None if bound == -np.inf else float(bound if goal.scenarios else -bound)
+            shown = Assurance(value, proven)
+        return judge(rules[index], goal, counts[..., index], argmax_counts, shown)

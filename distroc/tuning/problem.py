@@ -1,0 +1,94 @@
+"""Rows in the form that the searches take: whatever the rule, argmax(logs + offsets)."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from distroc.decision.risk import Risk
+from distroc.decision.rule import Rule
+from distroc.inputs.census import count_support
+from distroc.inputs.labels import Labels
+from distroc.inputs.rows import Rows
+from distroc.kernels.arrays import Array, Floats
+from distroc.kernels.points import Counter
+from distroc.kernels.rules import parameters_of
+from distroc.kernels.softmax import centred, finite_logs
+from distroc.surface.skeleton.spaces import cuts_between
+
+TIE_TOLERANCE = 1e-11  # of the usual gap between a row's two highest log scores
+
+
+def merged(rows: Rows) -> Rows:
+    """Equal rows as one, in a fixed order. So neither order nor repeats can steer a search."""
+    table = rows.values.reshape(len(rows), -1)
+    mix = np.sqrt(np.arange(table.shape[1]) + 2.0)
+    rows = rows[np.lexsort(((table.clip(-1e290, 1e290) * mix).sum(axis=1), rows.codes))]
+    table = rows.values.reshape(len(rows), -1)
+    new = np.append(
+        True, (rows.codes[1:] != rows.codes[:-1]) | (table[1:] != table[:-1]).any(axis=1)
+    )
+    weights = np.bincount(new.cumsum() - 1, rows.weights).astype(np.float64)
+    return Rows(rows.codes[new], rows.values[new], weights)
+
+
+class Problem:
+    def __init__(self, labels: Labels, kind: str, rows: Rows, risk: Risk | None = None) -> None:
+        """`rows` are merged."""
+        assert rows.weights is not None
+        self.labels, self.kind, self.risk = labels, kind, risk
+        self.codes, self.weights = rows.codes.astype(np.int32), rows.weights
+        self.support = count_support(rows, len(labels))
+        if risk:
+            kind, rows = "logit", replace(rows, values=risk.merits(kind, rows.values))
+        self._kind = kind
+        self._counter = Counter.of(kind, rows.codes, rows.values, rows.weights, len(labels))
+        if kind == "marker":
+            self._rank_marker(rows.values)
+        else:
+            self._centre(finite_logs(kind, rows.values))
+        self.columns = np.ascontiguousarray(self.logs.T)
+
+    def _centre(self, raw: Floats) -> None:
+        self.logs, self.plain = centred(raw), np.zeros(len(self.labels))
+        # No offset can overturn a row of zeros, or one with an infinity: its first best class wins.
+        fixed = np.isinf(raw.max(axis=1))
+        self.logs[fixed] = -np.inf
+        self.logs[fixed, raw[fixed].argmax(axis=1)] = 0
+        gaps = -np.partition(self.logs, -2, axis=1)[:, -2]
+        self.scale = self._median(gaps, np.isfinite(gaps) & (gaps > 0))
+        tops = np.abs(raw.max(axis=1))
+        rounding = max(self._median(tops, ~fixed) / 1000, self._kind == "probability")
+        self.tolerance = TIE_TOLERANCE * max(self.scale, rounding)
+
+    def _median(self, values: Floats, known: Array) -> float:
+        if not known.any():
+            return 1.0
+        return float(
+            np.quantile(values[known], 0.5, weights=self.weights[known], method="inverted_cdf")
+        )
+
+    def _rank_marker(self, values: Floats) -> None:
+        """With the logs k × rank, every choice of offsets is a choice of rising thresholds."""
+        distinct, steps = np.unique(values[np.isfinite(values)]), np.arange(len(self.labels))
+        self._cuts, ranks = cuts_between(distinct), distinct.searchsorted(values)
+        self.logs = np.outer(ranks, steps).astype(np.float64)
+        self.logs[np.isposinf(values), :-1] = self.logs[np.isneginf(values), 1:] = -np.inf
+        self.scale, self.tolerance = max(len(distinct) / 8, 1.0), 1e-5
+        shares = self.support.cumsum()[:-1] / self.support.sum()
+        self.plain = np.append(0, -(np.floor(shares * len(distinct)) - 0.5).cumsum())
+
+    def parameters(self, offsets: Floats) -> Floats:
+        """What the rule takes, for offsets over (point, class)."""
+        if self._kind != "marker":
+            return parameters_of(self._kind, offsets)
+        steps = np.arange(len(self.labels))
+        logs = np.outer(np.arange(len(self._cuts) - 1), steps)
+        gaps = [(logs + point).argmax(axis=1).searchsorted(steps[1:]) for point in offsets]
+        return self._cuts.take(np.array(gaps))
+
+    def count(self, offsets: Floats) -> Floats:
+        """What the real rule gives, over (true, pred, point)."""
+        return self._counter.count(self.parameters(offsets))
+
+    def rule(self, offsets: Floats) -> Rule:
+        return Rule(self.labels, self.kind, self.parameters(offsets[None])[0], self.risk)

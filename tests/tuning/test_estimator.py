@@ -1,0 +1,62 @@
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.datasets import make_classification
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import GroupKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import distroc as dr
+
+X, CODES = make_classification(300, 6, n_informative=3, n_classes=3, flip_y=0.2, random_state=0)
+Y = np.take(["a", "b", "c"], CODES)
+COSTS = pd.DataFrame([[0, 9, 9], [1, 0, 1], [1, 1, 0]], index=list("cab"), columns=list("cab"))
+WEIGHTS = 1.0 + np.arange(300) % 4
+
+
+@pytest.mark.filterwarnings("ignore::distroc.DistrocWarning")
+@parametrize_with_checks([dr.TunedWeightsClassifierCV(LogisticRegression(), effort=0.05)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "kind"),
+    [
+        (LogisticRegression(), "predict_proba", "probability"),
+        (RidgeClassifier(), "decision_function", "logit"),
+    ],
+)
+def test_it_tunes_on_out_of_fold_scores_in_a_pipeline(model, method, kind):
+    pipeline = make_pipeline(StandardScaler(), model)
+    tuned = dr.TunedWeightsClassifierCV(pipeline, costs=COSTS, rule="weights").fit(X, Y)
+    scores = dr.Scores(Y, cross_val_predict(pipeline, X, Y, method=method), kind=kind)
+    expected = dr.optimize(scores, costs=COSTS, rule="weights")
+    assert tuned.operating_point_.value == expected.value
+    decisions = expected.predict(getattr(pipeline.fit(X, Y), method)(X))
+    np.testing.assert_array_equal(tuned.predict(X), decisions)
+
+
+def test_a_prefit_model_is_left_as_it_is():
+    model = LogisticRegression().fit(X[:100], Y[:100])
+    tuned = dr.TunedWeightsClassifierCV(model, cv="prefit", costs=COSTS).fit(X[100:], Y[100:])
+    assert tuned.estimator_ is model
+    counts = pd.crosstab(Y[100:], tuned.predict(X[100:]))
+    np.testing.assert_array_equal(counts, tuned.operating_point_.counts)
+    np.testing.assert_array_equal(
+        tuned.classes_[tuned.decision_function(X).argmax(1)], tuned.predict(X)
+    )
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_sample_weights_and_groups_are_routed(routing):
+    with sklearn.config_context(enable_metadata_routing=routing):
+        model = LogisticRegression()
+        model = model.set_fit_request(sample_weight=True) if routing else model
+        tuned = dr.TunedWeightsClassifierCV(model, cv=GroupKFold(3))
+        tuned.fit(X, Y, sample_weight=WEIGHTS, groups=np.arange(300) // 30)
+    np.testing.assert_allclose(tuned.estimator_.coef_, model.fit(X, Y, WEIGHTS).coef_)
+    assert tuned.operating_point_.counts.sum() == WEIGHTS.sum()

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from scipy.stats import norm, ttest_rel
+from sklearn.model_selection import GroupKFold, KFold
+
+import distroc as dr
+from tests import oracles
+
+TRUTH, SCORES = oracles.noisy_scores(400, 3)
+COSTS = np.array([[0, 1, 2], [6, 0, 1], [1, 9, 0]])
+
+
+def test_a_guaranteed_floor_is_missed_at_most_as_often_as_stated(monkeypatch):
+    monkeypatch.setattr("distroc.tuning.caution.STEP_EFFORT", 1e-5)
+    random, truth = np.random.default_rng(0), np.repeat([0, 1], [40, 80])
+    recalls = {0.95: [], None: []}
+    for trial in range(150):
+        scores = dr.Scores(truth, random.normal(size=120) + 1.5 * truth, kind="logit")
+        for confidence in [0.95] + [None] * (trial < 30):
+            goal = {"metric": "specificity[1]", "constraints": "recall[1] >= 0.8"}
+            point = dr.optimize(scores, confidence=confidence, effort=0.01, **goal)
+            recalls[confidence].append(norm.sf(point.thresholds[0], loc=1.5))
+    assert np.mean(np.less(recalls[0.95], 0.8)) <= 0.05
+    assert np.median(recalls[0.95]) < 0.95
+    assert np.mean(np.less(recalls[None], 0.8)) > 0.3
+
+
+def test_several_guarantees_hold_together():
+    random, truth = np.random.default_rng(1), np.arange(60_000) % 3
+    logits = random.normal(size=(len(truth), 3)) + 2 * np.eye(3)[truth]
+    constraints = ["recall[0] >= 0.85", "rate[1, 2] <= 0.05"]
+    scores = dr.Scores(truth[:1500], logits[:1500], kind="logit")
+    point = dr.optimize(scores, costs=COSTS, constraints=constraints, confidence=0.95)
+    rates = point.evaluate(dr.Scores(truth[1500:], logits[1500:], kind="logit")).rates
+    assert point.confidence == 0.95
+    assert 0.85 <= rates[0, 0] < 0.95
+    assert rates[1, 2] <= 0.05
+
+
+def test_too_few_rows_get_the_number_that_is_enough():
+    def tune(n_rows):
+        truth = np.repeat([0, 1], [50, n_rows])
+        scores = dr.Scores(truth, np.random.default_rng(0).normal(truth), kind="logit")
+        return dr.optimize(scores, constraints="recall[1] >= 0.95", confidence=0.95)
+
+    with pytest.raises(dr.InputError, match=r"at least 79 rows of the class 1 \(59 to test on"):
+        tune(78)
+    assert tune(79).rates[1, 1] >= 0.95
+
+
+def test_fractional_sample_weights_support_no_guarantee():
+    scores = dr.Scores(TRUTH, SCORES, sample_weight=np.full(400, 1.5))
+    with pytest.raises(dr.InputError, match="whole numbers"):
+        dr.optimize(scores, constraints="recall[1] >= 0.5", confidence=0.9)
+
+
+def test_the_fixed_rules_are_scored_on_each_fold():
+    labels = TRUTH.astype(float)
+    labels[5] = np.nan
+    with pytest.warns(dr.DistrocWarning, match="dropped 1"):
+        scores = dr.Scores(labels, SCORES, missing="drop")
+    folds = list(KFold(4).split(SCORES))
+    table = dr.cross_validate(scores, cv=folds, costs=COSTS)
+    assert list(table) == ["argmax", "bayes", "calibrated", "weights", "risk"]
+    for name, decisions in [("argmax", SCORES.argmax(1)), ("bayes", (SCORES @ COSTS).argmin(1))]:
+        expected = [COSTS[TRUTH, decisions][test[test != 5]].mean() for _, test in folds]
+        np.testing.assert_allclose(table[name], expected)
+
+
+@pytest.mark.parametrize("cv", [4, GroupKFold(4)])
+def test_groups_keep_repeated_rows_from_leaking(cv):
+    random = np.random.default_rng(0)
+    groups = np.arange(60).repeat(8)
+    scores = dr.Scores((np.arange(60) % 6)[groups], random.random((60, 6))[groups])
+    leaky, honest = (
+        dr.cross_validate(scores, metric="accuracy", **options)["weights"].mean()
+        for options in ({}, {"cv": cv, "groups": groups})
+    )
+    assert honest < 0.27 < leaky
+    with pytest.raises(dr.InputError, match="groups has 479 rows"):
+        dr.cross_validate(scores, groups=groups[1:])
+
+
+def test_more_folds_than_rows_are_refused():
+    with pytest.raises(dr.InputError, match="at most 2"):
+        dr.cross_validate(dr.Scores([0, 0, 1, 1, 1], [0.1, 0.2, 0.6, 0.7, 0.8]))
+
+
+@pytest.mark.parametrize("baseline", ["argmax", "bayes", "point"])
+def test_compare_agrees_with_a_paired_t_test(baseline):
+    scores = dr.Scores(TRUTH, SCORES)
+    surface = dr.roc_points(scores, [[1, 3, 4], [2, 1, 1]])
+    point = surface.point(0, costs=COSTS)
+    merits = {"argmax": SCORES, "bayes": -SCORES @ COSTS, "point": SCORES * [2, 1, 1]}[baseline]
+    theirs, ours = COSTS[TRUTH, merits.argmax(axis=1)], COSTS[TRUTH, point.predict(SCORES)]
+    gain = point.compare(scores, surface.point(1) if baseline == "point" else baseline)
+    assert gain.value == pytest.approx((theirs - ours).mean())
+    assert gain.statistic == pytest.approx(ttest_rel(theirs, ours).statistic, rel=0.05)
