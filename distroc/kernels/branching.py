@@ -12,7 +12,7 @@ from distroc.kernels.compile import kernel
 
 _MOST_DEPTH = 200
 _POSSIBLE = _MOST_DEPTH + 1
-_MANY_CLASSES = 10.0  # how much more a row with three possible classes calls for a split
+_MANY_CLASSES = 1.5  # how much more a row with three possible classes calls for a split
 
 
 @kernel
@@ -123,6 +123,26 @@ def _middle_tie(pairs: Ints, ties: Floats, n_rows: int, pair: int) -> float:
 
 
 @kernel
+def _strongest(
+    logs: Floats,
+    offsets: Floats,
+    row: int,
+    possible: Ints,
+    n: int,
+    marks: Ints,
+    of: int,
+    barred: int,
+) -> int:
+    """The row's best possible class k of those whose `marks[of, k]` is not barred, or else -1."""
+    best, top = -1, -np.inf
+    for at in range(n):
+        k = possible[at]
+        value = logs[row, k] + offsets[k] if marks[of, k] != barred else -np.inf
+        best, top = k if value > top else best, max(top, value)
+    return best
+
+
+@kernel
 def explore(
     logs: Floats,
     codes: Array,
@@ -161,7 +181,9 @@ def explore(
     )
     pairs = np.empty((n_forms + 1, n_rows), np.int32)  # the last of these serves the split
     ties, changes = np.empty((n_forms + 1, n_rows)), np.empty((n_forms, n_rows))
-    stakes = np.empty(n_classes * n_classes)
+    stakes, classes = np.empty(n_classes * n_classes), np.empty((1, n_classes), np.int64)
+    for k in range(n_classes):
+        classes[0, k] = k
 
     stack = [(root, root_bound, 0)]
     regions, bounds, points, values = [root][:0], [0.0][:0], [near][:0], [near][:0]
@@ -191,22 +213,18 @@ def explore(
                     gap = logs[row, j] - logs[row, k] + region[j, k]
                     lead = min(lead, gap if a != b else np.inf)
                 ruled_out[row, j] = _POSSIBLE if lead > tolerance else depth
-            leader, top = 0, -np.inf
             for a in range(n_before):
-                j = possible[a]
-                if ruled_out[row, j] == _POSSIBLE:
-                    possible[n_possible], n_possible = j, n_possible + 1
-                    if logs[row, j] + centre[j] > top:
-                        leader, top = j, logs[row, j] + centre[j]
+                j = possible[n_possible] = possible[a]
+                n_possible += ruled_out[row, j] == _POSSIBLE
             if n_possible == 0:
                 on_ties = True
                 break
-            rival, top = -1, -np.inf
-            for a in range(n_possible):
-                j = possible[a]
-                if alike[true, j] != alike[true, leader] and logs[row, j] + centre[j] >= top:
-                    rival, top = j, logs[row, j] + centre[j]
-            if rival < 0:
+            leader, rival = possible[0], possible[n_possible - 1]
+            if n_possible > 2:
+                leader = _strongest(logs, centre, row, possible, n_possible, classes, 0, -1)
+                same = alike[true, leader]
+                rival = _strongest(logs, centre, row, possible, n_possible, alike, true, same)
+            if rival < 0 or alike[true, rival] == alike[true, leader]:
                 for form in range(n_forms):
                     settled[depth + 1, form] += weights[row] * forms[form, true, leader]
                 continue
@@ -230,11 +248,11 @@ def explore(
                     cost = forms[form, true, possible[a]]
                     second = min(second, max(cost, least))
                     cheapest, least = possible[a] if cost < least else cheapest, min(cost, least)
-                rival, top = 0, -np.inf
-                for a in range(n_possible):
-                    k = possible[a]
-                    if k != cheapest and logs[row, k] + centre[k] >= top:
-                        rival, top = k, logs[row, k] + centre[k]
+                rival = possible[0] + possible[1] - cheapest
+                if n_possible > 2:
+                    rival = _strongest(
+                        logs, centre, row, possible, n_possible, classes, 0, cheapest
+                    )
                 i, j, event = min(cheapest, rival), max(cheapest, rival), n_events[form]
                 extra = weights[row] * (second - least)
                 floors[form] += weights[row] * (second if cheapest == i else least)

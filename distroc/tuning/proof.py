@@ -68,7 +68,7 @@ class Proof:
         self._doubt = np.inf  # the least bound of leaves that rounding kept the rule from reaching
         self._rows = (problem.logs, problem.codes, problem.weights)
         self._sent: Pieces | None = None
-        self._round_work = 4 * 10**6
+        self._round_work = 16 * 10**6
 
     @property
     def is_complete(self) -> bool:
