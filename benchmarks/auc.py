@@ -11,7 +11,6 @@ Every time includes the checks of the input, and every answer is checked against
   1,000 classes have 5 added to the true one, so that most tuples are right and are checked in full.
 """
 
-import logging
 import time
 from collections.abc import Iterator
 from fractions import Fraction
@@ -24,11 +23,10 @@ import numpy as np
 import rapidstats.metrics
 import scors
 import zarr
-from distributed import Client, LocalCluster
 from sklearn.metrics import roc_auc_score
 
 import distroc as dr
-from benchmarks.harness import DATA, Result, duration, seconds, speedup, synthetic
+from benchmarks.harness import DATA, Result, duration, seconds, speedup, synthetic, two_workers
 
 CHUNK_ROWS = 2 * 10**6
 
@@ -131,15 +129,7 @@ def _write(folder: Path, n_rows: int) -> float:
 
 
 def _larger_than_memory() -> Iterator[Result]:
-    cluster = LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        memory_limit="1.5GiB",
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        silence_logs=logging.ERROR,
-    )
-    with cluster, Client(cluster) as client, TemporaryDirectory() as place:
+    with two_workers("1.5GiB") as client, TemporaryDirectory() as place:
         workers, times, exact = set(client.nthreads()), {}, True
         for n_rows in (10**7, 5 * 10**7, 5 * 10**8):  # the first warms the workers up
             expected = _write(Path(place), n_rows)

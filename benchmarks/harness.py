@@ -1,11 +1,13 @@
 """What every benchmark uses: timing, peak memory, synthetic scores and the result rows."""
 
+import logging
 import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
@@ -74,6 +76,23 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, 
     """A function's result, and the peak resident memory of the whole process that ran it."""
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
         return pool.submit(_with_peak, function, *arguments).result()
+
+
+@contextmanager
+def two_workers(memory_limit: str) -> Iterator[Any]:
+    """An active client of two worker processes, each of one thread."""
+    from distributed import Client, LocalCluster
+
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        memory_limit=memory_limit,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=logging.ERROR,
+    )
+    with cluster, Client(cluster) as client:
+        yield client
 
 
 def synthetic(n_rows: int, n_classes: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:

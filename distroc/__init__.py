@@ -16,6 +16,10 @@ from distroc.errors import (
 )
 
 if TYPE_CHECKING:
+    from distroc.classifiers.criteria import ScaledAUC
+    from distroc.classifiers.estimator import ClosedFormClassifier
+    from distroc.classifiers.features import pair_matrix
+    from distroc.classifiers.measures import binary_measures
     from distroc.decision.point import OperatingPoint
     from distroc.estimate import Estimate
     from distroc.inputs.cost_files import read_costs
@@ -35,6 +39,7 @@ if TYPE_CHECKING:
     from distroc.tuning.validation import cross_validate
 
 __all__ = [
+    "ClosedFormClassifier",
     "DistrocError",
     "DistrocWarning",
     "Estimate",
@@ -42,15 +47,18 @@ __all__ = [
     "InputError",
     "LimitError",
     "OperatingPoint",
+    "ScaledAUC",
     "Scores",
     "StoreError",
     "Surface",
     "TunedWeightsClassifierCV",
     "auc_interval",
+    "binary_measures",
     "compare_auc",
     "cross_validate",
     "open_surface",
     "optimize",
+    "pair_matrix",
     "pairwise_auc",
     "read_costs",
     "read_scores",
@@ -64,16 +72,20 @@ __all__ = [
 
 # Loaded on first use, so that `distroc --help` waits for none of the numerical libraries.
 _HOMES = {
+    "ClosedFormClassifier": "classifiers.estimator",
     "Estimate": "estimate",
     "OperatingPoint": "decision.point",
+    "ScaledAUC": "classifiers.criteria",
     "Scores": "inputs.scores",
     "Surface": "surface.surface",
     "TunedWeightsClassifierCV": "tuning.estimator",
     "auc_interval": "ranking.delong",
+    "binary_measures": "classifiers.measures",
     "compare_auc": "ranking.delong",
     "cross_validate": "tuning.validation",
     "open_surface": "surface.surface",
     "optimize": "tuning.optimizing",
+    "pair_matrix": "classifiers.features",
     "pairwise_auc": "ranking.pairwise",
     "read_costs": "inputs.cost_files",
     "read_scores": "inputs.score_files",

@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,11 +16,18 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    assert CliRunner().invoke(app, ["demo", "--out", str(folder)]).exit_code == 0
+    return folder
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run_and_the_links_lead_somewhere(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo"))
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
-    for line in ["distroc demo --out .", *lines]:
+    for line in lines:
         if line.startswith("distroc "):
             result = CliRunner().invoke(app, shlex.split(line)[1:])
             assert result.exit_code == 0, result.output

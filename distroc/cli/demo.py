@@ -1,17 +1,17 @@
-"""The demo: from a classifier's predictions to a rule that suits the costs of its errors."""
+"""The demo: from features, through a classifier, to a rule that suits the costs of its errors."""
 
 import shlex
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 from sklearn.datasets import load_diabetes
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict, train_test_split
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import distroc as dr
 from distroc.cli import points, tuning
@@ -25,38 +25,37 @@ TARGET = "progression"
 
 
 def run(out: Path | None, as_json: bool) -> None:
-    with TemporaryDirectory() if out is None else nullcontext(out) as place:
+    # On a first run most of the time goes into compiling, which a second process halves.
+    with (
+        TemporaryDirectory() if out is None else nullcontext(out) as place,
+        ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool,
+    ):
         folder = Path(place)
         folder.mkdir(parents=True, exist_ok=True)
         _write_inputs(folder)
-        scores, test = (
-            dr.read_scores(folder / f"{name}.csv", target=TARGET) for name in ("validation", "test")
-        )
+        sampling = pool.submit(_sample_skeleton, folder)
+        scores, test = _read(folder, "validation"), _read(folder, "test")
         goal = {"costs": dr.read_costs(folder / "costs.csv")}
         surface = dr.roc_grid(scores, resolution=301).save(folder / "surface.zarr")
-        skeleton = dr.roc_skeleton(scores, n_points=500, store=folder / "skeleton.zarr")
-        volumes = {
-            f"a grid of {surface.n_points:,} points": surface.volume().value,
-            f"a skeleton of {skeleton.n_points:,} points": skeleton.volume().value,
-            "all possible points": dr.vus(scores).value,
-        }
         point = surface.best(**goal)
         point.save(folder / "point.json")
+        if not as_json:
+            _tell_of_weights(surface, point.evaluate(test))
         tuned, evidence = tuning.tune(scores, goal, "auto", None, None, 0, {"confidence": None})
         tuned.save(folder / "tuned.json")
-    assert evidence is not None
+        if evidence and not as_json:
+            say("`distroc tune` needs no surface. It tries other rules too, and cross-validates.")
+            tuning.show_evidence(evidence)
+            say(f"On the unseen patients, its choice costs {number(tuned.evaluate(test).value)}.")
+        volumes = sampling.result()
     if as_json:
         more = {"volumes": volumes, "tuned": to_json(tuned.evaluate(test))}
         say_json(to_json(point) | {"held_out": to_json(point.evaluate(test))} | more)
         return
-    _tell_of_weights(surface, point.evaluate(test))
+    say()
     say("With more classes a grid grows too large. The skeleton samples the points that matter,")
     say("and the volume under a surface tells how much of the whole it holds:")
     say_table([name, f"{volume:.3f}"] for name, volume in volumes.items())
-    say()
-    say("`distroc tune` needs no surface. It also tries other rules, and cross-validates them.")
-    tuning.show_evidence(evidence)
-    say(f"On the unseen patients, its choice costs {number(tuned.evaluate(test).value)}.")
     say()
     if out is None:
         say("To keep the files and try other goals on them: distroc demo --out demo")
@@ -66,17 +65,30 @@ def run(out: Path | None, as_json: bool) -> None:
         say(f"  distroc best {store} --require 'recall[rapid] >= 0.9'")
 
 
+def _read(folder: Path, name: str) -> dr.Scores:
+    return dr.read_scores(folder / f"{name}.csv", target=TARGET)
+
+
+def _sample_skeleton(folder: Path) -> dict[str, float]:
+    scores = _read(folder, "validation")
+    skeleton = dr.roc_skeleton(scores, n_points=300, store=folder / "skeleton.zarr")
+    return {
+        f"a skeleton of {skeleton.n_points:,} points": skeleton.volume().value,
+        "all possible points": dr.vus(scores).value,
+    }
+
+
 def _write_inputs(folder: Path) -> None:
     features, progression = load_diabetes(return_X_y=True)
     grades = np.digitize(progression, np.quantile(progression, [0.5, 0.8]))
     split = train_test_split(features, grades, test_size=0.5, stratify=grades, random_state=0)
     known, new, known_grades, new_grades = split
-    model = make_pipeline(StandardScaler(), LogisticRegression())
-    validation = cross_val_predict(model, known, known_grades, cv=10, method="predict_proba")
-    test = model.fit(known, known_grades).predict_proba(new)
+    model = dr.ClosedFormClassifier(ridge=0.1)
+    validation = cross_val_predict(model, known, known_grades, cv=10, method="decision_function")
+    test = model.fit(known, known_grades).decision_function(new)
 
-    def as_csv(truth: np.ndarray, probabilities: np.ndarray) -> str:
-        table = pd.DataFrame(probabilities, columns=CLASSES).add_prefix("p_")
+    def as_csv(truth: np.ndarray, logits: np.ndarray) -> str:
+        table = pd.DataFrame(softmax(logits, axis=1), columns=CLASSES).add_prefix("p_")
         table.insert(0, TARGET, np.take(CLASSES, truth))
         return str(table.to_csv(index=False, float_format="%.6f", lineterminator="\n"))
 
@@ -99,7 +111,7 @@ def _write_inputs(folder: Path) -> None:
 def _tell_of_weights(surface: dr.Surface, held_out: dr.OperatingPoint) -> None:
     _, _, tuned, argmax = parts_of(held_out)
     assert argmax is not None
-    say("A logistic regression grades how fast diabetes will progress: slow, moderate or rapid.")
+    say("A closed-form AUC classifier grades diabetes' progression: slow, moderate or rapid.")
     say("The patients are real (Efron et al. 2004); the grades and the costs are our example.")
     say()
     points.show_goal(held_out)

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from distroc.decision.risk import Risk
-from distroc.engine.graph import Graph, is_lazy
-from distroc.errors import InputError, RowError, listing
+from distroc.engine.graph import is_lazy
+from distroc.errors import InputError, listing
 from distroc.inputs.census import add_arrays, report_size
 from distroc.inputs.columns import match_columns
 from distroc.inputs.containers import Table, as_table
 from distroc.inputs.labels import Label, LabelIndex, Labels, label_array
 from distroc.inputs.rows import RowFormat, Rows
 from distroc.inputs.scores import ScoredRows, arrange_columns
-from distroc.inputs.shards import Shards, Tally
+from distroc.inputs.shards import Shards
 from distroc.kernels.arrays import Array, Floats, Ints, widen
 from distroc.kernels.rules import PARAMETER_NAMES, decide, plain_parameters
 
@@ -86,15 +86,7 @@ class Rule:
             return self._label(convert(table.data))
 
         shards = Shards.of_dask(convert, len(self.labels), y_score=table.data)
-        sizes: Any = shards.sizes or [np.nan] * len(shards)
-        graph = Graph()
-        refs = [
-            graph.call("predict", self._label_shard, shard, number, start)
-            for number, (shard, start) in enumerate(
-                zip(graph.include(shards.pieces), accumulate([0, *sizes]), strict=False)
-            )
-        ]
-        return graph.to_array("predict", refs, [sizes], label_array(self.labels).dtype)
+        return shards.to_array(self._label, label_array(self.labels).dtype)
 
     def _as_rows(self, y_score: Any) -> Table:
         table = as_table(y_score)
@@ -115,13 +107,6 @@ class Rule:
 
     def _label(self, values: Floats) -> Array:
         return label_array(self.labels)[self.decide(values)]
-
-    def _label_shard(self, shard: Tally, number: int, start: float) -> Array:
-        if isinstance(shard.fault, RowError):
-            if np.isnan(start):
-                raise InputError(f"in partition {number}, {shard.fault}")
-            raise shard.fault.after(int(start))
-        return self._label(shard.unwrap())
 
     def count(self, rows: ScoredRows) -> tuple[Array, Array | None]:
         """The confusion matrices of this rule and of plain argmax, in one pass."""

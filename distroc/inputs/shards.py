@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 from dask.sizeof import sizeof
@@ -48,6 +49,14 @@ def _read(convert: Callable[..., Any], *columns: Any) -> Tally:
 
 def _summarise(shard: Tally, summarise: Callable[..., Any], *arguments: Any) -> Tally:
     return shard if shard.fault else replace(shard, value=summarise(shard.value, *arguments))
+
+
+def _apply(function: Callable[[Any], Any], shard: Tally, number: int, start: float) -> Any:
+    if isinstance(shard.fault, RowError):
+        if math.isnan(start):
+            raise InputError(f"in partition {number}, {shard.fault}")
+        raise shard.fault.after(int(start))
+    return function(shard.unwrap())
 
 
 @dataclass(frozen=True)
@@ -151,6 +160,19 @@ class Shards:
         graph = Graph()
         refs = self.map(graph, name, transform, *arguments)
         return Shards(Pieces(graph.tasks, refs), self.sizes)
+
+    def to_array(
+        self, function: Callable[[Any], Any], dtype: Any, shape: Sequence[int] = ()
+    ) -> Any:
+        """A Dask array of `function(rows)`, which gives values of this shape for each row."""
+        sizes: Any = self.sizes or [math.nan] * len(self)
+        graph = Graph()
+        places = enumerate(accumulate([0, *sizes]))
+        refs = [
+            graph.call("predict", _apply, function, shard, *place)
+            for shard, place in zip(graph.include(self.pieces), places, strict=False)
+        ]
+        return graph.to_array("predict", refs, [sizes, *([size] for size in shape)], dtype)
 
     def persist(self) -> "Shards":
         graph = Graph()

@@ -14,9 +14,9 @@ from distroc.kernels.coverage import pick_by_costs, pick_by_rays
 from distroc.surface.points import Points
 from distroc.surface.rays import Champions, best_recalls, draw_rays
 
-MOST_RAYS = 2**13
+MOST_RAYS = 2**14
 MOST_COSTS = 2**9
-COST_SHARE = 0.35  # of a round's points
+COST_SHARE = 0.25  # of a round's points
 _PROBE_CELLS = 2**19
 _BATCH_CELLS = 2**21
 _RATE_STEPS = 2.0**32  # rates are rounded, so that the order of weighted sums cannot matter

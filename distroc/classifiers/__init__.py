@@ -1,0 +1,1 @@
+"""Closed-form classifiers: least squares, Fisher, total error rate and AUC, as one solver."""

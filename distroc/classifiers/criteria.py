@@ -1,0 +1,116 @@
+"""`ScaledAUC`: the family of criteria, of which the four named ones are members."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from distroc.errors import InputError, check_choice, suggestion
+from distroc.inputs.sample import as_seed
+from distroc.kernels.arrays import Floats
+
+Numbers: TypeAlias = float | Sequence[float]
+
+_SIZES = ("negatives", "positives")
+_PRESETS: dict[str, tuple[Any, ...]] = {
+    "lse": ((1, 0), (0, 1), 0, 0, _SIZES, "zero"),
+    "fld": ((1, 0), (0, 1), (-1, 0), (0, 1), _SIZES, "midpoint"),
+    "ter": ((1, 0), (0, 1), 0, 0, 1, "zero"),
+    "auc": (1, 1, 0, 0, 1, "midpoint"),
+}
+NAMES = tuple(_PRESETS)
+
+
+@dataclass(frozen=True)
+class ScaledAUC:
+    """A criterion: the squared AUC loss, summed over K scaled copies of the data.
+
+    Copy k turns a positive row p⁺ and a negative row p⁻ into β p⁻ − γ p⁺ + u μ⁺ + v μ⁻, where μ
+    are the classes' means. The solver brings the score of each such pair near to −½.
+
+    Parameters
+    ----------
+    beta, gamma, u, v : float, or a sequence with one for each copy
+    copy_weight : float or sequence
+        Each copy's weight, above 0. `"negatives"` and `"positives"` stand for the classes' sizes.
+    threshold : {"midpoint", "zero"}
+        The score above which a row is positive: halfway between the classes' means, or 0.
+
+    Examples
+    --------
+    >>> ScaledAUC(1, 1, 0, 0, 1) == ScaledAUC.preset("auc")
+    True
+    >>> len(ScaledAUC.sample(5, random_state=0))
+    5
+    """
+
+    beta: Numbers = 1.0
+    gamma: Numbers = 1.0
+    u: Numbers = 0.0
+    v: Numbers = 0.0
+    copy_weight: float | str | Sequence[float | str] = 1.0
+    threshold: str = "midpoint"
+
+    def __post_init__(self) -> None:
+        check_choice("threshold", self.threshold, ("midpoint", "zero"))
+        names = ("beta", "gamma", "u", "v", "copy_weight")
+        try:
+            given = [np.atleast_1d(np.array(getattr(self, name), dtype=object)) for name in names]
+            for name, own in zip(names, np.broadcast_arrays(*given), strict=True):
+                sized = name == "copy_weight"
+                numbers = tuple(x if sized and x in _SIZES else float(x) for x in own)
+                object.__setattr__(self, name, numbers)
+        except (TypeError, ValueError):
+            raise InputError(
+                "beta, gamma, u, v and copy_weight must each be a number, or a list with one for "
+                "each copy of the data."
+            ) from None
+        beta, gamma, u, v, weights = copies = self.copies(1, 1)
+        if not np.isfinite(copies).all() or not (weights > 0).all():
+            raise InputError(f"{self} must hold finite numbers, and copy weights above 0.")
+        if not (np.any(gamma - u) or np.any(beta + v)):
+            raise InputError(
+                f"{self} cancels both classes' means, so every score would be 0. In some copy, let "
+                "gamma differ from u, or beta from -v."
+            )
+
+    def copies(self, n_negatives: float, n_positives: float) -> Floats:
+        """β, γ, u, v and the weight, each over the copies."""
+        sizes: dict[Any, float] = dict(zip(_SIZES, (n_negatives, n_positives), strict=True))
+        weights = [sizes.get(weight, weight) for weight in np.array(self.copy_weight, dtype=object)]
+        return np.array([self.beta, self.gamma, self.u, self.v, weights], dtype=np.float64)
+
+    @classmethod
+    def preset(cls, name: str) -> "ScaledAUC":
+        """`lse`, `fld`, `ter` or `auc`."""
+        check_choice("criterion", name, NAMES)
+        return cls(*_PRESETS[name])
+
+    @classmethod
+    def sample(cls, n_members: int | None = None, *, random_state: Any = 0) -> Any:
+        """A list of new members, each of two copies; or one member, without `n_members`.
+
+        One copy leans on the negatives and one on the positives, so scores rise towards the latter.
+        """
+        if n_members is not None and not (isinstance(n_members, Integral) and n_members > 0):
+            raise InputError(f"n_members={n_members!r} must be a whole number, 1 or more.")
+        random, members = np.random.default_rng(as_seed(random_state)), []
+        for _ in range(n_members or 1):
+            major, minor = 10 ** random.uniform(-0.5, 0.5, 2), random.uniform(0, 0.3, (2, 2))
+            beta, gamma = major * [1, minor[0, 0]], major * [minor[0, 1], 1]
+            u, v = gamma - [minor[1, 0], 1], [1, minor[1, 1]] - beta
+            members.append(cls(*np.array([beta, gamma, u, v, 10 ** random.uniform(-0.5, 0.5, 2)])))
+        return members[0] if n_members is None else members
+
+
+def as_criterion(criterion: object) -> ScaledAUC:
+    if isinstance(criterion, ScaledAUC):
+        return criterion
+    if not isinstance(criterion, str) or criterion not in NAMES:
+        raise InputError(
+            f"criterion={criterion!r} is not known. {suggestion(criterion, NAMES)} Or give a "
+            "ScaledAUC."
+        )
+    return ScaledAUC.preset(criterion)

@@ -1,0 +1,164 @@
+"""Labelled features, in memory or in Dask collections, and their moments class by class."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise, starmap
+from typing import Any
+
+import numpy as np
+
+from distroc.classifiers.moments import Moments, total
+from distroc.classifiers.projection import Projection
+from distroc.engine.graph import is_lazy
+from distroc.engine.threads import blas_on_one_thread, map_in_threads
+from distroc.errors import InputError, LimitError, RowError, listing
+from distroc.inputs.containers import Table, as_column, as_table, to_floats
+from distroc.inputs.labels import Label, as_labels, check_class_count
+from distroc.inputs.rows import (
+    MISSING,
+    check_lengths,
+    factorize,
+    first_fault,
+    raise_first,
+    weight_fault,
+)
+from distroc.inputs.shards import Shards
+from distroc.kernels.arrays import Array, Floats, Ints
+
+MAX_MOMENT_CELLS = 2**27  # classes × width²
+_N_SPANS = 8  # of rows in memory. Fixed, so that the number of threads cannot alter the rounding
+_SPAN_ROWS = 2**13
+
+ByClass = dict[Label, Moments]
+
+
+def checked_features(features: Any) -> Array:
+    """Finite numbers over (row, feature). An array of floats is not copied."""
+    floats = isinstance(features, np.ndarray) and features.dtype.kind == "f"
+    table = features if floats and not np.ma.isMaskedArray(features) else to_floats(features, "X")
+    if table.size and not np.isfinite([table.min(), table.max()]).all():
+        row, column = np.argwhere(~np.isfinite(table))[0]
+        value, name = table[row, column], getattr(features, "columns", range(column + 1))[column]
+        raise RowError(
+            int(row),
+            f"has {'NaN' if np.isnan(value) else value} in column {name!r} of X. Impute it, or "
+            "leave the row out.",
+            "X",
+        )
+    return table
+
+
+@dataclass(frozen=True)
+class Batch:
+    features: Array
+    codes: Ints
+    labels: list[Label]
+    weights: Floats | None
+
+    @classmethod
+    def of(cls, features: Any, y: Any, sample_weight: Any) -> "Batch":
+        check_lengths(X=features, y=y, sample_weight=sample_weight)
+        codes, labels = factorize(y)
+        weights = None if sample_weight is None else to_floats(sample_weight, "sample_weight")
+        unlabelled = first_fault(
+            codes == MISSING, "y", "has no label. Give it one, or leave it out."
+        )
+        raise_first([unlabelled, weight_fault(weights)])
+        if fractions := [label for label in labels if isinstance(label, float) and label % 1]:
+            raise InputError(f"y holds continuous values such as {fractions[0]}. Give classes.")
+        return cls(checked_features(features), codes, list(as_labels(labels, "y")), weights)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __sizeof__(self) -> int:
+        return self.features.nbytes
+
+    def moments(self, projection: Projection, diagonal: bool, span: slice = slice(None)) -> ByClass:
+        """Rows of weight 0 count as absent, and so does a class that has no others."""
+        if not diagonal:
+            check_size(len(self.labels), projection.width)
+        rows = np.arange(len(self))[span]
+        rows = rows if self.weights is None else rows[self.weights[span] > 0]
+        rows = rows[np.argsort(self.codes[rows].astype(np.uint16), kind="stable")]
+        ends = np.bincount(self.codes[rows], minlength=len(self.labels)).cumsum()
+        with np.errstate(over="ignore", invalid="ignore"):  # the solver reports overflow
+            return {
+                label: projection.moments(self.features, own, self.weights, diagonal=diagonal)
+                for label, own in zip(self.labels, np.split(rows, ends[:-1]), strict=False)
+                if len(own)
+            }
+
+
+def check_size(n_classes: int, width: int) -> None:
+    check_class_count(n_classes)
+    if n_classes * width**2 > MAX_MOMENT_CELLS:
+        raise LimitError(
+            f"{n_classes:,} classes of {width:,} features need {n_classes * width**2:,} moments, "
+            f"and the limit is {MAX_MOMENT_CELLS:,}. Use fewer hidden units (n_hidden=)."
+        )
+
+
+def merge_classes(parts: list[ByClass]) -> ByClass:
+    labels = dict.fromkeys(label for part in parts for label in part)
+    return {label: total(part[label] for part in parts if label in part) for label in labels}
+
+
+class Features:
+    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
+        table, target = feature_table(X, y), as_column(y, "y")
+        weights = None if sample_weight is None else as_column(sample_weight, "sample_weight")
+        self.n_features = table.n_columns
+        self._data: Batch | Shards
+        if any(map(is_lazy, (table.data, target, weights))):
+            columns = {"X": table.data, "y": target, "sample_weight": weights}
+            self._data = Shards.of_dask(Batch.of, self.n_features, **columns)
+        else:
+            self._data = Batch.of(table.data, target, weights)
+
+    def moments(self, projection: Projection, *, diagonal: bool = False) -> ByClass:
+        """One pass: a summary of each shard, and a tree of merges."""
+        data = self._data
+        with blas_on_one_thread():
+            if isinstance(data, Shards):
+                found: ByClass = data.tally(
+                    "moments", Batch.moments, merge_classes, projection, diagonal
+                ).unwrap()
+            else:
+                # Each span holds moments of its own, so large ones get fewer spans.
+                most = MAX_MOMENT_CELLS // max(len(data.labels) * projection.width**2, 1)
+                n_spans = max(min(_N_SPANS, len(data) // _SPAN_ROWS, most), 1)
+                cuts = [len(data) * at // n_spans for at in range(n_spans + 1)]
+                summarise = partial(data.moments, projection, diagonal)
+                found = merge_classes(map_in_threads(summarise, starmap(slice, pairwise(cuts))))
+        if not found:
+            raise InputError(
+                "there are no rows to fit: X is empty, or every sample weight is zero."
+            )
+        return found
+
+
+def feature_table(X: Any, y: Any = None) -> Table:
+    table = as_table(X, "X", rows_like=y)
+    if table.data.ndim != 2 or not table.n_columns:
+        raise InputError("X must have a row for each sample, and a column for each feature.")
+    return table
+
+
+def pair_matrix(X: Any, y: Any, *, sample_weight: Any = None) -> Floats:
+    """The mean of (x⁺ − x⁻)(x⁺ − x⁻)ᵀ over all pairs of a positive and a negative row.
+
+    It takes one pass, in memory or over Dask collections, and no loop over pairs.
+
+    Examples
+    --------
+    >>> pair_matrix([[0.0], [1.0], [3.0]], [0, 0, 1])
+    array([[6.5]])
+    """
+    features = Features(X, y, sample_weight)
+    classes = features.moments(Projection.identity(features.n_features))
+    if len(classes) != 2:
+        raise InputError(f"pairs need two classes, and y has {len(classes):,}: {listing(classes)}.")
+    first, second = classes.values()
+    gap = first.mean - second.mean
+    return first.covariance + second.covariance + np.outer(gap, gap)

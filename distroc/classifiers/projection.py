@@ -1,0 +1,83 @@
+"""The features that the solver sees: standardised inputs, or random sigmoid units of them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from distroc.classifiers.moments import Moments, total
+from distroc.kernels.arrays import Array, Floats, Ints
+
+GAIN = 1.5  # the standard deviation of a unit's input from independent, standardised features
+_TILE_CELLS = 2**18
+_LEAST_TILE_ROWS = 1024  # below, merging tiles would take longer than multiplying them
+
+
+@dataclass(frozen=True)
+class Projection:
+    mean: Floats
+    scale: Floats
+    weights: Floats | None = None  # over (feature, unit); None for no units
+    bias: Floats | None = None
+
+    @classmethod
+    def identity(cls, n_features: int) -> "Projection":
+        return cls(np.zeros(n_features), np.ones(n_features))
+
+    @classmethod
+    def standardising(cls, moments: Moments) -> "Projection":
+        """A feature that is constant, but for rounding, is only centred."""
+        deviation = np.sqrt(moments.covariance)
+        return cls(moments.mean, np.where(deviation > 1e-15 * np.abs(moments.mean), deviation, 1))
+
+    def with_units(self, n_hidden: int | None, seed: int) -> "Projection":
+        """A unit does not depend on how many follow it, so smaller projections are nested."""
+        if n_hidden is None:
+            return self
+        draws = np.random.default_rng(seed).normal(size=(n_hidden, len(self.mean) + 1)).T
+        weights = draws[:-1] * (GAIN / math.sqrt(len(self.mean)))
+        return Projection(self.mean, self.scale, np.ascontiguousarray(weights), draws[-1].copy())
+
+    @property
+    def width(self) -> int:
+        return len(self.mean if self.bias is None else self.bias)
+
+    def __call__(self, features: Array) -> Floats:
+        from distroc.kernels.sigmoid import sigmoid_in_place
+
+        inputs = np.subtract(features, self.mean, dtype=np.float64, order="C")
+        inputs /= self.scale
+        if self.weights is None or self.bias is None:
+            return inputs
+        units: Floats = inputs @ self.weights
+        sigmoid_in_place(units, self.bias)
+        return units
+
+    def _tiles(self, n_rows: int) -> Iterator[slice]:
+        step = max(_TILE_CELLS // max(self.width, len(self.mean)), _LEAST_TILE_ROWS)
+        return (slice(start, start + step) for start in range(0, n_rows, step))
+
+    def moments(
+        self, features: Array, rows: Ints, weights: Floats | None, *, diagonal: bool = False
+    ) -> Moments:
+        """Of some of the rows, a tile at a time, so that all their projections never exist."""
+
+        def of_tile(own: Ints) -> Moments:
+            table = self(features[own])
+            if origin is not None:
+                table -= origin
+            return Moments.of(table, None if weights is None else weights[own], diagonal=diagonal)
+
+        # Raw features may be huge beside their spread. Counted from one row, they are not.
+        origin = self(features[rows[:1]])[0] if self.weights is None else None
+        moments = total(of_tile(rows[tile]) for tile in self._tiles(len(rows)))
+        return moments if origin is None else moments.shifted(origin)
+
+    def scores(self, features: Array, coefficients: Floats, intercepts: Floats) -> Floats:
+        """Over (row, model). Models with fewer coefficients use the first units."""
+        scores = np.empty((len(features), len(coefficients)))
+        for tile in self._tiles(len(features)):
+            scores[tile] = self(features[tile])[:, : coefficients.shape[1]] @ coefficients.T
+        scores += intercepts
+        return scores
