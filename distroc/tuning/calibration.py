@@ -6,15 +6,17 @@ from distroc.decision.risk import Risk
 from distroc.inputs.rows import Rows
 from distroc.kernels.arrays import Floats
 from distroc.kernels.softmax import centred, finite_logs
+from distroc.tuning.masks import least_mask
 
 _PRIOR_ROWS = 0.1  # holds the fit finite where the classes can be told apart without error
 
 
 def calibrated_risk(kind: str, rows: Rows, costs: Floats) -> Risk:
-    """The fit of highest likelihood. A row whose true class has no chance cannot inform it."""
+    """The fit of highest likelihood. A row whose true class is ruled out cannot inform it."""
     from scipy.optimize import minimize
 
     logs = centred(finite_logs(kind, rows.values))
+    logs[logs <= -least_mask(-logs)] = -np.inf
     usable = np.isfinite(logs[np.arange(len(logs)), rows.codes])
     logs, rows = logs[usable], rows[usable]
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights

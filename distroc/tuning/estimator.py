@@ -1,6 +1,7 @@
 """`TunedWeightsClassifierCV`: a scikit-learn classifier whose decisions are tuned for a goal."""
 
 from copy import copy
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,15 @@ from distroc.kernels.arrays import Array, Floats
 from distroc.kernels.rules import offsets_of
 from distroc.kernels.softmax import finite_logs, log_softmax
 from distroc.tuning.optimizing import optimize
+
+
+def _scores_pairs(model: Any) -> bool:
+    """Three classes make three pairs, so the shape of the scores cannot tell."""
+    if hasattr(model, "steps"):
+        return _scores_pairs(model.steps[-1][1])
+    if hasattr(model, "best_estimator_"):
+        return _scores_pairs(model.best_estimator_)
+    return getattr(model, "decision_function_shape", "") == "ovo"
 
 
 class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
@@ -86,7 +96,8 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         """Sample weights count in the tuning, and go to the estimator.
 
         With metadata routing, they and `params` go where they are requested. Without it, `groups`
-        goes to the splitter, and the rest to the estimator.
+        goes to the splitter, and the rest to the estimator. Where `cv` is a number, each group
+        stays in one fold.
         """
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
@@ -94,8 +105,10 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         X, y = indexable(X, y)
         if sample_weight is not None:
             sample_weight = np.asarray(sample_weight)
+            if sample_weight.ndim == 0:
+                sample_weight = np.full(len(y), sample_weight)
         fit_params, split_params = self._route(sample_weight, params)
-        if isinstance(self.cv, str) and self.cv == "prefit":
+        if self._is_prefit:
             check_is_fitted(self.estimator)
             self.estimator_, rows = self.estimator, np.arange(len(y))
             self.classes_ = self.estimator.classes_
@@ -117,15 +130,21 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         )
         return self
 
+    @property
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "prefit"
+
     def _route(self, sample_weight: Any, params: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if params.get("groups") is None:
+            params.pop("groups", None)
         if sklearn.get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **params, **weights)
-            return routed.estimator.fit, routed.splitter.split
+            return {} if self._is_prefit else routed.estimator.fit, routed.splitter.split
         groups = {"groups": params.pop("groups")} if "groups" in params else {}
         if (
             weights
-            and self.cv != "prefit"
+            and not self._is_prefit
             and not has_fit_parameter(self.estimator, "sample_weight")
         ):
             warn(
@@ -136,8 +155,8 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         return params | weights, groups
 
     def _splitter(self, y: Any, grouped: bool) -> Any:
-        if grouped and isinstance(self.cv, int):
-            return StratifiedGroupKFold(self.cv)
+        if grouped and isinstance(self.cv, Integral | None):
+            return StratifiedGroupKFold(5 if self.cv is None else self.cv)
         return check_cv(self.cv, y, classifier=True)
 
     def _out_of_fold(
@@ -169,10 +188,11 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         own = np.asarray(model.predict_proba(X) if probable else model.decision_function(X))
         if own.ndim == 1:
             own = np.column_stack([np.zeros(len(own)), own])
-        in_pairs = not probable and getattr(model, "decision_function_shape", "") == "ovo"
+        in_pairs = not probable and _scores_pairs(model)
         if own.shape[1] != len(model.classes_) or (in_pairs and own.shape[1] > 2):
             raise InputError(
                 f"the estimator must give one score for each of {listing(model.classes_)}."
+                + (" Set decision_function_shape='ovr'." if in_pairs else "")
             )
         values = np.full((len(own), len(self.classes_)), 0.0 if probable else -np.inf)
         values[:, self.classes_.searchsorted(model.classes_)] = own
@@ -221,15 +241,14 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         return np.asarray(self.estimator_.feature_names_in_)
 
     def get_metadata_routing(self) -> Any:
-        return (
-            MetadataRouter(owner=self)
-            .add_self_request(self)
-            .add(
-                estimator=self.estimator,
-                method_mapping=MethodMapping().add(caller="fit", callee="fit"),
-            )
-            .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
-        )
+        router = MetadataRouter(owner=self).add_self_request(self)
+        if not self._is_prefit:
+            fitting = MethodMapping().add(caller="fit", callee="fit")
+            router.add(estimator=self.estimator, method_mapping=fitting)
+        # Folds of its own making take groups.
+        splitter = StratifiedGroupKFold() if isinstance(self.cv, Integral | str | None) else self.cv
+        splitting = MethodMapping().add(caller="fit", callee="split")
+        return router.add(splitter=splitter, method_mapping=splitting)
 
     def __sklearn_tags__(self) -> Any:
         tags, own = super().__sklearn_tags__(), get_tags(self.estimator)

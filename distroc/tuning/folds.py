@@ -66,11 +66,12 @@ def splits_of(rows: Rows, cv: Any, groups: Ints | None, seed: int) -> list[Split
     if hasattr(cv, "split") and not isinstance(cv, str):
         order = np.argsort(origins)
         parts = cv.split(order, rows.codes[order], None if groups is None else groups[order])
-        splits = [(order[train], order[test]) for train, test in parts]
+        try:
+            splits = [(order[train], order[test]) for train, test in parts]
+        except ValueError as reason:
+            raise InputError(f"cv={cv!r} cannot split these rows: {reason}") from None
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
-        splits = [
-            (np.isin(origins, a).nonzero()[0], np.isin(origins, b).nonzero()[0]) for a, b in cv
-        ]
+        splits = [(_chosen(origins, train), _chosen(origins, test)) for train, test in cv]
     else:
         splits = []
     if not splits or not all(len(train) and len(test) for train, test in splits):
@@ -78,6 +79,16 @@ def splits_of(rows: Rows, cv: Any, groups: Ints | None, seed: int) -> list[Split
             f"cv={cv!r} must be a number of folds, a splitter, or (train, test) indices."
         )
     return splits
+
+
+def _chosen(origins: Ints, indices: Any) -> Ints:
+    """Where the rows with these positions, or those under this mask, now stand."""
+    indices = np.asarray(indices)
+    if indices.dtype == bool:
+        indices = np.flatnonzero(indices)
+    if indices.size and (indices.dtype.kind not in "iu" or indices.min() < 0):
+        raise InputError("cv= must give rows by their positions from 0, or by boolean masks.")
+    return np.flatnonzero(np.isin(origins, indices))
 
 
 @dataclass(frozen=True)
@@ -93,7 +104,11 @@ class Fold:
 def tune_folds(
     kind: str, goal: Goal, rows: Rows, splits: Sequence[Split], budget: Budget, seed: int
 ) -> list[Fold]:
-    def tune(split: Split) -> Fold:
+    """When time is up, the folds that have not begun are left out."""
+
+    def tune(split: Split) -> Fold | None:
+        if budget.is_late and split is not splits[0]:
+            return None
         known = rows[split[0]]
         support = count_support(known, len(goal.labels))
         try:
@@ -109,7 +124,7 @@ def tune_folds(
         return Fold(rows[split[1]], rules)
 
     with blas_on_one_thread():
-        return map_in_threads(tune, splits)
+        return [fold for fold in map_in_threads(tune, splits) if fold]
 
 
 def pooled_counts(folds: Sequence[Fold], name: str) -> Array | None:
@@ -147,7 +162,9 @@ def choose_family(
     n_folds = min(most_folds(rows, groups), N_FOLDS)
     if len(families_of(kind, goal)) == 1 or n_folds < 2:
         return "weights"
-    splits = splits_of(rows, n_folds, groups, seed)
-    return best_family(
-        kind, goal, tune_folds(kind, goal, rows, splits, budget.share(FOLD_EFFORT), seed)
-    )
+    try:
+        splits = splits_of(rows, n_folds, groups, seed)
+        folds = tune_folds(kind, goal, rows, splits, budget.share(FOLD_EFFORT), seed)
+        return best_family(kind, goal, folds)
+    except InputError:  # one group holds all rows of a class that the goal needs
+        return "weights"

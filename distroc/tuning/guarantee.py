@@ -112,17 +112,21 @@ class Guarantee:
         sizes = tuned_sizes * tested_sizes / np.maximum(tuned_sizes + tested_sizes, 1)
         points = ladder(tuner, self._goal, self._covered, sizes, _MARGINS, budget)
         points = points or [tuner.search.best(self._goal)[0]]
+        problem = tuner.search.problem
         if (push := self._push()) is not None:
-            points += [points[-1] + size * tuner.search.problem.scale * push for size in _PUSHES]
-        return [tuner.search.problem.rule(point) for point in points[::-1]]
+            widest, steps = problem.widest_push(), problem.scale * _PUSHES
+            points += [points[-1] + step * push for step in (*steps[steps < widest], widest)]
+        return [problem.rule(point) for point in points[::-1]]
 
     def _push(self) -> Floats | None:
         """A direction that can only help every claim, to go beyond what the tuning rows ask for."""
-        moves = {(claim.pred, 1 if claim.constraint.is_floor else -1) for claim in self._claims}
-        if len(moves) > 1:
-            return None
-        ((pred, sign),) = moves
-        return np.where(np.arange(len(self._support)) == pred, float(sign), 0.0)
+        push = np.zeros(len(self._support))
+        for claim in self._claims:
+            sign = 0.5 if claim.constraint.is_floor else -0.5
+            if push[claim.pred] == -sign:
+                return None
+            push[claim.pred] = sign
+        return (push - push.min()) / np.ptp(push) if np.ptp(push) else None
 
     def passing(self, counts: Array) -> Ints:
         """The points that pass, given their counts on the rows that tuned none."""

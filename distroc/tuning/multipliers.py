@@ -24,7 +24,8 @@ class Multipliers:
         self._support, self._mean = support, counts
         self._n_losses = max(len(loss_forms(goal, support)), 1)
         self.aim_at(goal)
-        spans = np.ptp(self._forms(), axis=2) @ support + 1e-100
+        spans = np.ptp(self._forms(), axis=2) @ support
+        spans = np.where(spans > 0, spans, 1.0)
         self._logs = np.log(0.3 * spans[: self._n_losses].mean() / spans)
         self._logs[: self._n_losses] = 0
         self._steps = np.ones(len(spans))

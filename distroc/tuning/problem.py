@@ -14,6 +14,7 @@ from distroc.kernels.points import Counter
 from distroc.kernels.rules import parameters_of
 from distroc.kernels.softmax import centred, finite_logs
 from distroc.surface.skeleton.spaces import cuts_between
+from distroc.tuning.masks import least_mask
 
 TIE_TOLERANCE = 1e-11  # of the usual gap between a row's two highest log scores
 
@@ -55,10 +56,16 @@ class Problem:
         self.logs[fixed] = -np.inf
         self.logs[fixed, raw[fixed].argmax(axis=1)] = 0
         gaps = -np.partition(self.logs, -2, axis=1)[:, -2]
-        self.scale = self._median(gaps, np.isfinite(gaps) & (gaps > 0))
-        tops = np.abs(raw.max(axis=1))
-        rounding = max(self._median(tops, ~fixed) / 1000, self._kind == "probability")
+        usual = (gaps > 0) & (gaps < least_mask(gaps))
+        self.scale = self._median(gaps, usual)
+        tops = np.where(fixed, 0, np.abs(raw.max(axis=1)))
+        rounding = max(self._median(tops, usual) / 1000, self._kind == "probability")
         self.tolerance = TIE_TOLERANCE * max(self.scale, rounding)
+        # In a row of masks such as -1e30, rounding swallows offsets, so the first class leads.
+        coarse = np.flatnonzero((gaps == 0) & (np.spacing(tops) > 1000 * self.scale))
+        firsts = self.logs[coarse].argmax(axis=1)
+        self.logs[coarse] = np.minimum(self.logs[coarse], -np.spacing(tops[coarse, None]) / 2)
+        self.logs[coarse, firsts] = 0
 
     def _median(self, values: Floats, known: Array) -> float:
         if not known.any():
@@ -76,6 +83,23 @@ class Problem:
         self.scale, self.tolerance = max(len(distinct) / 8, 1.0), 1e-5
         shares = self.support.cumsum()[:-1] / self.support.sum()
         self.plain = np.append(0, -(np.floor(shares * len(distinct)) - 0.5).cumsum())
+
+    def widest_push(self) -> float:
+        """An offset that overturns any usual row, yet keeps the others' differences intact."""
+        behind = -self.logs[np.isfinite(self.logs)]
+        widest = max(4 * np.abs(behind[behind < least_mask(behind)]).max(), 1000 * self.scale)
+        return float(min(widest, 1000) if self._kind == "probability" else widest)
+
+    def capped(self, form: Floats, loss: float) -> Floats:
+        """The form, with costs lowered where one row would still cost far more than `loss`.
+
+        So a cost such as 1e18, for "never", does not drown the others in rounding.
+        """
+        floors = form.min(axis=1)
+        room = max(loss - floors @ self.support, 0) + 1e-6 * abs(loss)
+        if not 0 < room < np.inf:
+            return form
+        return np.asarray(np.minimum(form, floors[:, None] + 1000 * room / self.weights.min()))
 
     def parameters(self, offsets: Floats) -> Floats:
         """What the rule takes, for offsets over (point, class)."""

@@ -21,6 +21,7 @@ MAX_BOUNDED_CLASSES = 200
 _TASK_WORK = 3 * 10**7
 _MOST_LEAVES = 256  # from one region
 _ROUNDING = 1e-11
+_MOST_PRICE = 100  # of the constraints in the Lagrangian, in spans of the loss
 
 Open = tuple[float, Floats]  # a region's bound on the loss, and the region
 
@@ -160,7 +161,8 @@ class Proof:
 
     def _tests(self) -> _Tests:
         problem, (near, (miss, loss)) = self._search.problem, self._search.best(self._goal)
-        loss, losses = np.inf if miss else loss, list(self._losses)
+        loss = np.inf if miss else loss
+        losses = [problem.capped(form, loss) for form in self._losses]
         limits = [form for own in constraint_forms(self._goal, problem.support) for form in own]
         if (multipliers := self._search.multipliers) is not None:
             n, weights = max(len(losses), 1), multipliers.best
@@ -168,7 +170,8 @@ class Proof:
                 np.tensordot(weights[n:][multipliers.is_linear[n:]], limits, 1) if limits else 0
             )
             if losses:  # the Lagrangian, which is at most the loss where the constraints hold
-                losses.insert(0, np.tensordot(weights[:n], losses, 1) + priced)
+                mean = np.tensordot(weights[:n], losses, 1)
+                losses.insert(0, mean + self._within(priced, mean))
             if len(limits) > 1 and miss:
                 limits.insert(0, priced / weights[n:].sum())
         pairs = [(form, loss - 1e-12 * abs(loss) if loss < np.inf else loss) for form in losses]
@@ -190,6 +193,13 @@ class Proof:
             near,
             problem.scale,
         )
+
+    def _within(self, priced: Floats | int, loss: Floats) -> Floats:
+        """Multipliers soar while no point is feasible, and would then round the loss away."""
+        support = self._population.support
+        priced = np.broadcast_to(priced, loss.shape)
+        own, most = np.abs(priced).max(axis=1) @ support, np.ptp(loss, axis=1) @ support
+        return np.asarray(priced * (min(_MOST_PRICE * most / own, 1) if own else 1))
 
     def _alike(self) -> Ints:
         n = len(self._population.support)

@@ -72,7 +72,8 @@ class Search:
         n_idle, other = 0, self._by_stakes(costs)
         for _ in range(n_slices):
             best, before = self.best(goal)
-            run = partial(self._descend, costs, work / n_slices, kicks / n_slices)
+            capped = self.problem.capped(costs, before[1])
+            run = partial(self._descend, capped, work / n_slices, kicks / n_slices)
             self.add(*map_in_threads(run, [(best, self._seed()), (other, self._seed())]))
             best, after = self.best(goal)
             n_idle = 0 if beats(after, before) else n_idle + 1

@@ -4,9 +4,10 @@ import pytest
 import sklearn
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
-from sklearn.model_selection import GroupKFold, cross_val_predict
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import distroc as dr
@@ -60,3 +61,29 @@ def test_sample_weights_and_groups_are_routed(routing):
         tuned.fit(X, Y, sample_weight=WEIGHTS, groups=np.arange(300) // 30)
     np.testing.assert_allclose(tuned.estimator_.coef_, model.fit(X, Y, WEIGHTS).coef_)
     assert tuned.operating_point_.counts.sum() == WEIGHTS.sum()
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_number_of_folds_takes_groups_or_none(routing):
+    def weights(cv, **params):
+        tuned = dr.TunedWeightsClassifierCV(LogisticRegression(), cv=cv).fit(X, Y, **params)
+        return tuned.operating_point_.weights.tolist()
+
+    groups = np.arange(300) // 30
+    with sklearn.config_context(enable_metadata_routing=routing):
+        assert weights(np.int64(3), groups=groups) == weights(
+            StratifiedGroupKFold(3), groups=groups
+        )
+        assert weights(3, groups=None) == weights(3)
+
+
+def test_a_prefit_model_need_not_request_sample_weights():
+    tuned = dr.TunedWeightsClassifierCV(LogisticRegression().fit(X, Y), cv="prefit")
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert tuned.fit(X, Y, WEIGHTS).operating_point_.counts.sum() == WEIGHTS.sum()
+
+
+def test_scores_of_pairs_are_refused_in_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), SVC(decision_function_shape="ovo"))
+    with pytest.raises(dr.InputError, match="ovr"):
+        dr.TunedWeightsClassifierCV(pipeline).fit(X, Y)

@@ -96,3 +96,39 @@ def test_compare_agrees_with_a_paired_t_test(baseline):
     gain = point.compare(scores, surface.point(1) if baseline == "point" else baseline)
     assert gain.value == pytest.approx((theirs - ours).mean())
     assert gain.statistic == pytest.approx(ttest_rel(theirs, ours).statistic, rel=0.05)
+
+
+@pytest.mark.parametrize("other", ["rate[0, 1] <= 0.06", "rate[1, 2] <= 0.1"])
+def test_guarantees_that_do_not_conflict_are_always_met(other):
+    random, truth = np.random.default_rng(0), np.arange(400) % 4
+    for _ in range(4):
+        scores = dr.Scores(truth, random.normal(2 * np.eye(4)[truth]), kind="logit")
+        constraints = ["recall[0] >= 0.9", other]
+        point = dr.optimize(scores, constraints=constraints, confidence=0.95, effort=0.01)
+        assert point.rates[0, 0] >= 0.9
+
+
+def test_folds_can_be_masks():
+    scores, even = dr.Scores(TRUTH, SCORES), np.arange(400) % 2 == 0
+    table = dr.cross_validate(scores, cv=[(even, ~even)], metric="accuracy")
+    assert table["argmax"][0] == pytest.approx((SCORES.argmax(axis=1) == TRUTH)[~even].mean())
+    with pytest.raises(dr.InputError, match="positions from 0"):
+        dr.cross_validate(scores, cv=[([0, 1, 2], [3, -1])])
+    with pytest.raises(dr.InputError, match="groups"):
+        dr.cross_validate(scores, cv=GroupKFold())
+
+
+def test_auto_tunes_weights_where_a_class_is_one_group():
+    groups = np.where(TRUTH == 0, 0, np.arange(400))
+    scores = dr.Scores(TRUTH, SCORES)
+    assert dr.optimize(scores, costs=COSTS, priors=[1, 1, 1], groups=groups).rule == "weights"
+
+
+def test_auto_begins_no_more_folds_when_time_is_up(monkeypatch):
+    from distroc.tuning import folds
+
+    counted = []
+    monkeypatch.setattr(folds, "best_family", lambda *args: counted.extend(args[2]) or "weights")
+    point = dr.optimize(dr.Scores(TRUTH, SCORES), costs=COSTS, time_limit=1e-9)
+    assert len(counted) == 1
+    assert point.value <= COSTS[TRUTH, SCORES.argmax(axis=1)].mean()

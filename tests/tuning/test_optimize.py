@@ -212,3 +212,45 @@ def test_infeasibility_is_proven_at_a_real_size():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(dr.InputError, match=message):
         dr.optimize(dr.Scores(TRUTH, SCORES), **options)
+
+
+@pytest.mark.parametrize("mask", [-1e9, -1e30, np.finfo(float).min])
+@pytest.mark.parametrize("rule", ["weights", "calibrated"])
+def test_a_mask_does_as_well_as_minus_infinity(rule, mask):
+    def tune(value):
+        logits = np.log(SCORES)
+        logits[:400] = np.where(np.eye(4)[TRUTH[:400]], logits[:400], value)
+        logits[400:410, 1] = value
+        logits[:5] = value if value < -1e9 else -np.inf
+        return dr.optimize(dr.Scores(TRUTH, logits, kind="logit"), rule=rule, costs=COSTS)
+
+    point, expected = tune(mask), tune(-np.inf)
+    assert (point.value, point.proven) == (pytest.approx(expected.value), rule == "weights")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_huge_cost_does_not_drown_the_others(seed, monkeypatch):
+    def tune(never):
+        costs = np.where(COSTS == 20, never, COSTS)
+        return dr.optimize(scores, rule="weights", costs=costs)
+
+    scores = dr.Scores(TRUTH[seed::4], SCORES[seed::4])
+    expected = tune(1e4).value
+    monkeypatch.setattr("distroc.tuning.search.KICKS", 0)
+    point = tune(1e18)
+    assert (point.value, point.proven) == (pytest.approx(expected), True)
+
+
+def test_soaring_multipliers_do_not_spoil_a_proof(monkeypatch):
+    from distroc.tuning.multipliers import Multipliers
+
+    def soar(self, counts):
+        self.best = np.array([1, 1e40])
+
+    scores = dr.Scores(TRUTH[:150], SCORES[:150])
+    goal = {"costs": COSTS, "constraints": "recall[0] >= 1"}
+    expected = dr.optimize(scores, rule="weights", **goal).value
+    monkeypatch.setattr(Multipliers, "learn", soar)
+    monkeypatch.setattr("distroc.tuning.search.Search._improve_any", lambda *_: None)
+    point = dr.optimize(scores, rule="weights", **goal)
+    assert (point.value, point.proven) == (pytest.approx(expected), True)
