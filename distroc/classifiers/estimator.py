@@ -1,15 +1,15 @@
 """`ClosedFormClassifier`: a scikit-learn classifier that is fitted from its classes' moments."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from distroc.classifiers.criteria import ScaledAUC, as_criterion
 from distroc.classifiers.features import (
@@ -17,12 +17,11 @@ from distroc.classifiers.features import (
     Features,
     check_size,
     checked_features,
-    feature_table,
     merge_classes,
 )
-from distroc.classifiers.moments import total
 from distroc.classifiers.projection import Projection
 from distroc.classifiers.solver import solvers_of
+from distroc.classifiers.validation import validated_features, validated_target
 from distroc.engine.graph import is_lazy
 from distroc.errors import InputError, listing
 from distroc.inputs.labels import as_labels
@@ -83,71 +82,78 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Sample weights count as frequencies."""
-        for name in ("coef_", "intercept_", "classes_", "_moments"):
-            self.__dict__.pop(name, None)
-        projection, moments = self._summarise(X, y, sample_weight, None)
-        if len(moments) < 2:
-            raise InputError(f"y has only one class, {listing(moments)}. A fit needs two or more.")
-        return self._solve(projection, moments, None)
+        with self._all_or_nothing():
+            projection, moments = self._summarise(X, y, sample_weight, None)
+            if len(moments) < 2:
+                raise InputError(
+                    f"y has only one class, {listing(moments)}. A fit needs two or more."
+                )
+            return self._solve(projection, moments, None)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows. `classes` may list all classes; one with no rows yet is never predicted."""
+        """Add rows. `classes` may list all classes; one with no rows yet is never predicted.
+
+        `criterion` and `ridge` may change between calls. A refused batch changes nothing.
+        """
         earlier: ByClass = getattr(self, "_moments", {})
         listed = self._listed if earlier else None
+        for name, value in self._projected_with.items() if earlier else ():
+            if getattr(self, name) != value:
+                raise InputError(
+                    f"the earlier rows were projected with {name}={value!r}. Set it back, or "
+                    "start again with fit."
+                )
         if classes is not None:
-            given = sorted(as_labels(classes, "classes"))
+            given = sorted(as_labels(classes.compute() if is_lazy(classes) else classes, "classes"))
             if listed not in (None, given):
                 raise InputError(
                     f"classes={given} differs from that of the earlier call, {listed}."
                 )
             listed = given
-        projection, moments = self._summarise(
-            X, y, sample_weight, self._projection if earlier else None
-        )
-        moments = merge_classes([earlier, moments])
-        if listed is not None and (strangers := [own for own in moments if own not in listed]):
-            raise InputError(f"y holds {listing(strangers)}, which classes= does not list.")
-        return self._solve(projection, moments, listed)
+        with self._all_or_nothing():
+            projection, moments = self._summarise(
+                X, y, sample_weight, self._projection if earlier else None
+            )
+            moments = merge_classes([earlier, moments])
+            if listed is not None and (strangers := [own for own in moments if own not in listed]):
+                raise InputError(f"y holds {listing(strangers)}, which classes= does not list.")
+            return self._solve(projection, moments, listed)
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def _check_settings(self) -> None:
         as_criterion(self.criterion)
         if self.n_hidden is not None:
-            if not isinstance(self.n_hidden, Integral) or self.n_hidden < 1:
-                raise InputError(f"n_hidden={self.n_hidden!r} must be 1 or more, or None.")
+            whole = isinstance(self.n_hidden, Integral) and not isinstance(self.n_hidden, bool)
+            if not whole or self.n_hidden < 1:
+                raise InputError(
+                    f"n_hidden={self.n_hidden!r} must be a whole number, 1 or more, or None."
+                )
             check_size(2, int(self.n_hidden))
         if not isinstance(self.ridge, Real) or not 0 <= self.ridge < math.inf:
             raise InputError(f"ridge={self.ridge!r} must be a finite number, 0 or more.")
+        if self.scale not in (True, False):
+            raise InputError(f"scale={self.scale!r} must be True or False.")
 
     def _summarise(
         self, X: Any, y: Any, sample_weight: Any, projection: Projection | None
     ) -> tuple[Projection, ByClass]:
         self._check_settings()
-        if y is None:
-            raise InputError("fit requires y to be passed, but the target y is None.")
-        if not is_lazy(y):
-            y = _as_input_error(column_or_1d, y, warn=True)
-            if y.dtype == object and not any(isinstance(label, str) for label in y[:1]):
-                _as_input_error(check_classification_targets, y)
-        features = Features(self._validated(X, reset=projection is None), y, sample_weight)
+        y, X = validated_target(y), validated_features(self, X, reset=projection is None)
+        features = Features(X, y, sample_weight)
         if projection is None:
-            projection = Projection.identity(features.n_features)
-            if self.scale:
-                spread = total(features.moments(projection, diagonal=True).values())
-                if not np.isfinite(spread.scatter).all():
-                    raise InputError("the features' squares overflow. Divide them by a constant.")
-                projection = Projection.standardising(spread)
-            projection = projection.with_units(self.n_hidden, as_seed(self.random_state))
+            scaling = (
+                features.standardising() if self.scale else Projection.identity(features.n_features)
+            )
+            projection = scaling.with_units(self.n_hidden, as_seed(self.random_state))
         return projection, features.moments(projection)
-
-    def _validated(self, X: Any, *, reset: bool) -> Any:
-        """Checks or records the features' number and names. Tasks check lazy rows."""
-        if not is_lazy(X):
-            options = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
-            return _as_input_error(validate_data, self, X, reset=reset, **options)
-        table = feature_table(X)
-        blank = table.data._meta if hasattr(table.data, "iloc") else np.empty((0, table.n_columns))
-        _as_input_error(validate_data, self, blank, reset=reset, skip_check_array=True)
-        return table.data
 
     def _solve(self, projection: Projection, moments: ByClass, listed: list[Any] | None) -> Self:
         labels = sorted(as_labels(moments, "y"))
@@ -169,6 +175,9 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         if len(classes) == 2:
             coefficients, intercepts = coefficients[1:], np.diff(intercepts)
         self._projection, self._moments, self._listed = projection, moments, listed
+        self._projected_with: dict[str, Any] = {
+            name: getattr(self, name) for name in ("n_hidden", "scale", "random_state")
+        }
         self.classes_, self.coef_, self.intercept_ = np.array(classes), coefficients, intercepts
         return self
 
@@ -189,14 +198,25 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         decide = partial(_decision_values, self._projection, self.coef_, self.intercept_)
         return self._map(X, partial(_labels, decide, self.classes_), self.classes_.dtype, ())
 
-    def _map(
-        self, X: Any, function: Callable[[Array], Array], dtype: Any, shape: tuple[int, ...]
-    ) -> Any:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. Dask input is counted shard by shard."""
+        check_is_fitted(self, "coef_")
+        decide = partial(_decision_values, self._projection, self.coef_, self.intercept_)
+        predict = partial(_labels, decide, np.arange(len(self.classes_)))
+        features = Features(self._to_predict(X), y, sample_weight)
+        return features.accuracy(predict, self.classes_.tolist())
+
+    def _to_predict(self, X: Any) -> Any:
         if len(self._moments) < 2:
             raise InputError(
                 f"the fit has seen only one class, {listing(self._moments)}. Add rows."
             )
-        X = self._validated(X, reset=False)
+        return validated_features(self, X, reset=False)
+
+    def _map(
+        self, X: Any, function: Callable[[Array], Array], dtype: Any, shape: tuple[int, ...]
+    ) -> Any:
+        X = self._to_predict(X)
         if not is_lazy(X):
             return function(checked_features(X))
         return Shards.of_dask(checked_features, self.n_features_in_, X=X).to_array(
@@ -214,10 +234,3 @@ def _decision_values(
 def _labels(decide: Callable[[Array], Floats], classes: Array, X: Array) -> Array:
     scores = decide(X)
     return classes.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
-
-
-def _as_input_error(check: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    try:
-        return check(*arguments, **options)
-    except ValueError as error:
-        raise InputError(str(error)) from None

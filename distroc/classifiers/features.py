@@ -1,5 +1,6 @@
 """Labelled features, in memory or in Dask collections, and their moments class by class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, starmap
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distroc.classifiers.moments import Moments, total
+from distroc.classifiers.moments import Moments, check_finite, total
 from distroc.classifiers.projection import Projection
 from distroc.engine.graph import is_lazy
 from distroc.engine.threads import blas_on_one_thread, map_in_threads
@@ -89,6 +90,18 @@ class Batch:
                 if len(own)
             }
 
+    def hits(self, predict: Callable[[Array], Array], classes: list[Label]) -> Floats:
+        """The weight of the rows whose place in `classes` is predicted, and that of all rows."""
+        if self.labels and isinstance(self.labels[0], str) != isinstance(classes[0], str):
+            raise InputError(
+                f"y holds {listing(self.labels)}, and the classes are {listing(classes)}. Give "
+                "labels of the same type."
+            )
+        places = np.array([classes.index(own) if own in classes else -1 for own in self.labels])
+        weights = np.ones(len(self)) if self.weights is None else self.weights
+        right = predict(self.features) == places[self.codes]
+        return np.array([weights[right].sum(), weights.sum()])
+
 
 def check_size(n_classes: int, width: int) -> None:
     check_class_count(n_classes)
@@ -137,6 +150,33 @@ class Features:
             )
         return found
 
+    def standardising(self) -> Projection:
+        classes = self.moments(Projection.identity(self.n_features), diagonal=True).values()
+        spread = total(classes)
+        check_finite(spread.scatter)
+        varies = np.ptp([own.mean for own in classes], axis=0) > 0
+        lost = np.minimum(spread.scatter, spread.covariance) < np.finfo(np.float64).tiny
+        if (columns := np.flatnonzero(varies & lost)).size:
+            raise InputError(
+                f"the squares of column {columns[0]} of X underflow. Multiply it, or the sample "
+                "weights, by a constant."
+            )
+        return Projection.standardising(spread)
+
+    def accuracy(self, predict: Callable[[Array], Array], classes: list[Label]) -> float:
+        data = self._data
+        if isinstance(data, Shards):
+            right, size = data.tally("hits", Batch.hits, _added, predict, classes).unwrap()
+        else:
+            right, size = data.hits(predict, classes)
+        if not size:
+            raise InputError("there are no rows to score: X is empty, or every weight is zero.")
+        return float(right / size)
+
+
+def _added(parts: list[Floats]) -> Floats:
+    return np.asarray(np.sum(parts, axis=0))
+
 
 def feature_table(X: Any, y: Any = None) -> Table:
     table = as_table(X, "X", rows_like=y)
@@ -161,4 +201,7 @@ def pair_matrix(X: Any, y: Any, *, sample_weight: Any = None) -> Floats:
         raise InputError(f"pairs need two classes, and y has {len(classes):,}: {listing(classes)}.")
     first, second = classes.values()
     gap = first.mean - second.mean
-    return first.covariance + second.covariance + np.outer(gap, gap)
+    with np.errstate(over="ignore", invalid="ignore"):
+        matrix = first.covariance + second.covariance + np.outer(gap, gap)
+    check_finite(matrix)
+    return matrix

@@ -8,6 +8,7 @@ from operator import add
 
 import numpy as np
 
+from distroc.errors import InputError
 from distroc.kernels.arrays import Floats
 
 
@@ -51,6 +52,14 @@ class Moments:
 
     def __sizeof__(self) -> int:
         return self.scatter.nbytes
+
+
+def check_finite(*squares: Floats) -> None:
+    if not all(np.isfinite(own).all() for own in squares):
+        raise InputError(
+            "the features' squares overflow. Divide the features, or the sample weights, by a "
+            "constant."
+        )
 
 
 def total(parts: Iterable[Moments]) -> Moments:

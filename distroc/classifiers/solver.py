@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from distroc.classifiers.criteria import ScaledAUC
-from distroc.classifiers.moments import Moments, all_but_each
-from distroc.errors import InputError
-from distroc.kernels.arrays import Floats
+from distroc.classifiers.moments import Moments, all_but_each, check_finite
+from distroc.kernels.arrays import Array, Floats
 
 ETA = 0.5
 _EPSILON = np.finfo(np.float64).eps
@@ -20,15 +19,21 @@ class Solver:
     def __init__(self, negatives: Moments, positives: Moments) -> None:
         self._negatives, self._positives = negatives, positives
         self._decompositions: dict[float, tuple[Floats, Floats]] = {}
-        if not all(np.isfinite(own.scatter).all() for own in (negatives, positives)):
-            raise InputError("the features' squares overflow. Divide the features by a constant.")
+        check_finite(negatives.scatter, positives.scatter)
 
     def solve(self, criterion: ScaledAUC, ridges: Floats) -> tuple[Floats, Floats]:
         """Coefficients over (ridge, feature), and intercepts that include the threshold."""
         negatives, positives = self._negatives, self._positives
         beta, gamma, u, v, weights = criterion.copies(negatives.size, positives.size)
+        midpoint = negatives.mean / 2 + positives.mean / 2
         means = np.array([np.append(own.mean, 1) for own in (negatives, positives)])
-        e = np.outer(gamma - u, means[1]) - np.outer(beta + v, means[0])
+        # The copies' means, counted from 0 and from the midpoint.
+        e = np.array(
+            [
+                np.outer(gamma - u, own[1]) - np.outer(beta + v, own[0])
+                for own in (means, means - np.append(midpoint, 0))
+            ]
+        )
         of_negatives, of_positives = weights @ beta**2, weights @ gamma**2
         both = of_negatives + of_positives
         parts = [
@@ -39,8 +44,8 @@ class Solver:
         ]
         coefficients, constants = map(np.concatenate, zip(*parts, strict=True))
         if criterion.threshold == "zero":
-            return coefficients, constants
-        return coefficients, -coefficients @ (negatives.mean / 2 + positives.mean / 2)
+            return coefficients, constants - _is_free(ridges, weights) * (coefficients @ midpoint)
+        return coefficients, -coefficients @ midpoint
 
     def _decompose(
         self, share: float, factor: float, ridges: Floats
@@ -62,13 +67,20 @@ class Solver:
         yield factor * spread, axes, ridges, ridges
 
 
+def _is_free(ridges: Floats, weights: Floats) -> Array:
+    """Where the ridge is lost in rounding. The constant then absorbs any shift of the features."""
+    return ridges <= float(_EPSILON * weights.sum())
+
+
 def _solve(
     e: Floats, weights: Floats, spread: Floats, axes: Floats, ridges: Floats, added: Floats
 ) -> tuple[Floats, Floats]:
-    e = np.column_stack([e[:, :-1] @ axes, e[:, -1]]) * np.sqrt(weights)[:, None]
+    e = np.concatenate([e[..., :-1] @ axes, e[..., -1:]], axis=-1) * np.sqrt(weights)[:, None]
+    # From 0, huge means need a huge constant, which even the least ridge below would restrain.
+    e = e[_is_free(ridges, weights).astype(int)]
     # With no ridge, an axis that holds only rounding is left out, as by a pseudo-inverse.
     rounding = _EPSILON * len(spread) * (spread.max() or weights.sum())
-    real = (spread > rounding) | (np.abs(e[:, :-1]).max(axis=0) > np.sqrt(rounding))
+    real = (spread > rounding) | (np.abs(e[..., :-1]).max(axis=1) > np.sqrt(rounding))
     whitening = np.column_stack(
         [
             real / np.sqrt(spread.clip(min=0) + added.clip(min=rounding)[:, None]),
