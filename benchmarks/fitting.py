@@ -40,7 +40,7 @@ def run() -> Iterator[Result]:
     yield from _accuracy()
 
 
-def _rows(n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def synthetic_rows(n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     random = np.random.default_rng(seed)
     features = random.normal(size=(n_rows, N_FEATURES))
     signal = features[:, 0] + features[:, 1] * features[:, 2] + random.normal(size=n_rows)
@@ -56,7 +56,7 @@ def _peak(work) -> int:
 
 
 def _in_memory() -> Iterator[Result]:
-    features, truth = _rows(10**6)
+    features, truth = synthetic_rows(10**6)
     random = np.random.default_rng(0)
     weights, bias = random.normal(size=(N_FEATURES, N_HIDDEN)) / 3, random.normal(size=N_HIDDEN)
 
@@ -96,7 +96,7 @@ def _larger_than_memory() -> Result:
             for name, more, dtype in (("X", (N_FEATURES,), "f8"), ("y", (), "i1"))
         ]
         for start in range(0, 5 * 10**7, CHUNK_ROWS):
-            for array, values in zip(arrays, _rows(CHUNK_ROWS, start), strict=True):
+            for array, values in zip(arrays, synthetic_rows(CHUNK_ROWS, start), strict=True):
                 array[start : start + CHUNK_ROWS] = values
         workers, times = set(client.nthreads()), []
         for n_rows in (10**6, 5 * 10**6, 5 * 10**7):  # the first warms the workers up

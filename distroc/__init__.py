@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from distroc.ranking.delong import auc_interval, compare_auc
     from distroc.ranking.pairwise import pairwise_auc
     from distroc.ranking.volume import vus
+    from distroc.study.comparison import mean_ranks, paired_test
+    from distroc.study.cube import open_study
+    from distroc.study.running import run_study
     from distroc.surface.grid import roc_grid
     from distroc.surface.scattered import roc_points
     from distroc.surface.skeleton.sampling import roc_skeleton
@@ -56,9 +59,12 @@ __all__ = [
     "binary_measures",
     "compare_auc",
     "cross_validate",
+    "mean_ranks",
+    "open_study",
     "open_surface",
     "optimize",
     "pair_matrix",
+    "paired_test",
     "pairwise_auc",
     "read_costs",
     "read_scores",
@@ -67,6 +73,7 @@ __all__ = [
     "roc_grid",
     "roc_points",
     "roc_skeleton",
+    "run_study",
     "vus",
 ]
 
@@ -83,9 +90,12 @@ _HOMES = {
     "binary_measures": "classifiers.measures",
     "compare_auc": "ranking.delong",
     "cross_validate": "tuning.validation",
+    "mean_ranks": "study.comparison",
+    "open_study": "study.cube",
     "open_surface": "surface.surface",
     "optimize": "tuning.optimizing",
     "pair_matrix": "classifiers.features",
+    "paired_test": "study.comparison",
     "pairwise_auc": "ranking.pairwise",
     "read_costs": "inputs.cost_files",
     "read_scores": "inputs.score_files",
@@ -94,6 +104,7 @@ _HOMES = {
     "roc_grid": "surface.grid",
     "roc_points": "surface.scattered",
     "roc_skeleton": "surface.skeleton.sampling",
+    "run_study": "study.running",
     "vus": "ranking.volume",
 }
 

@@ -2,7 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from types import FrameType
 
@@ -48,8 +50,25 @@ class DistrocWarning(UserWarning):
     """The result stands, but may not be what was meant."""
 
 
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
+@contextmanager
+def collecting() -> Iterator[list[str]]:
+    """Gathers this thread's warnings instead of issuing them. A worker's would reach nobody."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a warning that points at the user's line, however deep the call."""
+    if (messages := _collected.get()) is not None:
+        messages.append(message)
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("distroc."):

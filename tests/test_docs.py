@@ -26,6 +26,8 @@ def demo(tmp_path_factory):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo"))
+    for spec in blocks(page, "toml"):
+        Path("study.toml").write_text(spec)
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
     for line in lines:
         if line.startswith("distroc "):

@@ -9,7 +9,6 @@ import numpy as np
 from distroc.classifiers.moments import Moments, total
 from distroc.kernels.arrays import Array, Floats, Ints
 
-GAIN = 1.5  # the standard deviation of a unit's input from independent, standardised features
 _TILE_CELLS = 2**18
 _LEAST_TILE_ROWS = 1024  # below, merging tiles would take longer than multiplying them
 
@@ -36,7 +35,9 @@ class Projection:
         if n_hidden is None:
             return self
         draws = np.random.default_rng(seed).normal(size=(n_hidden, len(self.mean) + 1)).T
-        weights = draws[:-1] * (GAIN / math.sqrt(len(self.mean)))
+        weights = draws[:-1] / math.sqrt(
+            len(self.mean)
+        )  # so that a unit's input has a spread near 1
         return Projection(self.mean, self.scale, np.ascontiguousarray(weights), draws[-1].copy())
 
     @property

@@ -53,9 +53,7 @@ def demo(
 def grid(
     scores: opt.ScoresFile,
     target: opt.Target,
-    out: Annotated[
-        str | None, Option(metavar="STORE", help="The Zarr store to write, or to finish.")
-    ] = None,
+    out: opt.StoreOut = None,
     resolution: Annotated[
         int | None, Option(metavar="R", help="Weights per class. Default: about a million points.")
     ] = None,
@@ -351,6 +349,45 @@ def auc(
         rows = opt.read(scores, target, kind, columns, labels, sample_weight, missing)
         with session.local_cluster(workers, scheduler):
             show_auc(rows, confidence, as_json)
+
+
+@app.command()
+def run(
+    spec: Annotated[str, typer.Argument(metavar="SPEC", help="A study's TOML file.")],
+    out: opt.StoreOut = None,
+    data: Annotated[
+        str | None,
+        Option(metavar="DIR", help="Where the data sets' paths start. Default: by SPEC."),
+    ] = None,
+    overwrite: opt.Overwrite = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only check the spec and its data, and show the size.")
+    ] = False,
+    as_json: opt.Json = False,
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = None,
+) -> None:
+    """Run a study into a labelled cube. Run it again to finish it, or to retry what failed."""
+    with session.command(), session.joined(scheduler):
+        from distroc.cli import studies
+        from distroc.engine.location import Location
+        from distroc.engine.store import check_claim
+        from distroc.study.running import identity_of
+        from distroc.study.spec import load_spec
+
+        parsed = load_spec(spec, data, None)
+        if out:
+            check_claim(Location.of(out), identity_of(parsed), overwrite=overwrite)
+        if dry_run:
+            studies.show_plan(parsed, as_json)
+            return
+        if not out:
+            raise InputError("--out is missing. Name the store to write, like --out results.zarr.")
+        with session.local_cluster(workers, scheduler), session.progress_bars():
+            cube = dr.run_study(spec, out, data=data, overwrite=overwrite)
+        studies.show_summary(cube, as_json)
+    if cube.attrs["n_failed"]:
+        raise typer.Exit(1)
 
 
 def _show_point(point: "dr.OperatingPoint", as_json: bool) -> None:

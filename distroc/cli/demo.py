@@ -79,7 +79,7 @@ def _sample_skeleton(folder: Path) -> dict[str, float]:
 
 
 def _write_inputs(folder: Path) -> None:
-    features, progression = load_diabetes(return_X_y=True)
+    features, progression = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     grades = np.digitize(progression, np.quantile(progression, [0.5, 0.8]))
     split = train_test_split(features, grades, test_size=0.5, stratify=grades, random_state=0)
     known, new, known_grades, new_grades = split
@@ -95,6 +95,9 @@ def _write_inputs(folder: Path) -> None:
     texts = {
         "validation.csv": as_csv(known_grades, validation),
         "test.csv": as_csv(new_grades, test),
+        "features.csv": features.assign(**{TARGET: np.take(CLASSES, grades)}).to_csv(
+            index=False, lineterminator="\n"
+        ),
         "costs.csv": COSTS.to_csv(index_label="true", lineterminator="\n"),
     }
     # A folder with the demo's own predictions in it is the demo's; any other may be the user's.

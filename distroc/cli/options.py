@@ -20,6 +20,9 @@ ScoresFile = Annotated[
 StorePath = Annotated[str, Argument(metavar="STORE", help="A stored surface.")]
 PointFile = Annotated[str, Argument(metavar="POINT", help="An operating point's JSON file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+StoreOut = Annotated[
+    str | None, Option(metavar="STORE", help="The Zarr store to write, or to finish.")
+]
 PointOut = Annotated[str | None, Option(metavar="POINT", help="Save the point as JSON.")]
 Level = Annotated[float, Option(metavar="P", help="The level of the intervals.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a distroc store of other inputs.")]

@@ -79,6 +79,10 @@ def _show_assurance(point: OperatingPoint) -> None:
         say(f"Not proven best, but no {what} beat {number(point.bound)} on these rows.")
 
 
+def _gains_clearly(evidence: Evidence) -> bool:
+    return any(name == "argmax" and gain.low > 0 for name, gain in evidence.gains().items())
+
+
 def show_evidence(evidence: Evidence) -> None:
     values, n_folds = evidence.values(), len(evidence.folds)
     names = NAMES | ({"weights": "tuned thresholds"} if evidence.kind == "marker" else {})
@@ -97,6 +101,8 @@ def show_evidence(evidence: Evidence) -> None:
     if evidence.goal.constraints:
         say("A constraint that was tuned to just hold often fails on new rows. For recalls and")
         say("rates, --confidence 0.95 guards against that; the folds above are tuned without it.")
+        if evidence.folds_met().get("argmax") == n_folds and not _gains_clearly(evidence):
+            say("Tuning does not clearly help here: plain argmax meets the constraints too.")
         return
     gains = evidence.gains()
     for name, gain in gains.items():

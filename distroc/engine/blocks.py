@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from dask.task_spec import TaskRef
@@ -14,7 +15,7 @@ from distroc.errors import StoreError
 from distroc.kernels.arrays import Array
 
 RECORDS = "records"
-_RECORDS_ARRAY = f"{RECORDS}/points"
+RECORDS_ARRAY = f"{RECORDS}/points"
 
 Parts = list[tuple[str, Region]]  # for each array: its name, and the region that a block owns
 
@@ -26,19 +27,19 @@ class BlockWriter:
     store: Store
     tiling: Tiling
     parts: Callable[[Tiling, Region], Parts]
-    derive: Callable[[Tiling, Array], Sequence[Array]]  # a task's result, to each array's values
+    derive: Callable[[Tiling, Any], Sequence[Array]]  # a task's result, to each array's values
 
-    def write(self, block: Region, result: Array) -> None:
+    def write(self, block: Region, result: Any) -> None:
         values = self.derive(self.tiling, result)
         for (name, region), part in zip(self.parts(self.tiling, block), values, strict=True):
             self.store.open(name, write=True).write(region, part)
         # Last, so that a record vouches for all of the above.
         record = coarsen(block, self.tiling.block)
-        self.store.open(_RECORDS_ARRAY, write=True).write(record, _size(block))
+        self.store.open(RECORDS_ARRAY, write=True).write(record, _size(block))
 
     def is_whole(self, block: Region) -> bool:
         try:
-            self.store.open(_RECORDS_ARRAY).read(coarsen(block, self.tiling.block))
+            self.store.open(RECORDS_ARRAY).read(coarsen(block, self.tiling.block))
             for name, region in self.parts(self.tiling, block):
                 self.store.open(name).read(region)
         except StoreError:
@@ -79,13 +80,13 @@ class BlockWriter:
 def require_records(store: Store, tiling: Tiling) -> None:
     shape = count_tiles(tiling.shape, tiling.block)
     dims = [f"block_{axis}" for axis in range(1, len(shape) + 1)]
-    store.require(_RECORDS_ARRAY, dims, shape, np.uint32, chunks=(1,) * len(shape))
+    store.require(RECORDS_ARRAY, dims, shape, np.uint32, chunks=(1,) * len(shape))
 
 
 def recorded_blocks(store: Store) -> dict[int, int]:
     """For each block with a readable record, by its place in C order: the points written."""
     try:
-        records = store.open(_RECORDS_ARRAY)
+        records = store.open(RECORDS_ARRAY)
     except StoreError:
         return {}
     recorded = {}

@@ -10,13 +10,14 @@ from itertools import product
 from typing import Any, TypeVar
 from uuid import uuid4
 
+import dask.local
 import dask.threaded
 import numpy as np
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from distroc.engine.threads import n_local_threads
+from distroc.engine.threads import is_inline, n_local_threads
 
 FAN_IN = 4
 WAVE_TASKS = 20_000
@@ -58,7 +59,9 @@ class Graph:
 
     def include_partitions(self, collection: Any) -> list[TaskRef]:
         """The partitions of a user's Dask array or frame, in order."""
-        partitions = np.ravel(np.array(collection.to_delayed(), dtype=object))
+        # Dask would merge a file's partitions differently for each choice of columns.
+        with dask.config.set({"optimization.tune.active": False}):
+            partitions = np.ravel(np.array(collection.to_delayed(), dtype=object))
         self.tasks.update(partitions[0].__dask_graph__())
         return [TaskRef(partition.key) for partition in partitions]
 
@@ -98,6 +101,8 @@ class Graph:
         keys = [ref.key for ref in refs]
         if client := active_client():
             return self._compute_on_cluster(client, keys, on_done)
+        if is_inline():  # Dask's callbacks are global, and belong to the outer computation
+            return list(dask.local.get_sync(self.tasks, keys, callbacks=()))
         get = get_scheduler() or dask.threaded.get
         if on_done is None:
             return list(get(self.tasks, keys))
@@ -161,7 +166,7 @@ def n_threads() -> int:
 
 def active_client() -> Any:
     """The distributed client that Dask would use now, if any."""
-    owner = getattr(get_scheduler(), "__self__", None)
+    owner = None if is_inline() else getattr(get_scheduler(), "__self__", None)
     return owner if hasattr(owner, "gather") else None
 
 

@@ -51,6 +51,12 @@ class Location:
     def is_local(self) -> bool:
         return "://" not in self.url
 
+    def join(self, path: str) -> str:
+        """A path that starts from this folder, unless it is absolute or a URL."""
+        if "://" in path or path.startswith(("~", "/")) or Path(path).is_absolute():
+            return Location.of(path).url
+        return f"{self.url.rstrip('/')}/{path}"
+
     def filesystem(self) -> tuple[Any, str]:
         """The fsspec file system, and the path within it."""
         if self.is_local:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,8 @@ from distroc.kernels.arrays import Array
 FORMAT = 1
 REPAIR = "Run the call or command that made it again, which redoes only what is missing."
 
+# No chunk is ever all fill, and looking for such chunks takes time.
+_CONFIG: Any = {"write_empty_chunks": True}
 COMPRESSORS = (
     # Blosc's own block size at this level takes twice the time, and packs no better.
     BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", blocksize=2**18),
@@ -154,8 +155,7 @@ class Store:
             )
         except (FileNotFoundError, ValueError):
             raise StoreError(f"{self.location}/{name}/zarr.json is damaged. {REPAIR}") from None
-        # No chunk is ever all fill, and looking for such chunks takes time.
-        return StoredArray(array.with_config({"write_empty_chunks": True}), self.location)
+        return StoredArray(array.with_config(_CONFIG), self.location)
 
     def holds(self, name: str) -> bool:
         try:
@@ -165,28 +165,42 @@ class Store:
             return False
         return True
 
+    def check_unchanged(self, coordinates: Mapping[str, tuple[Any, ...]], nested: str) -> None:
+        """A copy that xarray wrote keeps the attributes, though it may be cut or reordered."""
+        if not self.holds(nested) or any(
+            tuple(self.open(dim).read().tolist()) != values for dim, values in coordinates.items()
+        ):
+            raise StoreError(
+                f"{self.location} is not as distroc wrote it: another program changed or copied a "
+                "part of it. Open the original, or make it again."
+            )
+
     def require(
         self, name: str, dims: Sequence[str], shape: Sequence[int], dtype: Any, **options: Any
     ) -> "StoredArray":
         """An array of this shape, created unless an earlier run did so."""
-        if self.holds(name):
+        try:
             stored = self.open(name, write=True)
+        except StoreError:
+            self.attributes()
+        else:
             if stored.array.shape != tuple(shape):
                 stored.array.resize(tuple(shape))
             return stored
-        numeric = dtype is not str and np.dtype(dtype).kind != "b"
-        zarr.create_array(
+        if dtype is not str and np.dtype(dtype).kind != "b":
+            options.setdefault("fill_value", impossible_value(np.dtype(dtype)))
+        array = zarr.create_array(
             self._zarr(write=True),
             name=name,
             shape=tuple(shape),
             dtype=dtype,
             dimension_names=dims,
-            fill_value=impossible_value(np.dtype(dtype)) if numeric else None,
             compressors=COMPRESSORS,
             overwrite=True,
+            config=_CONFIG,
             **options,
         )
-        return self.open(name, write=True)
+        return StoredArray(array, self.location)
 
     def require_values(self, name: str, dims: Sequence[str], values: Array, **options: Any) -> None:
         """A small array, written unless it is there and whole."""
@@ -212,14 +226,17 @@ class StoredArray:
 
     def ensure(self, region: Region, values: Array) -> None:
         """Write the values, unless they are there and whole."""
-        with suppress(StoreError):
-            if np.array_equal(self.read(region), values):
-                return
-        self.write(region, values)
+        found = self.try_read(self._on_all_axes(region))
+        if found is None or not np.array_equal(found, values):
+            self.write(region, values)
+
+    def _on_all_axes(self, region: Region) -> Region:
+        shape = self.array.shape
+        return (*(slice(0, size) for size in shape[: len(shape) - len(region)]), *region)
 
     def read(self, region: Region = ()) -> Array:
         shape, chunks = self.array.shape, self.array.chunks
-        whole = (*(slice(0, size) for size in shape[: len(shape) - len(region)]), *region)
+        whole = self._on_all_axes(region)
         values = self.try_read(whole)
         if values is not None:
             return values
@@ -248,7 +265,6 @@ class StoredArray:
         # A missing chunk is all fill, so one value of each chunk tells.
         edges = zip(values.shape, self.array.chunks, strict=True)
         probes = values[np.ix_(*([*range(0, size, edge), size - 1] for size, edge in edges))]
-        if values.dtype.kind == "f":
-            return None if np.isnan(probes).any() else values
-        absent = values.dtype.kind in "iu" and (probes == self.array.fill_value).any()
-        return None if absent else values
+        fill = self.array.fill_value  # labels that are text or booleans have no impossible one
+        absent = np.isnan(probes) if fill != fill else probes == fill
+        return None if fill and absent.any() else values

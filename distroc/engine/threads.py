@@ -1,8 +1,9 @@
 """Threads in this process, for arrays that are here already and not worth sending anywhere."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,17 +13,42 @@ from dask.system import CPU_COUNT
 Result = TypeVar("Result")
 
 
+_inline_threads = ContextVar("inline_threads", default=0)
+
+
+@contextmanager
+def inline(n_threads: int = 1) -> Iterator[None]:
+    """For a task that calls the library: its graphs run in the task's own thread.
+
+    Sent to the cluster, they could wait for ever for the very workers that wait for them.
+    """
+    token = _inline_threads.set(n_threads)
+    try:
+        yield
+    finally:
+        _inline_threads.reset(token)
+
+
+def is_inline() -> bool:
+    return _inline_threads.get() > 0
+
+
 def n_local_threads() -> int:
-    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+    return _inline_threads.get() or int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
 def map_in_threads(function: Callable[[Any], Result], jobs: Iterable[Any]) -> list[Result]:
+    if n_local_threads() == 1:
+        return map_in_turn(function, jobs)
+    context = copy_context()
     with ThreadPoolExecutor(n_local_threads()) as pool:
-        return list(pool.map(function, jobs))
+        return list(pool.map(lambda job: context.copy().run(function, job), jobs))
 
 
 def blas_on_one_thread() -> AbstractContextManager[Any]:
     """For work that is spread over threads already."""
+    if is_inline():
+        return nullcontext()
     return _thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
 
 

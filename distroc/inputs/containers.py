@@ -66,7 +66,7 @@ def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) 
     if y_score.ndim not in (1, 2):
         found = f"has {y_score.ndim} dimensions" if y_score.ndim else f"is one {given}"
         raise InputError(
-            f"{argument} {found}. Give a row of scores, or one score, for each sample."
+            f"{argument} {found}. Give one value, or a row of values, for each sample."
         )
     if names is not None and (names == [None] or names == list(range(len(names)))):
         # What pandas calls columns that nobody named, unless it is not its own numbering.

@@ -54,6 +54,10 @@ def is_unnamed(name: str) -> bool:
     return re.fullmatch(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+", name) is not None
 
 
+def is_identifier(name: str) -> bool:
+    return _ID.fullmatch(name) is not None
+
+
 def find_column(table: NamedColumns, wanted: object, argument: str) -> str:
     """The column's name as the file spells it."""
     spellings: list[Callable[[object], str]] = [str, tidy, folded]
@@ -173,7 +177,7 @@ def _offered(table: NamedColumns, taken: Sequence[str]) -> list[str]:
 
 
 def _may_be_scores(table: NamedColumns, names: Sequence[str]) -> list[str]:
-    return [name for name in names if table.may_hold_numbers(name) and not _ID.fullmatch(name)]
+    return [name for name in names if table.may_hold_numbers(name) and not is_identifier(name)]
 
 
 def _match(table: NamedColumns, names: Sequence[str], labels: Labels) -> ColumnMatch:

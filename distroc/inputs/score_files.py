@@ -92,7 +92,7 @@ def read_scores(
     def select(table: score_columns.NamedColumns) -> score_columns.Selection:
         return score_columns.select(table, str(target), names, classes, kind, weight)
 
-    table = _open_table(file, lambda cells, _: _holds(cells, [str(target)]), select)
+    table = open_table(file, lambda cells, _: holds_names(cells, [str(target)]), select)
     try:
         chosen = select(table)
     except score_columns.UnscoredClassError as error:
@@ -217,7 +217,7 @@ def read_score_table(
         return ScoreTable(array)
 
     def is_header(cells: Cells, _: object) -> bool:
-        return _holds(cells, names) if names else match_columns(cells, classes).complete
+        return holds_names(cells, names) if names else match_columns(cells, classes).complete
 
     def select(table: score_columns.NamedColumns) -> tuple[list[str], list[str]]:
         others = [score_columns.find_column(table, name, "keep") for name in kept]
@@ -225,7 +225,7 @@ def read_score_table(
             return score_columns.find_score_columns(table, names, []), others
         return score_columns.choose_score_columns(table, classes, kind, [], aside=others), others
 
-    table = _open_table(file, is_header, select)
+    table = open_table(file, is_header, select)
     scores, others = select(table)
     if isinstance(table, TextTable):
         if not table.recognised and any(map(looks_numeric, scores)):
@@ -249,12 +249,12 @@ def read_column(source: PathOrUrl, name: str, argument: str) -> pd.Series:
     def select(table: score_columns.NamedColumns) -> str:
         return score_columns.find_column(table, name, argument)
 
-    table = _open_table(file, lambda cells, _: _holds(cells, [name]), select)
+    table = open_table(file, lambda cells, _: holds_names(cells, [name]), select)
     column = select(table)
     return pd.concat(kept[column] for _, kept in table.batches([], [column])).replace("", None)
 
 
-def _open_table(
+def open_table(
     file: InputFile, is_header: HeaderTest, select: Callable[[TextTable], object]
 ) -> TextTable | ParquetTable:
     def fits(sheet: TextTable) -> bool:
@@ -280,7 +280,7 @@ def _as_names(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else [str(name) for name in names]
 
 
-def _holds(cells: Cells, names: Iterable[str]) -> bool:
+def holds_names(cells: Cells, names: Iterable[str]) -> bool:
     return set(map(folded, names)) <= set(map(folded, cells))
 
 

@@ -69,26 +69,12 @@ class StoredSource(Source):
                 f"{self.tiling.n_blocks:,} blocks{so_far} are written. {REPAIR}"
             )
         self.rounds = attributes.get("rounds", ())
-        self._dtype = self._checked_dtype()
+        store.check_unchanged(dict.fromkeys(CELL_DIMS, self.labels), BOUNDS)
+        self._dtype = store.open(COUNTS).array.dtype
         self.points = self._open_points(attributes["layout"], attributes["kind"])
         argmax_counts = None if self.points.kind == "marker" else store.open("argmax_counts").read()
         support = store.open("support").read()
         self._facts = Facts(attributes["n_rows"], support, argmax_counts, store.fingerprint)
-
-    def _checked_dtype(self) -> np.dtype[Any]:
-        """A copy that xarray wrote keeps the attributes, though it may be cut or reordered."""
-        store, counts = self.store, self.store.open(COUNTS).array
-        intact = (
-            store.holds(BOUNDS)
-            and counts.shape == (len(self.labels), len(self.labels), *self.tiling.shape)
-            and all(tuple(store.open(dim).read().tolist()) == self.labels for dim in CELL_DIMS)
-        )
-        if not intact:
-            raise StoreError(
-                f"{store.location} is not as distroc wrote it: another program changed or copied "
-                "a part of it. Open the original, or make the surface again."
-            )
-        return counts.dtype
 
     def _open_points(self, layout: str, kind: str) -> Points:
         if layout == "points":

@@ -260,3 +260,13 @@ def test_the_papers_measures_follow_its_table(skew):
             "total_error_rate": fpr + 1 - tpr,
         }
     )
+
+
+def test_lazy_scores_of_a_parquet_frame_pair_with_its_labels(tmp_path):
+    table = pd.DataFrame(X).add_prefix("x")
+    table.assign(y=Y).to_parquet(tmp_path / "t.parquet", row_group_size=18)
+    frame = dd.read_parquet(tmp_path / "t.parquet", split_row_groups=True)
+    model = fit(X=table)
+    expected = metrics.roc_auc_score(Y, model.decision_function(table))
+    values = model.decision_function(frame[list(table)])
+    assert dr.vus(dr.Scores(frame.y, values, kind="logit")).value == pytest.approx(expected)

@@ -248,6 +248,8 @@ def test_groups_are_read_from_parquet_and_npy(run):
 
 def test_tune_says_when_it_does_not_help_or_cannot(run):
     assert "does not clearly help" in run("tune scores.csv --target y --metric accuracy").stdout
+    loose = "tune scores.csv --target y --metric accuracy --require 'recall[a] >= 0.2'"
+    assert "argmax meets the constraints too" in run(loose).stdout
     line = "tune scores.csv --target y --cv 0 --require"
     assert "proven infeasible" in run(f"{line} 'min_recall >= 0.99'", 3).output
     assert "at least" in run(f"{line} 'recall[a] >= 0.99' --confidence 0.95", 2).output

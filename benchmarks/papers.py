@@ -1,0 +1,87 @@
+"""Run both papers' experiments, print the tables of docs/experiments.md, and draw its figures."""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+import distroc as dr
+
+HERE = Path(__file__).resolve().parent
+FIGURES = HERE.parent / "docs" / "figures"
+COLOURS = ["#555555", "#E69F00", "#56B4E9", "#D55E00"]  # Okabe and Ito's, for all colour vision
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.papers", description=__doc__)
+    parser.add_argument("data", help="the folder of the data sets")
+    parser.add_argument("out", type=Path, help="a folder for the two stores")
+    arguments = parser.parse_args()
+    FIGURES.mkdir(exist_ok=True)
+    for name, report in (("toh-tan", _criteria), ("landgrebe-paclik", _surfaces)):
+        store = arguments.out / f"{name}.zarr"
+        report(dr.run_study(HERE / "studies" / f"{name}.toml", store, data=arguments.data).load())
+
+
+def _show(title: str, table: pd.DataFrame) -> None:
+    print(f"\n{title}\n{table.round(4).to_string()}")
+
+
+def _criteria(cube) -> None:
+    best = cube.auc.mean(["dataset", "repeat", "fold"]).argmax(["n_hidden", "ridge"])
+    tuned = cube.isel(best)
+    _show("Each criterion's best setting", tuned[["n_hidden", "ridge"]].to_pandas())
+    ranks = dr.mean_ranks(tuned)
+    _show(f"Ranks; {ranks.attrs}", ranks)
+    _show("Ranks by total error rate", dr.mean_ranks(tuned, "total_error_rate"))
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    ax = figure.subplots()
+    for number, name in enumerate(["lse", "fld", "ter", "auc"]):
+        test = dr.paired_test(tuned, "scaled", name)
+        _show(f"scaled less {name}", test)
+        places = pd.RangeIndex(len(test)) + 0.18 * (number - 1.5)
+        style = {"color": COLOURS[number], "marker": "osD^"[number], "markersize": 4, "ls": ""}
+        ax.errorbar(test.difference, places, xerr=test.high - test.difference, label=name, **style)
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_yticks(range(len(test)), test.index)
+    ax.set(xlabel="test AUC of scaled, less that of a named criterion (95% interval)")
+    ax.invert_yaxis()
+    ax.legend(title="against")
+    figure.savefig(FIGURES / "criteria.png", dpi=100)
+
+
+def _surfaces(cube) -> None:
+    cube["share"] = cube.volume / cube.vus
+    cube["held_out_share"] = cube.held_out_volume / cube.held_out_vus
+    labels = {
+        "share": "volume ÷ vus",
+        "held_out_share": "the same, held out",
+        "cost_regret": "cost regret",
+        "held_out_cost_regret": "the same, held out",
+    }
+    means = cube[[*labels, "actual_points"]].mean("repeat").to_dataframe()
+    _show("Medians", means.groupby(["n_points", "method"]).median())
+    gains = means.xs("adaptive", level="method") - means.xs("grid", level="method")
+    _show("Share of cases where adaptive is higher", (gains > 0).groupby("n_points").mean())
+    for dim in ("classifier", "dataset"):
+        _show("adaptive less grid", gains.groupby([dim, "n_points"]).median())
+    figure = Figure(figsize=(11, 9), layout="constrained")
+    axes = figure.subplots(len(labels), cube.sizes["dataset"], sharex="col", sharey="row")
+    medians = means.groupby(["dataset", "method", "n_points"]).median()
+    for row, (variable, label) in zip(axes, labels.items(), strict=True):
+        for ax, name in zip(row, cube.dataset.values, strict=True):
+            for number, method in enumerate(cube["method"].values):
+                own = medians.loc[name, method]
+                style = {"color": COLOURS[number], "marker": "osD^"[number], "label": method}
+                ax.semilogx(own.actual_points, own[variable], **style)
+        row[0].set_ylabel(label)
+    for top, bottom, name in zip(axes[0], axes[-1], cube.dataset.values, strict=True):
+        top.set_title(f"{name}, {len(cube.attrs['data'][name]['labels'])} classes")
+        bottom.set_xlabel("points")
+    axes[0, 0].legend()
+    figure.savefig(FIGURES / "surfaces.png", dpi=90)
+
+
+if __name__ == "__main__":
+    main()

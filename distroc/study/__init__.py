@@ -1,0 +1,1 @@
+"""Studies: experiments from a TOML file, into a resumable, labelled cube."""

@@ -1,0 +1,141 @@
+"""A study's results in a Zarr store: format 1, which docs/formats.md describes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distroc.engine.blocks import (
+    RECORDS,
+    RECORDS_ARRAY,
+    BlockWriter,
+    Parts,
+    recorded_blocks,
+    require_records,
+)
+from distroc.engine.graph import Graph
+from distroc.engine.location import Location, PathOrUrl, StorageOptions
+from distroc.engine.store import REPAIR, Store, read_attributes
+from distroc.engine.tiling import Region, Tiling, shape_of
+from distroc.errors import StoreError, warn
+from distroc.inputs.labels import label_array
+from distroc.kernels.arrays import Array
+from distroc.study.cells import NOT_RUN, Cells
+from distroc.study.spec import Spec, parse_spec
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Cube:
+    """A block is one place along each of the spec's `block_dims`, and one chunk of each array."""
+
+    store: Store
+    spec: Spec
+
+    @staticmethod
+    def members(spec: Spec) -> list[str]:
+        return [*spec.axes(), *spec.variables, ERROR, RECORDS]
+
+    @property
+    def tiling(self) -> Tiling:
+        one = (1,) * len(self.spec.block_dims)
+        return Tiling(self.spec.block_shape, one, one, one)
+
+    @property
+    def writer(self) -> BlockWriter:
+        return BlockWriter(self.store, self.tiling, self._parts, self._values)
+
+    def _region(self, block: Region) -> Region:
+        own = dict(zip(self.spec.block_dims, block, strict=True))
+        return tuple(own.get(dim, slice(0, len(axis))) for dim, axis in self.spec.axes().items())
+
+    def _parts(self, _: Tiling, block: Region) -> Parts:
+        return [(name, self._region(block)) for name in (*self.spec.variables, ERROR)]
+
+    def _values(self, tiling: Tiling, cells: Cells) -> Sequence[Array]:
+        shape = shape_of(self._region(tuple(slice(0, 1) for _ in tiling.shape)))
+        return [own.reshape(shape) for own in (*cells.values.values(), cells.errors)]
+
+    def lay_out(self) -> None:
+        axes = self.spec.axes()
+        for dim, axis in axes.items():
+            self.store.require_values(dim, [dim], label_array(axis))
+        shape, chunks = (
+            list(map(len, axes.values())),
+            shape_of(self._region(self.tiling.blocks()[0])),
+        )
+        for name in self.spec.variables:  # NaN is a failed cell's value, so it cannot be the fill
+            self.store.require(
+                name, list(axes), shape, np.float64, chunks=chunks, fill_value=-np.inf
+            )
+        self.store.require(ERROR, list(axes), shape, str, chunks=chunks, fill_value=NOT_RUN)
+        require_records(self.store, self.tiling)
+
+    def read(self, name: str, block: Region) -> Array:
+        values = self.store.open(name).read(self._region(block))
+        return values.astype(object) if name == ERROR else values
+
+    def n_failed(self, block: Region) -> int:
+        return int((self.read(ERROR, block) != "").sum())
+
+    def earlier_cells(self, block: Region) -> Cells:
+        """Those that an earlier run left, so that only its failures are tried again."""
+        cells = Cells.blank(self.spec)
+        if self.writer.is_whole(block):
+            for name, own in (*cells.values.items(), (ERROR, cells.errors)):
+                own[...] = self.read(name, block).reshape(own.shape)
+        return cells
+
+    def to_xarray(self) -> xr.Dataset:
+        import xarray as xr
+
+        axes, blocks, variables = self.spec.axes(), self.tiling.blocks(), {}
+        chunks = [
+            [1] * len(own) if dim in self.spec.block_dims else [len(own)]
+            for dim, own in axes.items()
+        ]
+        for name in (*self.spec.variables, ERROR):
+            graph, read = Graph(), partial(self.read, name)
+            refs = [graph.call(name, read, block) for block in blocks]
+            variables[name] = (
+                list(axes),
+                graph.to_array(name, refs, chunks, object if name == ERROR else float),
+            )
+        stored = self.store.attributes()
+        names = ("distroc_format", "kind", "spec", "data", "versions", "n_failed")
+        coords = {dim: label_array(axis) for dim, axis in axes.items()}
+        return xr.Dataset(variables, coords, {name: stored[name] for name in names})
+
+
+def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> xr.Dataset:
+    """A study's cube, lazily. A failed cell is NaN, and the variable `error` tells why."""
+    location = Location.of(store, storage_options)
+    attributes = read_attributes(location)
+    if attributes is None or attributes["content"] != "study":
+        raise StoreError(
+            f"there is no distroc study at {location}. Check the path, or make one with "
+            "`distroc run` or run_study."
+        )
+    cube = Cube(Store(location, attributes["fingerprint"]), parse_spec(attributes["spec"]))
+    if not attributes["complete"]:
+        raise StoreError(
+            f"the study at {location} is unfinished: {len(recorded_blocks(cube.store)):,} of "
+            f"{cube.tiling.n_blocks:,} blocks are written. {REPAIR}"
+        )
+    cube.store.check_unchanged(
+        {dim: tuple(axis) for dim, axis in cube.spec.axes().items()}, RECORDS_ARRAY
+    )
+    if attributes["n_failed"]:
+        warn(
+            f"{attributes['n_failed']:,} of {cube.spec.n_cells:,} cells failed, and are NaN. The "
+            "variable 'error' tells why, and running the study again retries them."
+        )
+    return cube.to_xarray()

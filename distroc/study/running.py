@@ -1,0 +1,166 @@
+"""`run_study`: checks a spec and its data, and fills whatever its cube still lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from dask.task_spec import TaskRef
+
+from distroc.engine.fingerprint import fingerprint
+from distroc.engine.graph import Graph, active_client, compute_in_waves
+from distroc.engine.location import Location, PathOrUrl, StorageOptions
+from distroc.engine.store import Store, check_claim
+from distroc.engine.threads import blas_on_one_thread, inline, n_local_threads
+from distroc.engine.tiling import Region
+from distroc.errors import StoreError, collecting, listing
+from distroc.inputs.feature_files import FeatureTable
+from distroc.study.cells import Cells
+from distroc.study.cube import Cube, open_study
+from distroc.study.datasets import DataSets
+from distroc.study.spec import ClassifiersSpec, Spec, SurfacesSpec, load_spec
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_LIBRARIES = ("distroc", "numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
+
+
+def run_study(
+    spec: PathOrUrl | Mapping[str, Any],
+    store: PathOrUrl,
+    *,
+    data: PathOrUrl | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+) -> xr.Dataset:
+    """Run a study into a Zarr store, and return its cube as a lazy Dataset.
+
+    The same call finishes an interrupted run, and retries the cells that failed.
+
+    Parameters
+    ----------
+    spec : path or dict
+        A TOML file, or what it would hold.
+    store : path or fsspec URL
+    data : path or fsspec URL, optional
+        The folder that the data sets' paths start from. By default, the spec's own.
+    overwrite : bool
+        Replace a distroc store of another spec, or of other data.
+    storage_options : dict, optional
+        For fsspec, wherever a URL is given. They are not stored.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from sklearn.datasets import load_iris
+    >>> iris = {"name": "iris", "path": "iris.csv", "target": "target"}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     load_iris(as_frame=True).frame.to_csv(f"{folder}/iris.csv")
+    ...     spec = {"kind": "classifiers", "n_hidden": [5, 20], "dataset": [iris]}
+    ...     cube = run_study(spec, f"{folder}/results.zarr", data=folder)
+    ...     print(cube.auc.shape, float(cube.auc.mean()) > 0.9)
+    (1, 4, 2, 1, 1, 10) True
+    """
+    parsed, location = load_spec(spec, data, storage_options), Location.of(store, storage_options)
+    check_claim(location, identity_of(parsed), overwrite=overwrite)
+    datasets = DataSets(parsed, storage_options)
+    facts = datasets.facts
+    attributes = {
+        "content": "study",
+        "kind": parsed.kind,
+        "spec": parsed.settings(with_paths=True),
+        "data": facts,
+        "versions": [],
+        "members": Cube.members(parsed),
+    }
+    cube = Cube(Store.claim(location, identity_of(parsed), attributes, overwrite=overwrite), parsed)
+    cube.lay_out()
+    failures = _failures(cube)
+    if changed := _changed_data(cube, facts, failures):
+        if not overwrite:
+            raise StoreError(
+                f"{location} holds results of other data for {listing(changed)}. Choose another "
+                "path, or replace it with overwrite=True."
+            )
+        cube.store.reset(attributes)
+        cube.lay_out()
+        failures = {}
+    if blocks := [block for block in cube.tiling.blocks() if failures.get(_place(block), 1)]:
+        versions = cube.store.attributes()["versions"]
+        versions += [] if _versions() in versions else [_versions()]
+        cube.store.update(complete=False, data=facts, versions=versions)
+        _fill(cube, blocks, datasets)
+    failures |= _count_failures(cube, blocks)
+    cube.store.update(complete=True, n_failed=sum(failures.values()))
+    return open_study(store, storage_options=storage_options)
+
+
+def identity_of(spec: Spec) -> str:
+    """The data sets may move, so their paths are left out. Their contents are checked apart."""
+    return fingerprint(spec.settings(with_paths=False))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in _LIBRARIES}
+
+
+def _place(block: Region) -> tuple[int, ...]:
+    return tuple(span.start for span in block)
+
+
+def _count_failures(cube: Cube, blocks: list[Region]) -> dict[tuple[int, ...], int]:
+    counts = compute_in_waves(
+        blocks, lambda graph, block: graph.call("failures", cube.n_failed, block)
+    )
+    return dict(zip(map(_place, blocks), counts, strict=True))
+
+
+def _failures(cube: Cube) -> dict[tuple[int, ...], int]:
+    """The number of failed cells in each block that is written and whole."""
+    unfinished = set(map(_place, cube.writer.unfinished()))
+    return _count_failures(cube, [b for b in cube.tiling.blocks() if _place(b) not in unfinished])
+
+
+def _changed_data(
+    cube: Cube, facts: Mapping[str, Any], failures: Mapping[tuple[int, ...], int]
+) -> list[str]:
+    """The data sets that differ from those of stored results. One that gave none may be mended."""
+    earlier, block_cells = (
+        cube.store.attributes()["data"],
+        cube.spec.n_cells // cube.tiling.n_blocks,
+    )
+    used = {cube.spec.dataset[place[0]].name for place, n in failures.items() if n < block_cells}
+    return sorted(
+        name for name in used if earlier[name]["fingerprint"] != facts[name]["fingerprint"]
+    )
+
+
+def _fill(cube: Cube, blocks: list[Region], datasets: DataSets) -> None:
+    # Where blocks are fewer than this process's threads, each may use those left over.
+    n_threads = 1 if active_client() else max(n_local_threads() // len(blocks), 1)
+
+    def add(graph: Graph, block: Region) -> TaskRef:
+        table = datasets.table(graph, block[0].start)
+        return graph.call("study", _run_block, cube, block, table, n_threads)
+
+    with blas_on_one_thread():
+        cube.writer.fill(blocks, add, "Running")
+
+
+def _run_block(cube: Cube, block: Region, table: FeatureTable, n_threads: int) -> Cells:
+    cells, spec, (_, *place) = cube.earlier_cells(block), cube.spec, _place(block)
+    # Warnings about single splits would come by the thousand.
+    with inline(n_threads), collecting(), cells.attempt():
+        if isinstance(spec, ClassifiersSpec):
+            from distroc.study.classifiers import run_repeat
+
+            run_repeat(spec, table, place[0], cells)
+        elif isinstance(spec, SurfacesSpec):
+            from distroc.study.surfaces import run_split
+
+            run_split(spec, table, place[0], place[1], cells)
+    return cells

@@ -1,0 +1,208 @@
+"""What a study's file may say. It is data: every name in it is looked up in a fixed table."""
+
+import math
+import tomllib
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from distroc.engine.location import Location, PathOrUrl, StorageOptions, without_credentials
+from distroc.errors import InputError, LimitError, check_choice, listing, suggestion
+
+MAX_CELLS = 10**9
+MAX_BLOCK_CELLS = 2**22
+MAX_BLOCKS = 10**6
+
+Item = TypeVar("Item")
+
+
+def _listed(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    names = [getattr(value, "name", value) for value in values]
+    if not names:
+        raise ValueError("it is empty")
+    if len(set(names)) < len(names):
+        raise ValueError(f"it repeats {listing({name for name in names if names.count(name) > 1})}")
+    return values
+
+
+Axis = Annotated[list[Item], BeforeValidator(_listed), AfterValidator(_distinct)]
+Criterion = Literal["lse", "fld", "ter", "auc", "scaled"]
+Method = Literal["grid", "base", "tree", "adaptive"]
+Classifier = Literal[
+    "auc", "ter", "lse", "fld", "lda", "qda", "naive_bayes", "logistic", "knn", "decision_tree",
+    "forest", "boosting", "svm", "mlp",
+]  # fmt: skip
+_CHOICES = {"criterion": Criterion, "method": Method, "classifier": Classifier}
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class DataSpec(_Strict):
+    name: str = Field(min_length=1)
+    path: Annotated[str, BeforeValidator(lambda path: getattr(path, "__fspath__", lambda: path)())]
+    target: str
+    columns: Axis[str] | None = None
+    labels: Axis[Any] | None = None
+
+
+class Spec(_Strict):
+    variables: ClassVar[tuple[str, ...]]
+    block_dims: ClassVar[tuple[str, ...]]  # a task for each combination of these
+
+    kind: str
+    dataset: Axis[DataSpec]
+    repeats: int = Field(1, ge=1, le=1000)
+    seed: int = Field(0, ge=0, le=10**6)
+
+    def axes(self) -> dict[str, list[Any]]:
+        raise NotImplementedError
+
+    def random_state(self, repeat: int) -> int:
+        return 1000 * self.seed + repeat
+
+    @property
+    def n_cells(self) -> int:
+        return math.prod(map(len, self.axes().values()))
+
+    @property
+    def block_shape(self) -> tuple[int, ...]:
+        """The number of blocks along each of `block_dims`."""
+        return tuple(len(self.axes()[dim]) for dim in self.block_dims)
+
+    def settings(self, *, with_paths: bool) -> dict[str, Any]:
+        settings: dict[str, Any] = self.model_dump()
+        for own in settings["dataset"]:
+            own["path"] = without_credentials(own["path"], own["path"]) if with_paths else None
+        return settings
+
+
+class ClassifiersSpec(Spec):
+    variables = (
+        "auc",
+        "accuracy",
+        "precision",
+        "recall",
+        "specificity",
+        "f_measure",
+        "total_error_rate",
+    )
+    block_dims = ("dataset", "repeat")
+
+    criterion: Axis[Criterion] = ["lse", "fld", "ter", "auc"]
+    n_hidden: Axis[Annotated[int, Field(ge=0, le=4096)]] = [100]
+    ridge: Axis[Annotated[float, Field(ge=0)]] = [1e-4]
+    folds: int = Field(10, ge=2, le=1000)
+    members: int = Field(8, ge=1, le=1000)
+    skew: Annotated[float, Field(gt=0)] | None = None
+
+    def axes(self) -> dict[str, list[Any]]:
+        return {
+            "dataset": [own.name for own in self.dataset],
+            "criterion": self.criterion,
+            "n_hidden": self.n_hidden,
+            "ridge": self.ridge,
+            "repeat": list(range(self.repeats)),
+            "fold": list(range(self.folds)),
+        }
+
+
+class SurfacesSpec(Spec):
+    variables = (
+        *(
+            f"{rows}{name}"
+            for rows in ("", "held_out_")
+            for name in ("volume", "vus", "cost_regret")
+        ),
+        "actual_points",
+    )
+    block_dims = ("dataset", "classifier", "repeat")
+
+    classifier: Axis[Classifier] = ["lda"]
+    method: Axis[Method] = ["grid", "adaptive"]
+    n_points: Axis[Annotated[int, Field(ge=1, le=10**6)]] = [1000]
+    cost_matrices: int = Field(10, ge=1, le=1000)
+
+    def axes(self) -> dict[str, list[Any]]:
+        return {
+            "dataset": [own.name for own in self.dataset],
+            "classifier": self.classifier,
+            "method": self.method,
+            "n_points": self.n_points,
+            "repeat": list(range(self.repeats)),
+        }
+
+
+KINDS: dict[str, type[Spec]] = {"classifiers": ClassifiersSpec, "surfaces": SurfacesSpec}
+
+
+def load_spec(
+    source: PathOrUrl | Mapping[str, Any], data: PathOrUrl | None, storage_options: StorageOptions
+) -> Spec:
+    """With its paths made absolute: from `data` if given, else from the file's own folder."""
+    name, folder = "the spec", Location.of(".")
+    if not isinstance(source, Mapping):
+        location = Location.of(source, storage_options)
+        name, folder = str(location), Location.of(location.url.rpartition("/")[0] or "/")
+        source = _read_toml(location)
+    folder = folder if data is None else Location.of(data)
+    try:
+        spec = parse_spec(source)
+    except InputError as error:
+        raise type(error)(f"{name}: {error}") from None
+    datasets = [own.model_copy(update={"path": folder.join(own.path)}) for own in spec.dataset]
+    return spec.model_copy(update={"dataset": datasets})
+
+
+def _read_toml(location: Location) -> dict[str, Any]:
+    filesystem, path = location.filesystem()
+    if not filesystem.isfile(path):
+        raise InputError(f"{location} is not a file. Give a study's TOML file.")
+    try:
+        return tomllib.loads(filesystem.cat_file(path).decode("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{location} is not TOML in UTF-8: {error}") from None
+
+
+def parse_spec(document: Mapping[str, Any]) -> Spec:
+    check_choice("kind", document.get("kind"), KINDS)
+    model = KINDS[document["kind"]]
+    try:
+        spec = model.model_validate(dict(document))
+    except ValidationError as error:
+        problems = (_describe(problem, model) for problem in error.errors(include_url=False))
+        raise InputError("\n  ".join(dict.fromkeys(problems))) from None
+    n_blocks = math.prod(spec.block_shape)
+    if spec.n_cells > min(MAX_CELLS, MAX_BLOCK_CELLS * n_blocks) or n_blocks > MAX_BLOCKS:
+        raise LimitError(
+            f"it has {spec.n_cells:,} cells in {n_blocks:,} tasks. The limits are {MAX_CELLS:,} "
+            f"cells, {MAX_BLOCKS:,} tasks and {MAX_BLOCK_CELLS:,} cells in one. Split the study."
+        )
+    return spec
+
+
+def _describe(problem: Any, model: type[Spec]) -> str:
+    place, value = problem["loc"], problem["input"]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
+    if problem["type"] == "missing":
+        return f"{key} is missing."
+    if problem["type"] == "extra_forbidden":
+        known = (DataSpec if len(place) > 1 else model).model_fields
+        hint = " Keys for the whole study go above the first [[dataset]]." * (
+            len(place) > 1 and place[-1] in model.model_fields
+        )
+        return f"the key {key} is not known.{hint or ' ' + suggestion(place[-1], known)}"
+    if problem["type"] == "literal_error":
+        return f"{key} = {value!r} is not known. {suggestion(value, get_args(_CHOICES[place[0]]))}"
+    if problem["type"] == "model_type":
+        return f"{key} must be a [[dataset]] table, with a name, a path and a target."
+    if problem["type"] == "value_error":
+        return f"{key} is wrong: {problem['ctx']['error']}."
+    return f"{key} = {value!r} is wrong: it {problem['msg'].partition(' ')[2]}."
