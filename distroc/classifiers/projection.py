@@ -9,7 +9,8 @@ import numpy as np
 from distroc.classifiers.moments import Moments, total
 from distroc.kernels.arrays import Array, Floats, Ints
 
-_TILE_CELLS = 2**18
+_TILE_CELLS = 2**20
+_STRIP_ROWS = 512
 _LEAST_TILE_ROWS = 1024  # below, merging tiles would take longer than multiplying them
 
 
@@ -45,14 +46,21 @@ class Projection:
         return len(self.mean if self.bias is None else self.bias)
 
     def __call__(self, features: Array) -> Floats:
+        return self._units(self._standardised(features), np.zeros(self.width))
+
+    def _standardised(self, features: Array) -> Floats:
+        inputs: Floats = np.subtract(features, self.mean, dtype=np.float64, order="C")
+        inputs /= self.scale
+        return inputs
+
+    def _units(self, inputs: Floats, origin: Floats) -> Floats:
+        """Counted from an origin."""
         from distroc.kernels.sigmoid import sigmoid_in_place
 
-        inputs = np.subtract(features, self.mean, dtype=np.float64, order="C")
-        inputs /= self.scale
         if self.weights is None or self.bias is None:
-            return inputs
+            return inputs - origin
         units: Floats = inputs @ self.weights
-        sigmoid_in_place(units, self.bias)
+        sigmoid_in_place(units, self.bias, origin)
         return units
 
     def _tiles(self, n_rows: int) -> Iterator[slice]:
@@ -65,15 +73,32 @@ class Projection:
         """Of some of the rows, a tile at a time, so that all their projections never exist."""
 
         def of_tile(own: Ints) -> Moments:
-            table = self(features[own])
-            if origin is not None:
-                table -= origin
-            return Moments.of(table, None if weights is None else weights[own], diagonal=diagonal)
+            inputs = self._standardised(
+                features.take(own, axis=0) if features.flags.c_contiguous else features[own]
+            )
+            if self.weights is None or weights is not None:
+                table = self._units(inputs, origin)
+                return Moments.of(
+                    table, None if weights is None else weights[own], diagonal=diagonal
+                )
+            return self._sum_strips(inputs, origin)
 
         # Raw features may be huge beside their spread. Counted from one row, they are not.
-        origin = self(features[rows[:1]])[0] if self.weights is None else None
-        moments = total(of_tile(rows[tile]) for tile in self._tiles(len(rows)))
-        return moments if origin is None else moments.shifted(origin)
+        origin = self(features[rows[:1]])[0]
+        return total(of_tile(rows[tile]) for tile in self._tiles(len(rows))).shifted(origin)
+
+    def _sum_strips(self, inputs: Floats, origin: Floats) -> Moments:
+        """Strips fit the cache. They are centred on a sample's mean, which spares each a pass."""
+        near = self._units(inputs[:: len(inputs) // 32 + 1], origin).mean(axis=0)
+        step, centre = max(_STRIP_ROWS, self.width), origin + near
+        sums, scatter, ones = np.zeros(self.width), np.zeros((self.width,) * 2), np.ones(step)
+        for start in range(0, len(inputs), step):
+            strip = self._units(inputs[start : start + step], centre)
+            sums += ones[: len(strip)] @ strip
+            scatter += strip.T @ strip
+        mean = sums / len(inputs)
+        scatter -= np.outer(mean, mean) * len(inputs)
+        return Moments(float(len(inputs)), near + mean, scatter)
 
     def scores(self, features: Array, coefficients: Floats, intercepts: Floats) -> Floats:
         """Over (row, model). Models with fewer coefficients use the first units."""

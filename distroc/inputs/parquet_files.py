@@ -111,7 +111,9 @@ class ParquetTable:
         names = [*scores, *keep]
         for file in self.files:
             for batch in file.batches(names, rows_per_task(len(names))):
-                numbers = _as_matrix(batch, scores)
+                numbers = (
+                    _as_matrix(batch, scores) if scores else np.empty((len(batch[keep[0]]), 0))
+                )
                 # Arrow's types, since NumPy's would turn large ids into floats beside a null.
                 others = {name: pd.arrays.ArrowExtensionArray(batch[name]) for name in keep}
                 yield numbers, pd.DataFrame(others, index=range(len(numbers)))

@@ -14,7 +14,16 @@ def kernel(function: Function) -> Function:
     There is no fastmath, because ties and infinities decide results. A kernel calls only kernels
     of its own file, since numba's cache misses changes in others.
     """
-    options = {"nogil": True, "error_model": "numpy"}
+    return _compile(function, fastmath=False)
+
+
+def fusing_kernel(function: Function) -> Function:
+    """For smooth arithmetic, in which a product and a sum may be rounded as one."""
+    return _compile(function, fastmath={"contract"})
+
+
+def _compile(function: Function, fastmath: bool | set[str]) -> Function:
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # no folder is writable, as in a read-only container

@@ -1,12 +1,12 @@
 """The logistic function, in a form that vectorises. A call to `exp` would not."""
 
 from distroc.kernels.arrays import Floats
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import fusing_kernel
 
 
-@kernel
-def sigmoid_in_place(values: Floats, bias: Floats) -> None:
-    """1 / (1 + exp(−(values + bias))), to within 10⁻¹⁴, for values over (row, unit).
+@fusing_kernel
+def sigmoid_in_place(values: Floats, bias: Floats, origin: Floats) -> None:
+    """1 / (1 + exp(−(values + bias))) − origin, to within 10⁻¹⁴, for values over (row, unit).
 
     exp(z) is the 64th power of exp(z/64), which is a ratio of two polynomials (Padé's [6/6]).
     """
@@ -20,4 +20,4 @@ def sigmoid_in_place(values: Floats, bias: Floats) -> None:
             up, down = even + odd, even - odd
             for _ in range(6):
                 up, down = up * up, down * down
-            values[row, unit] = up / (up + down)
+            values[row, unit] = up / (up + down) - origin[unit]

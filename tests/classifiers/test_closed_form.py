@@ -40,7 +40,7 @@ def test_the_sigmoid_is_the_logistic_function():
 
     values = np.append(np.linspace(-50, 50, 10_000), [-1e300, 1e300]).reshape(-1, 3)
     expected = expit(values + [0, 1, -2])  # noqa: RUF005
-    sigmoid_in_place(values, np.array([0.0, 1, -2]))
+    sigmoid_in_place(values, np.array([0.0, 1, -2]), np.zeros(3))
     np.testing.assert_allclose(values, expected, rtol=0, atol=1e-14)
 
 
@@ -135,7 +135,8 @@ def test_threads_and_tiles_agree(monkeypatch):
     expected = fit("lse", X3, Y3).decision_function(X3)
     monkeypatch.setattr("distroc.classifiers.features._SPAN_ROWS", 30)
     monkeypatch.setattr("distroc.classifiers.projection._TILE_CELLS", 1)
-    monkeypatch.setattr("distroc.classifiers.projection._LEAST_TILE_ROWS", 7)
+    monkeypatch.setattr("distroc.classifiers.projection._LEAST_TILE_ROWS", 27)
+    monkeypatch.setattr("distroc.classifiers.projection._STRIP_ROWS", 1)
     np.testing.assert_allclose(fit("lse", X3, Y3).decision_function(X3), expected, atol=1e-10)
 
 
