@@ -47,7 +47,8 @@ def run(out: Path | None, as_json: bool) -> None:
             say("`distroc tune` needs no surface. It tries other rules too, and cross-validates.")
             tuning.show_evidence(evidence)
             say(f"On the unseen patients, its choice costs {number(tuned.evaluate(test).value)}.")
-        volumes = sampling.result()
+        complete = dr.vus(scores).value
+        volumes = sampling.result() | {"all possible points": complete}
     if as_json:
         more = {"volumes": volumes, "tuned": to_json(tuned.evaluate(test))}
         say_json(to_json(point) | {"held_out": to_json(point.evaluate(test))} | more)
@@ -71,11 +72,8 @@ def _read(folder: Path, name: str) -> dr.Scores:
 
 def _sample_skeleton(folder: Path) -> dict[str, float]:
     scores = _read(folder, "validation")
-    skeleton = dr.roc_skeleton(scores, n_points=300, store=folder / "skeleton.zarr")
-    return {
-        f"a skeleton of {skeleton.n_points:,} points": skeleton.volume().value,
-        "all possible points": dr.vus(scores).value,
-    }
+    skeleton = dr.roc_skeleton(scores, n_points=200, store=folder / "skeleton.zarr")
+    return {f"a skeleton of {skeleton.n_points:,} points": skeleton.volume().value}
 
 
 def _write_inputs(folder: Path) -> None:
