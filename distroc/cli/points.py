@@ -7,7 +7,8 @@ from distroc.cli.text import number, say, say_json, say_table, strict
 from distroc.decision.goal import Goal
 from distroc.decision.intervals import MAX_CLASSES
 from distroc.decision.measures import ratio
-from distroc.decision.point import OperatingPoint, one_confusion, parts_of, to_json
+from distroc.decision.outcome import one_confusion
+from distroc.decision.point import OperatingPoint, parts_of, to_json
 from distroc.estimate import Estimate, normal_quantile
 from distroc.inputs.labels import Labels
 from distroc.inputs.scores import Scores

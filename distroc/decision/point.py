@@ -2,74 +2,25 @@
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from distroc.decision.goal import Goal
 from distroc.decision.intervals import intervals
-from distroc.decision.measures import Confusions, ratio
+from distroc.decision.measures import ratio
+from distroc.decision.outcome import Assurance, Outcome
 from distroc.decision.paired import paired_gain
+from distroc.decision.point_file import as_document, format_json, from_document
 from distroc.decision.risk import Risk, bayes_costs
 from distroc.decision.rule import Rule, matched_rows
 from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.errors import InputError, check_choice, warn
 from distroc.estimate import Estimate
-from distroc.inputs.labels import Label, as_labels
+from distroc.inputs.labels import Label
 from distroc.inputs.scores import ScoredRows, Scores, rows_of
 from distroc.kernels.arrays import Array, Floats, widen
-from distroc.kernels.rules import KINDS, PARAMETER_NAMES, offsets_of, thresholds_of, weights_of
-
-FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How a rule did on some rows."""
-
-    counts: Array
-    value: float
-
-    @classmethod
-    def of(cls, goal: Goal, counts: Array) -> "Outcome":
-        return cls(widen(counts), float(goal.values(one_confusion(goal, counts))[0]))
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any], n_classes: int) -> "Outcome":
-        counts = np.array(document["counts"])
-        if counts.shape != (n_classes, n_classes) or counts.dtype.kind not in "if":
-            raise InputError(f"counts must be a table of {n_classes} × {n_classes} numbers.")
-        return cls(counts, math.nan if document["value"] is None else float(document["value"]))
-
-    def to_json(self) -> dict[str, Any]:
-        value = self.value if math.isfinite(self.value) else None
-        return {"value": value, "counts": self.counts.tolist()}
-
-
-@dataclass(frozen=True)
-class Assurance:
-    """What `optimize` has shown of a point, on the rows that chose it."""
-
-    bound: float | None = None
-    proven: bool = False
-    confidence: float | None = None
-
-
-def one_confusion(goal: Goal, counts: Array) -> Confusions:
-    return goal.confusions(counts[..., None], counts.sum(axis=1))
-
-
-@dataclass(frozen=True)
-class _UnsavedFunction:
-    """Stands for a metric that was a Python function, of which a file keeps only the name."""
-
-    __name__: str
-
-    def __call__(self, counts: Array) -> Floats:
-        raise InputError(f"the goal was the function {self.__name__}, which a file cannot hold.")
+from distroc.kernels.rules import PARAMETER_NAMES, offsets_of, thresholds_of, weights_of
 
 
 class OperatingPoint:
@@ -248,7 +199,7 @@ class OperatingPoint:
         if not filesystem.isfile(inner_path):
             raise InputError(f"{location} is not a file. Give the JSON file of an operating point.")
         try:
-            return _from_json(json.loads(filesystem.cat_file(inner_path)))
+            return cls(*from_document(json.loads(filesystem.cat_file(inner_path))))
         except InputError as error:
             raise InputError(f"{location}: {error}") from None
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -294,56 +245,4 @@ def parts_of(point: OperatingPoint) -> tuple[Rule, Goal, Outcome, Outcome | None
 
 
 def to_json(point: OperatingPoint) -> dict[str, Any]:
-    rule, goal, outcome, argmax = parts_of(point)
-    keywords = goal.keywords()
-    if callable(keywords.get("metric")):
-        keywords["metric"] = {"function": goal.name}
-    return {
-        "distroc_format": FORMAT,
-        "content": "operating_point",
-        "labels": point.labels,
-        "kind": rule.kind,
-        "rule": point.rule,
-        PARAMETER_NAMES[rule.deciding_kind]: rule.parameters.tolist(),
-        **({"risk": rule.risk.to_json()} if rule.risk else {}),
-        "goal": keywords,
-        **outcome.to_json(),
-        "argmax": None if argmax is None else argmax.to_json(),
-        **asdict(point._assurance),
-    }
-
-
-def format_json(document: Mapping[str, Any]) -> str:
-    """Strict JSON with one key on each line, which keeps a matrix in one piece."""
-    lines = (f"  {json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in document.items())
-    return "{\n" + ",\n".join(lines) + "\n}\n"
-
-
-def _from_json(document: Mapping[str, Any]) -> OperatingPoint:
-    if document["distroc_format"] != FORMAT:
-        raise InputError(
-            f"the file has format {document['distroc_format']!r}, and this distroc knows format "
-            f"{FORMAT}. Upgrade distroc."
-        )
-    if document["content"] != "operating_point":
-        raise InputError(f"the file holds a {document['content']}, and no operating point.")
-    if document["rule"] not in ("weights", "thresholds", "risk"):
-        raise InputError(f"the rule {document['rule']!r} is not known. Upgrade distroc.")
-    labels, kind = as_labels(document["labels"]), document["kind"]
-    check_choice("kind", kind, KINDS)
-    risk = Risk.from_json(document["risk"]) if document["rule"] == "risk" else None
-    parameters = np.array(document["offsets" if risk else PARAMETER_NAMES[kind]], dtype=np.float64)
-    rule = Rule(labels, kind, parameters, risk)
-    keywords = dict(document["goal"])
-    if isinstance(keywords.get("metric"), Mapping):
-        keywords["metric"] = _UnsavedFunction(keywords["metric"]["function"])
-    point = OperatingPoint(
-        rule,
-        Goal.parse(labels, keywords),
-        Outcome.from_json(document, len(labels)),
-        document["argmax"] and Outcome.from_json(document["argmax"], len(labels)),
-        Assurance(*(document.get(field.name, field.default) for field in fields(Assurance))),
-    )
-    if document["rule"] != point.rule:
-        raise InputError(f"the rule {document['rule']!r} does not suit the kind {kind!r}.")
-    return point
+    return as_document(*parts_of(point), point._assurance)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from distroc.decision.goal import Goal
-from distroc.decision.point import Assurance, OperatingPoint, judge
+from distroc.decision.outcome import Assurance
+from distroc.decision.point import OperatingPoint, judge
 from distroc.decision.rule import Rule, count_rules
 from distroc.errors import InfeasibleError, InputError
 from distroc.inputs.census import add_arrays, count_support

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from distroc.decision.goal import Goal
-from distroc.decision.point import one_confusion
+from distroc.decision.outcome import one_confusion
 from distroc.errors import InputError, warn
 from distroc.inputs.rows import Rows
 from distroc.inputs.sample import as_seed

@@ -1,0 +1,1 @@
+"""The commands. Each imports the numerical libraries itself, so that `--help` is instant."""

@@ -1,0 +1,84 @@
+"""Commands that ship no rule: the demo, AUCs and studies."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import distroc as dr
+from distroc.cli import options as opt
+from distroc.cli import session
+from distroc.errors import InputError
+
+
+def demo(
+    out: Annotated[Path | None, Option(metavar="DIR", help="Keep the files here.")] = None,
+    as_json: opt.Json = False,
+    workers: opt.Workers = 0,
+) -> None:
+    """See what distroc does, on real data, in seconds."""
+    with session.command(), session.local_cluster(workers):
+        from distroc.cli.demo import run
+
+        run(out, as_json)
+
+
+def auc(
+    scores: opt.ScoresFile,
+    target: opt.Target,
+    confidence: opt.Level = 0.95,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = 0,
+) -> None:
+    """Show the exact AUC of every pair of classes, and the volume under the surface."""
+    with session.command(), session.joined(scheduler):
+        from distroc.cli.ranking import show_auc
+
+        rows = opt.read(scores, target, kind, columns, labels, sample_weight, missing)
+        with session.local_cluster(workers, scheduler):
+            show_auc(rows, confidence, as_json)
+
+
+def run(
+    spec: Annotated[str, typer.Argument(metavar="SPEC", help="A study's TOML file.")],
+    out: opt.StoreOut = None,
+    data: Annotated[
+        str | None,
+        Option(metavar="DIR", help="Where the data sets' paths start. Default: by SPEC."),
+    ] = None,
+    overwrite: opt.Overwrite = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only check the spec and its data, and show the size.")
+    ] = False,
+    as_json: opt.Json = False,
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = None,
+) -> None:
+    """Run a study into a labelled cube. Run it again to finish it, or to retry what failed."""
+    with session.command(), session.joined(scheduler):
+        from distroc.cli import studies
+        from distroc.engine.location import Location
+        from distroc.engine.store import check_claim
+        from distroc.study.running import identity_of
+        from distroc.study.spec import load_spec
+
+        parsed = load_spec(spec, data, None)
+        if out:
+            check_claim(Location.of(out), identity_of(parsed), overwrite=overwrite)
+        if dry_run:
+            studies.show_plan(parsed, as_json)
+            return
+        if not out:
+            raise InputError("--out is missing. Name the store to write, like --out results.zarr.")
+        with session.local_cluster(workers, scheduler), session.progress_bars():
+            cube = dr.run_study(spec, out, data=data, overwrite=overwrite)
+        studies.show_summary(cube, as_json)
+    if cube.attrs["n_failed"]:
+        raise typer.Exit(1)

@@ -1,0 +1,160 @@
+"""Commands that choose, judge and apply operating points."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+import distroc as dr
+from distroc.cli import options as opt
+from distroc.cli import session
+from distroc.cli.text import say, say_json, say_table
+from distroc.errors import check_choice
+
+
+def best(
+    store: opt.StorePath,
+    costs: opt.Costs = None,
+    priors: opt.Priors = None,
+    metric: opt.Metric = None,
+    require: opt.Require = None,
+    out: opt.PointOut = None,
+    as_json: opt.Json = False,
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = 0,
+) -> None:
+    """Find a stored surface's best operating point for your costs and constraints."""
+    with session.command():
+        from distroc.cli.points import show_point
+        from distroc.decision.point import to_json
+
+        opt.check_output(out, store, *(costs or []))
+        opt.check_point_output(out)
+        surface, goal = dr.open_surface(store), opt.parse_goal(costs, priors, metric, require)
+        with session.joined(scheduler), session.local_cluster(workers, scheduler):
+            point = surface.best(**goal)
+        if out:
+            point.save(out)
+        if as_json:
+            say_json(to_json(point))
+        else:
+            show_point(point)
+            say()
+            say("These rows chose the point, so check it on others with `distroc evaluate`.")
+
+
+def tune(
+    scores: opt.ScoresFile,
+    target: opt.Target,
+    costs: opt.Costs = None,
+    priors: opt.Priors = None,
+    metric: opt.Metric = None,
+    require: opt.Require = None,
+    rule: Annotated[str, Option(metavar="R", help="auto, weights, risk or calibrated.")] = "auto",
+    confidence: Annotated[
+        float | None, Option(metavar="P", help="Guarantee recall and rate constraints on new data.")
+    ] = None,
+    cv: Annotated[
+        int | None,
+        Option(metavar="K", help="Folds of the held-out results; 0 for none. Default: 5."),
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COL", help="Rows with one value here stay in one fold.")
+    ] = None,
+    effort: Annotated[float, Option(metavar="X", help="Scales the work of the search.")] = 1.0,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="End the search.")] = None,
+    seed: opt.Seed = 0,
+    out: opt.PointOut = None,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = 0,
+) -> None:
+    """Find the best operating point, and see what it gives on rows that did not tune it."""
+    with session.command(), session.joined(scheduler):
+        from distroc.cli import tuning
+        from distroc.inputs.score_files import read_column
+
+        opt.check_output(out, scores, *(costs or []))
+        opt.check_point_output(out)
+        goal = opt.parse_goal(costs, priors, metric, require)
+        rows = opt.read(scores, target, kind, columns, labels, sample_weight, missing)
+        groups = read_column(scores, group, "group") if group else None
+        with session.local_cluster(workers, scheduler):
+            search = {"confidence": confidence, "effort": effort, "time_limit": time_limit}
+            point, evidence = tuning.tune(rows, goal, rule, cv, groups, seed, search)
+        if out:
+            point.save(out)
+        tuning.show(point, evidence, as_json)
+
+
+def evaluate(
+    point: opt.PointFile,
+    scores: opt.ScoresFile,
+    target: opt.Target,
+    confidence: opt.Level = 0.95,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = 0,
+) -> None:
+    """See how an operating point does on other labelled scores, and what it gains over argmax."""
+    with session.command(), session.joined(scheduler):
+        rule = dr.OperatingPoint.load(point)
+        rows = opt.read(
+            scores, target, kind or rule.kind, columns, labels, sample_weight, missing, rule.labels
+        )
+        with session.local_cluster(workers, scheduler):
+            from distroc.cli.points import show_evaluation
+
+            show_evaluation(rule, rows, confidence, as_json)
+
+
+def apply(
+    point: opt.PointFile,
+    scores: opt.ScoresFile,
+    out: Annotated[str, Option(metavar="FILE", help="A .csv, .tsv or .parquet file to write.")],
+    keep: Annotated[
+        list[str] | None, Option(metavar="A,B,…", help="Columns to copy, such as an id.")
+    ] = None,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    missing: opt.Missing = "raise",
+) -> None:
+    """Write an operating point's decision for each row of a scores file."""
+    with session.command():
+        from distroc.cli.decisions import write_decisions
+        from distroc.decision.rule import class_order
+        from distroc.engine.location import Location
+        from distroc.inputs.score_files import read_score_table
+
+        check_choice("missing", missing, ("raise", "drop"))
+        opt.check_output(out, point, scores)
+        rule = dr.OperatingPoint.load(point)
+        classes = opt.parse_labels(labels) or rule.labels
+        order = class_order(tuple(rule.labels), rule.kind, classes, kind or rule.kind)
+        table = read_score_table(
+            scores,
+            labels=classes,
+            kind=rule.kind,
+            columns=opt.split(columns),
+            keep=opt.split(keep) or (),
+        )
+        location = Location.of(out)
+        totals = write_decisions(rule, table, order, location, blank=missing == "drop")
+        chosen = [totals[label] for label in rule.labels]
+        if as_json:
+            summary: dict[str, Any] = {"out": str(location), "n_rows": totals.total()}
+            say_json(summary | {"labels": rule.labels, "decisions": chosen})
+            return
+        say(f"Wrote {totals.total():,} rows to {location}:")
+        say_table([["decision", *rule.labels], ["rows", *(f"{n:,}" for n in chosen)]])

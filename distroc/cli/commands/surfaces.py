@@ -1,0 +1,138 @@
+"""Commands that make and describe surfaces."""
+
+from typing import Annotated
+
+from typer import Option
+
+import distroc as dr
+from distroc.cli import options as opt
+from distroc.cli import session
+from distroc.errors import InputError, check_choice
+
+
+def grid(
+    scores: opt.ScoresFile,
+    target: opt.Target,
+    out: opt.StoreOut = None,
+    resolution: Annotated[
+        int | None, Option(metavar="R", help="Weights per class. Default: about a million points.")
+    ] = None,
+    log10_range: Annotated[
+        tuple[float, float], Option(metavar="LOW HIGH", help="The log10 of the extreme weights.")
+    ] = (-3, 3),
+    overwrite: opt.Overwrite = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only show the points, tasks, memory and disk.")
+    ] = False,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = None,
+) -> None:
+    """Count and store the confusion matrices on a grid of class weights."""
+    with session.command(), session.joined(scheduler):
+        from distroc.engine.location import Location
+
+        if out is None and not dry_run:
+            raise InputError("--out is missing. Name the store to write, like --out surface.zarr.")
+        location = Location.of(out or ".")
+        rows = opt.read(scores, target, kind, columns, labels, sample_weight, missing)
+        surface = dr.roc_grid(rows, resolution=resolution, log10_range=log10_range)
+
+        from distroc.cli import surfaces
+        from distroc.engine.store import check_claim
+        from distroc.surface.stored import check_place
+        from distroc.surface.surface import source_of
+
+        if dry_run:
+            if out:
+                check_claim(location, None, overwrite=overwrite)
+            surfaces.show_plan(surface, location, as_json)
+            return
+        check_place(source_of(surface), location)
+        with session.local_cluster(workers, scheduler), session.progress_bars():
+            surface = surface.save(location.url, overwrite=overwrite)
+        surfaces.show_store(surface, location, as_json)
+
+
+def skeleton(
+    scores: opt.ScoresFile,
+    target: opt.Target,
+    out: Annotated[str, Option(metavar="STORE", help="The Zarr store to write, or to finish.")],
+    points: Annotated[int, Option(metavar="N", help="The most points to keep.")] = 10_000,
+    method: Annotated[str, Option(metavar="NAME", help="adaptive, tree or base.")] = "adaptive",
+    start: Annotated[str | None, Option(metavar="STORE", help="A surface to refine.")] = None,
+    seed: opt.Seed = 0,
+    overwrite: opt.Overwrite = False,
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = None,
+) -> None:
+    """Sample and store the points that matter: for many classes, odd scales and markers."""
+    with session.command(), session.joined(scheduler):
+        from distroc.cli.surfaces import show_store
+        from distroc.engine.location import Location
+        from distroc.inputs.scores import rows_of
+        from distroc.surface.skeleton.sampling import METHODS, check_skeleton
+
+        check_choice("method", method, METHODS)
+        location, origin = Location.of(out), dr.open_surface(start) if start else None
+        kind, classes = (kind or origin.kind, origin.labels) if origin else (kind, None)
+        rows = opt.read(scores, target, kind, columns, labels, sample_weight, missing, classes)
+        check_skeleton(rows_of(rows), points, location)
+        with session.local_cluster(workers, scheduler), session.progress_bars():
+            surface = dr.roc_skeleton(
+                rows,
+                n_points=points,
+                method=method,
+                start=origin,
+                store=location.url,
+                random_state=seed,
+                overwrite=overwrite,
+            )
+        show_store(surface, location, as_json)
+
+
+def info(
+    store: opt.StorePath,
+    volume: Annotated[bool, Option("--volume", help="Show the volume under it.")] = False,
+    scores: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Its scores, to show its volume beside the complete one's."),
+    ] = None,
+    target: opt.Target = "",
+    as_json: opt.Json = False,
+    kind: opt.Kind = None,
+    columns: opt.Columns = None,
+    labels: opt.Labels = None,
+    sample_weight: opt.SampleWeight = None,
+    missing: opt.Missing = "raise",
+    scheduler: opt.Scheduler = None,
+    workers: opt.Workers = 0,
+) -> None:
+    """Describe a stored surface, and tell whether it is fine enough."""
+    with session.command(), session.joined(scheduler):
+        from distroc.cli import volumes
+        from distroc.cli.surfaces import show_store
+        from distroc.engine.location import Location
+
+        if bool(scores) != bool(target):
+            raise InputError("--scores and --target go together. Give both, or neither.")
+        surface, rows = dr.open_surface(store), None
+        if scores:
+            flags = (kind or surface.kind, columns, labels, sample_weight, missing)
+            rows = opt.read(scores, target, *flags, surface.labels)
+        with session.local_cluster(workers, scheduler):
+            found = volumes.measure(surface, rows) if volume or scores else {}
+        show_store(surface, Location.of(store), as_json, volumes.as_json(found))
+        if found and not as_json:
+            volumes.show(surface, found)
