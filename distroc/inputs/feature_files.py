@@ -68,7 +68,12 @@ def read_features(
             f"{table.name} has {table.n_rows * len(names):,} values, and a study holds at most "
             f"{MAX_CELLS:,} of one data set. Take a sample of its rows."
         )
-    parts = list(table.batches(names, [truth]))
+    try:
+        parts = list(table.batches(names, [truth]))
+    except InputError as error:
+        if columns is None and "not a number" in str(error):
+            raise InputError(f"{error} If it is no feature, list the others in columns.") from None
+        raise
     features = np.ascontiguousarray(np.concatenate([numbers for numbers, _ in parts]))
     column = np.concatenate([to_target(pa.array(kept[truth]), None) for _, kept in parts])
     classes = (

@@ -25,19 +25,10 @@ _SCORE_CELLS = 2**23
 Models = tuple[Floats, Floats]  # coefficients over (model, score, unit), and intercepts
 
 
-def check_classes(table: FeatureTable, least: int, purpose: str) -> None:
-    if len(table.labels) < 2:
-        raise InputError(f"there is only the class {table.labels[0]!r}, and a study needs two.")
-    if (size := table.sizes.min()) < least:
-        label = table.labels[table.sizes.argmin()]
-        raise InputError(f"the class {label!r} has {size} row(s), and {purpose} need {least}.")
-
-
 def run_repeat(spec: ClassifiersSpec, table: FeatureTable, repeat: int, cells: Cells) -> None:
     """`cells` is over (criterion, n_hidden, ridge, fold)."""
     from sklearn.model_selection import StratifiedKFold
 
-    check_classes(table, spec.folds, f"{spec.folds} folds")
     seed, rows = spec.random_state(repeat), np.arange(len(table.codes))
     folds = np.empty(len(rows), int)
     splitter = StratifiedKFold(spec.folds, shuffle=True, random_state=seed)
@@ -49,11 +40,27 @@ def run_repeat(spec: ClassifiersSpec, table: FeatureTable, repeat: int, cells: C
             table.features, rows, None, diagonal=True
         )
     scaling = Projection.standardising(spread)
-    sizes = np.array(spec.n_hidden)
-    for places in filter(len, (np.flatnonzero(sizes == 0), np.flatnonzero(sizes))):
+    sizes, fitting = np.array(spec.n_hidden), np.zeros(len(spec.n_hidden), bool)
+    for place, size in enumerate(spec.n_hidden):  # one that is too large must not fail the others
+        with cells.attempt(np.s_[:, place]):
+            _check_width(spec, table, size or table.features.shape[1])
+            fitting[place] = True
+    for places in filter(len, (np.flatnonzero(fitting & own) for own in (sizes == 0, sizes > 0))):
         with cells.attempt(np.s_[:, places]):
             projection = scaling.with_units(int(sizes[places].max()) or None, seed)
             _Sweep(spec, table, folds, projection, seed).fill(places, cells)
+
+
+def _n_groups(spec: ClassifiersSpec) -> int:
+    return N_GROUPS if "scaled" in spec.criterion else 1
+
+
+def _check_width(spec: ClassifiersSpec, table: FeatureTable, width: int) -> None:
+    if (n_cells := spec.folds * _n_groups(spec) * len(table.labels) * width**2) > MAX_MOMENT_CELLS:
+        raise LimitError(
+            f"the folds' moments would hold {n_cells:,} numbers, and the limit is "
+            f"{MAX_MOMENT_CELLS:,}. Use fewer hidden units or folds."
+        )
 
 
 class _Sweep:
@@ -72,12 +79,7 @@ class _Sweep:
             np.array(spec.ridge),
             ScaledAUC.sample(spec.members, random_state=seed),
         )
-        n_groups, width = N_GROUPS if "scaled" in spec.criterion else 1, projection.width
-        if (n_cells := spec.folds * n_groups * len(table.labels) * width**2) > MAX_MOMENT_CELLS:
-            raise LimitError(
-                f"the folds' moments would hold {n_cells:,} numbers, and the limit is "
-                f"{MAX_MOMENT_CELLS:,}. Use fewer hidden units or folds."
-            )
+        n_groups, width = _n_groups(spec), projection.width
         order = np.lexsort((np.random.default_rng(seed).random(len(folds)), folds, table.codes))
         self._groups = np.argsort(order) % n_groups
         nothing = Moments(1e-300, np.zeros(width), np.zeros((width, width)))
@@ -169,8 +171,6 @@ def _measures(scores: Floats, codes: Ints, skew: float | None) -> dict[str, Floa
     """For scores over (model, score, row). More than two classes give means over the classes."""
     n_models, n_scores, _ = scores.shape
     n_classes = max(n_scores, 2)
-    if skew is not None and n_classes > 2:
-        raise InputError(f"skew is for two classes, and there are {n_classes}.")
     decisions = scores[:, 0] > 0 if n_scores == 1 else scores.argmax(axis=1)
     cells = (codes * n_classes + decisions) * n_models + np.arange(n_models)[:, None]
     counts = np.bincount(cells.ravel(), minlength=n_classes**2 * n_models)

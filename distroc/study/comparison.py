@@ -113,13 +113,24 @@ def paired_test(
     for name in (a, b):
         if name not in (choices := values[over].values.tolist()):
             raise InputError(f"{over} has no {name!r}. {suggestion(name, choices)}")
+    spec = cube.attrs.get("spec", {})
+    needed = {
+        "fold": "criterion" in cube.coords or "folds" in spec,
+        "repeat": spec.get("repeats", 1) > 1,
+    }
+    for dim in _SPLITS:
+        if needed[dim] and dim not in (*values.dims, *values.coords):
+            raise InputError(
+                f"the cube has lost its dimension {dim!r}. Means vary less than single splits do, "
+                "so the p-values would be too small. Give the cube without averaging it."
+            )
     gaps = values.sel({over: a}, drop=True) - values.sel({over: b}, drop=True)
     gaps = gaps.mean([dim for dim in gaps.dims if dim not in ("dataset", *_SPLITS)], skipna=False)
     splits = gaps.transpose("dataset", ...).values.reshape(gaps.sizes["dataset"], -1)
     if (n := splits.shape[1]) < 2:
         raise InputError("a paired test needs two splits or more. Raise the study's repeats.")
     # Rows tested on, for each row trained on. A study of surfaces splits into equal parts.
-    folds = cube.attrs.get("spec", {}).get("folds", gaps.sizes.get("fold", 2))
+    folds = spec.get("folds", gaps.sizes.get("fold", 2))
     mean = splits.mean(axis=1)
     stderr = np.sqrt(splits.var(axis=1, ddof=1) * (1 / n + 1 / max(folds - 1, 1)))
     statistic = np.where(abs(mean) <= TIE, 0, mean / np.maximum(stderr, 1e-300))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from distroc.engine.graph import Graph
 from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.engine.store import REPAIR, Store, read_attributes
 from distroc.engine.tiling import Region, Tiling, shape_of
-from distroc.errors import StoreError, warn
+from distroc.errors import InputError, StoreError, warn
 from distroc.inputs.labels import label_array
 from distroc.kernels.arrays import Array
 from distroc.study.cells import NOT_RUN, Cells
@@ -83,6 +83,20 @@ class Cube:
         values = self.store.open(name).read(self._region(block))
         return values.astype(object) if name == ERROR else values
 
+    def check_data(self, block: Region, data: str) -> None:
+        """The store's fingerprint is only the spec's, so it stays when other data replace these."""
+        name = self.spec.dataset[block[0].start].name
+        if self.store.attributes()["data"][name]["fingerprint"] != data:
+            raise StoreError(
+                f"{self.store.location} was replaced by another run while in use, with other data "
+                f"for {name!r}. Open it again, or give each run its own path."
+            )
+
+    def _read_of_data(self, name: str, block: Region, data: str) -> Array:
+        values = self.read(name, block)
+        self.check_data(block, data)
+        return values
+
     def n_failed(self, block: Region) -> int:
         return int((self.read(ERROR, block) != "").sum())
 
@@ -92,6 +106,8 @@ class Cube:
         if self.writer.is_whole(block):
             for name, own in (*cells.values.items(), (ERROR, cells.errors)):
                 own[...] = self.read(name, block).reshape(own.shape)
+            for own in cells.values.values():  # a killed retry may have written only its values
+                own[cells.errors != ""] = np.nan
         return cells
 
     def to_xarray(self) -> xr.Dataset:
@@ -102,17 +118,29 @@ class Cube:
             [1] * len(own) if dim in self.spec.block_dims else [len(own)]
             for dim, own in axes.items()
         ]
+        stored = self.store.attributes()
+        data = [stored["data"][own.name]["fingerprint"] for own in self.spec.dataset]
         for name in (*self.spec.variables, ERROR):
-            graph, read = Graph(), partial(self.read, name)
-            refs = [graph.call(name, read, block) for block in blocks]
+            graph, read = Graph(), partial(self._read_of_data, name)
+            refs = [graph.call(name, read, block, data[block[0].start]) for block in blocks]
             variables[name] = (
                 list(axes),
                 graph.to_array(name, refs, chunks, object if name == ERROR else float),
             )
-        stored = self.store.attributes()
         names = ("distroc_format", "kind", "spec", "data", "versions", "n_failed")
         coords = {dim: label_array(axis) for dim, axis in axes.items()}
         return xr.Dataset(variables, coords, {name: stored[name] for name in names})
+
+
+def _stored_spec(location: Location, attributes: Mapping[str, Any]) -> Spec:
+    """A key that is newer than the store takes its default."""
+    try:
+        return parse_spec(attributes["spec"])
+    except InputError as error:
+        raise StoreError(
+            f"{location} has a spec that this distroc cannot read. If a newer one wrote it, "
+            f"upgrade distroc.\n  {error}"
+        ) from None
 
 
 def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> xr.Dataset:
@@ -124,7 +152,7 @@ def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> x
             f"there is no distroc study at {location}. Check the path, or make one with "
             "`distroc run` or run_study."
         )
-    cube = Cube(Store(location, attributes["fingerprint"]), parse_spec(attributes["spec"]))
+    cube = Cube(Store(location, attributes["fingerprint"]), _stored_spec(location, attributes))
     if not attributes["complete"]:
         raise StoreError(
             f"the study at {location} is unfinished: {len(recorded_blocks(cube.store)):,} of "

@@ -40,6 +40,9 @@ class DataSets:
             for message in warnings:
                 warn(message)
         self.facts = {own.name: facts for own, (facts, _) in zip(spec.dataset, found, strict=True)}
+        for name, facts in self.facts.items():
+            if obstacle := spec.obstacle(facts["labels"], facts["support"]):
+                warn(f"every cell of the data set {name!r} will fail: {obstacle}")
         self._tables = []
         for own, inspection in zip(spec.dataset, inspections.split(), strict=True):
             graph = Graph()

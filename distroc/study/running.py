@@ -15,7 +15,7 @@ from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.engine.store import Store, check_claim
 from distroc.engine.threads import blas_on_one_thread, inline, n_local_threads
 from distroc.engine.tiling import Region
-from distroc.errors import StoreError, collecting, listing
+from distroc.errors import InputError, StoreError, collecting, listing
 from distroc.inputs.feature_files import FeatureTable
 from distroc.study.cells import Cells
 from distroc.study.cube import Cube, open_study
@@ -71,7 +71,7 @@ def run_study(
     attributes = {
         "content": "study",
         "kind": parsed.kind,
-        "spec": parsed.settings(with_paths=True),
+        "spec": parsed.settings(),
         "data": facts,
         "versions": [],
         "members": Cube.members(parsed),
@@ -99,8 +99,7 @@ def run_study(
 
 
 def identity_of(spec: Spec) -> str:
-    """The data sets may move, so their paths are left out. Their contents are checked apart."""
-    return fingerprint(spec.settings(with_paths=False))
+    return fingerprint(spec.identity())
 
 
 @cache
@@ -145,16 +144,19 @@ def _fill(cube: Cube, blocks: list[Region], datasets: DataSets) -> None:
 
     def add(graph: Graph, block: Region) -> TaskRef:
         table = datasets.table(graph, block[0].start)
-        return graph.call("study", _run_block, cube, block, table, n_threads)
+        own = datasets.facts[cube.spec.dataset[block[0].start].name]["fingerprint"]
+        return graph.call("study", _run_block, cube, block, table, own, n_threads)
 
     with blas_on_one_thread():
         cube.writer.fill(blocks, add, "Running")
 
 
-def _run_block(cube: Cube, block: Region, table: FeatureTable, n_threads: int) -> Cells:
+def _run_block(cube: Cube, block: Region, table: FeatureTable, data: str, n_threads: int) -> Cells:
     cells, spec, (_, *place) = cube.earlier_cells(block), cube.spec, _place(block)
     # Warnings about single splits would come by the thousand.
     with inline(n_threads), collecting(), cells.attempt():
+        if obstacle := spec.obstacle(table.labels, table.sizes.tolist()):
+            raise InputError(obstacle)
         if isinstance(spec, ClassifiersSpec):
             from distroc.study.classifiers import run_repeat
 
@@ -163,4 +165,5 @@ def _run_block(cube: Cube, block: Region, table: FeatureTable, n_threads: int) -
             from distroc.study.surfaces import run_split
 
             run_split(spec, table, place[0], place[1], cells)
+    cube.check_data(block, data)
     return cells

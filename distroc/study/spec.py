@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -14,12 +14,32 @@ MAX_CELLS = 10**9
 MAX_BLOCK_CELLS = 2**22
 MAX_BLOCKS = 10**6
 
+# Never add to these: a later key counts only off its default, so that older stores still resume.
+_FIRST_KEYS = frozenset({
+    "kind", "dataset", "repeats", "seed", "criterion", "n_hidden", "ridge", "folds", "members",
+    "skew", "classifier", "method", "n_points", "cost_matrices",
+})  # fmt: skip
+_FIRST_DATA_KEYS = frozenset({"name", "path", "target", "columns", "labels"})
+
 Item = TypeVar("Item")
 
 
-def _listed(value: Any) -> Any:
+def _plain(value: Any) -> Any:
+    """A dict's NumPy values, tuples and ranges, as TOML would give them."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    return list(value) if isinstance(value, list | tuple | range) else [value]
+    if isinstance(value, Mapping):
+        return {str(key): _plain(own) for key, own in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple | range) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _label(value: Any) -> Any:
+    if not isinstance(value, str | int | float):
+        raise ValueError(f"{value!r} is not text, a number or a boolean")
+    return value
 
 
 def _distinct(values: list[Any]) -> list[Any]:
@@ -44,13 +64,17 @@ _CHOICES = {"criterion": Criterion, "method": Method, "classifier": Classifier}
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
+    def telling(self, always: frozenset[str]) -> dict[str, Any]:
+        """These keys, and any others that are off their defaults."""
+        return self.model_dump(include=set(always)) | self.model_dump(exclude_defaults=True)
+
 
 class DataSpec(_Strict):
     name: str = Field(min_length=1)
     path: Annotated[str, BeforeValidator(lambda path: getattr(path, "__fspath__", lambda: path)())]
     target: str
     columns: Axis[str] | None = None
-    labels: Axis[Any] | None = None
+    labels: Axis[Annotated[Any, AfterValidator(_label)]] | None = None
 
 
 class Spec(_Strict):
@@ -65,6 +89,19 @@ class Spec(_Strict):
     def axes(self) -> dict[str, list[Any]]:
         raise NotImplementedError
 
+    def obstacle(self, labels: Sequence[Any], sizes: Sequence[int]) -> str | None:
+        """Why classes of these sizes can give no result, if so."""
+        least, purpose = self._least_rows()
+        if len(labels) < 2:
+            return f"there is only the class {labels[0]!r}, and a study needs two."
+        size, label = min(zip(sizes, labels, strict=True), key=lambda pair: pair[0])
+        if size < least:
+            return f"the class {label!r} has {size} row(s), and {purpose} need {least}."
+        return None
+
+    def _least_rows(self) -> tuple[int, str]:
+        raise NotImplementedError
+
     def random_state(self, repeat: int) -> int:
         return 1000 * self.seed + repeat
 
@@ -77,11 +114,16 @@ class Spec(_Strict):
         """The number of blocks along each of `block_dims`."""
         return tuple(len(self.axes()[dim]) for dim in self.block_dims)
 
-    def settings(self, *, with_paths: bool) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = self.model_dump()
         for own in settings["dataset"]:
-            own["path"] = without_credentials(own["path"], own["path"]) if with_paths else None
+            own["path"] = without_credentials(own["path"], own["path"])
         return settings
+
+    def identity(self) -> dict[str, Any]:
+        """What a store must share. Data may move, so paths are out; contents are checked apart."""
+        datasets = [own.telling(_FIRST_DATA_KEYS) | {"path": None} for own in self.dataset]
+        return self.telling(_FIRST_KEYS) | {"dataset": datasets}
 
 
 class ClassifiersSpec(Spec):
@@ -102,6 +144,14 @@ class ClassifiersSpec(Spec):
     folds: int = Field(10, ge=2, le=1000)
     members: int = Field(8, ge=1, le=1000)
     skew: Annotated[float, Field(gt=0)] | None = None
+
+    def obstacle(self, labels: Sequence[Any], sizes: Sequence[int]) -> str | None:
+        if self.skew is not None and len(labels) > 2:
+            return f"skew is for two classes, and there are {len(labels)}."
+        return super().obstacle(labels, sizes)
+
+    def _least_rows(self) -> tuple[int, str]:
+        return self.folds, f"{self.folds} folds"
 
     def axes(self) -> dict[str, list[Any]]:
         return {
@@ -129,6 +179,9 @@ class SurfacesSpec(Spec):
     method: Axis[Method] = ["grid", "adaptive"]
     n_points: Axis[Annotated[int, Field(ge=1, le=10**6)]] = [1000]
     cost_matrices: int = Field(10, ge=1, le=1000)
+
+    def _least_rows(self) -> tuple[int, str]:
+        return 6, "three parts"
 
     def axes(self) -> dict[str, list[Any]]:
         return {
@@ -175,7 +228,7 @@ def parse_spec(document: Mapping[str, Any]) -> Spec:
     check_choice("kind", document.get("kind"), KINDS)
     model = KINDS[document["kind"]]
     try:
-        spec = model.model_validate(dict(document))
+        spec = model.model_validate(_plain(document))
     except ValidationError as error:
         problems = (_describe(problem, model) for problem in error.errors(include_url=False))
         raise InputError("\n  ".join(dict.fromkeys(problems))) from None

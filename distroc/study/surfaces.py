@@ -15,7 +15,6 @@ from distroc.inputs.scores import Scores
 from distroc.kernels.arrays import Floats, Ints
 from distroc.ranking.volume import vus
 from distroc.study.cells import Cells
-from distroc.study.classifiers import check_classes
 from distroc.study.spec import SurfacesSpec
 from distroc.surface.grid import roc_grid
 from distroc.surface.skeleton.sampling import roc_skeleton
@@ -90,7 +89,6 @@ def run_split(
     """`cells` is over (method, n_points)."""
     from sklearn.model_selection import StratifiedKFold
 
-    check_classes(table, 6, "three parts")
     seed, n_classes = spec.random_state(repeat), len(table.labels)
     thirds = StratifiedKFold(3, shuffle=True, random_state=seed).split(table.codes, table.codes)
     training, *others = (rows for _, rows in thirds)

@@ -34,7 +34,7 @@ def test_an_identifier_is_no_feature(tmp_path):
     ("row", "message"),
     [
         (",2,x", "line 3 has no finite value in column 'a'"),
-        ("1,high,x", "line 3 .*'high'"),
+        ("1,high,x", "line 3 .*'high'.* list the others in columns"),
         ("1,2,", "line 3 has no label"),
         ("1,2,NA", "may be a class or a missing value"),
     ],

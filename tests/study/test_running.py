@@ -21,6 +21,8 @@ import distroc as dr
 from distroc.classifiers.solver import Solver
 from distroc.cli.app import app
 from distroc.engine.blocks import BlockWriter
+from distroc.study.running import identity_of
+from distroc.study.spec import KINDS, ClassifiersSpec, DataSpec, parse_spec
 
 TOML = """kind = "classifiers"
 n_hidden = [5, 20]
@@ -175,8 +177,9 @@ def test_a_failed_cell_is_recorded_and_retried(spec):
 def test_only_data_that_gave_no_result_may_change(spec):
     table = pd.read_csv("two.csv")
     table[:3].to_csv("two.csv", index=False)
-    with pytest.warns(dr.DistrocWarning, match="180 of 360"):
+    with pytest.warns(dr.DistrocWarning, match="180 of 360|'two' will fail: the class") as caught:
         assert "the class" in dr.run_study(spec, "s.zarr").error.values.flat[0]
+    assert len(caught) == 2
     table.to_csv("two.csv", index=False)
     with spy_on_writes() as spy:
         assert dr.run_study(spec, "s.zarr").auc.notnull().all()
@@ -215,6 +218,7 @@ def test_a_lost_chunk_is_named_and_then_mended(spec, name):
         ('"classifiers"', '"classifier"', "Did you mean 'classifiers'"),
         ('target = "label"', "folds = 3", r"(?s)target is missing.*above the first \[\[dataset"),
         ('"label"', '"lable"', "'two': .* Did you mean 'label'"),
+        ('"label"', '"label"\nlabels = [["a"], "b"]', r"labels\[0\] is wrong"),
         ("two.csv", "too.csv", "too.csv"),
     ],
 )
@@ -233,3 +237,90 @@ def test_paths_start_from_the_spec_or_the_data_folder(folder, monkeypatch):
     for line in (["../study.toml"], ["study.toml", "--data", ".."]):
         plan = json.loads(CliRunner().invoke(app, ["run", *line, "--dry-run", "--json"]).stdout)
         assert (plan["n_cells"], plan["n_blocks"]) == (960, 12)
+
+
+@pytest.fixture
+def small(spec):
+    return spec | {"criterion": ["lse", "auc"], "n_hidden": 4, "dataset": spec["dataset"][:1]}
+
+
+def test_a_store_outlives_a_new_key_and_names_an_unknown_one(small, monkeypatch):
+    class LaterData(DataSpec):
+        group: str | None = None
+
+    class Later(ClassifiersSpec):
+        dataset: list[LaterData]
+        activation: str = "sigmoid"
+
+    whole = dr.run_study(small, "s.zarr").load()
+    with monkeypatch.context() as patched:
+        patched.setitem(KINDS, "classifiers", Later)
+        with spy_on_writes() as spy:
+            xr.testing.assert_identical(dr.run_study(small, "s.zarr"), whole)
+        assert spy.call_count == 0
+        for change in ({"activation": "relu"}, {"dataset": [small["dataset"][0] | {"group": "g"}]}):
+            with pytest.raises(dr.StoreError, match="other inputs"):
+                dr.run_study(small | change, "s.zarr")
+        dr.run_study(small | {"activation": "relu"}, "later.zarr")
+    with pytest.raises(dr.StoreError, match="upgrade distroc"):
+        dr.open_study("later.zarr")
+
+
+@pytest.mark.parametrize(
+    ("kind", "start"), [("classifiers", "2895733f24b9"), ("surfaces", "22b955429888")]
+)
+def test_the_fingerprint_of_a_spec_is_permanent(kind, start):
+    spec = parse_spec({"kind": kind, "dataset": {"name": "a", "path": "a.csv", "target": "y"}})
+    assert identity_of(spec).startswith(start)
+
+
+def test_a_run_writes_nothing_once_other_data_own_the_store(small):
+    def replace_meanwhile(*_):
+        root = json.loads((path := Path("s.zarr/zarr.json")).read_text())
+        root["attributes"]["data"]["two"]["fingerprint"] = "other"
+        path.write_text(json.dumps(root))
+
+    with (
+        patch("distroc.study.classifiers.run_repeat", replace_meanwhile),
+        spy_on_writes() as spy,
+        pytest.raises(dr.StoreError, match="with other data for 'two'"),
+    ):
+        dr.run_study(small | {"repeats": 1}, "s.zarr")
+    assert spy.call_count == 0
+
+
+def test_an_open_cube_never_shows_the_results_of_other_data(small):
+    old = dr.run_study(small, "s.zarr")
+    pd.read_csv("two.csv")[9:].to_csv("two.csv", index=False)
+    dr.run_study(small, "s.zarr", overwrite=True)
+    with pytest.raises(dr.StoreError, match="replaced by another run"):
+        old.load()
+
+
+def test_another_kind_of_store_is_replaced_only_on_request(small):
+    dr.roc_grid(dr.Scores([0, 1], [0.2, 0.7]), resolution=3).save("s.zarr")
+    with pytest.raises(dr.StoreError, match="overwrite=True"):
+        dr.run_study(small, "s.zarr")
+    assert dr.run_study(small, "s.zarr", overwrite=True).auc.notnull().all()
+
+
+def test_a_size_over_the_limit_fails_alone(small):
+    with pytest.warns(dr.DistrocWarning, match="cells failed"):
+        cube = dr.run_study(small | {"n_hidden": [4096, 4], "folds": 5}, "s.zarr")
+    assert "fewer hidden units" in cube.error.values.flat[0]
+    alone = dr.run_study(small | {"folds": 5}, "alone.zarr")
+    xr.testing.assert_equal(cube.sel(n_hidden=[4]), alone)
+
+
+def test_a_dict_may_hold_numpy_values(small):
+    small["dataset"][0]["labels"] = list(np.array(["b", "a"]))
+    cube = dr.run_study(small | {"n_hidden": list(np.arange(2)), "seed": np.int64(1)}, "s.zarr")
+    assert (cube.n_hidden.values.tolist(), cube.data["two"]["labels"]) == ([0, 1], ["b", "a"])
+
+
+@pytest.mark.parametrize("dim", ["fold", "repeat"])
+def test_a_paired_test_refuses_averaged_splits(small, dim):
+    cube = dr.run_study(small, "s.zarr")[["auc"]]
+    assert dr.paired_test(cube.isel({dim: 0}), "lse", "auc").pvalue.notna().all()
+    with pytest.raises(dr.InputError, match=f"lost its dimension '{dim}'"):
+        dr.paired_test(cube.mean(dim, keep_attrs=True), "lse", "auc")
