@@ -35,6 +35,8 @@ def _criteria(cube) -> None:
     ranks = dr.mean_ranks(tuned)
     _show(f"Ranks; {ranks.attrs}", ranks)
     _show("Ranks by total error rate", dr.mean_ranks(tuned, "total_error_rate"))
+    best = cube.auc.mean(["repeat", "fold"]).argmax(["n_hidden", "ridge"])
+    _show("Ranks at each data set's own best setting", dr.mean_ranks(cube.isel(best)))
     figure = Figure(figsize=(8, 5), layout="constrained")
     ax = figure.subplots()
     for number, name in enumerate(["lse", "fld", "ter", "auc"]):

@@ -157,7 +157,7 @@ def encode(y_true: Any, labels: Labels) -> tuple[Ints, RowError | None]:
             indices == stranger,
             "y_true",
             f"has the label {distinct[stranger]!r}, which is not among the classes "
-            f"{listing(labels)}. Correct it, or add it to labels= with a column of its own.",
+            f"{listing(labels)}. Correct it, or add it to labels=.",
         )
     return np.array([*(at or 0 for at in positions), MISSING], dtype=np.int32)[indices], fault
 
