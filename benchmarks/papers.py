@@ -49,7 +49,7 @@ def _criteria(cube) -> None:
     ax.set_yticks(range(len(test)), test.index)
     ax.set(xlabel="test AUC of scaled, less that of a named criterion (95% interval)")
     ax.invert_yaxis()
-    ax.legend(title="against")
+    figure.legend(title="against", loc="outside right upper")
     figure.savefig(FIGURES / "criteria.png", dpi=100)
 
 
@@ -66,6 +66,9 @@ def _surfaces(cube) -> None:
     _show("Medians", means.groupby(["n_points", "method"]).median())
     gains = means.xs("adaptive", level="method") - means.xs("grid", level="method")
     _show("Share of cases where adaptive is higher", (gains > 0).groupby("n_points").mean())
+    for method in ("base", "tree"):
+        wins = means.xs(method, level="method") > means.xs("grid", level="method")
+        _show(f"Share of cases where {method} is higher", wins.groupby("n_points").mean())
     for dim in ("classifier", "dataset"):
         _show("adaptive less grid", gains.groupby([dim, "n_points"]).median())
     figure = Figure(figsize=(11, 9), layout="constrained")
