@@ -11,6 +11,7 @@ others are published model outputs.
 """
 
 import math
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -32,7 +33,8 @@ def run() -> Iterator[Result]:
 def _compare(title: str, cases) -> Iterator[Result]:
     volumes, regrets = [], []
     for _, truth, values, kind in cases:
-        scores, n = dr.Scores(truth, values, kind=kind), values.shape[1]
+        with warnings.catch_warnings(action="ignore"):  # a poor model can look misordered
+            scores, n = dr.Scores(truth, values, kind=kind), values.shape[1]
         surfaces = {m: dr.roc_skeleton(scores, n_points=1000, method=m).persist() for m in METHODS}
         if n < 9:
             resolution = math.ceil(100_000 ** (1 / (n - 1))) | 1
