@@ -64,7 +64,9 @@ class Projection:
         return units
 
     def _tiles(self, n_rows: int) -> Iterator[slice]:
-        step = max(_TILE_CELLS // max(self.width, len(self.mean)), _LEAST_TILE_ROWS)
+        # Raw features are not cut into strips, so their whole tile should fit the cache.
+        cells = _TILE_CELLS // 32 if self.weights is None else _TILE_CELLS
+        step = max(cells // max(self.width, len(self.mean)), _LEAST_TILE_ROWS)
         return (slice(start, start + step) for start in range(0, n_rows, step))
 
     def moments(

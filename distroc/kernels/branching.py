@@ -8,7 +8,7 @@ of any form reaches that form's limit.
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import inlined_kernel, kernel
 
 _MOST_DEPTH = 200
 _POSSIBLE = _MOST_DEPTH + 1
@@ -122,7 +122,7 @@ def _middle_tie(pairs: Ints, ties: Floats, n_rows: int, pair: int) -> float:
     return float(best)
 
 
-@kernel
+@inlined_kernel
 def _strongest(
     logs: Floats,
     offsets: Floats,

@@ -14,7 +14,7 @@ def kernel(function: Function) -> Function:
     There is no fastmath, because ties and infinities decide results. A kernel calls only kernels
     of its own file, since numba's cache misses changes in others.
     """
-    return _compile(function, fastmath=False)
+    return _compile(function)
 
 
 def fusing_kernel(function: Function) -> Function:
@@ -22,8 +22,13 @@ def fusing_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"contract"})
 
 
-def _compile(function: Function, fastmath: bool | set[str]) -> Function:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+def inlined_kernel(function: Function) -> Function:
+    """For a helper in a hot loop, where passing its arrays would cost more than its work."""
+    return _compile(function, forceinline=True)
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {"nogil": True, "error_model": "numpy"}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # no folder is writable, as in a read-only container

@@ -128,7 +128,7 @@ class _Job:
     def _prove(self, tuner: Tuner) -> Proof:
         """Easy cases end early. A better point makes the proof shorter, so the two take turns."""
         proof = Proof(tuner.search, self.goal)
-        for searching, proving in ((0.01, 0.03), (0.99, 0.87)):
+        for searching, proving in ((0.003, 0.03), (0.997, 0.87)):
             tuner.improve(self.goal, self.budget.share(searching))
             proof.advance(self.budget.share(proving, of_time=0.9))
             if proof.is_complete:

@@ -69,7 +69,7 @@ class Proof:
         self._doubt = np.inf  # the least bound of leaves that rounding kept the rule from reaching
         self._rows = (problem.logs, problem.codes, problem.weights)
         self._sent: Pieces | None = None
-        self._round_work = 16 * 10**6
+        self._round_work = 8 * 10**6
 
     @property
     def is_complete(self) -> bool:
@@ -87,7 +87,7 @@ class Proof:
         work = self._work(budget)
         if not self._is_worth(work):
             return
-        while 0 < len(self._open) < 16 and work > 0 and not budget.is_late:
+        while 0 < len(self._open) < 4 and work > 0 and not budget.is_late:
             work -= self._run(1, work, 1)
         n_tasks = min(8 * math.ceil(budget.effort), 4096)
         while self._open and work > 0 and not budget.is_late:
