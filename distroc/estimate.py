@@ -58,6 +58,21 @@ def normal_quantile(confidence: float) -> float:
     return NormalDist().inv_cdf((1 + confidence) / 2)
 
 
+def difference(value: float, stderr: float, confidence: float) -> Estimate:
+    """A difference with a normal interval, and the two-sided test of whether it is 0."""
+    reach = normal_quantile(confidence) * stderr
+    statistic = value / stderr if stderr else math.copysign(math.inf, value) if value else 0.0
+    return Estimate(
+        value=value,
+        low=value - reach,
+        high=value + reach,
+        confidence=confidence,
+        stderr=stderr,
+        statistic=statistic,
+        pvalue=math.erfc(abs(statistic) / math.sqrt(2)),
+    )
+
+
 def undefined(confidence: float) -> Estimate:
     nan = math.nan
     return Estimate(value=nan, low=nan, high=nan, stderr=nan, confidence=confidence)

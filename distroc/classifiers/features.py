@@ -13,6 +13,7 @@ from distroc.classifiers.projection import Projection
 from distroc.engine.graph import is_lazy
 from distroc.engine.threads import blas_on_one_thread, map_in_threads
 from distroc.errors import InputError, LimitError, RowError, listing
+from distroc.inputs.census import add_arrays
 from distroc.inputs.containers import Table, as_column, as_table, to_floats
 from distroc.inputs.labels import Label, as_labels, check_class_count
 from distroc.inputs.rows import (
@@ -166,16 +167,12 @@ class Features:
     def accuracy(self, predict: Callable[[Array], Array], classes: list[Label]) -> float:
         data = self._data
         if isinstance(data, Shards):
-            right, size = data.tally("hits", Batch.hits, _added, predict, classes).unwrap()
+            right, size = data.tally("hits", Batch.hits, add_arrays, predict, classes).unwrap()
         else:
             right, size = data.hits(predict, classes)
         if not size:
             raise InputError("there are no rows to score: X is empty, or every weight is zero.")
         return float(right / size)
-
-
-def _added(parts: list[Floats]) -> Floats:
-    return np.asarray(np.sum(parts, axis=0))
 
 
 def feature_table(X: Any, y: Any = None) -> Table:

@@ -7,7 +7,6 @@ from distroc.cli.text import number, say, say_json, say_table, strict
 from distroc.decision.goal import Goal
 from distroc.decision.intervals import MAX_CLASSES
 from distroc.decision.measures import ratio
-from distroc.decision.outcome import one_confusion
 from distroc.decision.point import OperatingPoint, parts_of, to_json
 from distroc.estimate import Estimate, normal_quantile
 from distroc.inputs.labels import Labels
@@ -116,5 +115,5 @@ def _show_confusion(counts: Array, labels: Labels) -> None:
 
 def _verdict(goal: Goal, at: int, counts: Array) -> str:
     constraint = goal.constraints[at]
-    value = constraint.measure(one_confusion(goal, counts))
+    value = constraint.measure(goal.confusion(counts))
     return f"{number(value[0])} ({'missed' if constraint.miss(value)[0] else 'met'})"

@@ -123,6 +123,10 @@ class Goal:
     def confusions(self, counts: Array, support: Array) -> Confusions:
         return Confusions(counts, Population.of(support, self.priors))
 
+    def confusion(self, counts: Array) -> Confusions:
+        """One matrix, whose rows tell the classes' sizes."""
+        return self.confusions(counts[..., None], counts.sum(axis=1))
+
     def values(self, at: Confusions) -> Floats:
         """The cost or the metric at each point."""
         if isinstance(self.metric, Measure):
@@ -144,7 +148,7 @@ class Goal:
 
     def describe_constraints(self, counts: Array) -> list[str]:
         """A line for each, on how one confusion matrix does."""
-        at, lines = self.confusions(counts[..., None], counts.sum(axis=1)), []
+        at, lines = self.confusion(counts), []
         for constraint in self.constraints:
             value = constraint.measure(at)
             verdict = "misses" if constraint.miss(value)[0] else "meets"

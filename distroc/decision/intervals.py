@@ -29,7 +29,7 @@ def intervals(goal: Goal, counts: Array, value: float, confidence: float) -> pd.
         raise LimitError(f"intervals are limited to {MAX_CLASSES:,} classes, not {len(counts):,}.")
     normal_quantile(confidence)
     counts, tail = counts.astype(np.float64), (1 - confidence) / 2
-    at = goal.confusions(counts[..., None], counts.sum(axis=1))
+    at = goal.confusion(counts)
     # With priors, each precision takes a simulation.
     names = ["recall"] + ["precision"] * (goal.priors is None or counts.size <= _MOST_CELLS_TRIED)
     own = [
@@ -130,5 +130,5 @@ def _extreme_cells(
     for cell in cells:
         more = counts.copy()
         more[cell] += 1
-        values.append(measure(goal.confusions(more[..., None], more.sum(axis=1)))[0])
+        values.append(measure(goal.confusion(more))[0])
     return [cells[int(np.nanargmin(values))], cells[int(np.nanargmax(values))]]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from distroc.decision.goal import Goal
-from distroc.decision.measures import Confusions
 from distroc.errors import InputError
 from distroc.kernels.arrays import Array, widen
 
@@ -22,7 +21,7 @@ class Outcome:
 
     @classmethod
     def of(cls, goal: Goal, counts: Array) -> "Outcome":
-        return cls(widen(counts), float(goal.values(one_confusion(goal, counts))[0]))
+        return cls(widen(counts), float(goal.values(goal.confusion(counts))[0]))
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any], n_classes: int) -> "Outcome":
@@ -43,7 +42,3 @@ class Assurance:
     bound: float | None = None
     proven: bool = False
     confidence: float | None = None
-
-
-def one_confusion(goal: Goal, counts: Array) -> Confusions:
-    return goal.confusions(counts[..., None], counts.sum(axis=1))

@@ -6,9 +6,9 @@ import numpy as np
 
 from distroc.decision.goal import Goal
 from distroc.decision.intervals import resample
-from distroc.decision.rule import Rule, matched_rows
+from distroc.decision.rule import Rule
 from distroc.errors import warn
-from distroc.estimate import Estimate, normal_quantile
+from distroc.estimate import Estimate, difference, normal_quantile
 from distroc.inputs.census import report_size
 from distroc.inputs.rows import Rows
 from distroc.inputs.scores import ScoredRows
@@ -20,7 +20,7 @@ Joint = tuple[Ints, Floats]  # the (true, one's, other's) classes that occur, an
 def paired_gain(
     rule: Rule, baseline: Rule, goal: Goal, rows: ScoredRows, confidence: float
 ) -> Estimate:
-    rows = matched_rows(rows, rule.labels, rule.kind)
+    """The rows' classes are in the order of the rules'."""
     tally = rows.shards.tally("compare", count_jointly, merge_joints, rule, baseline)
     joint = tally.unwrap()
     report_size(tally.n_read, tally.n_kept, joint[1].sum())
@@ -41,7 +41,8 @@ def merge_joints(parts: list[Joint]) -> Joint:
 
 def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
     """The standard error is from a Bayesian bootstrap of the rows, with both decisions together."""
-    n_classes, quantile = len(goal.labels), normal_quantile(confidence)
+    normal_quantile(confidence)
+    n_classes = len(goal.labels)
     true, own, other = np.unravel_index(joint[0], (n_classes,) * 3)
 
     def gains(amounts: Floats) -> Floats:
@@ -51,8 +52,8 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
             np.add.at(counts, (true, pred), amounts)
             losses.append(goal.losses(goal.confusions(counts, counts[..., 0].sum(axis=1))))
         with np.errstate(invalid="ignore"):
-            difference = losses[0] - losses[1]
-        return np.where(np.isfinite(difference), difference, np.nan)
+            gain = losses[0] - losses[1]
+        return np.where(np.isfinite(gain), gain, np.nan)
 
     support = np.bincount(true, joint[1], n_classes)
     goal.check(support)
@@ -61,13 +62,4 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
     if math.isnan(value):
         warn(f"the gain is NaN, because {goal.name} is undefined for one of the rules.")
     stderr = float(np.std([gains(drawn) for drawn in resample(true, joint[1], n_classes)], ddof=1))
-    statistic = value / stderr if stderr else math.copysign(math.inf, value) if value else 0.0
-    return Estimate(
-        value=value,
-        low=value - quantile * stderr,
-        high=value + quantile * stderr,
-        confidence=confidence,
-        stderr=stderr,
-        statistic=statistic,
-        pvalue=math.erfc(abs(statistic) / math.sqrt(2)),
-    )
+    return difference(value, stderr, confidence)

@@ -16,7 +16,7 @@ from distroc.inputs.containers import Table, as_table
 from distroc.inputs.labels import Label, LabelIndex, Labels, label_array
 from distroc.inputs.rows import RowFormat, Rows
 from distroc.inputs.scores import ScoredRows, arrange_columns
-from distroc.inputs.shards import Shards
+from distroc.inputs.shards import Shards, Tally
 from distroc.kernels.arrays import Array, Floats, Ints, widen
 from distroc.kernels.rules import PARAMETER_NAMES, decide, plain_parameters
 
@@ -111,11 +111,19 @@ class Rule:
     def count(self, rows: ScoredRows) -> tuple[Array, Array | None]:
         """The confusion matrices of this rule and of plain argmax, in one pass."""
         rows = matched_rows(rows, self.labels, self.kind)
-        plain = [] if self.kind == "marker" else [Rule.argmax(self.labels, self.kind)]
-        tally = rows.shards.tally("evaluate", count_rules, add_arrays, [self, *plain])
-        counts = widen(tally.unwrap())
-        report_size(tally.n_read, tally.n_kept, counts[..., 0].sum())
-        return counts[..., 0], counts[..., 1] if plain else None
+        counts, argmax_counts, tally = count_beside_argmax(rows, [self])
+        report_size(tally.n_read, tally.n_kept, counts.sum())
+        return counts[..., 0], argmax_counts
+
+
+def count_beside_argmax(
+    rows: ScoredRows, rules: Sequence[Rule]
+) -> tuple[Array, Array | None, Tally]:
+    """One pass over all rows: the rules' counts, plain argmax's, and what was read."""
+    plain = [] if rows.kind == "marker" else [Rule.argmax(rows.labels, rows.kind)]
+    tally = rows.shards.tally("count", count_rules, add_arrays, [*rules, *plain])
+    counts = widen(tally.unwrap())
+    return counts[..., : len(rules)], counts[..., -1] if plain else None, tally
 
 
 def count_rules(rows: Rows, rules: Sequence[Rule]) -> Array:

@@ -10,7 +10,7 @@ from dask.task_spec import TaskRef
 from distroc.engine.graph import Graph, compute_in_waves
 from distroc.engine.progress import stage
 from distroc.engine.store import Store
-from distroc.engine.tiling import Region, Tiling, coarsen, count_tiles, shape_of
+from distroc.engine.tiling import Region, Tiling, coarsen, corner_of, count_tiles, shape_of
 from distroc.errors import StoreError
 from distroc.kernels.arrays import Array
 
@@ -57,8 +57,8 @@ class BlockWriter:
             lambda graph, block: graph.call("check", self.is_whole, block),
             stage("Checking", len(doubted)),
         )
-        done = {_corner(block) for block, found in zip(doubted, whole, strict=True) if found}
-        return [block for block in blocks if _corner(block) not in done]
+        done = {corner_of(block) for block, found in zip(doubted, whole, strict=True) if found}
+        return [block for block in blocks if corner_of(block) not in done]
 
     def fill(
         self,
@@ -99,7 +99,3 @@ def recorded_blocks(store: Store) -> dict[int, int]:
 
 def _size(block: Region) -> int:
     return int(np.prod(shape_of(block)))
-
-
-def _corner(block: Region) -> tuple[int, ...]:
-    return tuple(span.start for span in block)

@@ -95,6 +95,10 @@ def shape_of(region: Sequence[slice]) -> Shape:
     return tuple(span.stop - span.start for span in region)
 
 
+def corner_of(region: Region) -> Shape:
+    return tuple(span.start for span in region)
+
+
 def coarsen(region: Region, edges: Shape) -> Region:
     """The indices of the tiles that a region touches."""
     return tuple(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from distroc.errors import InputError, LimitError, warn
-from distroc.estimate import Estimate, normal_quantile, undefined
+from distroc.estimate import Estimate, difference, normal_quantile, undefined
 from distroc.inputs.containers import as_column, as_table
 from distroc.inputs.rows import Rows
 from distroc.inputs.shards import Shards
@@ -53,7 +53,7 @@ def compare_auc(y_true: Any, score_a: Any, score_b: Any, *, confidence: float = 
     >>> compare_auc([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6], [1, 5, 4, 3, 2, 6])
     <Estimate: 0.3333; 95% interval -0.2001 to 0.8668; p = 0.221>
     """
-    quantile = normal_quantile(confidence)
+    normal_quantile(confidence)
     scored = [_rows(y_true, score_a, "score_a"), _rows(y_true, score_b, "score_b")]
     first, second = (label_columns(_in_memory(rows))[0] for rows in scored)
     sizes = first.totals()
@@ -62,19 +62,9 @@ def compare_auc(y_true: Any, score_a: Any, score_b: Any, *, confidence: float = 
         return replace(undefined(confidence), statistic=math.nan, pvalue=math.nan)
     differences = _placements(first) - _placements(second)
     spreads = [_Spread.of(differences[first.codes == group]) for group in (0, 1)]
-    value = spreads[1].mean / sizes[0]
-    stderr = _stderr(*spreads)
-    statistic = value / stderr if stderr else math.copysign(math.inf, value) if value else 0.0
-    low, high = np.clip(value + quantile * stderr * np.array([-1, 1]), -1, 1).tolist()
-    return Estimate(
-        value=float(value),
-        low=low,
-        high=high,
-        confidence=confidence,
-        stderr=stderr,
-        statistic=float(statistic),
-        pvalue=math.erfc(abs(statistic) / math.sqrt(2)),
-    )
+    found = difference(float(spreads[1].mean / sizes[0]), _stderr(*spreads), confidence)
+    low, high = np.clip([found.low, found.high], -1, 1).tolist()
+    return replace(found, low=low, high=high)
 
 
 def _rows(y_true: Any, y_score: Any, argument: str) -> Rows | Shards:

@@ -58,7 +58,8 @@ class Cube:
         return tuple(own.get(dim, slice(0, len(axis))) for dim, axis in self.spec.axes().items())
 
     def _parts(self, _: Tiling, block: Region) -> Parts:
-        return [(name, self._region(block)) for name in (*self.spec.variables, ERROR)]
+        region = self._region(block)
+        return [(name, region) for name in (*self.spec.variables, ERROR)]
 
     def _values(self, tiling: Tiling, cells: Cells) -> Sequence[Array]:
         shape = shape_of(self._region(tuple(slice(0, 1) for _ in tiling.shape)))

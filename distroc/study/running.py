@@ -14,7 +14,7 @@ from distroc.engine.graph import Graph, active_client, compute_in_waves
 from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.engine.store import Store, check_claim
 from distroc.engine.threads import blas_on_one_thread, inline, n_local_threads
-from distroc.engine.tiling import Region
+from distroc.engine.tiling import Region, corner_of
 from distroc.errors import InputError, StoreError, collecting, listing
 from distroc.inputs.feature_files import FeatureTable
 from distroc.study.cells import Cells
@@ -88,7 +88,7 @@ def run_study(
         cube.store.reset(attributes)
         cube.lay_out()
         failures = {}
-    if blocks := [block for block in cube.tiling.blocks() if failures.get(_place(block), 1)]:
+    if blocks := [block for block in cube.tiling.blocks() if failures.get(corner_of(block), 1)]:
         versions = cube.store.attributes()["versions"]
         versions += [] if _versions() in versions else [_versions()]
         cube.store.update(complete=False, data=facts, versions=versions)
@@ -107,21 +107,19 @@ def _versions() -> dict[str, str]:
     return {name: version(name) for name in _LIBRARIES}
 
 
-def _place(block: Region) -> tuple[int, ...]:
-    return tuple(span.start for span in block)
-
-
 def _count_failures(cube: Cube, blocks: list[Region]) -> dict[tuple[int, ...], int]:
     counts = compute_in_waves(
         blocks, lambda graph, block: graph.call("failures", cube.n_failed, block)
     )
-    return dict(zip(map(_place, blocks), counts, strict=True))
+    return dict(zip(map(corner_of, blocks), counts, strict=True))
 
 
 def _failures(cube: Cube) -> dict[tuple[int, ...], int]:
     """The number of failed cells in each block that is written and whole."""
-    unfinished = set(map(_place, cube.writer.unfinished()))
-    return _count_failures(cube, [b for b in cube.tiling.blocks() if _place(b) not in unfinished])
+    unfinished = set(map(corner_of, cube.writer.unfinished()))
+    return _count_failures(
+        cube, [b for b in cube.tiling.blocks() if corner_of(b) not in unfinished]
+    )
 
 
 def _changed_data(
@@ -152,7 +150,7 @@ def _fill(cube: Cube, blocks: list[Region], datasets: DataSets) -> None:
 
 
 def _run_block(cube: Cube, block: Region, table: FeatureTable, data: str, n_threads: int) -> Cells:
-    cells, spec, (_, *place) = cube.earlier_cells(block), cube.spec, _place(block)
+    cells, spec, (_, *place) = cube.earlier_cells(block), cube.spec, corner_of(block)
     # Warnings about single splits would come by the thousand.
     with inline(n_threads), collecting(), cells.attempt():
         if obstacle := spec.obstacle(table.labels, table.sizes.tolist()):

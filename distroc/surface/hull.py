@@ -9,7 +9,7 @@ import numpy as np
 
 from distroc.engine.threads import map_in_threads
 from distroc.kernels.arrays import Floats
-from distroc.surface.rays import Champions
+from distroc.surface.rays import Champions, front_of
 
 MAX_CLASSES = 12
 SET_RAYS = 2**7
@@ -31,17 +31,11 @@ def exact_volume(front: Floats) -> float | None:
     corners = [np.zeros((1, n_classes)), np.eye(n_classes)]
     for kept in product([0, 1], repeat=n_classes):
         if sum(kept) > 1:
-            corners.append(_front_of(useful * kept))
+            corners.append(front_of(useful * kept))
     try:
         return min(float(ConvexHull(np.concatenate(corners)).volume), 1.0)
     except QhullError:  # many corners in one plane can defeat its precision
         return None
-
-
-def _front_of(recalls: Floats) -> Floats:
-    from distroc.kernels.dominance import Tree
-
-    return Tree.of(recalls, np.arange(len(recalls))).front().keys
 
 
 def reaches(

@@ -54,6 +54,13 @@ class Champions:
         return self.merits.nbytes + self.values.nbytes
 
 
+def front_of(recalls: Floats, shape: Shape = ()) -> Floats:
+    """The distinct recalls that no others dominate."""
+    from distroc.kernels.dominance import Tree
+
+    return Tree.of(recalls, np.arange(len(recalls)), shape).front().keys
+
+
 def best_recalls(
     recalls: Floats,
     factors: Floats,

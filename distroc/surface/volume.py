@@ -13,7 +13,14 @@ from distroc.estimate import Estimate, normal_quantile, undefined
 from distroc.kernels.arrays import Array, Floats
 from distroc.surface import hull
 from distroc.surface.points import Points
-from distroc.surface.rays import Champions, best_recalls, draw_rays, find_champions, recalls_of
+from distroc.surface.rays import (
+    Champions,
+    best_recalls,
+    draw_rays,
+    find_champions,
+    front_of,
+    recalls_of,
+)
 from distroc.surface.runs import Run, whole_runs
 from distroc.surface.source import Source
 
@@ -128,21 +135,15 @@ def _gather_front(source: Source, support: Array, most: int) -> tuple[Floats, li
 
 
 def _block_front(counts: Array, support: Array) -> Floats:
-    return _front_of(recalls_of(counts, support), counts.shape[2:])
+    return front_of(recalls_of(counts, support), counts.shape[2:])
 
 
 def _merge_fronts(*fronts: Floats | None) -> Floats | None:
     known = [front for front in fronts if front is not None]
     if len(known) < len(fronts):
         return None
-    front = _front_of(np.concatenate(known))
+    front = front_of(np.concatenate(known))
     return front if front.size <= FRONT_CELLS else None
-
-
-def _front_of(recalls: Floats, shape: Shape = ()) -> Floats:
-    from distroc.kernels.dominance import Tree
-
-    return Tree.of(recalls, np.arange(len(recalls)), shape).front().keys
 
 
 def _exact_volume(front: Floats) -> float | None:

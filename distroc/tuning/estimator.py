@@ -163,12 +163,12 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         self, X: Any, y: Array, fit_params: dict[str, Any], split_params: dict[str, Any]
     ) -> tuple[Array, Floats]:
         rows, values = [], []
+        square = get_tags(self.estimator).input_tags.pairwise
         for train, test in self._splitter(y, "groups" in split_params).split(X, y, **split_params):
             own = {
                 name: _safe_indexing(value, train) if np.shape(value)[:1] == y.shape else value
                 for name, value in fit_params.items()
             }
-            square = get_tags(self.estimator).input_tags.pairwise
             known, new = (_safe_indexing(X, part) for part in (train, test))
             if square:
                 known, new = (_safe_indexing(part, train, axis=1) for part in (known, new))
@@ -210,8 +210,8 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         values = self._values(X)
         return np.asarray(self.classes_[parts_of(self.operating_point_)[0].decide(values)])
 
-    def _logits(self, X: Any) -> Floats:
-        values, rule = self._values(X), parts_of(self.operating_point_)[0]
+    def _logits(self, values: Floats) -> Floats:
+        rule = parts_of(self.operating_point_)[0]
         if rule.risk:
             return rule.risk.logits(rule.kind, values)
         return finite_logs(rule.kind, values) + offsets_of(rule.kind, rule.parameters)
@@ -222,13 +222,13 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
 
         The estimator's own are `estimator_.predict_proba(X)`.
         """
-        return np.exp(log_softmax(self._logits(X)))
+        return np.exp(log_softmax(self._logits(self._values(X))))
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Floats:
         """Values whose largest is the decision; for two classes, the second's less the first's."""
         values, rule = self._values(X), parts_of(self.operating_point_)[0]
-        merits = rule.merits(values) + rule.parameters if rule.risk else self._logits(X)
+        merits = rule.merits(values) + rule.parameters if rule.risk else self._logits(values)
         merits = np.nan_to_num(merits, neginf=-1e300, posinf=1e300)
         return np.asarray(merits[:, 1] - merits[:, 0]) if len(self.classes_) == 2 else merits
 

@@ -9,13 +9,13 @@ import numpy as np
 from distroc.decision.goal import Goal
 from distroc.decision.outcome import Assurance
 from distroc.decision.point import OperatingPoint, judge
-from distroc.decision.rule import Rule, count_rules
+from distroc.decision.rule import Rule, count_beside_argmax, count_rules
 from distroc.errors import InfeasibleError, InputError
-from distroc.inputs.census import add_arrays, count_support
+from distroc.inputs.census import count_support
 from distroc.inputs.rows import Rows
 from distroc.inputs.sample import Sample, as_seed
 from distroc.inputs.scores import ScoredRows, Scores, rows_of
-from distroc.kernels.arrays import Array, widen
+from distroc.kernels.arrays import Array
 from distroc.tuning.budget import Budget
 from distroc.tuning.caution import ladder
 from distroc.tuning.folds import choose_family, groups_of
@@ -82,7 +82,7 @@ def optimize(
     if guarantee and groups is not None:
         raise InputError("confidence= needs independent rows, so it cannot be used with groups.")
     sample = take_sample(rows, seed, "the candidates are counted on all rows, but searched for")
-    job = _Job(rows, sample, parsed, budget, seed)
+    job = _Job(rows, sample, parsed, budget)
 
     known = guarantee.tuning_rows(sample, seed) if guarantee else sample.rows
     scaled = known if sample.is_whole and not guarantee else scaled_to(known, support)
@@ -106,7 +106,6 @@ class _Job:
     sample: Sample
     goal: Goal
     budget: Budget
-    seed: int
 
     def best(self, tuner: Tuner) -> OperatingPoint:
         if tuner.family == "weights" and self.sample.is_whole:
@@ -149,12 +148,7 @@ class _Job:
 
     def _count(self, rules: Sequence[Rule]) -> tuple[Array, Array | None]:
         """On all rows: the rules' counts, and plain argmax's."""
-        rows = self.rows
-        plain = [] if rows.kind == "marker" else [Rule.argmax(rows.labels, rows.kind)]
-        counts = widen(
-            rows.shards.tally("count", count_rules, add_arrays, [*rules, *plain]).unwrap()
-        )
-        return counts[..., : len(rules)], counts[..., -1] if plain else None
+        return count_beside_argmax(self.rows, rules)[:2]
 
     def _choose(
         self,

@@ -1,6 +1,7 @@
 """Branch and bound, in rounds of tasks whose number and work no scheduler alters."""
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -187,7 +188,7 @@ class Proof:
         return _Tests(
             np.array(forms),
             np.array(bars),
-            self._alike(),
+            self._alike,
             len(losses),
             problem.tolerance,
             near,
@@ -201,6 +202,7 @@ class Proof:
         own, most = np.abs(priced).max(axis=1) @ support, np.ptp(loss, axis=1) @ support
         return np.asarray(priced * (min(_MOST_PRICE * most / own, 1) if own else 1))
 
+    @cached_property
     def _alike(self) -> Ints:
         n = len(self._population.support)
         ratios = [ratios_of(measure, self._population) for measure in self._goal.measures]

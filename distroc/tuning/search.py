@@ -136,9 +136,7 @@ class Search:
 
     def _kick(self, offsets: Floats) -> Floats:
         size = self.problem.scale * 100 ** -self._random.random()
-        moving = self._random.random(len(offsets)) < max(0.5, 1 / len(offsets)) * min(
-            8 / len(offsets), 1
-        )
+        moving = self._random.random(len(offsets)) < 0.5 * min(8 / len(offsets), 1)
         return np.asarray(offsets + size * moving * self._random.normal(size=len(offsets)))
 
     def _polish(

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from distroc.decision.goal import Goal
-from distroc.decision.outcome import one_confusion
 from distroc.errors import InputError, warn
 from distroc.inputs.rows import Rows
 from distroc.inputs.sample import as_seed
@@ -85,5 +84,5 @@ def judge_counts(goal: Goal, counts: Array | None) -> tuple[float, bool]:
         goal.check(counts.sum(axis=1))
     except InputError:
         return np.nan, False
-    at = one_confusion(goal, counts)
+    at = goal.confusion(counts)
     return float(goal.values(at)[0]), bool(goal.misses(at)[0] == 0)
