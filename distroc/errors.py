@@ -1,15 +1,59 @@
 """The errors and warnings that distroc raises."""
 
+import shlex
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
+from functools import partial
 from types import FrameType
+from typing import Any, NamedTuple
+
+_FLAGS = {
+    "constraints": "--require",
+    "groups": "--group",
+    "n_points": "--points",
+    "random_state": "--seed",
+}
 
 
-class DistrocError(Exception):
+class Term(NamedTuple):
+    """Words of a message that Python and the command line spell differently."""
+
+    python: str
+    command_line: str
+    argument: str | None = None  # the name, if the words stand for an argument
+
+
+def Arg(name: str, *value: object, flag: str | None = None) -> Term:
+    """An argument, with its value if one is given: `kind='logit'`, or `--kind logit`."""
+    flag = flag or _FLAGS.get(name) or "--" + name.replace("_", "-")
+    if not value:
+        return Term(f"{name}=", flag, name)
+    items = value[0] if isinstance(value[0], list | tuple) else value
+    typed = "" if value[0] is True else " " + shlex.quote(",".join(map(str, items)))
+    return Term(f"{name}={value[0]!r}", flag + typed, name)
+
+
+class Message(BaseException):
+    """The text of an error or a warning, kept in parts: text, terms, and other messages."""
+
+    def __init__(self, *parts: object) -> None:
+        self.parts: list[str | Term] = []
+        for part in parts:
+            if isinstance(part, Message):
+                self.parts += part.parts
+            else:
+                self.parts.append(part if isinstance(part, Term) else str(part))
+        super().__init__("".join(p.python if isinstance(p, Term) else p for p in self.parts))
+
+    def for_command_line(self) -> str:
+        return "".join(p.command_line if isinstance(p, Term) else p for p in self.parts)
+
+
+class DistrocError(Message, Exception):
     """Base of every error that distroc raises."""
 
     # Dask would send along the error that was being handled. That one may quote keys, and if it
@@ -24,18 +68,16 @@ class InputError(DistrocError, ValueError):
 class RowError(InputError):
     """One row of the input is wrong. `row` counts from 0, and `argument` holds the fault."""
 
-    def __init__(self, row: int, problem: str, argument: str = "y_score") -> None:
-        super().__init__(row, problem, argument)
-        self.row = row
-        self.problem = problem
-        self.argument = argument
+    def __init__(self, row: int, *problem: object, argument: str = "y_score") -> None:
+        self.row, self.problem, self.argument = row, Message(*problem), argument
+        super().__init__(f"row {row} (counting from 0) ", self.problem)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(RowError, argument=self.argument), (self.row, self.problem)
 
     def after(self, n_rows: int) -> "RowError":
         """The same error, where so many rows came before those that were checked."""
-        return RowError(n_rows + self.row, self.problem, self.argument)
-
-    def __str__(self) -> str:
-        return f"row {self.row} (counting from 0) {self.problem}"
+        return RowError(n_rows + self.row, self.problem, argument=self.argument)
 
 
 class LimitError(InputError):
@@ -54,17 +96,17 @@ class InfeasibleError(DistrocError):
     """No operating point meets the constraints. The message shows the nearest miss."""
 
 
-class DistrocWarning(UserWarning):
+class DistrocWarning(Message, UserWarning):
     """The result stands, but may not be what was meant."""
 
 
-_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+_collected: ContextVar[list[DistrocWarning] | None] = ContextVar("collected", default=None)
 
 
 @contextmanager
-def collecting() -> Iterator[list[str]]:
+def collecting() -> Iterator[list[DistrocWarning]]:
     """Gathers this thread's warnings instead of issuing them. A worker's would reach nobody."""
-    messages: list[str] = []
+    messages: list[DistrocWarning] = []
     token = _collected.set(messages)
     try:
         yield messages
@@ -72,16 +114,16 @@ def collecting() -> Iterator[list[str]]:
         _collected.reset(token)
 
 
-def warn(message: str) -> None:
+def warn(*parts: object, category: type[DistrocWarning] = DistrocWarning) -> None:
     """Issue a warning that points at the user's line, however deep the call."""
     if (messages := _collected.get()) is not None:
-        messages.append(message)
+        messages.append(category(*parts))
         return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("distroc."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, DistrocWarning, stacklevel=level)
+    warnings.warn(category(*parts), stacklevel=level)
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:
@@ -101,4 +143,4 @@ def suggestion(wrong: object, choices: Collection[object]) -> str:
 
 def check_choice(argument: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{argument}={value!r} is not known. {suggestion(value, choices)}")
+        raise InputError(Arg(argument, value), f" is not known. {suggestion(value, choices)}")

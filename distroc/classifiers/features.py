@@ -45,7 +45,7 @@ def checked_features(features: Any) -> Array:
             int(row),
             f"has {'NaN' if np.isnan(value) else value} in column {name!r} of X. Impute it, or "
             "leave the row out.",
-            "X",
+            argument="X",
         )
     return table
 

@@ -1,6 +1,5 @@
 """What surrounds a command: its cluster, its progress bar, its warnings and its exit status."""
 
-import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,29 +12,12 @@ from rich.progress import MofNCompleteColumn, Progress, TaskID
 from distroc.display.text import printable
 from distroc.engine.failures import explained
 from distroc.engine.progress import listening
-from distroc.errors import DistrocError, DistrocWarning, InfeasibleError, InputError
-
-_ARGUMENT = re.compile(
-    r"\b(columns|confidence|cv|effort|kind|labels|log10_range|method|missing|n_points|overwrite|resolution|rule|time_limit|sample_weight|start|target|keep)="
-    r"(?:True|(?P<quote>['\"])(?P<word>\w+)(?P=quote)|(?P<value>(?=[-\d\[(])))?"
-)
-
-
-def _as_flags(message: str) -> str:
-    """The library's messages name arguments, and a command's user types flags."""
-
-    def flag(found: re.Match[str]) -> str:
-        name = found[1].removeprefix("n_").replace("_", "-")
-        value = "" if found["value"] is None else " "
-        return "--" + name + (f" {found['word']}" if found["word"] else value)
-
-    return _ARGUMENT.sub(flag, message.replace(" or axes=", "")).replace(
-        "roc_skeleton", "`distroc skeleton`"
-    )
+from distroc.errors import DistrocError, DistrocWarning, InfeasibleError, InputError, Message
 
 
 def _tell(heading: str, message: object) -> None:
-    lines = map(printable, _as_flags(str(message)).split("\n"))
+    text = message.for_command_line() if isinstance(message, Message) else str(message)
+    lines = map(printable, text.split("\n"))
     print(f"{heading}:", "\n".join(lines), file=sys.stderr)
 
 

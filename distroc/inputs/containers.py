@@ -129,7 +129,9 @@ def to_floats(values: Any, argument: str) -> Floats:
         place, value = next(cell for cell in np.ndenumerate(cells) if not _is_number(cell[1]))
         column = f", column {place[1]}" if place[1:] else ""
         raise RowError(
-            place[0], f"has {value!r} in {argument}{column}. Give real numbers only.", argument
+            place[0],
+            f"has {value!r} in {argument}{column}. Give real numbers only.",
+            argument=argument,
         ) from None
 
 

@@ -174,7 +174,7 @@ def weight_fault(weights: Floats | None) -> RowError | None:
 
 
 def first_fault(wrong: Any, argument: str, problem: str) -> RowError | None:
-    return RowError(int(wrong.argmax()), problem, argument) if wrong.any() else None
+    return RowError(int(wrong.argmax()), problem, argument=argument) if wrong.any() else None
 
 
 def raise_first(faults: Sequence[RowError | None]) -> None:

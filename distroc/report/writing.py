@@ -9,7 +9,7 @@ import xarray as xr
 from distroc.decision.point import OperatingPoint
 from distroc.engine.credentials import without_credentials
 from distroc.engine.location import Location, PathOrUrl, StorageOptions
-from distroc.errors import InputError, collecting, warn
+from distroc.errors import DistrocWarning, InputError, collecting, warn
 from distroc.estimate import check_confidence
 from distroc.inputs.scores import Scores
 from distroc.report.decisions import decision_page
@@ -73,19 +73,19 @@ def write(
     confidence: float,
     title: str | None,
     goal: dict[str, Any],
-    warned: Sequence[str] = (),
+    warned: Sequence[DistrocWarning] = (),
 ) -> Page:
     """`warned` holds earlier warnings that belong in the page. All are issued as well."""
     check_place(location)
     check_confidence(confidence)
-    raised: list[str] = []
+    raised: list[DistrocWarning] = []
     try:
         with collecting() as raised:
             page = _page(result, held_out, confidence, goal)
     finally:
-        messages = list(dict.fromkeys([*warned, *raised]))
-        for message in messages:
-            warn(message)
+        messages = {str(warning): warning for warning in [*warned, *raised]}
+        for warning in messages.values():
+            warn(warning)
     page = replace(page, title=title or page.title)
     html = page.html([without_credentials(message, message) for message in messages])
     with location.replacing() as file:
