@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
+from distroc.engine._compat import is_instance
 from distroc.errors import DistrocError
 
 _AGAIN = "run the same call or command again. What a store holds already is kept."
@@ -24,11 +25,7 @@ def explained() -> Iterator[None]:
 
 
 def _explanation(error: Exception) -> str | None:
-    from distributed.client import ClosedClientError
-    from distributed.comm import CommClosedError
-    from distributed.core import RPCClosed
-    from distributed.scheduler import KilledWorker, NoValidWorkerError, NoWorkerError
-    from distributed.shuffle._exceptions import P2POutOfDiskError
+    from distributed import KilledWorker
 
     match error:
         case KilledWorker():
@@ -36,16 +33,18 @@ def _explanation(error: Exception) -> str | None:
                 "workers died repeatedly on one task, most likely for lack of memory. Give each "
                 f"more (on one machine, by fewer --workers), and {_AGAIN}"
             )
-        case NoWorkerError() | NoValidWorkerError():
+        case _ if is_instance(error, "NoWorkerError", "NoValidWorkerError"):
             return f"the scheduler has no worker for the job. Start some, and {_AGAIN}"
-        case P2POutOfDiskError():
+        case _ if is_instance(error, "P2POutOfDiskError"):
             return f"a worker's temporary folder is full. Free some space there, and {_AGAIN}"
         case CancelledError() if "scheduler-connection-lost" not in str(error):
             return (
                 "the cluster dropped the job: it was restarted or closed, or lost data with a "
                 f"worker. Check that it runs, and {_AGAIN}"
             )
-        case CancelledError() | ClosedClientError() | CommClosedError() | RPCClosed():
+        case _ if is_instance(error, "ClosedClientError", "CommClosedError", "RPCClosed"):
+            return _LOST
+        case CancelledError():
             return _LOST
         case OSError() if str(error).startswith(_CONNECTING):
             return _LOST

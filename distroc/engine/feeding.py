@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from dask.core import get_dependencies
 from dask.task_spec import DataNode
+
+from distroc.engine._compat import get_dependencies
 
 PORTION_TASKS = 2_000
 PORTION_BYTES = 4 * 10**6
@@ -95,7 +96,7 @@ def _depth_first(tasks: Tasks, keys: Sequence[Any]) -> dict[Any, list[Any]]:
 
 
 def _portions(tasks: Tasks, order: list[Any]) -> Iterator[dict[Any, Any]]:
-    from distributed.shuffle._core import P2PBarrierTask
+    from distroc.engine._compat import P2PBarrierTask
 
     if any(isinstance(tasks[key], P2PBarrierTask) for key in order):
         yield {key: tasks[key] for key in order}  # a user's shuffle must arrive whole
@@ -112,7 +113,7 @@ def _portions(tasks: Tasks, order: list[Any]) -> Iterator[dict[Any, Any]]:
 
 def _n_bytes(portion: Tasks) -> int:
     """Without the data in memory, which no cut makes smaller."""
-    from distributed.protocol.pickle import dumps
+    from distroc.engine._compat import dumps
 
     buffers: list[Any] = []
     calls = [task for task in portion.values() if not isinstance(task, DataNode)]

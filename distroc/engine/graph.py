@@ -10,13 +10,12 @@ from itertools import product
 from typing import Any, TypeVar
 from uuid import uuid4
 
-import dask.local
 import dask.threaded
 import numpy as np
-from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
+from distroc.engine._compat import get_scheduler
 from distroc.engine.failures import explained
 from distroc.engine.feeding import feed
 from distroc.engine.peers import own_version, require_version
@@ -117,7 +116,7 @@ class Graph:
             with explained():
                 return self._compute_on_cluster(client, keys, on_done, keep)
         if is_inline():  # Dask's callbacks are global, and belong to the outer computation
-            return list(dask.local.get_sync(self.tasks, keys, callbacks=()))
+            return list(dask.get(self.tasks, keys, callbacks=()))
         get = get_scheduler() or dask.threaded.get
         if on_done is None:
             return list(get(self.tasks, keys))

@@ -8,10 +8,10 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
-from dask.core import get_dependencies
-from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, TaskRef
 
+from distroc.engine._compat import Layer, MaterializedLayer, get_dependencies
 from distroc.engine.graph import Graph
 
 # It is given a block's place in C order. The scheduler may call it, so it must not ask a client.

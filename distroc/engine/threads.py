@@ -8,7 +8,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 import dask.config
-from dask.system import CPU_COUNT
+
+from distroc.engine._compat import CPU_COUNT
 
 Result = TypeVar("Result")
 

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import Store
-from zarr.core.buffer import Buffer, BufferPrototype
 
 from distroc.engine.folder import Folder
 from distroc.engine.lease import Lease
