@@ -1,7 +1,8 @@
 """`Goal`: what makes one operating point better than another."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from distroc.decision.conditions import Scenario, as_costs, as_priors, as_scenarios
 from distroc.decision.constraints import TOLERANCE, Constraint, parse_constraint, parse_measure
 from distroc.decision.measures import (
+    DEFINITIONS,
     Boxes,
     Confusions,
     Measure,
@@ -16,7 +18,7 @@ from distroc.decision.measures import (
     expected_cost,
     least_cost,
 )
-from distroc.errors import InputError, listing, suggestion, warn
+from distroc.errors import Arg, InputError, listing, suggestion, warn
 from distroc.inputs.labels import LabelIndex, Labels
 from distroc.kernels.arrays import Array, Floats, widen
 
@@ -57,7 +59,9 @@ class Goal:
                 "a goal has costs or a metric, not both. To keep a metric above a floor, put it "
                 "in constraints, like 'accuracy >= 0.9'."
             )
-        if not scenarios and not callable(metric):
+        if callable(metric):
+            _check_function(metric)
+        elif not scenarios:
             metric = parse_measure("balanced_accuracy" if metric is None else str(metric), classes)
 
         if isinstance(constraints, str) or not isinstance(constraints, Iterable):
@@ -79,6 +83,11 @@ class Goal:
             keywords["scenarios"] = scenarios
         keywords["constraints"] = [str(constraint) for constraint in self.constraints]
         return {keyword: keywords[keyword] for keyword in KEYWORDS if keywords.get(keyword)}
+
+    def with_priors(self, priors: Floats | None) -> "Goal":
+        """The same goal at other shares of the classes, in every scenario."""
+        scenarios = tuple(replace(scenario, priors=priors) for scenario in self.scenarios)
+        return replace(self, scenarios=scenarios, priors=priors)
 
     @property
     def name(self) -> str:
@@ -186,6 +195,20 @@ class Goal:
                 f"{counts.shape[2]} confusion matrices. It must map (M, C, C) counts to M values."
             )
         return values
+
+
+def _check_function(metric: Callable[..., Any]) -> None:
+    try:
+        signature(metric).bind("counts")
+    except ValueError:  # a compiled function need not show its signature
+        pass
+    except TypeError:
+        raise InputError(
+            Arg("metric"),
+            f"{getattr(metric, '__name__', metric)} must take one argument: confusion matrices of "
+            "the shape (M, C, C). In place of a scikit-learn metric or scorer, give a measure's "
+            f"name. {suggestion(getattr(metric, '__name__', ''), DEFINITIONS)}",
+        ) from None
 
 
 def _under(scenario: Scenario, at: Confusions) -> Confusions:

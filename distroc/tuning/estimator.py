@@ -1,5 +1,6 @@
 """`TunedWeightsClassifierCV`: a scikit-learn classifier whose decisions are tuned for a goal."""
 
+import math
 from copy import copy
 from numbers import Integral
 from typing import Any, Self
@@ -26,13 +27,24 @@ from distroc.kernels.softmax import finite_logs, log_softmax
 from distroc.tuning.optimizing import optimize
 
 
-def _scores_pairs(model: Any) -> bool:
-    """Three classes make three pairs, so the shape of the scores cannot tell."""
-    if hasattr(model, "steps"):
-        return _scores_pairs(model.steps[-1][1])
-    if hasattr(model, "best_estimator_"):
-        return _scores_pairs(model.best_estimator_)
-    return getattr(model, "decision_function_shape", "") == "ovo"
+def _scores_pairs(model: Any, X: Any) -> bool:
+    """Three classes make three pairs, so the shape cannot tell. The model's own predictions do."""
+    values, chosen = np.asarray(model.decision_function(X)), model.predict(X)
+    if len(model.classes_) < 3 or values.shape[1:] != (math.comb(len(model.classes_), 2),):
+        return False
+    if len(model.classes_) > 3:
+        return True
+    winners = np.where(values > 0, [0, 0, 1], [1, 2, 2])
+    votes = (winners[..., None] == np.arange(3)).sum(axis=1)
+    as_pairs, as_classes = (
+        np.mean(np.take(model.classes_, own.argmax(axis=1)) == chosen) for own in (votes, values)
+    )
+    return bool(as_pairs > max(as_classes, 0.9))
+
+
+def _is_by_row(value: Any, n_rows: int) -> bool:
+    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+    return shape[:1] == (n_rows,)
 
 
 def _logits(rule: Rule, values: Floats) -> Floats:
@@ -121,12 +133,14 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         check_lengths(y=y, sample_weight=sample_weight, groups=groups)
         if self._is_prefit:
             check_is_fitted(self.estimator)
-            self.estimator_, rows = self.estimator, np.arange(len(y))
-            self.classes_ = self.estimator.classes_
-            values = self._scores_of(self.estimator, X)
+        self.estimator_ = (
+            self.estimator if self._is_prefit else clone(self.estimator).fit(X, y, **fit_params)
+        )
+        self.classes_ = self.estimator_.classes_
+        self._check_scores(_safe_indexing(X, np.arange(len(y))[:: len(y) // 1000 + 1]))
+        if self._is_prefit:
+            rows, values = np.arange(len(y)), self._scores_of(self.estimator, X)
         else:
-            self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
-            self.classes_ = self.estimator_.classes_
             rows, values = self._out_of_fold(X, y, fit_params, split_params)
         weights = None if sample_weight is None else sample_weight[rows]
         if self.confidence is not None and len(np.unique(rows)) < len(rows):
@@ -176,7 +190,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         square = get_tags(self.estimator).input_tags.pairwise
         for train, test in self._splitter(y, "groups" in split_params).split(X, y, **split_params):
             own = {
-                name: _safe_indexing(value, train) if np.shape(value)[:1] == y.shape else value
+                name: _safe_indexing(value, train) if _is_by_row(value, len(y)) else value
                 for name, value in fit_params.items()
             }
             known, new = (_safe_indexing(X, part) for part in (train, test))
@@ -190,19 +204,27 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
     def _kind(self) -> str:
         return "probability" if hasattr(self.estimator_, "predict_proba") else "logit"
 
+    def _check_scores(self, X: Any) -> None:
+        model = self.estimator_
+        if self._kind == "probability":
+            return
+        if not hasattr(model, "decision_function"):
+            raise InputError(f"{type(model).__name__} needs predict_proba or decision_function.")
+        if _scores_pairs(model, X):
+            raise InputError(
+                "the estimator scores pairs of classes, and must give one score for each of "
+                f"{listing(model.classes_)}. Set decision_function_shape='ovr'."
+            )
+
     def _scores_of(self, model: Any, X: Any) -> Floats:
         """A column for each of `classes_`. A class that the model never saw has no chance."""
         probable = self._kind == "probability"
-        if not probable and not hasattr(model, "decision_function"):
-            raise InputError(f"{type(model).__name__} needs predict_proba or decision_function.")
         own = np.asarray(model.predict_proba(X) if probable else model.decision_function(X))
         if own.ndim == 1:
             own = np.column_stack([np.zeros(len(own)), own])
-        in_pairs = not probable and _scores_pairs(model)
-        if own.shape[1] != len(model.classes_) or (in_pairs and own.shape[1] > 2):
+        if own.shape[1] != len(model.classes_):
             raise InputError(
                 f"the estimator must give one score for each of {listing(model.classes_)}."
-                + (" Set decision_function_shape='ovr'." if in_pairs else "")
             )
         values = np.full((len(own), len(self.classes_)), 0.0 if probable else -np.inf)
         values[:, pd.Index(self.classes_).get_indexer(model.classes_)] = own
@@ -218,15 +240,17 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         rule, values = self._rule_and_scores(X)
         return np.asarray(self.classes_[rule.decide(values)])
 
-    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
+    @available_if(
+        lambda self: hasattr(getattr(self, "estimator_", self.estimator), "predict_proba")
+    )  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
         """The weighted probabilities, normalised; or those that a risk rule weighs the costs by.
 
-        The estimator's own are `estimator_.predict_proba(X)`.
+        A risk rule often chooses another class than the likeliest, so do not take the argmax of
+        these: use `predict`. The estimator's own are `estimator_.predict_proba(X)`.
         """
         return np.exp(log_softmax(_logits(*self._rule_and_scores(X))))
 
-    @available_if(lambda self: hasattr(self.estimator, "decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Floats:
         """Values whose largest is the decision; for two classes, the second's less the first's."""
         rule, values = self._rule_and_scores(X)

@@ -2,9 +2,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from sklearn.base import clone
 from sklearn.datasets import make_classification
+from sklearn.ensemble import StackingClassifier
+from sklearn.feature_selection import RFE
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import f1_score, get_scorer
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, cross_val_predict
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -118,3 +125,47 @@ def test_weights_or_groups_of_other_rows_are_refused(argument):
     tuned = dr.TunedWeightsClassifierCV(LogisticRegression().fit(X, Y), cv="prefit")
     with pytest.raises(dr.InputError, match=argument):
         tuned.fit(X[100:], Y[100:], **{argument: WEIGHTS})
+
+
+@pytest.mark.parametrize("rule", ["weights", "calibrated"])
+def test_a_wrapper_gets_the_tuned_decisions(rule):
+    tuner = dr.TunedWeightsClassifierCV(GaussianNB(), costs=[[0, 1], [10, 0]], rule=rule)
+    y = (CODES == 0).astype(int)
+    wrapped = OneVsRestClassifier(tuner).fit(X, y)
+    np.testing.assert_array_equal(wrapped.predict(X), tuner.fit(X, y).predict(X))
+
+
+@pytest.mark.parametrize("n_classes", [3, 4])
+def test_scores_of_pairs_are_refused_in_any_wrapper(n_classes):
+    x, y = make_classification(120, 6, n_informative=4, n_classes=n_classes, random_state=0)
+    pairs = SVC(decision_function_shape="ovo", kernel="linear")
+    for model in (RFE(pairs), FrozenEstimator(clone(pairs).fit(x, y))):
+        with pytest.raises(dr.InputError, match="ovr"):
+            dr.TunedWeightsClassifierCV(model).fit(x, y)
+    for model in (OneVsRestClassifier(pairs), SVC()):
+        assert dr.TunedWeightsClassifierCV(model, effort=0.01).fit(x, y).score(x, y) > 0.4
+
+
+class Validated(GaussianNB):
+    def fit(self, X, y, eval_set, margins):
+        assert eval_set[0][0].shape == (7, 6)
+        assert len(margins) == len(y)
+        return super().fit(X, y)
+
+
+def test_only_parameters_with_a_value_for_each_row_are_cut_to_the_fold():
+    tuned = dr.TunedWeightsClassifierCV(Validated())
+    tuned.fit(X, Y, eval_set=[(X[:7], Y[:7])], margins=list(WEIGHTS))
+    assert tuned.operating_point_.counts.sum() == len(Y)
+
+
+@pytest.mark.parametrize("metric", [f1_score, get_scorer("f1_macro")])
+def test_a_metric_of_labels_is_refused_with_the_remedy(metric):
+    with pytest.raises(dr.InputError, match=r"give a measure's name.*'f1_macro'"):
+        dr.TunedWeightsClassifierCV(GaussianNB(), metric=metric).fit(X, Y)
+
+
+def test_probabilities_that_appear_with_the_fit_are_offered():
+    tuned = dr.TunedWeightsClassifierCV(StackingClassifier([("nb", GaussianNB())], cv=2), cv=2)
+    likeliest = tuned.fit(X, Y).predict_proba(X).argmax(axis=1)
+    np.testing.assert_array_equal(tuned.classes_[likeliest], tuned.predict(X))
