@@ -1,5 +1,6 @@
 """The errors and warnings that distroc raises."""
 
+import re
 import shlex
 import sys
 import warnings
@@ -33,8 +34,14 @@ def Arg(name: str, *value: object, flag: str | None = None) -> Term:
     if not value:
         return Term(f"{name}=", flag, name)
     items = value[0] if isinstance(value[0], list | tuple) else value
-    typed = "" if value[0] is True else " " + shlex.quote(",".join(map(str, items)))
+    typed = "" if value[0] is True else " " + shell_word(",".join(map(str, items)))
     return Term(f"{name}={value[0]!r}", flag + typed, name)
+
+
+def shell_word(text: str) -> str:
+    """Text to paste into a command. Windows' cmd.exe knows only double quotes."""
+    quoted = shlex.quote(text)
+    return quoted if quoted == text or re.search(r'["$`!]|\\(\\|$)', text) else f'"{text}"'
 
 
 class Message(BaseException):

@@ -1,6 +1,5 @@
 """The demo: from features, through a classifier, to a rule that suits the costs of its errors."""
 
-import shlex
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from multiprocessing import get_context
@@ -19,7 +18,7 @@ from distroc.cli.text import say, say_json, say_paragraphs, say_table
 from distroc.decision import wording
 from distroc.decision.point import parts_of, to_json
 from distroc.display.text import number
-from distroc.errors import InputError
+from distroc.errors import InputError, shell_word
 
 CLASSES = ["slow", "moderate", "rapid"]
 COSTS = pd.DataFrame([[0, 1, 2], [3, 0, 1], [20, 8, 0]], index=CLASSES, columns=CLASSES)
@@ -67,8 +66,8 @@ def run(out: Path | None, as_json: bool) -> None:
         say("To keep the files and try other goals on them: distroc demo --out demo")
     else:
         say("Try another goal; the stored surface answers without counting again:")
-        store = shlex.quote(str(out / "surface.zarr"))
-        say(f"  distroc best {store} --require 'recall[rapid] >= 0.9'")
+        store = shell_word(str(out / "surface.zarr"))
+        say(f'  distroc best {store} --require "recall[rapid] >= 0.9"')
     say()
     say("The report for whoever decides is one file. Open it in a browser:")
     say(f"  {report.as_uri()}")

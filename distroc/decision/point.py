@@ -2,24 +2,29 @@
 
 import json
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from distroc.decision import wording
+from distroc.decision import doubts, wording
+from distroc.decision.conditions import as_priors
 from distroc.decision.goal import Goal
 from distroc.decision.intervals import intervals
 from distroc.decision.measures import rates_of
 from distroc.decision.outcome import Assurance, Outcome
-from distroc.decision.paired import paired_gain
+from distroc.decision.paired import gain_of, paired_gain
 from distroc.decision.point_file import as_document, format_json, from_document
 from distroc.decision.risk import Risk, bayes_costs
 from distroc.decision.rule import Rule, matched_rows
+from distroc.decision.two_models import count_across
 from distroc.display.blocks import CLASSES_SHOWN, cut_short
+from distroc.engine.graph import Graph
 from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.errors import InputError, check_choice, warn
 from distroc.estimate import Estimate
-from distroc.inputs.labels import Label
+from distroc.inputs.labels import Label, LabelIndex
 from distroc.inputs.scores import ScoredRows, Scores, rows_of
 from distroc.kernels.arrays import Array, Floats, widen
 from distroc.kernels.rules import PARAMETER_NAMES, offsets_of, thresholds_of, weights_of
@@ -139,19 +144,50 @@ class OperatingPoint:
 
         Named columns are matched to classes by name, and unnamed ones follow `labels`.
         """
-        return self._rule.predict(y_score)
+        return self._rule.predict(y_score, self._check_scores)
 
-    def evaluate(self, scores: Scores) -> "OperatingPoint":
-        """The same rule and goal, with the counts and the value that they give on other data."""
-        counts, argmax_counts = self._rule.count(rows_of(scores))
-        assurance = Assurance(confidence=self.confidence)
-        return judge(self._rule, self._goal, counts, argmax_counts, assurance)
+    @property
+    def _check_scores(self) -> Callable[[Floats], None]:
+        return partial(doubts.warn_of_probabilities, kind=self.kind, argmax=self._argmax)
+
+    def _matched(self, scores: Scores) -> ScoredRows:
+        rows = matched_rows(rows_of(scores), self._rule.labels, self.kind)
+        if self.kind in ("logit", "distance"):
+            graph = Graph()
+            (first,) = graph.compute(rows.shards.map(graph, "head", lambda own: own[:1000])[:1])
+            self._check_scores(first.unwrap().values)
+        return rows
+
+    def evaluate(self, scores: Scores, *, priors: Any = None) -> "OperatingPoint":
+        """The same rule and goal, with the counts and the value that they give on other data.
+
+        Parameters
+        ----------
+        scores : Scores
+        priors : "observed", mapping or array-like, optional
+            The classes' shares at which the rule is judged: these rows' own, or those given. By
+            default they are the goal's, with a warning if these rows' are far from them.
+        """
+        goal = self._goal
+        if isinstance(priors, str):
+            check_choice("priors", priors, ["observed"])
+            goal = goal.with_priors(None)
+        elif priors is not None:
+            goal = goal.with_priors(as_priors(priors, LabelIndex(goal.labels)))
+        counts, argmax_counts = self._rule.count(self._matched(scores))
+        point = judge(
+            self._rule, goal, counts, argmax_counts, Assurance(confidence=self.confidence)
+        )
+        if priors is None and not math.isnan(point.value):
+            doubts.warn_of_other_shares(goal, counts)
+        return point
 
     def compare(
         self,
         scores: Scores,
         baseline: "str | OperatingPoint" = "argmax",
         *,
+        baseline_scores: Scores | None = None,
         confidence: float = 0.95,
     ) -> Estimate:
         """The gain over another rule on the same rows, in this point's goal. Above 0 is better.
@@ -162,6 +198,8 @@ class OperatingPoint:
             Rows that chose neither rule.
         baseline : {"argmax", "bayes"} or OperatingPoint
             `bayes` has the least expected cost, if the scores are the true probabilities.
+        baseline_scores : Scores, optional
+            Another model's scores of the same rows, to which the baseline is then applied.
         confidence : float
             The level of the interval.
 
@@ -173,22 +211,34 @@ class OperatingPoint:
         >>> point.compare(held_out).value
         0.25
         """
-        rows = matched_rows(rows_of(scores), self._rule.labels, self.kind)
-        return paired_gain(self._rule, self._baseline(baseline, rows), self._goal, rows, confidence)
-
-    def _baseline(self, baseline: "str | OperatingPoint", rows: ScoredRows) -> Rule:
+        rows = self._matched(scores)
         if isinstance(baseline, OperatingPoint):
-            if (baseline.labels, baseline.kind) != (self.labels, self.kind):
-                raise InputError("baseline must have this point's kind, and its labels in order.")
-            return baseline._rule
-        check_choice("baseline", baseline, ("argmax", "bayes"))
-        if self.kind == "marker":
-            raise InputError(f"a marker has no {baseline} rule. Give another point as baseline.")
-        if baseline == "argmax":
-            return Rule.argmax(rows.labels, self.kind)
+            if baseline_scores is None:
+                if (baseline.labels, baseline.kind) != (self.labels, self.kind):
+                    raise InputError(
+                        "baseline must have this point's kind, and its labels in order. For "
+                        "another model's point, give that model's scores as baseline_scores=."
+                    )
+                doubts.warn_of_other_model(self._argmax, baseline._argmax)
+            other = baseline._rule
+            other_rows = rows if baseline_scores is None else baseline._matched(baseline_scores)
+        else:
+            other_rows = rows if baseline_scores is None else rows_of(baseline_scores)
+            other = self._fixed_rule(baseline, other_rows.kind, rows)
+            other_rows = matched_rows(other_rows, other.labels, other.kind)
+        if baseline_scores is None or (baseline_scores is scores and other.labels == rows.labels):
+            return paired_gain(self._rule, other, self._goal, rows, confidence)
+        return gain_of(self._goal, count_across(self._rule, rows, other, other_rows), confidence)
+
+    def _fixed_rule(self, name: str, kind: str, rows: ScoredRows) -> Rule:
+        check_choice("baseline", name, ("argmax", "bayes"))
+        if kind == "marker":
+            raise InputError(f"a marker has no {name} rule. Give another point as baseline.")
+        if name == "argmax":
+            return Rule.argmax(rows.labels, kind)
         if (costs := bayes_costs(self._goal, rows.class_sizes())) is None:
             raise InputError(f"{self._goal.name} has no Bayes rule. Use baseline='argmax'.")
-        return Rule.of_risk(rows.labels, self.kind, Risk.plain(costs))
+        return Rule.of_risk(rows.labels, kind, Risk.plain(costs))
 
     def intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """Confidence intervals for the goal, its constraints, and each recall and precision.
@@ -235,7 +285,7 @@ class OperatingPoint:
         try:
             return cls(*from_document(json.loads(content)))
         except InputError as error:
-            raise InputError(f"{location}: {error}") from None
+            raise InputError(f"{location}: ", error) from None
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(
@@ -279,7 +329,7 @@ def judge(
         goal.check_priors(counts.sum(axis=1))
         outcomes = [Outcome.of(goal, matrix) for matrix in matrices]
     except InputError as reason:
-        warn(f"the value is NaN: {reason}")
+        warn("the value is NaN: ", reason)
         outcomes = [Outcome(widen(matrix), math.nan) for matrix in matrices]
     goal.warn_of_absent_classes(counts.sum(axis=1))
     return OperatingPoint(rule, goal, outcomes[0], outcomes[1] if outcomes[1:] else None, assurance)

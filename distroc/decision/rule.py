@@ -1,7 +1,8 @@
 """A decision rule, and applying it to scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from distroc.decision.risk import Risk
 from distroc.engine.graph import is_lazy
-from distroc.errors import InputError, listing
+from distroc.errors import Arg, InputError, listing
 from distroc.inputs.census import add_arrays, report_size
 from distroc.inputs.columns import match_columns
 from distroc.inputs.containers import Table, as_table
@@ -78,14 +79,15 @@ class Rule:
     def decide(self, values: Floats) -> Ints:
         return decide(self.deciding_kind, self.merits(values), self.parameters)
 
-    def predict(self, y_score: Any) -> Any:
+    def predict(self, y_score: Any, check: Callable[[Floats], None]) -> Any:
+        """`check` sees the scores before they are decided."""
         table = arrange_columns(self._as_rows(y_score), self.labels, self.kind, by_position=False)
         convert = RowFormat(self.labels, self.kind, table.names).convert_scores
         if not is_lazy(table.data):
-            return self._label(convert(table.data))
+            return self._label(check, convert(table.data))
 
         shards = Shards.of_dask(convert, len(self.labels), y_score=table.data)
-        return shards.to_array(self._label, label_array(self.labels).dtype)
+        return shards.to_array(partial(self._label, check), label_array(self.labels).dtype)
 
     def _as_rows(self, y_score: Any) -> Table:
         table = as_table(y_score)
@@ -104,12 +106,12 @@ class Rule:
                 )
         return table
 
-    def _label(self, values: Floats) -> Array:
+    def _label(self, check: Callable[[Floats], None], values: Floats) -> Array:
+        check(values)
         return label_array(self.labels)[self.decide(values)]
 
     def count(self, rows: ScoredRows) -> tuple[Array, Array | None]:
         """The confusion matrices of this rule and of plain argmax, in one pass."""
-        rows = matched_rows(rows, self.labels, self.kind)
         counts, argmax_counts, tally = count_beside_argmax(rows, [self])
         report_size(tally.n_read, tally.n_kept, counts.sum())
         return counts[..., 0], argmax_counts
@@ -162,6 +164,8 @@ def class_order(
     if kind == "marker" and order != sorted(order):
         raise InputError(
             f"the marker rises along {listing(scores_labels)}, but the rule was made for the order "
-            f"{listing(labels)}. Give the scores those labels=."
+            f"{listing(labels)}. Give the scores those ",
+            Arg("labels"),
+            ".",
         )
     return order

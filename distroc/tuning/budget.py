@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from numbers import Real
 
-from distroc.errors import InputError
+from distroc.errors import Arg, InputError
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,9 @@ class Budget:
     @classmethod
     def of(cls, effort: float, time_limit: float | None) -> "Budget":
         if not isinstance(effort, Real) or not 0 < effort <= 10**6:
-            raise InputError(f"effort={effort!r} must be above 0, and at most a million.")
+            raise InputError(Arg("effort", effort), " must be above 0, and at most a million.")
         if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
-            raise InputError(f"time_limit={time_limit!r} must be a number of seconds above 0.")
+            raise InputError(Arg("time_limit", time_limit), " must be a number of seconds above 0.")
         return cls(float(effort), time.monotonic() + (time_limit or math.inf))
 
     def share(self, share: float, of_time: float = 0.5) -> "Budget":

@@ -52,7 +52,7 @@ def tune_folds(
         try:
             goal.check(support)
         except InputError as reason:
-            raise InputError(f"one fold holds all rows of a class, so {reason}") from None
+            raise InputError("one fold holds all rows of a class, so ", reason) from None
         rules: dict[str, Rule | None] = {**fixed_rules(kind, goal, support)}
         for family in families_of(kind, goal):
             tuner = Tuner(family, kind, goal, known, splitter.seed)

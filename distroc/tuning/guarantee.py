@@ -14,7 +14,7 @@ from distroc.decision.constraints import Constraint, quote
 from distroc.decision.goal import Goal
 from distroc.decision.intervals import clopper_pearson
 from distroc.decision.rule import Rule
-from distroc.errors import InfeasibleError, InputError, listing, warn
+from distroc.errors import Arg, InfeasibleError, InputError, listing, warn
 from distroc.estimate import check_confidence
 from distroc.inputs.rows import Rows
 from distroc.inputs.sample import Sample
@@ -66,8 +66,9 @@ class Guarantee:
                 self._covered.append(at)
         if not self._claims:
             raise InputError(
-                "confidence= guarantees recall and rate constraints, and there is none. Add one, "
-                f"like 'recall[{quote(goal.labels[-1])}] >= 0.9'."
+                Arg("confidence"),
+                " guarantees recall and rate constraints, and there is none. Add one, "
+                f"like 'recall[{quote(goal.labels[-1])}] >= 0.9'.",
             )
         self._needed = np.zeros(len(support), np.int64)
         for claim in self._claims:
@@ -75,7 +76,10 @@ class Guarantee:
         if others := [
             str(own) for at, own in enumerate(goal.constraints) if at not in self._covered
         ]:
-            warn(f"confidence= does not cover {listing(others)}, which holds on these rows only.")
+            warn(
+                Arg("confidence"),
+                f" does not cover {listing(others)}, which holds on these rows only.",
+            )
 
     def _check_size(self, claim: Claim) -> int:
         needed, what = claim.rows_needed(self._confidence), f"'{claim.constraint}'"
@@ -84,10 +88,12 @@ class Guarantee:
         total = needed + math.ceil(needed / 3)
         if self._support[claim.true] < total:
             raise InputError(
-                f"to guarantee {what} with confidence={self._confidence} takes at least {total:,} "
+                f"to guarantee {what} with ",
+                Arg("confidence", self._confidence),
+                f" takes at least {total:,} "
                 f"rows of the class {self._goal.labels[claim.true]!r} ({needed:,} to test on, and "
                 f"the rest to tune on), and there are {self._support[claim.true]:,.0f}. Add rows, "
-                "or lower the limit or the confidence."
+                "or lower the limit or the confidence.",
             )
         return int(needed)
 
@@ -97,8 +103,11 @@ class Guarantee:
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights.copy()
         if (weights != weights.round()).any() or weights.sum() >= 1e9:
             raise InputError(
-                "confidence= counts rows exactly, so sample_weight must hold whole numbers that "
-                "add up to less than 10⁹. For other class shares, use priors= instead."
+                Arg("confidence"),
+                " counts rows exactly, so sample weights must be whole numbers that "
+                "add up to less than 10⁹. For other class shares, use ",
+                Arg("priors"),
+                " instead.",
             )
         for k in np.flatnonzero(self._needed):
             own, size = weights[sample.spans[k]], int(self._support[k])
@@ -137,9 +146,10 @@ class Guarantee:
             if failed:
                 true, pred = failed[0].true, failed[0].pred
                 raise InfeasibleError(
-                    f"no point was found that guarantees '{failed[0].constraint}' with "
-                    f"confidence={self._confidence}. The most cautious one gave "
+                    f"no point was found that guarantees '{failed[0].constraint}' with ",
+                    Arg("confidence", self._confidence),
+                    ". The most cautious one gave "
                     f"{counts[true, pred, 0]:,.0f} of {counts[true, :, 0].sum():,.0f} held-out "
-                    "rows. Add rows, relax a constraint, or lower the confidence."
+                    "rows. Add rows, relax a constraint, or lower the confidence.",
                 )
         return np.arange(counts.shape[2])

@@ -10,7 +10,7 @@ from distroc.decision.goal import Goal
 from distroc.decision.outcome import Assurance
 from distroc.decision.point import OperatingPoint, judge
 from distroc.decision.rule import Rule, count_beside_argmax, count_rules
-from distroc.errors import InfeasibleError, InputError
+from distroc.errors import Arg, InfeasibleError, InputError
 from distroc.inputs.census import count_support
 from distroc.inputs.rows import Rows
 from distroc.inputs.sample import Sample, as_seed
@@ -83,7 +83,9 @@ def optimize(
     parsed.check(support)
     guarantee = None if confidence is None else Guarantee(parsed, support, confidence)
     if guarantee and groups is not None:
-        raise InputError("confidence= needs independent rows, so it cannot be used with groups.")
+        raise InputError(
+            Arg("confidence"), " needs independent rows, so it cannot be used with groups."
+        )
     sample = take_sample(rows, seed, "the candidates are counted on all rows, but searched for")
     job = _Job(rows, sample, parsed, budget)
 
@@ -170,9 +172,15 @@ class _Job:
                 if proven
                 else "no point was found that meets the constraints, though one may exist."
             )
-            remedy = "Relax a constraint" + ("." if proven else ", or raise effort=.")
+            remedy = [
+                "Relax a constraint",
+                *(() if proven else (", or raise ", Arg("effort"))),
+                ".",
+            ]
             misses = goal.describe_constraints(counts[..., index])
-            raise InfeasibleError("\n".join([f"{verdict} The nearest miss has", *misses, remedy]))
+            raise InfeasibleError(
+                "\n".join([f"{verdict} The nearest miss has", *misses, ""]), *remedy
+            )
         if loss == np.inf:
             raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
         if isinstance(shown, Proof):

@@ -8,7 +8,7 @@ import numpy as np
 
 from distroc.decision.goal import Goal
 from distroc.engine.graph import is_lazy
-from distroc.errors import InputError
+from distroc.errors import Arg, InputError
 from distroc.inputs.containers import as_column
 from distroc.inputs.rows import Rows, factorize
 from distroc.inputs.scores import ScoredRows
@@ -69,17 +69,19 @@ class Splitter:
             splits = []
         if not splits or not all(len(train) and len(test) for train, test in splits):
             raise InputError(
-                f"cv={cv!r} must be a number of folds, a splitter, or (train, test) indices."
+                Arg("cv", cv), " must be a number of folds, a splitter, or (train, test) indices."
             )
         return splits
 
     def _stratified(self, n_folds: int) -> Any:
         from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-        if not 2 <= n_folds <= (most := self.most_folds()):
+        most = self.most_folds()
+        if not 2 <= n_folds <= most:
             raise InputError(
-                f"cv={n_folds} must be 2 or more, and at most {most:,}: each fold needs a row of "
-                f"each class{'' if self._groups is None else ', and a group'}."
+                Arg("cv", n_folds),
+                f" must be 2 or more, and at most {most:,}: each fold needs a row of "
+                f"each class{'' if self._groups is None else ', and a group'}.",
             )
         splitter = StratifiedKFold if self._groups is None else StratifiedGroupKFold
         return splitter(n_folds, shuffle=True, random_state=self.seed % 2**32)

@@ -5,7 +5,7 @@ import numpy as np
 from distroc.decision.goal import Goal
 from distroc.decision.risk import Risk, bayes_costs
 from distroc.decision.rule import Rule, count_rules
-from distroc.errors import InputError, check_choice
+from distroc.errors import Arg, InputError, check_choice
 from distroc.inputs.census import count_support
 from distroc.inputs.rows import Rows
 from distroc.kernels.arrays import Array
@@ -30,7 +30,7 @@ def check_family(rule: str, kind: str, goal: Goal) -> None:
     if rule not in ("auto", *families_of(kind, goal)):
         need = "a goal without constraints" if goal.scenarios else "costs"
         need = "scores for each class, not a marker" if kind == "marker" else need
-        raise InputError(f"rule={rule!r} needs {need}. Use rule='auto'.")
+        raise InputError(Arg("rule", rule), f" needs {need}. Use ", Arg("rule", "auto"), ".")
 
 
 def fixed_rules(kind: str, goal: Goal, support: Array) -> dict[str, Rule]:

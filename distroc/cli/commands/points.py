@@ -96,6 +96,10 @@ def evaluate(
     scores: opt.ScoresFile,
     target: opt.Target,
     confidence: opt.Level = 0.95,
+    priors: Annotated[
+        str | None,
+        Option(metavar="observed|A=P,…", help="Judge at these class shares. Default: the point's."),
+    ] = None,
     as_json: opt.Json = False,
     *,
     reading: opt.ScoreFlags,
@@ -108,7 +112,8 @@ def evaluate(
         with cluster.local():
             from distroc.cli.points import show_evaluation
 
-            show_evaluation(rule, rows, confidence, as_json)
+            shares = priors if priors in (None, "observed") else opt.parse_priors(priors)
+            show_evaluation(rule, rows, shares, confidence, as_json)
 
 
 def apply(

@@ -1,0 +1,98 @@
+"""A rule that is used on other scores, or judged on other rows, than it was made for."""
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import distroc as dr
+from tests import oracles
+
+TRUTH, SCORES = oracles.noisy_scores(600, 3)
+BETTER = SCORES * np.exp(np.eye(3)[TRUTH]) * [1, 5, 25]
+COSTS = np.array([[0, 1, 1], [4, 0, 1], [9, 2, 0]])
+
+
+def tuned(values, kind="probability", truth=TRUTH, **goal):
+    return dr.roc_grid(dr.Scores(truth, values, kind=kind), resolution=21).best(**goal)
+
+
+@pytest.mark.parametrize("kind", ["logit", "distance"])
+def test_probabilities_are_noticed_where_other_scores_are_due(kind):
+    values = np.log(SCORES) * (1 if kind == "logit" else -1)
+    point = tuned(values, kind, costs=COSTS)
+    point.predict(values)
+    lazy = da.from_array(SCORES, 100)
+    for use in (
+        lambda: point.predict(SCORES.round(2)),
+        lambda: point.predict(SCORES[:1]),
+        lambda: point.predict(lazy).compute(),
+        lambda: point.evaluate(dr.Scores(TRUTH, lazy, kind=kind, labels=[0, 1, 2])),
+        lambda: point.compare(dr.Scores(TRUTH, lazy, kind=kind, labels=[0, 1, 2])),
+    ):
+        with pytest.warns(dr.DistrocWarning, match=f"look like probabilities.*{kind}s"):
+            use()
+
+
+def test_one_column_of_probabilities_is_noticed_unless_the_rule_was_tuned_on_such():
+    truth, scores = oracles.noisy_scores(200, 2)
+    logits = np.log(scores[:, 1] / scores[:, 0])
+    with pytest.warns(dr.DistrocWarning, match="look like probabilities"):
+        tuned(logits, "logit", truth).predict(scores[:, 1])
+    tuned(logits, "logit", truth).predict([0.2, 0.7, 0.4])
+    tuned(scores[:, 1], "logit", truth).predict(scores[:, 1])
+
+
+def test_rows_far_from_the_priors_give_both_figures():
+    point = tuned(SCORES, costs=COSTS, priors=[0.98, 0.01, 0.01])
+    scores, observed = dr.Scores(TRUTH, SCORES), COSTS[TRUTH, point.predict(SCORES)].mean()
+    with pytest.warns(
+        dr.DistrocWarning, match=f"{point.value:.4g} at.*{observed:.4g} on.*observed"
+    ):
+        assert point.evaluate(scores).value == point.value
+    assert point.evaluate(scores, priors="observed").value == pytest.approx(observed)
+    assert point.evaluate(scores, priors=np.bincount(TRUTH)).value == pytest.approx(observed)
+
+
+def test_priors_that_are_near_or_change_no_figure_give_no_warning():
+    scores = dr.Scores(TRUTH, SCORES)
+    tuned(SCORES, costs=COSTS, priors=np.bincount(TRUTH) + 20).evaluate(scores)
+    tuned(SCORES, priors=[0.98, 0.01, 0.01]).evaluate(scores)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_another_models_point_is_compared_on_its_own_scores(lazy, small_tiles):
+    order = [2, 0, 1]
+    logits = np.log(BETTER)[:, order]
+    scores, other = dr.Scores(TRUTH, SCORES), dr.Scores(TRUTH, logits, labels=order, kind="logit")
+    a, b = (dr.roc_grid(own, resolution=21).best(metric="accuracy") for own in (scores, other))
+    if lazy:
+        other = dr.Scores(TRUTH, da.from_array(logits, 77), labels=order, kind="logit")
+    gains = (a.predict(SCORES) == TRUTH) * 1.0 - (b.predict(logits) == TRUTH)
+    gain = a.compare(scores, b, baseline_scores=other)
+    assert gain.value == pytest.approx(gains.mean())
+    assert gain.stderr == pytest.approx(gains.std() / np.sqrt(len(gains)), rel=0.1)
+    assert gain.high < 0
+    plain = a.compare(scores, "argmax", baseline_scores=other).value
+    assert plain == pytest.approx(a.value - np.mean(BETTER.argmax(axis=1) == TRUTH))
+
+
+def test_a_baseline_from_other_scores_gives_a_warning():
+    a, scores = tuned(SCORES, costs=COSTS), dr.Scores(TRUTH, SCORES)
+    a.compare(scores, tuned(SCORES))
+    with pytest.warns(dr.DistrocWarning, match="baseline_scores="):
+        gain = a.compare(scores, tuned(BETTER))
+    assert a.compare(scores, tuned(BETTER), baseline_scores=scores) == gain
+
+
+@pytest.mark.parametrize(
+    ("rows", "weights", "cause"),
+    [
+        (slice(1, None), None, "rows"),
+        (slice(None, None, -1), None, "true"),
+        (..., TRUTH, "weights"),
+    ],
+)
+def test_baseline_scores_of_other_rows_are_refused(rows, weights, cause):
+    other = dr.Scores(TRUTH[rows], SCORES[rows], sample_weight=weights)
+    with pytest.raises(dr.InputError, match=f"differ in their {cause}"):
+        tuned(SCORES).compare(dr.Scores(TRUTH, SCORES), baseline_scores=other)
