@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distroc.errors import RowError
+from distroc.errors import InputError, RowError
 from distroc.inputs.labels import (
     MAX_CLASSES,
     Label,
     LabelIndex,
     Labels,
+    as_label,
     check_class_count,
     folded,
     tidy,
@@ -28,6 +30,10 @@ _DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _NUMBER = rf"(?i)^({_DECIMAL}|[+-]?(inf|infinity|nan))$"
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _MOST_SPELLINGS = 10 * MAX_CLASSES  # more are refused before each is looked at
+
+
+class NotNumbersError(InputError):
+    """A column that is read as numbers holds something else."""
 
 
 def looks_missing(label: object) -> bool:
@@ -60,6 +66,8 @@ def to_target(column: Any, labels: Labels | None) -> Array:
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         if not column.null_count:
             return np.asarray(column)
+    elif pa.types.is_decimal(column.type):
+        column = column.cast(pa.decimal256(76, column.type.scale))  # not all widths can be hashed
     elif not pa.types.is_boolean(column.type):
         column = column.cast(pa.large_string())
     distinct = pc.unique(column)
@@ -82,7 +90,7 @@ def _cleaned(distinct: Any, labels: Labels | None) -> Array:
 
     def cleaned(value: Any) -> Any:
         if not isinstance(value, str):
-            return value
+            return as_label(value) if isinstance(value, Decimal) else value
         if index is None:
             return tidy(value) or None
         if looks_missing(value):  # R's `NA` is not the class `Na`

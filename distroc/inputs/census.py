@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from distroc.errors import InputError, listing, warn
+from distroc.errors import Arg, InputError, Term, listing, warn
 from distroc.inputs.labels import Labels
 from distroc.inputs.rows import Rows
 from distroc.kernels.arrays import Array
@@ -60,7 +60,8 @@ def report_size(n_read: int, n_rows: int, total_weight: float) -> None:
         raise InputError(f"there are no rows to count: {cause}.")
     if not 0 < total_weight < np.inf:
         raise InputError(
-            f"sample_weight sums to {total_weight}. Its sum must be positive and finite."
+            Term("sample_weight", "--sample-weight"),
+            f" sums to {total_weight}. Its sum must be positive and finite.",
         )
     if n_rows < n_read:
         warn(f"dropped {n_read - n_rows:,} of {n_read:,} rows for a missing label or score.")
@@ -89,7 +90,11 @@ def warn_if_columns_misordered(counts: Array, n_rows: int, labels: Labels) -> No
             "the score columns may be in another order: argmax is "
             f"{counts.trace() / support.sum():.0%} accurate with them as {listing(labels)}, and "
             f"{counts[classes, columns].sum() / support.sum():.0%} as "
-            f"{listing(labels[at] for at in classes)}. Check labels= and kind=."
+            f"{listing(labels[at] for at in classes)}. Check ",
+            Arg("labels"),
+            " and ",
+            Arg("kind"),
+            ".",
         )
 
 
@@ -101,5 +106,7 @@ def warn_if_marker_falls(rows: Rows, labels: Labels) -> None:
     if (np.diff(means) < -3 * noise).any():
         warn(
             f"the marker is taken to rise along {listing(labels)}, but it rises along "
-            f"{listing(labels[at] for at in means.sort_values().index)}. Check labels=."
+            f"{listing(labels[at] for at in means.sort_values().index)}. Check ",
+            Arg("labels"),
+            ".",
         )

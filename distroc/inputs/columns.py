@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from distroc.errors import InputError, listing, warn
+from distroc.errors import Arg, InputError, listing, warn
 from distroc.inputs.labels import Label, Labels, as_labels, folded, spelling_key, tidy
 
 
@@ -49,7 +49,9 @@ def match_columns(names: Sequence[object], labels: Sequence[Label]) -> ColumnMat
             )
             raise InputError(
                 f"more than one set of columns is named after the classes: {sets}. "
-                "Select the score columns (columns=)."
+                "Select the score columns (",
+                Arg("columns"),
+                ").",
             )
         best = max([best, *matches], key=lambda match: match.n_found)
         if best.complete:
@@ -57,7 +59,22 @@ def match_columns(names: Sequence[object], labels: Sequence[Label]) -> ColumnMat
     times = Counter(tidy(name) for name in names)
     if repeated := [names[at] for at in best.found if times[tidy(names[at])] > 1]:
         raise InputError(f"more than one column is named {listing(repeated)}. Keep one of them.")
-    return best
+    return best if best.complete else _match_before_suffix(names, labels) or best
+
+
+def _match_before_suffix(names: Sequence[object], labels: Sequence[Label]) -> ColumnMatch | None:
+    """As in `P (y=a)`. Not among further columns, where `x1_mean` and `x2_mean` may be anything."""
+    if len(names) != len(labels) or len(names) < 2:
+        return None
+    texts = [folded(name) for name in names]
+    for length in range(1, len(texts[0])):
+        if not all(text.endswith(texts[0][-length:]) for text in texts):
+            break
+        if not texts[0][-length].isdigit():
+            for match in _matches([text[:-length] for text in texts], labels, folded):
+                if match.complete:
+                    return match
+    return None
 
 
 def _spellings(label: Label) -> list[str]:
@@ -116,7 +133,9 @@ def check_lone_column(name: object, labels: Labels) -> None:
         raise InputError(
             f"the column {name!r} is named after the class {labels[0]!r}, but a single column "
             f"scores the second label, {labels[1]!r}. Give that class's column or both columns, "
-            f"or list {labels[0]!r} second in labels=."
+            f"or list {labels[0]!r} second in ",
+            Arg("labels"),
+            ".",
         )
     if isinstance(name, str) and _hints_at_first(name, labels):
         warn(
@@ -154,12 +173,30 @@ def select_columns(
         if at is not None
     )
     if by_position and not by_name and len(names) == len(labels):
+        _warn_of_hinted_order(names, labels)
         return None
     absent = [label for label, at in zip(labels, match.positions, strict=True) if at is None]
     raise InputError(
         f"no column is named after {listing(absent)}; the columns are {listing(names)}. Name "
-        "them after the classes, or give unnamed columns in the order of the labels (labels=)."
+        "them after the classes, or give unnamed columns in the order of the labels (",
+        Arg("labels"),
+        ").",
     )
+
+
+def _warn_of_hinted_order(names: Sequence[object], labels: Labels) -> None:
+    """As `dog_score` and `prob_of_cat` hint at their classes: too faintly to act on."""
+    classes = {_words(label): label for label in labels}
+    hinted = []
+    for words in map(_words, names):
+        if not (mentioned := [own for own in classes if own in words]):
+            return
+        hinted.append(classes[max(mentioned, key=len)])
+    if len(set(hinted)) == len(labels) and hinted != list(labels):
+        warn(
+            f"the columns {listing(names)} are taken to score {listing(labels)}, in this order, "
+            f"but their names suggest {listing(hinted)}. Reorder them, or name them as classes."
+        )
 
 
 def labels_in_column_order(names: Sequence[object], found: Labels) -> Labels:
@@ -170,21 +207,25 @@ def labels_in_column_order(names: Sequence[object], found: Labels) -> Labels:
     for column, name in enumerate(names):
         if column in labels:
             continue
-        label = _label_like(found[0], tidy(name)[len(match.prefix) :])
+        label = label_like(found[0], tidy(name)[len(match.prefix) :])
         if label is None or not folded(name).startswith(match.prefix.casefold()):
             raise InputError(
                 f"the column {name!r} is not named after a class; the classes are "
-                f"{listing(found)}. Leave it out, or list every class in labels=."
+                f"{listing(found)}. Leave it out, or list every class in ",
+                Arg("labels"),
+                ".",
             )
         warn(
             f"no row has the class of the column {name!r}, which is taken as a class with no "
-            "rows. List the classes in labels= to confirm that, or to leave the column out."
+            "rows. List the classes in ",
+            Arg("labels"),
+            " to confirm that, or to leave the column out.",
         )
         labels[column] = label
     return as_labels([labels[column] for column in range(len(names))], "the columns")
 
 
-def _label_like(example: Label, text: str) -> Label | None:
+def label_like(example: Label, text: str) -> Label | None:
     if isinstance(example, bool):
         return {"true": True, "false": False}.get(text.casefold())
     try:

@@ -86,7 +86,20 @@ def _from_xarray(array: Any, row_dims: tuple[Any, ...]) -> tuple[Any, list[Any] 
     return array.data, array[classes].values.tolist() if classes in array.coords else None
 
 
+def _from_tensor(tensor: Any) -> Any:
+    """PyTorch gives NumPy no tensor with a gradient, on a GPU, or of a type such as bfloat16."""
+    tensor = tensor.detach().cpu()
+    try:
+        return tensor.numpy()
+    except TypeError:
+        return tensor.float().numpy()
+
+
 def _to_numpy(values: Any, argument: str) -> Array:
+    if hasattr(values, "requires_grad"):
+        return np.asarray(_from_tensor(values))
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "requires_grad"):
+        values = [_to_numpy(row, argument) for row in values]
     if np.ma.isMaskedArray(values):
         return np.where(np.ma.getmaskarray(values), None, values.data)  # type: ignore[no-any-return,call-overload]
     try:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from distroc.engine.location import PathOrUrl, StorageOptions
 from distroc.errors import InputError, LimitError, listing
-from distroc.inputs.captions import transposed_captions
+from distroc.inputs.captions import transposed_captions, warn_of_unknown_caption
 from distroc.inputs.cells import looks_numeric, to_target, typed_labels
 from distroc.inputs.files import locate
 from distroc.inputs.identifiers import is_identifier, is_unnamed
@@ -185,7 +185,8 @@ def _read_matrix(table: TextTable) -> tuple[list[str], Floats]:
         raise InputError(
             f"{table.name} does not name the classes of its rows and columns. {_FORMS}"
         )
-    _check_orientation(table, corner, table.above[used[0] + 1 :])
+    above = table.above[used[0] + 1 :]
+    _check_orientation(table, corner, above)
     codes, names = _labels(table, used[0])
     if (row := _first_repeat(codes)) is not None:
         name = names[codes[row]]
@@ -202,7 +203,10 @@ def _read_matrix(table: TextTable) -> tuple[list[str], Floats]:
             )
     order = index.order_of(columns, f"the header of {table.name}")
     diagonal = np.eye(len(names), dtype=bool)
-    return names, _costs(table, [columns[at] for at in order], diagonal)
+    costs = _costs(table, [columns[at] for at in order], diagonal)
+    if (costs != costs.T).any():
+        warn_of_unknown_caption(table.name, corner, above)
+    return names, costs
 
 
 def _check_orientation(table: TextTable, corner: str, above_columns: Cells) -> None:

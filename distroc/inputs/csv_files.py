@@ -90,6 +90,7 @@ class _Text:
 def parse_csv(name: str, content: bytes, is_header: HeaderTest) -> TextTable:
     content = content.removeprefix(codecs.BOM_UTF8)
     _check_text(name, content)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))  # no reader has its own
     text, head, at, recognised = _find_layout(name, content, is_header)
     header, below = head[at], head[at + 1 :]
     body = _Text(text.name, text.content, text.delimiter, header.last_line)

@@ -9,7 +9,7 @@ import numpy as np
 
 from distroc.engine.graph import Graph, Pieces
 from distroc.engine.threads import inline
-from distroc.errors import InputError, collecting, warn
+from distroc.errors import DistrocWarning, InputError, collecting, warn
 from distroc.inputs.scores import Scores, rows_of
 from distroc.inputs.shards import Shards
 from distroc.inputs.supplies import TaskSupply
@@ -21,7 +21,7 @@ class _Reading:
     """A fault is a value here, which keeps a user's mistake out of the workers' logs."""
 
     scores: Scores | InputError
-    warnings: list[str]
+    warnings: list[DistrocWarning]
 
     def __sizeof__(self) -> int:
         return 0 if isinstance(self.scores, InputError) else rows_of(self.scores).data.__sizeof__()
@@ -34,7 +34,7 @@ def read_on_worker(read: Callable[[], Scores]) -> Scores:
     (reading,) = graph.include(kept)
     summary: _Reading = graph.compute([graph.call("describe", _without_rows, reading)])[0]
     for message in summary.warnings:
-        warn(message)
+        warn(message, category=type(message))
     if isinstance(summary.scores, InputError):
         raise summary.scores
     rows = rows_of(summary.scores)

@@ -1,6 +1,5 @@
 """Reads a table of features and classes, in memory."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +11,13 @@ import pyarrow as pa
 from distroc.engine.fingerprint import fingerprint
 from distroc.engine.location import PathOrUrl, StorageOptions
 from distroc.errors import InputError, LimitError, RowError, listing, warn
-from distroc.inputs.cells import looks_missing, sorted_labels, to_target, typed_labels
+from distroc.inputs.cells import (
+    NotNumbersError,
+    looks_missing,
+    sorted_labels,
+    to_target,
+    typed_labels,
+)
 from distroc.inputs.file_labels import without_respellings
 from distroc.inputs.files import locate
 from distroc.inputs.identifiers import is_unnamed, may_identify_rows, numbers_rows
@@ -74,9 +79,9 @@ def read_features(
     _check_size(table, truth, names)
     try:
         parts = list(table.batches(names, [truth]))
-    except InputError as error:
-        if columns is None and re.search("not a number|Save it as numbers", str(error)):
-            raise InputError(f"{error} If it is no feature, list the others in columns.") from None
+    except NotNumbersError as error:
+        if columns is None:
+            raise InputError(error, " If it is no feature, list the others in columns.") from None
         raise
     features = np.concatenate([numbers for numbers, _ in parts])
     if columns is None:
@@ -98,7 +103,7 @@ def read_features(
             ]
         )
     except RowError as error:
-        raise InputError(f"{table.where(error.row)} {error.problem}") from None
+        raise InputError(f"{table.where(error.row)} ", error.problem) from None
     return FeatureTable(np.ascontiguousarray(features), codes, classes)
 
 

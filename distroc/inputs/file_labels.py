@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from distroc.errors import InputError, listing, warn
+from distroc.errors import Arg, InputError, listing, warn
 from distroc.inputs.cells import looks_missing
 from distroc.inputs.columns import match_columns
 from distroc.inputs.labels import Label, Labels, grouped, spelling_key
@@ -26,7 +26,11 @@ def classes_among(
     elif doubtful and (kind == "marker" or len(classes) != max(n_scores, 2)):
         raise InputError(
             f"{place} holds {listing(doubtful)}, which may be a class or a missing label. List "
-            "the classes in labels=, and if it is not one, leave its rows out with missing='drop'."
+            "the classes in ",
+            Arg("labels"),
+            ", and if it is not one, leave its rows out with ",
+            Arg("missing", "drop"),
+            ".",
         )
     elif kind != "marker" and len(classes) == n_scores:
         scored = set(classes)
@@ -43,12 +47,16 @@ def without_respellings(found: Sequence[Label], scored: set[Label], place: str) 
             respelled |= set(alike) - scored
             warn(
                 f"{place} holds {listing(alike)}, which are all taken for {meant[0]!r}. List the "
-                "classes in labels= to confirm that."
+                "classes in ",
+                Arg("labels"),
+                " to confirm that.",
             )
         elif not meant:
             warn(
                 f"{place} holds {listing(alike)}, which are taken for different classes. List the "
-                "classes in labels= to confirm that, or only one of these to merge them."
+                "classes in ",
+                Arg("labels"),
+                " to confirm that, or only one of these to merge them.",
             )
     return tuple(label for label in found if label not in respelled)
 

@@ -6,8 +6,8 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePosixPath
@@ -15,11 +15,11 @@ from typing import Any, TypeAlias
 from urllib.parse import unquote
 from zipfile import ZipFile
 
-from dask.utils import natural_sort_key
 from fsspec.compression import compr
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import infer_compression
 
+from distroc.engine import _compat
 from distroc.engine.credentials import without_credentials
 from distroc.engine.location import Location, PathOrUrl, StorageOptions, patiently
 from distroc.errors import DistrocError, InputError, LimitError, listing
@@ -36,6 +36,11 @@ _FORMATS = {
     ".pq": "parquet",
     ".npy": "npy",
 }
+_PARQUET_CODECS = (".snappy", ".zstd", ".zst", ".brotli", ".br", ".lz4")
+_LOG_FOLDERS = ("_delta_log", "metadata", ".hoodie")
+_TABLE_LOG = re.compile(
+    r"/(?:(?P<Delta>_delta_log/)|(?P<Iceberg>metadata/[^/]*\.metadata\.json)|(?P<Hudi>\.hoodie/))"
+)
 _Format: TypeAlias = tuple[str | None, str | None]  # with its compression
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Each file system has some. Not `created`, which on a disk also moves with a file's permissions.
@@ -186,9 +191,10 @@ def locate(
     if "://" not in given:
         path = make_path_posix(given)  # a link's own name tells the format, whatever it leads to
     with _finding(name, location):
-        paths, in_folder = _expand(filesystem, path)
+        root, found = _matches(filesystem, path)
+        paths, in_folder = _expand(filesystem, found)
     formats = {path: _format_of(without_credentials(path, given)) for path in paths}
-    if in_folder or len(paths) > 1:
+    if in_folder or len(found) > 1:
         formats = _parts(formats, name, in_folder)
     file_format, compression = next(iter(formats.values()))
     if file_format is None:
@@ -196,22 +202,23 @@ def locate(
             f"{name} has no known extension. Save it as .csv or .tsv (plain, .gz, .bz2, .xz or "
             ".zip), .xlsx, .parquet or .npy."
         )
-    return InputFile(
-        name, location, filesystem, tuple(formats), file_format, compression, _root(path)
-    )
+    # A web server has no folders to look into.
+    if file_format == "parquet" and paths != [path] and "://" not in path:
+        with _finding(name, location):
+            _refuse_logged_table(_logs_above(filesystem, found))
+    return InputFile(name, location, filesystem, tuple(formats), file_format, compression, root)
 
 
 def _format_of(path: str) -> _Format:
     file_name = PurePosixPath(path.lower())
-    if compression := infer_compression(file_name.name):
-        is_text = _FORMATS.get(file_name.with_suffix("").suffix or ".csv") == "text"
-        return "text" if is_text else None, compression
+    compression = "gzip" if file_name.suffix == ".gzip" else infer_compression(file_name.name)
+    inner = _FORMATS.get(PurePosixPath(file_name.stem).suffix or ".csv")
+    # In `df.parquet.gzip`, the last extension names the codec inside the file.
+    if inner == "parquet" and (compression or file_name.suffix in _PARQUET_CODECS):
+        return inner, None
+    if compression:
+        return "text" if inner == "text" else None, compression
     return _FORMATS.get(file_name.suffix), None
-
-
-def _root(path: str) -> str:
-    """The folder that holds a file, or all that a pattern can match."""
-    return re.split(r"[*?[]", path)[0].rpartition("/")[0]
 
 
 def _info(filesystem: Any, path: str) -> Any:
@@ -225,28 +232,58 @@ def _info(filesystem: Any, path: str) -> Any:
         raise
 
 
-def _expand(filesystem: Any, path: str) -> tuple[list[str], bool]:
-    """The files that a path stands for, and whether any was found by searching a folder."""
+def _matches(filesystem: Any, path: str) -> tuple[str, dict[str, Any]]:
+    """The folder that holds all that a path stands for, and the details of each of those."""
     try:
-        found = {path: _info(filesystem, path)}
+        return posixpath.dirname(path), {path: _info(filesystem, path)}
     except FileNotFoundError:
-        # Only now is it a pattern: a real file may be called `scores[1].csv`.
-        found = filesystem.glob(path, detail=True) if glob.has_magic(path) else {}
-        fixed = len(_root(path))
-        found = {match: info for match, info in found.items() if not _hidden(match[fixed:])}
-        if not found:
+        # Only what does not exist is a pattern: a real folder may be called `run[1]`.
+        if not glob.has_magic(path):
             raise
-    folders = [match for match, info in found.items() if info["type"] == "directory"]
-    files = set(found) - set(folders)
+    root = posixpath.dirname(path)
+    while glob.has_magic(root) and not filesystem.exists(root):
+        root = posixpath.dirname(root)
+    found = filesystem.glob(glob.escape(root) + path[len(root) :], detail=True)
+    if not (
+        found := {name: info for name, info in found.items() if not _hidden(name[len(root) :])}
+    ):
+        raise FileNotFoundError(path)
+    return root, found
+
+
+def _expand(filesystem: Any, found: dict[str, Any]) -> tuple[list[str], bool]:
+    """The files among those found or below them, and whether a folder was searched."""
+    folders = [name for name, info in found.items() if info["type"] == "directory"]
+    files = {name: info for name, info in found.items() if info["type"] != "directory"}
     for folder in folders:
-        inside = filesystem.find(folder)
-        if any("/_delta_log/" in file for file in inside):
-            raise InputError(
-                f"{PurePosixPath(folder).name} is a Delta table, whose files may hold deleted "
-                "rows. Export it as plain Parquet."
-            )
-        files.update(file for file in inside if not _hidden(file[len(folder) :]))
-    return sorted(files, key=natural_sort_key), bool(folders)
+        inside = filesystem.find(folder, detail=True)
+        _refuse_logged_table(inside)
+        files |= {name: info for name, info in inside.items() if not _hidden(name[len(folder) :])}
+    if folders or len(files) > 1:
+        # Object stores have no folders, so writers mark them with empty keys: `a/`, `a_$folder$`.
+        parents = set(map(posixpath.dirname, files))
+        for name in [name for name, info in files.items() if info.get("size") == 0]:
+            if name.endswith("/") or name in parents or not _format_of(name)[0]:
+                del files[name]
+    return sorted(files, key=_compat.natural_sort_key), bool(folders)
+
+
+def _logs_above(filesystem: Any, found: Collection[str]) -> Iterator[str]:
+    """The files of any table's log that a pattern or a subfolder would pass by."""
+    above = {str(folder) for name in found for folder in PurePosixPath(name).parents[:-1]}
+    for folder in above:
+        if "=" not in posixpath.basename(folder):  # partitions are many, and hold no log
+            for log in _LOG_FOLDERS:
+                with suppress(Exception):  # absent or not to be listed, in each store's own words
+                    yield from filesystem.ls(f"{folder}/{log}", detail=False)
+
+
+def _refuse_logged_table(paths: Iterable[str]) -> None:
+    for log in filter(None, map(_TABLE_LOG.search, paths)):
+        raise InputError(
+            f"the {log.lastgroup} table {posixpath.basename(log.string[: log.start()])} has files "
+            "that may hold deleted rows. Export it as plain Parquet, to a folder outside it."
+        )
 
 
 def _hidden(relative_path: str) -> bool:

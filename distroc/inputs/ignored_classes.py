@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from distroc.inputs.columns import match_columns
+from distroc.inputs.columns import label_like, match_columns
 from distroc.inputs.labels import Labels, folded
 from distroc.inputs.score_columns import NamedColumns, first_numbers, offered_columns
+from distroc.kernels.arrays import Floats
 
 _ROUNDING = 0.01  # scores are often saved with two decimals
 
@@ -18,17 +19,24 @@ def ignored_classes(
     offered = offered_columns(table, [*scores, *taken])
     ignored = [name for name in dict.fromkeys(offered) if table.may_hold_numbers(name)]
     prefix = match_columns(scores, labels).prefix.casefold()
-    suspects = [name for name in ignored if prefix and folded(name).startswith(prefix)]
-    if ignored and not suspects and kind == "probability":
-        return _completing_row_sums(table, scores, ignored)
-    return suspects
-
-
-def _completing_row_sums(table: NamedColumns, scores: list[str], ignored: list[str]) -> list[str]:
+    suspects = [name for name in ignored if _has_prefix(folded(name), prefix, labels)]
+    if not ignored or kind != "probability":
+        return suspects
     shortfall = 1 - table.sample(scores).sum(axis=1)
+    if not 1e-6 * len(shortfall) < np.nansum(np.abs(shortfall)) < np.inf:
+        return []  # nothing is left for another class
+    return suspects or _completing_row_sums(table, shortfall, ignored)
+
+
+def _has_prefix(name: str, prefix: str, labels: Labels) -> bool:
+    """Beside `p0` and `p1`, the column `p2` has their prefix, and `predict` only starts alike."""
+    if not prefix or not name.startswith(prefix):
+        return False
+    return not prefix[-1].isalpha() or label_like(labels[0], name[len(prefix) :]) is not None
+
+
+def _completing_row_sums(table: NamedColumns, shortfall: Floats, ignored: list[str]) -> list[str]:
     total = np.nansum(np.abs(shortfall))
-    if not 1e-6 * len(shortfall) < total < np.inf:
-        return []
     fitting = {}
     for name in ignored:
         if (values := first_numbers(table, name)) is None:

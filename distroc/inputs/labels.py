@@ -5,11 +5,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from distroc.errors import InputError, LimitError, listing, suggestion
+from distroc.errors import Arg, InputError, LimitError, Term, listing, suggestion
 from distroc.kernels.arrays import Array
 
 Label: TypeAlias = str | int | float | bool
@@ -23,6 +24,8 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))  # 
 def as_label(value: Any) -> Label:
     """The plain Python value of a label."""
     label = value.item() if isinstance(value, np.generic) else value
+    if isinstance(label, Decimal) and label.is_finite():
+        label = int(label) if label == int(label) else float(label)
     if isinstance(label, str | int) or (isinstance(label, float) and math.isfinite(label)):
         return label
     raise InputError(
@@ -41,16 +44,17 @@ def check_class_count(n_classes: int) -> None:
 def as_labels(values: Iterable[Any], argument: str = "labels") -> Labels:
     """Distinct labels of one type, in the order given."""
     if isinstance(values, str | bytes | set | frozenset) or not isinstance(values, Iterable):
-        raise InputError(f"{argument}={values!r} must be a list of the classes, in order.")
+        raise InputError(Arg(argument, values), " must be a list of the classes, in order.")
     labels = tuple(as_label(value) for value in np.asarray(list(values), dtype=object))
     check_class_count(len(labels))
+    name = Term(argument, "--labels" if argument == "labels" else argument)
     if repeated := [label for label, times in Counter(labels).items() if times > 1]:
-        raise InputError(f"{argument} repeats {listing(repeated)}. Name each class once.")
+        raise InputError(name, f" repeats {listing(repeated)}. Name each class once.")
     types = {type(label) for label in labels}
     if types == {int, float}:
         return tuple(float(label) for label in labels)
     if len(types) > 1:
-        raise InputError(f"{argument} mixes types: {listing(labels)}. Convert them to one type.")
+        raise InputError(name, f" mixes types: {listing(labels)}. Convert them to one type.")
     return labels
 
 

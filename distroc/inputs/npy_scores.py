@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from distroc.engine.location import PathOrUrl, StorageOptions
-from distroc.errors import InputError, RowError
+from distroc.errors import Arg, InputError, RowError
 from distroc.inputs.file_labels import classes_among
 from distroc.inputs.files import InputFile, locate
 from distroc.inputs.labels import Labels
@@ -41,7 +41,7 @@ def read_arrays(
         )
     except RowError as error:
         faulty = {"y_true": truth, "sample_weight": weights}.get(error.argument) or scores
-        raise InputError(f"{faulty.where(error.row)} {error.problem}") from None
+        raise InputError(f"{faulty.where(error.row)} ", error.problem) from None
 
 
 def open_beside(
@@ -49,12 +49,15 @@ def open_beside(
 ) -> NpyFile:
     """A `.npy` file with one value for each row of the scores."""
     if ".npy" not in str(path).lower():
-        raise InputError(f"{scores.name} has no named columns. Give a .npy file as {argument}=.")
+        raise InputError(
+            f"{scores.name} has no named columns. Give a .npy file as ", Arg(argument), "."
+        )
     source = locate(path, storage_options, argument)
     file = NpyFile.open(source, text_allowed=argument != "sample_weight")
     if (file.n_rows, file.n_columns) != (scores.n_rows, 1):
         raise InputError(
-            f"{file.name} has {file.n_rows:,} rows of {file.n_columns} value(s). {argument}= needs "
-            f"one value for each of the {scores.n_rows:,} rows of {scores.name}."
+            f"{file.name} has {file.n_rows:,} rows of {file.n_columns} value(s). ",
+            Arg(argument),
+            f" needs one value for each of the {scores.n_rows:,} rows of {scores.name}.",
         )
     return file

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from distroc.engine.graph import is_lazy
 from distroc.errors import InputError
-from distroc.inputs.cells import to_coded_target
+from distroc.inputs.cells import NotNumbersError, to_coded_target
 from distroc.inputs.containers import check_fits_float64
 from distroc.inputs.files import InputFile
 from distroc.inputs.labels import Labels
@@ -79,6 +79,12 @@ class ParquetTable:
         """The columns that pandas saved as its index, and the partition keys."""
         saved = (self.schemas[0].pandas_metadata or {}).get("index_columns", [])
         return [*(name for name in saved if isinstance(name, str)), *self.files[0].keys]
+
+    @property
+    def vector_names(self) -> list[str]:
+        """The columns with several fractions in a cell: lists, structs, and Spark's vectors."""
+        nested = (field for field in self.schemas[0] if pa.types.is_nested(field.type))
+        return [field.name for field in nested if _holds_fractions(field.type)]
 
     @property
     def n_rows(self) -> int:
@@ -156,7 +162,7 @@ class ParquetTable:
             for name in numeric:
                 held = pa.string() if name in groups.keys else self._type(schema, name)
                 if not _is_numeric(held):
-                    raise InputError(
+                    raise NotNumbersError(
                         f"{groups.file.name} holds {held} in column {name!r}. Save it as numbers, "
                         "with a column for each class."
                     )
@@ -194,6 +200,13 @@ def _is_numeric(held: Any) -> bool:
     return pa.types.is_null(held) or any(test(held) for test in tests)
 
 
+def _holds_fractions(held: Any) -> bool:
+    inner = (held.field(at).type for at in range(held.num_fields))
+    return (
+        pa.types.is_floating(held) or pa.types.is_decimal(held) or any(map(_holds_fractions, inner))
+    )
+
+
 def _read_target(name: str, labels: Labels | None, run: list[_RowGroups]) -> Iterator[Array]:
     for groups in run:
         with groups.file.reading():
@@ -216,8 +229,13 @@ def _read_column(name: str, run: list[_RowGroups]) -> Iterator[Floats]:
 
 
 def _as_matrix(batch: dict[str, Any], names: Sequence[str]) -> Floats:
-    columns = (batch[name].cast(pa.float64(), safe=False) for name in names)
-    return np.column_stack([column.to_numpy(zero_copy_only=False) for column in columns])
+    return np.column_stack([_as_floats(batch[name]) for name in names])
+
+
+def _as_floats(column: Any) -> Any:
+    if pa.types.is_decimal(column.type):  # Arrow rounds text to the nearest float, but not these
+        column = column.cast(pa.string())
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
 def _named(scores: Any, names: list[str]) -> Any:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distroc.errors import InputError, RowError, listing
+from distroc.errors import Arg, InputError, Message, RowError, listing
 from distroc.inputs.containers import to_floats
 from distroc.inputs.labels import LabelIndex, Labels
 from distroc.kernels.arrays import Bools, Floats, Ints
 
 MISSING = -1
-_DROP_HINT = "Fill it in, or leave such rows out with missing='drop'."
+_DROP_HINT = Message("Fill it in, or leave such rows out with ", Arg("missing", "drop"), ".")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class RowFormat:
         missing = codes == MISSING
         faults = [unknown, self._value_fault(raw), weight_fault(weights)]
         if not self.drop_missing:
-            faults += [first_fault(missing, "y_true", f"has no label. {_DROP_HINT}")]
+            faults += [first_fault(missing, "y_true", "has no label. ", _DROP_HINT)]
             faults += [self._missing_fault(raw, _DROP_HINT)]
         raise_first(faults)
         rows = Rows(codes, self._widen(raw), None if weights is None else weights.copy())
@@ -99,16 +99,18 @@ class RowFormat:
         first = 1 - second if self.kind == "probability" else np.zeros_like(second)
         return np.column_stack([first, second])
 
-    def _cell_fault(self, raw: Floats, wrong: Bools, what: str, remedy: str) -> RowError | None:
+    def _cell_fault(self, raw: Floats, wrong: Bools, what: str, *remedy: object) -> RowError | None:
         if not wrong.any():
             return None
         row, column = np.argwhere(_as_columns(wrong))[0].tolist()
         place = f" in column {self.names[column]!r}" if self.names else ""
         place = place or (f" in column {column}" if raw.ndim == 2 else "")
         value = _as_columns(raw)[row, column]
-        return RowError(row, f"has {what} ({'NaN' if np.isnan(value) else value}){place}. {remedy}")
+        return RowError(
+            row, f"has {what} ({'NaN' if np.isnan(value) else value}){place}. ", *remedy
+        )
 
-    def _missing_fault(self, raw: Floats, remedy: str) -> RowError | None:
+    def _missing_fault(self, raw: Floats, remedy: object) -> RowError | None:
         return self._cell_fault(raw, np.isnan(raw), "a missing score", remedy)
 
     def _value_fault(self, raw: Floats) -> RowError | None:
@@ -119,7 +121,9 @@ class RowFormat:
             raw,
             (raw < 0) | (raw > 1 if lone else raw == np.inf),
             "a score that is not a probability",
-            'For logits, log-probabilities or decision values, use kind="logit".',
+            "For logits, log-probabilities or decision values, use ",
+            Arg("kind", "logit"),
+            ".",
         )
 
 
@@ -157,7 +161,9 @@ def encode(y_true: Any, labels: Labels) -> tuple[Ints, RowError | None]:
             indices == stranger,
             "y_true",
             f"has the label {distinct[stranger]!r}, which is not among the classes "
-            f"{listing(labels)}. Correct it, or add it to labels=.",
+            f"{listing(labels)}. Correct it, or add it to ",
+            Arg("labels"),
+            ".",
         )
     return np.array([*(at or 0 for at in positions), MISSING], dtype=np.int32)[indices], fault
 
@@ -173,8 +179,8 @@ def weight_fault(weights: Floats | None) -> RowError | None:
     )
 
 
-def first_fault(wrong: Any, argument: str, problem: str) -> RowError | None:
-    return RowError(int(wrong.argmax()), problem, argument=argument) if wrong.any() else None
+def first_fault(wrong: Any, argument: str, *problem: object) -> RowError | None:
+    return RowError(int(wrong.argmax()), *problem, argument=argument) if wrong.any() else None
 
 
 def raise_first(faults: Sequence[RowError | None]) -> None:

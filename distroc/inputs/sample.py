@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distroc.errors import InputError
+from distroc.errors import Arg, InputError
 from distroc.inputs.rows import Rows
 from distroc.inputs.scores import ScoredRows
 from distroc.kernels.arrays import Floats, Ints
@@ -42,7 +42,7 @@ def as_seed(random_state: Any) -> int:
     ):
         return int(np.random.default_rng(random_state).integers(2**63))
     if not isinstance(random_state, Integral) or random_state < 0:
-        raise InputError(f"random_state={random_state!r} must be a whole number, 0 or more.")
+        raise InputError(Arg("random_state", random_state), " must be a whole number, 0 or more.")
     return int(random_state)
 
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from distroc.errors import InputError, listing, suggestion, warn
+from distroc.errors import Arg, InputError, Message, listing, suggestion, warn
 from distroc.inputs.cells import sorted_labels, typed_labels
 from distroc.inputs.columns import (
     ColumnMatch,
@@ -36,6 +36,8 @@ class NamedColumns(Protocol):
     def names(self) -> list[str]: ...
     @property
     def index_names(self) -> list[str]: ...
+    @property
+    def vector_names(self) -> Sequence[str]: ...
     def is_text_label(self, name: str) -> bool: ...
     def may_hold_numbers(self, name: str) -> bool: ...
     def classes(self, target: str) -> Labels: ...
@@ -74,13 +76,16 @@ def find_columns(table: NamedColumns, wanted: Iterable[object], argument: str) -
         found: list[str] = next(filter(None, matches), [])
         if len(found) > 1:
             raise InputError(
-                f"{table.name} has more than one column that {argument}={name!r} may mean: "
-                f"{listing(found)}. Rename or remove the others."
+                f"{table.name} has more than one column that ",
+                Arg(argument, name),
+                f" may mean: {listing(found)}. Rename or remove the others.",
             )
         if not found:
             raise InputError(
-                f"{table.name} has no column {name!r}, which {argument}= names. "
-                + suggestion(name, [name for name in table.names if name])
+                f"{table.name} has no column {name!r}, which ",
+                Arg(argument),
+                " names. ",
+                suggestion(name, [name for name in table.names if name]),
             )
         return found[0]
 
@@ -90,11 +95,12 @@ def find_columns(table: NamedColumns, wanted: Iterable[object], argument: str) -
 def find_score_columns(table: NamedColumns, columns: Iterable[str], taken: list[str]) -> list[str]:
     found = find_columns(table, columns, "columns")
     if not found or len(set(found)) < len(found):
-        raise InputError(f"columns={found} must name each score column once.")
+        raise InputError(Arg("columns", found), " must name each score column once.")
     if shared := [name for name in found if name in taken]:
         raise InputError(
-            f"columns= names {listing(shared)}, which holds the target or the sample weights. "
-            "Name the score columns only."
+            Arg("columns"),
+            f" names {listing(shared)}, which holds the target or the sample weights. "
+            "Name the score columns only.",
         )
     return found
 
@@ -110,7 +116,12 @@ def select(
     target = find_column(table, target, "target")
     weight = None if sample_weight is None else find_column(table, sample_weight, "sample_weight")
     if weight == target:
-        raise InputError(f"target and sample_weight both name {target!r}. Name two columns.")
+        raise InputError(
+            Arg("target"),
+            " and ",
+            Arg("sample_weight"),
+            f" both name {target!r}. Name two columns.",
+        )
     taken = [target] if weight is None else [target, weight]
     named = None if columns is None else find_score_columns(table, columns, taken)
     if labels is not None:
@@ -127,7 +138,9 @@ def select(
         if totals := [label for label in found if folded(label) in _TOTALS]:
             warn(
                 f"{place} holds {totals[0]!r}, which is taken for a class. Remove a row of totals, "
-                "or list the classes in labels=."
+                "or list the classes in ",
+                Arg("labels"),
+                ".",
             )
         return Selection(target, scores, weight, found)
     if len(scores) == 1:
@@ -150,7 +163,9 @@ def choose_score_columns(
     if len(labels) < 2:
         raise InputError(
             f"{table.name} has only the class {listing(labels)}, and a decision needs two or "
-            "more. List every class in labels=, also those with no rows."
+            "more. List every class in ",
+            Arg("labels"),
+            ", also those with no rows.",
         )
     if kind != "marker":
         match = _match(table, offered, labels)
@@ -166,8 +181,11 @@ def choose_score_columns(
         return numeric
     if kind == "marker":
         raise InputError(
-            f"kind='marker' takes one column, and {table.name} has {len(numeric)} that may be it. "
-            f"Name one of {listing(numeric or offered)} in columns=."
+            Arg("kind", "marker"),
+            f" takes one column, and {table.name} has {len(numeric)} that may be it. "
+            f"Name one of {listing(numeric or offered)} in ",
+            Arg("columns"),
+            ".",
         )
     raise _no_columns_error(table, offered, labels)
 
@@ -183,7 +201,9 @@ def _warn_of_twins(table: NamedColumns, chosen: Sequence[str], offered: Sequence
         if alike[1:] and (left := set(alike) - set(chosen)) and left != set(alike):
             warn(
                 f"{table.name} has the columns {listing(alike)}, and not all are classes. Rows "
-                "with any of these spellings count as one class: list each in labels= if not."
+                "with any of these spellings count as one class: list each in ",
+                Arg("labels"),
+                " if not.",
             )
 
 
@@ -196,7 +216,9 @@ def _warn_of_measured_index(table: NamedColumns, chosen: str, offered: Sequence[
         if values is not None and len(np.unique(values)) < len(values):
             warn(
                 f"{table.name}: {chosen!r} is taken for the score, and {name!r} for an "
-                "identifier. Name the score's column in columns=."
+                "identifier. Name the score's column in ",
+                Arg("columns"),
+                ".",
             )
 
 
@@ -215,11 +237,16 @@ def _warn_if_no_score(table: NamedColumns, name: str) -> None:
         doubt = "like an identifier it has another whole number in each row"
     elif may_be_decisions(values):
         doubt = "like a column of classes it holds only 0 and 1"
+    elif table.vector_names:
+        doubt = (
+            f"the scores may be in {listing(table.vector_names)}, whose values need a column each"
+        )
     else:
         return
     warn(
-        f"{table.name}: {name!r} is taken for the score, but {doubt}. Name the score's column in "
-        "columns=."
+        f"{table.name}: {name!r} is taken for the score, but {doubt}. Name the score's column in ",
+        Arg("columns"),
+        ".",
     )
 
 
@@ -239,7 +266,7 @@ def _match(table: NamedColumns, names: Sequence[str], labels: Labels) -> ColumnM
     try:
         return match_columns(names, labels)
     except InputError as error:
-        raise InputError(f"in {table.name}, {error}") from None
+        raise InputError(f"in {table.name}, ", error) from None
 
 
 def _no_columns_error(table: NamedColumns, names: Sequence[str], labels: Labels) -> InputError:
@@ -248,12 +275,17 @@ def _no_columns_error(table: NamedColumns, names: Sequence[str], labels: Labels)
     if not absent:
         return InputError(
             f"{table.name}: {listing(names[at] for at in match.found)} may be an index or the "
-            "scores. Name the score columns in columns=."
+            "scores. Name the score columns in ",
+            Arg("columns"),
+            ".",
         )
-    message = (
+    message = Message(
         f"{table.name} has no score column named after {listing(absent)}; it offers "
-        f"{listing(names) or 'none'}. Name the columns after the classes, or list them in "
-        "columns= and their classes, in the same order, in labels=."
+        f"{listing(names) or 'none'}. Name the columns after the classes, or list them in ",
+        Arg("columns"),
+        " and their classes, in the same order, in ",
+        Arg("labels"),
+        ".",
     )
     if match.n_found < 2:
         return InputError(message)

@@ -8,9 +8,10 @@ import pandas as pd
 
 from distroc.engine.graph import active_client
 from distroc.engine.location import PathOrUrl, StorageOptions
-from distroc.errors import InputError, RowError, check_choice, listing, warn
+from distroc.errors import Arg, InputError, RowError, check_choice, listing, warn
 from distroc.inputs import score_columns
 from distroc.inputs.cells import to_target
+from distroc.inputs.confidences import warn_of_confidence
 from distroc.inputs.delegated import read_on_worker
 from distroc.inputs.files import InputFile, locate
 from distroc.inputs.ignored_classes import ignored_classes
@@ -20,7 +21,7 @@ from distroc.inputs.npy_scores import open_beside, open_scores, read_arrays
 from distroc.inputs.parquet_files import ParquetTable
 from distroc.inputs.runs import rows_per_task
 from distroc.inputs.score_tables import ScoreTable, open_score_table
-from distroc.inputs.scores import Scores
+from distroc.inputs.scores import Scores, rows_of
 from distroc.inputs.tables import FileTable, header_with, open_table
 from distroc.inputs.text_tables import TextTable
 from distroc.kernels.rules import KINDS
@@ -126,15 +127,19 @@ def _read_table(
         place = table.where(error.row)
         if column := {"y_true": chosen.target, "sample_weight": chosen.weight}.get(error.argument):
             place += f", column {column!r}"
-        raise InputError(f"{place} {error.problem}") from None
-    if classes is None and names is None:
-        taken = [chosen.target, *chosen.numeric]
-        if ignored := ignored_classes(table, chosen.scores, chosen.labels, kind, taken):
-            warn(
-                f"{table.name}: {listing(ignored)} was left out, but looks like the score of a "
-                "class with no rows. List the classes in labels= to include it, or to confirm "
-                "that it is not."
-            )
+        raise InputError(f"{place} ", error.problem) from None
+    taken = [chosen.target, *chosen.numeric]
+    warn_of_confidence(table, chosen.scores, chosen.labels, kind, taken)
+    if names is None and len(chosen.scores) == 1:
+        rows_of(scores).chosen_column = chosen.scores[0]
+    guessed = classes is None and names is None
+    if guessed and (ignored := ignored_classes(table, chosen.scores, chosen.labels, kind, taken)):
+        warn(
+            f"{table.name}: {listing(ignored)} was left out, but looks like the score of a "
+            "class with no rows. List the classes in ",
+            Arg("labels"),
+            " to include it, or to confirm that it is not.",
+        )
     return scores
 
 
@@ -146,8 +151,8 @@ def _with_first_row(
         column = table.column(score_columns.find_column(table, target, "target"))
         if (rows := np.flatnonzero(to_target(column, None) == str(error.label))).size:
             place = table.place_of(int(rows[0]))
-            return InputError(f"{error} If {error.label!r} is a slip, correct it on {place}.")
-    return InputError(str(error))
+            return InputError(error, f" If {error.label!r} is a slip, correct it on {place}.")
+    return InputError(error)
 
 
 def read_score_table(

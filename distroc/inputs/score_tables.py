@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distroc.errors import InputError, RowError, listing, warn
+from distroc.errors import Arg, InputError, RowError, listing, warn
 from distroc.inputs.cells import looks_numeric
-from distroc.inputs.columns import match_columns, select_columns
+from distroc.inputs.columns import match_columns
+from distroc.inputs.confidences import warn_of_confidence
 from distroc.inputs.containers import Table
 from distroc.inputs.files import InputFile
 from distroc.inputs.ignored_classes import ignored_classes
@@ -33,6 +34,7 @@ class ScoreTable:
     _scores: Sequence[str] = ()
     _keep: Sequence[str] = ()
     _by_position: bool = True
+    chosen_column: str | None = None  # the lone score column, if the user did not name it
 
     @property
     def n_rows(self) -> int:
@@ -53,7 +55,7 @@ class ScoreTable:
 
     def restate(self, error: RowError) -> InputError:
         """The error with its place in the file. Its row counts from the start of the data."""
-        return InputError(f"{self._file.where(error.row)} {error.problem}")
+        return InputError(f"{self._file.where(error.row)} ", error.problem)
 
 
 def open_score_table(
@@ -88,7 +90,11 @@ def open_score_table(
         warn(
             f"{table.name}: {listing(ignored)} was left out, but looks like the score of a class "
             "that the point never predicts. Tune a point for all classes, or name the score "
-            "columns in columns= to confirm that."
+            "columns in ",
+            Arg("columns"),
+            " to confirm that.",
         )
-    by_position = len(scores) == 1 or select_columns(scores, labels, by_position=True) is None
-    return ScoreTable(table, scores, others, by_position)
+    warn_of_confidence(table, scores, labels, kind, [])
+    by_position = len(scores) == 1 or not match_columns(scores, labels).complete
+    chosen = scores[0] if names is None and len(scores) == 1 else None
+    return ScoreTable(table, scores, others, by_position, chosen)

@@ -10,7 +10,7 @@ import numpy as np
 from distroc.display.blocks import CLASSES_SHOWN, by_class, cut_short
 from distroc.display.text import number
 from distroc.engine.graph import is_lazy
-from distroc.errors import InputError, check_choice, listing
+from distroc.errors import Arg, InputError, Message, check_choice, listing
 from distroc.inputs import census
 from distroc.inputs.census import Census
 from distroc.inputs.columns import (
@@ -41,6 +41,7 @@ class ScoredRows:
     memory: Rows | None  # all rows, where they were given in memory
     support: Array | None  # the size of each class, once it is known
     n_read: int = 0  # of rows in memory, with those that were dropped
+    chosen_column: str | None = None  # a file's lone score column, if the user did not name it
     _census: Census | None = field(default=None, repr=False)
 
     @property
@@ -74,9 +75,8 @@ class ScoredRows:
         memory = self.memory and self.memory.reordered(order)
         shards = self.shards.transformed("reorder", Rows.reordered, order)
         support = None if self.support is None else self.support[order]
-        return ScoredRows(
-            labels, self.kind, self.weighted, False, shards, memory, support, self.n_read
-        )
+        rows = replace(self, labels=labels, shards=shards, memory=memory, support=support)
+        return replace(rows, one_column=False, _census=None)
 
     def count_dtype(self) -> np.dtype[Any]:
         """A type that holds every count: the smallest, once the classes' sizes are known."""
@@ -177,7 +177,9 @@ class Scores:
         rows = self._rows
         size = "lazy rows" if rows.memory is None else f"{len(rows.memory):,} rows"
         weighted = ", weighted" if rows.weighted else ""
-        return f"<Scores: {size} of kind {rows.kind!r}{weighted}; classes {listing(rows.labels)}>"
+        column = f" from column {rows.chosen_column!r}" if rows.chosen_column else ""
+        kind = f"{rows.kind!r}{column}{weighted}"
+        return f"<Scores: {size} of kind {kind}; classes {listing(rows.labels)}>"
 
     def _repr_html_(self) -> str:
         from distroc.display.html import as_html
@@ -185,6 +187,8 @@ class Scores:
         rows = self._rows
         size = "lazy" if rows.memory is None else f"{len(rows.memory):,}"
         facts = {"rows": size + (", weighted" if rows.weighted else ""), "kind": rows.kind}
+        if rows.chosen_column:
+            facts["score column"] = rows.chosen_column
         columns = {} if rows.support is None else {"support": map(number, rows.support)}
         table = by_class(rows.labels[:CLASSES_SHOWN], columns)
         return str(as_html([facts, table, *cut_short(len(rows.labels))], "Scores"))
@@ -233,13 +237,16 @@ def arrange_columns(table: Table, labels: Labels, kind: str, *, by_position: boo
     if len(labels) < 2:
         raise InputError(
             f"there is only the class {listing(labels)}, and a decision needs two or more. List "
-            "every class in labels=, also those with no rows."
+            "every class in ",
+            Arg("labels"),
+            ", also those with no rows.",
         )
     if kind == "marker":
         if table.n_columns != 1:
             raise InputError(
-                f"kind='marker' takes one value for each row, but y_score has {table.n_columns} "
-                "columns. Select one column, or use another kind."
+                Arg("kind", "marker"),
+                f" takes one value for each row, but y_score has {table.n_columns} "
+                "columns. Select one column, or use another kind.",
             )
         return table
     if table.n_columns == 1 and len(labels) == 2 and kind != "distance":
@@ -252,13 +259,20 @@ def arrange_columns(table: Table, labels: Labels, kind: str, *, by_position: boo
         return table if columns is None else table.take(columns)
     if table.n_columns != len(labels):
         remedy = (
-            "Give a column per class, or use kind='marker' for a value that rises along them."
+            Message(
+                "Give a column per class, or use ",
+                Arg("kind", "marker"),
+                " for a value that rises along them.",
+            )
             if table.n_columns == 1
-            else "List the class of every column in labels=, also those with no rows."
+            else Message(
+                "List the class of every column in ", Arg("labels"), ", also those with no rows."
+            )
         )
         raise InputError(
             f"y_score has {table.n_columns} column(s), but there are {len(labels)} classes: "
-            f"{listing(labels)}. {remedy}"
+            f"{listing(labels)}. ",
+            remedy,
         )
     return table
 

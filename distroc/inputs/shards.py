@@ -141,7 +141,7 @@ class Shards:
 def _apply(function: Callable[[Any], Any], shard: Tally, number: int, start: float) -> Any:
     if isinstance(shard.fault, RowError):
         if math.isnan(start):
-            raise InputError(f"in partition {number}, {shard.fault}")
+            raise InputError(f"in partition {number}, ", shard.fault)
         raise shard.fault.after(int(start))
     return function(shard.unwrap())
 

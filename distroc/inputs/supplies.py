@@ -13,6 +13,7 @@ from uuid import uuid4
 
 from dask.task_spec import TaskRef
 
+from distroc.engine import _compat
 from distroc.engine.graph import Graph, Pieces, is_lazy
 from distroc.inputs.streams import Stream
 from distroc.inputs.tally import Tally
@@ -120,14 +121,12 @@ def _overlaps(
 
 
 def _read_chunks(convert: Callable[..., Any], cuts: list[list[slice]], *chunks: Any) -> Tally:
-    from dask.array.core import concatenate_lookup
-
     remaining, columns = iter(chunks), []
     for own in cuts:
         parts = [getattr(c, "iloc", c)[cut] for cut, c in zip(own, remaining, strict=False)]
         if parts[1:]:  # masked chunks must keep their masks
             kind = type(max(parts, key=lambda part: getattr(part, "__array_priority__", 0)))
-            parts = [concatenate_lookup.dispatch(kind)(parts)]
+            parts = [_compat.concatenate_lookup.dispatch(kind)(parts)]
         columns.append(parts[0] if parts else None)
     return Tally.of_columns(convert, *columns)
 

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from distroc.errors import InputError, LimitError, RowError
-from distroc.inputs.cells import holds_words, looks_numeric, to_numbers, to_target
+from distroc.errors import LimitError, RowError
+from distroc.inputs.cells import NotNumbersError, holds_words, looks_numeric, to_numbers, to_target
 from distroc.inputs.labels import Labels, tidy
 from distroc.inputs.score_columns import Selection
 from distroc.inputs.scores import find_classes
@@ -36,6 +36,7 @@ class TextTable:
     above: Cells  # the row above the header, if any
     expect_commas: bool = False
     index_names: list[str] = field(default_factory=list)  # partition keys
+    vector_names: Sequence[str] = ()  # text has none
 
     @property
     def n_rows(self) -> int:
@@ -66,7 +67,7 @@ class TextTable:
         try:
             return to_numbers(columns, expect_commas=self.expect_commas)
         except RowError as error:
-            raise InputError(f"{self.where(error.row)} {error.problem}") from None
+            raise NotNumbersError(f"{self.where(error.row)} ", error.problem) from None
 
     def sample(self, names: Sequence[str]) -> Floats:
         return self.numbers(names, SAMPLE_ROWS)

@@ -55,3 +55,10 @@ def test_what_a_file_cannot_hold_is_refused(apply, monkeypatch):
     monkeypatch.setattr(decision_files, "MAX_SHEET_ROWS", 7)
     assert "8 rows, and a worksheet holds 7" in apply("--out d.xlsx", 2).stderr
     assert not list(Path().glob("d.*"))
+
+
+def test_columns_are_matched_by_the_class_inside_their_names(run):
+    dr.roc_grid(dr.Scores(["a", "b"], [0.2, 0.8])).best().save("p.json")
+    Path("new.csv").write_text("id,P (y=a),P (y=b)\n1,0.9,0.1\n2,0.1,0.9\n")
+    run('apply p.json new.csv --out d.csv --columns "P (y=b),P (y=a)"')
+    assert pd.read_csv("d.csv").decision.tolist() == ["a", "b"]

@@ -107,7 +107,7 @@ def test_a_falling_marker_is_pointed_out():
 
 
 def test_published_scores_raise_no_false_alarm(data):
-    for folder in (data / "scores").iterdir():
+    for folder in (path.parent for path in data.glob("scores/*/scores.npy")):
         values = np.load(folder / "scores.npy")
         scores = dr.Scores(np.load(folder / "labels.npy"), values, kind="logit")
         assert scores.labels == list(range(values.shape[1]))
@@ -150,8 +150,8 @@ def test_the_first_bad_row_is_named_in_any_partitioning():
         ([0, 0, 1, 1], [0.1, np.nan, np.nan, 0.8], {}, "row 1 .*missing score"),
         ([0, 1], np.ma.masked_array([0.1, 0.9], [0, 1]), {}, "row 1 .*missing score"),
         (["a", np.nan, "b"], [0.1, 0.2, 0.9], {}, "row 1 .*no label"),
-        ([0, 1, 2], 3 * np.eye(3) - 1, {}, 'row 0 .*column 1.*kind="logit"'),
-        ([0, 1], [0.2, 1.5], {}, 'row 1 .*kind="logit"'),
+        ([0, 1, 2], 3 * np.eye(3) - 1, {}, "row 0 .*column 1.*kind=.logit"),
+        ([0, 1], [0.2, 1.5], {}, "row 1 .*kind=.logit"),
         ([0, 1], [[1, 0], [0, np.inf]], {}, "row 1 .*not a probability"),
         ([0, 1], [[1, 0], [0, "high"]], {}, "row 1 .*'high'"),
         ([0, 1, 0], [0.2, 0.6, 0.9], {"sample_weight": [2, 1, -1]}, "row 2 .*sample_weight -1"),
