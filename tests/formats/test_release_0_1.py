@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from sklearn.base import clone
 
 import distroc as dr
 from tests import oracles
@@ -63,7 +64,9 @@ def test_pickled_estimators_decide_as_they_did(table, name):
     assert model.predict(X).tolist() == expected(name)["decisions"]
     np.testing.assert_allclose(model.decision_function(X), expected(name)["values"], atol=1e-9)
     if hasattr(model, "partial_fit"):
-        assert model.partial_fit(X, table.y).score(X, table.y) > 0.5
+        fresh, more = clone(model).fit(X, table.y), (X[:30], table.y[:30])
+        values = [own.partial_fit(*more).decision_function(X) for own in (model, fresh)]
+        np.testing.assert_allclose(*values, atol=1e-6)
     else:
         assert model.set_params(cv=2).fit(X, table.y).operating_point_.counts.sum() == len(X)
 
