@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import distroc as dr
+from distroc.cli.text import note_column
 from distroc.errors import InputError
 
 
@@ -100,7 +101,9 @@ class ScoreFlags:
         self, scores: str, target: str, like: "dr.OperatingPoint | dr.Surface | None" = None
     ) -> "dr.Scores":
         """`like` has the kind and the labels, where the flags give none."""
-        return dr.read_scores(
+        from distroc.inputs.scores import rows_of
+
+        rows = dr.read_scores(
             scores,
             target=target,
             kind=self.kind or (like.kind if like else "probability"),
@@ -109,6 +112,8 @@ class ScoreFlags:
             sample_weight=self.sample_weight,
             missing=self.missing,
         )
+        note_column(rows_of(rows).chosen_column)
+        return rows
 
 
 def parse_priors(text: str) -> list[float] | dict[str, float]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,12 @@ from distroc.display.text import printable
 
 def say(line: str = "") -> None:
     print(printable(line))
+
+
+def note_column(chosen: str | None) -> None:
+    """A score column that distroc chose is named, also beside JSON."""
+    if chosen is not None:
+        print(printable(f"note: the scores are read from the column {chosen!r}."), file=sys.stderr)
 
 
 def strict(value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from distroc.errors import InputError, listing
-from distroc.inputs.captions import transposed_captions
+from distroc.inputs.captions import transposed_captions, warn_of_unknown_caption
 from distroc.inputs.labels import LabelIndex
 from distroc.kernels.arrays import Floats
 
@@ -59,6 +59,7 @@ def as_costs(costs: Any, classes: LabelIndex, argument: str = "costs") -> Floats
                 "predicted class. It needs a row for each true class: transpose it, or name its "
                 "axes 'true' and 'pred'."
             )
+        warn_of_unknown_caption(argument, costs.index.name, [costs.columns.name])
         columns = _order(costs.columns, classes, f"the header of {argument}")
         rows = _order(costs.index, classes, f"the index of {argument}")
         # Rows without labels follow the columns, as they do on paper.

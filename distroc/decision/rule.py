@@ -66,7 +66,9 @@ class Rule:
 
     def __post_init__(self) -> None:
         if self.risk and (self.kind == "marker" or len(self.risk.shifts) != len(self.labels)):
-            raise InputError(f"the risk rule does not suit {self.kind}s of {listing(self.labels)}.")
+            raise InputError(
+                f"the risk rule does not suit {self.kind} scores of {listing(self.labels)}."
+            )
         name = PARAMETER_NAMES[self.deciding_kind]
         needed = n_parameters(self.kind, len(self.labels))
         if self.parameters.shape != (needed,):

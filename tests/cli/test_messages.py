@@ -73,3 +73,13 @@ def test_probabilities_for_a_rule_of_logits_give_one_warning(run, command):
     assert Path("p.json").exists()
     assert "warning" not in run(command.format("p.json logits.csv")).stderr
     assert run(command.format("p.json scores.csv")).stderr.count("look like probabilities") == 1
+
+
+def test_a_column_that_distroc_chose_is_named(run):
+    Path("s.csv").write_text("y,risk\nno,0.1\nno,0.4\nyes,0.3\nyes,0.9\n")
+    for line in (
+        "tune s.csv --target y --cv 0 --out p.json --json",
+        "apply p.json s.csv --out d.csv",
+    ):
+        assert run(line).stderr == "note: the scores are read from the column 'risk'.\n"
+    assert not run("auc s.csv --target y --columns risk").stderr

@@ -8,7 +8,7 @@ import distroc as dr
 from distroc.cli import options as opt
 from distroc.cli import session
 from distroc.cli.cluster import Cluster
-from distroc.cli.text import say, say_json, say_table
+from distroc.cli.text import note_column, say, say_json, say_table
 from distroc.errors import check_choice
 
 
@@ -148,6 +148,7 @@ def apply(
             columns=opt.split(columns),
             keep=opt.split(keep) or (),
         )
+        note_column(table.chosen_column)
         location = Location.of(out)
         totals = write_decisions(rule, table, order, location, blank=missing == "drop")
         chosen = [totals[label] for label in rule.labels]
