@@ -4,7 +4,10 @@ Task names are random. Dask's own tokens can collide for different inputs, and s
 when a file is rewritten; a random name is never mistaken for another's result.
 """
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, TypeVar
@@ -20,6 +23,7 @@ from distroc.engine.failures import explained
 from distroc.engine.feeding import feed
 from distroc.engine.peers import own_version, require_version
 from distroc.engine.threads import is_inline, n_local_threads
+from distroc.errors import DistrocError
 
 FAN_IN = 4
 WAVE_TASKS = 20_000
@@ -190,7 +194,24 @@ def n_threads() -> int:
 def active_client() -> Any:
     """The distributed client that Dask would use now, if any."""
     owner = None if is_inline() else getattr(get_scheduler(), "__self__", None)
+    if owner in _inherited_clients:
+        raise DistrocError(
+            "this process was forked from one with a Dask client, which cannot work here. Start "
+            "the processes with multiprocessing.get_context('spawn'), or close the client first."
+        )
     return owner if hasattr(owner, "gather") else None
+
+
+def _note_inherited_client() -> None:
+    """Its thread does not survive a fork, so every request would wait for ever."""
+    if default_client := getattr(sys.modules.get("distributed"), "default_client", None):
+        with suppress(ValueError):
+            _inherited_clients.append(default_client())
+
+
+_inherited_clients: list[Any] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_inherited_client)
 
 
 def is_lazy(value: object) -> bool:

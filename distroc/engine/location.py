@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
+from urllib.parse import unquote
 from uuid import uuid4
 
 import fsspec
@@ -25,7 +27,11 @@ PATIENCE = 60.0  # seconds, for an object store that answered before and now doe
 _PAUSE = 1.0
 # Waiting changes none of these. A web server that cannot send part of a file gives a ValueError.
 _ANSWERS = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, ValueError)
-_OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://")
+_OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
+_IN_USE = (5, 32)  # Windows' codes for a file that a reader or a virus scanner has open
+_RENAME_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
+# What a file URL has before its path: this machine's name, and a slash before a drive.
+_BEFORE_PATH = re.compile(r"^file://(localhost(?=/))?" + "(/(?=.:))?" * (os.name == "nt"))
 
 
 def patiently(seconds: float, request: Callable[..., Result], *arguments: Any) -> Result:
@@ -40,6 +46,36 @@ def patiently(seconds: float, request: Callable[..., Result], *arguments: Any) -
         time.sleep(_PAUSE)
 
 
+def is_marker(key: str) -> bool:
+    """Whether a file only stands for a folder, as the S3 console and Hadoop leave them."""
+    return key.endswith(("/", "_$folder$"))
+
+
+def _rename(source: str, target: str) -> None:
+    for pause in (*_RENAME_PAUSES, None):
+        try:
+            Path(source).replace(target)
+            return
+        except PermissionError as error:
+            if pause is None or getattr(error, "winerror", None) not in _IN_USE:
+                raise
+        time.sleep(pause)
+
+
+def _check_copied(filesystem: Any, source: str, target: str) -> None:
+    filesystem.invalidate_cache()
+    if filesystem.size(target) != filesystem.size(source):
+        raise TimeoutError("a copy within the storage did not finish")
+
+
+def _path_of(file_url: str) -> str:
+    """Decoded, unless a file or a folder really has the percent signs in its name."""
+    path = Path(_BEFORE_PATH.sub("", file_url)).expanduser()
+    # An encoded name may be too long for the disk, and `Path.exists` would raise.
+    is_literal = any("%" in own.name and os.path.lexists(own) for own in (path, *path.parents))
+    return str(path) if is_literal else unquote(str(path), errors="surrogateescape")
+
+
 @dataclass(frozen=True)
 class Location:
     url: str = field(repr=False)
@@ -49,7 +85,9 @@ class Location:
     def of(cls, place: PathOrUrl, storage_options: StorageOptions = None) -> "Location":
         if not isinstance(place, str | os.PathLike) or not os.fspath(place):
             raise InputError(f"{place!r} is not a path or a URL.")
-        url = os.fspath(place).removeprefix("file://")
+        url = os.fspath(place)
+        if url.startswith("file://"):
+            url = _path_of(url)
         if "://" not in url:
             return cls(str(Path(url).expanduser().resolve()), {})
         # A remembered listing would hide what other processes have written since.
@@ -83,6 +121,21 @@ class Location:
         except (ImportError, ValueError) as error:
             raise InputError(f"{self} cannot be reached: {self.cause_of(error)}.") from None
         return filesystem, path.rstrip("/")
+
+    def publish(self, filesystem: Any, draft: str, path: str) -> None:
+        """Give a whole file its place in one step. The caller deletes the draft, if it stays.
+
+        fsspec's `mv` would take the paths for patterns.
+        """
+        if self.is_local:
+            _rename(draft, path)
+            return
+        try:
+            filesystem.cp_file(draft, path)
+        except NotImplementedError:  # SFTP and its like have a true rename instead
+            filesystem.mv(draft, path)
+        if "abfs" in filesystem.protocol:  # adlfs only starts the copy, which is empty till done
+            patiently(PATIENCE, _check_copied, filesystem, draft, path)
 
     def cause_of(self, error: BaseException) -> str:
         return cause_of(error, self.url, self.options)
@@ -141,7 +194,7 @@ class Location:
             try:
                 with filesystem.open(partial, "wb") as file:
                     yield file
-                filesystem.mv(partial, path)
+                self.publish(filesystem, partial, path)
             except FileNotFoundError:
                 raise InputError(f"the bucket or folder of {self} does not exist.") from None
             finally:

@@ -18,7 +18,7 @@ from distroc.engine.graph import Graph
 Recipe = Callable[[Graph, int], TaskRef]
 
 
-class _RecipeLayer(Layer):
+class _RecipeLayer(Layer):  # type: ignore[misc]
     has_legacy_tasks = False
 
     def __init__(self, name: str, recipe: Recipe, n_blocks: Sequence[int]) -> None:

@@ -11,7 +11,7 @@ from distroc.engine.folder import Folder
 from distroc.engine.lease import Lease, taken_over
 from distroc.engine.location import Location
 from distroc.engine.stored_array import StoredArray
-from distroc.errors import DistrocError, StorageError, StoreError
+from distroc.errors import Arg, DistrocError, StorageError, StoreError
 from distroc.kernels.arrays import Array
 
 FORMAT = 1
@@ -47,7 +47,9 @@ def check_claim(location: Location, fingerprint: str | None, *, overwrite: bool)
     if None not in (owner, fingerprint) and owner != fingerprint and not overwrite:
         raise StoreError(
             f"{location} holds a {attributes['content']} of other inputs or settings. Choose "
-            "another path, or replace it with overwrite=True."
+            "another path, or replace it with ",
+            Arg("overwrite", True),
+            ".",
         )
     return owner is not None and owner == fingerprint
 
@@ -62,8 +64,9 @@ def _check_vacant(location: Location) -> dict[str, Any] | None:
     if attributes := read_attributes(location):
         return attributes
     raise StoreError(
-        f"{location} exists and is not a distroc store. distroc replaces nothing else, "
-        "even with overwrite=True: choose another path."
+        f"{location} exists and is not a distroc store. distroc replaces nothing else, even with ",
+        Arg("overwrite", True),
+        ": choose another path.",
     )
 
 

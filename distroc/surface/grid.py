@@ -7,10 +7,11 @@ from numbers import Integral
 import numpy as np
 
 from distroc.decision.rule import check_parameters
-from distroc.errors import InputError, LimitError, listing
+from distroc.errors import Arg, InputError, LimitError, Message, Term, listing
 from distroc.inputs.scores import ScoredRows, Scores, rows_of
 from distroc.kernels.arrays import Floats
 from distroc.surface.counted import MAX_COUNTS, CountedSource
+from distroc.surface.plan import SKELETON
 from distroc.surface.points import Grid
 from distroc.surface.surface import Surface
 
@@ -19,7 +20,7 @@ MAX_RESOLUTION = 10**6
 DEFAULT_POINTS = 2**20
 MAX_DEFAULT_RESOLUTION = 10_001
 DEFAULT_RANGE = (-3, 3)
-_SKELETON = "roc_skeleton, which samples the points that matter"
+_SKELETON = Message(SKELETON, ", which samples the points that matter")
 
 
 def roc_grid(
@@ -56,21 +57,31 @@ def roc_grid(
     n_classes = len(rows.labels)
     if rows.kind == "marker":
         raise InputError(
-            f"a marker has no natural scale to lay a grid on. Use {_SKELETON} from its own values."
+            "a marker has no natural scale to lay a grid on. Use ",
+            _SKELETON,
+            " from its own values.",
         )
     if n_classes > MAX_CLASSES:
         raise LimitError(
             f"a grid for {n_classes:,} classes has 2^{n_classes - 1} points or more, and the limit "
-            f"is {MAX_CLASSES} classes. Use {_SKELETON}."
+            f"is {MAX_CLASSES} classes. Use ",
+            _SKELETON,
+            ".",
         )
     if axes is None:
         resolution = _default_resolution(n_classes) if resolution is None else resolution
         if not isinstance(resolution, Integral) or resolution < 2:
-            raise InputError(f"resolution={resolution!r} must be a whole number, 2 or more.")
+            raise InputError(Arg("resolution", resolution), " must be a whole number, 2 or more.")
         _check_size([int(resolution)] * (n_classes - 1))
         weights = [log_axis(int(resolution), log10_range)] * (n_classes - 1)
     elif resolution is not None or not np.array_equal(log10_range, DEFAULT_RANGE):
-        raise InputError("axes= replaces resolution= and log10_range=. Give one or the others.")
+        raise InputError(
+            "axes= replaces ",
+            Arg("resolution"),
+            " and ",
+            Arg("log10_range"),
+            ". Give one or the others.",
+        )
     else:
         weights = _given_axes(axes, rows)
         _check_size([len(axis) for axis in weights])
@@ -88,7 +99,12 @@ def _default_resolution(n_classes: int) -> int:
     if resolution < 3:
         raise LimitError(
             f"with {n_classes} classes, just 3 weights for each make {3 ** (n_classes - 1):,} "
-            f"points. Use {_SKELETON}, or ask for such a grid with resolution= or axes=."
+            "points. Use ",
+            _SKELETON,
+            ", or ask for such a grid with ",
+            Arg("resolution"),
+            Term(" or axes=", ""),
+            ".",
         )
     return resolution
 
@@ -100,7 +116,9 @@ def _check_size(lengths: list[int]) -> None:
         raise LimitError(
             f"the grid would have {n_points:,} points. The limits for {n_classes} classes are "
             f"{most_points:,} points, and {MAX_RESOLUTION:,} on an axis. Lower the resolution to "
-            f"{_finest(n_classes, most_points):,} or less, or use {_SKELETON}."
+            f"{_finest(n_classes, most_points):,} or less, or use ",
+            _SKELETON,
+            ".",
         )
 
 
@@ -109,15 +127,14 @@ def log_axis(resolution: int, log10_range: tuple[float, float]) -> Floats:
         low, high = map(float, log10_range)
     except (TypeError, ValueError):
         low = high = math.nan
+    given = Term(f"log10_range={log10_range!r}", f"--log10-range {low:g} {high:g}", "log10_range")
     if not -300 <= low < high <= 300:
-        raise InputError(
-            f"log10_range={log10_range!r} must be (low, high), with -300 <= low < high <= 300."
-        )
+        raise InputError(given, " must be (low, high), with -300 <= low < high <= 300.")
     # In this form the middle of a symmetric range is exactly 0, which np.logspace can miss.
     steps = np.arange(resolution)
     axis: Floats = 10.0 ** ((low * steps[::-1] + high * steps) / (resolution - 1))
     if not (axis[1:] > axis[:-1]).all():
-        raise InputError(f"log10_range={log10_range!r} is too narrow for {resolution:,} weights.")
+        raise InputError(given, f" is too narrow for {resolution:,} weights.")
     return axis
 
 

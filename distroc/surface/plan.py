@@ -7,11 +7,13 @@ from dask.utils import format_bytes
 
 from distroc.engine.location import Location
 from distroc.engine.store import read_attributes
-from distroc.errors import LimitError
+from distroc.errors import LimitError, Term
 from distroc.inputs.shards import SHARD_CELLS
 from distroc.surface.source import Source
 
 COMPRESSION = 8  # assumed; the real ratio is known only when the counts are
+
+SKELETON = Term("roc_skeleton", "`distroc skeleton`")
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ def check_disk(source: Source, location: Location) -> None:
         raise LimitError(
             f"the surface's {plan.n_points:,} points need about {format_bytes(plan.disk_bytes)} "
             f"({format_bytes(plan.raw_bytes)} before compression), but {format_bytes(free)} is "
-            f"free at {location}. Use fewer points (roc_skeleton needs far fewer than a grid), or "
-            "choose a larger disk."
+            f"free at {location}. Use fewer points (",
+            SKELETON,
+            " needs far fewer than a grid), or choose a larger disk.",
         )

@@ -126,4 +126,4 @@ def test_the_demo_and_worker_processes_run_and_cache_their_kernels(image, tmp_pa
     grid = "distroc grid demo/validation.csv --target progression --workers 1 --out grid.zarr"
     image.run(tmp_path, *grid.split())
     assert (tmp_path / "grid.zarr/zarr.json").stat().st_uid == 10001
-    assert list(tmp_path.glob(".cache/numba/**/*.nbi"))
+    assert list(tmp_path.glob(".cache/numba/**/*.nbc"))

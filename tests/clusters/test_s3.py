@@ -14,6 +14,7 @@ import distroc as dr
 from tests import oracles
 from tests.clusters import jobs
 from tests.dask_processes import DaskProcesses, distroc
+from tests.engine import places
 from tests.minio import BUCKET, KEY, SECRET, Minio
 
 pytestmark = pytest.mark.cluster
@@ -208,3 +209,16 @@ def test_a_bucket_that_does_not_exist_is_named(s3):
         command = jobs.arguments(out, DATA, "s3://no-such-bucket")
         message = distroc(*command, "--workers", 0, status=2, env=s3.environment).stderr
         assert "s3://no-such-bucket" in message
+
+
+@pytest.mark.parametrize("name", places.PATTERNS)
+def test_a_path_is_never_a_pattern(name, s3):
+    places.check_literal(f"{BUCKET}/literal", name, s3.storage_options)
+
+
+@pytest.mark.parametrize("marker", ["/", "_$folder$", "/counts_$folder$"])
+def test_a_folders_marker_is_no_foreign_content(marker, s3):
+    key = f"marked/{len(marker)}.zarr"
+    s3.filesystem().call_s3("put_object", Bucket="bucket", Key=key + marker, Body=b"")
+    for resolution in (3, 4):
+        places.save_grid(f"{BUCKET}/{key}", resolution, s3.storage_options)

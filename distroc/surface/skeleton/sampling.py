@@ -11,7 +11,7 @@ from distroc.decision.rule import matched_rows
 from distroc.engine.graph import active_client
 from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.engine.store import check_claim
-from distroc.errors import InputError, LimitError, check_choice, warn
+from distroc.errors import Arg, InputError, LimitError, check_choice, warn
 from distroc.inputs.sample import Sample, as_seed, stratified_sample
 from distroc.inputs.scores import ScoredRows, Scores, rows_of
 from distroc.kernels.arrays import Floats
@@ -115,13 +115,13 @@ def check_skeleton(
     """The refusals that need no pass over the rows."""
     n_classes = len(rows.labels)
     if not isinstance(n_points, Integral) or isinstance(n_points, bool) or n_points < 1:
-        raise InputError(f"n_points={n_points!r} must be a whole number, 1 or more.")
+        raise InputError(Arg("n_points", n_points), " must be a whole number, 1 or more.")
     if n_classes > MAX_CLASSES:
         raise LimitError(f"a skeleton is limited to {MAX_CLASSES:,} classes, not {n_classes:,}.")
     if n_points > (most := min(MAX_POINTS, MAX_PARAMETERS // n_classes)):
         raise LimitError(
-            f"n_points={n_points:,} is past the limit of {most:,} for {n_classes:,} classes. "
-            "Ask for fewer."
+            Arg("n_points", int(n_points)),
+            f" is past the limit of {most:,} for {n_classes:,} classes. Ask for fewer.",
         )
     blank = Listed(rows.kind, np.empty((n_points, 0)))
     source = CountedSource(rows, blank)
@@ -130,7 +130,9 @@ def check_skeleton(
     elif held and not active_client() and (size := Plan.of(source).raw_bytes) > MAX_LOCAL_BYTES:
         raise LimitError(
             f"{n_points:,} points of {n_classes:,} classes would take {format_bytes(size)} of "
-            "memory. Give store= to write them to disk, or ask for fewer."
+            "memory. Give ",
+            Arg("store", flag="--out"),
+            " to write them to disk, or ask for fewer.",
         )
 
 
@@ -138,11 +140,20 @@ def _origin(start: Surface | None, method: str, location: Location | None) -> So
     if start is None:
         return None
     if not isinstance(start, Surface):
-        raise InputError(f"start={start!r} must be a Surface. For a store, use open_surface.")
+        raise InputError(
+            Arg("start"), f" must be a Surface, not {start!r}. For a store, use open_surface."
+        )
     if method != "adaptive":
-        raise InputError(f"method={method!r} refines nothing. With start=, use method='adaptive'.")
+        raise InputError(
+            Arg("method", method),
+            " refines nothing. With ",
+            Arg("start"),
+            ", use ",
+            Arg("method", "adaptive"),
+            ".",
+        )
     if not start.n_points:
-        raise InputError("start= has no points. Give a surface with some, or leave it out.")
+        raise InputError(Arg("start"), " has no points. Give a surface with some, or leave it out.")
     if location is not None:
         check_not_read(source_of(start), location)
     return source_of(start)
