@@ -6,7 +6,7 @@ from numbers import Real
 from statistics import NormalDist
 
 from distroc.display.text import number
-from distroc.errors import InputError
+from distroc.errors import Arg, InputError
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -30,7 +30,7 @@ class Estimate:
     >>> import distroc as dr
     >>> auc = dr.auc_interval([0, 0, 0, 1, 1, 1], [0.1, 0.2, 0.6, 0.5, 0.8, 0.9])
     >>> f"{auc:.2f}, and at least {auc.low:.2f}"
-    '0.89, and at least 0.58'
+    '0.89, and at least 0.26'
     """
 
     value: float
@@ -87,7 +87,7 @@ def in_words(estimate: Estimate) -> str:
 
 def check_confidence(confidence: float) -> None:
     if not isinstance(confidence, Real) or not 0 < confidence < 1:
-        raise InputError(f"confidence={confidence!r} must lie between 0 and 1, like 0.95.")
+        raise InputError(Arg("confidence", confidence), " must lie between 0 and 1, like 0.95.")
 
 
 def normal_quantile(confidence: float) -> float:
@@ -96,10 +96,14 @@ def normal_quantile(confidence: float) -> float:
     return NormalDist().inv_cdf((1 + confidence) / 2)
 
 
-def difference(value: float, stderr: float, confidence: float) -> Estimate:
-    """A difference with a normal interval, and the two-sided test of whether it is 0."""
-    reach = normal_quantile(confidence) * stderr
-    statistic = value / stderr if stderr else math.copysign(math.inf, value) if value else 0.0
+def difference(value: float, stderr: float, confidence: float, step: float = 0.0) -> Estimate:
+    """A difference with a normal interval, and the two-sided test of whether it is 0.
+
+    Both allow for one more row, which could move the difference by `step`.
+    """
+    error = math.hypot(stderr, step)
+    reach, clear = step + normal_quantile(confidence) * error, max(abs(value) - step, 0.0)
+    statistic = math.copysign(clear / error if error else math.inf if clear else 0.0, value)
     return Estimate(
         value=value,
         low=value - reach,
@@ -107,8 +111,34 @@ def difference(value: float, stderr: float, confidence: float) -> Estimate:
         confidence=confidence,
         stderr=stderr,
         statistic=statistic,
-        pvalue=math.erfc(abs(statistic) / math.sqrt(2)),
+        pvalue=two_sided_pvalue(statistic),
     )
+
+
+def two_sided_pvalue(statistic: float) -> float:
+    return math.erfc(abs(statistic) / math.sqrt(2))
+
+
+def share_interval(
+    value: float, stderr: float, n_rows: float, confidence: float, ceiling: float = 1.0
+) -> tuple[float, float]:
+    """For a mean of credits from 0 to 1, whose smallest class has `n_rows`.
+
+    Each end adds a row to that class, with the credit 0 or `ceiling`, and is a quantile of the beta
+    distribution of that mean and variance. For a proportion it is close to Clopper and Pearson's.
+    """
+    from scipy.special import betaincinv
+
+    ends = []
+    for credit, share in ((0.0, (1 - confidence) / 2), (ceiling, (1 + confidence) / 2)):
+        step = (credit - value) / (n_rows + 1)
+        mean, variance = value + step, (stderr**2 + step**2) * n_rows / (n_rows + 2)
+        if variance == 0 or mean in (0, 1):
+            ends.append(mean)
+            continue
+        size = max(mean * (1 - mean) / variance - 1, 1)
+        ends.append(float(betaincinv(mean * size, (1 - mean) * size, share)))
+    return min(ends[0], value), max(ends[1], value)
 
 
 def undefined(confidence: float) -> Estimate:

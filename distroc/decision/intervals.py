@@ -2,20 +2,23 @@
 
 Each cell's share is drawn from its Dirichlet distribution. For each end of an interval, one more
 row is put in the cell that moves the measure furthest that way. For a proportion this is exactly
-Clopper and Pearson's interval, and it allows for dear errors that happened not to occur.
+Clopper and Pearson's interval, and it allows for a costly error that this sample happens to lack.
+
+The least or greatest of several estimates is biased, so it is bounded through its parts' intervals.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from distroc.decision.constraints import quote
 from distroc.decision.goal import Goal
-from distroc.decision.measures import Confusions, Measure, Population
+from distroc.decision.measures import Measure, Population
 from distroc.errors import LimitError
 from distroc.estimate import check_confidence
-from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
 N_DRAWS = 8000
 N_GROUPS = 400
@@ -39,17 +42,44 @@ def intervals(goal: Goal, counts: Array, value: float, confidence: float) -> pd.
     ]
     rows: dict[str, tuple[float, ...]] = {}
     if not isinstance(goal.metric, Measure):
-        rows[goal.name] = (value, *_simulate(goal, goal.values, counts, tail, value))
+        rows[goal.name] = (value, *interval(goal, counts, tail))
     for measure in [*goal.measures, *own]:
         if measure.text in rows:
             continue
-        found = float(measure(at)[0])
-        if proportion := _as_proportion(measure, counts, reweighted=goal.priors is not None):
-            rows[measure.text] = (found, *clopper_pearson(*proportion, tail))
-        else:
-            rows[measure.text] = (found, *_simulate(goal, measure, counts, tail, found))
+        alone = replace(goal, scenarios=(), metric=measure)
+        rows[measure.text] = (float(measure(at)[0]), *interval(alone, counts, tail))
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
     return table.rename_axis("measure")
+
+
+def interval(goal: Goal, counts: Floats, tail: float) -> tuple[float, float]:
+    """Of the goal's value. Each end may miss with the chance `tail`."""
+    parts = parts_of_worst(goal, counts.sum(axis=1))
+    # Any part could seem the worst by chance, so the ends on that side must all hold at once.
+    if goal.scenarios:
+        ends = np.max([_ends(own, counts, (tail / len(parts), tail)) for own in parts], axis=0)
+    else:
+        ends = np.min([_ends(own, counts, (tail, tail / len(parts))) for own in parts], axis=0)
+    return float(ends[0]), float(ends[1])
+
+
+def parts_of_worst(goal: Goal, support: Floats) -> list[Goal]:
+    """The goals of which this one's value is the worst. Most have only themselves."""
+    if goal.scenarios:
+        return [replace(goal, scenarios=(own,)) for own in goal.scenarios]
+    if isinstance(goal.metric, Measure) and goal.metric.name == "min_recall":
+        recalls = (Measure("recall", (k,), "recall") for k in np.flatnonzero(support).tolist())
+        return [replace(goal, metric=own) for own in recalls]
+    return [goal]
+
+
+def _ends(goal: Goal, counts: Floats, tails: tuple[float, float]) -> tuple[float, float]:
+    if isinstance(goal.metric, Measure) and (
+        proportion := _as_proportion(goal.metric, counts, reweighted=goal.priors is not None)
+    ):
+        low, high = (clopper_pearson(*proportion, tail) for tail in tails)
+        return low[0], high[1]
+    return _simulate(goal, counts, tails)
 
 
 def clopper_pearson(hits: float, total: float, tail: float) -> tuple[float, float]:
@@ -82,53 +112,101 @@ def _as_proportion(
     }[measure.name]
 
 
-def _simulate(
-    goal: Goal, measure: Callable[[Confusions], Floats], counts: Floats, tail: float, value: float
-) -> tuple[float, float]:
+def _simulate(goal: Goal, counts: Floats, tails: tuple[float, float]) -> tuple[float, float]:
+    value, support = float(goal.values(goal.confusion(counts))[0]), counts.sum(axis=1)
     if np.isnan(value):
         return np.nan, np.nan
     ends = []
-    for cell, share in zip(_extreme_cells(goal, measure, counts), (tail, 1 - tail), strict=True):
-        more, values = counts.copy(), []
-        more[cell] += 1
+    for side, more, tail in zip((-1, 1), _with_extreme_rows(goal, counts), tails, strict=True):
+        # The row that a class gained already makes up for its few rows.
+        small = weighs_classes(goal) & (more.sum(axis=1) == support)
+        lone = np.flatnonzero(small & (support > 0) & (support < 2))  # these show no spread
+        more[lone, _furthest_predictions(goal, side)[lone]] += support[lone] / 2
+        small[lone] = False
         true, pred = np.nonzero(more)
-        for amounts in resample(true, more[true, pred], len(counts)):
+        values = []
+        for amounts in resample(true, more[true, pred], small):
             drawn = np.zeros((*counts.shape, amounts.shape[1]))
             drawn[true, pred] = amounts
-            values.append(measure(goal.confusions(drawn)))
-        ends.append(float(np.nanquantile(values, share)))
+            values.append(goal.values(goal.confusions(drawn)))
+        # A curved measure is biased once in the sample, and as much again in the draws.
+        bias = 2 * (np.nanmean(values) - goal.values(goal.confusion(more))[0])
+        end = np.nanquantile(values, tail if side < 0 else 1 - tail)
+        ends.append(end - bias if side * bias < 0 and not goal.scenarios else end)
+    if isinstance(goal.metric, Measure):
+        ends = np.clip(ends, goal.metric.definition.lowest, 1).tolist()
     return min(ends[0], value), max(ends[1], value)
 
 
-def resample(true: Ints, amounts: Floats, n_classes: int) -> Iterator[Floats]:
-    """Dirichlet draws of some cells, over (cell, draw), in groups that share the classes' sizes."""
-    random = np.random.default_rng(0)
+def weighs_classes(goal: Goal) -> bool:
+    """Whether a class's weight is fixed, so that all the spread must come from within it."""
+    if goal.scenarios:
+        return any(own.priors is not None for own in goal.scenarios)
+    averages = not isinstance(goal.metric, Measure) or goal.metric.definition.averages
+    return averages or goal.priors is not None
+
+
+def _furthest_predictions(goal: Goal, side: int) -> Ints:
+    """For each true class, a prediction that lowers the value (-1) or raises it (1)."""
+    classes = np.arange(len(goal.labels))
+    if goal.scenarios:
+        return np.asarray((side * goal.scenarios[0].costs).argmax(axis=1))
+    return classes if side > 0 else classes - 1
+
+
+def resample(true: Ints, amounts: Floats, small: Bools) -> Iterator[Floats]:
+    """Dirichlet draws of some cells, over (cell, draw), in groups that share the classes' sizes.
+
+    Within a class of n rows they have (n - 1) / (n + 1) of the true variance. The classes marked
+    `small` are drawn as if from n - 2 rows, which gives all of it.
+    """
+    random, n_classes = np.random.default_rng(0), len(small)
     per_group = min(max(_WORK // n_classes**2, N_GROUPS), N_DRAWS) // N_GROUPS
+    support = np.bincount(true, amounts, n_classes)[true]
+    shapes = amounts * np.where(small[true], np.maximum(1 - 2 / support, 0.05), 1)
     for _ in range(N_GROUPS):
-        drawn = random.gamma(amounts[:, None], size=(len(amounts), per_group)) + 1e-300
-        sizes = np.zeros((n_classes, per_group))
-        np.add.at(sizes, true, drawn)
-        yield drawn / sizes[true] * sizes[true, :1]
+        drawn = random.gamma(shapes[:, None], size=(len(amounts), per_group)) + 1e-300
+        sums = np.zeros((n_classes, per_group))
+        np.add.at(sums, true, drawn)
+        sizes = sums[:, 0] + np.bincount(true, random.gamma(amounts - shapes), n_classes)
+        yield drawn / sums[true] * sizes[true, None]
 
 
-def _extreme_cells(
-    goal: Goal, measure: Callable[[Confusions], Floats], counts: Floats
-) -> list[tuple[int, int]]:
-    """Where one more row lowers the measure most, and where it raises it most."""
+def row_effects(goal: Goal, counts: Floats) -> Floats:
+    """How far one more row could lower the value, and how far it could raise it."""
+    if isinstance(goal.metric, Measure) and goal.metric.name == "recall":  # there may be 1,000
+        (k,) = goal.metric.classes
+        recall = counts[k, k] / counts[k].sum()
+        return np.array([recall, 1 - recall]) / (counts[k].sum() + 1)
+    value, low, high = (
+        goal.values(goal.confusion(own))[0] for own in (counts, *_with_extreme_rows(goal, counts))
+    )
+    return np.maximum([value - low, high - value], 0)
+
+
+def _with_extreme_rows(goal: Goal, counts: Floats) -> list[Floats]:
+    """The counts with one more row where it lowers the value most, and where it raises it most."""
     support = counts.sum(axis=1)
     tried = np.outer(support > 0, np.ones(len(counts), bool))
     if counts.size > _MOST_CELLS_TRIED:  # then the likeliest only
         rarest = np.where(support > 0, support, np.inf).argmin()
-        named = [rarest, rarest - 1, *getattr(measure, "classes", ())]
+        named = [rarest, rarest - 1, *getattr(goal.metric, "classes", ())]
         likely = np.zeros_like(tried)
         likely[np.ix_(named, named)] = True
         for scenario in goal.scenarios:
             stakes = scenario.costs * Population.of(support, scenario.priors).row_weight[:, None]
             likely.flat[[stakes.argmin(), stakes.argmax()]] = True
         tried &= likely
-    cells, values = [(true, pred) for true, pred in np.argwhere(tried)], []
-    for cell in cells:
-        more = counts.copy()
-        more[cell] += 1
-        values.append(measure(goal.confusion(more))[0])
-    return [cells[int(np.nanargmin(values))], cells[int(np.nanargmax(values))]]
+    values = np.full(counts.shape, np.nan)
+    for true in np.flatnonzero(tried.any(axis=1)):
+        preds = np.flatnonzero(tried[true])
+        more = counts[..., None].repeat(len(preds), axis=2)
+        more[true, preds, np.arange(len(preds))] += 1
+        values[true, preds] = goal.values(goal.confusions(more))
+    lower, higher = counts.copy(), counts.copy()
+    if not np.isnan(values).all():
+        lower.flat[np.nanargmin(values)] += 1
+        higher.flat[np.nanargmax(values)] += 1
+    if isinstance(goal.metric, Measure) and goal.metric.definition.needs_hits:
+        higher = counts + np.diag(support > 0)
+    return [lower, higher]

@@ -19,6 +19,12 @@ def ratio(numerator: Array, denominator: Array | float) -> Floats:
     return quotient
 
 
+def _less(first: Floats | float, second: Floats) -> Floats:
+    """A difference of sums. It is exactly 0 where only rounding parts them: 0 may be a limit."""
+    gap = first - second
+    return np.where(np.abs(gap) <= 1e-14 * second, 0.0, gap)
+
+
 def rates_of(counts: Array) -> Floats:
     """Each true class's counts as shares of its rows; NaN for a class with none."""
     return ratio(counts, counts.sum(axis=1, keepdims=True))
@@ -126,7 +132,7 @@ def _chance(at: Confusions) -> Floats:
 
 
 def _kappa(at: Confusions) -> Floats:
-    return ratio(_accuracy(at) - _chance(at), 1 - _chance(at))
+    return ratio(_less(_accuracy(at), _chance(at)), _less(1.0, _chance(at)))
 
 
 def _diversity(shares: Floats) -> Floats:
@@ -140,7 +146,7 @@ def _mcc_scale(at: Confusions) -> Floats:
 
 def _mcc(at: Confusions) -> Floats:
     scale = _mcc_scale(at)
-    return np.where(scale > 0, ratio(_accuracy(at) - _chance(at), scale), 0.0)
+    return np.where(scale > 0, ratio(_less(_accuracy(at), _chance(at)), scale), 0.0)
 
 
 def _precision(at: Confusions, k: int) -> Floats:
@@ -148,7 +154,7 @@ def _precision(at: Confusions, k: int) -> Floats:
 
 
 def _specificity(at: Confusions, k: int) -> Floats:
-    return 1 - ratio(at.false_alarms[k], np.delete(at.population.sizes, k).sum())
+    return _less(1.0, ratio(at.false_alarms[k], np.delete(at.population.sizes, k).sum()))
 
 
 Formula = Callable[..., Floats]  # of the matrices, and the classes that the measure names
@@ -189,6 +195,7 @@ class Definition:
     lowest: float = 0.0
     averages: bool = False  # over the classes that have rows
     needs_rows: bool = False  # of the first class that it names
+    needs_hits: bool = False  # it is 0 if any one class has none
 
 
 DEFINITIONS = {
@@ -199,7 +206,7 @@ DEFINITIONS = {
     ),
     "mcc": Definition(0, _mcc, _mcc_range, lowest=-1.0),
     "kappa": Definition(0, _kappa, _kappa_range, lowest=-1.0),
-    "gmean": Definition(0, _gmean, averages=True),
+    "gmean": Definition(0, _gmean, averages=True, needs_hits=True),
     "min_recall": Definition(0, lambda at: at.present_recalls.min(axis=0), averages=True),
     "recall": Definition(1, lambda at, k: at.recalls[k], needs_rows=True),
     "precision": Definition(1, _precision),

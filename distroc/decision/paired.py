@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from distroc.decision.goal import Goal
-from distroc.decision.intervals import resample
+from distroc.decision.intervals import parts_of_worst, resample, row_effects, weighs_classes
 from distroc.decision.rule import Rule
 from distroc.errors import warn
-from distroc.estimate import Estimate, check_confidence, difference
+from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined
 from distroc.inputs.census import report_size
 from distroc.inputs.rows import Rows
 from distroc.inputs.scores import ScoredRows
@@ -25,7 +25,10 @@ def paired_gain(
     tally = rows.shards.tally("compare", count_jointly, merge_joints, rule, baseline)
     joint = tally.unwrap()
     report_size(tally.n_read, tally.n_kept, joint[1].sum())
-    return gain_of(goal, joint, confidence)
+    gain = gain_of(goal, joint, confidence)
+    if rule.risk is baseline.risk and np.array_equal(rule.parameters, baseline.parameters):
+        return replace(gain, low=gain.value, high=gain.value)  # no row could tell them apart
+    return gain
 
 
 def count_jointly(rows: Rows, rule: Rule, baseline: Rule) -> Joint:
@@ -41,26 +44,67 @@ def merge_joints(parts: list[Joint]) -> Joint:
 
 
 def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
-    """The standard error is from a Bayesian bootstrap of the rows, with both decisions together."""
+    """The standard error is from a Bayesian bootstrap of the rows, with both decisions together.
+
+    The interval and the test allow for one more row, on which the rules differ as much as they can.
+    """
+    from scipy.special import ndtr, ndtri
+
     check_confidence(confidence)
     n_classes, goal = len(goal.labels), replace(goal, constraints=())  # they have no part in it
-    true, own, other = np.unravel_index(joint[0], (n_classes,) * 3)
-
-    def gains(amounts: Floats) -> Floats:
-        losses = []
-        for pred in (other, own):
-            counts = np.zeros((n_classes, n_classes, amounts.shape[1]))
-            np.add.at(counts, (true, pred), amounts)
-            losses.append(goal.losses(goal.confusions(counts)))
-        with np.errstate(invalid="ignore"):
-            gain = losses[0] - losses[1]
-        return np.where(np.isfinite(gain), gain, np.nan)
-
+    true, *preds = np.unravel_index(joint[0], (n_classes,) * 3)
     support = np.bincount(true, joint[1], n_classes)
     goal.check(support)
     goal.warn_of_absent_classes(support)
-    value = float(gains(joint[1][:, None])[0])
+    parts = parts_of_worst(goal, support)
+
+    def counts_of(amounts: Floats) -> Floats:
+        counts = np.zeros((2, n_classes, n_classes, amounts.shape[1]))
+        for own, pred in zip(counts, preds, strict=True):
+            np.add.at(own, (true, pred), amounts)
+        return counts
+
+    def losses_of(counts: Floats) -> Floats:
+        """Over (rule, part, draw)."""
+        both = [goal.confusions(own) for own in counts]
+        losses = np.array([[part.losses(at) for part in parts] for at in both])
+        return np.where(np.isfinite(losses), losses, np.nan)
+
+    counts = counts_of(joint[1][:, None])
+    own, other = losses_of(counts)[..., 0]
+    value = float(other.max() - own.max())
     if math.isnan(value):
         warn(f"the gain is NaN, because {goal.name} is undefined for one of the rules.")
-    stderr = float(np.std([gains(drawn) for drawn in resample(true, joint[1], n_classes)], ddof=1))
-    return difference(value, stderr, confidence)
+        return replace(undefined(confidence), statistic=math.nan, pvalue=math.nan)
+    draws = resample(true, joint[1], np.full(n_classes, weighs_classes(goal)))
+    drawn = np.concatenate([losses_of(counts_of(amounts)) for amounts in draws], axis=2)
+    stderr = float(np.std(drawn[1].max(axis=0) - drawn[0].max(axis=0), ddof=1))
+
+    # From here on, the arrays are over (own part, other's part).
+    gains, n = other - own[:, None], len(parts)
+    covariance = np.cov(drawn.reshape(2 * n, -1))
+    variances = covariance.diagonal()[:n, None] + covariance.diagonal()[n:] - 2 * covariance[:n, n:]
+    effects = np.array([[row_effects(part, rule[..., 0]) for part in parts] for rule in counts])
+    better, worse = np.moveaxis(effects if goal.scenarios else effects[..., ::-1], 2, 0)
+    steps = worse[0][:, None] + better[1], better[0][:, None] + worse[1]
+    errors = [np.sqrt(np.maximum(variances, 1e-300) + step**2) for step in steps]
+    # Any part of one rule could seem its worst by chance, so those ends must all hold at once.
+    quantile = -ndtri((1 - confidence) / 2 / n)
+    low = (gains - steps[0] - quantile * errors[0]).max(axis=1).min()
+    high = (gains + steps[1] + quantile * errors[1]).min(axis=0).max()
+    # The quantile at which the nearer end would be 0.
+    reach = np.maximum(
+        ((gains - steps[0]) / errors[0]).max(axis=1).min(),
+        -((gains + steps[1]) / errors[1]).min(axis=0).max(),
+    )
+    size = min(reach, -ndtri(np.minimum(n * ndtr(-reach), 0.5)))
+    statistic = math.copysign(max(size, 0.0), value)
+    return Estimate(
+        value=value,
+        low=float(low),
+        high=float(high),
+        confidence=confidence,
+        stderr=stderr,
+        statistic=statistic,
+        pvalue=two_sided_pvalue(statistic),
+    )

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from distroc.errors import InputError, check_choice, listing
 from distroc.plot import style
-from distroc.study.comparison import LOWER_IS_BETTER, means_by_dataset, paired_test, select
+from distroc.study.comparison import direction, means_by_dataset, paired_test, select
 
 
 def study(
@@ -20,6 +20,7 @@ def study(
     over: str | None = None,
     compare: Any = None,
     along: str | None = None,
+    lower_is_better: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The mean of each criterion or method, on each data set.
@@ -38,6 +39,8 @@ def study(
         intervals of `paired_test`.
     along : str, optional
         A dimension, such as `"n_points"`. Draw the means over all data sets along it instead.
+    lower_is_better : bool, optional
+        As in `mean_ranks`.
     ax : Axes, optional
 
     Examples
@@ -52,7 +55,8 @@ def study(
     name = str(values.name)
     if compare is not None and along is not None:
         raise InputError("compare= and along= are two different figures. Give one of them.")
-    measure = f"mean {name} ({'lower' if name in LOWER_IS_BETTER else 'higher'} is better)"
+    is_loss = direction(values, lower_is_better) < 0
+    measure = f"mean {name} ({'lower' if is_loss else 'higher'} is better)"
     series = values[over].values.tolist()
     looks: dict[Any, dict[str, Any]] = {
         own: {"color": style.COLOURS[at % 6], "marker": style.SHAPES[at % 7], "markersize": 5.5}
@@ -95,7 +99,7 @@ def study(
         ax.axvline(0, color=style.BLACK, linewidth=0.8, zorder=1)
         words = (f"{name} of {compare}, less the other's (95% interval)", "data set")
         title = f"{compare} against each other {over}"
-        side = "Left" if name in LOWER_IS_BETTER else "Right"
+        side = "Left" if is_loss else "Right"
         notes.append(f"{side} of the line, {compare} is better.")
     if means.isna().any(axis=None):
         notes.append("Means that would include a failed cell are left out.")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distroc.engine.graph import is_lazy
-from distroc.errors import InputError, listing, warn
+from distroc.errors import Arg, InputError, listing, warn
 from distroc.inputs.columns import (
     labels_for_lone_column,
     labels_in_column_order,
@@ -147,8 +147,9 @@ def greater_label_rows(
         table = _greater_column(classes, table, labels)
     elif labels is not None and len(classes) == 2 and as_labels(labels)[::-1] == classes:
         warn(
-            f"one column scores the greater label, {classes[1]!r}, whatever the order of labels=, "
-            f"as in scikit-learn. For the other direction, give y_true == {classes[0]!r}."
+            f"one column scores the greater label, {classes[1]!r}, whatever the order of ",
+            Arg("labels"),
+            f", as in scikit-learn. For the other direction, give y_true == {classes[0]!r}.",
         )
     return binary_rows(target, found, classes[-1], table, sample_weight, argument)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distroc.errors import InputError, check_choice, listing, warn
+from distroc.errors import InputError, check_choice, listing
 from distroc.inputs.census import add_arrays
 from distroc.inputs.columns import select_columns
 from distroc.inputs.containers import Table, as_table
@@ -16,7 +16,12 @@ from distroc.kernels.arrays import Floats
 from distroc.ranking import arguments
 from distroc.ranking.areas import areas, count_wins, standardised
 from distroc.ranking.column import Column, Steps
-from distroc.ranking.pairwise import mean_over_classes, mean_over_pairs, warn_of_left_out
+from distroc.ranking.pairwise import (
+    mean_over_classes,
+    mean_over_pairs,
+    warn_of_left_out,
+    warn_undefined,
+)
 from distroc.ranking.ranges import Ranking
 
 ONE_CLASS = (
@@ -114,7 +119,7 @@ def roc_auc_score(
 def _one_area(ranking: Ranking, max_fpr: float | None) -> float:
     auc = float(areas(ranking, max_fpr)[0][0])
     if np.isnan(auc):
-        warn(ONE_CLASS)
+        warn_undefined(ONE_CLASS)
     return auc
 
 
@@ -138,14 +143,18 @@ def _multilabel(
         else:
             total, weight = rows.tally("samples", _sum_row_areas, add_arrays, max_fpr).unwrap()
         if np.isnan(total) or not weight:
-            warn("the mean over samples is NaN, because some row does not have both a 0 and a 1.")
+            warn_undefined(
+                "the mean over samples is NaN, because some row does not have both a 0 and a 1."
+            )
             return np.nan
         return float(total / weight)
 
     aucs, sizes = areas(Ranking(rows, arguments.label_columns), max_fpr)
     if undefined := np.flatnonzero(np.isnan(aucs)).tolist():
         names = [truth.names[at] for at in undefined] if truth.names else undefined
-        warn(f"the AUC of y_true's column(s) {listing(names)} is NaN, since each has one class.")
+        warn_undefined(
+            f"the AUC of y_true's column(s) {listing(names)} is NaN, since each has one class."
+        )
     if average == "weighted" and sizes.any():
         return float(np.average(aucs[sizes > 0], weights=sizes[sizes > 0]))
     return aucs if average is None else float(aucs.mean())

@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from distroc.errors import InputError, LimitError, warn
-from distroc.estimate import Estimate, check_confidence, difference, normal_quantile, undefined
+from distroc.estimate import (
+    Estimate,
+    check_confidence,
+    difference,
+    normal_quantile,
+    share_interval,
+    undefined,
+)
 from distroc.inputs.containers import as_column, as_table
 from distroc.inputs.rows import Rows
 from distroc.inputs.shards import Shards
@@ -23,6 +30,8 @@ from distroc.ranking.column import Column, Mapper, Steps, Wins
 from distroc.ranking.ranges import Ranking
 
 MAX_PAIRED_ROWS = 10**8
+# With fewer rows of a class, or fewer errors, DeLong's normal interval is too narrow.
+_NORMAL_ROWS, _NORMAL_ERRORS = 30, 17
 TOO_FEW_ROWS = (
     "the interval is NaN, because it needs more than one row of each class. Any sample weights "
     "count as numbers of rows."
@@ -31,6 +40,9 @@ TOO_FEW_ROWS = (
 
 def auc_interval(y_true: Any, y_score: Any, *, confidence: float = 0.95) -> Estimate:
     """The exact AUC of two classes with DeLong's interval, at any size.
+
+    With under 30 rows of a class, or an AUC so near 0 or 1 that errors are few, a normal interval
+    covers too rarely. A wider one, from the same variance, then takes its place.
 
     Parameters
     ----------
@@ -52,7 +64,9 @@ def auc_interval(y_true: Any, y_score: Any, *, confidence: float = 0.95) -> Esti
 def compare_auc(y_true: Any, score_a: Any, score_b: Any, *, confidence: float = 0.95) -> Estimate:
     """The AUC of `score_a` less that of `score_b` on the same rows, with DeLong's paired test.
 
-    The rows are held in memory together, so Dask input is limited to 10⁸ rows.
+    Where `auc_interval` would widen either score's interval, this interval and test are more
+    cautious too. The rows are held in memory together, so Dask input is limited to
+    10⁸ rows.
 
     Parameters
     ----------
@@ -79,9 +93,15 @@ def compare_auc(y_true: Any, score_a: Any, score_b: Any, *, confidence: float = 
     if not sizes.all():
         warn(ONE_CLASS)
         return replace(undefined(confidence), statistic=math.nan, pvalue=math.nan)
-    differences = _placements(first) - _placements(second)
-    spreads = [_Spread.of(differences[first.codes == group]) for group in (0, 1)]
-    found = difference(float(spreads[1].mean / sizes[0]), _stderr(*spreads), confidence)
+    a, b = _placements(first), _placements(second)
+    *singles, paired = (
+        [_Spread.of(placements[first.codes == group]) for group in (0, 1)]
+        for placements in (a, b, a - b)
+    )
+    step = 0.0 if all(_is_normal(*own) for own in singles) else 0.5 / float(sizes.min())
+    found = difference(float(paired[1].mean / sizes[0]), _stderr(*paired), confidence, step)
+    if found.low == found.high:
+        warn("DeLong's variance is 0, as for equal scores, so the interval understates the doubt.")
     low, high = np.clip([found.low, found.high], -1, 1).tolist()
     return replace(found, low=low, high=high)
 
@@ -162,17 +182,27 @@ class _Placements:
         )
 
 
+def _variance(negatives: _Spread, positives: _Spread) -> float:
+    return sum(
+        own.squares / (own.size - 1) / own.size / other.size**2
+        for own, other in ((negatives, positives), (positives, negatives))
+    )
+
+
 def _stderr(negatives: _Spread, positives: _Spread) -> float:
     if min(negatives.size, positives.size) <= 1:
         warn(TOO_FEW_ROWS)
         return math.nan
-    variance = sum(
-        own.squares / (own.size - 1) / own.size / other.size**2
-        for own, other in ((negatives, positives), (positives, negatives))
-    )
-    if variance == 0:
-        warn("DeLong's variance is 0, as at an AUC of 1, so the interval understates the doubt.")
-    return math.sqrt(variance)
+    return math.sqrt(_variance(negatives, positives))
+
+
+def _is_normal(negatives: _Spread, positives: _Spread) -> bool:
+    """The errors are counted as those of a proportion with the AUC's value and variance."""
+    if min(negatives.size, positives.size) < _NORMAL_ROWS:
+        return False
+    auc = positives.mean / negatives.size
+    variance = _variance(negatives, positives)
+    return 0 < _NORMAL_ERRORS * variance <= auc * (1 - auc) * min(auc, 1 - auc)
 
 
 def delong_estimate(ranking: Ranking, confidence: float) -> Estimate:
@@ -183,7 +213,11 @@ def delong_estimate(ranking: Ranking, confidence: float) -> Estimate:
     if math.isnan(value):
         warn(ONE_CLASS)
         return undefined(confidence)
-    stderr = _stderr(placements.negatives, placements.positives)
-    reach = normal_quantile(confidence) * stderr
-    low, high = np.clip([value - reach, value + reach], 0, 1).tolist()
+    spreads = placements.negatives, placements.positives
+    stderr = _stderr(*spreads)
+    if math.isnan(stderr) or _is_normal(*spreads):
+        reach = normal_quantile(confidence) * stderr
+        low, high = np.clip([value - reach, value + reach], 0, 1).tolist()
+    else:
+        low, high = share_interval(value, stderr, min(own.size for own in spreads), confidence)
     return Estimate(value=value, low=low, high=high, confidence=confidence, stderr=stderr)

@@ -71,9 +71,15 @@ def probability_columns(kind: str, one_column: bool, n_classes: int, rows: Rows)
     return class_columns(replace(rows, values=values))
 
 
+def warn_undefined(message: str) -> None:
+    from distroc.ranking.undefined import UndefinedAUCWarning
+
+    warn(message, category=UndefinedAUCWarning)
+
+
 def warn_of_left_out(labels: Labels, sizes: Array) -> None:
     if absent := [label for label, size in zip(labels, sizes, strict=True) if size == 0]:
-        warn(
+        warn_undefined(
             f"no row has the class {listing(absent)}: its AUCs are NaN, and averages leave it out."
         )
 

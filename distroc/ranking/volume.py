@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distroc.errors import listing, warn
-from distroc.estimate import Estimate, normal_quantile, undefined
+from distroc.estimate import Estimate, check_confidence, share_interval, undefined
 from distroc.inputs.labels import Labels
 from distroc.inputs.rows import Rows
 from distroc.inputs.sample import as_seed, stratified_sample
@@ -18,7 +18,7 @@ from distroc.ranking.column import Column
 from distroc.ranking.delong import TOO_FEW_ROWS, delong_estimate
 from distroc.ranking.marker_volume import marker_volume
 from distroc.ranking.ranges import Ranking
-from distroc.ranking.tuples import Credit, tuple_volume
+from distroc.ranking.tuples import tuple_volume
 
 SAMPLE_CELLS = 2**24
 SAMPLE_ROWS = 10**6
@@ -49,9 +49,9 @@ def vus(scores: Scores, *, confidence: float = 0.95, random_state: Any = 0) -> E
     >>> dr.vus(scores).value
     0.5
     """
+    check_confidence(confidence)
     rows, seed = rows_of(scores), as_seed(random_state)
-    quantile, n_classes = normal_quantile(confidence), len(rows.labels)
-    support = rows.class_sizes()
+    n_classes, support = len(rows.labels), rows.class_sizes()
     if not has_volume(rows.labels, support):
         return undefined(confidence)
     if n_classes == 2:
@@ -67,10 +67,13 @@ def vus(scores: Scores, *, confidence: float = 0.95, random_state: Any = 0) -> E
 
     if (support <= 1).any():
         warn(TOO_FEW_ROWS)
-        stderr = math.nan
+        stderr = low = high = math.nan
     else:
         stderr = math.sqrt(credit.variance(1 / (support - 1)))
-    low, high = _interval(credit, stderr, quantile, confidence)
+        error = math.hypot(stderr, credit.numerical_error)
+        # However good one row is, its tuples still need the other classes' rows in order.
+        ceiling = min(max(n_classes * credit.mean, math.sqrt(credit.mean)), 1) or 1
+        low, high = share_interval(credit.mean, error, float(support.min()), confidence, ceiling)
     return Estimate(
         value=credit.mean,
         low=low,
@@ -90,20 +93,6 @@ def has_volume(labels: Labels, support: Array) -> bool:
 
 def chance_volume(n_classes: int) -> float:
     return 1 / math.factorial(n_classes)
-
-
-def _interval(credit: Credit, stderr: float, quantile: float, confidence: float) -> list[float]:
-    """Symmetric on the logit scale, which holds its level nearer to 0 and 1."""
-    value, error = credit.mean, math.hypot(stderr, credit.numerical_error)
-    if math.isnan(error):
-        return [math.nan, math.nan]
-    if 0 < value < 1 and error:
-        reach = min(quantile * error / (value * (1 - value)), 700)
-        return [value / (value + (1 - value) * math.exp(side * reach)) for side in (1, -1)]
-    tuples = "sampled tuple" if credit.n_sampled else "tuple"
-    warn(f"every {tuples} counts {value:g}, so the volume's interval understates the doubt.")
-    unseen = -math.log((1 - confidence) / 2) / credit.n_sampled if credit.n_sampled else 0
-    return [max(value - unseen, 0), min(value + unseen, 1)]
 
 
 def _two_class_column(kind: str, one_column: bool, rows: Rows) -> list[Column]:

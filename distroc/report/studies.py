@@ -15,6 +15,7 @@ from distroc.report.page import Page, Picture, Section
 from distroc.study import wording
 from distroc.study.comparison import (
     defaults_of,
+    direction,
     failures_of,
     mean_ranks,
     means_by_dataset,
@@ -28,9 +29,9 @@ _ALSO_OF_SURFACES = ("held_out_volume", "cost_regret", "held_out_cost_regret")
 
 def study_page(cube: xr.Dataset) -> Page:
     variable, over = defaults_of(cube)
-    if "spec" not in cube.attrs or not {"dataset", over, variable, "error"} <= {*cube.dims, *cube}:
+    if not {"dataset", over, variable, "error"} <= {*cube.dims, *cube}:
         raise InputError(
-            "a report needs a study's cube, with its attributes, its variables, and the dimensions "
+            "a report needs a study's cube, with its variables, and the dimensions "
             f"'dataset' and {over!r}. Give what run_study or open_study gives, or a .sel of its "
             "settings."
         )
@@ -42,7 +43,8 @@ def study_page(cube: xr.Dataset) -> Page:
     rivals = ranked.index[1:] if n_splits > 1 else []
     tests = {own: paired_test(cube, winners[0], own) for own in rivals}
 
-    lead: list[Block] = [_tally(winners[0], own, test) for own, test in tests.items()]
+    sign = direction(cube[variable])
+    lead: list[Block] = [_tally(winners[0], own, test, sign) for own, test in tests.items()]
     if not winners:
         headline = "No data set gave every result, so there is no winner."
     elif len(ranked) == 1:
@@ -83,11 +85,12 @@ def study_page(cube: xr.Dataset) -> Page:
         ),
         Section("What was run", _design(cube)),
     ]
-    return Page(f"Study of {cube.attrs['kind']}", headline, lead, caveat, sections)
+    kind = "surfaces" if over == "method" else "classifiers"
+    return Page(f"Study of {kind}", headline, lead, caveat, sections)
 
 
-def _tally(winner: object, rival: object, test: pd.DataFrame) -> str:
-    clear = test["difference"][test["holm"] < _LEVEL]
+def _tally(winner: object, rival: object, test: pd.DataFrame, sign: int) -> str:
+    clear = sign * test["difference"][test["holm"] < _LEVEL]
     tested = test["holm"].notna().sum()
     if clear.empty:
         return f"No data set tells {winner} clearly from {rival}."
@@ -140,5 +143,12 @@ def _design(cube: xr.Dataset) -> list[Block]:
         for dim, own in cube.coords.items()
         if dim != "dataset"
     }
-    data = {name: cube.attrs["data"][name] for name in cube["dataset"].values}
-    return [facts | {"seed": str(cube.attrs["spec"]["seed"])}, wording.describe_data(data)]
+    known, names = cube.attrs.get("data", {}), cube["dataset"].values.tolist()
+    blocks: list[Block] = [facts]
+    if unknown := [name for name in names if name not in known]:  # as after xr.concat
+        blocks.append(f"The cube's attributes do not describe the data of {listing(unknown)}.")
+    elif "spec" in cube.attrs:
+        facts.setdefault("seed", str(cube.attrs["spec"]["seed"]))
+    if data := {name: known[name] for name in names if name in known}:
+        blocks.append(wording.describe_data(data))
+    return blocks

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from distroc.errors import InputError, check_choice, listing, suggestion, warn
+from distroc.errors import Arg, InputError, check_choice, listing, suggestion, warn
 from distroc.estimate import check_confidence
+from distroc.study.spec import KINDS
 
 if TYPE_CHECKING:
     import xarray as xr
 
 TIE = 1e-6  # closer means differ by rounding, or by a ridge too small to matter
-LOWER_IS_BETTER = ("total_error_rate", "cost_regret", "held_out_cost_regret")
 _SPLITS = ("repeat", "fold")
 
 
@@ -34,7 +34,33 @@ def select(cube: xr.Dataset, variable: str | None, over: str | None) -> tuple[xr
     check_choice(
         "over", over, [str(dim) for dim in values.dims if dim not in ("dataset", *_SPLITS)]
     )
+    for dim in ("dataset", over):
+        if (index := values.get_index(dim)).has_duplicates:
+            raise InputError(
+                f"the cube's {dim} repeats {listing(index[index.duplicated()].unique())}. Rename "
+                "them, or join the cubes along another dimension."
+            )
     return values, over
+
+
+def direction(values: xr.DataArray, lower_is_better: bool | None = None) -> int:
+    """1 if higher values are better, and -1 if lower ones are.
+
+    A study's own variables go by name: xarray would copy an attribute to `1 - cube.auc`.
+    """
+    if lower_is_better is None:
+        own = {name: lower for spec in KINDS.values() for name, lower in spec.variables.items()}
+        lower_is_better = values.attrs.get("lower_is_better", own.get(str(values.name)))
+    if lower_is_better is None:
+        warn(
+            f"nothing says which way {values.name!r} is better, so higher is taken as better. "
+            "Give ",
+            Arg("lower_is_better", True),
+            " or False, or set the variable's attribute of that name.",
+        )
+    elif lower_is_better not in (True, False):
+        raise InputError(Arg("lower_is_better", lower_is_better), " must be True or False.")
+    return -1 if lower_is_better else 1
 
 
 def _table(values: xr.DataArray, over: str) -> pd.DataFrame:
@@ -51,7 +77,7 @@ def means_by_dataset(
 def failures_of(cube: xr.Dataset) -> list[dict[str, Any]]:
     """How many cells of each data set failed, for each reason."""
     found = []
-    for name in cube["dataset"].values if cube.attrs["n_failed"] else ():
+    for name in cube["dataset"].values:  # joined cubes have only the first one's `n_failed`
         counts = pd.Series(cube["error"].sel(dataset=name).values.ravel()).value_counts()
         found += [
             {"dataset": name, "error": text, "n_cells": int(n)}
@@ -62,7 +88,11 @@ def failures_of(cube: xr.Dataset) -> list[dict[str, Any]]:
 
 
 def mean_ranks(
-    cube: xr.Dataset, variable: str | None = None, *, over: str | None = None
+    cube: xr.Dataset,
+    variable: str | None = None,
+    *,
+    over: str | None = None,
+    lower_is_better: bool | None = None,
 ) -> pd.DataFrame:
     """Each criterion's mean value and mean rank across the data sets. Rank 1 is the best.
 
@@ -75,6 +105,9 @@ def mean_ranks(
         By default `auc`, or `volume` for a study of surfaces.
     over : str, optional
         The dimension to compare along: by default `criterion`, or `method`.
+    lower_is_better : bool, optional
+        By default, the variable's attribute of this name. A study's own variables need neither.
+        For any other, a warning says that higher was taken as better.
 
     Returns
     -------
@@ -97,7 +130,7 @@ def mean_ranks(
     if (failed := table.isna().any(axis=1)).any():
         warn(f"the ranks leave out {listing(table.index[failed])}, where cells failed.")
     table = table[~failed]
-    merits = table.to_numpy() * (-1 if values.name in LOWER_IS_BETTER else 1)
+    merits = table.to_numpy() * direction(values, lower_is_better)
     gaps = merits[:, None] - merits[..., None]
     ranks = pd.DataFrame(
         0.5 + (gaps > TIE).sum(axis=2) + (abs(gaps) <= TIE).sum(axis=2) / 2, columns=table.columns

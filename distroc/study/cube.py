@@ -140,7 +140,8 @@ def _stored_spec(location: Location, attributes: Mapping[str, Any]) -> Spec:
     except InputError as error:
         raise StoreError(
             f"{location} has a spec that this distroc cannot read. If a newer one wrote it, "
-            f"upgrade distroc.\n  {error}"
+            "upgrade distroc.\n  ",
+            error,
         ) from None
 
 
@@ -150,6 +151,7 @@ def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> x
     Parameters
     ----------
     store : path or fsspec URL
+        A study's store, or a copy that the cube's `to_zarr` wrote.
     storage_options : dict, optional
         For fsspec.
 
@@ -168,10 +170,17 @@ def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> x
     """
     location = Location.of(store, storage_options)
     attributes = read_attributes(location)
-    if attributes is None or attributes["content"] != "study":
+    if attributes is not None and "content" not in attributes and "spec" in attributes:
+        import xarray as xr
+
+        # xarray wrote this copy, which has a cube's attributes but none of a store's records.
+        options = None if location.is_local else dict(storage_options or {})
+        copy: xr.Dataset = xr.open_zarr(location.url, storage_options=options, consolidated=False)
+        return copy
+    if attributes is None or attributes.get("content") != "study":
         raise StoreError(
             f"there is no distroc study at {location}. Check the path, or make one with "
-            "`distroc run` or run_study."
+            "`distroc run` or run_study. For a Dataset in another format, use xarray's own readers."
         )
     return open_cube(Store(location, attributes["fingerprint"]))
 

@@ -8,7 +8,7 @@ from dask.task_spec import TaskRef
 
 from distroc.engine.graph import Graph, Pieces
 from distroc.engine.location import StorageOptions
-from distroc.errors import InputError, collecting, warn
+from distroc.errors import DistrocWarning, InputError, collecting, warn
 from distroc.inputs.feature_files import FeatureTable, read_features
 from distroc.study.spec import DataSpec, Spec
 
@@ -18,7 +18,7 @@ _KEPT_CELLS = 2**24  # of all data sets, between their check and their use
 @dataclass(frozen=True)
 class _Inspection:
     facts: dict[str, Any]
-    warnings: list[str]
+    warnings: list[DistrocWarning]
     table: FeatureTable | None  # a large one is read again when it is needed
 
 
@@ -38,7 +38,7 @@ class DataSets:
         )
         for _, warnings in found:
             for message in warnings:
-                warn(message)
+                warn(message, category=type(message))
         self.facts = {own.name: facts for own, (facts, _) in zip(spec.dataset, found, strict=True)}
         for name, facts in self.facts.items():
             if obstacle := spec.obstacle(facts["labels"], facts["support"]):
@@ -61,7 +61,7 @@ def _inspect(data: DataSpec, storage_options: StorageOptions, most_cells: float)
                 data.path, data.target, data.columns, data.labels, storage_options
             )
         except InputError as error:
-            raise type(error)(f"the data set {data.name!r}: {error}") from None
+            raise type(error)(f"the data set {data.name!r}: ", error) from None
     facts = {
         "fingerprint": table.fingerprint(),
         "n_features": table.features.shape[1],

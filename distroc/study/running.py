@@ -15,7 +15,7 @@ from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.engine.store import Store, check_claim
 from distroc.engine.threads import blas_on_one_thread, inline, n_local_threads
 from distroc.engine.tiling import Region, corner_of
-from distroc.errors import InputError, StoreError, collecting, listing
+from distroc.errors import Arg, InputError, StoreError, collecting, listing
 from distroc.inputs.feature_files import FeatureTable
 from distroc.study.cells import Cells
 from distroc.study.cube import Cube, open_cube
@@ -147,7 +147,9 @@ def _refuse_other_data(cube: Cube, facts: Mapping[str, Any]) -> None:
     if names := _conflicting_data(cube, facts):
         raise StoreError(
             f"{cube.store.location} holds results of other data for {listing(names)}. Choose "
-            "another path, or replace it with overwrite=True."
+            "another path, or replace it with ",
+            Arg("overwrite", True),
+            ".",
         )
 
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from distroc.engine.credentials import without_credentials
 from distroc.engine.location import Location, PathOrUrl, StorageOptions
-from distroc.errors import InputError, LimitError, check_choice, listing, suggestion
+from distroc.errors import InputError, LimitError, listing, suggestion
 
 MAX_CELLS = 10**9
 MAX_BLOCK_CELLS = 2**22
@@ -79,7 +79,7 @@ class DataSpec(_Strict):
 
 
 class Spec(_Strict):
-    variables: ClassVar[tuple[str, ...]]
+    variables: ClassVar[Mapping[str, bool]]  # whether lower is better
     block_dims: ClassVar[tuple[str, ...]]  # a task for each combination of these
 
     kind: str
@@ -128,15 +128,15 @@ class Spec(_Strict):
 
 
 class ClassifiersSpec(Spec):
-    variables = (
-        "auc",
-        "accuracy",
-        "precision",
-        "recall",
-        "specificity",
-        "f_measure",
-        "total_error_rate",
-    )
+    variables: ClassVar[Mapping[str, bool]] = {
+        "auc": False,
+        "accuracy": False,
+        "precision": False,
+        "recall": False,
+        "specificity": False,
+        "f_measure": False,
+        "total_error_rate": True,
+    }
     block_dims = ("dataset", "repeat")
 
     criterion: Axis[Criterion] = ["lse", "fld", "ter", "auc"]
@@ -166,14 +166,11 @@ class ClassifiersSpec(Spec):
 
 
 class SurfacesSpec(Spec):
-    variables = (
-        *(
-            f"{rows}{name}"
-            for rows in ("", "held_out_")
-            for name in ("volume", "vus", "cost_regret")
-        ),
-        "actual_points",
-    )
+    variables: ClassVar[Mapping[str, bool]] = {
+        f"{rows}{name}": lower
+        for rows in ("", "held_out_")
+        for name, lower in {"volume": False, "vus": False, "cost_regret": True}.items()
+    } | {"actual_points": False}
     block_dims = ("dataset", "classifier", "repeat")
 
     classifier: Axis[Classifier] = ["lda"]
@@ -210,7 +207,7 @@ def load_spec(
     try:
         spec = parse_spec(source)
     except InputError as error:
-        raise type(error)(f"{name}: {error}") from None
+        raise type(error)(f"{name}: ", error) from None
     datasets = [own.model_copy(update={"path": folder.join(own.path)}) for own in spec.dataset]
     return spec.model_copy(update={"dataset": datasets})
 
@@ -225,8 +222,9 @@ def _read_toml(location: Location) -> dict[str, Any]:
 
 
 def parse_spec(document: Mapping[str, Any]) -> Spec:
-    check_choice("kind", document.get("kind"), KINDS)
-    model = KINDS[document["kind"]]
+    if not isinstance(kind := document.get("kind"), str) or kind not in KINDS:  # a key, not a flag
+        raise InputError(f"kind={kind!r} is not known. {suggestion(kind, KINDS)}")
+    model = KINDS[kind]
     try:
         spec = model.model_validate(_plain(document))
     except ValidationError as error:

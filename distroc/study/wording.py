@@ -10,7 +10,7 @@ import pandas as pd
 
 from distroc.display.blocks import Block, Table
 from distroc.engine.credentials import without_credentials
-from distroc.study.comparison import defaults_of
+from distroc.study.comparison import defaults_of, direction
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -39,7 +39,8 @@ def describe_means(cube: xr.Dataset, means: pd.DataFrame, ranks: pd.DataFrame) -
     others = [str(dim) for dim in cube[variable].dims if dim not in ("dataset", over)]
     rows = [[name, *(decimals(x, 4) for x in row)] for name, row in means.iterrows()]
     last = ["mean rank", *(decimals(x, 2) for x in ranks["mean_rank"][means.columns])]
-    best = 0.4 * means.eq(means.max(axis=1), axis=0).to_numpy()
+    merits = means * direction(cube[variable])
+    best = 0.4 * merits.eq(merits.max(axis=1), axis=0).to_numpy()
     caption = f"Mean {variable}" + (f", over {', '.join(others)}" if others else "")
     return [Table([["data set", *means.columns], *rows, last], caption, [*best.tolist(), []])]
 

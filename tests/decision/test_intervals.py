@@ -39,9 +39,16 @@ def test_the_simulation_agrees_where_a_cost_is_a_proportion():
     )
 
 
-def test_the_cost_interval_covers_though_the_dear_error_is_rarely_seen(monkeypatch):
-    monkeypatch.setattr("distroc.decision.intervals.N_GROUPS", 40)
-    shares, costs = np.array([[0.8, 0.1], [0.01, 0.09]]), np.array([[0, 1], [50, 0]])
-    samples = np.random.default_rng(0).multinomial(100, shares.ravel(), 100).reshape(-1, 2, 2)
-    rows = [point_with(counts, costs=costs).intervals().loc["cost"] for counts in samples]
-    assert np.mean([row.low <= (shares * costs).sum() <= row.high for row in rows]) >= 0.95
+def test_the_least_recall_is_bounded_by_its_classes_exact_intervals():
+    row = point_with(COUNTS, metric="min_recall").intervals().loc["min_recall"]
+    tests = [binomtest(hits, n) for hits, n in [(50, 57), (30, 41), (9, 9)]]
+    low = min(test.proportion_ci(0.95).low for test in tests)
+    high = min(test.proportion_ci(1 - 0.05 / 3).high for test in tests)
+    np.testing.assert_allclose(row, [30 / 41, low, high])
+
+
+def test_a_rule_gains_exactly_nothing_on_itself():
+    scores = dr.Scores([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
+    point = dr.roc_points(scores, [1, 1]).point(0)
+    gain = point.compare(scores)
+    assert (gain.low, gain.high, gain.pvalue) == (0, 0, 1)

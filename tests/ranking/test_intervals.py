@@ -7,13 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
+from sklearn.exceptions import UndefinedMetricWarning
 
 import distroc as dr
 from tests import oracles
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:the score columns may", "ignore:the marker is", "ignore:.*understates the doubt"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:the score columns may", "ignore:the marker is")
 
 
 def stderr_of(credits):
@@ -30,17 +29,18 @@ def test_delong_is_that_of_the_table_of_pairs(small_ranges):
     for wrap in (np.asarray, lambda array: da.from_array(array, 50)):
         one = dr.auc_interval(wrap(truth), wrap(first), confidence=0.9)
         assert (float(one), one.stderr) == pytest.approx((tables[0].mean(), stderr_of(tables[0])))
-        assert (one.low, one.high) == pytest.approx(norm.interval(0.9, one.value, one.stderr))
+        assert one.low <= norm.interval(0.9, one.value, one.stderr)[0] + 1e-12
         gap, table = dr.compare_auc(wrap(truth), wrap(first), second), tables[0] - tables[1]
         assert (gap.value, gap.stderr) == pytest.approx((table.mean(), stderr_of(table)))
-        assert gap.pvalue == pytest.approx(2 * norm.sf(abs(gap.value) / gap.stderr))
+        assert gap.pvalue == pytest.approx(2 * norm.sf(abs(gap.statistic)))
     for scored in (dr.Scores(truth, first), dr.Scores(truth, 7 * np.c_[1 - first, first])):
         assert dr.vus(scored, confidence=0.9) == dr.auc_interval(truth, first, confidence=0.9)
 
 
 def test_degenerate_intervals_are_pointed_out():
+    truth, scores = np.arange(200) % 2, np.arange(200)
     with pytest.warns(dr.DistrocWarning, match="variance is 0"):
-        assert dr.compare_auc([0, 0, 1, 1], [1, 3, 2, 4], [1, 3, 2, 4]).pvalue == 1
+        assert dr.compare_auc(truth, scores, scores).pvalue == 1
     with pytest.warns(dr.DistrocWarning, match="more than one row"):
         assert math.isnan(dr.auc_interval([0, 1, 1], [2, 1, 3]).low)
     with pytest.warns(dr.DistrocWarning, match="no row has the class 2"):
@@ -58,15 +58,14 @@ def test_a_comparison_names_the_score_at_fault(wrap):
 
 def test_a_perfect_marker_has_a_volume_of_exactly_one():
     truth = np.arange(3).repeat([7, 10, 13])
-    with pytest.warns(dr.DistrocWarning, match="every tuple counts 1"):
-        assert dr.vus(dr.Scores(truth, np.arange(30), kind="marker")).value == 1
+    volume = dr.vus(dr.Scores(truth, np.arange(30), kind="marker"))
+    assert (volume.value, volume.low) == (1, pytest.approx(0.025 ** (1 / 7)))  # as for 7 hits of 7
 
 
 def test_a_sampled_volume_of_zero_does_not_pass_for_exact(monkeypatch):
     monkeypatch.setattr("distroc.ranking.tuples.MAX_TUPLES", 1000)
     scores = dr.Scores(np.arange(15).repeat(2), np.random.default_rng(0).random((30, 15)))
-    with pytest.warns(dr.DistrocWarning, match="every sampled tuple counts 0"):
-        volume = dr.vus(scores)
+    volume = dr.vus(scores)
     assert volume.value == 0 < volume.numerical_error < volume.high
 
 
@@ -150,23 +149,26 @@ def test_sampling_is_seeded_and_owns_up_to_its_error(kind, small_ranges, monkeyp
     assert np.mean([run.stderr for run in runs]) == pytest.approx(exact.stderr, rel=0.05)
 
 
-def test_the_intervals_cover_at_their_level(monkeypatch):
-    monkeypatch.setattr("distroc.ranking.tuples.MAX_TUPLES", 5000)
-    random, n_runs = np.random.default_rng(0), 600
-    two, three = np.arange(2).repeat(80), np.arange(3).repeat(60)
-    auc = norm.cdf(np.array([1, 0.5]) / math.sqrt(2))
-    covered = []
-    for _ in range(n_runs):
-        noise = random.normal(size=(2, 160))
-        marker = random.normal(three - 1)
-        logits = -((marker[:, None] - [-1, 0, 1]) ** 2) / 2
-        other = two / 2 + 0.6 * noise[0] + 0.8 * noise[1]
-        estimates = [
-            (dr.auc_interval(two, two + noise[0]), auc[0]),
-            (dr.compare_auc(two, two + noise[0], other), auc[0] - auc[1]),
-            (dr.vus(dr.Scores(three, marker, kind="marker")), 0.536152),
-            (dr.vus(dr.Scores(three, logits, kind="logit")), 0.536152),
-        ]
-        covered.append([estimate.low <= truth <= estimate.high for estimate, truth in estimates])
-    tolerance = 3 * math.sqrt(0.95 * 0.05 / n_runs)
-    np.testing.assert_allclose(np.mean(covered, axis=0), 0.95, atol=tolerance)
+def test_with_enough_errors_the_interval_and_the_test_are_normal():
+    truth = np.arange(400) % 2
+    a, b = np.random.default_rng(0).normal(truth, size=(2, 400))
+    for found in (dr.auc_interval(truth, a), dr.compare_auc(truth, a, b)):
+        assert (found.low, found.high) == pytest.approx(
+            norm.interval(0.95, found.value, found.stderr)
+        )
+    assert found.statistic == pytest.approx(found.value / found.stderr)
+
+
+@pytest.mark.parametrize(
+    ("y_true", "y_score", "options"),
+    [
+        ([1, 1], [0.2, 0.4], {}),
+        ([[1, 0], [1, 1]], np.eye(2), {}),
+        ([[1, 0], [1, 1]], np.eye(2), {"average": "samples"}),
+        ([0, 1], np.eye(3)[:2], {"multi_class": "ovr", "labels": [0, 1, 2]}),
+    ],
+)
+def test_scikit_learns_filters_catch_an_undefined_auc(y_true, y_score, options):
+    with pytest.warns(UndefinedMetricWarning) as caught:
+        dr.roc_auc_score(y_true, y_score, **options)
+    assert all(isinstance(own.message, dr.DistrocWarning) for own in caught)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from typer.testing import CliRunner
 
 import distroc as dr
@@ -204,3 +205,22 @@ def test_mistakes_are_refused_and_replace_nothing():
     assert "no distroc surface" in run("report none.zarr --out r.html", 2).stderr
     assert "nearest miss" in run("report s.zarr --require accuracy>=1 --out r.html", 3).stderr
     assert not Path("r.html").exists()
+
+
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.filterwarnings("ignore::distroc.DistrocWarning")
+def test_cubes_that_xarray_joined_or_wrote_get_a_report(studied):
+    cube = dr.open_study(studied("classifiers", n_hidden=[2, 8], folds=3)).load()
+    first = cube.isel(dataset=[0]).assign_attrs(n_failed=0)
+    second = cube.isel(dataset=[1, 2]).assign_coords(dataset=["new", "small"])
+    for attributes in ("drop", "override"):
+        joined = xr.concat([first, second], "dataset", combine_attrs=attributes)
+        dr.write_report(joined, "r.html")
+        assert "on 2 data sets" in read()
+        assert "24 cell(s) of small failed" in read()
+    joined.to_zarr("copy.zarr", consolidated=False)
+    xr.testing.assert_equal(dr.open_study("copy.zarr").auc, joined.auc)
+    dr.write_report(dr.open_study("copy.zarr"), "r.html")
+    assert "24 cell(s) of small failed" in read()
+    with pytest.raises(dr.InputError, match="dataset repeats"):
+        dr.write_report(xr.concat([first, first], "dataset"), "r.html")

@@ -45,3 +45,18 @@ def test_a_data_set_with_a_failed_cell_is_left_out():
         ranks = dr.mean_ranks(cube_of(values))
     assert ranks.equals(dr.mean_ranks(cube_of(VALUES).drop_sel(dataset="w")))
     assert dr.paired_test(cube_of(values), "b", "a").isna().all(axis=1).sum() == 1
+
+
+def test_the_direction_of_another_variable_is_given_or_pointed_out():
+    cube = cube_of(VALUES)
+    cube["cost"] = 1 - cube.auc
+    for rank in (dr.mean_ranks, dr.plot.study):
+        with pytest.warns(dr.DistrocWarning, match="'cost'.*higher is taken.*lower_is_better=True"):
+            rank(cube, "cost")
+    assert dr.mean_ranks(cube, "cost", lower_is_better=True).index[0] == "b"
+    cube["cost"].attrs["lower_is_better"] = True
+    assert dr.mean_ranks(cube, "cost").index[0] == "b"
+    assert dr.mean_ranks(cube, "cost", lower_is_better=False).index[-1] == "b"
+    assert dr.plot.study(cube, "cost").get_xlabel() == "mean cost (lower is better)"
+    with pytest.raises(dr.InputError, match="lower_is_better='no'"):
+        dr.mean_ranks(cube, "cost", lower_is_better="no")

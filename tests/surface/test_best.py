@@ -114,3 +114,11 @@ def test_a_range_that_holds_the_point_back_is_reported():
     surface = dr.roc_grid(dr.Scores(truth, values * [1, 1e-4]), resolution=13)
     with pytest.warns(dr.DistrocWarning, match=r"highest weight of 1 \(1e\+03\)"):
         surface.best()
+
+
+@pytest.mark.parametrize("limit", ["mcc <= 0", "kappa <= 0", "mcc >= 0"])
+def test_rounding_does_not_decide_a_limit_of_zero(limit):
+    scores = dr.Scores([0, 0, 0, 1, 1, 1], [0.2, 0.6, 0.9, 0.3, 0.5, 0.8])
+    surface = dr.roc_points(scores, [[1, 1.5], [1, 0.8]]).persist()  # at chance, and below it
+    for prior in np.arange(1, 20) / 20:
+        assert surface.best(metric="kappa", constraints=limit, priors=[prior, 1 - prior]).value == 0
