@@ -23,14 +23,14 @@ class Estimate:
     numerical_error : float
         The standard error of any Monte Carlo step; 0 when the value is exact.
     statistic, pvalue : float or None
-        For a comparison: the z statistic, and its two-sided p-value.
+        For a comparison: `value / stderr`, and a two-sided p-value that agrees with the interval.
 
     Examples
     --------
     >>> import distroc as dr
     >>> auc = dr.auc_interval([0, 0, 0, 1, 1, 1], [0.1, 0.2, 0.6, 0.5, 0.8, 0.9])
     >>> f"{auc:.2f}, and at least {auc.low:.2f}"
-    '0.89, and at least 0.26'
+    '0.89, and at least 0.21'
     """
 
     value: float
@@ -103,16 +103,19 @@ def difference(value: float, stderr: float, confidence: float, step: float = 0.0
     """
     error = math.hypot(stderr, step)
     reach, clear = step + normal_quantile(confidence) * error, max(abs(value) - step, 0.0)
-    statistic = math.copysign(clear / error if error else math.inf if clear else 0.0, value)
     return Estimate(
         value=value,
         low=value - reach,
         high=value + reach,
         confidence=confidence,
         stderr=stderr,
-        statistic=statistic,
-        pvalue=two_sided_pvalue(statistic),
+        statistic=z_score(value, stderr),
+        pvalue=two_sided_pvalue(z_score(clear, error)),
     )
+
+
+def z_score(value: float, stderr: float) -> float:
+    return value / stderr if stderr else math.copysign(math.inf, value) if value else 0.0
 
 
 def two_sided_pvalue(statistic: float) -> float:

@@ -41,7 +41,8 @@ def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, mon
             result = CliRunner().invoke(app, shlex.split(line)[1:])
             assert result.exit_code == 0, result.output
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
-    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", prose):
         target = page.parent / link if link else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)

@@ -56,8 +56,7 @@ class Cluster:
                 raise InputError("the --tls flags are for joining a cluster. Give --scheduler.")
             yield
             return
-        from distributed.utils import silence_logging_cmgr
-
+        from distroc.engine._compat import silence_logging_cmgr
         from distroc.engine.peers import await_worker, check_peers
 
         if self.workers is not None:

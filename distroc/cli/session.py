@@ -10,8 +10,6 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 
 from distroc.display.text import printable
-from distroc.engine.failures import explained
-from distroc.engine.progress import listening
 from distroc.errors import DistrocError, DistrocWarning, InfeasibleError, InputError, Message
 
 
@@ -24,6 +22,8 @@ def _tell(heading: str, message: object) -> None:
 @contextmanager
 def command() -> Iterator[None]:
     """Turns warnings and errors into messages, and errors into exit statuses."""
+    from distroc.engine.failures import explained
+
     with warnings.catch_warnings():
         warnings.simplefilter("default", DistrocWarning)
         # The rows of a text file travel with the graph, and the user has no say in that.
@@ -45,6 +45,8 @@ def command() -> Iterator[None]:
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
+    from distroc.engine.progress import listening
+
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     bars: dict[str, TaskID] = {}
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:

@@ -26,7 +26,7 @@ def warn_of_probabilities(values: Floats, kind: str, argmax: Outcome | None) -> 
         alike = many and argmax is not None and argmax.counts[:, 0].any()
     else:
         rounding = 0.005 * values.shape[1] if many else 1e-6
-        alike = len(sums) and (abs(sums - 1) <= rounding).all()
+        alike = len(sums) > 0 and (abs(sums - 1) <= rounding).all()
     if alike:
         warn(
             f"the scores look like probabilities, but the rule was made for {kind}s, so its "

@@ -63,7 +63,7 @@ def interval(goal: Goal, counts: Floats, tail: float) -> tuple[float, float]:
     return float(ends[0]), float(ends[1])
 
 
-def parts_of_worst(goal: Goal, support: Floats) -> list[Goal]:
+def parts_of_worst(goal: Goal, support: Array) -> list[Goal]:
     """The goals of which this one's value is the worst. Most have only themselves."""
     if goal.scenarios:
         return [replace(goal, scenarios=(own,)) for own in goal.scenarios]
@@ -181,7 +181,7 @@ def row_effects(goal: Goal, counts: Floats) -> Floats:
     value, low, high = (
         goal.values(goal.confusion(own))[0] for own in (counts, *_with_extreme_rows(goal, counts))
     )
-    return np.maximum([value - low, high - value], 0)
+    return np.asarray(np.maximum([value - low, high - value], 0))
 
 
 def _with_extreme_rows(goal: Goal, counts: Floats) -> list[Floats]:

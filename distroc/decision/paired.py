@@ -9,7 +9,7 @@ from distroc.decision.goal import Goal
 from distroc.decision.intervals import parts_of_worst, resample, row_effects, weighs_classes
 from distroc.decision.rule import Rule
 from distroc.errors import warn
-from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined
+from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined, z_score
 from distroc.inputs.census import report_size
 from distroc.inputs.rows import Rows
 from distroc.inputs.scores import ScoredRows
@@ -98,13 +98,12 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
         -((gains + steps[1]) / errors[1]).min(axis=0).max(),
     )
     size = min(reach, -ndtri(np.minimum(n * ndtr(-reach), 0.5)))
-    statistic = math.copysign(max(size, 0.0), value)
     return Estimate(
         value=value,
         low=float(low),
         high=float(high),
         confidence=confidence,
         stderr=stderr,
-        statistic=statistic,
-        pvalue=two_sided_pvalue(statistic),
+        statistic=z_score(value, stderr),
+        pvalue=two_sided_pvalue(max(size, 0.0)),
     )

@@ -10,7 +10,7 @@ import pandas as pd
 from distroc.errors import Arg, InputError, Message, RowError, listing
 from distroc.inputs.containers import to_floats
 from distroc.inputs.labels import LabelIndex, Labels
-from distroc.kernels.arrays import Bools, Floats, Ints
+from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
 MISSING = -1
 _DROP_HINT = Message("Fill it in, or leave such rows out with ", Arg("missing", "drop"), ".")
@@ -19,7 +19,7 @@ _DROP_HINT = Message("Fill it in, or leave such rows out with ", Arg("missing", 
 @dataclass(frozen=True)
 class Rows:
     codes: Ints  # each row's true class, as an index into the labels
-    values: Floats  # (rows, classes), or (rows,) for a marker
+    values: Array  # (rows, classes), or (rows,) for a marker
     weights: Floats | None
     origins: Ints | None = None  # each row's place among those read, where some were left out
 

@@ -60,7 +60,7 @@ class _Files:
         return sha256(self._stamp + content).hexdigest().encode()
 
 
-class _Cache(FunctionCache):
+class _Cache(FunctionCache):  # type: ignore[misc]
     """Any trouble is a miss."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -55,7 +55,7 @@ def auc_interval(y_true: Any, y_score: Any, *, confidence: float = 0.95) -> Esti
     --------
     >>> import distroc as dr
     >>> dr.auc_interval([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6])
-    <Estimate: 0.8889; 95% interval 0.5809 to 1>
+    <Estimate: 0.8889; 95% interval 0.211 to 1>
     """
     check_confidence(confidence)
     return delong_estimate(Ranking(_rows(y_true, y_score, "y_score"), label_columns), confidence)
@@ -84,7 +84,7 @@ def compare_auc(y_true: Any, score_a: Any, score_b: Any, *, confidence: float = 
     --------
     >>> import distroc as dr
     >>> dr.compare_auc([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6], [1, 5, 4, 3, 2, 6])
-    <Estimate: 0.3333; 95% interval -0.2001 to 0.8668; p = 0.221>
+    <Estimate: 0.3333; 95% interval -0.4588 to 1; p = 0.602>
     """
     check_confidence(confidence)
     scored = [_rows(y_true, score_a, "score_a"), _rows(y_true, score_b, "score_b")]

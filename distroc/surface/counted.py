@@ -54,6 +54,9 @@ class CountedSource(Source):
     def tasks_per_block(self) -> int:
         return self._rows.shards.n_reduce_tasks + 1
 
+    def at(self, points: Points) -> "CountedSource":
+        return CountedSource(self._rows, points)
+
     def known_support(self) -> Array | None:
         return self._rows.support
 

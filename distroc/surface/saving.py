@@ -1,21 +1,25 @@
 """Writes a surface to a Zarr store, or finishes one."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from distroc.engine.graph import compute_in_waves
 from distroc.engine.location import Location
-from distroc.engine.store import Store, check_claim
+from distroc.engine.store import Store, check_claim, read_attributes
 from distroc.engine.stored_array import REPAIR
 from distroc.engine.tiling import Region, Tiling
 from distroc.errors import InputError, StoreError
 from distroc.kernels.rules import PARAMETER_NAMES
+from distroc.surface.counted import CountedSource
 from distroc.surface.layout import attributes_of, block_writer, lay_out
 from distroc.surface.plan import check_disk
 from distroc.surface.points import Grid, Points
 from distroc.surface.source import Source
-from distroc.surface.stored import StoredSource
+from distroc.surface.stored import StoredSource, read_grid
 
 
 def check_place(source: Source, location: Location) -> None:
@@ -39,6 +43,7 @@ def save(source: Source, location: Location, *, overwrite: bool) -> StoredSource
         raise InputError("the surface has no points to save. Relax its constraints.")
     check_not_read(source, location)
     check_place(source, location)
+    source = _on_stored_axes(source, location)
     facts = source.facts()
     store = Store.claim(
         location, facts.fingerprint, attributes_of(source, facts), overwrite=overwrite
@@ -53,6 +58,19 @@ def save(source: Source, location: Location, *, overwrite: bool) -> StoredSource
     writer = block_writer(store, tiling)
     writer.fill(writer.unfinished(), source.counts, "Counting")
     return StoredSource(store.finish())
+
+
+def _on_stored_axes(source: Source, location: Location) -> Source:
+    """Another processor may round a power or a log otherwise. The grid is the same."""
+    points, attributes = source.points, read_attributes(location)
+    if attributes and isinstance(source, CountedSource) and isinstance(points, Grid):
+        store = Store(location, attributes["fingerprint"])
+        with suppress(StoreError):
+            stored = source.at(grid := read_grid(store, points.kind, len(source.labels)))
+            if grid.shape == points.shape and stored.facts().fingerprint == store.fingerprint:
+                ratios = np.concatenate(grid.weights) / np.concatenate(points.weights)
+                return stored if abs(ratios - 1).max() < 1e-15 else source
+    return source
 
 
 def _save_points(store: Store, blocks: list[Region], points: Points) -> None:

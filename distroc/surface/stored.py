@@ -49,6 +49,14 @@ class StoredPoints(Points):
         )
 
 
+def read_grid(store: Store, kind: str, n_classes: int) -> Grid:
+    weights, offsets = (
+        tuple(store.open(f"{name}_{k}").read() for k in range(1, n_classes))
+        for name in ("weight", "offset")
+    )
+    return Grid(kind, weights, offsets)
+
+
 class StoredSource(Source):
     def __init__(self, place: Location | Store, *, growing: bool = False) -> None:
         """A `Store` must still hold its job. With `growing`, the caller vouches for the rounds."""
@@ -83,11 +91,7 @@ class StoredSource(Source):
             return StoredPoints(kind, self.store, slice(0, self.tiling.shape[0]))
         if layout != "grid":
             raise StoreError(f"{self.store.location} has the layout {layout!r}. Upgrade distroc.")
-        weights, offsets = (
-            tuple(self.store.open(f"{name}_{k}").read() for k in range(1, len(self.labels)))
-            for name in ("weight", "offset")
-        )
-        return Grid(kind, weights, offsets)
+        return read_grid(self.store, kind, len(self.labels))
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -32,7 +32,8 @@ def test_delong_is_that_of_the_table_of_pairs(small_ranges):
         assert one.low <= norm.interval(0.9, one.value, one.stderr)[0] + 1e-12
         gap, table = dr.compare_auc(wrap(truth), wrap(first), second), tables[0] - tables[1]
         assert (gap.value, gap.stderr) == pytest.approx((table.mean(), stderr_of(table)))
-        assert gap.pvalue == pytest.approx(2 * norm.sf(abs(gap.statistic)))
+        assert gap.statistic == pytest.approx(gap.value / gap.stderr)
+        assert gap.pvalue >= 2 * norm.sf(abs(gap.statistic)) * (1 - 1e-9)
     for scored in (dr.Scores(truth, first), dr.Scores(truth, 7 * np.c_[1 - first, first])):
         assert dr.vus(scored, confidence=0.9) == dr.auc_interval(truth, first, confidence=0.9)
 

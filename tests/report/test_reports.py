@@ -115,7 +115,8 @@ def test_the_headline_tells_of_constraints_and_priors(surface):
     assert re.search(r" 2 [\d.]+% 0.01% ", read())
     assert "numbers are rounded here" in read()
 
-    dr.write_report(point, "r.html", held_out=dr.Scores(TRUTH, SCORES * [1, 1, 0]))
+    with pytest.warns(dr.DistrocWarning, match="far from its prior"):
+        dr.write_report(point, "r.html", held_out=dr.Scores(TRUTH, SCORES * [1, 1, 0]))
     assert "It misses a constraint." in read().partition("The yardstick")[0]
 
 

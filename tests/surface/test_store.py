@@ -227,3 +227,12 @@ def test_overwriting_leaves_no_stale_consolidated_metadata(store):
     zarr.consolidate_metadata(store)
     dr.roc_grid(dr.Scores(TRUTH, SCORES), resolution=3).save(store, overwrite=True)
     assert zarr.open_group(store, mode="r")["counts"].shape == (3, 3, 3, 3)
+
+
+def test_a_grid_resumes_where_a_processor_rounds_its_axes_otherwise(tmp_path):
+    scores, axis = dr.Scores([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9]), np.array([0.3, 1, 3])
+    dr.roc_grid(scores, axes=[axis]).save(tmp_path / "s")
+    again = dr.roc_grid(scores, axes=[np.nextafter(axis, 9)]).save(tmp_path / "s")
+    assert again.counts.weight_1.values.tolist() == axis.tolist()
+    with pytest.raises(dr.StoreError, match="other inputs"):
+        dr.roc_grid(scores, axes=[axis * (1 + 1e-12)]).save(tmp_path / "s")
