@@ -20,7 +20,7 @@ from benchmarks.harness import (
     synthetic,
 )
 from benchmarks.study import RIDGES, dataset
-from distroc.engine.graph import Graph
+from distroc.parallel.graph import Graph
 
 LABELS = ["a", "b", "c", "d"]
 PART_ROWS = 5 * 10**6

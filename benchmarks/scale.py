@@ -46,8 +46,8 @@ from benchmarks.harness import (
     workers,
 )
 from benchmarks.jobs import JOBS, LIMIT, Inputs, task_times, timed
-from distroc.engine.feeding import messages
-from distroc.engine.graph import Graph, compute_in_waves
+from distroc.parallel.graph import Graph, compute_in_waves
+from distroc.parallel.submit import messages
 from distroc.surface.surface import source_of
 
 

@@ -18,31 +18,30 @@ from distroc.errors import (
 
 if TYPE_CHECKING:
     from distroc import plot
+    from distroc.classifiers.binary_measures import binary_measures
     from distroc.classifiers.criteria import ScaledAUC
     from distroc.classifiers.estimator import ClosedFormClassifier
     from distroc.classifiers.features import pair_matrix
-    from distroc.classifiers.measures import binary_measures
+    from distroc.data.scores import Scores
     from distroc.decision.point import OperatingPoint
     from distroc.estimate import Estimate
-    from distroc.inputs.cost_files import read_costs
-    from distroc.inputs.score_files import read_scores
-    from distroc.inputs.scores import Scores
+    from distroc.io.read_costs import read_costs
+    from distroc.io.read_scores import read_scores
     from distroc.ranking.auc import roc_auc_score
     from distroc.ranking.curve import roc_curve
     from distroc.ranking.delong import auc_interval, compare_auc
     from distroc.ranking.pairwise import pairwise_auc
-    from distroc.ranking.volume import vus
-    from distroc.report.writing import write_report
-    from distroc.study.comparison import mean_ranks, paired_test
+    from distroc.ranking.vus import vus
+    from distroc.report.write import write_report
     from distroc.study.cube import open_study
-    from distroc.study.running import run_study
-    from distroc.surface.grid import roc_grid
-    from distroc.surface.scattered import roc_points
-    from distroc.surface.skeleton.sampling import roc_skeleton
+    from distroc.study.run import run_study
+    from distroc.study.statistics import mean_ranks, paired_test
+    from distroc.surface.constructors import roc_grid, roc_points
+    from distroc.surface.skeleton.api import roc_skeleton
     from distroc.surface.surface import Surface, open_surface
+    from distroc.tuning.cross_validation import cross_validate
     from distroc.tuning.estimator import TunedWeightsClassifierCV
-    from distroc.tuning.optimizing import optimize
-    from distroc.tuning.validation import cross_validate
+    from distroc.tuning.optimize import optimize
 
 __all__ = [
     "ClosedFormClassifier",
@@ -89,30 +88,30 @@ _HOMES = {
     "Estimate": "estimate",
     "OperatingPoint": "decision.point",
     "ScaledAUC": "classifiers.criteria",
-    "Scores": "inputs.scores",
+    "Scores": "data.scores",
     "Surface": "surface.surface",
     "TunedWeightsClassifierCV": "tuning.estimator",
     "auc_interval": "ranking.delong",
-    "binary_measures": "classifiers.measures",
+    "binary_measures": "classifiers.binary_measures",
     "compare_auc": "ranking.delong",
-    "cross_validate": "tuning.validation",
-    "mean_ranks": "study.comparison",
+    "cross_validate": "tuning.cross_validation",
+    "mean_ranks": "study.statistics",
     "open_study": "study.cube",
     "open_surface": "surface.surface",
-    "optimize": "tuning.optimizing",
+    "optimize": "tuning.optimize",
     "pair_matrix": "classifiers.features",
-    "paired_test": "study.comparison",
+    "paired_test": "study.statistics",
     "pairwise_auc": "ranking.pairwise",
-    "read_costs": "inputs.cost_files",
-    "read_scores": "inputs.score_files",
+    "read_costs": "io.read_costs",
+    "read_scores": "io.read_scores",
     "roc_auc_score": "ranking.auc",
     "roc_curve": "ranking.curve",
-    "roc_grid": "surface.grid",
-    "roc_points": "surface.scattered",
-    "roc_skeleton": "surface.skeleton.sampling",
-    "run_study": "study.running",
-    "vus": "ranking.volume",
-    "write_report": "report.writing",
+    "roc_grid": "surface.constructors",
+    "roc_points": "surface.constructors",
+    "roc_skeleton": "surface.skeleton.api",
+    "run_study": "study.run",
+    "vus": "ranking.vus",
+    "write_report": "report.write",
 }
 
 

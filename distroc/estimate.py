@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from statistics import NormalDist
 
-from distroc.display.text import number
+from distroc.display import number
 from distroc.errors import Arg, InputError
 
 
@@ -59,7 +59,7 @@ class Estimate:
         return f"<Estimate: {'; '.join(parts)}>"
 
     def _repr_html_(self) -> str:
-        from distroc.display.html import as_html
+        from distroc.display import as_html
 
         facts = {"value": number(self.value)}
         if self.low != self.high:

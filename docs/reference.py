@@ -14,7 +14,8 @@ These are all the public names, after `import distroc as dr`. `help()` on one gi
 and an example. Every submodule but `distroc.plot` is private. `**goal` stands for the
 [keywords of a goal](operating-points.md#goals)."""
 TOPICS = {  # by package
-    "inputs": "[Input](input-files.md)",
+    "data": "Scores",
+    "io": "[Files](input-files.md)",
     "surface": "[Surfaces](surfaces.md)",
     "decision": "[Operating points](operating-points.md)",
     "tuning": "[Tuning](tuning.md)",

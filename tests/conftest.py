@@ -86,7 +86,7 @@ def minio(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def small_tiles(monkeypatch):
     """Many shards, blocks, chunks and boxes, even for small input."""
-    monkeypatch.setattr("distroc.inputs.shards.SHARD_CELLS", 300)
-    monkeypatch.setattr("distroc.engine.tiling.BOX_POINTS", 6)
-    monkeypatch.setattr("distroc.engine.tiling.CHUNK_CELLS", 400)
-    monkeypatch.setattr("distroc.engine.tiling.BLOCK_CELLS", 1500)
+    monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 300)
+    monkeypatch.setattr("distroc.storage.tiling.BOX_POINTS", 6)
+    monkeypatch.setattr("distroc.storage.tiling.CHUNK_CELLS", 400)
+    monkeypatch.setattr("distroc.storage.tiling.BLOCK_CELLS", 1500)

@@ -6,9 +6,9 @@ import xarray as xr
 from scipy.stats import binom, norm
 
 import distroc as dr
-from distroc.decision.goal import Goal
+from distroc.decision.comparison import gain_of
 from distroc.decision.intervals import interval
-from distroc.decision.paired import gain_of
+from distroc.goals.goal import Goal
 from tests import oracles
 
 LEAST = 0.93
@@ -170,8 +170,8 @@ def test_a_difference_of_aucs(sizes, aucs, widest):
     ],
 )
 def test_a_volume(kind, n_classes, n_rows, gap, widest, monkeypatch):
-    monkeypatch.setattr("distroc.ranking.tuples.MAX_TUPLES", 1000)
-    monkeypatch.setattr("distroc.ranking.tuples._N_BATCHES", 1)
+    monkeypatch.setattr("distroc.ranking.vus.MAX_TUPLES", 1000)
+    monkeypatch.setattr("distroc.ranking.vus._N_BATCHES", 1)
     random, means = np.random.default_rng(0), gap * np.arange(n_classes)
     volume = (np.diff(random.normal(means, size=(400_000, n_classes))) > 0).all(axis=1).mean()
     truth = np.arange(n_classes).repeat(n_rows)
@@ -184,8 +184,8 @@ def test_a_volume(kind, n_classes, n_rows, gap, widest, monkeypatch):
 def test_a_surfaces_sampled_volume(monkeypatch):
     surface = dr.roc_grid(dr.Scores(*oracles.noisy_scores(100, 3)), resolution=7).persist()
     exact = surface.volume().value
-    monkeypatch.setattr("distroc.surface.volume._exact_volume", lambda front: None)
-    monkeypatch.setattr("distroc.surface.volume.SET_RAYS", 8)
+    monkeypatch.setattr("distroc.surface.analysis.volume._exact_volume", lambda front: None)
+    monkeypatch.setattr("distroc.surface.analysis.volume.SET_RAYS", 8)
     check_estimates([surface.volume(random_state=seed) for seed in range(100)], exact, 1.2)
 
 

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from distroc.data.sampling import as_seed
 from distroc.errors import InputError, check_choice, suggestion
-from distroc.inputs.sample import as_seed
 from distroc.kernels.arrays import Floats
 
 Numbers: TypeAlias = float | Sequence[float]

@@ -22,12 +22,12 @@ from distroc.classifiers.features import (
 from distroc.classifiers.projection import Projection
 from distroc.classifiers.solver import solvers_of
 from distroc.classifiers.validation import validated_features, validated_target
-from distroc.engine.graph import is_lazy
+from distroc.data.labels import as_labels
+from distroc.data.sampling import as_seed
+from distroc.data.shards import Shards
 from distroc.errors import InputError, listing
-from distroc.inputs.labels import as_labels
-from distroc.inputs.sample import as_seed
-from distroc.inputs.shards import Shards
 from distroc.kernels.arrays import Array, Floats
+from distroc.parallel.graph import is_lazy
 
 
 class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -10,13 +10,9 @@ import numpy as np
 
 from distroc.classifiers.moments import Moments, check_finite, total
 from distroc.classifiers.projection import Projection
-from distroc.engine.graph import is_lazy
-from distroc.engine.threads import blas_on_one_thread, map_in_threads
-from distroc.errors import InputError, LimitError, RowError, listing
-from distroc.inputs.census import add_arrays
-from distroc.inputs.containers import Table, as_column, as_table, to_floats
-from distroc.inputs.labels import Label, as_labels, check_class_count
-from distroc.inputs.rows import (
+from distroc.data.containers import ScoreColumns, as_column, as_table, to_floats
+from distroc.data.labels import Label, as_labels, check_class_count
+from distroc.data.rows import (
     MISSING,
     check_lengths,
     factorize,
@@ -24,8 +20,12 @@ from distroc.inputs.rows import (
     raise_first,
     weight_fault,
 )
-from distroc.inputs.shards import Shards
+from distroc.data.shards import Shards
+from distroc.data.summary import add_arrays
+from distroc.errors import InputError, LimitError, RowError, listing
 from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.parallel.graph import is_lazy
+from distroc.parallel.threads import blas_on_one_thread, map_in_threads
 
 MAX_MOMENT_CELLS = 2**27  # classes × width²
 _N_SPANS = 8  # of rows in memory. Fixed, so that the number of threads cannot alter the rounding
@@ -175,7 +175,7 @@ class Features:
         return float(right / size)
 
 
-def feature_table(X: Any, y: Any = None) -> Table:
+def feature_table(X: Any, y: Any = None) -> ScoreColumns:
     table = as_table(X, "X", rows_like=y)
     if table.data.ndim != 2 or not table.n_columns:
         raise InputError("X must have a row for each sample, and a column for each feature.")

@@ -8,9 +8,9 @@ import pandas as pd
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from distroc.classifiers.features import checked_features, feature_table
-from distroc.engine.graph import is_lazy
+from distroc.data.containers import as_table
 from distroc.errors import InputError, listing
-from distroc.inputs.containers import as_table
+from distroc.parallel.graph import is_lazy
 
 
 def validated_features(estimator: Any, X: Any, *, reset: bool) -> Any:

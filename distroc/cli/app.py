@@ -7,8 +7,8 @@ from typer import Option
 
 import distroc as dr
 from distroc.cli.commands import analyses, points, surfaces
-from distroc.cli.groups import with_groups
-from distroc.cli.text import say
+from distroc.cli.options import with_groups
+from distroc.cli.output.text import say
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -56,8 +56,8 @@ class Cluster:
                 raise InputError("the --tls flags are for joining a cluster. Give --scheduler.")
             yield
             return
-        from distroc.engine._compat import silence_logging_cmgr
-        from distroc.engine.peers import await_worker, check_peers
+        from distroc.parallel._compat import silence_logging_cmgr
+        from distroc.parallel.cluster import await_worker, check_peers
 
         if self.workers is not None:
             warn("--workers is ignored, since --scheduler or DASK_SCHEDULER_ADDRESS is set.")
@@ -151,10 +151,10 @@ def _address_of(scheduler: str) -> str:
 
     path = Path(scheduler)
     # A batch script starts the scheduler and this command together, so the file may be to come.
-    patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
-    deadline = time.monotonic() + (patience if path.suffix == ".json" else 0)
+    retry_seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    deadline = time.monotonic() + (retry_seconds if path.suffix == ".json" else 0)
     if path.suffix == ".json" and not path.exists():
-        print(f"Waiting up to {patience:g} s for the scheduler file.", file=sys.stderr)
+        print(f"Waiting up to {retry_seconds:g} s for the scheduler file.", file=sys.stderr)
     while True:
         try:
             return str(json.loads(path.read_bytes())["address"])

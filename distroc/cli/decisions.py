@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distroc.cli.decision_files import writer_for
+from distroc.data.labels import Label
 from distroc.decision.point import OperatingPoint
-from distroc.engine.location import Location
 from distroc.errors import InputError, RowError, warn
-from distroc.inputs.labels import Label
-from distroc.inputs.score_tables import ScoreTable
+from distroc.io.read_scores import ScoreTable
+from distroc.io.write_decisions import writer_for
+from distroc.storage.location import Location
 
 COLUMN = "decision"
 

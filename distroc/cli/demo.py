@@ -13,11 +13,11 @@ from sklearn.datasets import load_diabetes
 from sklearn.model_selection import cross_val_predict, train_test_split
 
 import distroc as dr
-from distroc.cli import tuning
-from distroc.cli.text import say, say_json, say_paragraphs, say_table
-from distroc.decision import wording
+from distroc.cli.output import points
+from distroc.cli.output.text import say, say_json, say_paragraphs, say_table
+from distroc.decision import describe
 from distroc.decision.point import parts_of, to_json
-from distroc.display.text import number
+from distroc.display import number
 from distroc.errors import InputError, shell_word
 
 CLASSES = ["slow", "moderate", "rapid"]
@@ -44,11 +44,11 @@ def run(out: Path | None, as_json: bool) -> None:
         reporting = pool.submit(_write_report, folder, out)
         if not as_json:
             _tell_of_weights(surface, point.evaluate(test))
-        tuned, evidence = tuning.tune(scores, goal, "auto", None, None, 0, {"confidence": None})
+        tuned, evidence = points.tune(scores, goal, "auto", None, None, 0, {"confidence": None})
         tuned.save(folder / "tuned.json")
         if evidence and not as_json:
             say("`distroc tune` needs no surface. It tries other rules too, and cross-validates.")
-            tuning.show_evidence(evidence)
+            points.show_evidence(evidence)
             say(f"On the unseen patients, its choice costs {number(tuned.evaluate(test).value)}.")
         complete = dr.vus(scores).value
         volumes = sampling.result() | {"all possible points": complete}
@@ -130,15 +130,15 @@ def _tell_of_weights(surface: dr.Surface, held_out: dr.OperatingPoint) -> None:
     say("A closed-form AUC classifier grades diabetes' progression: slow, moderate or rapid.")
     say("The patients are real (Efron et al. 2004); the grades and the costs are our example.")
     say()
-    say_paragraphs(wording.describe_goal(goal))
+    say_paragraphs(describe.describe_goal(goal))
     say()
     say(f"On half of the patients, distroc counted the confusion matrices of {surface.n_points:,}")
     say("class weightings, and chose the best.")
-    say_paragraphs(wording.describe_rule(rule))
+    say_paragraphs(describe.describe_rule(rule))
     say()
     say(f"On the other {tuned.counts.sum()}, whom neither the model nor the search has seen:")
     say()
-    say_paragraphs(wording.describe_results(goal, tuned, argmax))
+    say_paragraphs(describe.describe_results(goal, tuned, argmax))
     say()
     say(
         f"The same model now finds {tuned.counts[-1, -1]} of {tuned.counts[-1].sum()} rapid cases "

@@ -1,14 +1,17 @@
 """The arguments and flags that commands share, and how their text is read."""
 
 import csv
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import distroc as dr
-from distroc.cli.text import note_column
+from distroc.cli.output.text import note_column
 from distroc.errors import InputError
 
 
@@ -84,7 +87,7 @@ def split(texts: list[str] | None) -> list[str] | None:
 
 
 def parse_labels(texts: list[str] | None) -> Any:
-    from distroc.inputs.cells import typed_labels
+    from distroc.io.formats.text import typed_labels
 
     return (items := split(texts)) and typed_labels(items)
 
@@ -101,7 +104,7 @@ class ScoreFlags:
         self, scores: str, target: str, like: "dr.OperatingPoint | dr.Surface | None" = None
     ) -> "dr.Scores":
         """`like` has the kind and the labels, where the flags give none."""
-        from distroc.inputs.scores import rows_of
+        from distroc.data.scores import rows_of
 
         rows = dr.read_scores(
             scores,
@@ -157,7 +160,7 @@ class GoalFlags:
 
 def check_point_output(out: str | None) -> None:
     """Refuse to write a point over anything but an earlier point."""
-    from distroc.engine.location import Location
+    from distroc.storage.location import Location
 
     if not out:
         return
@@ -178,3 +181,25 @@ def check_output(out: str | None, *inputs: str) -> None:
             raise InputError(
                 "--out would write over an input of this command. Choose another path."
             )
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    flat: list[Parameter] = []
+    groups: dict[str, Any] = {}
+    for name, parameter in signature(command).parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            flat += signature(groups[name]).parameters.values()
+        else:
+            flat.append(parameter)
+
+    @wraps(command)
+    def spread(**flags: Any) -> None:
+        for name, group in groups.items():
+            flags[name] = group(**{flag: flags.pop(flag) for flag in signature(group).parameters})
+        command(**flags)
+
+    flat = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in flat]
+    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    spread.__signature__ = signature(command).replace(parameters=flat)  # type: ignore[attr-defined]
+    return spread

@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 
-from distroc.display.text import printable
+from distroc.display import printable
 from distroc.errors import DistrocError, DistrocWarning, InfeasibleError, InputError, Message
 
 
@@ -22,7 +22,7 @@ def _tell(heading: str, message: object) -> None:
 @contextmanager
 def command() -> Iterator[None]:
     """Turns warnings and errors into messages, and errors into exit statuses."""
-    from distroc.engine.failures import explained
+    from distroc.parallel.cluster import explained
 
     with warnings.catch_warnings():
         warnings.simplefilter("default", DistrocWarning)
@@ -45,7 +45,7 @@ def command() -> Iterator[None]:
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
-    from distroc.engine.progress import listening
+    from distroc.parallel.threads import listening
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     bars: dict[str, TaskID] = {}

@@ -1,1 +1,1 @@
-"""Goals, constraints and operating points."""
+"""`OperatingPoint`: a rule with its goal and its results, its file, and its uncertainty."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from distroc.decision.goal import Goal
 from distroc.decision.outcome import Outcome
-from distroc.display.text import number, percent
+from distroc.display import number, percent
 from distroc.errors import Arg, warn
+from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats
 
 _ROWS_CHECKED = 1000

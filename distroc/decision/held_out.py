@@ -4,10 +4,10 @@ import math
 
 import pandas as pd
 
+from distroc.data.scores import Scores
 from distroc.decision.intervals import MAX_CLASSES
 from distroc.decision.point import OperatingPoint
 from distroc.estimate import Estimate
-from distroc.inputs.scores import Scores
 
 
 def held_out_evidence(

@@ -13,11 +13,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from distroc.decision.constraints import quote
-from distroc.decision.goal import Goal
-from distroc.decision.measures import Measure, Population
 from distroc.errors import LimitError
 from distroc.estimate import check_confidence
+from distroc.goals.constraints import quote
+from distroc.goals.goal import Goal
+from distroc.goals.measures import Measure, Population
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
 N_DRAWS = 8000

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from distroc.decision.goal import Goal
 from distroc.errors import InputError
+from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, widen
 
 
@@ -36,7 +36,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Assurance:
+class Certificate:
     """What `optimize` has shown of a point, on the rows that chose it."""
 
     bound: float | None = None

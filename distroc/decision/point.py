@@ -8,26 +8,25 @@ from typing import Any
 
 import pandas as pd
 
-from distroc.decision import doubts, wording
-from distroc.decision.conditions import as_priors
-from distroc.decision.goal import Goal
+from distroc.data.labels import Label, LabelIndex
+from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.decision import describe, doubts
+from distroc.decision.comparison import count_across, gain_of, paired_gain
 from distroc.decision.intervals import intervals
-from distroc.decision.measures import rates_of
-from distroc.decision.outcome import Assurance, Outcome
-from distroc.decision.paired import gain_of, paired_gain
+from distroc.decision.outcome import Certificate, Outcome
 from distroc.decision.point_file import as_document, format_json, from_document
-from distroc.decision.risk import Risk, bayes_costs
-from distroc.decision.rule import Rule, matched_rows
-from distroc.decision.two_models import count_across
-from distroc.display.blocks import CLASSES_SHOWN, cut_short
-from distroc.engine.graph import Graph
-from distroc.engine.location import Location, PathOrUrl, StorageOptions
+from distroc.display import CLASSES_SHOWN, cut_short
 from distroc.errors import InputError, check_choice, warn
 from distroc.estimate import Estimate
-from distroc.inputs.labels import Label, LabelIndex
-from distroc.inputs.scores import ScoredRows, Scores, rows_of
+from distroc.goals.conditions import as_priors
+from distroc.goals.goal import Goal
+from distroc.goals.measures import rates_of
 from distroc.kernels.arrays import Array, Floats, widen
 from distroc.kernels.rules import PARAMETER_NAMES, offsets_of, thresholds_of, weights_of
+from distroc.parallel.graph import Graph
+from distroc.rules.base import Rule, matched_rows
+from distroc.rules.expected_cost import Risk, bayes_costs
+from distroc.storage.location import Location, PathOrUrl, StorageOptions
 
 
 class OperatingPoint:
@@ -54,9 +53,9 @@ class OperatingPoint:
         goal: Goal,
         outcome: Outcome,
         argmax: Outcome | None,
-        assurance: Assurance | None = None,
+        certificate: Certificate | None = None,
     ) -> None:
-        self._assurance = assurance or Assurance()
+        self._certificate = certificate or Certificate()
         self._rule = rule
         self._goal = goal
         self._outcome = outcome
@@ -127,17 +126,17 @@ class OperatingPoint:
     @property
     def bound(self) -> float | None:
         """A value that no weights can beat on the rows that `optimize` saw; `None` if unknown."""
-        return self._assurance.bound
+        return self._certificate.bound
 
     @property
     def proven(self) -> bool:
         """Whether `optimize` has shown that no weights do better on its rows."""
-        return self._assurance.proven
+        return self._certificate.proven
 
     @property
     def confidence(self) -> float | None:
         """The probability with which its recall and rate constraints hold on new data, if any."""
-        return self._assurance.confidence
+        return self._certificate.confidence
 
     def predict(self, y_score: Any) -> Any:
         """The label that the rule chooses for each row, as an array: a lazy one for Dask input.
@@ -176,7 +175,7 @@ class OperatingPoint:
             goal = goal.with_priors(as_priors(priors, LabelIndex(goal.labels)))
         counts, argmax_counts = self._rule.count(self._matched(scores))
         point = judge(
-            self._rule, goal, counts, argmax_counts, Assurance(confidence=self.confidence)
+            self._rule, goal, counts, argmax_counts, Certificate(confidence=self.confidence)
         )
         if priors is None and not math.isnan(point.value):
             doubts.warn_of_other_shares(goal, counts)
@@ -296,7 +295,7 @@ class OperatingPoint:
     def __repr__(self) -> str:
         name, parameters = PARAMETER_NAMES[self._rule.deciding_kind], self._rule.parameters
         labels = self.labels[-len(parameters) :]  # a threshold goes by the class above it
-        values = (wording.parameter(self._rule, value) for value in parameters)
+        values = (describe.parameter(self._rule, value) for value in parameters)
         shown = [f"{label!r}: {value}" for label, value in zip(labels, values, strict=True)]
         listed = ", ".join([*shown[:12], "…"] if shown[12:] else shown)
         value = f"{self.value:.4g}" + (", proven best" if self.proven else "")
@@ -304,13 +303,13 @@ class OperatingPoint:
         return f"<OperatingPoint: {self._goal.name} {value}; {name} {listed}>"
 
     def _repr_html_(self) -> str:
-        from distroc.display.html import as_html
+        from distroc.display import as_html
 
         blocks = [
-            *wording.describe_goal(self._goal),
-            *wording.describe_rule(self._rule, CLASSES_SHOWN),
-            *wording.describe_assurance(self._assurance, self.kind),
-            *wording.describe_results(self._goal, self._outcome, self._argmax, CLASSES_SHOWN),
+            *describe.describe_goal(self._goal),
+            *describe.describe_rule(self._rule, CLASSES_SHOWN),
+            *describe.describe_certificate(self._certificate, self.kind),
+            *describe.describe_results(self._goal, self._outcome, self._argmax, CLASSES_SHOWN),
             *cut_short(len(self.labels)),
         ]
         return str(as_html(blocks, "Operating point"))
@@ -321,7 +320,7 @@ def judge(
     goal: Goal,
     counts: Array,
     argmax_counts: Array | None,
-    assurance: Assurance | None = None,
+    certificate: Certificate | None = None,
 ) -> OperatingPoint:
     """The point with these counts. Where the rows cannot give the goal's value, it is NaN."""
     matrices = [counts] if argmax_counts is None else [counts, argmax_counts]
@@ -332,7 +331,9 @@ def judge(
         warn("the value is NaN: ", reason)
         outcomes = [Outcome(widen(matrix), math.nan) for matrix in matrices]
     goal.warn_of_absent_classes(counts.sum(axis=1))
-    return OperatingPoint(rule, goal, outcomes[0], outcomes[1] if outcomes[1:] else None, assurance)
+    return OperatingPoint(
+        rule, goal, outcomes[0], outcomes[1] if outcomes[1:] else None, certificate
+    )
 
 
 def parts_of(point: OperatingPoint) -> tuple[Rule, Goal, Outcome, Outcome | None]:
@@ -340,9 +341,9 @@ def parts_of(point: OperatingPoint) -> tuple[Rule, Goal, Outcome, Outcome | None
     return point._rule, point._goal, point._outcome, point._argmax
 
 
-def assurance_of(point: OperatingPoint) -> Assurance:
-    return point._assurance
+def certificate_of(point: OperatingPoint) -> Certificate:
+    return point._certificate
 
 
 def to_json(point: OperatingPoint) -> dict[str, Any]:
-    return as_document(*parts_of(point), point._assurance)
+    return as_document(*parts_of(point), point._certificate)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from distroc.decision.goal import Goal
-from distroc.decision.outcome import Assurance, Outcome
-from distroc.decision.risk import Risk
-from distroc.decision.rule import Rule
+from distroc.data.labels import as_labels
+from distroc.decision.outcome import Certificate, Outcome
 from distroc.errors import InputError, check_choice
-from distroc.inputs.labels import as_labels
+from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats
 from distroc.kernels.rules import KINDS, PARAMETER_NAMES
+from distroc.rules.base import Rule
+from distroc.rules.expected_cost import Risk
 
 FORMAT = 1
 
@@ -30,7 +30,7 @@ class _UnsavedFunction:
 
 
 def as_document(
-    rule: Rule, goal: Goal, outcome: Outcome, argmax: Outcome | None, assurance: Assurance
+    rule: Rule, goal: Goal, outcome: Outcome, argmax: Outcome | None, certificate: Certificate
 ) -> dict[str, Any]:
     keywords = goal.keywords()
     if callable(keywords.get("metric")):
@@ -46,7 +46,7 @@ def as_document(
         "goal": keywords,
         **outcome.to_json(),
         "argmax": None if argmax is None else argmax.to_json(),
-        **asdict(assurance),
+        **asdict(certificate),
     }
 
 
@@ -58,7 +58,7 @@ def format_json(document: Mapping[str, Any]) -> str:
 
 def from_document(
     document: Mapping[str, Any],
-) -> tuple[Rule, Goal, Outcome, Outcome | None, Assurance]:
+) -> tuple[Rule, Goal, Outcome, Outcome | None, Certificate]:
     if document["distroc_format"] != FORMAT:
         raise InputError(
             f"the file has format {document['distroc_format']!r}, and this distroc knows format "
@@ -83,5 +83,5 @@ def from_document(
         Goal.parse(labels, keywords),
         Outcome.from_json(document, len(labels)),
         document["argmax"] and Outcome.from_json(document["argmax"], len(labels)),
-        Assurance(*(document.get(field.name, field.default) for field in fields(Assurance))),
+        Certificate(*(document.get(field.name, field.default) for field in fields(Certificate))),
     )

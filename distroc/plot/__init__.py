@@ -4,10 +4,10 @@ The names below are public. Every submodule is private.
 """
 
 from distroc.plot.curves import roc_curve
-from distroc.plot.maps import weight_map
 from distroc.plot.matrices import confusion, pairwise_auc
-from distroc.plot.relief import surface
 from distroc.plot.studies import study
+from distroc.plot.surface_3d import surface
 from distroc.plot.tradeoffs import tradeoff
+from distroc.plot.weight_maps import weight_map
 
 __all__ = ["confusion", "pairwise_auc", "roc_curve", "study", "surface", "tradeoff", "weight_map"]

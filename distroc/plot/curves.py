@@ -8,21 +8,21 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from distroc.decision.measures import ratio
+from distroc.data.labels import Labels
+from distroc.data.rows import Rows
+from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.decision.point import OperatingPoint
-from distroc.decision.rule import matched_rows
 from distroc.errors import InputError, LimitError, listing
-from distroc.inputs.labels import Labels
-from distroc.inputs.rows import Rows
-from distroc.inputs.scores import ScoredRows, Scores, rows_of
+from distroc.goals.measures import ratio
 from distroc.kernels.arrays import Array, Bools, Floats
-from distroc.plot import style, subjects
-from distroc.plot.reduction import fold, front_of, thinned
-from distroc.ranking.column import Column, Mapper, Steps
+from distroc.plot import arguments, style
+from distroc.plot.downsample import fold, front_of, thinned
+from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.pairwise import probability_columns
-from distroc.ranking.ranges import Ranking
+from distroc.ranking.sorting import Column, Mapper, Steps
+from distroc.rules.base import matched_rows
 from distroc.surface.points import Points
-from distroc.surface.source import Source, batches
+from distroc.surface.sources.base import Source, batches
 from distroc.surface.surface import Surface
 
 MAX_CURVES = 100
@@ -76,17 +76,17 @@ def roc_curve(
         rows = rows_of(result)
         if isinstance(point, OperatingPoint):
             rows = matched_rows(rows, tuple(point.labels), point.kind)
-        subjects.check_point(point, rows.labels, rows.kind)
-        labels, census = rows.labels, rows.census()
+        arguments.check_point(point, rows.labels, rows.kind)
+        labels, census = rows.labels, rows.summary()
         splits, notes = _splits(labels, rows.kind, census.support, classes)
         point = point and point.evaluate(result)
-        marks = subjects.marks_of(labels, rows.kind, census.support, census.argmax_counts, point)
+        marks = arguments.marks_of(labels, rows.kind, census.support, census.argmax_counts, point)
         curves, areas = _curves_of_scores(rows, splits)
         names = [f"{s.name} (AUC {area:.3f})" for s, area in zip(splits, areas, strict=True)]
     else:
-        source = subjects.checked_source(result, point)
-        labels, marks = source.labels, subjects.marks_on(source, point)
-        splits, notes = _splits(labels, result.kind, source.facts().support, classes)
+        source = arguments.checked_source(result, point)
+        labels, marks = source.labels, arguments.marks_on(source, point)
+        splits, notes = _splits(labels, result.kind, source.metadata().support, classes)
         curves, areas = _curves_of_surface(source, splits)
         names = [split.name for split in splits]
         notes.insert(0, "The best that the surface's points reach.")
@@ -115,7 +115,7 @@ def roc_curve(
     return ax
 
 
-def _tinted(mark: subjects.Mark, colour: str) -> dict[str, Any]:
+def _tinted(mark: arguments.Mark, colour: str) -> dict[str, Any]:
     return {**mark.style, "mfc" if mark.style is style.CHOSEN else "mec": colour}
 
 
@@ -126,7 +126,7 @@ def _splits(
     places, names = np.arange(len(labels)), style.short_names(labels)
     wanted = list(places[kind == "marker" or len(labels) == 2 :])
     if classes is not None:
-        wanted = subjects.positions_of(classes, labels)
+        wanted = arguments.positions_of(classes, labels)
     if len(wanted) > MAX_CURVES:
         raise LimitError(
             f"{len(wanted):,} curves are past the limit of {MAX_CURVES}. Name some as classes=."

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from matplotlib.ticker import PercentFormatter
 
-from distroc.decision.measures import rates_of
+from distroc.data.scores import Scores
 from distroc.decision.point import OperatingPoint, parts_of
-from distroc.display.text import number, percent
+from distroc.display import number, percent
 from distroc.errors import InputError
-from distroc.inputs.scores import Scores
+from distroc.goals.measures import rates_of
 from distroc.kernels.arrays import Floats
 from distroc.plot import style
 from distroc.ranking import pairwise

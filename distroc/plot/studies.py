@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from distroc.errors import InputError, check_choice, listing
 from distroc.plot import style
-from distroc.study.comparison import direction, means_by_dataset, paired_test, select
+from distroc.study.statistics import direction, means_by_dataset, paired_test, select
 
 
 def study(

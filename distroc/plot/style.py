@@ -12,7 +12,7 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import ScalarFormatter
 
-from distroc.display.text import printable
+from distroc.display import printable
 from distroc.errors import InputError
 
 # Okabe and Ito's colours, and a ramp whose lightness only falls: both suit all colour vision.

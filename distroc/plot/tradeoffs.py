@@ -7,17 +7,17 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from distroc.decision.constraints import parse_measure
-from distroc.decision.goal import Goal
-from distroc.decision.measures import Measure, Population
+from distroc.data.labels import LabelIndex
 from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError
-from distroc.inputs.labels import LabelIndex
+from distroc.goals.constraints import parse_measure
+from distroc.goals.goal import Goal
+from distroc.goals.measures import Measure, Population
 from distroc.kernels.arrays import Array, Floats
-from distroc.plot import style, subjects
-from distroc.plot.reduction import bins_of, fold, front_of
+from distroc.plot import arguments, style
+from distroc.plot.downsample import bins_of, fold, front_of
 from distroc.surface.points import Points
-from distroc.surface.source import batches
+from distroc.surface.sources.base import batches
 from distroc.surface.surface import Surface
 
 CELLS = 256  # along each measure's whole range; a cell shows one of its points
@@ -60,12 +60,12 @@ def tradeoff(
     array([[1.  , 0.67],
            [0.5 , 1.  ]])
     """
-    source = subjects.checked_source(surface, point)
-    parsed, support = subjects.goal_for(source, point, goal), source.facts().support
+    source = arguments.checked_source(surface, point)
+    parsed, support = arguments.goal_for(source, point, goal), source.metadata().support
     axes = [_as_goal(parsed, name, support) for name in (x, y)]
     drawn = [c for c in parsed.constraints if c.measure in (axes[0].metric, axes[1].metric)]
     others = tuple(c for c in parsed.constraints if c not in drawn)
-    signs = np.array([[1.0 if subjects.is_gain(own, point) else -1.0] for own in axes])
+    signs = np.array([[1.0 if arguments.is_gain(own, point) else -1.0] for own in axes])
     plane = _Plane(axes, signs, replace(parsed, constraints=others), support)
     ax = style.axes_for(ax)
     cloud, front = fold(source, plane.summarise, _merge)
@@ -81,8 +81,8 @@ def tradeoff(
     # Steps, since no point lies on the slope between two others.
     (line,) = ax.plot(*front * signs, color=style.BLUE, linewidth=2, drawstyle="steps-post")
     line.set(marker="o" if front.shape[1] <= 60 else "", markersize=3.5)
-    marks = subjects.marks_on(source, point)
-    entries: dict[str, Artist] = subjects.draw_marks(
+    marks = arguments.marks_on(source, point)
+    entries: dict[str, Artist] = arguments.draw_marks(
         ax, marks, lambda mark: plane.place(mark.counts[..., None], mark.counts.sum(axis=1))
     )
     entries |= {"front": line, "other points": dots}
@@ -102,8 +102,8 @@ def tradeoff(
 
 def _as_goal(goal: Goal, name: str, support: Array) -> Goal:
     """The goal whose value is this measure."""
-    if name in subjects.COST_NAMES:
-        return subjects.with_costs(goal)
+    if name in arguments.COST_NAMES:
+        return arguments.with_costs(goal)
     own = replace(goal, scenarios=(), metric=parse_measure(str(name), LabelIndex(goal.labels)))
     own.check(support)
     return own

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from distroc.kernels.arrays import Floats
-from distroc.ranking.column import Steps, Wins
-from distroc.ranking.ranges import Ranking
+from distroc.ranking.distributed_sort import Ranking
+from distroc.ranking.sorting import Steps, Wins
 
 
 def count_wins(ranking: Ranking) -> list[Wins]:

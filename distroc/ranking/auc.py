@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.columns import select_columns
+from distroc.data.containers import ScoreColumns, as_table
+from distroc.data.labels import Label
+from distroc.data.rows import Rows
+from distroc.data.summary import add_arrays
 from distroc.errors import InputError, check_choice, listing
-from distroc.inputs.census import add_arrays
-from distroc.inputs.columns import select_columns
-from distroc.inputs.containers import Table, as_table
-from distroc.inputs.labels import Label
-from distroc.inputs.rows import Rows
 from distroc.kernels.arrays import Floats
-from distroc.ranking import arguments
+from distroc.ranking import validation
 from distroc.ranking.areas import areas, count_wins, standardised
-from distroc.ranking.column import Column, Steps
+from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.pairwise import (
     mean_over_classes,
     mean_over_pairs,
     warn_of_left_out,
     warn_undefined,
 )
-from distroc.ranking.ranges import Ranking
+from distroc.ranking.sorting import Column, Steps
 
 ONE_CLASS = (
     "the AUC is NaN, because y_true has only one class. It needs rows of both, with any weights "
@@ -84,8 +84,8 @@ def roc_auc_score(
         return _multilabel(truth, table, sample_weight, average, max_fpr)
     target = truth.column()
     if table.n_columns == 1 or (table.n_columns == 2 and multi_class == "raise"):
-        rows = arguments.greater_label_rows(target, table, sample_weight, labels)
-        return _one_area(Ranking(rows, arguments.label_columns), max_fpr)
+        rows = validation.greater_label_rows(target, table, sample_weight, labels)
+        return _one_area(Ranking(rows, validation.label_columns), max_fpr)
 
     if not table.n_columns:
         raise InputError("y_score has no columns. Give a score, or one for each class.")
@@ -101,10 +101,10 @@ def roc_auc_score(
             f"average={average!r} does not go with multi_class={multi_class!r}. Use 'macro' or "
             "'weighted', or pairwise_auc for every pair."
         )
-    classes, rows = arguments.multiclass_rows(target, table, sample_weight, labels)
+    classes, rows = validation.multiclass_rows(target, table, sample_weight, labels)
     if average == "micro":
-        return _one_area(Ranking(rows, arguments.pooled_column), None)
-    wins = count_wins(Ranking(rows, arguments.class_columns))
+        return _one_area(Ranking(rows, validation.pooled_column), None)
+    wins = count_wins(Ranking(rows, validation.class_columns))
     sizes = wins[0].totals.astype(np.float64)
     warn_of_left_out(classes, sizes)
     if multi_class == "ovo":
@@ -124,7 +124,11 @@ def _one_area(ranking: Ranking, max_fpr: float | None) -> float:
 
 
 def _multilabel(
-    truth: Table, table: Table, sample_weight: Any, average: str | None, max_fpr: float | None
+    truth: ScoreColumns,
+    table: ScoreColumns,
+    sample_weight: Any,
+    average: str | None,
+    max_fpr: float | None,
 ) -> Any:
     if truth.n_columns != table.n_columns:
         raise InputError(
@@ -134,9 +138,9 @@ def _multilabel(
     if truth.names and table.names:
         columns = select_columns(table.names, tuple(truth.names), by_position=True)
         table = table if columns is None else table.take(columns)
-    rows = arguments.to_rows(arguments.indicators, truth.data, table, sample_weight)
+    rows = validation.to_rows(validation.indicators, truth.data, table, sample_weight)
     if average == "micro":
-        return _one_area(Ranking(rows, arguments.pooled_column), max_fpr)
+        return _one_area(Ranking(rows, validation.pooled_column), max_fpr)
     if average == "samples":
         if isinstance(rows, Rows):
             total, weight = _sum_row_areas(rows, max_fpr)
@@ -149,7 +153,7 @@ def _multilabel(
             return np.nan
         return float(total / weight)
 
-    aucs, sizes = areas(Ranking(rows, arguments.label_columns), max_fpr)
+    aucs, sizes = areas(Ranking(rows, validation.label_columns), max_fpr)
     if undefined := np.flatnonzero(np.isnan(aucs)).tolist():
         names = [truth.names[at] for at in undefined] if truth.names else undefined
         warn_undefined(

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.containers import as_column, as_table
+from distroc.data.labels import Label, LabelIndex
 from distroc.errors import InputError, listing, warn
-from distroc.inputs.containers import as_column, as_table
-from distroc.inputs.labels import Label, LabelIndex
 from distroc.kernels.arrays import Floats
-from distroc.ranking.arguments import binary_rows, label_columns, two_classes
-from distroc.ranking.column import Steps
-from distroc.ranking.ranges import Ranking
+from distroc.ranking.distributed_sort import Ranking
+from distroc.ranking.sorting import Steps
+from distroc.ranking.validation import binary_rows, label_columns, two_classes
 
 
 def roc_curve(

@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.containers import as_column, as_table
+from distroc.data.rows import Rows
+from distroc.data.shards import Shards
 from distroc.errors import InputError, LimitError, warn
 from distroc.estimate import (
     Estimate,
@@ -20,14 +23,11 @@ from distroc.estimate import (
     share_interval,
     undefined,
 )
-from distroc.inputs.containers import as_column, as_table
-from distroc.inputs.rows import Rows
-from distroc.inputs.shards import Shards
 from distroc.kernels.arrays import Floats
-from distroc.ranking.arguments import greater_label_rows, label_columns
 from distroc.ranking.auc import ONE_CLASS
-from distroc.ranking.column import Column, Mapper, Steps, Wins
-from distroc.ranking.ranges import Ranking
+from distroc.ranking.distributed_sort import Ranking
+from distroc.ranking.sorting import Column, Mapper, Steps, Wins
+from distroc.ranking.validation import greater_label_rows, label_columns
 
 MAX_PAIRED_ROWS = 10**8
 # With fewer rows of a class, or fewer errors, DeLong's normal interval is too narrow.

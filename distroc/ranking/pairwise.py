@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from distroc.data.labels import Labels, label_array
+from distroc.data.rows import Rows
+from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.errors import listing, warn
-from distroc.inputs.labels import Labels, label_array
-from distroc.inputs.rows import Rows
-from distroc.inputs.scores import ScoredRows, Scores, rows_of
 from distroc.kernels.arrays import Array, Floats
 from distroc.kernels.softmax import log_odds, log_scores
 from distroc.ranking.areas import count_wins
-from distroc.ranking.arguments import class_columns
-from distroc.ranking.column import Column
-from distroc.ranking.ranges import Ranking
+from distroc.ranking.distributed_sort import Ranking
+from distroc.ranking.sorting import Column
+from distroc.ranking.validation import class_columns
 
 if TYPE_CHECKING:
     import xarray as xr

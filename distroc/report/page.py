@@ -9,9 +9,8 @@ from io import BytesIO
 from matplotlib import style as matplotlib_style
 from matplotlib.figure import Figure
 
-from distroc.display.blocks import Block
-from distroc.display.html import as_html, environment
-from distroc.engine.peers import own_version
+from distroc.display import Block, as_html, template
+from distroc.parallel.cluster import own_version
 from distroc.plot.style import SIZE
 
 SIGNATURE = b'<meta name="generator" content="distroc'
@@ -66,5 +65,6 @@ class Page:
     sections: Sequence[Section]
 
     def html(self, warned: Sequence[str]) -> str:
-        template = environment(__package__).get_template("page.html")
-        return template.render(page=self, warned=warned, as_html=as_html, version=own_version())
+        return template("page.html").render(
+            page=self, warned=warned, as_html=as_html, version=own_version()
+        )

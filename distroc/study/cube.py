@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distroc.engine.blocks import (
+from distroc.data.labels import label_array
+from distroc.errors import DistrocError, InputError, StoreError, warn
+from distroc.kernels.arrays import Array, Floats
+from distroc.parallel.graph import Graph
+from distroc.storage.array import REPAIR
+from distroc.storage.block_writer import (
     RECORDS,
     RECORDS_ARRAY,
     BlockWriter,
@@ -17,21 +23,49 @@ from distroc.engine.blocks import (
     recorded_blocks,
     require_records,
 )
-from distroc.engine.graph import Graph
-from distroc.engine.location import Location, PathOrUrl, StorageOptions
-from distroc.engine.store import Store, read_attributes
-from distroc.engine.stored_array import REPAIR
-from distroc.engine.tiling import Region, Shape, Tiling, shape_of, tile_sizes
-from distroc.errors import InputError, StoreError, warn
-from distroc.inputs.labels import label_array
-from distroc.kernels.arrays import Array
-from distroc.study.cells import NOT_RUN, Cells
+from distroc.storage.location import Location, PathOrUrl, StorageOptions
+from distroc.storage.store import Store, read_attributes
+from distroc.storage.tiling import Region, Shape, Tiling, shape_of, tile_sizes
 from distroc.study.spec import Spec, parse_spec
 
 if TYPE_CHECKING:
     import xarray as xr
 
+NOT_RUN = "not run"
+_MOST_ERROR_LENGTH = 400
 ERROR = "error"
+
+
+@dataclass
+class Cells:
+    """Over the dimensions that are not the blocks'. A cell is done when its error is empty."""
+
+    values: dict[str, Floats]
+    errors: Array
+
+    @classmethod
+    def blank(cls, spec: Spec) -> Cells:
+        shape = [len(own) for dim, own in spec.axes().items() if dim not in spec.block_dims]
+        values = {name: np.full(shape, np.nan) for name in spec.variables}
+        return cls(values, np.full(shape, NOT_RUN, dtype=object))
+
+    def is_done(self, index: Any = ...) -> bool:
+        return not np.any(self.errors[index] != "")
+
+    def put(self, index: Any, values: Mapping[str, Any]) -> None:
+        for name, own in self.values.items():
+            own[index] = values[name]
+        self.errors[index] = ""
+
+    @contextmanager
+    def attempt(self, index: Any = ...) -> Iterator[None]:
+        """An error inside is recorded in those of these cells that are not done."""
+        try:
+            yield
+        except Exception as error:
+            kind = "" if isinstance(error, DistrocError) else f"{type(error).__name__}: "
+            message = f"{kind}{error}"[:_MOST_ERROR_LENGTH]
+            self.errors[index] = np.where(self.errors[index] == "", "", message).tolist()
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 
 from dask.task_spec import TaskRef
 
-from distroc.engine.graph import Graph, Pieces
-from distroc.engine.location import StorageOptions
 from distroc.errors import DistrocWarning, InputError, collecting, warn
-from distroc.inputs.feature_files import FeatureTable, read_features
+from distroc.io.read_features import FeatureTable, read_features
+from distroc.parallel.graph import Graph, LazyValues
+from distroc.storage.location import StorageOptions
 from distroc.study.spec import DataSpec, Spec
 
 _KEPT_CELLS = 2**24  # of all data sets, between their check and their use
@@ -47,7 +47,7 @@ class DataSets:
         for own, inspection in zip(spec.dataset, inspections.split(), strict=True):
             graph = Graph()
             ref = graph.call("read", _table, own, storage_options, *graph.include(inspection))
-            self._tables.append(Pieces(graph.tasks, [ref]))
+            self._tables.append(LazyValues(graph.tasks, [ref]))
 
     def table(self, graph: Graph, number: int) -> TaskRef:
         """One task, which all blocks of that data set share."""

@@ -7,9 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from distroc.engine.credentials import without_credentials
-from distroc.engine.location import Location, PathOrUrl, StorageOptions
 from distroc.errors import InputError, LimitError, listing, suggestion
+from distroc.storage.location import Location, PathOrUrl, StorageOptions, without_credentials
 
 MAX_CELLS = 10**9
 MAX_BLOCK_CELLS = 2**22

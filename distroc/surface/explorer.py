@@ -7,19 +7,17 @@ import ipywidgets as widgets
 import numpy as np
 from markupsafe import Markup
 
-from distroc.decision import wording
-from distroc.decision.constraints import quote
-from distroc.decision.goal import Goal
+from distroc.decision import describe
 from distroc.decision.point import OperatingPoint, parts_of
-from distroc.display.blocks import Block
-from distroc.display.html import as_html
-from distroc.display.text import printable
+from distroc.display import Block, as_html, printable
 from distroc.errors import DistrocError, LimitError, collecting
+from distroc.goals.constraints import quote
+from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Floats
-from distroc.surface.best import best_point
-from distroc.surface.plan import Plan
-from distroc.surface.source import PersistedSource, Source
-from distroc.surface.stored import StoredSource
+from distroc.surface.analysis.best import best_point
+from distroc.surface.sources.base import PersistedSource, Source
+from distroc.surface.sources.stored import StoredSource
+from distroc.surface.store import Plan
 
 MAX_CLASSES = 30
 MAX_HELD_BYTES = 2**30
@@ -30,7 +28,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
     """What `Surface.explore` gives. `point` is the point on show, or `None` if there is none."""
 
     def __init__(self, source: Source, goal: Goal) -> None:
-        labels, support = goal.labels, source.facts().support
+        labels, support = goal.labels, source.metadata().support
         goal.check(support)
         self._source, self._goal = source, goal
         self._costs = goal.scenarios[0].costs if goal.scenarios else 1 - np.eye(len(labels))
@@ -101,8 +99,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
 
 def _describe(point: OperatingPoint) -> list[Block]:
     rule, goal, outcome, argmax = parts_of(point)
-    *matrices, values = wording.describe_results(goal, outcome, argmax)
-    return [values, *matrices, *wording.describe_rule(rule), *wording.describe_priors(goal)]
+    *matrices, values = describe.describe_results(goal, outcome, argmax)
+    return [values, *matrices, *describe.describe_rule(rule), *describe.describe_priors(goal)]
 
 
 def _as_priors(shares: list[float]) -> list[float]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from distroc.engine.fingerprint import fingerprint
-from distroc.engine.tiling import Region, Shape
 from distroc.kernels.arrays import Floats, Ints
 from distroc.kernels.rules import offsets_of, plain_parameters
+from distroc.storage.store import fingerprint
+from distroc.storage.tiling import Region, Shape
 
 
 @dataclass(frozen=True)

@@ -9,24 +9,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distroc.decision.goal import Goal
+from distroc.data.labels import Label
+from distroc.data.sampling import as_seed
+from distroc.data.scores import Scores, rows_of
 from distroc.decision.point import OperatingPoint
-from distroc.decision.rule import matched_rows
-from distroc.engine.location import Location, PathOrUrl, StorageOptions
+from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number
 from distroc.errors import DistrocError, InputError, listing
 from distroc.estimate import Estimate
-from distroc.inputs.labels import Label
-from distroc.inputs.sample import as_seed
-from distroc.inputs.scores import Scores, rows_of
+from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array
-from distroc.surface import arrays, frame, saving, stored
-from distroc.surface.best import best_point, operating_point
-from distroc.surface.counted import CountedSource
-from distroc.surface.pareto import pareto_front
-from distroc.surface.query import find_qualifying
-from distroc.surface.source import PersistedSource, Source
-from distroc.surface.volume import surface_volume
-from distroc.surface.wording import describe_surface
+from distroc.rules.base import matched_rows
+from distroc.storage.location import Location, PathOrUrl, StorageOptions
+from distroc.surface import views
+from distroc.surface.analysis.best import best_point, find_qualifying, operating_point
+from distroc.surface.analysis.pareto import pareto_front
+from distroc.surface.analysis.volume import surface_volume
+from distroc.surface.points import Grid
+from distroc.surface.sources import stored
+from distroc.surface.sources.base import PersistedSource, Source
+from distroc.surface.sources.counted import CountedSource
+from distroc.surface.store import save
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -73,22 +75,22 @@ class Surface:
     @cached_property
     def counts(self) -> xr.DataArray:
         """Confusion matrices over `true`, `pred` and the points: int64, or weighted float64."""
-        return arrays.counts(self._source)
+        return views.counts(self._source)
 
     @cached_property
     def rates(self) -> xr.DataArray:
         """`counts` divided by the size of the true class; NaN for a class with no rows."""
-        return arrays.rates(self._source)
+        return views.rates(self._source)
 
     @cached_property
     def weights(self) -> xr.DataArray:
         """Each class's weight, over `label` and the points."""
-        return arrays.parameters(self._source, "weights")
+        return views.parameters(self._source, "weights")
 
     @cached_property
     def offsets(self) -> xr.DataArray:
         """The log of `weights`."""
-        return arrays.parameters(self._source, "offsets")
+        return views.parameters(self._source, "offsets")
 
     @cached_property
     def thresholds(self) -> xr.DataArray:
@@ -96,7 +98,7 @@ class Surface:
 
         A boundary is labelled by the class above it. See `OperatingPoint.thresholds`.
         """
-        return arrays.parameters(self._source, "thresholds")
+        return views.parameters(self._source, "thresholds")
 
     def metric(self, name: str | Callable[[Array], Any], *, priors: Any = None) -> xr.DataArray:
         """A measure at every point, lazily. It is NaN where it is undefined.
@@ -116,7 +118,7 @@ class Surface:
         array([0.75, 0.5 , 0.75])
         """
         goal = Goal.parse(self._source.labels, {"metric": name, "priors": priors})
-        return arrays.metric(self._source, goal)
+        return views.metric(self._source, goal)
 
     def best(self, **goal: Any) -> OperatingPoint:
         """The best point; among equals, the one whose centred offsets are shortest.
@@ -174,7 +176,7 @@ class Surface:
         """
         parsed = Goal.parse(self._source.labels, goal)
         position = self._position(index)
-        self._source.facts()  # so that lazy rows are checked, and reported on, once
+        self._source.metadata()  # so that lazy rows are checked, and reported on, once
         counts = self._source.read(tuple(slice(at, at + 1) for at in position))
         return operating_point(self._source, parsed, position, counts.reshape(counts.shape[:2]))
 
@@ -266,7 +268,7 @@ class Surface:
         Its columns are what the rule uses (`weight[a]`, `offset[a]` or `threshold[a]`), then
         `recall[a]`, then `count[a, b]` for true a and predicted b.
         """
-        return frame.to_dataframe(self._source, lazy=lazy)
+        return views.to_dataframe(self._source, lazy=lazy)
 
     def persist(self) -> Surface:
         """The same surface, computed and kept in memory: the workers', if there are any."""
@@ -293,7 +295,7 @@ class Surface:
             For fsspec. They are not stored.
         """
         location = Location.of(store, storage_options)
-        return Surface(saving.save(self._source, location, overwrite=overwrite))
+        return Surface(save(self._source, location, overwrite=overwrite))
 
     def __repr__(self) -> str:
         source = self._source
@@ -303,7 +305,7 @@ class Surface:
         )
 
     def _repr_html_(self) -> str:
-        from distroc.display.html import as_html
+        from distroc.display import as_html
 
         return str(as_html(describe_surface(self._source), "Surface"))
 
@@ -331,3 +333,24 @@ def open_surface(store: PathOrUrl, *, storage_options: StorageOptions = None) ->
 
 def source_of(surface: Surface) -> Source:
     return surface._source
+
+
+def size_in_words(source: Source) -> str:
+    points = source.points
+    layout = f"a grid of {' × '.join(map(str, points.shape))}"
+    return f"{source.tiling.n_points:,} ({layout if isinstance(points, Grid) else 'scattered'})"
+
+
+def describe_classes(source: Source, most: int | None = None) -> Table:
+    columns: dict[str, Iterable[str]] = {}
+    if (support := source.known_support()) is not None:
+        columns["support"] = map(number, support)
+    if isinstance(source.points, Grid):
+        spans = [f"{axis[0]:.4g} to {axis[-1]:.4g}" for axis in source.points.weights]
+        columns["weights"] = ["1", *spans]
+    return by_class(source.labels[:most], columns)
+
+
+def describe_surface(source: Source) -> list[Block]:
+    facts = {"points": size_in_words(source), "counts": source.state, "kind": source.points.kind}
+    return [facts, describe_classes(source, CLASSES_SHOWN), *cut_short(len(source.labels))]

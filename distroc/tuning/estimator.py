@@ -16,15 +16,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
+from distroc.data.rows import RowFormat, check_lengths
+from distroc.data.scores import Scores
 from distroc.decision.point import parts_of
-from distroc.decision.rule import Rule
 from distroc.errors import InputError, listing, warn
-from distroc.inputs.rows import RowFormat, check_lengths
-from distroc.inputs.scores import Scores
 from distroc.kernels.arrays import Array, Floats
 from distroc.kernels.rules import offsets_of
 from distroc.kernels.softmax import finite_logs, log_softmax
-from distroc.tuning.optimizing import optimize
+from distroc.rules.base import Rule
+from distroc.tuning.optimize import optimize
 
 
 def _scores_pairs(model: Any, X: Any) -> bool:

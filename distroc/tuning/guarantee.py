@@ -6,26 +6,68 @@ wrongly is at most that of one test, however many points and constraints there a
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distroc.decision.constraints import Constraint, quote
-from distroc.decision.goal import Goal
+from distroc.data.rows import Rows
+from distroc.data.sampling import Sample
 from distroc.decision.intervals import clopper_pearson
-from distroc.decision.rule import Rule
 from distroc.errors import Arg, InfeasibleError, InputError, listing, warn
 from distroc.estimate import check_confidence
-from distroc.inputs.rows import Rows
-from distroc.inputs.sample import Sample
+from distroc.goals.constraints import Constraint, quote
+from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.tuning.budget import Budget
-from distroc.tuning.caution import ladder
-from distroc.tuning.tuner import Tuner
+from distroc.rules.base import Rule
+from distroc.tuning.families import Tuner
+from distroc.tuning.search.problem import Budget
 
+STEP_EFFORT = 0.002
 _COVERED = ("recall", "rate", "min_recall")
 _MARGINS = np.arange(-1, 5.1, 0.25)
 _PUSHES = 1.25 ** np.arange(-24, 30)  # in units of the scores' scale
+
+
+def with_margin(constraint: Constraint, margin: float, sizes: Array) -> Constraint:
+    """Its limit, moved by so many standard errors of a proportion over classes of these sizes."""
+    named = constraint.measure.classes
+    size = max(sizes[named[0]] if named else sizes[sizes > 0].min(), 1)
+    if constraint.limit < 0:
+        return constraint
+    # On this scale a proportion's standard error does not depend on its value.
+    turn = margin / (2 * math.sqrt(size)) * (1 if constraint.is_floor else -1)
+    angle = np.clip(math.asin(math.sqrt(constraint.limit)) + turn, 0, math.pi / 2)
+    operator = constraint.operator[0] + "="
+    return replace(constraint, operator=operator, limit=math.sin(angle) ** 2)
+
+
+def tightened_candidates(
+    tuner: Tuner, goal: Goal, moved: Iterable[int], sizes: Array, margins: Floats, budget: Budget
+) -> list[Floats]:
+    """The best point at each of some rising margins, as far as there is one."""
+    points: list[Floats] = []
+    last, moved = None, set(moved)
+    for margin in margins:
+        constraints = tuple(
+            with_margin(own, margin, sizes) if at in moved else own
+            for at, own in enumerate(goal.constraints)
+        )
+        if constraints == last:
+            continue
+        strict, last = replace(goal, constraints=constraints), constraints
+        before, (miss, _) = tuner.search.best(strict)
+        if miss or not points or not np.array_equal(before, points[-1]):
+            tuner.improve(strict, budget.share(STEP_EFFORT))
+        best, (miss, _) = tuner.search.best(strict)
+        if miss:
+            break
+        points.append(best)
+    return [tuner.search.centred(point) for point in _distinct(points)]
+
+
+def _distinct(points: list[Floats]) -> list[Floats]:
+    return list({point.tobytes(): point for point in points}.values())
 
 
 @dataclass(frozen=True)
@@ -119,7 +161,7 @@ class Guarantee:
         """Most cautious first."""
         tested_sizes = np.where(self._needed > 0, self._support - tuned_sizes, tuned_sizes)
         sizes = tuned_sizes * tested_sizes / np.maximum(tuned_sizes + tested_sizes, 1)
-        points = ladder(tuner, self._goal, self._covered, sizes, _MARGINS, budget)
+        points = tightened_candidates(tuner, self._goal, self._covered, sizes, _MARGINS, budget)
         points = points or [tuner.search.best(self._goal)[0]]
         problem = tuner.search.problem
         if (push := self._push()) is not None:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from distroc.decision.goal import Goal
-from distroc.engine.graph import is_lazy
+from distroc.data.containers import as_column
+from distroc.data.rows import Rows, factorize
+from distroc.data.sampling import scaled_to, take_sample
+from distroc.data.scores import ScoredRows
 from distroc.errors import Arg, InputError
-from distroc.inputs.containers import as_column
-from distroc.inputs.rows import Rows, factorize
-from distroc.inputs.scores import ScoredRows
+from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Ints
-from distroc.tuning.sampling import scaled_to, take_sample
+from distroc.parallel.graph import is_lazy
 
 N_FOLDS = 5
 

@@ -113,7 +113,7 @@ def test_each_class_is_fitted_against_the_rest(criterion):
 
 
 def test_any_chunking_agrees_and_predictions_are_lazy(client, no_compute, monkeypatch):
-    monkeypatch.setattr("distroc.inputs.shards.SHARD_CELLS", 35)
+    monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 35)
     order, expected = (
         np.argsort(Y),
         fit(X=X.repeat(WEIGHTS, 0), y=Y.repeat(WEIGHTS)).decision_function(X),
@@ -206,7 +206,7 @@ def test_degenerate_features_work_without_a_ridge(criterion):
 
 @pytest.mark.parametrize("wrap", [np.asarray, lambda values: da.from_array(values, 7)])
 def test_bad_rows_get_a_clear_error(wrap, monkeypatch):
-    monkeypatch.setattr("distroc.inputs.shards.SHARD_CELLS", 35)
+    monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 35)
     holed = np.where(X[41, 3] == X, np.nan, X)
     with pytest.raises(dr.InputError, match=r"row 41 .* NaN in column 3"):
         fit(X=wrap(holed), y=wrap(Y))
@@ -238,7 +238,7 @@ def test_bad_settings_are_refused(call, message):
 
 @pytest.mark.parametrize("shift", [0, 1e8])
 def test_the_pair_matrix_is_the_mean_over_pairs(shift, monkeypatch):
-    monkeypatch.setattr("distroc.inputs.shards.SHARD_CELLS", 35)
+    monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 35)
     far = X + shift
     gaps = (far[Y == 1, None] - far[Y == 0]).reshape(-1, 5)
     ours = dr.pair_matrix(da.from_array(far, 13), da.from_array(Y, 8))

@@ -14,8 +14,8 @@ import distroc as dr
 from tests import oracles
 from tests.clusters import jobs
 from tests.dask_processes import DaskProcesses, distroc
-from tests.engine import places
 from tests.minio import BUCKET, KEY, SECRET, Minio
+from tests.storage import places
 
 pytestmark = pytest.mark.cluster
 

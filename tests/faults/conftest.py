@@ -18,8 +18,8 @@ class Machine:
         self._stack.callback(process.kill)
         return process
 
-    def run(self, job, *flags, on=("--workers", 0), patience=60, **options):
-        return self.start(processes.client, [*job.arguments, *on, *flags], patience, **options)
+    def run(self, job, *flags, on=("--workers", 0), retry_seconds=60, **options):
+        return self.start(processes.client, [*job.arguments, *on, *flags], retry_seconds, **options)
 
     def scheduler(self):
         port = free_port()

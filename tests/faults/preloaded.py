@@ -5,8 +5,8 @@ import distributed  # noqa: F401
 
 import distroc as dr
 import distroc.cli.app
-import distroc.study.classifiers
-import distroc.study.running
+import distroc.study.kinds.classifiers
+import distroc.study.run
 from tests import oracles
 
 with dask.config.set(scheduler="sync", num_workers=1):  # threads do not survive a fork

@@ -19,10 +19,10 @@ from tests.servers import wait_until
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.faults.preloaded"])
 _SMALL_TILES = {
-    "distroc.engine.tiling.BOX_POINTS": 6,
-    "distroc.engine.tiling.CHUNK_CELLS": 800,
-    "distroc.engine.tiling.BLOCK_CELLS": 1500,
-    "distroc.surface.counted.BLOCK_POINTS": 16,
+    "distroc.storage.tiling.BOX_POINTS": 6,
+    "distroc.storage.tiling.CHUNK_CELLS": 800,
+    "distroc.storage.tiling.BLOCK_CELLS": 1500,
+    "distroc.surface.sources.counted.BLOCK_POINTS": 16,
 }
 
 
@@ -35,7 +35,7 @@ class Halt:
     steps: tuple = ("move",)  # the lease is checked by then, so this is the worst moment
 
     def arm(self, halt=lambda: signal.raise_signal(signal.SIGSTOP)):
-        from distroc.engine.folder import Folder
+        from distroc.storage.lease import Folder
 
         counter = count(1)
 
@@ -155,12 +155,14 @@ def _join_mounts(pid):
                 raise OSError(ctypes.get_errno(), f"the {kind} namespace cannot be joined")
 
 
-def client(arguments, patience):
+def client(arguments, retry_seconds):
     import dask
 
     from distroc.cli import main
 
-    for name, value in (_SMALL_TILES | {"distroc.engine.location.PATIENCE": patience}).items():
+    for name, value in (
+        _SMALL_TILES | {"distroc.storage.location.RETRY_SECONDS": retry_seconds}
+    ).items():
         patch(name, value).start()
     dask.config.set({"distributed.comm.timeouts.connect": "10s"})
     sys.argv = ["distroc", *map(str, arguments)]
@@ -169,8 +171,8 @@ def client(arguments, patience):
 
 def client_of_many_tasks(arguments):
     """Workers read its rows, and its graph goes out in portions."""
-    patch("distroc.inputs.shards.SHARD_CELLS", 200).start()
-    patch("distroc.engine.feeding.PORTION_TASKS", 5).start()
+    patch("distroc.data.shards.SHARD_CELLS", 200).start()
+    patch("distroc.parallel.submit.PORTION_TASKS", 5).start()
     client(arguments, 60)
 
 

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 import distroc as dr
 from distroc.cli.app import app
-from distroc.inputs.scores import rows_of
+from distroc.data.scores import rows_of
 from tests.faults.jobs import write_inputs
 from tests.faults.processes import Halt
 from tests.minio import BUCKET
@@ -86,7 +86,7 @@ def test_s3_is_down_for_long_and_then_briefly(machine, job, expected, minio):
     env = minio.environment | {"AWS_MAX_ATTEMPTS": "1"}
     on = "--scheduler", machine.scheduler()[1]
     worker = machine.worker(on[1], halt=Halt(5), env=env)
-    client = machine.run(job, on=on, env=env, patience=2)
+    client = machine.run(job, on=on, env=env, retry_seconds=2)
     worker.halted()
     minio.stop()
     worker.resume()
@@ -109,10 +109,10 @@ def test_s3_is_down_for_long_and_then_briefly(machine, job, expected, minio):
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("patience", [0, 60])
-def test_s3_goes_down_while_the_rows_are_read(minio, small_tiles, monkeypatch, patience):
-    monkeypatch.setattr("distroc.engine.location.PATIENCE", patience)
-    monkeypatch.setattr("distroc.inputs.parquet_files._BATCH_CELLS", 64)
+@pytest.mark.parametrize("retry_seconds", [0, 60])
+def test_s3_goes_down_while_the_rows_are_read(minio, small_tiles, monkeypatch, retry_seconds):
+    monkeypatch.setattr("distroc.storage.location.RETRY_SECONDS", retry_seconds)
+    monkeypatch.setattr("distroc.io.formats.parquet._BATCH_CELLS", 64)
     path = f"{BUCKET}/scores.parquet"
     options = minio.storage_options | {"config_kwargs": {"retries": {"total_max_attempts": 1}}}
     table = pd.DataFrame({"y": [0, 1] * 300, "p_0": 0.5, "p_1": 0.5})
@@ -126,7 +126,9 @@ def test_s3_goes_down_while_the_rows_are_read(minio, small_tiles, monkeypatch, p
             is_down.set()
         return len(rows)
 
-    outcome = nullcontext() if patience else pytest.raises(dr.StorageError, match="storage is up")
+    outcome = (
+        nullcontext() if retry_seconds else pytest.raises(dr.StorageError, match="storage is up")
+    )
     with dask.config.set(scheduler="sync"), ThreadPoolExecutor() as threads, outcome:
         counting = threads.submit(shards.tally, "count", count_rows, sum)
         assert is_down.wait(60)

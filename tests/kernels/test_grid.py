@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distroc.kernels import grid
-from distroc.kernels.boxes import box_bounds
-from distroc.kernels.shift import Lattice
+from distroc.kernels.counting import grid
+from distroc.kernels.counting.boxes import box_bounds
+from distroc.kernels.counting.shift import Lattice
 from tests import oracles
 
 PROBABILITIES = [0.0, 0.1, 0.2, 0.25, 0.5, 1.0, 0.01, 1 / 3, 1e-300, 5e-324, 1e-320, 1e308]

@@ -9,7 +9,7 @@ from scipy.stats import t
 from sklearn import metrics
 
 import distroc as dr
-from distroc.plot.reduction import front_of
+from distroc.plot.downsample import front_of
 from tests import oracles
 
 COSTS = np.array([[0, 1, 2, 1], [3, 0, 1, 2], [9, 4, 0, 1], [2, 5, 1, 0]])
@@ -72,7 +72,7 @@ def test_a_map_shows_the_best_allowed_point_over_the_other_weights(ax, kind, wei
     ("name", "pred", "best"), [("recall[1]", 1, np.max), ("rate[1, 2]", 2, np.min)]
 )
 def test_a_large_grid_keeps_the_best_point_of_each_cell(ax, monkeypatch, name, pred, best):
-    monkeypatch.setattr("distroc.plot.lattice.GRID_CELLS", 4)
+    monkeypatch.setattr("distroc.plot.weight_maps.GRID_CELLS", 4)
     truth, scores = oracles.noisy_scores(120, 3)
     axes = [np.geomspace(0.1, 10, 24)] * 2
     dr.plot.weight_map(dr.roc_grid(dr.Scores(truth, scores), axes=axes), name, ax=ax)
@@ -178,7 +178,7 @@ def test_a_relief_is_as_high_as_the_best_point_beyond_each_place(solid, monkeypa
 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_the_curves_of_scores_are_scikit_learns(ax, monkeypatch, lazy):
-    monkeypatch.setattr("distroc.ranking.ranges.RANGE_ROWS", 50)
+    monkeypatch.setattr("distroc.ranking.distributed_sort.RANGE_ROWS", 50)
     truth, scores = oracles.noisy_scores(200, 3)
     scores, weights = scores.round(2), np.random.default_rng(0).uniform(0.5, 2, 200)
     wrap = (lambda array: da.from_array(array, 70)) if lazy else np.asarray

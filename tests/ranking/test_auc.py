@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 import distroc as dr
-from distroc.inputs.containers import as_table
-from distroc.ranking.arguments import greater_label_rows, label_columns
-from distroc.ranking.column import Column, Wins
-from distroc.ranking.ranges import Ranking
+from distroc.data.containers import as_table
+from distroc.ranking.distributed_sort import Ranking
+from distroc.ranking.sorting import Column, Wins
+from distroc.ranking.validation import greater_label_rows, label_columns
 from tests import oracles
 
 TRUTH, SCORES = oracles.noisy_scores(90, 4)
@@ -49,7 +49,7 @@ def binary_problems(draw):
 @given(binary_problems(), st.sampled_from([0, 1024]))
 def test_the_auc_is_that_of_counting_pairs(problem, searched_rows):
     positive, scores, weights = problem
-    with patch.multiple("distroc.ranking.column", _SEARCHED_ROWS=searched_rows, _SLICE_ROWS=5):
+    with patch.multiple("distroc.ranking.sorting", _SEARCHED_ROWS=searched_rows, _SLICE_ROWS=5):
         auc = dr.roc_auc_score(positive, scores, sample_weight=weights)
     assert auc == pytest.approx(oracles.pair_auc(*problem), abs=0 if weights is None else 1e-14)
 
@@ -59,8 +59,8 @@ def test_the_auc_is_that_of_counting_pairs(problem, searched_rows):
 def test_no_chunking_alters_the_auc(problem, chunk_rows, shard_rows, range_rows):
     positive, scores, weights = lazily(*problem, rows=chunk_rows)
     with (
-        patch("distroc.inputs.shards.SHARD_CELLS", shard_rows),
-        patch("distroc.ranking.ranges.RANGE_ROWS", range_rows),
+        patch("distroc.data.shards.SHARD_CELLS", shard_rows),
+        patch("distroc.ranking.distributed_sort.RANGE_ROWS", range_rows),
     ):
         auc = dr.roc_auc_score(positive, scores, sample_weight=weights)
     assert auc == pytest.approx(oracles.pair_auc(*problem), abs=0 if weights is None else 1e-14)
@@ -176,7 +176,7 @@ def test_it_is_a_scorer():
 )
 def test_cases_that_other_tools_get_wrong(truth, scores, options, expected):
     assert dr.roc_auc_score(truth, scores, **options) == expected
-    with patch("distroc.inputs.shards.SHARD_CELLS", 1):
+    with patch("distroc.data.shards.SHARD_CELLS", 1):
         assert dr.roc_auc_score(*lazily(truth, scores), **options) == expected
 
 
@@ -225,7 +225,7 @@ def test_absent_classes_give_nan_and_a_warning(wrap):
     ],
 )
 def test_bad_input_is_named(wrap, truth, scores, weights, message, monkeypatch):
-    monkeypatch.setattr("distroc.inputs.shards.SHARD_CELLS", 1)
+    monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 1)
     truth, scores, weights = wrap([truth, scores, weights])
     with pytest.raises(dr.InputError, match=message):
         dr.roc_auc_score(truth, scores, sample_weight=weights)
@@ -239,8 +239,8 @@ def test_a_direction_that_looks_unmeant_is_pointed_out():
 
 @pytest.mark.parametrize("shape", ["sorted", "one value", "a few values", "one class"])
 def test_no_task_holds_more_than_a_few_ranges(shape, monkeypatch):
-    monkeypatch.setattr("distroc.inputs.shards.SHARD_CELLS", 5000)
-    monkeypatch.setattr("distroc.ranking.ranges.RANGE_ROWS", 5000)
+    monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 5000)
+    monkeypatch.setattr("distroc.ranking.distributed_sort.RANGE_ROWS", 5000)
     random = np.random.default_rng(0)
     truth = random.random(100_000) < (1e-4 if shape == "one class" else 0.5)
     scores = {

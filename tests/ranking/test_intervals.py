@@ -64,14 +64,14 @@ def test_a_perfect_marker_has_a_volume_of_exactly_one():
 
 
 def test_a_sampled_volume_of_zero_does_not_pass_for_exact(monkeypatch):
-    monkeypatch.setattr("distroc.ranking.tuples.MAX_TUPLES", 1000)
+    monkeypatch.setattr("distroc.ranking.vus.MAX_TUPLES", 1000)
     scores = dr.Scores(np.arange(15).repeat(2), np.random.default_rng(0).random((30, 15)))
     volume = dr.vus(scores)
     assert volume.value == 0 < volume.numerical_error < volume.high
 
 
 def test_many_classes_do_not_add_their_noise_to_the_standard_error(monkeypatch):
-    monkeypatch.setattr("distroc.ranking.tuples.MAX_TUPLES", 150)
+    monkeypatch.setattr("distroc.ranking.vus.MAX_TUPLES", 150)
     truth = np.arange(100).repeat(40)
     logits = np.random.default_rng(0).normal(size=(4000, 100)) + 3.8 * np.eye(100)[truth]
     volume = dr.vus(dr.Scores(truth, logits, kind="logit"))
@@ -140,8 +140,8 @@ def test_sampling_is_seeded_and_owns_up_to_its_error(kind, small_ranges, monkeyp
     truth, scores = oracles.noisy_scores(300, 3)
     scores = scores if kind == "probability" else (scores @ [0, 1, 2]).round(1)
     exact = dr.vus(dr.Scores(truth, scores, kind=kind))
-    monkeypatch.setattr("distroc.ranking.tuples.MAX_TUPLES", 20_000)
-    monkeypatch.setattr("distroc.ranking.volume.SAMPLE_ROWS", 200)
+    monkeypatch.setattr("distroc.ranking.vus.MAX_TUPLES", 20_000)
+    monkeypatch.setattr("distroc.ranking.vus.SAMPLE_ROWS", 200)
     runs = [dr.vus(dr.Scores(truth, scores, kind=kind), random_state=seed) for seed in range(60)]
     lazy = dr.vus(dr.Scores(da.from_array(truth, 11), da.from_array(scores, 70), kind=kind))
     assert vars(lazy) == pytest.approx(vars(runs[0]), abs=1e-13)

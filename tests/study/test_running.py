@@ -20,8 +20,8 @@ from typer.testing import CliRunner
 import distroc as dr
 from distroc.classifiers.solver import Solver
 from distroc.cli.app import app
-from distroc.engine.blocks import BlockWriter
-from distroc.study.running import identity_of
+from distroc.storage.block_writer import BlockWriter
+from distroc.study.run import identity_of
 from distroc.study.spec import KINDS, ClassifiersSpec, DataSpec, parse_spec
 
 TOML = """kind = "classifiers"
@@ -118,7 +118,7 @@ def test_a_cell_of_surfaces_equals_the_direct_calls(spec):
     matrices = 10 ** np.random.default_rng(0).random((2, 3, 3)) * (1 - np.eye(3))
     for prefix, scores in (("", seen), ("held_out_", unseen)):
         with pytest.MonkeyPatch.context() as patched:
-            patched.setattr("distroc.surface.best.warn", lambda _: None)
+            patched.setattr("distroc.surface.analysis.best.warn", lambda _: None)
             cost = sum(grid.best(costs=costs).evaluate(scores).value for costs in matrices)
         least = sum(dr.optimize(scores, costs=costs, rule="weights").value for costs in matrices)
         expected = [grid.evaluate(scores).volume().value, dr.vus(scores).value, cost / least - 1]
@@ -281,7 +281,7 @@ def test_a_run_writes_nothing_once_other_data_own_the_store(small):
         path.write_text(json.dumps(root))
 
     with (
-        patch("distroc.study.classifiers.run_repeat", replace_meanwhile),
+        patch("distroc.study.kinds.classifiers.run_repeat", replace_meanwhile),
         spy_on_writes() as spy,
         pytest.raises(dr.StoreError, match="with other data for 'two'"),
     ):

@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 from scipy.spatial import ConvexHull
 
 import distroc as dr
-from distroc.cli.volumes import measure
+from distroc.cli.output.surfaces import measure
 from distroc.surface.surface import source_of
 from tests import oracles
 
@@ -145,7 +145,7 @@ def test_volumes_are_exact_or_within_their_error(n_classes, hull, monkeypatch):
     exact = surface.volume(hull=hull)
     assert (exact.value, exact.numerical_error) == (pytest.approx(expected, rel=1e-12), 0)
 
-    monkeypatch.setattr("distroc.surface.volume.FRONT_CELLS", 0)
+    monkeypatch.setattr("distroc.surface.analysis.volume.FRONT_CELLS", 0)
     with dask.config.set(scheduler="sync"):
         sampled = surface.volume(hull=hull)
     assert 0 < sampled.numerical_error < 0.003
@@ -156,11 +156,11 @@ def test_volumes_are_exact_or_within_their_error(n_classes, hull, monkeypatch):
 def test_a_front_that_outgrows_its_limit_is_sampled_in_one_pass(hull, monkeypatch):
     surface = make("grid", 4).persist()
     exact = surface.volume(hull=hull)
-    monkeypatch.setattr("distroc.surface.volume.MAX_EXACT_CLASSES", 0)
-    monkeypatch.setattr("distroc.surface.hull.EXACT_CORNERS", {})
-    monkeypatch.setattr("distroc.surface.volume._FIRST_WAVE", 1)
+    monkeypatch.setattr("distroc.surface.analysis.volume.MAX_EXACT_CLASSES", 0)
+    monkeypatch.setattr("distroc.surface.analysis.hull.EXACT_CORNERS", {})
+    monkeypatch.setattr("distroc.surface.analysis.volume._FIRST_WAVE", 1)
     whole = surface.volume(hull=hull)
-    monkeypatch.setattr("distroc.surface.volume._most_gathered", lambda *_: 1)
+    monkeypatch.setattr("distroc.surface.analysis.volume._most_gathered", lambda *_: 1)
     assert source_of(surface).tiling.n_blocks > 1
     assert surface.volume(hull=hull).value == pytest.approx(whole.value, rel=2e-5 * hull)
     assert abs(whole.value - exact.value) < 4 * whole.numerical_error
@@ -180,14 +180,14 @@ def test_a_tiny_volume_keeps_its_relative_precision(monkeypatch):
     offsets = np.random.default_rng(0).normal(size=(12, 20)) / 3
     surface = dr.roc_points(dr.Scores(truth, values), offsets=offsets)
     exact = surface.volume()
-    monkeypatch.setattr("distroc.surface.volume.MAX_EXACT_CLASSES", 0)
+    monkeypatch.setattr("distroc.surface.analysis.volume.MAX_EXACT_CLASSES", 0)
     sampled = surface.volume()
     assert exact.numerical_error == 0 < sampled.numerical_error < exact.value / 100 < 1e-12
     assert abs(sampled.value - exact.value) < 4 * sampled.numerical_error
 
 
 def test_mixtures_reach_as_far_as_a_linear_programme_says():
-    from distroc.kernels.mixtures import mixture_reach
+    from distroc.kernels.geometry.mixtures import mixture_reach
 
     random = np.random.default_rng(0)
     points, rays = random.integers(5, size=(7, 40)) / 4, random.random((20, 7))

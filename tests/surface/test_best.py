@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distroc as dr
-from distroc.engine.zarr_files import ZarrFiles
+from distroc.storage.zarr_files import ZarrFiles
 from tests import oracles
 
 COSTS = np.array([[0, 1, 4], [2, 0, 1], [9, 3, 0]])
@@ -33,7 +33,7 @@ def stored(request, tmp_path_factory):
     scores = dr.Scores(truth, values)
     if request.param != "plain":
         scores = dr.Scores(truth, values.round(1), sample_weight=0.1 + np.arange(150) % 7 / 3)
-    with patch.multiple("distroc.engine.tiling", BOX_POINTS=9, CHUNK_CELLS=400, BLOCK_CELLS=4000):
+    with patch.multiple("distroc.storage.tiling", BOX_POINTS=9, CHUNK_CELLS=400, BLOCK_CELLS=4000):
         return dr.roc_grid(scores, resolution=35).save(tmp_path_factory.mktemp("s") / "s.zarr")
 
 

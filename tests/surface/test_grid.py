@@ -39,8 +39,8 @@ def test_counts_are_those_of_argmax_however_the_work_is_cut(
     ]
     cells = points_per_block * n_classes**2
     with (
-        patch("distroc.inputs.shards.SHARD_CELLS", rows_per_shard * n_classes),
-        patch.multiple("distroc.engine.tiling", CHUNK_CELLS=cells // 3, BLOCK_CELLS=cells),
+        patch("distroc.data.shards.SHARD_CELLS", rows_per_shard * n_classes),
+        patch.multiple("distroc.storage.tiling", CHUNK_CELLS=cells // 3, BLOCK_CELLS=cells),
     ):
         scores = dr.Scores(*inputs[:2], kind=kind, sample_weight=inputs[2])
         counts = dr.roc_grid(scores, axes=axes).counts

@@ -43,7 +43,7 @@ def test_counts_equal_the_numpy_line(seed, kind, n_classes, n_rows, weighted):
 
 
 def test_points_are_lazy_and_sharded_over_rows_and_points(small_tiles, no_compute, monkeypatch):
-    monkeypatch.setattr("distroc.surface.counted._TASK_CELLS", 1000)
+    monkeypatch.setattr("distroc.surface.sources.counted._TASK_CELLS", 1000)
     with no_compute():
         scores = dr.Scores(da.from_array(TRUTH, 17), da.from_array(SCORES, 31), labels=[0, 1, 2])
         dataset = dr.roc_points(scores, WEIGHTS).to_xarray()

@@ -11,7 +11,7 @@ import xarray as xr
 from sklearn.metrics import roc_curve
 
 import distroc as dr
-from distroc.engine.stored_array import StoredArray
+from distroc.storage.array import StoredArray
 from tests import oracles
 
 METHODS = ["base", "tree", "adaptive"]
@@ -139,7 +139,7 @@ def test_adaptive_points_are_distinct_and_beat_the_other_methods(expected):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_seed_gives_the_same_points_for_any_chunking(method, client, few_rounds, monkeypatch):
-    monkeypatch.setattr("distroc.surface.skeleton.sampling.SAMPLE_CELLS", 300)
+    monkeypatch.setattr("distroc.surface.skeleton.api.SAMPLE_CELLS", 300)
     frame = dd.from_pandas(pd.DataFrame(SCORES).add_prefix("p").assign(y=TRUTH), npartitions=5)
     with pytest.warns(dr.DistrocWarning, match="sample of 99 rows, and counted on all 200"):
         lazy = dr.roc_skeleton(dr.Scores(frame.y, frame.iloc[:, :3]), n_points=30, method=method)
@@ -166,7 +166,7 @@ def test_a_store_holds_the_same_rounds(tmp_path, expected):
 def test_an_interrupted_run_resumes_with_the_same_result(
     tmp_path, n_writes, few_rounds, monkeypatch
 ):
-    monkeypatch.setattr("distroc.surface.counted.BLOCK_POINTS", 16)
+    monkeypatch.setattr("distroc.surface.sources.counted.BLOCK_POINTS", 16)
     write, done = StoredArray.write, []
 
     def dying(self, region, values):

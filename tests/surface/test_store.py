@@ -11,8 +11,8 @@ import xarray as xr
 import zarr
 
 import distroc as dr
-from distroc.engine.blocks import BlockWriter
-from distroc.engine.stored_array import StoredArray
+from distroc.storage.array import StoredArray
+from distroc.storage.block_writer import BlockWriter
 from tests import oracles
 
 TRUTH, SCORES = oracles.noisy_scores(200, 3)
@@ -60,7 +60,7 @@ def test_plain_xarray_reads_the_store(store, labels):
 )
 def test_counts_take_the_smallest_type_whose_maximum_is_impossible(store, largest, dtype):
     truth = np.append(np.zeros(largest, bool), True)
-    with patch("distroc.inputs.shards.SHARD_CELLS", 50_000):
+    with patch("distroc.data.shards.SHARD_CELLS", 50_000):
         scores = dr.Scores(da.from_array(truth), da.from_array(truth.astype(float)))
     assert dr.roc_grid(scores, resolution=3).save(store).counts.max() == largest
     counts = zarr.open_array(store / "counts")
@@ -120,7 +120,7 @@ def test_the_same_rows_in_any_order_and_chunking_are_the_same_job(store):
 def test_an_unfinished_store_keeps_its_own_tiling(store, persist):
     grid().save(store)
     shutil.rmtree(store / "counts/c/0/0/0")
-    with patch.multiple("distroc.engine.tiling", CHUNK_CELLS=200, BLOCK_CELLS=700):
+    with patch.multiple("distroc.storage.tiling", CHUNK_CELLS=200, BLOCK_CELLS=700):
         surface = grid().persist() if persist else grid()
     np.testing.assert_array_equal(surface.save(store).counts, EXPECTED)
 

@@ -11,7 +11,7 @@ COSTS = np.array([[0, 1, 2], [6, 0, 1], [1, 9, 0]])
 
 
 def test_a_guaranteed_floor_is_missed_at_most_as_often_as_stated(monkeypatch):
-    monkeypatch.setattr("distroc.tuning.caution.STEP_EFFORT", 1e-5)
+    monkeypatch.setattr("distroc.tuning.guarantee.STEP_EFFORT", 1e-5)
     random, truth = np.random.default_rng(0), np.repeat([0, 1], [40, 80])
     recalls = {0.95: [], None: []}
     for trial in range(150):
@@ -138,10 +138,12 @@ def test_auto_tunes_weights_where_a_class_is_one_group():
 
 
 def test_auto_begins_no_more_folds_when_time_is_up(monkeypatch):
-    from distroc.tuning import folds
+    from distroc.tuning import cross_validation
 
     counted = []
-    monkeypatch.setattr(folds, "best_family", lambda *args: counted.extend(args[2]) or "weights")
+    monkeypatch.setattr(
+        cross_validation, "best_family", lambda *args: counted.extend(args[2]) or "weights"
+    )
     point = dr.optimize(dr.Scores(TRUTH, SCORES), costs=COSTS, time_limit=1e-9)
     assert len(counted) == 1
     assert point.value <= COSTS[TRUTH, SCORES.argmax(axis=1)].mean()

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distroc as dr
-from distroc.decision.goal import Goal
+from distroc.goals.goal import Goal
 from tests import oracles
 
 pytestmark = pytest.mark.filterwarnings("ignore:the (score columns may|marker is taken)")
@@ -92,14 +92,14 @@ def test_branching_alone_finds_the_best_point(constraints, monkeypatch):
         {"costs": COSTS, "constraints": constraints},
     )
     expected = dr.optimize(scores, rule="weights", **goal)
-    monkeypatch.setattr("distroc.tuning.search.Search.improve", lambda *_: None)
+    monkeypatch.setattr("distroc.tuning.search.local.Search.improve", lambda *_: None)
     point = dr.optimize(scores, rule="weights", **goal)
     assert (point.proven, point.value) == (True, pytest.approx(expected.value))
     assert point.value <= dr.roc_grid(scores, resolution=61).best(**goal).value
 
 
 def test_a_line_search_is_exact():
-    from distroc.kernels.descent import _best_shift
+    from distroc.kernels.search.descent import _best_shift
 
     random = np.random.default_rng(0)
     for _ in range(200):
@@ -169,7 +169,7 @@ def test_workers_row_order_and_repeats_change_nothing(client):
 
 @pytest.mark.parametrize("constraints", [[], ["recall[3] >= 0.9"]])
 def test_a_sample_proves_nothing_and_is_counted_on_all_rows(constraints, monkeypatch):
-    monkeypatch.setattr("distroc.tuning.sampling.SAMPLE_ROWS", 300)
+    monkeypatch.setattr("distroc.data.sampling.SAMPLE_ROWS", 300)
     scores = dr.Scores(da.from_array(TRUTH, 70), da.from_array(SCORES, 70))
     with pytest.warns(dr.DistrocWarning, match="sample of 300 of 600 rows"):
         point = dr.optimize(
@@ -236,13 +236,13 @@ def test_a_huge_cost_does_not_drown_the_others(seed, monkeypatch):
 
     scores = dr.Scores(TRUTH[seed::4], SCORES[seed::4])
     expected = tune(1e4).value
-    monkeypatch.setattr("distroc.tuning.search.KICKS", 0)
+    monkeypatch.setattr("distroc.tuning.search.local.KICKS", 0)
     point = tune(1e18)
     assert (point.value, point.proven) == (pytest.approx(expected), True)
 
 
 def test_soaring_multipliers_do_not_spoil_a_proof(monkeypatch):
-    from distroc.tuning.multipliers import Multipliers
+    from distroc.tuning.search.lagrangian import Multipliers
 
     def soar(self, counts):
         self.best = np.array([1, 1e40])
@@ -251,6 +251,6 @@ def test_soaring_multipliers_do_not_spoil_a_proof(monkeypatch):
     goal = {"costs": COSTS, "constraints": "recall[0] >= 1"}
     expected = dr.optimize(scores, rule="weights", **goal).value
     monkeypatch.setattr(Multipliers, "learn", soar)
-    monkeypatch.setattr("distroc.tuning.search.Search._improve_any", lambda *_: None)
+    monkeypatch.setattr("distroc.tuning.search.local.Search._improve_any", lambda *_: None)
     point = dr.optimize(scores, rule="weights", **goal)
     assert (point.value, point.proven) == (pytest.approx(expected), True)

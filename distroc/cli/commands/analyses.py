@@ -10,7 +10,7 @@ import distroc as dr
 from distroc.cli import options as opt
 from distroc.cli import session
 from distroc.cli.cluster import Cluster, Workers
-from distroc.cli.text import say, say_json
+from distroc.cli.output.text import say, say_json
 from distroc.errors import InputError, collecting
 
 
@@ -37,7 +37,7 @@ def auc(
 ) -> None:
     """Show the exact AUC of every pair of classes, and the volume under the surface."""
     with session.command(), cluster.joined():
-        from distroc.cli.ranking import show_auc
+        from distroc.cli.output.ranking import show_auc
 
         rows = reading.read(scores, target)
         with cluster.local():
@@ -61,10 +61,10 @@ def run(
 ) -> None:
     """Run a study into a labelled cube. Run it again to finish it, or to retry what failed."""
     with session.command(), cluster.joined():
-        from distroc.cli import studies
-        from distroc.engine.location import Location
-        from distroc.engine.store import check_claim
-        from distroc.study.running import identity_of
+        from distroc.cli.output import studies
+        from distroc.storage.location import Location
+        from distroc.storage.store import check_claim
+        from distroc.study.run import identity_of
         from distroc.study.spec import load_spec
 
         parsed = load_spec(spec, data, None)
@@ -101,9 +101,9 @@ def report(
 ) -> None:
     """Write one HTML file on a surface, a point or a study, for the person who decides."""
     with session.command(), cluster.joined():
-        from distroc.engine.location import Location
-        from distroc.engine.store import read_attributes
-        from distroc.report.writing import check_place, write
+        from distroc.report.write import check_place, write
+        from distroc.storage.location import Location
+        from distroc.storage.store import read_attributes
 
         if bool(held_out) != bool(target):
             raise InputError("--held-out and --target go together. Give both, or neither.")

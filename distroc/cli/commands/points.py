@@ -8,7 +8,7 @@ import distroc as dr
 from distroc.cli import options as opt
 from distroc.cli import session
 from distroc.cli.cluster import Cluster
-from distroc.cli.text import note_column, say, say_json, say_table
+from distroc.cli.output.text import note_column, say, say_json, say_table
 from distroc.errors import check_choice
 
 
@@ -22,7 +22,7 @@ def best(
 ) -> None:
     """Find a stored surface's best operating point for your costs and constraints."""
     with session.command():
-        from distroc.cli.points import show_point
+        from distroc.cli.output.points import show_point
         from distroc.decision.point import to_json
 
         opt.check_output(out, store, *(goal.costs or []))
@@ -67,8 +67,8 @@ def tune(
 ) -> None:
     """Find the best operating point, and see what it gives on rows that did not tune it."""
     with session.command(), cluster.joined():
-        from distroc.cli import tuning
-        from distroc.inputs.score_files import read_column
+        from distroc.cli.output import points
+        from distroc.io.read_scores import read_column
 
         opt.check_output(out, scores, *(goal.costs or []))
         opt.check_point_output(out)
@@ -76,16 +76,16 @@ def tune(
         groups = read_column(scores, group, "group") if group else None
         with cluster.local():
             search = {"confidence": confidence, "effort": effort, "time_limit": time_limit}
-            point, evidence = tuning.tune(rows, keywords, rule, cv, groups, seed, search)
+            point, evidence = points.tune(rows, keywords, rule, cv, groups, seed, search)
         if out:
             point.save(out)
-        tuning.show(point, evidence, as_json)
+        points.show(point, evidence, as_json)
         if not as_json:
             _say_written(out)
 
 
 def _say_written(out: str | None) -> None:
-    from distroc.engine.location import Location
+    from distroc.storage.location import Location
 
     if out:
         say(f"Wrote {Location.of(out)}")
@@ -110,7 +110,7 @@ def evaluate(
         rule = dr.OperatingPoint.load(point)
         rows = reading.read(scores, target, like=rule)
         with cluster.local():
-            from distroc.cli.points import show_evaluation
+            from distroc.cli.output.points import show_evaluation
 
             shares = priors if priors in (None, "observed") else opt.parse_priors(priors)
             show_evaluation(rule, rows, shares, confidence, as_json)
@@ -132,9 +132,9 @@ def apply(
     """Write an operating point's decision for each row of a scores file."""
     with session.command():
         from distroc.cli.decisions import write_decisions
-        from distroc.decision.rule import class_order
-        from distroc.engine.location import Location
-        from distroc.inputs.score_files import read_score_table
+        from distroc.io.read_scores import read_score_table
+        from distroc.rules.base import class_order
+        from distroc.storage.location import Location
 
         check_choice("missing", missing, ("raise", "drop"))
         opt.check_output(out, point, scores)

@@ -32,7 +32,7 @@ def grid(
 ) -> None:
     """Count and store the confusion matrices on a grid of class weights."""
     with session.command(), cluster.joined():
-        from distroc.engine.location import Location
+        from distroc.storage.location import Location
 
         if out is None and not dry_run:
             raise InputError("--out is missing. Name the store to write, like --out surface.zarr.")
@@ -40,9 +40,9 @@ def grid(
         rows = reading.read(scores, target)
         surface = dr.roc_grid(rows, resolution=resolution, log10_range=log10_range)
 
-        from distroc.cli import surfaces
-        from distroc.engine.store import check_claim
-        from distroc.surface.saving import check_place
+        from distroc.cli.output import surfaces
+        from distroc.storage.store import check_claim
+        from distroc.surface.store import check_place
         from distroc.surface.surface import source_of
 
         if dry_run:
@@ -72,10 +72,10 @@ def skeleton(
 ) -> None:
     """Sample and store the points that matter: for many classes, odd scales and markers."""
     with session.command(), cluster.joined():
-        from distroc.cli.surfaces import show_store
-        from distroc.engine.location import Location
-        from distroc.inputs.scores import rows_of
-        from distroc.surface.skeleton.sampling import METHODS, check_skeleton
+        from distroc.cli.output.surfaces import show_store
+        from distroc.data.scores import rows_of
+        from distroc.storage.location import Location
+        from distroc.surface.skeleton.api import METHODS, check_skeleton
 
         check_choice("method", method, METHODS)
         location, origin = Location.of(out), dr.open_surface(start) if start else None
@@ -109,16 +109,15 @@ def info(
 ) -> None:
     """Describe a stored surface, and tell whether it is fine enough."""
     with session.command(), cluster.joined():
-        from distroc.cli import volumes
-        from distroc.cli.surfaces import show_store
-        from distroc.engine.location import Location
+        from distroc.cli.output import surfaces
+        from distroc.storage.location import Location
 
         if bool(scores) != bool(target):
             raise InputError("--scores and --target go together. Give both, or neither.")
         surface = dr.open_surface(store)
         rows = reading.read(scores, target, like=surface) if scores else None
         with cluster.local():
-            found = volumes.measure(surface, rows) if volume or scores else {}
-        show_store(surface, Location.of(store), as_json, volumes.as_json(found))
+            found = surfaces.measure(surface, rows) if volume or scores else {}
+        surfaces.show_store(surface, Location.of(store), as_json, surfaces.as_json(found))
         if found and not as_json:
-            volumes.show(surface, found)
+            surfaces.show(surface, found)

@@ -8,19 +8,18 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-from distroc.engine.progress import stage
-from distroc.engine.threads import blas_on_one_thread, map_in_threads
-from distroc.inputs.sample import Sample
+from distroc.data.sampling import Sample
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.dominance import Tree
-from distroc.kernels.points import Counter
-from distroc.surface.pareto import pareto_front
-from distroc.surface.rays import find_champions
-from distroc.surface.runs import whole_runs
-from distroc.surface.skeleton.history import History
+from distroc.kernels.counting.points import Counter
+from distroc.kernels.geometry.dominance import Tree
+from distroc.parallel.threads import blas_on_one_thread, map_in_threads, stage
+from distroc.surface.analysis.pareto import pareto_front
+from distroc.surface.analysis.rays import find_best_per_probe
 from distroc.surface.skeleton.probes import Marks, Probes, rounded_rates, signatures_of
-from distroc.surface.skeleton.spaces import space_of
-from distroc.surface.source import Source
+from distroc.surface.skeleton.proposals import space_of
+from distroc.surface.skeleton.rounds import History
+from distroc.surface.sources.base import Source
+from distroc.surface.sources.subset import whole_ranges
 
 N_ROUNDS = 12
 GENERATIONS = 4  # of candidates in a round
@@ -88,7 +87,7 @@ class Sampler:
         if n_start <= _WHOLE_START_POINTS:
             front = pareto_front(start, "recall").points
             kept = np.concatenate([kept, front.table()]) if front.shape[0] <= most else kept
-        champions = find_champions(whole_runs(start), probes.champions).values
+        champions = find_best_per_probe(whole_ranges(start), probes.champions).values
         pool = _Pool(self, probes, np.concatenate([kept, champions[:1]]))
         pool.add(np.unique(champions, axis=0))
         return np.concatenate([kept, pool.choose(max(n_points // 3 - len(kept), 0), None)])
@@ -98,7 +97,7 @@ class Sampler:
     ) -> Floats:
         if not quota:
             return self._space.first[:0]
-        champions = find_champions(history.runs(), probes.champions).values
+        champions = find_best_per_probe(history.runs(), probes.champions).values
         pool = _Pool(self, probes, np.unique(champions, axis=0))
         size = -(-self._n_candidates(quota) // GENERATIONS)
         for _ in range(GENERATIONS):

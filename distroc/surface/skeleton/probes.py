@@ -10,9 +10,9 @@ import numpy as np
 from numpy.random import Generator
 
 from distroc.kernels.arrays import Array, Floats, Ints, flat_points
-from distroc.kernels.coverage import pick_by_costs, pick_by_rays
+from distroc.kernels.search.coverage import pick_by_costs, pick_by_rays
+from distroc.surface.analysis.rays import BestPerProbe, best_recalls, draw_rays
 from distroc.surface.points import Points
-from distroc.surface.rays import Champions, best_recalls, draw_rays
 
 MOST_RAYS = 2**14
 MOST_COSTS = 2**9
@@ -87,14 +87,14 @@ class Probes:
         merits = np.concatenate([reaches, -marks.costs.min(axis=0)])
         return merits, np.concatenate([by_ray, marks.costs.argmin(axis=0)])
 
-    def champions(self, counts: Array, points: Points) -> Champions:
+    def champions(self, counts: Array, points: Points) -> BestPerProbe:
         """The best of a region's points for each probe, with their parameters."""
         cells, table = flat_points(counts), points.table()
         step = max(_BATCH_CELLS // max(len(cells) ** 2, self.costs.shape[1] // 8), 1)
-        found: list[Champions] = []
+        found: list[BestPerProbe] = []
         for start in range(0, len(table), step):
             merits, places = self.best_of(self.mark(cells[..., start : start + step]))
-            found = [Champions.merge(*found, Champions(merits, table[start + places]))]
+            found = [BestPerProbe.merge(*found, BestPerProbe(merits, table[start + places]))]
         return found[0]
 
     def pick(self, known: Marks, candidates: Marks, n_points: int) -> Ints:

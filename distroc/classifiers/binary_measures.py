@@ -1,0 +1,83 @@
+"""The measures of Toh and Tan's Table 1, from the vocabulary of goals."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from distroc.data.scores import Scores, rows_of
+from distroc.errors import InputError, listing
+from distroc.goals.measures import DEFINITIONS, Confusions, Population
+from distroc.kernels.arrays import Array, Floats
+from distroc.ranking.auc import roc_auc_score
+from distroc.rules.base import Rule
+
+NAMES = ("accuracy", "precision", "recall", "specificity", "f_measure", "total_error_rate")
+
+
+def table_measures(counts: Array, skew: float | None = None) -> dict[str, Floats]:
+    """For counts over (true, pred, model): of the second class, or the mean over more classes."""
+    priors = None if skew is None else np.array([skew, 1]) / (1 + skew)
+    at = Confusions(counts, Population.of(counts[..., 0].sum(axis=1), priors))
+    classes = range(len(counts) == 2, len(counts))
+    precision, recall, specificity, f_measure = (
+        # Precision is 0 where a class is never predicted, as in scikit-learn.
+        np.mean([np.nan_to_num(DEFINITIONS[name].formula(at, k)) for k in classes], axis=0)
+        for name in ("precision", "recall", "specificity", "f1")
+    )
+    accuracy = DEFINITIONS["accuracy"].formula(at)
+    values = (accuracy, precision, recall, specificity, f_measure, 2 - recall - specificity)
+    return dict(zip(NAMES, values, strict=True))
+
+
+def binary_measures(
+    y_true: Any,
+    y_score: Any,
+    *,
+    threshold: float = 0.0,
+    skew: float | None = None,
+    sample_weight: Any = None,
+) -> dict[str, float]:
+    """AUC, accuracy, precision, recall, specificity, F-measure and total error rate.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (N,)
+        Two classes, of which the greater is the positive one.
+    y_score : array-like of shape (N,)
+        A row is predicted positive where this is above `threshold`.
+    threshold : float
+    skew : float, optional
+        The ratio s of negatives to positives, by which accuracy, precision and the F-measure are
+        reweighted. By default, that observed.
+    sample_weight : array-like of shape (N,), optional
+        How many times each row counts.
+
+    Returns
+    -------
+    dict
+        With the keys `auc`, `accuracy`, `precision`, `recall`, `specificity`, `f_measure` and
+        `total_error_rate`.
+
+    Examples
+    --------
+    >>> import distroc as dr
+    >>> measures = dr.binary_measures([0, 0, 0, 0, 1], [-3, -2, -1, 1, 2], skew=1)
+    >>> measures["accuracy"], measures["precision"]
+    (0.875, 0.8)
+    """
+    if skew is not None and not (isinstance(skew, Real) and 0 < skew < math.inf):
+        raise InputError(f"skew={skew!r} must be a number above 0: negatives for each positive.")
+    if not isinstance(threshold, Real) or not math.isfinite(threshold):
+        raise InputError(f"threshold={threshold!r} must be a finite number.")
+    rows = rows_of(Scores(y_true, y_score, kind="marker", sample_weight=sample_weight))
+    if len(rows.labels) != 2 or not rows.class_sizes().all():
+        raise InputError(
+            f"these measures need rows of two classes, and y_true has {listing(rows.labels)}."
+        )
+    counts, _ = Rule(rows.labels, "marker", np.array([threshold], float)).count(rows)
+    measures = {
+        name: float(own[0]) for name, own in table_measures(counts[..., None], skew).items()
+    }
+    return {"auc": float(roc_auc_score(y_true, y_score, sample_weight=sample_weight))} | measures

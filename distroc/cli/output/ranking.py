@@ -1,0 +1,80 @@
+"""Prints AUCs and the volume under the surface."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from distroc.cli.output.text import say, say_json, say_table, strict
+from distroc.data.scores import Scores, rows_of
+from distroc.display import number
+from distroc.estimate import Estimate, in_words
+from distroc.kernels.arrays import Floats
+from distroc.ranking import pairwise
+from distroc.ranking.vus import chance_volume, vus
+
+MOST_CLASSES_SHOWN = 12
+PAIRS_SHOWN = 5
+_AVERAGES = {
+    "ovo_macro": "one against one (Hand and Till)",
+    "ovo_weighted": "one against one, weighted",
+    "ovr_macro": "one against the rest",
+    "ovr_weighted": "one against the rest, weighted",
+}
+
+
+def estimate_json(estimate: Estimate) -> Any:
+    return strict({key: value for key, value in asdict(estimate).items() if value is not None})
+
+
+def show_auc(scores: Scores, confidence: float, as_json: bool) -> None:
+    rows, volume = rows_of(scores), vus(scores, confidence=confidence)
+    labels, sizes = scores.labels, rows.class_sizes()
+    if len(labels) == 2:
+        matrix = np.where(np.eye(2), np.nan, volume.value)
+    else:
+        matrix = pairwise.pairwise_matrix(rows)
+    averages = pairwise.averages(matrix, sizes, against_rest=rows.kind != "marker")
+    pairs = [
+        (labels[i], labels[j], auc) for i, j, auc in pairwise.most_confused(matrix, PAIRS_SHOWN)
+    ]
+    if as_json:
+        document = {
+            "labels": labels,
+            "support": sizes.tolist(),
+            "pairwise": matrix.tolist(),
+            "averages": averages,
+            "most_confused": [{"classes": [a, b], "auc": auc} for a, b, auc in pairs],
+            "vus": estimate_json(volume),
+            "chance": chance_volume(len(labels)),
+        }
+        say_json(strict(document | ({"auc": document["vus"]} if len(labels) == 2 else {})))
+    elif len(labels) == 2:
+        say(f"AUC of {labels[1]!r} against {labels[0]!r}: {in_words(volume)}.")
+        say(f"From {number(sizes[1])} and {number(sizes[0])} rows. Chance is 0.5.")
+    else:
+        _show_matrix(labels, matrix)
+        say("Averages:")
+        say_table([_AVERAGES[name], _decimals(value)] for name, value in averages.items())
+        say()
+        say("Most confused pairs:")
+        say_table([f"{a} and {b}", _decimals(auc)] for a, b, auc in pairs)
+        say()
+        say(f"Volume under the surface: {in_words(volume)}.")
+        chance = chance_volume(len(labels))
+        say(f"Chance is 1/{len(labels)}!" + (f" = {chance:.3g}." if chance else ""))
+
+
+def _decimals(auc: float) -> str:
+    return "-" if math.isnan(auc) else f"{auc:.4f}"
+
+
+def _show_matrix(labels: list[Any], matrix: Floats) -> None:
+    if len(labels) > MOST_CLASSES_SHOWN:
+        say(f"The matrix of {len(labels):,} classes is too wide to show; --json has it.")
+    else:
+        say("AUC of each class against each other one:")
+        rows = ([label, *map(_decimals, row)] for label, row in zip(labels, matrix, strict=True))
+        say_table([["true \\ other", *labels], *rows])
+    say()

@@ -1,0 +1,149 @@
+"""Prints what a surface holds or will take, and its volume."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+
+from distroc.cli.output.ranking import estimate_json
+from distroc.cli.output.text import say, say_facts, say_json, say_table
+from distroc.data.scores import Scores, rows_of
+from distroc.display import number
+from distroc.errors import InputError
+from distroc.estimate import Estimate
+from distroc.ranking.vus import vus
+from distroc.rules.base import matched_rows
+from distroc.storage.location import Location
+from distroc.storage.store import FORMAT
+from distroc.surface.points import Grid
+from distroc.surface.sources.base import Source
+from distroc.surface.sources.counted import CountedSource
+from distroc.surface.store import COMPRESSION, Plan
+from distroc.surface.surface import Surface, describe_classes, size_in_words, source_of
+
+FINE_ENOUGH = 0.98  # of the complete surface's volume
+_CHECKED_POINTS = 16
+
+
+def _describe(surface: Surface) -> dict[str, Any]:
+    points = source_of(surface).points
+    return {
+        "labels": surface.labels,
+        "kind": surface.kind,
+        "n_points": surface.n_points,
+        "layout": "grid" if isinstance(points, Grid) else "points",
+        "shape": points.shape,
+    }
+
+
+def show_plan(surface: Surface, location: Location, as_json: bool) -> None:
+    plan, free = Plan.of(source_of(surface)), location.free_bytes()
+    if as_json:
+        say_json(_describe(surface) | asdict(plan) | {"free_bytes": free})
+        return
+    disk = (
+        f"about {format_bytes(plan.disk_bytes)}, if the {format_bytes(plan.raw_bytes)} of counts "
+        f"compress {COMPRESSION}-fold"
+    )
+    say_facts(
+        {
+            "classes": ", ".join(map(str, surface.labels)),
+            "points": size_in_words(source_of(surface)),
+            "tasks": f"{plan.n_tasks:,}, writing {plan.n_chunks:,} chunks",
+            "memory": f"about {format_bytes(plan.memory_per_thread)} for each worker thread",
+            "disk": disk if free is None else f"{disk}; {format_bytes(free)} is free",
+        }
+    )
+
+
+def show_store(
+    surface: Surface, location: Location, as_json: bool, more: dict[str, Any] | None = None
+) -> None:
+    source = source_of(surface)
+    facts, axes = (
+        source.metadata(),
+        source.points.weights if isinstance(source.points, Grid) else (),
+    )
+    filesystem, path = location.filesystem()
+    with location.reaching():
+        size = filesystem.du(path)
+    if as_json:
+        say_json(
+            _describe(surface)
+            | {
+                "store": str(location),
+                "distroc_format": FORMAT,
+                "fingerprint": facts.fingerprint,
+                "n_rows": facts.n_rows,
+                "support": facts.support.tolist(),
+                "n_chunks": source.tiling.n_chunks,
+                "disk_bytes": size,
+            }
+            | ({"weight_ranges": [[axis[0], axis[-1]] for axis in axes]} if axes else {})
+            | (more or {})
+        )
+        return
+    say_facts(
+        {
+            "store": f"{location} (format {FORMAT})",
+            "scores": f"{facts.n_rows:,} rows of kind {surface.kind}",
+            "points": size_in_words(source),
+            "disk": f"{format_bytes(size)} in {source.tiling.n_chunks:,} chunk(s)",
+        }
+    )
+    say()
+    say_table(describe_classes(source).rows)
+
+
+def measure(surface: Surface, scores: Scores | None) -> dict[str, Estimate]:
+    if scores is None:
+        return {"volume": surface.volume()}
+    if not _was_counted_on(source_of(surface), scores):
+        raise InputError("--scores holds other rows than the surface was counted on. Give those.")
+    return {"volume": surface.volume(), "vus": vus(scores)}
+
+
+def _was_counted_on(source: Source, scores: Scores) -> bool:
+    """Some points are counted again, since other scores may share the support and the argmax."""
+    rows = matched_rows(rows_of(scores), source.labels, source.points.kind)
+    own, given = source.metadata(), rows.summary()
+    *outer, last = (size // 2 for size in source.tiling.shape)
+    along = slice(max(last - _CHECKED_POINTS, 0), last + 1)
+    region = (*(slice(at, at + 1) for at in outer), along)
+    pairs = [
+        (own.support, given.support),
+        (own.argmax_counts, given.argmax_counts),
+        (source.read(region), CountedSource(rows, source.points).read(region)),
+    ]
+    rounding = 1e-9 * own.support.max() if own.support.dtype.kind == "f" else 0
+    return all(a is None or b is None or np.allclose(a, b, rtol=0, atol=rounding) for a, b in pairs)
+
+
+def as_json(volumes: dict[str, Estimate]) -> dict[str, Any]:
+    return {name: estimate_json(estimate) for name, estimate in volumes.items()}
+
+
+def _with_error(estimate: Estimate) -> str:
+    error = f" ± {estimate.numerical_error:.1g}" if estimate.numerical_error else ""
+    return number(estimate.value) + error
+
+
+def show(surface: Surface, volumes: dict[str, Estimate]) -> None:
+    names = {"volume": "volume under this surface", "vus": "under the complete one (vus)"}
+    say()
+    say_table([names[name], _with_error(estimate)] for name, estimate in volumes.items())
+    say()
+    if "vus" not in volumes:
+        say("To see whether the surface is fine enough, add --scores FILE --target COL.")
+        return
+    if not volumes["vus"].value > 0:
+        return
+    share = min(volumes["volume"].value / volumes["vus"].value, 1)
+    if share >= FINE_ENOUGH:
+        say(f"The surface holds {share:.1%} of the complete volume, so it is fine enough.")
+        return
+    more = "" if isinstance(source_of(surface).points, Grid) else " with more --points"
+    say(f"The surface holds {share:.1%} of the complete volume, so better points may be missing.")
+    say(f"Refine it by `distroc skeleton --start STORE`{more}. If the volume no longer grows, the")
+    say("rest is due to tied scores, which vus shares out and no point can split.")

@@ -1,0 +1,291 @@
+"""`Scores`: true labels and a classifier's outputs, checked once."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from distroc.data import summary
+from distroc.data.columns import (
+    check_lone_column,
+    labels_for_lone_column,
+    labels_in_column_order,
+    select_columns,
+)
+from distroc.data.containers import ScoreColumns, as_column, as_table
+from distroc.data.labels import MAX_CLASSES, Label, Labels, as_labels
+from distroc.data.rows import RowFormat, Rows, factorize
+from distroc.data.shards import Shards
+from distroc.data.summary import RowSummary
+from distroc.display import CLASSES_SHOWN, by_class, cut_short, number
+from distroc.errors import Arg, InputError, Message, check_choice, listing
+from distroc.kernels.arrays import Array, count_dtype
+from distroc.kernels.rules import KINDS
+from distroc.parallel.graph import is_lazy
+
+_ORDER_CHECK_ROWS = 50_000
+
+
+@dataclass
+class ScoredRows:
+    """The inside of `Scores`, for the rest of the package."""
+
+    labels: Labels
+    kind: str
+    weighted: bool
+    one_column: bool  # whether the scores were given as N values
+    shards: Shards
+    memory: Rows | None  # all rows, where they were given in memory
+    support: Array | None  # the size of each class, once it is known
+    n_read: int = 0  # of rows in memory, with those that were dropped
+    chosen_column: str | None = None  # a file's lone score column, if the user did not name it
+    _summary: RowSummary | None = field(default=None, repr=False)
+
+    @property
+    def data(self) -> Rows | Shards:
+        return self.shards if self.memory is None else self.memory
+
+    def class_sizes(self) -> Array:
+        """`support`, for which lazy rows are read once."""
+        return self.summary().support if self.support is None else self.support
+
+    def summary(self) -> RowSummary:
+        """One pass over the rows, made once. For Dask input it raises what is wrong in them."""
+        if self._summary is None:
+            tally = self.shards.tally(
+                "census", RowSummary.of_rows, RowSummary.merge, self.kind, len(self.labels)
+            )
+            found: RowSummary = tally.unwrap()
+            if self.memory is None:
+                summary.report_size(tally.n_read, tally.n_kept, found.support.sum())
+                if found.argmax_counts is not None:
+                    summary.warn_if_columns_misordered(
+                        found.argmax_counts, found.n_rows, self.labels
+                    )
+            self._summary, self.support = found, found.support
+        return self._summary
+
+    def reordered(self, labels: Labels, order: list[int]) -> "ScoredRows":
+        """The same rows under other labels, with the class at `order[k]` as class k."""
+        if order == sorted(order):
+            return replace(self, labels=labels)
+        memory = self.memory and self.memory.reordered(order)
+        shards = self.shards.transformed("reorder", Rows.reordered, order)
+        support = None if self.support is None else self.support[order]
+        rows = replace(self, labels=labels, shards=shards, memory=memory, support=support)
+        return replace(rows, one_column=False, _summary=None)
+
+    def count_dtype(self) -> np.dtype[Any]:
+        """A type that holds every count: the smallest, once the classes' sizes are known."""
+        support, sizes = self.support, self.shards.sizes
+        largest = support.max() if support is not None else sum(sizes or [2**62])
+        return count_dtype(largest, weighted=self.weighted)
+
+
+class Scores:
+    """True labels and a classifier's outputs for them: the input of every analysis.
+
+    Input in memory is checked and copied now. Dask input stays lazy, but for one pass to find
+    labels that were not given, and is checked when a result is computed.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (N,)
+        The true class of each row: a list, or a NumPy, pandas, polars, xarray or Dask object.
+    y_score : array-like of shape (N, C) or (N,)
+        A column per class. Named columns are matched to classes by name, bare or behind one
+        common prefix. Unnamed columns stand for `labels`. N values are a marker, or score the
+        second of two labels.
+    labels : sequence, optional
+        The classes, in order. By default they are those in `y_true`: in the order of the named
+        columns, else sorted.
+    kind : {"probability", "logit", "distance", "marker"}
+        What the scores are. It is never guessed.
+    sample_weight : array-like of shape (N,), optional
+        How many times each row counts.
+    missing : {"raise", "drop"}
+        What to do with rows that lack a label or a score.
+
+    Examples
+    --------
+    >>> import distroc as dr
+    >>> dr.Scores(["cat", "dog", "dog"], [[0.8, 0.2], [0.3, 0.7], [0.4, 0.6]])
+    <Scores: 3 rows of kind 'probability'; classes 'cat', 'dog'>
+    """
+
+    def __init__(
+        self,
+        y_true: Any,
+        y_score: Any,
+        *,
+        labels: Iterable[Label] | None = None,
+        kind: str = "probability",
+        sample_weight: Any = None,
+        missing: str = "raise",
+    ) -> None:
+        check_choice("kind", kind, KINDS)
+        check_choice("missing", missing, ("raise", "drop"))
+        table = as_table(y_score, rows_like=y_true)
+        target = as_column(y_true, "y_true")
+        weights = None if sample_weight is None else as_column(sample_weight, "sample_weight")
+        classes = _default_labels(target, table, kind) if labels is None else as_labels(labels)
+        table = arrange_columns(table, classes, kind, by_position=True)
+        row_format = RowFormat(classes, kind, table.names, drop_missing=missing == "drop")
+
+        rows = support = None
+        if any(map(is_lazy, (target, table.data, weights))):
+            columns = {"y_true": target, "y_score": table.data, "sample_weight": weights}
+            shards = Shards.of_dask(row_format.convert, len(classes), **columns)
+        else:
+            rows = row_format.convert(target, table.data, weights)
+            _report(rows, len(target), classes, kind)
+            support = summary.count_support(rows, len(classes))
+            shards = Shards.of_memory(rows, len(classes))
+        self._rows = ScoredRows(
+            classes,
+            kind,
+            weights is not None,
+            table.n_columns == 1,
+            shards,
+            rows,
+            support,
+            0 if rows is None else len(target),
+        )
+
+    @property
+    def labels(self) -> list[Label]:
+        """The classes, in column order."""
+        return list(self._rows.labels)
+
+    @property
+    def kind(self) -> str:
+        """What the scores are: `probability`, `logit`, `distance` or `marker`."""
+        return self._rows.kind
+
+    def persist(self) -> "Scores":
+        """The same scores, read and checked once and kept in memory: the workers', if any."""
+        persisted = copy.copy(self)
+        persisted._rows = replace(self._rows, shards=self._rows.shards.persist())
+        if self._rows.memory is None:
+            persisted._rows.summary()
+        return persisted
+
+    def __repr__(self) -> str:
+        rows = self._rows
+        size = "lazy rows" if rows.memory is None else f"{len(rows.memory):,} rows"
+        weighted = ", weighted" if rows.weighted else ""
+        column = f" from column {rows.chosen_column!r}" if rows.chosen_column else ""
+        kind = f"{rows.kind!r}{column}{weighted}"
+        return f"<Scores: {size} of kind {kind}; classes {listing(rows.labels)}>"
+
+    def _repr_html_(self) -> str:
+        from distroc.display import as_html
+
+        rows = self._rows
+        size = "lazy" if rows.memory is None else f"{len(rows.memory):,}"
+        facts = {"rows": size + (", weighted" if rows.weighted else ""), "kind": rows.kind}
+        if rows.chosen_column:
+            facts["score column"] = rows.chosen_column
+        columns = {} if rows.support is None else {"support": map(number, rows.support)}
+        table = by_class(rows.labels[:CLASSES_SHOWN], columns)
+        return str(as_html([facts, table, *cut_short(len(rows.labels))], "Scores"))
+
+
+def rows_of(scores: Scores) -> ScoredRows:
+    if not isinstance(scores, Scores):
+        raise InputError(
+            f"scores is a {type(scores).__name__}. Give distroc.Scores(y_true, y_score), or the "
+            "result of distroc.read_scores."
+        )
+    return scores._rows
+
+
+def find_classes(target: Any) -> Labels:
+    """The distinct labels in a column, sorted. A lazy column is read once."""
+    if is_lazy(target):
+        shards = Shards.of_dask(_distinct, 1, y_true=target)
+        found = shards.tally("labels", list, _union).unwrap()
+    else:
+        found = _distinct(target)
+    return tuple(sorted(as_labels(found, "y_true")))
+
+
+def _distinct(target: Any) -> list[Any]:
+    return factorize(target)[1][: MAX_CLASSES + 1]
+
+
+def _union(parts: list[list[Any]]) -> list[Any]:
+    return list(dict.fromkeys(value for part in parts for value in part))[: MAX_CLASSES + 1]
+
+
+def _default_labels(target: Any, table: ScoreColumns, kind: str) -> Labels:
+    found = find_classes(target)
+    if not found:
+        raise InputError("y_true holds no labels. Give the true class of at least one row.")
+    if table.names is None or kind == "marker":
+        return found
+    if table.n_columns > 1:
+        return labels_in_column_order(table.names, found)
+    return labels_for_lone_column(table.names[0], found)
+
+
+def arrange_columns(
+    table: ScoreColumns, labels: Labels, kind: str, *, by_position: bool
+) -> ScoreColumns:
+    """The score columns in the order of `labels`, or the one column that the kind allows."""
+    if len(labels) < 2:
+        raise InputError(
+            f"there is only the class {listing(labels)}, and a decision needs two or more. List "
+            "every class in ",
+            Arg("labels"),
+            ", also those with no rows.",
+        )
+    if kind == "marker":
+        if table.n_columns != 1:
+            raise InputError(
+                Arg("kind", "marker"),
+                f" takes one value for each row, but y_score has {table.n_columns} "
+                "columns. Select one column, or use another kind.",
+            )
+        return table
+    if table.n_columns == 1 and len(labels) == 2 and kind != "distance":
+        check_lone_column(table.names[0] if table.names else None, labels)
+        return table
+    if table.numbered and set(labels) == set(range(table.n_columns)):
+        return table.take([int(label) for label in labels])
+    if table.names is not None and table.n_columns > 1:
+        columns = select_columns(table.names, labels, by_position=by_position)
+        return table if columns is None else table.take(columns)
+    if table.n_columns != len(labels):
+        remedy = (
+            Message(
+                "Give a column per class, or use ",
+                Arg("kind", "marker"),
+                " for a value that rises along them.",
+            )
+            if table.n_columns == 1
+            else Message(
+                "List the class of every column in ", Arg("labels"), ", also those with no rows."
+            )
+        )
+        raise InputError(
+            f"y_score has {table.n_columns} column(s), but there are {len(labels)} classes: "
+            f"{listing(labels)}. ",
+            remedy,
+        )
+    return table
+
+
+def _report(rows: Rows, n_read: int, labels: Labels, kind: str) -> None:
+    summary.report_size(
+        n_read, len(rows), len(rows) if rows.weights is None else rows.weights.sum()
+    )
+    # An odd stride, so that rows in which two classes alternate still show both.
+    sample = rows[:: len(rows) // _ORDER_CHECK_ROWS | 1]
+    if kind == "marker":
+        summary.warn_if_marker_falls(sample, labels)
+    else:
+        counts = summary.argmax_counts(sample, kind, len(labels))
+        summary.warn_if_columns_misordered(counts, len(sample), labels)

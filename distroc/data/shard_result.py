@@ -1,0 +1,84 @@
+"""What tasks make of shards: a value with its count of rows, or the first fault in those rows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from dask.sizeof import sizeof
+
+from distroc.errors import InputError, RowError
+
+
+@dataclass(frozen=True)
+class ShardResult:
+    """A value made from a run of rows, or the first fault in them.
+
+    Faults travel as values. If tasks raised them, the error would name whichever bad row was
+    reached first, by its place in a shard.
+    """
+
+    value: Any
+    n_read: int = 0
+    n_kept: int = 0
+    fault: InputError | None = None
+
+    @classmethod
+    def of_columns(cls, convert: Callable[..., Any], *columns: Any) -> "ShardResult":
+        try:
+            rows = convert(*columns)
+        except InputError as fault:
+            return cls(None, fault=fault.with_traceback(None))
+        return cls(rows, len(columns[0]), len(rows))
+
+    def __sizeof__(self) -> int:
+        return int(sizeof(self.value))
+
+    def summarised(self, summarise: Callable[..., Any], *arguments: Any) -> "ShardResult":
+        return self if self.fault else replace(self, value=summarise(self.value, *arguments))
+
+    def unwrap(self) -> Any:
+        if self.fault is not None:
+            raise self.fault
+        return self.value
+
+
+Stretch: TypeAlias = (
+    ShardResult | Iterable[ShardResult]
+)  # the neighbouring shards that one task takes
+
+
+@dataclass(frozen=True)
+class Merge:
+    merge: Callable[[list[Any]], Any]
+
+    def __call__(self, *tallies: ShardResult) -> ShardResult:
+        n_read = 0
+        for tally in tallies:
+            if isinstance(tally.fault, RowError):
+                return ShardResult(None, fault=tally.fault.after(n_read))
+            if tally.fault:
+                return tally
+            n_read += tally.n_read
+        merged = self.merge([tally.value for tally in tallies])
+        return ShardResult(merged, n_read, sum(tally.n_kept for tally in tallies))
+
+
+def fold(
+    stretch: Stretch, merge: Merge, summarise: Callable[..., Any], *arguments: Any
+) -> ShardResult:
+    summaries = (shard.summarised(summarise, *arguments) for shard in _each(stretch))
+    total = next(summaries)
+    while not total.fault and (summary := next(summaries, None)):
+        total = merge(total, summary)
+    return total
+
+
+def summarise_each(
+    stretch: Stretch, summarise: Callable[..., Any], arguments: Sequence[Any]
+) -> list[ShardResult]:
+    pairs = zip(_each(stretch), arguments, strict=True)
+    return [shard.summarised(summarise, own) for shard, own in pairs]
+
+
+def _each(stretch: Stretch) -> Iterable[ShardResult]:
+    return [stretch] if isinstance(stretch, ShardResult) else stretch

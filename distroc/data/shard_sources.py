@@ -1,0 +1,276 @@
+"""Where shards come from: a file, an array's chunks, a frame's partitions, or tasks."""
+
+import math
+from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from itertools import accumulate, islice, pairwise, repeat
+from operator import getitem
+from typing import Any
+from uuid import uuid4
+
+import pandas as pd
+from dask.task_spec import TaskRef
+
+from distroc.data.shard_result import ShardResult
+from distroc.data.streams import Stream
+from distroc.errors import InputError
+from distroc.parallel import _compat
+from distroc.parallel.graph import Graph, LazyValues, is_lazy
+
+STRETCH_SHARDS = 8  # of a file, which one task reads in turn
+HELD_SHARDS = 16  # of a large row group, which one task may read and hand out
+_ONE_FRAME = "Take them from one Dask frame"
+
+
+class ShardSource(ABC):
+    sizes: Sequence[int] | None  # rows read into each shard; a Dask frame does not tell
+    held = False  # whether the shards stay in memory anyway
+    reread = False  # whether every task that takes a shard must read it
+
+    @property
+    @abstractmethod
+    def pieces(self) -> LazyValues:
+        """A `ShardResult` of each shard."""
+
+    def __len__(self) -> int:
+        return len(self.sizes or self.pieces.refs)
+
+    @property
+    def stretch_lengths(self) -> list[int]:
+        return [1] * len(self)
+
+    def stretches(self, graph: Graph) -> Sequence[Any]:
+        """For each task of a pass over the rows, its argument."""
+        graph.n_shared = max(graph.n_shared, 0 if self.held else len(self))
+        return graph.include(self.pieces)
+
+    def transformed(
+        self, name: str, transform: Callable[..., Any], *arguments: Any
+    ) -> "ShardSource":
+        graph = Graph()
+        refs = [
+            graph.call(name, ShardResult.summarised, shard, transform, *arguments)
+            for shard in graph.include(self.pieces)
+        ]
+        return TaskSource(LazyValues(graph.tasks, refs), self.sizes)
+
+
+@dataclass
+class TaskSource(ShardSource):
+    given: LazyValues
+    sizes: Sequence[int] | None
+    held: bool = False
+
+    @property
+    def pieces(self) -> LazyValues:
+        return self.given
+
+
+@dataclass
+class _ColumnSource(ShardSource):
+    """Shards of `convert(*columns)`. Their tasks are made on first use, and never pickled."""
+
+    convert: Callable[..., Any]
+    columns: list[Any]
+    sizes: Sequence[int]
+    token: str = field(default_factory=lambda: uuid4().hex, init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
+    def transformed(self, name: str, transform: Callable[..., Any], *arguments: Any) -> ShardSource:
+        return replace(self, convert=partial(_convert_and, self.convert, transform, arguments))
+
+
+def _convert_and(
+    convert: Callable[..., Any], transform: Callable[..., Any], arguments: Any, *columns: Any
+) -> Any:
+    return transform(convert(*columns), *arguments)
+
+
+class ArraySource(_ColumnSource):
+    """A task takes the chunks that its shard overlaps. `rechunk` would need several tasks."""
+
+    @cached_property
+    def pieces(self) -> LazyValues:
+        graph, spans = Graph(self.token), spans_of(self.sizes)
+        refs = []
+        for parts in zip(*(_overlaps(graph, own, spans) for own in self.columns), strict=True):
+            cuts = [cut for cut, _ in parts]
+            chunks = [chunk for _, own in parts for chunk in own]
+            refs.append(graph.call("rows", _read_chunks, self.convert, cuts, *chunks))
+        return LazyValues(graph.tasks, refs)
+
+
+def _overlaps(
+    graph: Graph, column: Any, spans: Sequence[slice]
+) -> list[tuple[list[slice], Sequence[TaskRef]]]:
+    """For each span, the part of each chunk that it takes, and those chunks."""
+    if column is None:
+        return [([], [])] * len(spans)
+    if not is_lazy(column):
+        picker = getattr(column, "iloc", column)
+        return [([slice(None)], [graph.data("column", picker[span])]) for span in spans]
+    chunks = graph.include_partitions(column.rechunk({1: -1}) if column.ndim == 2 else column)
+    edges = [0, *accumulate(column.chunks[0])]
+    found: list[tuple[list[slice], Sequence[TaskRef]]] = []
+    for span in spans:
+        first = min(bisect_right(edges, span.start), len(chunks)) - 1
+        own = slice(first, max(bisect_left(edges, span.stop), first + 1))
+        cuts = [slice(max(span.start - edge, 0), span.stop - edge) for edge in edges[own]]
+        found.append((cuts, chunks[own]))
+    return found
+
+
+def _read_chunks(convert: Callable[..., Any], cuts: list[list[slice]], *chunks: Any) -> ShardResult:
+    remaining, columns = iter(chunks), []
+    for own in cuts:
+        parts = [getattr(c, "iloc", c)[cut] for cut, c in zip(own, remaining, strict=False)]
+        if parts[1:]:  # masked chunks must keep their masks
+            kind = type(max(parts, key=lambda part: getattr(part, "__array_priority__", 0)))
+            parts = [_compat.concatenate_lookup.dispatch(kind)(parts)]
+        columns.append(parts[0] if parts else None)
+    return ShardResult.of_columns(convert, *columns)
+
+
+@dataclass(frozen=True)
+class _FileStretch:
+    """Neighbouring shards of a file, read as they are needed."""
+
+    convert: Callable[..., Any]
+    streams: list[Stream | None]
+
+    def __iter__(self) -> Iterator[ShardResult]:
+        return self._shards(0, None)
+
+    def take(self, start: int, stop: int) -> list[ShardResult]:
+        return list(self._shards(start, stop))
+
+    def only(self) -> ShardResult:
+        return next(iter(self))
+
+    def _shards(self, start: int, stop: int | None) -> Iterator[ShardResult]:
+        columns = (islice(own or repeat(None), start, stop) for own in self.streams)
+        return map(partial(ShardResult.of_columns, self.convert), *columns)
+
+
+class FileSource(_ColumnSource):
+    """A task reads its own rows, so no rows wait in memory or pass between workers."""
+
+    reread = True
+
+    @property
+    def _cuts(self) -> Sequence[Sequence[int]]:
+        first: Stream = next(filter(None, self.columns))
+        return first.cuts
+
+    def _within(self, runs: slice) -> _FileStretch:
+        return _FileStretch(self.convert, [own and own.within(runs) for own in self.columns])
+
+    @cached_property
+    def _lengths(self) -> dict[int, int]:
+        """For the run that ends each stretch, the shards of that stretch."""
+        # Long stretches save merges, and a small file still needs enough of them for all threads.
+        wanted = min(math.ceil(math.sqrt(len(self)) / 2), STRETCH_SHARDS)
+        cuts, ends, length = self._cuts, {}, 0
+        for end, sizes in enumerate(cuts, start=1):
+            length += len(sizes)
+            if length >= wanted or end == len(cuts):
+                ends[end], length = length, 0
+        return ends
+
+    @property
+    def stretch_lengths(self) -> list[int]:
+        return list(self._lengths.values())
+
+    @cached_property
+    def _stretches(self) -> list[_FileStretch]:
+        return [self._within(slice(*ends)) for ends in pairwise([0, *self._lengths])]
+
+    def stretches(self, graph: Graph) -> Sequence[Any]:
+        return self._stretches
+
+    @cached_property
+    def pieces(self) -> LazyValues:
+        graph, refs = Graph(self.token), []
+        for number, sizes in enumerate(self._cuts):
+            run = self._within(slice(number, number + 1))
+            if len(sizes) == 1:
+                refs.append(graph.call("rows", run.only))
+                continue
+            # A task for each shard would decode the run's start again and again.
+            for start in range(0, len(sizes), HELD_SHARDS):
+                stop = min(start + HELD_SHARDS, len(sizes))
+                held = graph.call("read", run.take, start, stop)
+                refs += [graph.call("rows", getitem, held, at) for at in range(stop - start)]
+        return LazyValues(graph.tasks, refs)
+
+
+def spans_of(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def paired_partitions(graph: Graph, columns: dict[str, Any]) -> dict[str, list[TaskRef]]:
+    for name, column in columns.items():
+        if not is_lazy(column):
+            raise InputError(
+                f"{name} is in memory, but the other input is a Dask collection of unknown "
+                f"length, so their rows cannot be paired. {_ONE_FRAME}."
+            )
+    frames = {name: column for name, column in columns.items() if hasattr(column, "expr")}
+    arrays = {name: column for name, column in columns.items() if name not in frames}
+    _check_counts({name: frame.npartitions for name, frame in frames.items()})
+    if arrays and (shuffled := [name for name, frame in frames.items() if _is_shuffled(frame)]):
+        raise InputError(
+            f"{shuffled[0]} was shuffled, sorted or merged, so its rows come in no fixed order "
+            f"and cannot be paired with a Dask array. {_ONE_FRAME}, or persist that frame first."
+        )
+    parts = _joined(graph, frames) if frames else {}
+    for name, array in arrays.items():
+        parts[name] = graph.include_partitions(array.rechunk({1: -1}) if array.ndim == 2 else array)
+    _check_counts({name: len(refs) for name, refs in parts.items()})
+    return parts
+
+
+def _check_counts(n_partitions: dict[str, int]) -> None:
+    if len(set(n_partitions.values())) > 1:
+        described = ", ".join(f"{name} has {number}" for name, number in n_partitions.items())
+        raise InputError(f"the numbers of partitions differ: {described}. {_ONE_FRAME}.")
+
+
+def _is_shuffled(frame: Any) -> bool:
+    steps = (type(step).__name__ for step in frame.optimize(fuse=False).expr.walk())
+    return any("Shuffle" in step or "P2P" in step for step in steps)
+
+
+def _joined(graph: Graph, frames: dict[str, Any]) -> dict[str, list[TaskRef]]:
+    """One expression for all. Apart, each would get its own shuffle, and so its own row order."""
+    import dask.dataframe as dd
+
+    bundles = dd.map_partitions(
+        _bundle,
+        *frames.values(),
+        names=list(frames),
+        meta=pd.Series(dtype=object),
+        enforce_metadata=False,
+        clear_divisions=True,
+    )
+    refs = graph.include_partitions(bundles)
+    return {name: [graph.call("column", _column, ref, name) for ref in refs] for name in frames}
+
+
+def _bundle(*parts: Any, names: list[str]) -> pd.Series:
+    for name, part in zip(names[1:], parts[1:], strict=True):
+        if len(part) == len(parts[0]) and not part.index.equals(parts[0].index):
+            raise InputError(
+                f"{names[0]} and {name} have different indexes, so their rows may not belong "
+                f"together. {_ONE_FRAME}."
+            )
+    return pd.Series([dict(zip(names, parts, strict=True))])
+
+
+def _column(bundles: pd.Series, name: str) -> Any:
+    return pd.concat([bundle[name] for bundle in bundles])

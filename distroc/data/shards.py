@@ -1,0 +1,173 @@
+"""Rows split into shards, and statistics over them as a summary per shard and a merge."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate, repeat
+from typing import Any
+
+from dask.task_spec import TaskRef
+
+from distroc.data.rows import check_lengths
+from distroc.data.shard_result import Merge, ShardResult, fold, summarise_each
+from distroc.data.shard_sources import (
+    ArraySource,
+    FileSource,
+    ShardSource,
+    TaskSource,
+    paired_partitions,
+    spans_of,
+)
+from distroc.data.streams import Stream
+from distroc.errors import InputError, RowError
+from distroc.parallel.graph import FAN_IN, Graph, LazyValues, is_lazy
+from distroc.parallel.lazy_array import recipe_of
+
+SHARD_CELLS = 2**21  # 16 MiB of scores
+
+
+class Shards:
+    """Lazy runs of converted rows, each wrapped in a `ShardResult`."""
+
+    def __init__(self, source: ShardSource) -> None:
+        self._source, self.sizes, self.reread = source, source.sizes, source.reread
+
+    @staticmethod
+    def of_memory(rows: Any, n_columns: int) -> "Shards":
+        """`rows` is converted already, and can be sliced."""
+        sizes = shard_sizes(len(rows), n_columns)
+        spans = zip(spans_of(sizes), sizes, strict=True)
+        tallies = [ShardResult(rows[span], size, size) for span, size in spans]
+        return Shards(TaskSource(LazyValues.of_values("rows", tallies), sizes, held=True))
+
+    @staticmethod
+    def of_dask(convert: Callable[..., Any], n_columns: int, **columns: Any) -> "Shards":
+        """Shards of `convert(*columns)`. Some of the columns may be in memory, or `None`."""
+        given = {name: column for name, column in columns.items() if column is not None}
+        if not all(map(_has_known_length, given.values())):
+            graph = Graph()
+            parts = paired_partitions(graph, given)
+            rows = zip(*(parts.get(name, repeat(None)) for name in columns), strict=False)
+            refs = [graph.call("rows", ShardResult.of_columns, convert, *own) for own in rows]
+            return Shards(TaskSource(LazyValues(graph.tasks, refs), None))
+        check_lengths(**given)
+        streams = {name: own for name in given if isinstance(own := recipe_of(given[name]), Stream)}
+        cuts = [stream.cuts for stream in streams.values()]
+        if cuts and cuts == cuts[:1] * len(given):
+            sizes = next(iter(streams.values())).sizes
+            return Shards(FileSource(convert, [streams.get(name) for name in columns], sizes))
+        widest = max(filter(is_lazy, given.values()), key=lambda column: column.size)
+        sizes = _sizes_along(widest.chunks[0], n_columns)
+        # Copies, since the user may change an array after this.
+        copies = [column if column is None else column.copy() for column in columns.values()]
+        return Shards(ArraySource(convert, copies, sizes))
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    @property
+    def stretch_lengths(self) -> list[int]:
+        """For each task of a pass over the rows, the number of shards that it takes."""
+        return self._source.stretch_lengths
+
+    @property
+    def n_reduce_tasks(self) -> int:
+        n_stretches = len(self.stretch_lengths)
+        return n_stretches + math.ceil((n_stretches - 1) / (FAN_IN - 1))
+
+    def map(
+        self, graph: Graph, name: str, summarise: Callable[..., Any], *arguments: Any
+    ) -> list[TaskRef]:
+        """A `ShardResult` of `summarise(rows, *arguments)` for each shard."""
+        return [
+            graph.call(name, ShardResult.summarised, shard, summarise, *arguments)
+            for shard in graph.include(self._source.pieces)
+        ]
+
+    def collect(
+        self, name: str, summarise: Callable[..., Any], arguments: Sequence[Any]
+    ) -> list[ShardResult]:
+        """Like `map`, but computed now, and with an argument of its own for each shard."""
+        graph = Graph()
+        pairs = zip(self._source.stretches(graph), spans_of(self.stretch_lengths), strict=True)
+        refs = [
+            graph.call(name, summarise_each, own, summarise, arguments[span]) for own, span in pairs
+        ]
+        return [tally for tallies in graph.compute(refs) for tally in tallies]
+
+    def reduce(
+        self,
+        graph: Graph,
+        name: str,
+        summarise: Callable[..., Any],
+        merge: Callable[[list[Any]], Any],
+        *arguments: Any,
+    ) -> TaskRef:
+        """The `ShardResult` of all shards' summaries, merged in the order of the rows."""
+        merger = Merge(merge)
+        summaries = [
+            graph.call(name, fold, stretch, merger, summarise, *arguments)
+            for stretch in self._source.stretches(graph)
+        ]
+        return graph.merge_tree(f"merge-{name}", merger, summaries)
+
+    def tally(
+        self,
+        name: str,
+        summarise: Callable[..., Any],
+        merge: Callable[[list[Any]], Any],
+        *arguments: Any,
+    ) -> ShardResult:
+        """Like `reduce`, but computed now."""
+        graph = Graph()
+        result: ShardResult = graph.compute(
+            [self.reduce(graph, name, summarise, merge, *arguments)]
+        )[0]
+        return result
+
+    def transformed(self, name: str, transform: Callable[..., Any], *arguments: Any) -> "Shards":
+        return Shards(self._source.transformed(name, transform, *arguments))
+
+    def to_array(
+        self, function: Callable[[Any], Any], dtype: Any, shape: Sequence[int] = ()
+    ) -> Any:
+        """A Dask array of `function(rows)`, which gives values of this shape for each row."""
+        sizes: Any = self.sizes or [math.nan] * len(self)
+        graph = Graph()
+        places = enumerate(accumulate([0, *sizes]))
+        refs = [
+            graph.call("predict", _apply, function, shard, *place)
+            for shard, place in zip(graph.include(self._source.pieces), places, strict=False)
+        ]
+        return graph.to_array("predict", refs, [sizes, *([size] for size in shape)], dtype)
+
+    def persist(self) -> "Shards":
+        graph = Graph()
+        kept = graph.persist(graph.include(self._source.pieces))
+        return Shards(TaskSource(kept, self.sizes, held=True))
+
+
+def _apply(function: Callable[[Any], Any], shard: ShardResult, number: int, start: float) -> Any:
+    if isinstance(shard.fault, RowError):
+        if math.isnan(start):
+            raise InputError(f"in partition {number}, ", shard.fault)
+        raise shard.fault.after(int(start))
+    return function(shard.unwrap())
+
+
+def shard_sizes(n_rows: int, n_columns: int) -> list[int]:
+    n_shards = max(1, min(n_rows, math.ceil(n_rows * n_columns / SHARD_CELLS)))
+    return [n_rows * (i + 1) // n_shards - n_rows * i // n_shards for i in range(n_shards)]
+
+
+def _sizes_along(chunks: Sequence[int], n_columns: int) -> list[int]:
+    """Small chunks gathered and large ones cut, since a shard astride two would move one."""
+    runs = [0]
+    for n_rows in chunks:
+        if n_rows and runs[-1] and (runs[-1] + n_rows) * n_columns > SHARD_CELLS:
+            runs.append(0)
+        runs[-1] += n_rows
+    return [size for n_rows in runs for size in shard_sizes(n_rows, n_columns)]
+
+
+def _has_known_length(column: Any) -> bool:
+    return not is_lazy(column) or (hasattr(column, "chunks") and not math.isnan(column.shape[0]))

@@ -1,0 +1,101 @@
+"""Reads a file's column as shards, so that a large row group is never held whole."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from dask.task_spec import TaskRef
+from pandas.api.types import union_categoricals
+
+from distroc.data import shards
+from distroc.kernels.arrays import Array
+from distroc.parallel.graph import Graph
+from distroc.parallel.lazy_array import array_of
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A run, such as a row group, can be read only from its start. It may hold many shards."""
+
+    read: Callable[[Any], Iterable[Array]]  # a run's rows, in batches of any size
+    runs: Sequence[Any]
+    cuts: Sequence[Sequence[int]]  # for each run, the sizes of its shards
+    dtype: Any
+
+    @property
+    def sizes(self) -> list[int]:
+        return list(chain.from_iterable(self.cuts))
+
+    @cached_property
+    def _places(self) -> list[tuple[int, int]]:
+        return [(run, at) for run, sizes in enumerate(self.cuts) for at in range(len(sizes))]
+
+    def within(self, runs: slice) -> "Stream":
+        return replace(self, runs=self.runs[runs], cuts=self.cuts[runs])
+
+    def __iter__(self) -> Iterator[Array]:
+        for run, sizes in zip(self.runs, self.cuts, strict=True):
+            yield from _recut(iter(self.read(run)), sizes)
+
+    def __call__(self, graph: Graph, number: int) -> TaskRef:
+        """A task that reads one shard."""
+        run, at = self._places[number]
+        return graph.call("read", _read_shard, self.within(slice(run, run + 1)), at)
+
+
+def _read_shard(stream: Stream, number: int) -> Array:
+    # Dask joins blocks in the first one's type, which may have no room for a missing label.
+    return np.asarray(next(islice(stream, number, None)), stream.dtype)
+
+
+def _recut(batches: Iterator[Array], sizes: Sequence[int]) -> Iterator[Array]:
+    parts: list[Array] = []
+    n_rows = 0
+    for number, size in enumerate(sizes, start=1):
+        while n_rows < size:
+            parts.append(next(batches))
+            n_rows += len(parts[-1])
+        if number == len(sizes):
+            next(batches, None)  # a reader checks at its end that the file stayed the same
+        n_rows -= size
+        last = parts.pop()
+        end = len(last) - n_rows
+        shard, parts = _join([*parts, last[:end]]), [last[end:]] if n_rows else []
+        yield shard
+
+
+def _join(parts: list[Any]) -> Any:
+    if all(isinstance(part, pd.Categorical) for part in parts):
+        return union_categoricals(parts)
+    return np.concatenate(parts) if parts[1:] else parts[0]
+
+
+Run = TypeVar("Run")
+
+
+def rows_per_task(row_cells: int) -> int:
+    return max(1, shards.SHARD_CELLS // row_cells)
+
+
+def read_runs(
+    read: Callable[[Run], Iterable[Array]],
+    runs: Sequence[Run],
+    sizes: Sequence[int],
+    row_cells: int,
+    n_columns: int | None = None,
+    dtype: Any = np.float64,
+) -> Any:
+    """The batches that `read` gives, joined: a NumPy array, or a Dask array of shards.
+
+    `row_cells` counts all columns in use, so that the target and the scores are lazy together.
+    """
+    if sum(sizes) <= rows_per_task(row_cells):
+        return np.concatenate([batch for run in runs for batch in read(run)])
+    cuts = {size: shards.shard_sizes(size, row_cells) for size in set(sizes)}
+    stream = Stream(read, runs, [cuts[size] for size in sizes], dtype)
+    chunks = [stream.sizes] if n_columns is None else [stream.sizes, [n_columns]]
+    return array_of("file", stream, chunks, dtype)

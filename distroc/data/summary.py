@@ -1,0 +1,112 @@
+"""What one pass over all rows tells: class sizes, argmax's results, and a digest of the content."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from distroc.data.labels import Labels
+from distroc.data.rows import Rows
+from distroc.errors import Arg, InputError, Term, listing, warn
+from distroc.kernels.arrays import Array
+from distroc.kernels.rules import confusion, decide, plain_parameters
+
+
+@dataclass(frozen=True)
+class RowSummary:
+    n_rows: int
+    support: Array
+    argmax_counts: Array | None  # a marker has no argmax
+    digest: Array  # two 64-bit sums that ignore the order and the sharding of the rows
+
+    @classmethod
+    def of_rows(cls, rows: Rows, kind: str, n_classes: int) -> "RowSummary":
+        from distroc.kernels.digest import digest_rows
+
+        counts = None if kind == "marker" else argmax_counts(rows, kind, n_classes)
+        digest = digest_rows(rows.codes, rows.values, rows.weights)
+        return cls(len(rows), count_support(rows, n_classes), counts, digest)
+
+    @classmethod
+    def merge(cls, parts: list["RowSummary"]) -> "RowSummary":
+        counts = [part.argmax_counts for part in parts if part.argmax_counts is not None]
+        return cls(
+            sum(part.n_rows for part in parts),
+            add_arrays([part.support for part in parts]),
+            add_arrays(counts) if counts else None,
+            add_arrays([part.digest for part in parts]),
+        )
+
+
+def add_arrays(parts: list[Array]) -> Array:
+    total: Array = np.sum(parts, axis=0)
+    return total
+
+
+def count_support(rows: Rows, n_classes: int) -> Array:
+    support = np.bincount(rows.codes, rows.weights, minlength=n_classes)
+    return support if rows.weights is None else support.astype(np.float64)
+
+
+def argmax_counts(rows: Rows, kind: str, n_classes: int) -> Array:
+    decisions = decide(kind, rows.values, plain_parameters(kind, n_classes))
+    return confusion(rows.codes, decisions, rows.weights, n_classes)
+
+
+def report_size(n_read: int, n_rows: int, total_weight: float) -> None:
+    """Say how many rows were dropped, and refuse input that leaves nothing to count."""
+    if n_rows == 0:
+        cause = f"all {n_read:,} have a missing label or score" if n_read else "the input is empty"
+        raise InputError(f"there are no rows to count: {cause}.")
+    if not 0 < total_weight < np.inf:
+        raise InputError(
+            Term("sample_weight", "--sample-weight"),
+            f" sums to {total_weight}. Its sum must be positive and finite.",
+        )
+    if n_rows < n_read:
+        warn(f"dropped {n_read - n_rows:,} of {n_read:,} rows for a missing label or score.")
+
+
+def warn_if_columns_misordered(counts: Array, n_rows: int, labels: Labels) -> None:
+    """Warn if argmax would be far more accurate with the columns given to other classes."""
+    support = counts.sum(axis=1)
+    present = support > 0
+    if not present.any():
+        return
+    rates = counts / np.where(present, support, 1)[:, None]
+    # The mean of plain and balanced accuracy, since either alone misses some mix-ups.
+    merit = (counts / support.sum() + rates / present.sum()) / 2
+    rows_per_class = np.maximum(support[present] / support.sum() * n_rows, 1)
+    noise = 0.5 * np.sqrt((1 / rows_per_class).sum()) / present.sum()
+    needed = np.clip(5 * noise, 0.15, 0.6)
+    if merit.max(axis=1).sum() - merit.trace() <= needed:
+        return
+
+    from scipy.optimize import linear_sum_assignment
+
+    columns, classes = linear_sum_assignment(merit.T, maximize=True)
+    if merit[classes, columns].sum() - merit.trace() > needed:
+        warn(
+            "the score columns may be in another order: argmax is "
+            f"{counts.trace() / support.sum():.0%} accurate with them as {listing(labels)}, and "
+            f"{counts[classes, columns].sum() / support.sum():.0%} as "
+            f"{listing(labels[at] for at in classes)}. Check ",
+            Arg("labels"),
+            " and ",
+            Arg("kind"),
+            ".",
+        )
+
+
+def warn_if_marker_falls(rows: Rows, labels: Labels) -> None:
+    """Warn if a class's values lie clearly below those of the class before it."""
+    ranks = pd.Series(rows.values).rank(pct=True).groupby(rows.codes)
+    means, sizes = ranks.mean(), ranks.size().to_numpy()
+    noise = np.sqrt((1 / sizes[1:] + 1 / sizes[:-1]) / 12)
+    if (np.diff(means) < -3 * noise).any():
+        warn(
+            f"the marker is taken to rise along {listing(labels)}, but it rises along "
+            f"{listing(labels[at] for at in means.sort_values().index)}. Check ",
+            Arg("labels"),
+            ".",
+        )

@@ -1,0 +1,148 @@
+"""The gain of one rule over another on the same rows."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from distroc.data.labels import LabelIndex
+from distroc.data.rows import Rows
+from distroc.data.scores import ScoredRows
+from distroc.data.summary import report_size
+from distroc.decision.intervals import parts_of_worst, resample, row_effects, weighs_classes
+from distroc.errors import InputError, LimitError, warn
+from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined, z_score
+from distroc.goals.goal import Goal
+from distroc.kernels.arrays import Floats, Ints
+from distroc.rules.base import Rule
+
+MAX_ROWS = 10**8
+
+Joint = tuple[Ints, Floats]  # the (true, one's, other's) classes that occur, and how often
+
+
+def paired_gain(
+    rule: Rule, baseline: Rule, goal: Goal, rows: ScoredRows, confidence: float
+) -> Estimate:
+    """The rows' classes are in the order of the rules'."""
+    tally = rows.shards.tally("compare", count_jointly, merge_joints, rule, baseline)
+    joint = tally.unwrap()
+    report_size(tally.n_read, tally.n_kept, joint[1].sum())
+    gain = gain_of(goal, joint, confidence)
+    if rule.risk is baseline.risk and np.array_equal(rule.parameters, baseline.parameters):
+        return replace(gain, low=gain.value, high=gain.value)  # no row could tell them apart
+    return gain
+
+
+def count_jointly(rows: Rows, rule: Rule, baseline: Rule) -> Joint:
+    classes = (rows.codes, rule.decide(rows.values), baseline.decide(rows.values))
+    cells = np.ravel_multi_index(classes, (len(rule.labels),) * 3)
+    return merge_joints([(cells, np.ones(len(cells)) if rows.weights is None else rows.weights)])
+
+
+def merge_joints(parts: list[Joint]) -> Joint:
+    cells, amounts = map(np.concatenate, zip(*parts, strict=True))
+    distinct, places = np.unique(cells, return_inverse=True)
+    return distinct, np.bincount(places, amounts).astype(np.float64)
+
+
+def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
+    """The standard error is from a Bayesian bootstrap of the rows, with both decisions together.
+
+    The interval and the test allow for one more row, on which the rules differ as much as they can.
+    """
+    from scipy.special import ndtr, ndtri
+
+    check_confidence(confidence)
+    n_classes, goal = len(goal.labels), replace(goal, constraints=())  # they have no part in it
+    true, *preds = np.unravel_index(joint[0], (n_classes,) * 3)
+    support = np.bincount(true, joint[1], n_classes)
+    goal.check(support)
+    goal.warn_of_absent_classes(support)
+    parts = parts_of_worst(goal, support)
+
+    def counts_of(amounts: Floats) -> Floats:
+        counts = np.zeros((2, n_classes, n_classes, amounts.shape[1]))
+        for own, pred in zip(counts, preds, strict=True):
+            np.add.at(own, (true, pred), amounts)
+        return counts
+
+    def losses_of(counts: Floats) -> Floats:
+        """Over (rule, part, draw)."""
+        both = [goal.confusions(own) for own in counts]
+        losses = np.array([[part.losses(at) for part in parts] for at in both])
+        return np.where(np.isfinite(losses), losses, np.nan)
+
+    counts = counts_of(joint[1][:, None])
+    own, other = losses_of(counts)[..., 0]
+    value = float(other.max() - own.max())
+    if math.isnan(value):
+        warn(f"the gain is NaN, because {goal.name} is undefined for one of the rules.")
+        return replace(undefined(confidence), statistic=math.nan, pvalue=math.nan)
+    draws = resample(true, joint[1], np.full(n_classes, weighs_classes(goal)))
+    drawn = np.concatenate([losses_of(counts_of(amounts)) for amounts in draws], axis=2)
+    stderr = float(np.std(drawn[1].max(axis=0) - drawn[0].max(axis=0), ddof=1))
+
+    # From here on, the arrays are over (own part, other's part).
+    gains, n = other - own[:, None], len(parts)
+    covariance = np.cov(drawn.reshape(2 * n, -1))
+    variances = covariance.diagonal()[:n, None] + covariance.diagonal()[n:] - 2 * covariance[:n, n:]
+    effects = np.array([[row_effects(part, rule[..., 0]) for part in parts] for rule in counts])
+    better, worse = np.moveaxis(effects if goal.scenarios else effects[..., ::-1], 2, 0)
+    steps = worse[0][:, None] + better[1], better[0][:, None] + worse[1]
+    errors = [np.sqrt(np.maximum(variances, 1e-300) + step**2) for step in steps]
+    # Any part of one rule could seem its worst by chance, so those ends must all hold at once.
+    quantile = -ndtri((1 - confidence) / 2 / n)
+    low = (gains - steps[0] - quantile * errors[0]).max(axis=1).min()
+    high = (gains + steps[1] + quantile * errors[1]).min(axis=0).max()
+    # The quantile at which the nearer end would be 0.
+    reach = np.maximum(
+        ((gains - steps[0]) / errors[0]).max(axis=1).min(),
+        -((gains + steps[1]) / errors[1]).min(axis=0).max(),
+    )
+    size = min(reach, -ndtri(np.minimum(n * ndtr(-reach), 0.5)))
+    return Estimate(
+        value=value,
+        low=float(low),
+        high=float(high),
+        confidence=confidence,
+        stderr=stderr,
+        statistic=z_score(value, stderr),
+        pvalue=two_sided_pvalue(max(size, 0.0)),
+    )
+
+
+def count_across(rule: Rule, rows: ScoredRows, baseline: Rule, other_rows: ScoredRows) -> Joint:
+    """The two may be sharded differently, so the decisions are paired in memory."""
+    order = LabelIndex(rule.labels).order_of(baseline.labels, "the baseline's list of classes")
+    if (n_rows := sum(rows.shards.sizes or [0])) > MAX_ROWS:
+        raise LimitError(f"baseline_scores is limited to {MAX_ROWS:,} rows, not {n_rows:,}.")
+    own, other = _decisions(rule, rows), _decisions(baseline, other_rows)
+    places = np.argsort(order)
+    other = replace(other, codes=places[other.codes], values=places[other.values])
+    for name, what in (("origins", "rows"), ("codes", "true classes"), ("weights", "weights")):
+        if not np.array_equal(getattr(own, name), getattr(other, name)):
+            raise InputError(
+                f"scores and baseline_scores differ in their {what}. Give the same rows in the "
+                "same order, and drop a row that lacks a score from both."
+            )
+    cells = np.ravel_multi_index((own.codes, own.values, other.values), (len(order),) * 3)
+    return merge_joints([(cells, np.ones(len(cells)) if own.weights is None else own.weights)])
+
+
+def _decisions(rule: Rule, rows: ScoredRows) -> Rows:
+    """Rows whose values are the rule's decisions."""
+    tallies = rows.shards.collect("decide", _decide, [rule] * len(rows.shards))
+    parts = [tally.unwrap() for tally in tallies]
+    # Rows in memory were dropped before they were cut into shards, and know their places.
+    starts = np.cumsum([0, *(tally.n_read for tally in tallies)])
+    decided = Rows.concatenate(parts)
+    if rows.memory is not None:
+        return replace(decided, origins=rows.memory.with_origins().origins)
+    report_size(starts[-1], len(decided), 1 if decided.weights is None else decided.weights.sum())
+    origins = [part.with_origins().origins + at for part, at in zip(parts, starts, strict=False)]
+    return replace(decided, origins=np.concatenate(origins))
+
+
+def _decide(rows: Rows, rule: Rule) -> Rows:
+    return replace(rows, values=rule.decide(rows.values).astype(np.int16))

@@ -1,1 +1,0 @@
-"""Task graphs, tilings and resumable Zarr stores."""

@@ -1,0 +1,1 @@
+"""What makes a rule good: confusion matrices, measures, objectives and constraints."""

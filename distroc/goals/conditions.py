@@ -1,0 +1,123 @@
+"""Costs and priors, checked and put in the order of the labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distroc.data.columns import transposed_captions, warn_of_unknown_caption
+from distroc.data.labels import LabelIndex
+from distroc.errors import InputError, listing
+from distroc.kernels.arrays import Floats
+
+_ROUNDED_SHARES = 0.02  # how far shares such as 0.33, 0.33, 0.33 may be from adding up
+
+
+@dataclass(frozen=True)
+class Scenario:
+    costs: Floats
+    priors: Floats | None
+
+
+def _numbers(values: Any, argument: str, shape: tuple[int, ...], classes: LabelIndex) -> Floats:
+    try:
+        numbers = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError):
+        hint = " Read a file with distroc.read_costs." if len(shape) == 2 else ""
+        raise InputError(f"{argument} must be a table or list of numbers.{hint}") from None
+    if numbers.shape != shape:
+        raise InputError(
+            f"{argument} has the shape {numbers.shape}, but the classes "
+            f"{listing(classes.labels)} need the shape {shape}."
+        )
+    if not np.isfinite(numbers).all():
+        place = np.argwhere(~np.isfinite(numbers))[0]
+        raise InputError(
+            f"{argument} is {numbers[tuple(place)]} at "
+            f"{listing(classes.labels[at] for at in place)}. Give a finite number."
+        )
+    return numbers
+
+
+def as_costs(costs: Any, classes: LabelIndex, argument: str = "costs") -> Floats:
+    """A matrix with a row per true class. Labelled input is matched by label."""
+    if hasattr(costs, "dims"):
+        named = set(costs.dims) == {"true", "pred"}
+        costs = (costs.transpose("true", "pred") if named else costs).to_pandas()
+    elif isinstance(costs, Mapping) and all(isinstance(row, Mapping) for row in costs.values()):
+        costs = pd.DataFrame.from_dict(dict(costs), orient="index")
+    elif hasattr(costs, "to_pandas"):
+        costs = costs.to_pandas()
+    if isinstance(costs, pd.DataFrame):
+        if (costs.index.name, costs.columns.name) == ("pred", "true"):
+            costs = costs.T
+        if captions := transposed_captions(costs.index.name, [costs.columns.name]):
+            raise InputError(
+                f"{argument} has an axis named {captions[0]!r}, which suggests a row for each "
+                "predicted class. It needs a row for each true class: transpose it, or name its "
+                "axes 'true' and 'pred'."
+            )
+        warn_of_unknown_caption(argument, costs.index.name, [costs.columns.name])
+        columns = _order(costs.columns, classes, f"the header of {argument}")
+        rows = _order(costs.index, classes, f"the index of {argument}")
+        # Rows without labels follow the columns, as they do on paper.
+        if len(costs) == len(classes.labels):
+            rows = rows or columns
+            costs = costs.iloc[rows or slice(None), columns or rows or slice(None)]
+    return _numbers(costs, argument, (len(classes.labels),) * 2, classes)
+
+
+def _order(index: pd.Index, classes: LabelIndex, where: str) -> list[int] | None:
+    """Each class's place in a pandas index; `None` if it is only the default numbering."""
+    numbering = isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
+    if numbering and set(index) != set(classes.labels):
+        return None
+    return classes.order_of(index, where)
+
+
+def as_priors(priors: Any, classes: LabelIndex, argument: str = "priors") -> Floats | None:
+    """Shares that add up to 1, from shares, percentages or counts."""
+    if priors is None:
+        return None
+    if hasattr(priors, "dims"):
+        priors = priors.to_pandas()
+    if isinstance(priors, Mapping):
+        values = list(priors.values())
+        priors = [values[at] for at in classes.order_of(priors, argument)]
+    elif isinstance(priors, pd.Series):
+        priors = priors.iloc[_order(priors.index, classes, argument) or slice(None)]
+    shares = _numbers(priors, argument, (len(classes.labels),), classes)
+    total = shares.sum()
+    if (shares < 0).any():
+        raise InputError(f"{argument}={shares.tolist()} holds a negative share. Use 0 or more.")
+    if shares.max() < 1 and abs(total - 1) > _ROUNDED_SHARES:
+        raise InputError(
+            f"{argument}={shares.tolist()} adds up to {total:g}. Give shares that add up to 1, "
+            "or counts."
+        )
+    # Shares that add up already stay as they are, so that a saved goal loads bit for bit.
+    return shares if abs(total - 1) < 1e-14 else shares / total
+
+
+def as_scenarios(
+    scenarios: Any, costs: Floats | None, priors: Floats | None, classes: LabelIndex
+) -> tuple[Scenario, ...]:
+    """What a scenario leaves out comes from the goal's own `costs` and `priors`."""
+    form = "Give a list like [{'costs': …, 'priors': …}, …]."
+    if not isinstance(scenarios, list | tuple) or not scenarios:
+        raise InputError(f"scenarios must hold at least one scenario. {form}")
+    parsed = []
+    for number, scenario in enumerate(scenarios):
+        name = f"scenarios[{number}]"
+        if not isinstance(scenario, Mapping) or set(scenario) - {"costs", "priors"}:
+            raise InputError(f"{name} may hold only 'costs' and 'priors'. {form}")
+        own_costs = costs
+        if scenario.get("costs") is not None:
+            own_costs = as_costs(scenario["costs"], classes, f"{name}['costs']")
+        if own_costs is None:
+            raise InputError(f"{name} has no costs. Give it its own, or give costs= for all.")
+        own_priors = as_priors(scenario.get("priors"), classes, f"{name}['priors']")
+        parsed.append(Scenario(own_costs, priors if own_priors is None else own_priors))
+    return tuple(parsed)

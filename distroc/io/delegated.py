@@ -1,0 +1,80 @@
+"""Scores that a worker reads whole and keeps, so that the client neither loads nor ships them."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from distroc.data.scores import Scores, rows_of
+from distroc.data.shard_result import ShardResult
+from distroc.data.shard_sources import TaskSource
+from distroc.data.shards import Shards
+from distroc.errors import DistrocWarning, InputError, collecting, warn
+from distroc.parallel.graph import Graph, LazyValues
+from distroc.parallel.threads import inline
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """A fault is a value here, which keeps a user's mistake out of the workers' logs."""
+
+    scores: Scores | InputError
+    warnings: list[DistrocWarning]
+
+    def __sizeof__(self) -> int:
+        return 0 if isinstance(self.scores, InputError) else rows_of(self.scores).data.__sizeof__()
+
+
+def read_on_worker(read: Callable[[], Scores]) -> Scores:
+    """What `read()` gives, warns of and raises, but with its rows left on the cluster."""
+    graph = Graph()
+    kept, graph = graph.persist([graph.call("read", _read, read)]), Graph()
+    (reading,) = graph.include(kept)
+    summary: _Reading = graph.compute([graph.call("describe", _without_rows, reading)])[0]
+    for message in summary.warnings:
+        warn(message, category=type(message))
+    if isinstance(summary.scores, InputError):
+        raise summary.scores
+    rows = rows_of(summary.scores)
+    if not rows.n_read:  # it was lazy anyway
+        return summary.scores
+    n_shards = len(rows.shards.sizes or ())
+    edges = [rows.n_read * number // n_shards for number in range(n_shards + 1)]
+    refs = [graph.call("rows", _shard, reading, *span) for span in pairwise(edges)]
+    rows.shards = Shards(
+        TaskSource(LazyValues(graph.tasks, refs), np.diff(edges).tolist(), held=True)
+    )
+    return summary.scores
+
+
+def _read(read: Callable[[], Scores]) -> _Reading:
+    with inline(), collecting() as warnings:
+        try:
+            return _Reading(read(), warnings)
+        except InputError as fault:
+            return _Reading(fault.with_traceback(None), warnings)
+
+
+def _without_rows(reading: _Reading) -> _Reading:
+    if isinstance(reading.scores, InputError) or rows_of(reading.scores).memory is None:
+        return reading
+    rows, scores = rows_of(reading.scores), copy.copy(reading.scores)
+    with inline():
+        rows.summary()
+    only_sizes = Shards(TaskSource(LazyValues({}, []), rows.shards.sizes))
+    scores._rows = replace(rows, memory=None, shards=only_sizes)
+    return replace(reading, scores=scores)
+
+
+def _shard(reading: _Reading, start: int, stop: int) -> ShardResult:
+    """The rows that were read from `start` to `stop`, less those that were dropped."""
+    assert isinstance(reading.scores, Scores)
+    rows = rows_of(reading.scores).memory
+    assert rows is not None
+    if rows.origins is None:
+        return ShardResult(rows[start:stop], stop - start, stop - start)
+    kept = slice(*rows.origins.searchsorted([start, stop]))
+    part = replace(rows[kept], origins=rows.origins[kept] - start)
+    return ShardResult(part, stop - start, len(part))

@@ -1,0 +1,289 @@
+"""Tables whose cells are text, and how a cell becomes a label or a number."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distroc.data.labels import (
+    MAX_CLASSES,
+    Label,
+    LabelIndex,
+    Labels,
+    as_label,
+    check_class_count,
+    folded,
+    tidy,
+)
+from distroc.data.scores import find_classes
+from distroc.errors import InputError, LimitError, RowError
+from distroc.kernels.arrays import Array, Floats
+
+if TYPE_CHECKING:
+    from distroc.io.select_columns import ColumnSelection
+
+# How R, pandas, databases and spreadsheets write a missing value.
+_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
+_BOOLEANS = ("false", "true")
+_DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_NUMBER = rf"(?i)^({_DECIMAL}|[+-]?(inf|infinity|nan))$"
+_MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_MOST_SPELLINGS = 10 * MAX_CLASSES  # more are refused before each is looked at
+
+
+class NotNumbersError(InputError):
+    """A column that is read as numbers holds something else."""
+
+
+def looks_missing(label: object) -> bool:
+    return isinstance(label, str) and folded(label) in _MISSING
+
+
+def looks_numeric(text: str) -> bool:
+    return re.fullmatch(_DECIMAL, text.replace(",", ".")) is not None
+
+
+def typed_labels(texts: Iterable[Label]) -> Labels:
+    """Labels read as text: integers if each is spelled as Python spells one."""
+    labels = tuple(texts)
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in labels):
+        return tuple(int(label) for label in labels)
+    return labels
+
+
+def sorted_labels(labels: Sequence[Label]) -> Labels:
+    """In rising order, which for text that is all numbers is the order of the numbers."""
+    if all(isinstance(label, str) and looks_numeric(label) for label in labels):
+        return tuple(sorted(labels, key=lambda text: (float(str(text).replace(",", ".")), text)))
+    return tuple(sorted(labels))
+
+
+def to_target(column: Any, labels: Labels | None) -> Array:
+    """An Arrow column as `y_true`, spelled as `labels` are. `NA` is missing unless it is one."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        if not column.null_count:
+            return np.asarray(column)
+    elif pa.types.is_decimal(column.type):
+        column = column.cast(pa.decimal256(76, column.type.scale))  # not all widths can be hashed
+    elif not pa.types.is_boolean(column.type):
+        column = column.cast(pa.large_string())
+    distinct = pc.unique(column)
+    return np.take(_cleaned(distinct, labels), np.asarray(pc.index_in(column, distinct)))
+
+
+def to_coded_target(column: Any, labels: Labels | None) -> Any:
+    """Like `to_target`, but coded text stays coded, which spares an object for each row."""
+    if not (pa.types.is_dictionary(column.type) and pa.types.is_string(column.type.value_type)):
+        return to_target(column, labels)
+    used = column.indices.dictionary_encode(null_encoding="encode")
+    codes, names = pd.factorize(_cleaned(column.dictionary.take(used.dictionary), labels))
+    return pd.Categorical.from_codes(codes[np.asarray(used.indices)], pd.Index(names, object))
+
+
+def _cleaned(distinct: Any, labels: Labels | None) -> Array:
+    if len(distinct) > _MOST_SPELLINGS:
+        check_class_count(len(distinct))
+    index = LabelIndex(labels) if labels else None
+
+    def cleaned(value: Any) -> Any:
+        if not isinstance(value, str):
+            return as_label(value) if isinstance(value, Decimal) else value
+        if index is None:
+            return tidy(value) or None
+        if looks_missing(value):  # R's `NA` is not the class `Na`
+            return None if index.of_value(value) is None else tidy(value)
+        position = index.of_name(value)
+        return tidy(value if position is None else index.labels[position])
+
+    return np.array([cleaned(value) for value in distinct.to_pylist()], dtype=object)
+
+
+def holds_words(column: Any) -> bool:
+    """Whether a text column has values, none of which even starts like a number."""
+    texts = [text for text in column.to_pylist() if not looks_missing(text)]
+    return bool(texts) and not any(re.match(r"(?i)\W*(\d|inf\b)", text) for text in texts)
+
+
+def to_numbers(columns: Mapping[str, Any], *, expect_commas: bool) -> Floats:
+    """Text columns as a matrix, each number correctly rounded, and NaN where one is missing.
+
+    All columns share one decimal mark. `expect_commas` says that the file's dialect is one in
+    which `1.000` may be a thousand.
+    """
+    if not expect_commas:
+        try:
+            return _parse(columns.values())
+        except pa.ArrowInvalid:
+            pass  # not plain numbers throughout, so look closer
+    texts = {name: _tidy_numbers(column) for name, column in columns.items()}
+    pointed = {name: pc.replace_substring(text, ",", ".") for name, text in texts.items()}
+    try:
+        numbers = _parse(pointed.values())
+    except pa.ArrowInvalid:
+        wrong = {name: pc.invert(_matches(text, _NUMBER)) for name, text in pointed.items()}
+        _refuse(texts, wrong, "which is not a number. Write it without units or thousands marks.")
+        raise
+    _check_decimal_mark(texts, expect_commas)
+    return numbers
+
+
+def _parse(columns: Iterable[Any]) -> Floats:
+    return np.column_stack([column.cast(pa.float64()).to_numpy() for column in columns])
+
+
+def _tidy_numbers(column: Any) -> Any:
+    text = pc.replace_substring(pc.utf8_trim_whitespace(column), "−", "-")
+    lower = pc.ascii_lower(text)
+    missing, flags = pc.is_in(lower, pa.array(_MISSING)), pc.index_in(lower, pa.array(_BOOLEANS))
+    if pc.all(pc.or_(missing, pc.is_valid(flags))).as_py():  # among numbers, `TRUE` is a slip
+        return flags.cast(pa.string())
+    return pc.if_else(missing, None, text)
+
+
+def _matches(text: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(text, pattern)
+
+
+def _check_decimal_mark(texts: Mapping[str, Any], expect_commas: bool) -> None:
+    """A mark is decimal once some number, such as `0,25`, can mean nothing else by it."""
+    marked = {
+        mark: {name: pc.match_substring(text, mark) for name, text in texts.items()}
+        for mark in ".,"
+    }
+    used = [mark for mark in ".," if any(pc.any(has).as_py() for has in marked[mark].values())]
+    if not used or (used == ["."] and not expect_commas):
+        return
+
+    def n_clear(mark: str, name: str) -> int:
+        unclear = _matches(texts[name].filter(marked[mark][name]), _MAYBE_THOUSANDS)
+        return int(pc.sum(pc.invert(unclear), min_count=0).as_py())
+
+    if len(used) == 1 and any(n_clear(used[0], name) for name in texts):
+        return
+    evidence = {mark: sum(n_clear(mark, name) for name in texts) for mark in used}
+    rarer = min(used, key=evidence.__getitem__)
+    if any(evidence.values()):
+        problem = "but other numbers have another decimal mark. Use one, and no thousands marks."
+    else:
+        problem = (
+            f"where {rarer!r} may mark decimals or thousands. Remove it if it marks thousands; "
+            "else add a 0 at the end."
+        )
+    _refuse(texts, marked[rarer], problem)
+
+
+def _refuse(texts: Mapping[str, Any], wrong: Mapping[str, Any], problem: str) -> None:
+    """Raise for the first cell that is `wrong`, if any is."""
+    rows = {name: pc.index(cells, True).as_py() for name, cells in wrong.items()}
+    if faulty := [name for name, row in rows.items() if row >= 0]:
+        name = min(faulty, key=rows.__getitem__)
+        value = texts[name][rows[name]].as_py()
+        raise RowError(rows[name], f"has {value!r} in column {name!r}, {problem}")
+
+
+Cells: TypeAlias = list[str]
+HeaderTest: TypeAlias = Callable[[Cells, Sequence[Cells]], bool]  # a row, and the rows below it
+
+HEAD_ROWS = 100  # the header is among this many rows that are not empty
+SAMPLE_ROWS = 1_000
+MAX_COLUMNS = 2**16
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """The rows below the header, without the empty ones."""
+
+    name: str
+    names: list[str]
+    cells: Any  # an Arrow table of strings, with a column for each name
+    place_of: Callable[[int], str]  # a row as its user sees it, such as "line 7"
+    n_skipped: int  # rows of empty cells that lay between the others
+    recognised: bool  # whether the header passed the caller's test
+    above: Cells  # the row above the header, if any
+    expect_commas: bool = False
+    index_names: list[str] = field(default_factory=list)  # partition keys
+    vector_names: Sequence[str] = ()  # text has none
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.cells.num_rows)
+
+    def where(self, row: int) -> str:
+        return f"{self.name}, {self.place_of(row)}"
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: at for at, name in reversed(list(enumerate(self.names)))}
+
+    def column(self, name: str) -> Any:
+        return self.cells.column(self._places[name])
+
+    def is_text_label(self, name: str) -> bool:
+        """Whether the column's labels were stored with no type of their own."""
+        return True
+
+    def may_hold_numbers(self, name: str) -> bool:
+        return not holds_words(self.column(name)[:SAMPLE_ROWS])
+
+    def classes(self, target: str) -> Labels:
+        return find_classes(to_target(self.column(target), None))
+
+    def numbers(self, names: Sequence[str], n_rows: int | None = None) -> Floats:
+        columns = {name: self.column(name)[:n_rows] for name in names}
+        try:
+            return to_numbers(columns, expect_commas=self.expect_commas)
+        except RowError as error:
+            raise NotNumbersError(f"{self.where(error.row)} ", error.problem) from None
+
+    def sample(self, names: Sequence[str]) -> Floats:
+        return self.numbers(names, SAMPLE_ROWS)
+
+    def load(self, chosen: "ColumnSelection") -> tuple[Any, Any, Any]:
+        """`y_true`, `y_score` and `sample_weight`."""
+        numbers = self.numbers(chosen.numeric)
+        return (
+            to_target(self.column(chosen.target), chosen.labels),
+            pd.DataFrame(numbers[:, : len(chosen.scores)], columns=chosen.scores, copy=False),
+            None if chosen.weight is None else numbers[:, -1],
+        )
+
+    def batches(self, scores: Sequence[str], keep: Sequence[str]) -> Iterator[tuple[Floats, Any]]:
+        others = {name: self.column(name).to_pandas() for name in keep}
+        numbers = self.numbers(scores) if scores else np.empty((self.n_rows, 0))
+        yield numbers, pd.DataFrame(others, index=range(self.n_rows))
+
+
+def check_width(n_columns: int, name: str) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise LimitError(
+            f"{name} has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. Check that it "
+            "has a row for each sample, and leave out the columns that are not needed."
+        )
+
+
+def n_filled(cells: Cells) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def find_header(head: Sequence[Cells], is_header: HeaderTest) -> tuple[int, bool]:
+    """The first row that passes the test; failing that, the first that is too wide for a title."""
+    rows = [[tidy(cell) for cell in cells] for cells in head]
+    filled = [n_filled(cells) for cells in rows]
+    least = min(2, max(filled))
+    for at, cells in enumerate(rows):
+        # Data can pass for a header, as `7,0,1` does for the classes 0 and 1.
+        below_table = max(filled[:at], default=0) >= max(least, filled[at] - 1)
+        if below_table and any(map(looks_numeric, cells)):
+            break
+        if filled[at] >= least and is_header(cells, rows[at + 1 :]):
+            return at, True
+    return next(at for at, n in enumerate(filled) if n >= max(least, max(filled) - 1)), False

@@ -1,0 +1,93 @@
+"""Reads the worksheets of an xlsx file as tables of text."""
+
+import io
+import re
+from collections.abc import Callable
+from typing import Any
+from zipfile import ZipFile
+
+import pyarrow as pa
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from distroc.data.labels import tidy
+from distroc.errors import InputError, LimitError, listing
+from distroc.io.formats.text import HEAD_ROWS, HeaderTest, TextTable, find_header
+from distroc.io.paths import InputFile
+
+MAX_XLSX_BYTES = 32 * 2**20
+MAX_UNPACKED_BYTES = 512 * 2**20
+MAX_SHEET_CELLS = 2**25  # from A1 to the last one in use
+
+
+def read_workbook(
+    source: InputFile, is_header: HeaderTest, fits: Callable[[TextTable], bool]
+) -> TextTable:
+    """The one visible sheet with the wanted header. Among several, the one that `fits`."""
+    (content,) = source.contents(MAX_XLSX_BYTES)
+    _check_unpacked_size(source, content)
+    with source.reading(), CalamineWorkbook.from_filelike(io.BytesIO(content)) as workbook:
+        sheets = {
+            sheet.name: workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+            for sheet in workbook.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+        }
+    tables = {
+        sheet: table
+        for sheet, rows in sheets.items()
+        if (table := _as_table(f"{source.name}, sheet {sheet!r}", rows, is_header))
+    }
+    if not tables:
+        raise InputError(f"{source.name} is empty. It needs a header and rows below it.")
+    wanted = [sheet for sheet in tables if tables[sheet].recognised] or list(tables)
+    fitting = [sheet for sheet in wanted if len(wanted) > 1 and fits(tables[sheet])]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{source.name} has such a table on each of the sheets {listing(fitting)}. Hide the "
+            "others, or save the one to read as a file of its own."
+        )
+    # If none fits, the caller's own checks will say what the likeliest lacks.
+    return tables[max(fitting or wanted, key=lambda sheet: tables[sheet].n_rows)]
+
+
+def _check_unpacked_size(source: InputFile, content: bytes) -> None:
+    """calamine holds a sheet's empty cells too, and ends the process if memory runs out."""
+    with source.reading(), ZipFile(io.BytesIO(content)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise LimitError(
+                f"{source.name} unpacks to more than {MAX_UNPACKED_BYTES / 2**20:,.0f} MiB, the "
+                "limit for xlsx files. Save large tables as Parquet, which has no such limit."
+            )
+        sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+        heads = b"".join(archive.open(name).read(4096) for name in sheets).decode("latin-1")
+    for letters, row in re.findall(r'dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,9})"', heads):
+        column = sum(26**at * (ord(letter) - 64) for at, letter in enumerate(letters[::-1]))
+        if column * int(row) > MAX_SHEET_CELLS:
+            raise LimitError(
+                f"{source.name} has a sheet that reaches to the cell {letters}{row}, and the limit "
+                f"is {MAX_SHEET_CELLS:,} cells. Delete the rows and columns beyond its table."
+            )
+
+
+def _as_text(value: Any) -> str:
+    """A workbook holds every number as a float. `str` keeps all its digits."""
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return str(int(value) if whole else value)
+
+
+def _as_table(name: str, values: list[list[Any]], is_header: HeaderTest) -> TextTable | None:
+    used = (pair for pair in enumerate(values, 1) if pair[1].count("") < len(pair[1]))
+    texts = ((number, [_as_text(value) for value in row]) for number, row in used)
+    numbered = {number: row for number, row in texts if "".join(row).strip()}
+    if not numbered:
+        return None
+    rows = list(numbered.values())
+    at, recognised = find_header(rows[:HEAD_ROWS], is_header)
+    names = [tidy(cell) for cell in rows[at]]
+    body, numbers = rows[at + 1 :], list(numbered)[at + 1 :]
+    columns = {str(c): pa.array([row[c] for row in body], pa.string()) for c in range(len(names))}
+    n_skipped = numbers[-1] + 1 - numbers[0] - len(numbers) if numbers else 0
+    above = rows[at - 1] if at else []
+    cells = pa.table(columns)
+    return TextTable(
+        name, names, cells, lambda row: f"row {numbers[row]}", n_skipped, recognised, above
+    )

@@ -1,0 +1,223 @@
+"""Reads the cost of each kind of error from a CSV or xlsx file."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from distroc.data.columns import is_unnamed, transposed_captions, warn_of_unknown_caption
+from distroc.data.labels import (
+    MAX_CLASSES,
+    LabelIndex,
+    check_class_count,
+    folded,
+    grouped,
+    spelling_key,
+    tidy,
+)
+from distroc.data.rows import MISSING, factorize
+from distroc.errors import InputError, LimitError, listing
+from distroc.io.formats.csv import read_text
+from distroc.io.formats.text import Cells, TextTable, looks_numeric, to_target, typed_labels
+from distroc.io.formats.xlsx import read_workbook
+from distroc.io.identifiers import is_identifier
+from distroc.io.paths import locate
+from distroc.kernels.arrays import Bools, Floats, Ints
+from distroc.storage.location import PathOrUrl, StorageOptions
+
+_LONG_NAMES = ("true", "pred", "cost")
+_FORMS = """\
+Write a row for each true class and a column for each predicted class, or a row for each pair:
+    true,cat,dog        true,pred,cost
+    cat,0,1             cat,dog,1
+    dog,5,0             dog,cat,5"""
+
+
+def read_costs(path: PathOrUrl, *, storage_options: StorageOptions = None) -> pd.DataFrame:
+    """Read a cost matrix from a CSV, TSV or xlsx file.
+
+    The file holds a labelled matrix with a row for each true class and a column for each
+    predicted class, or the columns `true`, `pred` and `cost`. A correct decision costs 0 unless
+    the file says otherwise; every error needs a cost. Negative costs are gains.
+
+    Parameters
+    ----------
+    path : str or path
+        A path or fsspec URL.
+    storage_options : dict, optional
+        Passed to the fsspec file system of a URL.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The costs, over `true` and `pred`. Both axes have the classes in the order of the rows.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import distroc as dr
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "costs.csv")
+    ...     _ = path.write_text("true,pred,cost\\nill,well,20\\nwell,ill,1\\n")
+    ...     dr.read_costs(path)  # doctest: +NORMALIZE_WHITESPACE
+    pred  ill  well
+    true
+    ill   0.0  20.0
+    well  1.0   0.0
+    """
+    file = locate(path, storage_options, "path")
+    if file.format not in ("text", "xlsx"):
+        raise InputError(f"{file.name} is not a CSV, TSV or xlsx file. Save the costs as one.")
+    if file.format == "xlsx":
+        table = read_workbook(file, _is_header, fits=lambda sheet: sheet.recognised)
+    else:
+        table = read_text(file, _is_header)
+    if not table.n_rows:
+        raise InputError(f"{table.name} has no rows of costs. {_FORMS}")
+    names, costs = _read_pairs(table) if _is_long(table.names) else _read_matrix(table)
+    if len(names) < 2:
+        raise InputError(f"{table.name} has only the class {listing(names)}. {_FORMS}")
+    labels = list(typed_labels(names))
+    return pd.DataFrame(costs, pd.Index(labels, name="true"), pd.Index(labels, name="pred"))
+
+
+def _is_long(names: Cells) -> bool:
+    return set(_LONG_NAMES) <= set(map(folded, names))
+
+
+def _is_header(cells: Cells, below: Sequence[Cells]) -> bool:
+    """A matrix's header names the classes that start the rows below it."""
+    starts = {spelling_key(cell) for row in below for cell in islice(filter(None, row), 2)}
+    return _is_long(cells) or len(starts.intersection(map(spelling_key, cells))) > 1
+
+
+def _texts(table: TextTable, column: int) -> list[str]:
+    return [tidy(cell) for cell in table.cells.column(column).to_pylist()]
+
+
+def _labels(table: TextTable, column: int) -> tuple[Ints, list[str]]:
+    """Each row's index into the column's classes, and those classes."""
+    codes, names = factorize(to_target(table.cells.column(column), None))
+    if (codes == MISSING).any():
+        raise InputError(
+            f"{table.where(int(codes.argmin()))} has no class in column "
+            f"{table.names[column] or column + 1!r}. Fill it in, or remove the row."
+        )
+    check_class_count(len(names))
+    return codes, names
+
+
+def _first_repeat(codes: Ints) -> int | None:
+    repeats = pd.Index(codes).duplicated()
+    return int(repeats.argmax()) if repeats.any() else None
+
+
+def _costs(table: TextTable, names: list[str], on_diagonal: Bools) -> Floats:
+    """The columns as finite numbers, with 0 for an empty cell on the diagonal."""
+    costs = table.numbers(names)
+    for row, column in np.argwhere(~np.isfinite(costs)).tolist():
+        text = table.column(names[column])[row].as_py().strip()
+        if text or not on_diagonal[row, column]:
+            raise InputError(
+                f"{table.where(row)} has {repr(text) if text else 'no cost'} in column "
+                f"{names[column]!r}. Write a finite number: 0 if it costs nothing."
+            )
+        costs[row, column] = 0
+    return costs
+
+
+def _read_pairs(table: TextTable) -> tuple[list[str], Floats]:
+    header = [folded(name) for name in table.names]
+    if repeated := [name for name in _LONG_NAMES if header.count(name) > 1]:
+        raise InputError(f"{table.name} has more than one column {listing(repeated)}. Keep one.")
+    true, pred, cost = map(header.index, _LONG_NAMES)
+    trues, preds, names = _shared_classes(table, true, pred)
+    pairs = trues * len(names) + preds
+    if (row := _first_repeat(pairs)) is not None:
+        raise InputError(
+            f"{table.where(row)} repeats the cost of true {names[trues[row]]!r}, predicted "
+            f"{names[preds[row]]!r} from {table.place_of(int(np.argmax(pairs == pairs[row])))}. "
+            "Keep one of them."
+        )
+    costs = np.where(np.eye(len(names), dtype=bool), 0, np.nan)
+    costs[trues, preds] = _costs(table, [table.names[cost]], (trues == preds)[:, None])[:, 0]
+    if np.isnan(costs).any():
+        true, pred = divmod(int(np.isnan(costs).argmax()), len(names))
+        raise InputError(
+            f"{table.name} has no cost for true {names[true]!r}, predicted {names[pred]!r}; its "
+            f"classes are {listing(names)}. Add a row for it: 0 if it costs nothing."
+        )
+    return names, costs
+
+
+def _shared_classes(table: TextTable, true: int, pred: int) -> tuple[Ints, Ints, list[str]]:
+    """Spellings of one name are one class, unless each is both a true and a predicted one."""
+    (trues, true_names), (preds, pred_names) = _labels(table, true), _labels(table, pred)
+    both = set(true_names) & set(pred_names)
+    spellings = grouped(dict.fromkeys(true_names + pred_names), spelling_key).values()
+    names = [name for alike in spellings for name in [n for n in alike if n in both] or alike[:1]]
+    check_class_count(len(names))
+    index = LabelIndex(names)
+
+    def recoded(codes: Ints, own: list[str]) -> Ints:
+        return np.take([index.require(name, table.name) for name in own], codes)
+
+    return recoded(trues, true_names), recoded(preds, pred_names), names
+
+
+def _read_matrix(table: TextTable) -> tuple[list[str], Floats]:
+    if table.n_rows > MAX_CLASSES:
+        raise LimitError(
+            f"{table.name} has {table.n_rows:,} rows, and the limit is {MAX_CLASSES:,} classes. "
+            + _FORMS
+        )
+    stored = table.names[: len(table.names) - len(table.index_names)]
+    used = [at for at, name in enumerate(stored) if name or any(_texts(table, at))]
+    spare = len(used) == table.n_rows + 2  # an index, or else a column of notes
+    if spare and _is_index(table, used[0]) and not looks_numeric(table.names[used[1]]):
+        used = used[1:]
+    corner, *columns = (table.names[at] for at in used)
+    labelled = set(map(spelling_key, columns)) & set(map(spelling_key, _texts(table, used[0])))
+    # With a number in the corner, `0,1,2 / 1,0,1 / 2,1,0` would pass for the classes 1 and 2.
+    if looks_numeric(corner) or not labelled:
+        raise InputError(
+            f"{table.name} does not name the classes of its rows and columns. {_FORMS}"
+        )
+    above = table.above[used[0] + 1 :]
+    _check_orientation(table, corner, above)
+    codes, names = _labels(table, used[0])
+    if (row := _first_repeat(codes)) is not None:
+        name = names[codes[row]]
+        raise InputError(f"{table.where(row)} repeats the true class {name!r}. Keep one row.")
+    index = LabelIndex(typed_labels(names))
+    # The others are notes.
+    columns = [n for n in columns if index.of_name(n) is not None or table.may_hold_numbers(n)]
+    scored = {index.of_name(column) for column in columns}
+    for row, name in enumerate(names):
+        if row not in scored:
+            raise InputError(
+                f"{table.where(row)} is for the class {name!r}, which is none of the columns "
+                f"{listing(columns)}. Give each class a row and a column of the same name."
+            )
+    order = index.order_of(columns, f"the header of {table.name}")
+    diagonal = np.eye(len(names), dtype=bool)
+    costs = _costs(table, [columns[at] for at in order], diagonal)
+    if (costs != costs.T).any():
+        warn_of_unknown_caption(table.name, corner, above)
+    return names, costs
+
+
+def _check_orientation(table: TextTable, corner: str, above_columns: Cells) -> None:
+    if captions := transposed_captions(corner, above_columns):
+        raise InputError(
+            f"{table.name} has the caption {captions[0]!r} where it suggests a row for each "
+            f"predicted class. Transpose the table if so, and remove the caption. {_FORMS}"
+        )
+
+
+def _is_index(table: TextTable, column: int) -> bool:
+    """Whether a column only numbers the rows, as pandas and R do unless told not to."""
+    numbers = [str(number) for number in range(table.n_rows + 1)]
+    name, counts = table.names[column], _texts(table, column) in (numbers[:-1], numbers[1:])
+    return counts and (is_unnamed(name) or is_identifier(name))

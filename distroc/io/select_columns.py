@@ -1,0 +1,346 @@
+"""Chooses a file's classes and its score columns."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from distroc.data.columns import (
+    ColumnMatch,
+    is_unnamed,
+    labels_for_lone_column,
+    labels_in_column_order,
+    match_columns,
+)
+from distroc.data.labels import Label, Labels, folded, grouped, spelling_key, tidy
+from distroc.errors import Arg, InputError, Message, listing, suggestion, warn
+from distroc.io.formats.text import looks_missing, sorted_labels, typed_labels
+from distroc.io.identifiers import is_identifier, may_be_decisions, may_identify_rows
+from distroc.kernels.arrays import Floats
+
+_TOTALS = ("total", "totals", "grand total", "sum")
+
+
+class NamedColumns(Protocol):
+    """What choosing columns needs to know of a file."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def names(self) -> list[str]: ...
+    @property
+    def index_names(self) -> list[str]: ...
+    @property
+    def vector_names(self) -> Sequence[str]: ...
+    def is_text_label(self, name: str) -> bool: ...
+    def may_hold_numbers(self, name: str) -> bool: ...
+    def classes(self, target: str) -> Labels: ...
+    def sample(self, names: Sequence[str]) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class ColumnSelection:
+    target: str
+    scores: list[str]
+    weight: str | None
+    labels: Labels
+
+    @property
+    def numeric(self) -> list[str]:
+        return self.scores if self.weight is None else [*self.scores, self.weight]
+
+
+class UnscoredClassError(InputError):
+    """Most classes have a score column, but `label` has none: often a slip in one row."""
+
+    label: Label
+
+
+def find_column(table: NamedColumns, wanted: object, argument: str) -> str:
+    """The column's name as the file spells it."""
+    return find_columns(table, [wanted], argument)[0]
+
+
+def find_columns(table: NamedColumns, wanted: Iterable[object], argument: str) -> list[str]:
+    spellings: list[Callable[[object], str]] = [str, tidy, folded]
+    spelled = {spelling: grouped(table.names, spelling) for spelling in spellings}
+
+    def find(name: object) -> str:
+        matches = (names.get(spelling(name)) for spelling, names in spelled.items())
+        found: list[str] = next(filter(None, matches), [])
+        if len(found) > 1:
+            raise InputError(
+                f"{table.name} has more than one column that ",
+                Arg(argument, name),
+                f" may mean: {listing(found)}. Rename or remove the others.",
+            )
+        if not found:
+            raise InputError(
+                f"{table.name} has no column {name!r}, which ",
+                Arg(argument),
+                " names. ",
+                suggestion(name, [name for name in table.names if name]),
+            )
+        return found[0]
+
+    return list(map(find, wanted))
+
+
+def find_score_columns(table: NamedColumns, columns: Iterable[str], taken: list[str]) -> list[str]:
+    found = find_columns(table, columns, "columns")
+    if not found or len(set(found)) < len(found):
+        raise InputError(Arg("columns", found), " must name each score column once.")
+    if shared := [name for name in found if name in taken]:
+        raise InputError(
+            Arg("columns"),
+            f" names {listing(shared)}, which holds the target or the sample weights. "
+            "Name the score columns only.",
+        )
+    return found
+
+
+def select(
+    table: NamedColumns,
+    target: str,
+    columns: Sequence[str] | None,
+    labels: Labels | None,
+    kind: str,
+    sample_weight: str | None,
+) -> ColumnSelection:
+    target = find_column(table, target, "target")
+    weight = None if sample_weight is None else find_column(table, sample_weight, "sample_weight")
+    if weight == target:
+        raise InputError(
+            Arg("target"),
+            " and ",
+            Arg("sample_weight"),
+            f" both name {target!r}. Name two columns.",
+        )
+    taken = [target] if weight is None else [target, weight]
+    named = None if columns is None else find_score_columns(table, columns, taken)
+    if labels is not None:
+        scores = named or choose_score_columns(table, labels, kind, taken)
+        return ColumnSelection(target, scores, weight, labels)
+
+    offered = named or offered_columns(table, taken)
+    numeric = named or _may_be_scores(table, offered)
+    place = f"{table.name}, column {target!r}"
+    found = classes_among(table.classes(target), offered, len(numeric), kind, place)
+    found = sorted_labels(typed_labels(found) if table.is_text_label(target) else found)
+    scores = named or choose_score_columns(table, found, kind, taken)
+    if kind == "marker":
+        if totals := [label for label in found if folded(label) in _TOTALS]:
+            warn(
+                f"{place} holds {totals[0]!r}, which is taken for a class. Remove a row of totals, "
+                "or list the classes in ",
+                Arg("labels"),
+                ".",
+            )
+        return ColumnSelection(target, scores, weight, found)
+    if len(scores) == 1:
+        found = labels_for_lone_column(scores[0], found)
+    elif _match(table, scores, found).complete:
+        found = labels_in_column_order(scores, found)
+    else:
+        raise _no_columns_error(table, scores, found)
+    return ColumnSelection(target, scores, weight, found)
+
+
+def choose_score_columns(
+    table: NamedColumns, labels: Labels, kind: str, taken: Sequence[str], aside: Sequence[str] = ()
+) -> list[str]:
+    """The columns named after the classes, in the file's order; or the only one there can be.
+
+    A column that is `taken` is never chosen, and one set `aside` only by its name.
+    """
+    offered = offered_columns(table, taken)
+    if len(labels) < 2:
+        raise InputError(
+            f"{table.name} has only the class {listing(labels)}, and a decision needs two or "
+            "more. List every class in ",
+            Arg("labels"),
+            ", also those with no rows.",
+        )
+    if kind != "marker":
+        match = _match(table, offered, labels)
+        named = [offered[at] for at in sorted(match.found)]
+        # `level_0` and `level_1` may be pandas' index, and no scores of the classes 0 and 1.
+        if match.complete and not all(identifies(table, name) for name in named):
+            _warn_of_twins(table, named, offered)
+            return named
+    numeric = [name for name in _may_be_scores(table, offered) if name not in aside]
+    if len(numeric) == 1 and (kind == "marker" or len(labels) == 2):
+        _warn_if_no_score(table, numeric[0])
+        _warn_of_measured_index(table, numeric[0], [own for own in offered if own not in aside])
+        return numeric
+    if kind == "marker":
+        raise InputError(
+            Arg("kind", "marker"),
+            f" takes one column, and {table.name} has {len(numeric)} that may be it. "
+            f"Name one of {listing(numeric or offered)} in ",
+            Arg("columns"),
+            ".",
+        )
+    raise _no_columns_error(table, offered, labels)
+
+
+def offered_columns(table: NamedColumns, taken: Sequence[str]) -> list[str]:
+    """Those that may be scores or features without being asked for by name."""
+    others = {*taken, *table.index_names}
+    return [name for name in table.names if name not in others and not is_unnamed(name)]
+
+
+def _warn_of_twins(table: NamedColumns, chosen: Sequence[str], offered: Sequence[str]) -> None:
+    for alike in grouped(offered, folded).values():
+        if alike[1:] and (left := set(alike) - set(chosen)) and left != set(alike):
+            warn(
+                f"{table.name} has the columns {listing(alike)}, and not all are classes. Rows "
+                "with any of these spellings count as one class: list each in ",
+                Arg("labels"),
+                " if not.",
+            )
+
+
+def _warn_of_measured_index(table: NamedColumns, chosen: str, offered: Sequence[str]) -> None:
+    """`risk_idx` may be a score in whole points. Unlike row numbers, those repeat."""
+    for name in offered:
+        if name == chosen or not folded(name).endswith("_idx") or not table.may_hold_numbers(name):
+            continue
+        values = first_numbers(table, name)
+        if values is not None and len(np.unique(values)) < len(values):
+            warn(
+                f"{table.name}: {chosen!r} is taken for the score, and {name!r} for an "
+                "identifier. Name the score's column in ",
+                Arg("columns"),
+                ".",
+            )
+
+
+def first_numbers(table: NamedColumns, name: str) -> Floats | None:
+    """A column's first values, unless one is no number. That is reported if the column is read."""
+    try:
+        return table.sample([name])[:, 0]
+    except InputError:
+        return None
+
+
+def _warn_if_no_score(table: NamedColumns, name: str) -> None:
+    if (values := first_numbers(table, name)) is None:
+        return
+    if may_identify_rows(values):
+        doubt = "like an identifier it has another whole number in each row"
+    elif may_be_decisions(values):
+        doubt = "like a column of classes it holds only 0 and 1"
+    elif table.vector_names:
+        doubt = (
+            f"the scores may be in {listing(table.vector_names)}, whose values need a column each"
+        )
+    else:
+        return
+    warn(
+        f"{table.name}: {name!r} is taken for the score, but {doubt}. Name the score's column in ",
+        Arg("columns"),
+        ".",
+    )
+
+
+def _may_be_scores(table: NamedColumns, names: Sequence[str]) -> list[str]:
+    return [name for name in names if table.may_hold_numbers(name) and not identifies(table, name)]
+
+
+def identifies(table: NamedColumns, name: str) -> bool:
+    """By its name, unless it holds fractions, as `id_score` may."""
+    if not is_identifier(name):
+        return False
+    values = first_numbers(table, name) if table.may_hold_numbers(name) else None
+    return values is None or not np.any(np.abs(np.modf(values)[0]) > 0)
+
+
+def _match(table: NamedColumns, names: Sequence[str], labels: Labels) -> ColumnMatch:
+    try:
+        return match_columns(names, labels)
+    except InputError as error:
+        raise InputError(f"in {table.name}, ", error) from None
+
+
+def _no_columns_error(table: NamedColumns, names: Sequence[str], labels: Labels) -> InputError:
+    match = match_columns(names, labels)
+    absent = [label for label, at in zip(labels, match.positions, strict=True) if at is None]
+    if not absent:
+        return InputError(
+            f"{table.name}: {listing(names[at] for at in match.found)} may be an index or the "
+            "scores. Name the score columns in ",
+            Arg("columns"),
+            ".",
+        )
+    message = Message(
+        f"{table.name} has no score column named after {listing(absent)}; it offers "
+        f"{listing(names) or 'none'}. Name the columns after the classes, or list them in ",
+        Arg("columns"),
+        " and their classes, in the same order, in ",
+        Arg("labels"),
+        ".",
+    )
+    if match.n_found < 2:
+        return InputError(message)
+    error = UnscoredClassError(message)
+    error.label = absent[0]
+    return error
+
+
+def classes_among(
+    found: Labels, names: Sequence[str], n_scores: int, kind: str, place: str
+) -> Labels:
+    """A label such as `NA`, or `Cat` beside `cat`, is a class if it has a score column.
+
+    Without the columns' `names`, their number may tell.
+    """
+    doubtful = [label for label in found if looks_missing(label)]
+    classes = [label for label in found if label not in doubtful]
+    scored: set[Label] = set()
+    if kind != "marker" and n_scores > 1 and names:
+        if doubtful or _spelled_alike(classes):
+            positions = match_columns(names, found).positions
+            scored = {label for label, at in zip(found, positions, strict=True) if at is not None}
+        classes = [label for label in found if label in scored or label not in doubtful]
+    elif doubtful and (kind == "marker" or len(classes) != max(n_scores, 2)):
+        raise InputError(
+            f"{place} holds {listing(doubtful)}, which may be a class or a missing label. List "
+            "the classes in ",
+            Arg("labels"),
+            ", and if it is not one, leave its rows out with ",
+            Arg("missing", "drop"),
+            ".",
+        )
+    elif kind != "marker" and len(classes) == n_scores:
+        scored = set(classes)
+    if not classes:
+        raise InputError(f"{place} holds no labels. Give the true class of each row.")
+    return without_respellings(classes, scored, place)
+
+
+def without_respellings(found: Sequence[Label], scored: set[Label], place: str) -> Labels:
+    respelled = set()
+    for alike in _spelled_alike(found):
+        meant = [label for label in alike if label in scored]
+        if len(meant) == 1:
+            respelled |= set(alike) - scored
+            warn(
+                f"{place} holds {listing(alike)}, which are all taken for {meant[0]!r}. List the "
+                "classes in ",
+                Arg("labels"),
+                " to confirm that.",
+            )
+        elif not meant:
+            warn(
+                f"{place} holds {listing(alike)}, which are taken for different classes. List the "
+                "classes in ",
+                Arg("labels"),
+                " to confirm that, or only one of these to merge them.",
+            )
+    return tuple(label for label in found if label not in respelled)
+
+
+def _spelled_alike(labels: Sequence[Label]) -> list[list[Label]]:
+    return [alike for alike in grouped(labels, spelling_key).values() if len(alike) > 1]

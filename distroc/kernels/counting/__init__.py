@@ -1,0 +1,1 @@
+"""Confusion matrices on a grid, and at scattered points."""

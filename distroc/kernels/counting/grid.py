@@ -1,0 +1,92 @@
+"""The confusion matrix at every point of a box of the grid, without rows × points work."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distroc.kernels.arrays import Array, Floats, Ints, count_dtype
+from distroc.kernels.compile import kernel
+from distroc.kernels.counting.shift import Lattice, shift
+from distroc.kernels.counting.walk import steady_winners, walk
+from distroc.kernels.rules import confusion
+
+# The time of each kind of work, in units of sliding one cell of the table.
+_WALK_STEP = 30
+_SHIFT_PAIR = 25
+
+
+def count_box(
+    kind: str, codes: Ints, values: Floats, weights: Floats | None, axes: Sequence[Floats]
+) -> Array:
+    """Counts over (true, pred, axis 1, …), in a type just wide enough for these rows.
+
+    `axes` holds each class's rising parameters. The first class has only one.
+    """
+    n_classes = len(axes)
+    multiply = kind == "probability"
+    values = -values if kind == "distance" else values
+    lengths = np.array([len(axis) for axis in axes])
+    strides = lengths.prod() // lengths.cumprod()
+    corners = np.zeros((n_classes, n_classes, lengths.prod()), _table_dtype(codes, weights))
+
+    lowest, highest = (np.array([axis[end] for axis in axes]) for end in (0, -1))
+    winners = steady_winners(values, lowest, highest, multiply)
+    moving = np.flatnonzero(winners < 0)
+    # One class at a time, so that the planes in use fit the cache. Bytes sort in linear time.
+    moving = moving[np.argsort(codes[moving].astype(np.uint8), kind="stable")]
+
+    def take(rows: Ints) -> tuple[Ints, Floats, Array]:
+        amounts = np.ones(len(rows), corners.dtype) if weights is None else weights[rows]
+        return codes[rows], values.take(rows, axis=0), amounts
+
+    if _shift_pays(len(moving), lengths) and (lattice := Lattice.fit(axes, multiply)):
+        classes, scores, amounts = take(moving)
+        if multiply:
+            with np.errstate(divide="ignore"):
+                np.log(scores, out=scores)
+        moving = moving[shift(corners, classes, scores, amounts, lattice, lengths, strides)]
+    if len(moving):
+        padded = np.array([np.resize(axis, lengths.max()) for axis in axes])
+        walk(corners, *take(moving), padded, lengths, strides, multiply)
+
+    # Moving rows go to an extra predicted class, which is cut off.
+    steady = confusion(codes, winners % (n_classes + 1), weights, n_classes + 1)
+    for true, pred in np.ndindex(n_classes, n_classes):
+        plane = corners[true, pred]
+        plane[:: -strides[pred]][: lengths[pred]] += corners.dtype.type(steady[true, pred])
+        _spread(plane, pred, lengths, strides)
+    return corners.reshape(n_classes, n_classes, *lengths[1:])
+
+
+def _table_dtype(codes: Ints, weights: Floats | None) -> np.dtype[Any]:
+    # No uint8: each type costs a compilation.
+    largest = np.bincount(codes, minlength=1).max()
+    return np.promote_types(count_dtype(largest, weighted=weights is not None), np.uint16)
+
+
+def _shift_pays(n_rows: int, lengths: Ints) -> bool:
+    n_pairs = len(lengths) * (len(lengths) - 1) // 2
+    walking = n_rows * int(lengths.sum()) // 2 * _WALK_STEP
+    return walking > n_rows * n_pairs * _SHIFT_PAIR + len(lengths) ** 2 * int(lengths.prod())
+
+
+@kernel
+def _spread(plane: Array, own_axis: int, lengths: Ints, strides: Ints) -> None:
+    """Turn corners into counts: suffix sums along every axis but the predicted class's own."""
+    for axis in range(1, len(lengths)):
+        if axis == own_axis or lengths[axis] == 1:
+            continue
+        length, stride = lengths[axis], strides[axis]
+        for start in range(0, len(plane), length * stride):
+            if stride == 1:
+                total = plane[start + length - 1]
+                for point in range(start + length - 2, start - 1, -1):
+                    total += plane[np.uint64(point)]
+                    plane[np.uint64(point)] = total
+                continue
+            for first in range(start + (length - 2) * stride, start - 1, -stride):
+                # Unsigned indices spare the check for negative ones, so that the loop vectorises.
+                target, source = np.uint64(first), np.uint64(first + stride)
+                for i in range(np.uint64(stride)):
+                    plane[target + i] += plane[source + i]

@@ -1,0 +1,1 @@
+"""Dominance and mixtures among points of recalls."""

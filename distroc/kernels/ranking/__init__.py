@@ -1,0 +1,1 @@
+"""Sums over sorted scores, and assignments of tuples."""

@@ -1,0 +1,1 @@
+"""Descent, branch and bound, and the skeleton's ties and greedy picks."""

@@ -1,0 +1,80 @@
+"""Dask arrays that hold a recipe for their blocks, and make tasks only for those that are used."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import product
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias, TaskRef
+
+from distroc.parallel._compat import Layer, MaterializedLayer, get_dependencies
+from distroc.parallel.graph import Graph
+
+# It is given a block's place in C order. The scheduler may call it, so it must not ask a client.
+Recipe = Callable[[Graph, int], TaskRef]
+
+
+class _RecipeLayer(Layer):  # type: ignore[misc]
+    has_legacy_tasks = False
+
+    def __init__(self, name: str, recipe: Recipe, n_blocks: Sequence[int]) -> None:
+        super().__init__()
+        self.name, self.recipe, self.n_blocks = name, recipe, n_blocks
+
+    def _tasks(self, keys: Iterable[Any]) -> dict[Any, Any]:
+        tasks = {}
+        for key in keys:
+            number = int(np.ravel_multi_index(key[1:], self.n_blocks))
+            graph = Graph(self.name.rpartition("-")[2], number)  # the same keys every time
+            tasks[key] = Alias(key, self.recipe(graph, number).key)
+            tasks.update(graph.tasks)
+        return tasks
+
+    @cached_property
+    def _all_tasks(self) -> dict[Any, Any]:
+        return self._tasks(self.get_output_keys())
+
+    def cull(
+        self, keys: set[Any], all_hlg_keys: Collection[Any]
+    ) -> tuple[Layer, Mapping[Any, Any]]:
+        tasks = self._tasks(key for key in keys if isinstance(key, tuple) and key[0] == self.name)
+        needs = {key: get_dependencies(tasks, key) for key in tasks}
+        return MaterializedLayer(tasks, annotations=self.annotations), needs
+
+    def get_output_keys(self) -> set[Any]:
+        return set(product([self.name], *map(range, self.n_blocks)))
+
+    def is_materialized(self) -> bool:
+        return False
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._all_tasks[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._all_tasks)
+
+    def __len__(self) -> int:
+        """Only the blocks, since Dask asks this merely to describe a graph."""
+        return math.prod(self.n_blocks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_all_tasks"}
+
+
+def array_of(name: str, recipe: Recipe, chunks: Sequence[Sequence[int]], dtype: Any) -> Any:
+    import dask.array as da
+
+    name = f"{name}-{uuid4().hex}"
+    layer = _RecipeLayer(name, recipe, [len(sizes) for sizes in chunks])
+    graph, meta = HighLevelGraph({name: layer}, {name: set()}), np.empty((0,) * len(chunks), dtype)
+    return da.Array(graph, name, tuple(map(tuple, chunks)), meta=meta)
+
+
+def recipe_of(array: Any) -> Recipe | None:
+    """The recipe of an array that is just as `array_of` made it."""
+    layer = array.dask.layers.get(array.name) if hasattr(array, "dask") else None
+    return layer.recipe if isinstance(layer, _RecipeLayer) else None

@@ -1,0 +1,54 @@
+"""An all-to-all exchange between tasks that goes through disk, not memory.
+
+It rides on Dask's frame shuffle, with a row for each parcel: peer to peer on a cluster, where
+it is redone if a worker dies, and through temporary files on threads.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from dask.task_spec import TaskRef
+
+from distroc.parallel.graph import Graph
+
+
+def _pack(contents: Iterable[object]) -> pd.Series:
+    packed = [pickle.dumps(content, pickle.HIGHEST_PROTOCOL) for content in contents]
+    return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(packed, pa.large_binary())))
+
+
+def _unpack(parcels: pd.Series) -> list[Any]:
+    return [pickle.loads(parcel.as_buffer()) for parcel in pa.array(parcels)]
+
+
+def _as_frame(parcels: Mapping[int, object], sender: int) -> pd.DataFrame:
+    addresses = pd.Series(list(parcels), dtype="int64")
+    return pd.DataFrame({"address": addresses, "sender": sender, "parcel": _pack(parcels.values())})
+
+
+def _deliver(frame: pd.DataFrame, receive: Callable[[list[Any]], Any]) -> pd.Series:
+    contents = _unpack(frame["parcel"])
+    # In the senders' order, so that sums of floats repeat.
+    contents = [contents[at] for at in frame["sender"].argsort()]
+    return _pack([receive(contents)])
+
+
+def exchange(
+    graph: Graph, outboxes: Sequence[TaskRef], n_addresses: int, receive: Callable[[list[Any]], Any]
+) -> list[Any]:
+    """`receive(parcels)` for each address, where each outbox maps addresses to parcels."""
+    import dask.dataframe as dd
+    from dask.delayed import Delayed
+
+    frames = [graph.call("pack", _as_frame, box, sender) for sender, box in enumerate(outboxes)]
+    parcels = dd.from_delayed(
+        [Delayed(frame.key, graph.tasks) for frame in frames],
+        meta=_as_frame({}, 0),
+        verify_meta=False,
+    )
+    sorted_parcels = parcels.set_index("address", divisions=list(range(n_addresses + 1)))
+    results = sorted_parcels.map_partitions(_deliver, receive, meta=_pack([]), clear_divisions=True)
+    return _unpack(results.compute())

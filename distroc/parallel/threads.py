@@ -1,0 +1,89 @@
+"""Work within this process: threads for arrays that are here already, and reports of progress."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar, copy_context
+from functools import cache
+from itertools import count
+from typing import Any, TypeAlias, TypeVar
+
+import dask.config
+
+from distroc.parallel._compat import CPU_COUNT
+
+Result = TypeVar("Result")
+
+
+_inline_threads = ContextVar("inline_threads", default=0)
+
+
+@contextmanager
+def inline(n_threads: int = 1) -> Iterator[None]:
+    """For a task that calls the library: its graphs run in the task's own thread.
+
+    Sent to the cluster, they could wait for ever for the very workers that wait for them.
+    """
+    token = _inline_threads.set(n_threads)
+    try:
+        yield
+    finally:
+        _inline_threads.reset(token)
+
+
+def is_inline() -> bool:
+    return _inline_threads.get() > 0
+
+
+def n_local_threads() -> int:
+    return _inline_threads.get() or int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def map_in_threads(function: Callable[[Any], Result], jobs: Iterable[Any]) -> list[Result]:
+    if n_local_threads() == 1:
+        return map_in_turn(function, jobs)
+    context = copy_context()
+    with ThreadPoolExecutor(n_local_threads()) as pool:
+        return list(pool.map(lambda job: context.copy().run(function, job), jobs))
+
+
+def blas_on_one_thread() -> AbstractContextManager[Any]:
+    """For work that is spread over threads already."""
+    if is_inline():
+        return nullcontext()
+    return _thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def map_in_turn(function: Callable[[Any], Result], jobs: Iterable[Any]) -> list[Result]:
+    return list(map(function, jobs))
+
+
+Listener: TypeAlias = Callable[[str, int, int], None]  # stage, steps done, steps in all
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def stage(name: str, total: int, done: int = 0) -> Callable[[], None] | None:
+    """Announce a stage. Returns what to call after each step, if anybody listens."""
+    listener = _listener.get()
+    if listener is None or total == done:
+        return None
+    listener(name, done, total)
+    steps = count(done + 1)
+    return lambda: listener(name, next(steps), total)

@@ -1,0 +1,125 @@
+"""What a figure is about: its surface, its classes, its goal, and the points that it marks."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from distroc.data.labels import LabelIndex, Labels
+from distroc.decision.point import OperatingPoint, parts_of
+from distroc.errors import InputError, listing
+from distroc.goals.goal import Goal
+from distroc.goals.measures import Measure
+from distroc.kernels.arrays import Array
+from distroc.plot.style import ARGMAX, CHOSEN
+from distroc.rules.base import Rule
+from distroc.surface.sources.base import Source
+from distroc.surface.surface import Surface, source_of
+
+COST_NAMES = ("cost", "worst cost")
+
+
+@dataclass(frozen=True)
+class Mark:
+    name: str
+    style: dict[str, Any]
+    rule: Rule
+    counts: Array
+
+
+def checked_source(surface: Surface, point: OperatingPoint | None) -> Source:
+    if not isinstance(surface, Surface):
+        raise InputError(
+            f"this plot takes a Surface, not a {type(surface).__name__}. Get one from roc_grid, "
+            "roc_skeleton or open_surface."
+        )
+    if not surface.n_points:
+        raise InputError("the surface has no points. Relax the constraints that selected them.")
+    check_point(point, surface.labels, surface.kind)
+    return source_of(surface)
+
+
+def check_point(point: OperatingPoint | None, labels: Sequence[object], kind: str) -> None:
+    if point is not None and not (
+        isinstance(point, OperatingPoint) and (point.labels, point.kind) == (list(labels), kind)
+    ):
+        raise InputError(
+            f"point={point!r} does not belong here. Give an OperatingPoint of kind {kind!r}, with "
+            f"the classes {listing(labels)} in that order."
+        )
+
+
+def positions_of(classes: Any, labels: Labels, needed: int | None = None) -> list[int]:
+    several = isinstance(classes, Iterable) and not isinstance(classes, str)
+    index = LabelIndex(labels)
+    found = [index.require(name, "classes") for name in (classes if several else [classes])]
+    if not found or len(set(found)) < len(found) or len(found) != (needed or len(found)):
+        raise InputError(f"classes={classes!r} must name {needed or 'some'} different class(es).")
+    return found
+
+
+def goal_for(source: Source, point: OperatingPoint | None, keywords: Mapping[str, Any]) -> Goal:
+    """The point's goal, with whatever the keywords replace."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    own = point.goal if point else {}
+    for scenario in own.get("scenarios", ()):
+        if scenario["priors"] == own.get("priors"):  # they are the goal's, which may be replaced
+            scenario["priors"] = None
+    aims = {"costs", "scenarios", "metric"}
+    kept = {name: own[name] for name in own if name not in aims or not aims & set(given)}
+    goal = Goal.parse(source.labels, kept | given)
+    goal.check(source.metadata().support)
+    return goal
+
+
+def with_costs(goal: Goal) -> Goal:
+    """The goal, for a figure that was asked for its cost."""
+    if not goal.scenarios:
+        raise InputError("'cost' needs costs. Give costs=, or a point= that costs chose.")
+    return goal
+
+
+def marks_on(source: Source, point: OperatingPoint | None) -> list[Mark]:
+    facts = source.metadata()
+    return marks_of(source.labels, source.points.kind, facts.support, facts.argmax_counts, point)
+
+
+def marks_of(
+    labels: Labels, kind: str, support: Array, argmax: Array | None, point: OperatingPoint | None
+) -> list[Mark]:
+    marks = []
+    if point is not None:
+        # The halves of a stratified split have equal classes, but differ under plain argmax.
+        plain = parts_of(point)[3]
+        own, known = (plain.counts, argmax) if plain else (point.counts.sum(axis=1), support)
+        is_alike = known is not None and np.allclose(own, known, rtol=1e-9, atol=0)
+        name = "chosen point" if is_alike else "chosen point, on other rows"
+        marks.append(Mark(name, CHOSEN, parts_of(point)[0], point.counts))
+    if argmax is not None:
+        marks.append(Mark("plain argmax", ARGMAX, Rule.argmax(labels, kind), argmax))
+    return marks
+
+
+def draw_marks(
+    ax: Axes, marks: Sequence[Mark], place: Callable[[Mark], Iterable[Any]]
+) -> dict[str, Artist]:
+    """Returns their entries for the legend."""
+    return {mark.name: ax.plot(*place(mark), label=mark.name, **mark.style)[0] for mark in marks}
+
+
+def is_gain(goal: Goal, point: OperatingPoint | None) -> bool:
+    """Whether more is better.
+
+    A share of predictions or an error's rate is a gain only if the point was chosen to raise it,
+    or if it has a floor and no ceiling.
+    """
+    if not isinstance(measure := goal.metric, Measure):
+        return not goal.scenarios
+    return (
+        (measure.name != "share" and len(set(measure.classes)) < 2)
+        or (point is not None and parts_of(point)[1].metric == measure)
+        or {own.is_floor for own in goal.constraints if own.measure == measure} == {True}
+    )

@@ -1,0 +1,335 @@
+"""A goal's value over one or two of a rule's parameters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import PowerNorm
+from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+from distroc.decision.point import OperatingPoint
+from distroc.errors import InputError
+from distroc.goals.goal import Goal
+from distroc.kernels.arrays import Array, Bools, Floats, Ints
+from distroc.kernels.rules import PARAMETER_NAMES, offsets_of
+from distroc.parallel.graph import compute_in_waves
+from distroc.plot import arguments, style
+from distroc.plot.downsample import fold
+from distroc.surface.points import Grid, Points
+from distroc.surface.sources.base import Source, batches
+from distroc.surface.surface import Surface
+
+GRID_CELLS = 512  # the most along an axis
+SCATTERED_CELLS = 100
+LINE_CELLS = 2000
+_MOST_OFFSET = 200.0  # of weights, whose logarithmic axis would overflow
+_FLAT = 0.02  # of the values' range; less of a change is not worth the room
+_MARGIN = 0.2
+_MISSED = "misses a constraint"
+
+
+def coordinates(kind: str, parameters: Floats, shown: list[int]) -> Floats:
+    """Over (class, point): the threshold below each class, or its offset from the first."""
+    if kind == "marker":
+        return parameters[:, np.subtract(shown, 1)].T
+    offsets = offsets_of(kind, parameters[:, [0, *shown]]).T
+    most = _MOST_OFFSET if kind == "probability" else np.inf
+    return np.asarray((offsets[1:] - offsets[0]).clip(-most, most))
+
+
+@dataclass(frozen=True)
+class Lattice:
+    kind: str
+    shown: list[int]  # the classes along its axes
+    edges: list[Floats]
+    is_clipped: bool = False  # whether points lie beyond the outer edges
+
+    @classmethod
+    def over(cls, source: Source, shown: list[int]) -> "Lattice":
+        points = source.points
+        if isinstance(points, Grid):
+            most = GRID_CELLS if shown[1:] else LINE_CELLS
+            return cls(
+                points.kind, shown, [_edges_around(points.offsets[k - 1], most) for k in shown]
+            )
+        spans = np.array(
+            compute_in_waves(
+                source.tiling.blocks(),
+                lambda graph, block: graph.call("span", _span, points.within(block), shown),
+            )
+        )
+        (least, low), (high, most) = spans[:, :2].min(axis=0), spans[:, 2:].max(axis=0)
+        # A skeleton has a few far points that shut a class out. They must not squeeze the rest.
+        reach = np.where(high > low, high - low, np.inf)
+        low = np.where(least < low - reach, low - reach / 4, least)
+        high = np.where(most > high + reach, high + reach / 4, most)
+        n_cells = SCATTERED_CELLS if shown[1:] else LINE_CELLS
+        edges = [
+            _edges_around(np.unique(np.linspace(*ends, n_cells)), n_cells)
+            for ends in zip(low, high, strict=True)
+        ]
+        return cls(points.kind, shown, edges, bool((least < low).any() or (most > high).any()))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(edges) - 1 for edges in self.edges)
+
+    @cached_property
+    def centres(self) -> list[Floats]:
+        return [edges[:-1] / 2 + edges[1:] / 2 for edges in self.edges]
+
+    def scaled(self, places: Floats) -> Floats:
+        """Coordinates as the rule's own parameters."""
+        return np.exp(places) if self.kind == "probability" else places
+
+    def cells_of(self, points: Points) -> Ints:
+        """Each point's cell, as a flat index."""
+        if isinstance(points, Grid):
+            axes = np.meshgrid(*points.offsets, indexing="ij", sparse=True)
+            places = [axes[k - 1] for k in self.shown]
+        else:
+            places = list(coordinates(points.kind, points.table(), self.shown))
+        index = [e[1:-1].searchsorted(own) for e, own in zip(self.edges, places, strict=True)]
+        return np.broadcast_to(np.ravel_multi_index(index, self.shape), points.shape).ravel()
+
+
+def _span(points: Points, shown: list[int]) -> Floats:
+    places = coordinates(points.kind, points.table(), shown)
+    return np.quantile(places, [0, 0.1, 0.9, 1], axis=1, method="nearest")
+
+
+def _edges_around(axis: Floats, most: int) -> Floats:
+    """Of up to `most` cells, which hold nearly equal numbers of the rising values."""
+    if len(axis) == 1:
+        return np.array([axis[0] - 0.5, axis[0] + 0.5])
+    padded = np.pad(axis, 1, "reflect", reflect_type="odd")
+    between: Floats = padded[:-1] / 2 + padded[1:] / 2
+    return between.take(np.linspace(0, len(axis), min(len(axis), most) + 1).round().astype(int))
+
+
+@dataclass(frozen=True)
+class Heights:
+    lattice: Lattice
+    values: Floats  # of the points that meet the constraints, if any do; NaN in an empty cell
+    missed: Bools  # where none does
+    sign: int  # which turns a value into a loss
+
+    @classmethod
+    def of(cls, source: Source, goal: Goal, lattice: Lattice, *, is_gain: bool) -> "Heights":
+        sign = -1 if is_gain else 1
+        least = partial(_least, goal, sign, source.metadata().support, lattice)
+        anywhere, allowed = fold(source, least, lambda a, b: np.fmin(a, b))
+        if np.isnan(anywhere).all():
+            raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
+        missed = np.isnan(allowed) & ~np.isnan(anywhere)
+        return cls(lattice, sign * np.where(missed, anywhere, allowed), missed, sign)
+
+    def windows(self, marked: list[Floats]) -> list[Floats]:
+        """Each axis's ends: around the marks, and where a line through the best cell changes."""
+        losses, windows = self.sign * self.values, []
+        best = np.unravel_index(np.nanargmin(losses), losses.shape)
+        for axis, edges in enumerate(self.lattice.edges):
+            through: Any = (*best[:axis], slice(None), *best[axis + 1 :])
+            line = np.nan_to_num(losses[through], nan=np.nanmax(losses))
+            left, right = (
+                np.flatnonzero(abs(line - line[end]) > _FLAT * np.ptp(line)) for end in (0, -1)
+            )
+            changing = edges[[left[0] - 1, right[-1] + 2] if left.size else [0, -1]]
+            held = np.sort([*changing, *(place[axis] for place in marked)])[[0, -1]]
+            wider = held + np.ptp(held) * np.array([-_MARGIN, _MARGIN])
+            windows.append(wider.clip(min(edges[0], held[0]), max(edges[-1], held[1])))
+        return windows
+
+    def within(self, windows: list[Floats]) -> Floats:
+        pairs = zip(self.lattice.edges, windows, strict=False)
+        return self.values[np.ix_(*((e[1:] > low) & (e[:-1] < high) for e, (low, high) in pairs))]
+
+
+def _least(
+    goal: Goal, sign: int, support: Array, lattice: Lattice, counts: Array, points: Points
+) -> Floats:
+    """Each cell's least loss: of all its points, and of those that meet the constraints."""
+    cells, least = lattice.cells_of(points), np.full((2, np.prod(lattice.shape)), np.inf)
+    for span, batch in batches(counts):
+        at = goal.confusions(batch, support)
+        losses = sign * goal.values(at)
+        losses[~np.isfinite(losses)] = np.inf
+        np.minimum.at(least[0], cells[span], losses)
+        np.minimum.at(least[1], cells[span], np.where(goal.misses(at) == 0, losses, np.inf))
+    return np.where(np.isfinite(least), least, np.nan).reshape(2, *lattice.shape)
+
+
+def weight_map(
+    surface: Surface,
+    metric: str | Callable[[Array], Any] | None = None,
+    *,
+    classes: Any = None,
+    point: OperatingPoint | None = None,
+    ax: Axes | None = None,
+    **goal: Any,
+) -> Axes:
+    """A cost or a measure over two classes' weights. Darker is better.
+
+    Each place shows the best point that falls on it, whatever its other weights. Places where
+    every point misses a constraint are veiled. A skeleton is drawn as dots, and one weight as a
+    line. Logits and distances are shown by their offsets, and a marker by its thresholds. A grid is
+    drawn whole, and the axes' limits zoom in on where the value changes.
+
+    Parameters
+    ----------
+    surface : Surface
+    metric : str or callable, optional
+        Such as `"mcc"` or `"cost"`. By default, the goal of `point`, or else `"balanced_accuracy"`.
+    classes : one or two labels, optional
+        Not the first class, whose weight is 1. By default, the two that `point` moves most.
+    point : OperatingPoint, optional
+        Marked, as is plain argmax.
+    ax : Axes, optional
+    **goal
+        `costs`, `priors`, `scenarios` or `constraints`, as for `Surface.best`, in place of the
+        point's.
+
+    Examples
+    --------
+    >>> import distroc as dr
+    >>> scores = dr.Scores(["a", "b", "c"], [[5, 3, 2], [4, 4, 2], [1, 5, 4]])
+    >>> surface = dr.roc_grid(scores, resolution=21)
+    >>> dr.plot.weight_map(surface, point=surface.best()).get_xlabel()
+    'weight of b'
+    """
+    source = arguments.checked_source(surface, point)
+    if metric in arguments.COST_NAMES:
+        parsed = arguments.with_costs(arguments.goal_for(source, point, goal))
+    else:
+        parsed = arguments.goal_for(source, point, goal | {"metric": metric})
+    lattice = Lattice.over(source, _shown_classes(source, classes, point))
+    ax = style.axes_for(ax)
+    heights = Heights.of(source, parsed, lattice, is_gain=arguments.is_gain(parsed, point))
+    every_mark = arguments.marks_on(source, point)
+    marks = [mark for mark in every_mark if not mark.rule.risk]
+    is_grid, is_line = isinstance(source.points, Grid), len(lattice.shown) == 1
+
+    def locate(mark: arguments.Mark) -> Floats:
+        return coordinates(lattice.kind, mark.rule.parameters[None], lattice.shown)[:, 0]
+
+    def place(mark: arguments.Mark) -> list[float]:
+        own = list(lattice.scaled(locate(mark)))
+        return [*own, *parsed.values(parsed.confusion(mark.counts))] if is_line else own
+
+    scaled = [ax.xaxis, ax.yaxis][: len(lattice.shown)] if lattice.kind == "probability" else []
+    ax.set(**{f"{along}scale": "log" for along in "xy"[: len(scaled)]})
+    windows = heights.windows(list(map(locate, marks))) if is_grid else []
+    name = style.shortened(parsed.name, 40)
+    if is_line:
+        entries = _draw_line(ax, heights)
+    else:
+        colours, extend = _colours(heights, windows)
+        entries = (_draw_cells if is_grid else _draw_dots)(ax, heights, colours)
+        bar = ScalarMappable(**colours)
+        style.add_colour_bar(ax, bar, f"{name} (darker is better)", extend=extend)
+    entries = arguments.draw_marks(ax, marks, place) | entries
+    ax.set(
+        **{f"{along}lim": lattice.scaled(own) for along, own in zip("xy", windows, strict=False)}
+    )
+    for axis in scaled:
+        _tick_weights(axis)
+    notes = ["A risk rule has no weights to mark."] * (len(marks) < len(every_mark))
+    _describe(ax, source, lattice, name, notes)
+    style.add_legend(ax, entries)
+    return ax
+
+
+def _describe(ax: Axes, source: Source, lattice: Lattice, name: str, notes: list[str]) -> None:
+    word = PARAMETER_NAMES[lattice.kind].removesuffix("s")
+    is_marker, names = lattice.kind == "marker", style.short_names(source.labels)
+    x, y, *_ = [
+        *(f"{word} {'below' if is_marker else 'of'} {names[k]}" for k in lattice.shown),
+        name,
+    ]
+    if n_others := len(names) - 1 - len(lattice.shown):
+        others = f"{n_others} {word}s" if n_others > 1 else word
+        notes.append(f"The best over the other {others}.")
+    if not is_marker and not isinstance(source.points, Grid):
+        notes.append(f"{word.capitalize()}s are relative to {names[0]}.")
+    if lattice.is_clipped:
+        notes.append("Far points are drawn at the edge.")
+    title = f"{name if '[' in name else name.replace('_', ' ').capitalize()} by {word}"
+    style.dress(ax, x, y, title, notes)
+
+
+def _shown_classes(source: Source, classes: Any, point: OperatingPoint | None) -> list[int]:
+    if classes is not None:
+        shown = arguments.positions_of(classes, source.labels)
+        if len(shown) > 2 or 0 in shown:
+            raise InputError(
+                f"classes={classes!r} must name one or two classes other than the first, "
+                f"{source.labels[0]!r}, against which the rest are set."
+            )
+        return shown
+    moves = np.zeros(len(source.labels) - 1)
+    if point is not None and point.rule == "weights":
+        moves = abs(point.offsets - np.median(point.offsets))[1:]
+    return sorted((np.argsort(-moves, kind="stable")[:2] + 1).tolist())
+
+
+def _colours(heights: Heights, windows: list[Floats]) -> tuple[dict[str, Any], str]:
+    """A scale for what is in view, finest near the best; and the end at which others lie beyond."""
+    seen = heights.within(windows)
+    low, high = np.nanmin(seen), np.nanmax(seen)
+    norm = PowerNorm(0.6**heights.sign, low, high)
+    extend = "max" if (heights.values > high).any() else "neither"
+    extend = "min" if (heights.values < low).any() else extend
+    return {"norm": norm, "cmap": "YlGnBu" if heights.sign < 0 else "YlGnBu_r"}, extend
+
+
+def _tick_weights(axis: Axis) -> None:
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    if decades < 0.4:
+        axis.set_major_locator(MaxNLocator(5))
+    elif decades < 3:
+        axis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if decades > 1.2 else (1, 1.5, 2, 3, 5, 7))
+        )
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(NullLocator())
+
+
+def _draw_line(ax: Axes, heights: Heights) -> dict[str, Artist]:
+    known, lattice = ~np.isnan(heights.values), heights.lattice
+    x, y = lattice.scaled(lattice.centres[0])[known], heights.values[known]
+    line: dict[str, Any] = {"marker": ".", "markersize": 3, "linewidth": 1.8}
+    (every,) = ax.plot(x, y, color=style.FAINT, **line)
+    ax.plot(x, np.where(heights.missed[known], np.nan, y), color=style.BLUE, **line)
+    style.add_grid(ax)
+    return {_MISSED: every} if heights.missed.any() else {}
+
+
+def _draw_cells(ax: Axes, heights: Heights, colours: dict[str, Any]) -> dict[str, Artist]:
+    edges = list(map(heights.lattice.scaled, heights.lattice.edges))
+    ax.pcolormesh(*edges, heights.values.T, rasterized=True, **colours)
+    if not heights.missed.any():
+        return {}
+    # Each cell has its own four corners, so that the veil's outline follows the cells' edges.
+    corners = [own.repeat(2)[1:-1] for own in edges]
+    veil = heights.missed.T.repeat(2, axis=0).repeat(2, axis=1).astype(float)
+    wash = (1.0, 1.0, 1.0, 0.45)
+    drawn = ax.contourf(*corners, veil, levels=[0.5, 1.5], colors=[wash], hatches=["///"])
+    drawn.set(edgecolor=style.GREY, linewidth=0, hatch_linewidth=0.4)
+    return {_MISSED: Patch(facecolor="white", edgecolor=style.GREY, hatch="////", linewidth=0.4)}
+
+
+def _draw_dots(ax: Axes, heights: Heights, colours: dict[str, Any]) -> dict[str, Artist]:
+    x, y = np.meshgrid(*map(heights.lattice.scaled, heights.lattice.centres), indexing="ij")
+    known, missed = ~np.isnan(heights.values), heights.missed
+    met, size = known & ~missed, float(np.clip(20_000 / known.sum(), 12, 45))
+    crosses = ax.scatter(x[missed], y[missed], size / 2, style.FAINT, marker="x", linewidths=0.8)
+    dots = ax.scatter(x[met], y[met], size, heights.values[met], **colours)
+    dots.set(edgecolor=style.FAINT, linewidth=0.3, rasterized=True)
+    return {_MISSED: crosses} if missed.any() else {}

@@ -1,0 +1,322 @@
+"""The report that recommends an operating point."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from distroc import plot
+from distroc.data.scores import Scores
+from distroc.decision import describe
+from distroc.decision.held_out import held_out_evidence
+from distroc.decision.outcome import Outcome
+from distroc.decision.point import OperatingPoint, certificate_of, parts_of
+from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number, percent
+from distroc.errors import warn
+from distroc.goals.constraints import quote
+from distroc.goals.goal import Goal
+from distroc.goals.measures import DEFINITIONS, Measure, Population
+from distroc.kernels.arrays import Array
+from distroc.plot.curves import MAX_CURVES
+from distroc.plot.matrices import matrix_size
+from distroc.report.page import Page, Picture, Section
+from distroc.surface.analysis.best import find_best
+from distroc.surface.sources.base import Source
+from distroc.surface.surface import Surface, size_in_words, source_of
+
+_SHIPPING = "The rule's numbers are rounded here. To apply it, use the point's JSON file."
+_MOST_ACROSS = 50  # characters
+_MOST_DROPPED = 4  # constraints that are tried without, since each takes a search
+_AIMS = {
+    "accuracy": "the fewest errors",
+    "balanced_accuracy": "the best mean recall",
+    "min_recall": "the best lowest recall",
+}
+FEW_CLASSES = 6  # whose confusion matrix is clear enough as a table
+
+
+def decision_page(
+    point: OperatingPoint, surface: Surface | None, held_out: Scores | None, confidence: float
+) -> Page:
+    """`point` is as its own rows judged it."""
+    rule, goal, _, argmax = parts_of(point)
+    shown = point if held_out is None else point.evaluate(held_out)
+    if held_out is not None and _are_alike(shown, point):
+        warn(
+            "the held-out scores give exactly the counts of the rows that chose the point, so "
+            "they seem to be those rows, and are left out. Give others."
+        )
+        held_out = None
+    evidence, gain_told, doubts = list[Block](), list[Block](), list[Block]()
+    if held_out is None:
+        rows = f"the {_size(point)} rows that chose it"
+        caveat = (
+            f"These figures come from {rows}, so they are optimistic, and a constraint that only "
+            "just holds may fail on new rows. Check the rule on held-out rows before you rely on "
+            "it."
+        )
+    else:
+        rows = f"{_size(shown)} held-out rows"
+        caveat = (
+            "These results are on held-out rows. They are fair if those rows had no part in "
+            "fitting the model or choosing the rule, and resemble the rows to come."
+        )
+        intervals, gain = held_out_evidence(shown, held_out, confidence)
+        if gain is not None:
+            gain_told = describe.describe_gain(gain, goal)
+        evidence = _evidence(point, intervals, confidence)
+        doubts = [] if intervals is None else _doubts(shown, intervals)
+
+    *matrices, standing = describe.describe_results(goal, *parts_of(shown)[2:], CLASSES_SHOWN)
+    how, parameters = describe.describe_rule(rule, CLASSES_SHOWN)
+    assert isinstance(parameters, Table)
+    upright = Table(list(zip(*parameters.rows, strict=True)))
+    is_brief = len(goal.labels) <= FEW_CLASSES
+    compared = ["The yardstick is plain argmax, which takes the likeliest class."] * bool(argmax)
+    assured = describe.describe_certificate(
+        certificate_of(point), point.kind, "the rows that chose it"
+    )
+    lead = [
+        _paragraph(*compared, *gain_told),
+        _paragraph(describe.describe_goal(goal)[0], *_constraints_in_words(shown), *doubts),
+        _paragraph(how, *assured),
+        *[upright] * is_brief,
+        standing,
+    ]
+    reading = f"On {rows}. A row is a true class, and a column is what the rule predicts."
+    left_out = cut_short(len(goal.labels))
+    sections = [
+        Section("The rule", [] if is_brief else [how, upright, *left_out]),
+        Section("What it gets right and wrong", [reading, *map(_narrowed, matrices), *left_out]),
+        Section("How sure this is", evidence),
+        Section("What it assumes", _assumptions(goal, shown.counts.sum(axis=1))),
+        Section("Figures", pictures=of_decision(point, shown, surface, held_out)),
+    ]
+    origin: list[Block] = [_SHIPPING]
+    if surface is not None:
+        source = source_of(surface)
+        facts = {
+            "rows": f"{source.metadata().n_rows:,}, with scores of kind {surface.kind}",
+            "rules tried": size_in_words(source),
+            "fingerprint": source.metadata().fingerprint,
+        }
+        origin.insert(0, facts)
+        sections.append(Section("Alternatives", describe_alternatives(source, point)))
+    return Page(
+        "Recommended decision rule",
+        _headline(shown, rows),
+        list(filter(None, lead)),
+        caveat,
+        [*sections, Section("Where it comes from", origin)],
+    )
+
+
+def _paragraph(*sentences: Block) -> str:
+    return " ".join(map(str, sentences))
+
+
+def _narrowed(matrix: Block) -> Block:
+    """Where the classes' names would not fit across a page, numbers stand for them."""
+    assert isinstance(matrix, Table)
+    header, *rows = matrix.rows
+    if len(" ".join(map(str, header[1:]))) <= _MOST_ACROSS:
+        return matrix
+    numbered = [[f"{at}. {name}", *cells] for at, (name, *cells) in enumerate(rows, 1)]
+    header = [header[0], *range(1, len(rows) + 1), *header[len(rows) + 1 :]]
+    return replace(matrix, rows=[header, *numbered])
+
+
+def _size(point: OperatingPoint) -> str:
+    weighted = point.counts.dtype.kind == "f"
+    return number(point.counts.sum()) + " weighted" * weighted
+
+
+def _are_alike(first: OperatingPoint, second: OperatingPoint) -> bool:
+    pairs = zip(parts_of(first)[2:], parts_of(second)[2:], strict=True)
+    return all(np.allclose(a.counts, b.counts, rtol=1e-9, atol=0) for a, b in pairs if a and b)
+
+
+def _headline(point: OperatingPoint, rows: str) -> str:
+    """It is all that the command prints, and all that some will read."""
+    _, goal, outcome, argmax = parts_of(point)
+    name = f"{goal.name} per row" if goal.scenarios else goal.name
+    name = name if "[" in name else name.replace("_", " ")
+    own = number(outcome.value)
+    if argmax is None or not np.isfinite([outcome.value, argmax.value]).all():
+        result = f"This rule's {name} is {own}"
+    elif own == number(argmax.value):
+        result = f"This rule's {name} is {own}, as is plain argmax's"
+    else:
+        verb = "lowers" if outcome.value < argmax.value else "raises"
+        result = f"This rule {verb} the {name} from {number(argmax.value)} to {own}"
+    if goal.priors is not None or any(own.priors is not None for own in goal.scenarios):
+        rows += ", at the assumed shares of the classes"
+
+    missed, proviso = _with_status("missed", goal, outcome), ""
+    if missed:
+        proviso = f" It misses {f'{len(missed)} constraints' if missed[1:] else 'a constraint'}."
+    elif _with_status("no rows", goal, outcome):
+        proviso = " These rows cannot test every constraint."
+    elif argmax and _with_status("missed", goal, argmax):
+        proviso = " It meets every constraint, and plain argmax does not."
+    return f"{result}, on {rows}.{proviso}"
+
+
+def _with_status(status: str, goal: Goal, outcome: Outcome) -> list[str]:
+    counts = outcome.counts
+    return [str(c) for c in goal.constraints if describe.status_of(goal, c, counts) == status]
+
+
+def _constraints_in_words(point: OperatingPoint) -> list[str]:
+    _, goal, outcome, _ = parts_of(point)
+    openings = {"missed": "On these rows it misses", "no rows": "There is no row to test"}
+    faults = [
+        f"{opening} {' and '.join(own)}."
+        for status, opening in openings.items()
+        if (own := _with_status(status, goal, outcome))
+    ]
+    return faults or ["It meets every constraint on these rows."] * bool(goal.constraints)
+
+
+def _doubts(point: OperatingPoint, intervals: pd.DataFrame) -> list[Block]:
+    """Of constraints that are met, but not by all of their intervals."""
+    _, goal, outcome, _ = parts_of(point)
+    unsure = [
+        str(own)
+        for own in goal.constraints
+        if describe.status_of(goal, own, outcome.counts) == "met"
+        and own.miss(intervals.loc[own.measure.text].to_numpy()).any()
+    ]
+    told = f"On new rows, the intervals do not rule out a miss of {' or '.join(unsure)}."
+    return [told] * bool(unsure)
+
+
+def _evidence(
+    point: OperatingPoint, intervals: pd.DataFrame | None, confidence: float
+) -> list[Block]:
+    _, goal, outcome, argmax = parts_of(point)
+    own = describe.describe_results(goal, outcome, argmax, 0)[-1]
+    assert isinstance(own, Table)
+    own = replace(own, caption="Where it was chosen")
+    if intervals is None:
+        return [own]
+    hidden = {
+        f"{name}[{quote(label)}]"
+        for name in ("recall", "precision")
+        for label in goal.labels[CLASSES_SHOWN:]
+    } - {measure.text for measure in goal.measures}
+    table = describe.describe_intervals(intervals.drop(list(hidden), errors="ignore"), confidence)
+    return [table, own, *cut_short(len(goal.labels))]
+
+
+def _assumptions(goal: Goal, support: Array) -> list[Block]:
+    labels, several = goal.labels[:CLASSES_SHOWN], len(goal.scenarios) > 1
+    blocks = describe.describe_costs(goal)
+    if not goal.scenarios:
+        blocks.append(f"No costs were given. Rules are judged by {goal.name}.")
+    shares = {"in these rows": Population.of(support, None).priors}
+    if goal.priors is not None:
+        shares["assumed"] = goal.priors
+    tables = []
+    for at, scenario in enumerate(goal.scenarios, 1):
+        costs = scenario.costs[:CLASSES_SHOWN, :CLASSES_SHOWN]
+        rows = [[label, *map(number, row)] for label, row in zip(labels, costs, strict=True)]
+        caption = f"Costs in scenario {at}" if several else "Costs"
+        shades = (costs - costs.min()) / (np.ptp(costs) or 1)
+        tables.append(Table([["true \\ predicted", *labels], *rows], caption, shades.tolist()))
+        if scenario.priors is not None and scenario.priors is not goal.priors:
+            shares[f"in scenario {at}"] = scenario.priors
+    if len(shares) == 1:
+        blocks.append("The classes are taken to stay as common as they are in these rows.")
+    columns = {name: map(percent, own) for name, own in shares.items()}
+    priors = by_class(labels, columns, "Shares of the classes")
+    return [*blocks, *map(_narrowed, tables), priors, *cut_short(len(goal.labels))]
+
+
+def describe_alternatives(source: Source, point: OperatingPoint) -> list[Block]:
+    _, goal, outcome, argmax = parts_of(point)
+    found = {"this point": outcome.counts} | ({"plain argmax": argmax.counts} if argmax else {})
+    for name, other in _other_goals(goal).items():
+        found[name] = find_best(source, other).counts
+    header = ["", goal.name, "accuracy", "mean recall", "lowest recall"]
+    header += ["constraints met"] * bool(goal.constraints)
+    rows = [[name, *_judged(goal, counts)] for name, counts in found.items()]
+    return [
+        "What other aims would choose from the same surface, on the rows that chose the point.",
+        Table([header, *rows]),
+    ]
+
+
+def _other_goals(goal: Goal) -> dict[str, Goal]:
+    goals = {}
+    if len(goal.constraints) <= _MOST_DROPPED:
+        for dropped in goal.constraints:
+            kept = tuple(own for own in goal.constraints if own is not dropped)
+            goals[f"without {dropped}"] = replace(goal, constraints=kept)
+    if len(goal.constraints) > 1:
+        goals["with no constraint"] = replace(goal, constraints=())
+    for metric, name in _AIMS.items():
+        if metric != goal.name:
+            goals[name] = Goal.parse(goal.labels, {"metric": metric, "priors": goal.priors})
+    return goals
+
+
+def _judged(goal: Goal, counts: Array) -> list[str]:
+    at = goal.confusion(counts.astype(np.float64))
+    cells = [number(goal.values(at)[0])]
+    cells += [percent(DEFINITIONS[metric].formula(at)[0]) for metric in _AIMS]
+    met = sum(not own.miss(own.measure(at))[0] for own in goal.constraints)
+    return cells + [f"{met} of {len(goal.constraints)}"] * bool(goal.constraints)
+
+
+def of_decision(
+    point: OperatingPoint, shown: OperatingPoint, surface: Surface | None, held_out: Scores | None
+) -> list[Picture]:
+    """`shown` is the point on the held-out rows, if there are any."""
+    pictures = [] if surface is None else _of_surface(surface, point)
+    if held_out is not None and _has_curves(shown):
+        draw = partial(plot.roc_curve, held_out, point=point)
+        caption = "On the held-out rows: the cases found, against the false alarms."
+        pictures.append(Picture.of(draw, caption, (5.6, 5.6)))
+    if surface is None or len(point.labels) > FEW_CLASSES:
+        rows = "the rows that chose the point" if held_out is None else "the held-out rows"
+        caption = f"On {rows}: what the rule predicts for each true class. The diagonal is right."
+        size = matrix_size(point.labels)
+        pictures.append(Picture.of(partial(plot.confusion, shown), caption, size))
+    return pictures
+
+
+def _has_curves(point: OperatingPoint) -> bool:
+    return len(point.labels) <= MAX_CURVES and len(np.flatnonzero(point.counts.sum(axis=1))) > 1
+
+
+def _of_surface(surface: Surface, point: OperatingPoint) -> list[Picture]:
+    goal, support = parts_of(point)[1], point.counts.sum(axis=1)
+    rows = "On the rows that chose the point"
+    caption = f"{rows}: how the result changes with the rule. A wide best region forgives errors."
+    pictures = [Picture.of(partial(plot.weight_map, surface, point=point), caption)]
+    named = goal.name if goal.scenarios or isinstance(goal.metric, Measure) else "accuracy"
+    if rival := _rival(goal, point, named):
+        caption = f"{rows}: each dot is a rule. None beats those on the line in both measures."
+        draw = partial(plot.tradeoff, surface, rival, named, point=point)
+        pictures.append(Picture.of(draw, caption))
+    if np.count_nonzero(support) == 3:
+        caption = f"{rows}: the three recalls that can be had together."
+        draw = partial(plot.surface, surface, point=point)
+        pictures.append(Picture.of(draw, caption, (5.6, 5.2), "3d"))
+    elif _has_curves(point):
+        caption = f"{rows}: the cases found, against the false alarms."
+        pictures.append(
+            Picture.of(partial(plot.roc_curve, surface, point=point), caption, (5.6, 5.6))
+        )
+    return pictures
+
+
+def _rival(goal: Goal, point: OperatingPoint, named: str) -> str | None:
+    """The measure that the goal is bought with: a constraint's, or else the lowest recall."""
+    recalls = point.rates.diagonal()
+    weakest = [k for k in np.argsort(recalls) if not np.isnan(recalls[k])]
+    measures = [own.measure.text for own in goal.constraints]
+    measures += [f"recall[{quote(goal.labels[k])}]" for k in weakest]
+    return next((text for text in measures if text != named), None)

@@ -1,0 +1,153 @@
+"""The report on a study: which criterion or method did best, and how surely."""
+
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from distroc import plot
+from distroc.display import Block, Table, number
+from distroc.errors import InputError, listing
+from distroc.plot.studies import study_size
+from distroc.report.page import Page, Picture, Section
+from distroc.study import describe
+from distroc.study.statistics import (
+    defaults_of,
+    direction,
+    failures_of,
+    mean_ranks,
+    means_by_dataset,
+    paired_test,
+)
+
+_LEVEL = 0.05
+_ERRORS_SHOWN = 50
+_ALSO_OF_SURFACES = ("held_out_volume", "cost_regret", "held_out_cost_regret")
+
+
+def study_page(cube: xr.Dataset) -> Page:
+    variable, over = defaults_of(cube)
+    if not {"dataset", over, variable, "error"} <= {*cube.dims, *cube}:
+        raise InputError(
+            "a report needs a study's cube, with its variables, and the dimensions "
+            f"'dataset' and {over!r}. Give what run_study or open_study gives, or a .sel of its "
+            "settings."
+        )
+    means, ranks = means_by_dataset(cube), mean_ranks(cube)
+    ranked = ranks["mean_rank"].dropna()
+    winners = ranked.index[ranked == ranked.min()].tolist()
+    whole = means.dropna().index
+    n_splits = cube.sizes.get("repeat", 1) * cube.sizes.get("fold", 1)
+    rivals = ranked.index[1:] if n_splits > 1 else []
+    tests = {own: paired_test(cube, winners[0], own) for own in rivals}
+
+    sign = direction(cube[variable])
+    lead: list[Block] = [_tally(winners[0], own, test, sign) for own, test in tests.items()]
+    if not winners:
+        headline = "No data set gave every result, so there is no winner."
+    elif len(ranked) == 1:
+        mean = number(ranks["mean"].iloc[0])
+        headline = f"The only {over}, {winners[0]}, has a mean {variable} of {mean}."
+    else:
+        who = " and ".join(map(str, winners))
+        who = f"{who} tie for first" if winners[1:] else f"The {over} {who} ranks first"
+        where = f"{len(whole)} data set{'s' * (len(whole) > 1)}"
+        headline = f"{who} of {len(ranked)} by {variable}, on {where}."
+        if not tests:
+            lead.append("With one split of each data set, no difference can be tested.")
+        elif not any((test["holm"] < _LEVEL).any() for test in tests.values()):
+            headline += " No data set shows a clear difference."
+    if (pvalue := ranks.attrs.get("friedman_pvalue")) is not None:
+        verdict = "finds" if pvalue < _LEVEL else "does not show"
+        lead.append(f"Friedman's test {verdict} that the ranks differ (p = {pvalue:.2g}).")
+    rows = [[name, number(mean), number(rank)] for name, (mean, rank) in ranks.iterrows()]
+    lead.append(Table([[over, f"mean {variable}", "mean rank"], *rows]))
+    caveat = (
+        "Means are over all the study's settings, and one setting alone may rank them otherwise. "
+        "The winner was picked on the same results that test it, which flatters it."
+    )
+    if over == "method":
+        caveat += " A volume is on the rows that made the surface, so it is optimistic."
+
+    size = study_size(len(means), len(means.columns))
+    by_dataset = Picture.of(
+        partial(plot.study, cube), f"The mean {variable} on each data set.", size
+    )
+    failures = failures_of(cube)
+    sections = [
+        Section("By data set", describe.describe_means(cube, means, ranks), [by_dataset]),
+        _tests(cube, winners, tests),
+        Section("By setting", pictures=_by_setting(cube.sel(dataset=whole)) if winners else []),
+        Section(
+            "Failures", describe.describe_failures(failures, _ERRORS_SHOWN) or ["No cell failed."]
+        ),
+        Section("What was run", _design(cube)),
+    ]
+    kind = "surfaces" if over == "method" else "classifiers"
+    return Page(f"Study of {kind}", headline, lead, caveat, sections)
+
+
+def _tally(winner: object, rival: object, test: pd.DataFrame, sign: int) -> str:
+    clear = sign * test["difference"][test["holm"] < _LEVEL]
+    tested = test["holm"].notna().sum()
+    if clear.empty:
+        return f"No data set tells {winner} clearly from {rival}."
+    return (
+        f"Against {rival}, {winner} is clearly better on {(clear > 0).sum()} of {tested} data "
+        f"set(s), and clearly worse on {(clear < 0).sum()}."
+    )
+
+
+def _tests(cube: xr.Dataset, winners: list[Any], tests: dict[Any, pd.DataFrame]) -> Section:
+    if not tests:
+        return Section("Paired tests")
+    blocks: list[Block] = [
+        "Nadeau and Bengio's corrected t-test, with 95% intervals. The p-values are adjusted for "
+        f"the number of data sets, by Holm's method. A difference is clear if p is below {_LEVEL}."
+    ]
+    for rival, test in tests.items():
+        rows = [
+            [name, *(describe.decimals(x, 4) for x in own)]
+            for name, own in test[["difference", "low", "high", "holm"]].iterrows()
+        ]
+        header = ["data set", "difference", "low", "high", "p"]
+        blocks.append(Table([header, *rows], f"{winners[0]} less {rival}"))
+    caption = "The paired differences. Unlike the p-values, their intervals are not adjusted."
+    size = study_size(cube.sizes["dataset"], len(tests))
+    picture = Picture.of(partial(plot.study, cube, compare=winners[0]), caption, size)
+    return Section("Paired tests", blocks, [picture])
+
+
+def _by_setting(cube: xr.Dataset) -> list[Picture]:
+    variable = defaults_of(cube)[0]
+    settings = ("n_hidden", "ridge", "n_points", "classifier")
+    wanted = [(variable, dim) for dim in settings if cube.sizes.get(dim, 1) > 1]
+    if "n_points" in cube.dims:
+        wanted += [(name, "n_points") for name in _ALSO_OF_SURFACES if name in cube]
+    return [
+        Picture.of(
+            partial(plot.study, cube, name, along=dim), f"The mean {name} of the ranked data sets."
+        )
+        for name, dim in wanted
+    ]
+
+
+def _design(cube: xr.Dataset) -> list[Block]:
+    """Paths are left out: they mean nothing to the reader, and may be private."""
+    facts = {
+        str(dim): str(own.size)
+        if dim in ("repeat", "fold")
+        else listing(own.values.ravel().tolist())
+        for dim, own in cube.coords.items()
+        if dim != "dataset"
+    }
+    known, names = cube.attrs.get("data", {}), cube["dataset"].values.tolist()
+    blocks: list[Block] = [facts]
+    if unknown := [name for name in names if name not in known]:  # as after xr.concat
+        blocks.append(f"The cube's attributes do not describe the data of {listing(unknown)}.")
+    elif "spec" in cube.attrs:
+        facts.setdefault("seed", str(cube.attrs["spec"]["seed"]))
+    if data := {name: known[name] for name in names if name in known}:
+        blocks.append(describe.describe_data(data))
+    return blocks

@@ -1,0 +1,1 @@
+"""Zarr stores that survive a killed run: locations, leases, tilings and blocks."""

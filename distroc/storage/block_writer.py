@@ -1,0 +1,105 @@
+"""Fills a store block by block, so that a run that dies at any moment can be finished later."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.task_spec import TaskRef
+
+from distroc.errors import StoreError
+from distroc.kernels.arrays import Array
+from distroc.parallel.graph import Graph, compute_in_waves
+from distroc.parallel.threads import stage
+from distroc.storage.store import Store
+from distroc.storage.tiling import Region, Tiling, coarsen, corner_of, count_tiles, size_of
+
+RECORDS = "records"
+RECORDS_ARRAY = f"{RECORDS}/points"
+
+Parts = list[tuple[str, Region]]  # for each array: its name, and the region that a block owns
+
+
+@dataclass(frozen=True)
+class BlockWriter:
+    """What a task needs to write or check one block. A block owns whole chunks."""
+
+    store: Store
+    tiling: Tiling
+    parts: Callable[[Tiling, Region], Parts]
+    derive: Callable[[Tiling, Any], Sequence[Array]]  # a task's result, to each array's values
+
+    def write(self, block: Region, result: Any) -> None:
+        values = self.derive(self.tiling, result)
+        for (name, region), part in zip(self.parts(self.tiling, block), values, strict=True):
+            self.store.open(name).write(region, part)
+        # Last, so that a record vouches for all of the above.
+        record = coarsen(block, self.tiling.block)
+        self.store.open(RECORDS_ARRAY).write(record, size_of(block))
+
+    def is_whole(self, block: Region) -> bool:
+        try:
+            self.store.open(RECORDS_ARRAY).read(coarsen(block, self.tiling.block))
+            for name, region in self.parts(self.tiling, block):
+                self.store.open(name).read(region)
+        except StoreError:
+            self.store.check_owner()
+            return False
+        return True
+
+    def unfinished(self) -> list[Region]:
+        """The blocks that have no record, or whose data does not read back."""
+        blocks = self.tiling.blocks()
+        recorded = recorded_blocks(self.store)
+        doubted = [block for at, block in enumerate(blocks) if recorded.get(at) == size_of(block)]
+        whole = compute_in_waves(
+            doubted,
+            lambda graph, block: graph.call("check", self.is_whole, block),
+            stage("Checking", len(doubted)),
+        )
+        done = {corner_of(block) for block, found in zip(doubted, whole, strict=True) if found}
+        return [block for block in blocks if corner_of(block) not in done]
+
+    def forget(self, blocks: Sequence[Region]) -> None:
+        """Delete the records, so that no new part of a block can pass with its old ones."""
+        records = self.store.open(RECORDS_ARRAY)
+        places = (corner_of(coarsen(block, self.tiling.block)) for block in blocks)
+        self.store.delete([records.key_of(place) for place in places])
+
+    def fill(
+        self,
+        blocks: Sequence[Region],
+        compute: Callable[[Graph, Region], TaskRef],
+        name: str,
+    ) -> None:
+        """Compute and write the last missing blocks. The store is marked incomplete."""
+        if blocks:
+            self.store.update(complete=False)
+        n_blocks = self.tiling.n_blocks
+        compute_in_waves(
+            blocks,
+            lambda graph, block: graph.call("write", self.write, block, compute(graph, block)),
+            stage(name, n_blocks, n_blocks - len(blocks)),
+            keep=False,
+        )
+
+
+def require_records(store: Store, tiling: Tiling) -> None:
+    shape = count_tiles(tiling.shape, tiling.block)
+    dims = [f"block_{axis}" for axis in range(1, len(shape) + 1)]
+    store.require(RECORDS_ARRAY, dims, shape, np.uint32, chunks=(1,) * len(shape))
+
+
+def recorded_blocks(store: Store) -> dict[int, int]:
+    """For each block with a readable record, by its place in C order: the points written."""
+    try:
+        records = store.open(RECORDS_ARRAY)
+    except StoreError:
+        store.check_owner()
+        return {}
+    recorded = {}
+    for index in records.stored_chunks():
+        record = records.try_read(tuple(slice(at, at + 1) for at in index))
+        if record is not None:
+            recorded[int(np.ravel_multi_index(index, records.array.shape))] = record.item()
+    return recorded

@@ -1,0 +1,233 @@
+"""A path or URL with its options, whose credentials never reach a message."""
+
+import errno
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, TypeAlias, TypeVar
+from urllib.parse import unquote
+from uuid import uuid4
+
+import fsspec
+
+from distroc.errors import DistrocError, InputError, StorageError
+
+# A URL's user and password, and its query, which may hold a signature.
+_IN_URL = re.compile(r"(?<=://)(?:[^/@\s]*:\S*@|[^/\s]*@)|\?\S*=[^\s'\"]*")
+_SECRET_NAME = re.compile(r"key|secret|token|password|credential|auth|connection", re.IGNORECASE)
+_LEAST_LENGTH = 4  # a shorter value is a switch, and taking it out would garble the text
+
+
+def without_credentials(text: str, url: str) -> str:
+    """The text without what the URL itself holds."""
+    if "://" not in url:
+        return text
+    for secret in _IN_URL.findall(url):
+        text = text.replace(secret, "")
+    return _IN_URL.sub("", text)
+
+
+def cause_of(error: BaseException, url: str, options: Mapping[str, Any]) -> str:
+    """A file system's error in words. It may quote the keys: a malformed one, for example."""
+    text = without_credentials(str(error), url)
+    environment = {k: v for k, v in os.environ.items() if k.startswith(("AWS_", "FSSPEC_"))}
+    for secret in sorted([*_secrets(options), *_secrets(environment)], key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text.strip().rstrip(".") or type(error).__name__
+
+
+def _secrets(settings: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _secrets(value)
+        elif isinstance(value, str) and _SECRET_NAME.search(str(name)):
+            yield from (word for word in value.split() if len(word) >= _LEAST_LENGTH)
+
+
+PathOrUrl: TypeAlias = str | os.PathLike[str]
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+Result = TypeVar("Result")
+
+RETRY_SECONDS = 60.0  # seconds, for an object store that answered before and now does not
+
+_PAUSE = 1.0
+# Waiting changes none of these. A web server that cannot send part of a file gives a ValueError.
+_ANSWERS = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, ValueError)
+_OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
+_IN_USE = (5, 32)  # Windows' codes for a file that a reader or a virus scanner has open
+_RENAME_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
+# What a file URL has before its path: this machine's name, and a slash before a drive.
+_BEFORE_PATH = re.compile(r"^file://(localhost(?=/))?" + "(/(?=.:))?" * (os.name == "nt"))
+
+
+def retry(seconds: float, request: Callable[..., Result], *arguments: Any) -> Result:
+    """Repeat a request that storage fails to answer."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return request(*arguments)
+        except Exception as error:  # remote file systems share no narrower base
+            if isinstance(error, _ANSWERS) or time.monotonic() >= deadline:
+                raise
+        time.sleep(_PAUSE)
+
+
+def is_marker(key: str) -> bool:
+    """Whether a file only stands for a folder, as the S3 console and Hadoop leave them."""
+    return key.endswith(("/", "_$folder$"))
+
+
+def _rename(source: str, target: str) -> None:
+    for pause in (*_RENAME_PAUSES, None):
+        try:
+            Path(source).replace(target)
+            return
+        except PermissionError as error:
+            if pause is None or getattr(error, "winerror", None) not in _IN_USE:
+                raise
+        time.sleep(pause)
+
+
+def _check_copied(filesystem: Any, source: str, target: str) -> None:
+    filesystem.invalidate_cache()
+    if filesystem.size(target) != filesystem.size(source):
+        raise TimeoutError("a copy within the storage did not finish")
+
+
+def _path_of(file_url: str) -> str:
+    """Decoded, unless a file or a folder really has the percent signs in its name."""
+    path = Path(_BEFORE_PATH.sub("", file_url)).expanduser()
+    # An encoded name may be too long for the disk, and `Path.exists` would raise.
+    is_literal = any("%" in own.name and os.path.lexists(own) for own in (path, *path.parents))
+    return str(path) if is_literal else unquote(str(path), errors="surrogateescape")
+
+
+@dataclass(frozen=True)
+class Location:
+    url: str = field(repr=False)
+    options: Mapping[str, Any] = field(repr=False)  # may hold credentials
+
+    @classmethod
+    def of(cls, place: PathOrUrl, storage_options: StorageOptions = None) -> "Location":
+        if not isinstance(place, str | os.PathLike) or not os.fspath(place):
+            raise InputError(f"{place!r} is not a path or a URL.")
+        url = os.fspath(place)
+        if url.startswith("file://"):
+            url = _path_of(url)
+        if "://" not in url:
+            return cls(str(Path(url).expanduser().resolve()), {})
+        # A remembered listing would hide what other processes have written since.
+        fresh = {"use_listings_cache": False} if url.startswith(_OBJECT_STORES) else {}
+        return cls(url, fresh | dict(storage_options or {}))
+
+    def __str__(self) -> str:
+        """The URL without a password or a signed query."""
+        return without_credentials(self.url, self.url)
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def retry_seconds(self) -> float:
+        return 0 if self.is_local else RETRY_SECONDS
+
+    def join(self, path: str) -> str:
+        """A path that starts from this folder, unless it is absolute or a URL."""
+        if "://" in path or path.startswith(("~", "/")) or Path(path).is_absolute():
+            return Location.of(path).url
+        return f"{self.url.rstrip('/')}/{path}"
+
+    def filesystem(self) -> tuple[Any, str]:
+        """The fsspec file system, and the path within it."""
+        if self.is_local:
+            return fsspec.filesystem("file"), self.url
+        try:
+            filesystem, path = fsspec.url_to_fs(self.url, **self.options)
+        except (ImportError, ValueError) as error:
+            raise InputError(f"{self} cannot be reached: {self.cause_of(error)}.") from None
+        return filesystem, path.rstrip("/")
+
+    def publish(self, filesystem: Any, draft: str, path: str) -> None:
+        """Give a whole file its place in one step. The caller deletes the draft, if it stays.
+
+        fsspec's `mv` would take the paths for patterns.
+        """
+        if self.is_local:
+            _rename(draft, path)
+            return
+        try:
+            filesystem.cp_file(draft, path)
+        except NotImplementedError:  # SFTP and its like have a true rename instead
+            filesystem.mv(draft, path)
+        if "abfs" in filesystem.protocol:  # adlfs only starts the copy, which is empty till done
+            retry(RETRY_SECONDS, _check_copied, filesystem, draft, path)
+
+    def cause_of(self, error: BaseException) -> str:
+        return cause_of(error, self.url, self.options)
+
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        """Restates a failure of the storage, without chaining it: its text may quote keys.
+
+        That a file is not there is an answer, not a failure.
+        """
+        try:
+            yield
+        except (DistrocError, MemoryError, FileNotFoundError, NotADirectoryError):
+            raise
+        except Exception as error:  # remote file systems share no narrower base
+            if self.is_local and not isinstance(error, OSError):
+                raise
+            raise StorageError(
+                f"{self} cannot be used: {self.cause_of(error)}. {self._remedy(error)}, and run "
+                "the same call or command again."
+            ) from None
+
+    def _remedy(self, error: Exception) -> str:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            return "Free some space"
+        if self.is_local:
+            return "Check the disk and your permissions"
+        return "Check that the storage is up, and the endpoint and keys here and on the workers"
+
+    def read_bytes(self, most: int | None = None) -> bytes | None:
+        """The file's content, or `None` if no file is there."""
+        filesystem, path = self.filesystem()
+        # fsspec's `isfile` would take storage that is down for a missing file.
+        with suppress(FileNotFoundError, NotADirectoryError), self.reaching():
+            if (info := filesystem.info(path))["type"] == "file":
+                return bytes(filesystem.cat_file(path, end=most) if info["size"] != 0 else b"")
+        return None
+
+    def free_bytes(self) -> int | None:
+        """Free space on the disk that holds this path. Object stores do not tell."""
+        if not self.is_local:
+            return None
+        path = Path(self.url)
+        return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+    @contextmanager
+    def replacing(self) -> Iterator[IO[bytes]]:
+        """A file to write, which takes this place only when it is whole."""
+        filesystem, path = self.filesystem()
+        if self.is_local and not Path(path).parent.is_dir():
+            raise InputError(f"the folder {Path(path).parent} does not exist. Create it first.")
+        partial = f"{path}.{uuid4().hex}.partial"
+        with self.reaching():
+            if filesystem.exists(path) and not filesystem.isfile(path):
+                raise InputError(f"{self} exists and is not a file. Choose another path.")
+            try:
+                with filesystem.open(partial, "wb") as file:
+                    yield file
+                self.publish(filesystem, partial, path)
+            except FileNotFoundError:
+                raise InputError(f"the bucket or folder of {self} does not exist.") from None
+            finally:
+                if filesystem.exists(partial):
+                    filesystem.rm_file(partial)

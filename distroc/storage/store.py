@@ -1,0 +1,240 @@
+"""A Zarr group that belongs to one job, and the fingerprint that names the job."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distroc.errors import Arg, DistrocError, StorageError, StoreError
+from distroc.kernels.arrays import Array
+from distroc.storage.array import StoredArray
+from distroc.storage.lease import Folder, Lease, taken_over
+from distroc.storage.location import Location
+
+FORMAT = 1
+
+_ROOT = "zarr.json"
+
+
+def read_attributes(location: Location, retry_seconds: float = 0) -> dict[str, Any] | None:
+    """The root attributes of a distroc store, or `None` if something else or nothing is there."""
+    content = Folder(location, retry_seconds).read(_ROOT)
+    try:
+        attributes: dict[str, Any] = json.loads(content or b"")["attributes"]
+        version = attributes["distroc_format"]
+    except (ValueError, KeyError, TypeError):
+        return None
+    if version != FORMAT:
+        raise StoreError(
+            f"{location} has store format {version}, and this distroc knows format {FORMAT}. "
+            "Upgrade distroc."
+        )
+    return attributes
+
+
+def check_claim(location: Location, fingerprint: str | None, *, overwrite: bool) -> bool:
+    """Refuse a place that the job may not write to. Returns whether it holds this very job.
+
+    Without a fingerprint, only what no job may write to is refused.
+    """
+    attributes = read_attributes(location) or _check_vacant(location)
+    if attributes is None:
+        return False
+    owner = attributes["fingerprint"]
+    if None not in (owner, fingerprint) and owner != fingerprint and not overwrite:
+        raise StoreError(
+            f"{location} holds a {attributes['content']} of other inputs or settings. Choose "
+            "another path, or replace it with ",
+            Arg("overwrite", True),
+            ".",
+        )
+    return owner is not None and owner == fingerprint
+
+
+def _check_vacant(location: Location) -> dict[str, Any] | None:
+    """Returns the root attributes, if another run has written them just now."""
+    parents = Path(location.url).parents if location.is_local else ()
+    if file := next((parent for parent in parents if parent.is_file()), None):
+        raise StoreError(f"{file} is a file, so it cannot hold a store. Choose another path.")
+    if all(map(Lease.named, Folder(location).names())):
+        return None
+    if attributes := read_attributes(location):
+        return attributes
+    raise StoreError(
+        f"{location} exists and is not a distroc store. distroc replaces nothing else, even with ",
+        Arg("overwrite", True),
+        ": choose another path.",
+    )
+
+
+@dataclass
+class Store:
+    """A handle that tasks carry. It opens nothing until it is used.
+
+    Only the driver takes the lease, and tasks write under the one that they were sent with.
+    """
+
+    location: Location
+    fingerprint: str
+    _retry_seconds: float = field(init=False)
+    _lease: Lease | None = None
+    _found: dict[str, Any] | None = None  # the attributes of a store that was claimed finished
+
+    def __post_init__(self) -> None:
+        self._retry_seconds = self.location.retry_seconds
+
+    @classmethod
+    def claim(
+        cls, location: Location, fingerprint: str, attributes: Mapping[str, Any], *, overwrite: bool
+    ) -> "Store":
+        """The store of this job: as an earlier run left it, or new and unfinished."""
+        store = cls(location, fingerprint)
+        # A refused job must not stop a running one, and a finished store may need no write.
+        if check_claim(location, fingerprint, overwrite=overwrite):
+            found = store.attributes()
+            if found["complete"] and not Lease.all_in(store.folder):
+                return cls(location, fingerprint, _found=found)
+        store._lease = Lease.take(store.folder)
+        with store.released_if_refused():
+            is_own = check_claim(location, fingerprint, overwrite=overwrite)
+        if not is_own:
+            store.reset(attributes)
+        return store
+
+    @contextmanager
+    def released_if_refused(self) -> Iterator[None]:
+        """For a check under the lease: a refused run leaves nothing in another's store."""
+        try:
+            yield
+        except StoreError:
+            if self._lease:
+                self._lease.revoke(self.folder)
+            raise
+
+    def hold(self) -> Lease:
+        """Take the lease on a finished store, which turns out to need a write."""
+        if self._lease is None:
+            if self.attributes() == self._found:
+                self._lease = Lease.take(self.folder)
+            if self._lease is None or self.attributes() != self._found:
+                raise taken_over(self.folder)
+        return self._lease
+
+    def shut_out_earlier_tasks(self) -> None:
+        """A worker that was given up for dead may yet wake, and write what is outdated."""
+        self._lease = self.hold().renewed(self.folder)
+
+    def finish(self, **changes: Any) -> "Store":
+        """Mark the store complete, and give up the lease. Returns a handle for readers."""
+        self.update(complete=True, **changes)
+        if self._lease:
+            self._lease.revoke(self.folder)
+        return Store(self.location, self.fingerprint)
+
+    def reset(self, attributes: Mapping[str, Any]) -> None:
+        """Make the place this job's, with nothing written."""
+        if earlier := read_attributes(self.location, self._retry_seconds):
+            # It is disowned first, so that no half of it can be opened.
+            self._put(earlier | {"fingerprint": None, "complete": False})
+            self.delete([name for name in self.folder.names() if name in earlier["members"]])
+        own = {"distroc_format": FORMAT, "fingerprint": self.fingerprint, "complete": False}
+        self._put({**own, **attributes})
+
+    def delete(self, keys: Sequence[str]) -> None:
+        folder, lease = self.folder, self.hold()
+        for key in keys:
+            lease.delete(folder, key)
+            # S3 deletes in bulk, and does not raise for what it kept.
+            if folder.files(key) and lease.is_held(folder):
+                raise StorageError(f"{self.location}/{key} cannot be deleted. Check your rights.")
+
+    def update(self, **changes: Any) -> None:
+        attributes = self.attributes()
+        if attributes | json.loads(json.dumps(changes)) != attributes:
+            self._put(attributes | changes)
+
+    def _put(self, attributes: dict[str, Any]) -> None:
+        # This drops any consolidated metadata that a user added, which would go stale.
+        root = {"attributes": attributes, "zarr_format": 3, "node_type": "group"}
+        self.hold().write(self.folder, _ROOT, json.dumps(root, indent=2).encode())
+
+    def attributes(self) -> dict[str, Any]:
+        """The root attributes, once it is sure that the place still holds this job."""
+        attributes = read_attributes(self.location, self._retry_seconds)
+        if attributes is None:
+            raise DistrocError(
+                f"the store {self.location} is not there for this process. Unless it was "
+                "deleted, a worker cannot see it: use a shared file system or an object store."
+            )
+        if attributes["fingerprint"] != self.fingerprint:
+            raise StoreError(
+                f"{self.location} was replaced by another run while in use. Open it again, or "
+                "give each run its own path."
+            )
+        if self._lease and not self._lease.is_held(self.folder):
+            raise taken_over(self.folder)
+        return attributes
+
+    def check_owner(self) -> None:
+        """Make sure that what was read just now is this job's."""
+        if not (self._lease and self._lease.is_held(self.folder)):
+            self.attributes()
+
+    def open(self, name: str) -> StoredArray:
+        return StoredArray.open(self, name)
+
+    def holds(self, name: str) -> bool:
+        try:
+            self.open(name)
+        except StoreError:
+            self.check_owner()
+            return False
+        return True
+
+    def check_unchanged(self, coordinates: Mapping[str, tuple[Any, ...]], nested: str) -> None:
+        """A copy that xarray wrote keeps the attributes, though it may be cut or reordered."""
+        if not self.holds(nested) or any(
+            tuple(self.open(dim).read().tolist()) != values for dim, values in coordinates.items()
+        ):
+            raise StoreError(
+                f"{self.location} is not as distroc wrote it: another program changed or copied a "
+                "part of it. Open the original, or make it again."
+            )
+
+    def require(
+        self, name: str, dims: Sequence[str], shape: Sequence[int], dtype: Any, **options: Any
+    ) -> StoredArray:
+        """An array of this shape, created unless an earlier run did so."""
+        if self.holds(name):
+            stored = self.open(name)
+            if stored.array.shape != tuple(shape):
+                self.hold()
+                stored.array.resize(tuple(shape))
+            return stored
+        self.delete([name])  # chunks without their metadata
+        return StoredArray.create(self, name, dims, dtype, shape=tuple(shape), **options)
+
+    def require_values(self, name: str, dims: Sequence[str], values: Array, **options: Any) -> None:
+        """A small array, written unless it is there and whole."""
+        dtype = str if values.dtype == object else values.dtype
+        stored = self.require(name, dims, values.shape, dtype, **options)
+        if not stored.has((), values):
+            stored.write((), values)
+
+    @property
+    def folder(self) -> Folder:
+        return Folder(self.location, self._retry_seconds)
+
+
+def fingerprint(settings: Mapping[str, object], *arrays: Array) -> str:
+    """It tells apart arrays that differ only in shape or type, and labels such as 1 and "1"."""
+    layouts = [[array.dtype.str, array.shape] for array in arrays]
+    digest = hashlib.sha256(json.dumps([settings, layouts], sort_keys=True).encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

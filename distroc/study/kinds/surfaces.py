@@ -1,0 +1,122 @@
+"""One classifier on one split of one data set: its grid against its skeletons."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from sklearn import (
+    discriminant_analysis,
+    ensemble,
+    linear_model,
+    naive_bayes,
+    neighbors,
+    neural_network,
+    svm,
+    tree,
+)
+from sklearn.model_selection import StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from distroc.classifiers.criteria import NAMES
+from distroc.classifiers.estimator import ClosedFormClassifier
+from distroc.data.scores import Scores
+from distroc.errors import LimitError
+from distroc.io.read_features import FeatureTable
+from distroc.kernels.arrays import Floats, Ints
+from distroc.ranking.vus import vus
+from distroc.study.cube import Cells
+from distroc.study.spec import SurfacesSpec
+from distroc.surface.constructors import roc_grid
+from distroc.surface.skeleton.api import roc_skeleton
+from distroc.surface.surface import Surface
+from distroc.tuning.optimize import optimize
+
+MAX_GRID_COUNTS = 2**28
+_EFFORT = 0.05  # of the search for the best cost
+
+
+def make_classifier(name: str, seed: int) -> Any:
+    if name in NAMES:
+        return ClosedFormClassifier(name, random_state=seed)
+    models = {
+        "lda": discriminant_analysis.LinearDiscriminantAnalysis(),
+        "qda": discriminant_analysis.QuadraticDiscriminantAnalysis(reg_param=0.01),
+        "naive_bayes": naive_bayes.GaussianNB(),
+        "logistic": linear_model.LogisticRegression(max_iter=1000),
+        "knn": neighbors.KNeighborsClassifier(15),
+        "decision_tree": tree.DecisionTreeClassifier(min_samples_leaf=5, random_state=seed),
+        "forest": ensemble.RandomForestClassifier(random_state=seed),
+        "boosting": ensemble.HistGradientBoostingClassifier(random_state=seed),
+        "svm": svm.SVC(),
+        "mlp": neural_network.MLPClassifier(max_iter=1000, random_state=seed),
+    }
+    return make_pipeline(StandardScaler(), models[name])
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Scored rows, with what the complete surface gives on them."""
+
+    scores: Scores
+    vus: float
+    least_cost: float
+
+    @classmethod
+    def of(
+        cls, model: Any, table: FeatureTable, rows: Ints, matrices: Floats, seed: int
+    ) -> "_Part":
+        probable = hasattr(model, "predict_proba")
+        values = (model.predict_proba if probable else model.decision_function)(
+            table.features[rows]
+        )
+        scores = Scores(table.codes[rows], values, kind="probability" if probable else "logit")
+        options: dict[str, Any] = {"rule": "weights", "effort": _EFFORT, "random_state": seed}
+        least = np.mean([optimize(scores, costs=costs, **options).value for costs in matrices])
+        return cls(scores, vus(scores, random_state=seed).value, float(least))
+
+    def measures(self, surface: Surface, costs: list[float], n_rows: int) -> dict[str, float]:
+        # Where no error is left, the unit is one error of the cheapest kind.
+        regret = (np.mean(costs) - self.least_cost) / max(self.least_cost, 1 / n_rows)
+        return {"volume": surface.volume().value, "vus": self.vus, "cost_regret": float(regret)}
+
+
+def run_split(
+    spec: SurfacesSpec, table: FeatureTable, classifier: int, repeat: int, cells: Cells
+) -> None:
+    """`cells` is over (method, n_points)."""
+    seed, n_classes = spec.random_state(repeat), len(table.labels)
+    thirds = StratifiedKFold(3, shuffle=True, random_state=seed).split(table.codes, table.codes)
+    training, *others = (rows for _, rows in thirds)
+    model = make_classifier(spec.classifier[classifier], seed)
+    model.fit(table.features[training], table.codes[training])
+    shape = (spec.cost_matrices, n_classes, n_classes)
+    matrices = 10 ** np.random.default_rng(seed).random(shape) * (1 - np.eye(n_classes))
+    seen, unseen = (_Part.of(model, table, rows, matrices, seed) for rows in others)
+
+    for (i, method), (j, n_points) in product(enumerate(spec.method), enumerate(spec.n_points)):
+        if cells.is_done((i, j)):
+            continue
+        with cells.attempt((i, j)):
+            surface = _surface(seen.scores, method, n_points, seed).persist()
+            points = [surface.best(costs=costs) for costs in matrices]
+            own = seen.measures(surface, [point.value for point in points], len(others[0]))
+            costs = [point.evaluate(unseen.scores).value for point in points]
+            held_out = unseen.measures(surface.evaluate(unseen.scores), costs, len(others[1]))
+            own |= {f"held_out_{name}": value for name, value in held_out.items()}
+            cells.put((i, j), own | {"actual_points": surface.n_points})
+
+
+def _surface(scores: Scores, method: str, n_points: int, seed: int) -> Surface:
+    if method != "grid":
+        return roc_skeleton(scores, n_points=n_points, method=method, random_state=seed)
+    # The grid gets the benefit of rounding: an odd resolution, with at least so many points.
+    n_classes = len(scores.labels)
+    resolution = max(math.ceil(n_points ** (1 / (n_classes - 1)) - 1e-9) | 1, 3)
+    if (size := resolution ** (n_classes - 1)) * n_classes**2 > MAX_GRID_COUNTS:
+        raise LimitError(
+            f"the grid of {n_classes} classes would have {size:,} points: too many for a study."
+        )
+    return roc_grid(scores, resolution=resolution)

@@ -1,0 +1,1 @@
+"""Questions to a surface: its best point, its front and its volume."""

@@ -1,0 +1,253 @@
+"""`roc_grid` and `roc_points`: the surface on a grid of class weights, or at given points."""
+
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distroc.data.columns import select_columns
+from distroc.data.containers import as_table, to_floats
+from distroc.data.labels import Labels
+from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.errors import Arg, InputError, LimitError, Message, Term, listing
+from distroc.kernels.arrays import Floats
+from distroc.parallel.graph import is_lazy
+from distroc.rules.base import check_parameters
+from distroc.surface.points import Grid, Listed
+from distroc.surface.sources.counted import MAX_COUNTS, CountedSource
+from distroc.surface.store import SKELETON
+from distroc.surface.surface import Surface
+
+MAX_CLASSES = 20
+MAX_RESOLUTION = 10**6
+DEFAULT_POINTS = 2**20
+MAX_DEFAULT_RESOLUTION = 10_001
+DEFAULT_RANGE = (-3, 3)
+
+_SKELETON = Message(SKELETON, ", which samples the points that matter")
+
+
+def roc_grid(
+    scores: Scores,
+    *,
+    resolution: int | None = None,
+    log10_range: tuple[float, float] = DEFAULT_RANGE,
+    axes: Sequence[Iterable[float]] | None = None,
+) -> Surface:
+    """The confusion matrix at every point of a grid of class weights, lazily.
+
+    Parameters
+    ----------
+    scores : Scores
+        Probabilities, logits or distances.
+    resolution : int, optional
+        The number of weights for each class but the first, which keeps weight 1. An odd number
+        on a symmetric range includes 1.0, and so plain argmax. The default is the largest odd
+        one that gives about a million points, up to 10,001.
+    log10_range : (float, float)
+        The log10 of the lowest and the highest weight.
+    axes : list of C−1 lists, optional
+        Rising weights for each class but the first, in place of the two arguments above.
+
+    Examples
+    --------
+    >>> import distroc as dr
+    >>> scores = dr.Scores([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
+    >>> surface = dr.roc_grid(scores, axes=[[0.5, 1, 2]])
+    >>> surface.metric("recall[1]").values
+    array([0.5, 0.5, 1. ])
+    """
+    rows = rows_of(scores)
+    n_classes = len(rows.labels)
+    if rows.kind == "marker":
+        raise InputError(
+            "a marker has no natural scale to lay a grid on. Use ",
+            _SKELETON,
+            " from its own values.",
+        )
+    if n_classes > MAX_CLASSES:
+        raise LimitError(
+            f"a grid for {n_classes:,} classes has 2^{n_classes - 1} points or more, and the limit "
+            f"is {MAX_CLASSES} classes. Use ",
+            _SKELETON,
+            ".",
+        )
+    if axes is None:
+        resolution = _default_resolution(n_classes) if resolution is None else resolution
+        if not isinstance(resolution, Integral) or resolution < 2:
+            raise InputError(Arg("resolution", resolution), " must be a whole number, 2 or more.")
+        _check_size([int(resolution)] * (n_classes - 1))
+        weights = [log_axis(int(resolution), log10_range)] * (n_classes - 1)
+    elif resolution is not None or not np.array_equal(log10_range, DEFAULT_RANGE):
+        raise InputError(
+            "axes= replaces ",
+            Arg("resolution"),
+            " and ",
+            Arg("log10_range"),
+            ". Give one or the others.",
+        )
+    else:
+        weights = _given_axes(axes, rows)
+        _check_size([len(axis) for axis in weights])
+    return Surface(CountedSource(rows, Grid.of_weights(rows.kind, weights)))
+
+
+def _finest(n_classes: int, n_points: int) -> int:
+    """The largest odd resolution that gives at most so many points."""
+    resolution = int(n_points ** (1 / (n_classes - 1)) + 1e-9)
+    return min(resolution, MAX_RESOLUTION) - 1 | 1
+
+
+def _default_resolution(n_classes: int) -> int:
+    resolution = min(_finest(n_classes, DEFAULT_POINTS), MAX_DEFAULT_RESOLUTION)
+    if resolution < 3:
+        raise LimitError(
+            f"with {n_classes} classes, just 3 weights for each make {3 ** (n_classes - 1):,} "
+            "points. Use ",
+            _SKELETON,
+            ", or ask for such a grid with ",
+            Arg("resolution"),
+            Term(" or axes=", ""),
+            ".",
+        )
+    return resolution
+
+
+def _check_size(lengths: list[int]) -> None:
+    n_classes, n_points = len(lengths) + 1, math.prod(lengths)
+    most_points = MAX_COUNTS // n_classes**2
+    if n_points > most_points or max(lengths) > MAX_RESOLUTION:
+        raise LimitError(
+            f"the grid would have {n_points:,} points. The limits for {n_classes} classes are "
+            f"{most_points:,} points, and {MAX_RESOLUTION:,} on an axis. Lower the resolution to "
+            f"{_finest(n_classes, most_points):,} or less, or use ",
+            _SKELETON,
+            ".",
+        )
+
+
+def log_axis(resolution: int, log10_range: tuple[float, float]) -> Floats:
+    try:
+        low, high = map(float, log10_range)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    given = Term(f"log10_range={log10_range!r}", f"--log10-range {low:g} {high:g}", "log10_range")
+    if not -300 <= low < high <= 300:
+        raise InputError(given, " must be (low, high), with -300 <= low < high <= 300.")
+    # In this form the middle of a symmetric range is exactly 0, which np.logspace can miss.
+    steps = np.arange(resolution)
+    axis: Floats = 10.0 ** ((low * steps[::-1] + high * steps) / (resolution - 1))
+    if not (axis[1:] > axis[:-1]).all():
+        raise InputError(given, f" is too narrow for {resolution:,} weights.")
+    return axis
+
+
+def _given_axes(axes: Sequence[Iterable[float]], rows: ScoredRows) -> list[Floats]:
+    form = f"a list of rising weights for each class but the first: {listing(rows.labels[1:])}"
+    try:
+        weights = [np.array(axis, dtype=np.float64) for axis in axes]
+    except (TypeError, ValueError):
+        weights = []
+    if len(weights) != len(rows.labels) - 1 or any(a.ndim != 1 or not a.size for a in weights):
+        raise InputError(f"axes must hold {len(rows.labels) - 1} list(s): {form}.")
+    for number, axis in enumerate(weights):
+        check_parameters("probability", axis, f"axes[{number}]")
+        if (flat := axis[1:] <= axis[:-1]).any():
+            raise InputError(
+                f"axes[{number}] does not rise after {axis[flat.argmax()]}. Sort it, and drop "
+                "any repeats."
+            )
+    return weights
+
+
+def roc_points(
+    scores: Scores, weights: Any = None, *, offsets: Any = None, thresholds: Any = None
+) -> Surface:
+    """The confusion matrix at each of the given points, lazily.
+
+    Give one of the three arguments. Each has a row per point; named columns are matched to
+    classes by name.
+
+    Parameters
+    ----------
+    scores : Scores
+    weights : array-like of shape (M, C) or (C,)
+        Positive, finite class weights.
+    offsets : array-like of shape (M, C) or (C,)
+        Their logs.
+    thresholds : array-like of shape (M, C−1) or (C−1,)
+        For a marker, rising in each row. For two classes of any kind, M values will do.
+
+    Examples
+    --------
+    >>> import distroc as dr
+    >>> scores = dr.Scores([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
+    >>> dr.roc_points(scores, thresholds=[0.3, 0.5, 0.95]).metric("recall[1]").values
+    array([1. , 0.5, 0. ])
+    """
+    rows = rows_of(scores)
+    arguments = {"weights": weights, "offsets": offsets, "thresholds": thresholds}
+    given = [name for name, values in arguments.items() if values is not None]
+    if len(given) != 1:
+        raise InputError("give exactly one of weights, offsets= and thresholds=.")
+    (name,) = given
+    if name == "thresholds" and rows.kind != "marker" and len(rows.labels) > 2:
+        raise InputError(
+            f"{len(rows.labels)} classes have no thresholds. Give weights or offsets=."
+        )
+    if name != "thresholds" and rows.kind == "marker":
+        raise InputError(f"a marker's rule has no {name}. Give thresholds=.")
+    parameters = _for_rule(rows.kind, name, _as_rows(arguments[name], name, rows.labels))
+    return Surface(CountedSource(rows, Listed(rows.kind, parameters)))
+
+
+def _as_rows(values: Any, argument: str, labels: Labels) -> Floats:
+    width = len(labels) - (argument == "thresholds")
+    if hasattr(values, "dims"):
+        values = values.transpose(..., *{"label", "boundary"} & set(values.dims))
+        if values.ndim > 2 and values.dims[-1] in ("label", "boundary"):  # as a grid gives them
+            values = values.stack(_flat=values.dims[:-1], create_index=False).T
+        values = values.to_pandas() if values.ndim == 1 else values
+    if isinstance(values, Real) or getattr(values, "ndim", None) == 0:
+        values = [np.asarray(values).item()]
+    if getattr(values, "ndim", 2) > 2:
+        raise InputError(f"{argument} has {values.ndim} dimensions. Give a row for each point.")
+    if isinstance(values, pd.Series) and width > 1 and not isinstance(values.index, pd.RangeIndex):
+        values = values.to_frame().T  # one point, indexed by class
+    table = as_table(values, argument)
+    numbers = to_floats(table.data.compute() if is_lazy(table.data) else table.data, argument)
+    if numbers.ndim == 1:
+        numbers = numbers[:, None] if width == 1 else numbers[None]
+    elif argument != "thresholds":
+        names = list(range(table.n_columns)) if table.numbered else table.names
+        if names is not None and (columns := select_columns(names, labels, by_position=True)):
+            numbers = numbers[:, columns]
+    if numbers.shape[1] != width or not len(numbers):
+        raise InputError(
+            f"{argument} has the shape {numbers.shape}. Give at least one point, with {width} "
+            f"number(s) in each for the classes {listing(labels)}."
+        )
+    return np.array(numbers, order="C")
+
+
+def _for_rule(kind: str, argument: str, values: Floats) -> Floats:
+    like = {"weights": "probability", "offsets": "logit", "thresholds": "marker"}[argument]
+    check_parameters(like, values, argument)
+    if kind == like:
+        return values
+    if argument == "weights":
+        return np.log(values)
+    if kind != "probability":
+        return np.hstack([values, np.zeros_like(values)]) if argument == "thresholds" else values
+    with np.errstate(over="ignore"):
+        weights = np.hstack([values, 1 - values]) if argument == "thresholds" else np.exp(values)
+    if (wrong := ((weights <= 0) | np.isinf(weights)).any(axis=1)).any():
+        span = "strictly between 0 and 1" if argument == "thresholds" else "within ±700"
+        raise InputError(
+            f"{argument}[{wrong.argmax()}] is {values[wrong.argmax()].tolist()}, which gives no "
+            f"positive, finite weights. For probabilities, keep {argument} {span}."
+        )
+    return weights

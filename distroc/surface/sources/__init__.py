@@ -1,0 +1,1 @@
+"""Where a surface's counts come from: rows, a store, memory, or another surface."""

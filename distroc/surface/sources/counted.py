@@ -1,0 +1,132 @@
+"""Surfaces that are counted from their rows whenever a region is asked for."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from dask.task_spec import TaskRef
+
+from distroc.data.rows import Rows
+from distroc.data.scores import ScoredRows
+from distroc.data.shard_result import ShardResult
+from distroc.data.shards import SHARD_CELLS
+from distroc.data.summary import report_size
+from distroc.errors import LimitError
+from distroc.kernels.arrays import Array, flat_points
+from distroc.parallel.graph import Graph, n_threads
+from distroc.rules.base import count_points
+from distroc.storage.store import fingerprint
+from distroc.storage.tiling import Region, Tiling
+from distroc.surface.points import Grid, Points
+from distroc.surface.sources.base import Source, SurfaceMetadata
+
+MAX_COUNTS = 4 * 10**12  # points × classes²
+MAX_SCATTERED = 10**8
+BLOCK_POINTS = 2**14  # of scattered points, which cost far more than a grid's
+_TASK_CELLS = 2**27  # points × scores
+
+
+class CountedSource(Source):
+    """A task per stretch of rows, then a sum."""
+
+    state = "lazy"
+
+    def __init__(self, rows: ScoredRows, points: Points) -> None:
+        self.labels, self.points, self._rows = rows.labels, points, rows
+        n_classes = len(rows.labels)
+        if isinstance(points, Grid):
+            self.tiling = Tiling.plan(points.shape, n_classes**2)
+        else:
+            self.tiling = scattered_tiling(points.shape[0], n_classes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The shards hold the rows already."""
+        return vars(self) | {"_rows": replace(self._rows, memory=None)}
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._rows.count_dtype()
+
+    @property
+    def tasks_per_block(self) -> int:
+        return self._rows.shards.n_reduce_tasks + 1
+
+    def at(self, points: Points) -> "CountedSource":
+        return CountedSource(self._rows, points)
+
+    def known_support(self) -> Array | None:
+        return self._rows.support
+
+    def metadata(self) -> SurfaceMetadata:
+        return metadata_of(self._rows, {"points": self.points.identity()})
+
+    def counts(self, graph: Graph, region: Region) -> TaskRef:
+        rows, dtype = self._rows, self.dtype
+        add = partial(_add, dtype=dtype)
+        tallies = [
+            rows.shards.reduce(graph, "count", _count, add, self.points.within(part), dtype)
+            for part in self._parts(region)
+        ]
+        # Rows that no census has seen are reported on by the first block.
+        report = self.known_support() is None and all(span.start == 0 for span in region)
+        return graph.call("counts", _finish, dtype, report, *tallies)
+
+    def _parts(self, region: Region) -> list[Region]:
+        """Scattered points are split too, where the shards alone would leave threads idle."""
+        if isinstance(self.points, Grid):
+            return [region]
+        shards, (span,) = self._rows.shards, region
+        n_points = span.stop - span.start
+        cells = max(shards.sizes) * len(self.labels) if shards.sizes else SHARD_CELLS
+        per_thread = 1 if shards.reread else 4
+        wanted = math.ceil(per_thread * n_threads() / len(shards.stretch_lengths))
+        n_parts = max(min(math.ceil(n_points * cells / _TASK_CELLS), wanted, n_points), 1)
+        edges = [span.start + n_points * part // n_parts for part in range(n_parts + 1)]
+        return [(slice(start, stop),) for start, stop in pairwise(edges)]
+
+
+def scattered_tiling(n_points: int, n_classes: int) -> Tiling:
+    most = min(MAX_SCATTERED, MAX_COUNTS // n_classes**2)
+    if n_points > most:
+        raise LimitError(
+            f"{n_points:,} scattered points are past the limit of {most:,} for {n_classes:,} "
+            "classes. Ask for fewer."
+        )
+    return Tiling.plan((n_points,), n_classes**2, BLOCK_POINTS)
+
+
+def metadata_of(rows: ScoredRows, settings: dict[str, object]) -> SurfaceMetadata:
+    census = rows.summary()
+    own = {"labels": rows.labels, "kind": rows.kind, "rows": census.n_rows}
+    digest = fingerprint(own | settings, census.digest)
+    return SurfaceMetadata(census.n_rows, census.support, census.argmax_counts, digest)
+
+
+def _count(rows: Rows, points: Points, dtype: np.dtype[Any]) -> Array:
+    from distroc.kernels.counting.grid import count_box
+
+    if isinstance(points, Grid):
+        return count_box(
+            points.kind, rows.codes, rows.values, rows.weights, points.parameter_axes()
+        )
+    counts = count_points(rows, points.kind, points.table())
+    return counts.astype(dtype) if dtype.itemsize < counts.itemsize else counts
+
+
+def _add(parts: list[Array], dtype: np.dtype[Any]) -> Array:
+    total: Array = np.add(parts[0], parts[1], dtype=dtype, casting="unsafe")
+    for part in parts[2:]:
+        np.add(total, part, out=total, casting="unsafe")
+    return total
+
+
+def _finish(dtype: np.dtype[Any], report: bool, first: ShardResult, *others: ShardResult) -> Array:
+    counts: Array = first.unwrap()
+    if report:
+        report_size(first.n_read, first.n_kept, flat_points(counts)[..., 0].sum())
+    if others:
+        counts = np.concatenate([counts, *(tally.unwrap() for tally in others)], axis=2)
+    return counts.astype(dtype, copy=False)

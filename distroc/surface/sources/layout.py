@@ -1,0 +1,108 @@
+"""The arrays and attributes of a stored surface: format 1, which docs/formats.md describes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distroc.data.labels import Labels, label_array
+from distroc.kernels.arrays import Array
+from distroc.kernels.counting.boxes import box_bounds
+from distroc.kernels.rules import PARAMETER_NAMES, n_parameters
+from distroc.storage.block_writer import RECORDS, BlockWriter, Parts, require_records
+from distroc.storage.store import Store
+from distroc.storage.tiling import Region, Tiling, coarsen, count_tiles
+from distroc.surface.points import Grid, Points
+from distroc.surface.sources.base import Source, SurfaceMetadata
+
+COUNTS = "counts"
+BOUNDS = "boxes/bounds"
+CELL_DIMS = ("true", "pred")
+
+
+def parameter_dim(name: str) -> str:
+    return "boundary" if name == "thresholds" else "label"
+
+
+def block_writer(store: Store, tiling: Tiling) -> BlockWriter:
+    return BlockWriter(store, tiling, _block_parts, _block_values)
+
+
+def _block_parts(tiling: Tiling, block: Region) -> Parts:
+    return [(COUNTS, block), (BOUNDS, coarsen(block, tiling.box))]
+
+
+def _block_values(tiling: Tiling, counts: Array) -> Sequence[Array]:
+    return counts, box_bounds(counts, tiling.box)
+
+
+def _small_arrays(
+    labels: Labels, points: Points, facts: SurfaceMetadata
+) -> dict[str, tuple[Sequence[str], Array]]:
+    classes = label_array(labels)
+    arrays: dict[str, tuple[Sequence[str], Array]] = {dim: ([dim], classes) for dim in CELL_DIMS}
+    arrays["support"] = (["true"], facts.support)
+    if facts.argmax_counts is not None:
+        arrays["argmax_counts"] = (CELL_DIMS, facts.argmax_counts)
+    if isinstance(points, Grid):
+        for dim, weights, offsets in zip(points.dims, points.weights, points.offsets, strict=True):
+            arrays[dim] = ([dim], weights)
+            arrays[dim.replace("weight", "offset")] = ([dim], offsets)
+    elif points.kind == "marker":
+        arrays["boundary"] = (["boundary"], classes[1:])
+    else:
+        arrays["label"] = (["label"], classes)
+    return arrays
+
+
+def attributes_of(source: Source, facts: SurfaceMetadata) -> dict[str, Any]:
+    points = source.points
+    members = [*_small_arrays(source.labels, points, facts), COUNTS, BOUNDS.partition("/")[0]]
+    attributes = {
+        "content": "surface",
+        "layout": "grid",
+        "kind": points.kind,
+        "labels": source.labels,
+        "n_rows": facts.n_rows,
+        "tiling": vars(source.tiling),
+        "members": [*members, RECORDS],
+    }
+    if isinstance(points, Grid):
+        return attributes
+    return attributes | {
+        "layout": "points",
+        "members": [*members, RECORDS, PARAMETER_NAMES[points.kind]],
+        "rounds": list(source.rounds or points.shape),
+    }
+
+
+def lay_out(store: Store, source: Source, facts: SurfaceMetadata, tiling: Tiling) -> None:
+    """Create or resize the arrays, in the driver. What an earlier run left whole is kept."""
+    points, cells = source.points, (len(source.labels),) * 2
+    dims, chunk, offset_chunks = points.dims, tiling.chunk, {}
+    if isinstance(points, Grid):
+        chunk = tuple(map(min, chunk, tiling.shape))
+        # xarray warns if a Dataset's variables are cut differently along one dimension.
+        offset_chunks = {f"offset_{k}": (edge,) for k, edge in enumerate(chunk, start=1)}
+    else:
+        name, width = PARAMETER_NAMES[points.kind], n_parameters(points.kind, cells[0])
+        own_dims = (parameter_dim(name), *dims)
+        store.require(name, own_dims, (width, *tiling.shape), np.float64, chunks=(width, *chunk))
+    for name, (small_dims, values) in _small_arrays(source.labels, points, facts).items():
+        store.require_values(name, small_dims, values, chunks=offset_chunks.get(name, values.shape))
+    store.require(
+        COUNTS,
+        (*CELL_DIMS, *dims),
+        (*cells, *tiling.shape),
+        source.dtype,
+        chunks=(*cells, *chunk),
+        attributes={"coordinates": " ".join(offset_chunks)} if offset_chunks else {},
+    )
+    store.require(
+        BOUNDS,
+        ("extreme", *CELL_DIMS, *(f"box_{k}" for k in range(1, len(dims) + 1))),
+        (2, *cells, *count_tiles(tiling.shape, tiling.box)),
+        source.dtype,
+        chunks=(2, *cells, *count_tiles(tiling.block, tiling.box)),
+    )
+    require_records(store, tiling)

@@ -1,0 +1,113 @@
+"""A surface that is read from its Zarr store."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from dask.task_spec import TaskRef
+
+from distroc.errors import StoreError
+from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.rules import PARAMETER_NAMES
+from distroc.parallel.graph import Graph
+from distroc.storage.array import REPAIR
+from distroc.storage.block_writer import recorded_blocks
+from distroc.storage.location import Location
+from distroc.storage.store import Store, fingerprint, read_attributes
+from distroc.storage.tiling import Region, Shape, Tiling, shape_of
+from distroc.surface.points import Grid, Points
+from distroc.surface.sources.base import Source, SurfaceMetadata
+from distroc.surface.sources.layout import BOUNDS, CELL_DIMS, COUNTS
+
+
+@dataclass(frozen=True)
+class StoredPoints(Points):
+    store: Store
+    span: slice
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of([self.span])
+
+    @property
+    def stores(self) -> frozenset[str]:
+        return frozenset([self.store.location.url])
+
+    def within(self, region: Region) -> "StoredPoints":
+        start = self.span.start
+        return replace(self, span=slice(start + region[0].start, start + region[0].stop))
+
+    def take(self, points: Ints) -> Floats:
+        first, last = (self.span.start + int(at) for at in (points[0], points[-1]))
+        table = self.store.open(PARAMETER_NAMES[self.kind]).read((slice(first, last + 1),))
+        return np.asarray(table.T[points - points[0]])
+
+    def identity(self) -> str:
+        return fingerprint(
+            {"of": self.store.fingerprint, "span": [self.span.start, self.span.stop]}
+        )
+
+
+def read_grid(store: Store, kind: str, n_classes: int) -> Grid:
+    weights, offsets = (
+        tuple(store.open(f"{name}_{k}").read() for k in range(1, n_classes))
+        for name in ("weight", "offset")
+    )
+    return Grid(kind, weights, offsets)
+
+
+class StoredSource(Source):
+    def __init__(self, place: Location | Store, *, growing: bool = False) -> None:
+        """A `Store` must still hold its job. With `growing`, the caller vouches for the rounds."""
+        location = place.location if isinstance(place, Store) else place
+        attributes = place.attributes() if isinstance(place, Store) else read_attributes(place)
+        if attributes is None or attributes["content"] != "surface":
+            raise StoreError(
+                f"there is no distroc surface at {location}. Check the path, or make one with "
+                "`distroc grid`, `distroc skeleton` or Surface.save."
+            )
+        store = place if isinstance(place, Store) else Store(place, attributes["fingerprint"])
+        self.store = store
+        self.state = f"stored at {location}"
+        self.labels = tuple(attributes["labels"])
+        self.tiling = Tiling.from_json(attributes["tiling"])
+        if not attributes["complete"] and not growing:
+            so_far = " so far" if attributes["layout"] == "points" else ""
+            raise StoreError(
+                f"the surface at {location} is unfinished: {len(recorded_blocks(store)):,} of "
+                f"{self.tiling.n_blocks:,} blocks{so_far} are written. {REPAIR}"
+            )
+        self.rounds = attributes.get("rounds", ())
+        store.check_unchanged(dict.fromkeys(CELL_DIMS, self.labels), BOUNDS)
+        self._dtype = store.open(COUNTS).array.dtype
+        self.points = self._open_points(attributes["layout"], attributes["kind"])
+        argmax_counts = None if self.points.kind == "marker" else store.open("argmax_counts").read()
+        support = store.open("support").read()
+        self._facts = SurfaceMetadata(
+            attributes["n_rows"], support, argmax_counts, store.fingerprint
+        )
+
+    def _open_points(self, layout: str, kind: str) -> Points:
+        if layout == "points":
+            return StoredPoints(kind, self.store, slice(0, self.tiling.shape[0]))
+        if layout != "grid":
+            raise StoreError(f"{self.store.location} has the layout {layout!r}. Upgrade distroc.")
+        return read_grid(self.store, kind, len(self.labels))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def stores(self) -> frozenset[str]:
+        return frozenset([self.store.location.url])
+
+    def metadata(self) -> SurfaceMetadata:
+        return self._facts
+
+    def counts(self, graph: Graph, region: Region) -> TaskRef:
+        return graph.call("read", _read_counts, self.store, region)
+
+
+def _read_counts(store: Store, region: Region) -> Array:
+    return store.open(COUNTS).read(region)

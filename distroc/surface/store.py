@@ -1,0 +1,151 @@
+"""Plans a surface's Zarr store, and writes or finishes it."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+
+from distroc.data.shards import SHARD_CELLS
+from distroc.errors import InputError, LimitError, StoreError, Term
+from distroc.kernels.rules import PARAMETER_NAMES
+from distroc.parallel.graph import compute_in_waves
+from distroc.storage.array import REPAIR
+from distroc.storage.location import Location
+from distroc.storage.store import Store, check_claim, read_attributes
+from distroc.storage.tiling import Region, Tiling
+from distroc.surface.points import Grid, Points
+from distroc.surface.sources.base import Source
+from distroc.surface.sources.counted import CountedSource
+from distroc.surface.sources.layout import attributes_of, block_writer, lay_out
+from distroc.surface.sources.stored import StoredSource, read_grid
+
+COMPRESSION = 8  # assumed; the real ratio is known only when the counts are
+
+
+SKELETON = Term("roc_skeleton", "`distroc skeleton`")
+
+
+@dataclass(frozen=True)
+class Plan:
+    n_points: int
+    n_blocks: int
+    n_chunks: int
+    n_tasks: int
+    memory_per_thread: int
+    raw_bytes: int
+    disk_bytes: int
+
+    @classmethod
+    def of(cls, source: Source) -> "Plan":
+        tiling = source.tiling
+        itemsize = source.dtype.itemsize
+        if source.dtype.kind == "u" and source.known_support() is None:
+            itemsize = min(itemsize, 4)  # uncounted rows get a type that is wider than they need
+        point_bytes = len(source.labels) ** 2 * itemsize
+        raw_bytes = tiling.n_points * point_bytes
+        block_bytes = math.prod(map(min, tiling.block, tiling.shape)) * point_bytes
+        # A block and its copy on the way to disk, or the shards' tables that are being added;
+        # and a shard of rows with the kernel's working copies.
+        n_tables = min(source.tasks_per_block, 6) + 1
+        return cls(
+            n_points=tiling.n_points,
+            n_blocks=tiling.n_blocks,
+            n_chunks=tiling.n_chunks,
+            n_tasks=tiling.n_blocks * (source.tasks_per_block + 1),
+            memory_per_thread=n_tables * block_bytes + 4 * 8 * SHARD_CELLS,
+            raw_bytes=raw_bytes,
+            disk_bytes=raw_bytes // COMPRESSION,
+        )
+
+
+def check_disk(source: Source, location: Location) -> None:
+    """Refuse a surface that is not expected to fit."""
+    free, plan = location.free_bytes(), Plan.of(source)
+    if free is None or plan.disk_bytes <= free:
+        return
+    filesystem, path = location.filesystem()
+    # A store that is there already is either finished or replaced.
+    if not read_attributes(location) or plan.disk_bytes > free + filesystem.du(path):
+        raise LimitError(
+            f"the surface's {plan.n_points:,} points need about {format_bytes(plan.disk_bytes)} "
+            f"({format_bytes(plan.raw_bytes)} before compression), but {format_bytes(free)} is "
+            f"free at {location}. Use fewer points (",
+            SKELETON,
+            " needs far fewer than a grid), or choose a larger disk.",
+        )
+
+
+def check_place(source: Source, location: Location) -> None:
+    """The refusals that need no pass over lazy rows, and so are quick."""
+    check_claim(location, None, overwrite=False)
+    check_disk(source, location)
+
+
+def check_not_read(source: Source, location: Location) -> None:
+    if location.url in source.stores:
+        raise StoreError(f"{location} is read for this very surface. Choose another path.")
+
+
+def save(source: Source, location: Location, *, overwrite: bool) -> StoredSource:
+    """Every refusal comes before the first write."""
+    if isinstance(source, StoredSource) and location.url in source.stores:
+        if block_writer(source.store, source.tiling).unfinished():
+            raise StoreError(f"{location} is damaged, and cannot be mended from itself. {REPAIR}")
+        return source
+    if not source.tiling.n_points:
+        raise InputError("the surface has no points to save. Relax its constraints.")
+    check_not_read(source, location)
+    check_place(source, location)
+    source = _on_stored_axes(source, location)
+    facts = source.metadata()
+    store = Store.claim(
+        location, facts.fingerprint, attributes_of(source, facts), overwrite=overwrite
+    )
+
+    # An earlier run's tiling holds, should this release plan another.
+    tiling = replace(Tiling.from_json(store.attributes()["tiling"]), shape=source.tiling.shape)
+    lay_out(store, source, facts, tiling)
+    if not isinstance(source.points, Grid):
+        store.update(tiling=vars(tiling), rounds=list(source.rounds or tiling.shape))
+        _save_points(store, tiling.blocks(), source.points)
+    writer = block_writer(store, tiling)
+    writer.fill(writer.unfinished(), source.counts, "Counting")
+    return StoredSource(store.finish())
+
+
+def _on_stored_axes(source: Source, location: Location) -> Source:
+    """Another processor may round a power or a log otherwise. The grid is the same."""
+    points, attributes = source.points, read_attributes(location)
+    if attributes and isinstance(source, CountedSource) and isinstance(points, Grid):
+        store = Store(location, attributes["fingerprint"])
+        with suppress(StoreError):
+            stored = source.at(grid := read_grid(store, points.kind, len(source.labels)))
+            if grid.shape == points.shape and stored.metadata().fingerprint == store.fingerprint:
+                ratios = np.concatenate(grid.weights) / np.concatenate(points.weights)
+                return stored if abs(ratios - 1).max() < 1e-15 else source
+    return source
+
+
+def _save_points(store: Store, blocks: list[Region], points: Points) -> None:
+    def on_each(blocks: list[Region], task: Callable[[Store, Region, Points], Any]) -> list[Any]:
+        return compute_in_waves(
+            blocks,
+            lambda graph, block: graph.call("points", task, store, block, points.within(block)),
+        )
+
+    found = on_each(blocks, _has_points)
+    if lacking := [block for block, is_there in zip(blocks, found, strict=True) if not is_there]:
+        store.update(complete=False)
+        on_each(lacking, write_points)
+
+
+def _has_points(store: Store, region: Region, points: Points) -> bool:
+    return store.open(PARAMETER_NAMES[points.kind]).has(region, points.table().T)
+
+
+def write_points(store: Store, region: Region, points: Points) -> None:
+    store.open(PARAMETER_NAMES[points.kind]).write(region, points.table().T)

@@ -1,0 +1,177 @@
+"""A surface as lazy, labelled arrays, and as a table with a row per point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from dask.delayed import Delayed
+from dask.task_spec import TaskRef
+
+from distroc.data.labels import Labels, label_array
+from distroc.errors import LimitError
+from distroc.goals.constraints import quote
+from distroc.goals.goal import Goal
+from distroc.goals.measures import rates_of, ratio
+from distroc.kernels.arrays import Array, Floats, Ints, flat_points, widen
+from distroc.kernels.rules import PARAMETER_NAMES, VIEWS, n_parameters
+from distroc.parallel.graph import Graph
+from distroc.parallel.lazy_array import array_of
+from distroc.storage.tiling import Region, Shape, Tiling, tile_sizes
+from distroc.surface.points import Grid, Points
+from distroc.surface.sources.base import Source
+from distroc.surface.sources.layout import CELL_DIMS, parameter_dim
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+_LISTED_TASKS = 64  # a larger grid's tasks are made when it is known which blocks are used
+MAX_CELLS = 2**27  # 1 GiB
+
+
+def _from_blocks(
+    source: Source,
+    name: str,
+    block_of: Callable[[Graph, Region], TaskRef],
+    class_dims: tuple[str, ...],
+    dtype: Any,
+) -> xr.DataArray:
+    import dask.array as da
+    import xarray as xr  # slow to load, and queries do without it
+
+    points, tiling, labels = source.points, source.tiling, label_array(source.labels)
+    coords = {dim: labels[1:] if dim == "boundary" else labels for dim in class_dims}
+    lengths = [len(classes) for classes in coords.values()]
+    chunks = [(length,) for length in lengths] + tile_sizes(tiling.shape, tiling.block)
+    if isinstance(points, Grid) and tiling.n_blocks * source.tasks_per_block > _LISTED_TASKS:
+        data = array_of(name, partial(_numbered, block_of, tiling), chunks, dtype)
+    elif tiling.n_blocks:
+        graph = Graph()
+        refs = [block_of(graph, block) for block in tiling.blocks()]
+        data = graph.to_array(name, refs, chunks, dtype)
+    else:
+        data = da.empty((*lengths, 0), dtype=dtype)
+    if isinstance(points, Grid):
+        coords |= dict(zip(points.dims, points.weights, strict=True))
+    return xr.DataArray(data, coords, (*class_dims, *points.dims), name)
+
+
+def _numbered(
+    block_of: Callable[[Graph, Region], TaskRef], tiling: Tiling, graph: Graph, number: int
+) -> TaskRef:
+    return block_of(graph, tiling.block_at(number))
+
+
+def _map_counts(
+    source: Source,
+    name: str,
+    function: Callable[[Array], Array],
+    class_dims: tuple[str, ...],
+    dtype: Any,
+) -> xr.DataArray:
+    block_of = partial(_mapped_block, source, name, function)
+    return _from_blocks(source, name, block_of, class_dims, dtype)
+
+
+def _mapped_block(
+    source: Source, name: str, function: Callable[[Array], Array], graph: Graph, block: Region
+) -> TaskRef:
+    return graph.call(name, function, source.counts(graph, block))
+
+
+def counts(source: Source) -> xr.DataArray:
+    return _map_counts(source, "counts", widen, CELL_DIMS, widen(np.empty(0, source.dtype)).dtype)
+
+
+def rates(source: Source) -> xr.DataArray:
+    return _map_counts(source, "rates", rates_of, CELL_DIMS, np.float64)
+
+
+def parameters(source: Source, name: str) -> xr.DataArray:
+    """`weights`, `offsets` or `thresholds`."""
+    VIEWS[name](source.points.kind, np.ones(len(source.labels)))  # refuses what the kind lacks
+    block_of = partial(_parameter_block, source.points, name)
+    return _from_blocks(source, name, block_of, (parameter_dim(name),), np.float64)
+
+
+def _parameter_block(points: Points, name: str, graph: Graph, block: Region) -> TaskRef:
+    return graph.call(name, _parameters, points.within(block), name)
+
+
+def _parameters(points: Points, name: str) -> Floats:
+    if isinstance(points, Grid) and name != "thresholds":  # exactly the axes, whatever the kind
+        points = replace(points, kind="probability" if name == "weights" else "logit")
+    return VIEWS[name](points.kind, points.table()).T.reshape(-1, *points.shape)
+
+
+def metric(source: Source, goal: Goal) -> xr.DataArray:
+    support = source.known_support()
+    if support is not None:
+        goal.check_priors(support)
+        goal.warn_of_absent_classes(support)
+    values = _map_counts(source, "metric", partial(_values, goal, support), (), np.float64)
+    return values.rename(goal.name)
+
+
+def _values(goal: Goal, support: Array | None, counts: Array) -> Floats:
+    cells = flat_points(counts)
+    if support is None:  # lazy rows: any point's row sums tell
+        support = cells[..., 0].sum(axis=1)
+        goal.check_priors(support)
+        goal.warn_of_absent_classes(support)
+    return goal.values(goal.confusions(cells, support)).reshape(counts.shape[2:])
+
+
+def to_dataframe(source: Source, *, lazy: bool) -> Any:
+    labels, kind, shape = source.labels, source.points.kind, source.tiling.shape
+    n_points, n_columns = source.tiling.n_points, len(labels) * (len(labels) + 2)
+    if not lazy and n_points * n_columns > MAX_CELLS:
+        raise LimitError(
+            f"the table would have {n_points:,} rows of {n_columns:,} columns, and the limit is "
+            f"{MAX_CELLS:,} cells. Give lazy=True for a Dask frame, or select points first with "
+            ".where or .pareto."
+        )
+    no_counts = np.empty((len(labels), len(labels), 0), source.dtype)
+    no_points = np.empty((0, n_parameters(kind, len(labels))))
+    empty = _frame(labels, kind, no_points, no_counts, np.arange(0))
+    graph = Graph()
+    refs = [
+        graph.call("frame", _of_block, labels, shape, block, points, source.counts(graph, block))
+        for block in source.tiling.blocks()
+        for points in [source.points.within(block)]
+    ]
+    if not lazy:
+        return pd.concat(graph.compute(refs) or [empty]).sort_index()
+
+    import dask.dataframe as dd
+
+    parts = [Delayed(ref.key, graph.tasks) for ref in refs]
+    return dd.from_delayed(parts, meta=empty) if parts else dd.from_pandas(empty)
+
+
+def _of_block(
+    labels: Labels, shape: Shape, block: Region, points: Points, counts: Array
+) -> pd.DataFrame:
+    index = np.ravel_multi_index(np.ix_(*(range(s.start, s.stop) for s in block)), shape).ravel()
+    return _frame(labels, points.kind, points.table(), flat_points(counts), index)
+
+
+def _frame(
+    labels: Labels, kind: str, parameters: Floats, counts: Array, index: Ints
+) -> pd.DataFrame:
+    names, parameter = [quote(label) for label in labels], PARAMETER_NAMES[kind].removesuffix("s")
+    tables = [
+        (parameters, [f"{parameter}[{name}]" for name in names[-parameters.shape[1] :]]),
+        (ratio(counts.diagonal(), counts.sum(axis=1).T), [f"recall[{name}]" for name in names]),
+        (
+            widen(counts).reshape(len(names) ** 2, len(index)).T,
+            [f"count[{true}, {pred}]" for true in names for pred in names],
+        ),
+    ]
+    frame = pd.concat([pd.DataFrame(values, columns=names) for values, names in tables], axis=1)
+    return frame.set_axis(pd.Index(index, name="point"))

@@ -1,0 +1,201 @@
+"""`cross_validate`: what each rule gives on rows that did not tune it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distroc.data.rows import Rows
+from distroc.data.sampling import as_seed
+from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.summary import count_support
+from distroc.decision.comparison import count_jointly, gain_of, merge_joints
+from distroc.errors import InputError, warn
+from distroc.estimate import Estimate
+from distroc.goals.goal import Goal, best_of
+from distroc.kernels.arrays import Array
+from distroc.parallel.threads import blas_on_one_thread, map_in_threads
+from distroc.rules.base import Rule, count_rules
+from distroc.tuning.families import Tuner, families_of, fixed_rules
+from distroc.tuning.search.problem import Budget
+from distroc.tuning.splits import Split, Splitter
+
+FOLD_EFFORT = 0.01  # of each tuning in a fold. Held-out results gain nothing from more
+
+
+@dataclass(frozen=True)
+class Fold:
+    held_out: Rows
+    rules: dict[str, Rule | None]  # None where no point met the constraints
+
+    @cached_property
+    def counts(self) -> dict[str, Array | None]:
+        return {
+            name: None if rule is None else count_rules(self.held_out, [rule])[..., 0]
+            for name, rule in self.rules.items()
+        }
+
+
+def tune_folds(
+    kind: str, goal: Goal, splitter: Splitter, cv: Any, budget: Budget | None = None
+) -> list[Fold]:
+    """When time is up, the folds that have not begun are left out."""
+    rows, splits = splitter.rows, splitter.splits(cv)
+    share = budget.share(FOLD_EFFORT) if budget else Budget(FOLD_EFFORT)
+
+    def tune(split: Split) -> Fold | None:
+        if share.is_late and split is not splits[0]:
+            return None
+        known = rows[split[0]]
+        support = count_support(known, len(goal.labels))
+        try:
+            goal.check(support)
+        except InputError as reason:
+            raise InputError("one fold holds all rows of a class, so ", reason) from None
+        rules: dict[str, Rule | None] = {**fixed_rules(kind, goal, support)}
+        for family in families_of(kind, goal):
+            tuner = Tuner(family, kind, goal, known, splitter.seed)
+            tuner.improve(goal, share)
+            rule, (miss, _) = tuner.winner(goal)
+            rules[family] = None if miss else rule
+        return Fold(rows[split[1]], rules)
+
+    with blas_on_one_thread():
+        return [fold for fold in map_in_threads(tune, splits) if fold]
+
+
+def judge_counts(goal: Goal, counts: Array | None) -> tuple[float, bool]:
+    """The goal's value, and whether the constraints hold."""
+    if counts is None:
+        return np.nan, False
+    try:
+        goal.check(counts.sum(axis=1))
+    except InputError:
+        return np.nan, False
+    at = goal.confusion(counts)
+    return float(goal.values(at)[0]), bool(goal.misses(at)[0] == 0)
+
+
+def pooled_counts(folds: Sequence[Fold], name: str) -> Array | None:
+    counts = [fold.counts[name] for fold in folds]
+    known = [own for own in counts if own is not None]
+    return np.sum(known, axis=0) if len(known) == len(counts) else None
+
+
+def pooled_gain(goal: Goal, folds: Sequence[Fold], name: str, baseline: str) -> Estimate:
+    """Paired row by row. Its interval takes the folds' rules as given."""
+    pairs = ((fold.held_out, fold.rules[name], fold.rules[baseline]) for fold in folds)
+    joints = [count_jointly(rows, own, other) for rows, own, other in pairs if own and other]
+    return gain_of(goal, merge_joints(joints), 0.95)
+
+
+def best_family(kind: str, goal: Goal, folds: Sequence[Fold]) -> str:
+    """By the loss on all held-out rows. Tuning must beat calibration by a standard error."""
+    pooled = {name: pooled_counts(folds, name) for name in families_of(kind, goal)}
+    known = {name: counts for name, counts in pooled.items() if counts is not None}
+    if not known:
+        return "weights"
+    counts = np.stack(list(known.values()), axis=2)
+    index, _ = best_of(replace(goal, constraints=()), counts)
+    best = list(known)[index]
+    if best != "calibrated" and "calibrated" in known:
+        gain = pooled_gain(goal, folds, best, "calibrated")
+        return best if gain.value > (gain.stderr or 0) else "calibrated"
+    return best
+
+
+def choose_family(kind: str, goal: Goal, splitter: Splitter, budget: Budget) -> str:
+    """Cross-validate the tuning itself, where there is a choice and the rows allow it."""
+    n_folds = splitter.usual_folds()
+    if len(families_of(kind, goal)) == 1 or n_folds < 2:
+        return "weights"
+    try:
+        return best_family(kind, goal, tune_folds(kind, goal, splitter, n_folds, budget))
+    except InputError:  # one group holds all rows of a class that the goal needs
+        return "weights"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    kind: str
+    goal: Goal
+    folds: Sequence[Fold]
+    chosen: str
+
+    def values(self) -> dict[str, float]:
+        pooled = {name: pooled_counts(self.folds, name) for name in self.folds[0].rules}
+        return {name: judge_counts(self.goal, counts)[0] for name, counts in pooled.items()}
+
+    def folds_met(self) -> dict[str, int]:
+        return {
+            name: sum(judge_counts(self.goal, fold.counts[name])[1] for fold in self.folds)
+            for name in self.folds[0].rules
+        }
+
+    def gains(self) -> dict[str, Estimate]:
+        """Of the chosen rule over the fixed ones."""
+        values = self.values()
+        return {
+            name: pooled_gain(self.goal, self.folds, self.chosen, name)
+            for name in ("argmax", "bayes")
+            if np.isfinite([values.get(name, np.nan), values[self.chosen]]).all()
+        }
+
+
+def gather_evidence(
+    rows: ScoredRows, goal: Goal, rule: str, cv: int | None, groups: Any, seed: int
+) -> Evidence | None:
+    """Without `cv`, there are as many folds as the rows allow, up to the usual number."""
+    splitter = Splitter.of_sample(rows, goal, groups, seed)
+    if cv is None and (cv := splitter.usual_folds()) < 2:
+        warn("there are no held-out results, which need two rows of each class, and two groups.")
+        return None
+    folds = tune_folds(rows.kind, goal, splitter, cv)
+    chosen = best_family(rows.kind, goal, folds) if rule == "auto" else rule
+    return Evidence(rows.kind, goal, folds, chosen)
+
+
+def cross_validate(
+    scores: Scores, *, cv: Any = 5, groups: Any = None, random_state: Any = 0, **goal: Any
+) -> pd.DataFrame:
+    """The goal's value on held-out rows, for the fixed rules and for each tuned one.
+
+    Parameters
+    ----------
+    scores : Scores
+    cv : int, splitter or iterable of (train, test) indices
+        A number gives that many shuffled, stratified folds.
+    groups : array-like of shape (N,), optional
+        Rows of one group, such as a patient's, stay in one fold.
+    random_state : int
+    **goal
+        As in `optimize`.
+
+    Returns
+    -------
+    DataFrame with a row per fold
+        Its columns are those of `argmax`, `bayes`, `calibrated`, `weights` and `risk` that suit
+        the goal. `attrs["constraints_met"]` tells for each rule in which folds they held.
+
+    Examples
+    --------
+    >>> import distroc as dr
+    >>> scores = dr.Scores([0] * 4 + [1] * 4, [0.1, 0.1, 0.1, 0.1, 0.3, 0.3, 0.4, 0.4])
+    >>> dr.cross_validate(scores, cv=2, metric="f1_macro").mean().round(2).to_dict()
+    {'argmax': 0.33, 'weights': 1.0}
+    """
+    rows, seed = rows_of(scores), as_seed(random_state)
+    parsed = Goal.parse(rows.labels, goal)
+    folds = tune_folds(rows.kind, parsed, Splitter.of_sample(rows, parsed, groups, seed), cv)
+    parsed.warn_of_absent_classes(rows.class_sizes())
+    judged = {
+        name: [judge_counts(parsed, fold.counts[name]) for fold in folds] for name in folds[0].rules
+    }
+    table = pd.DataFrame({name: [value for value, _ in own] for name, own in judged.items()})
+    if table.isna().any(axis=None):
+        warn("some values are NaN: a fold lacks a class, or no point met the constraints in it.")
+    table.attrs["constraints_met"] = {name: [met for _, met in own] for name, own in judged.items()}
+    return table.rename_axis(index="fold", columns="rule")

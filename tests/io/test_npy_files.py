@@ -1,0 +1,40 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from distroc import InputError, read_scores
+from distroc.data import shards
+from distroc.data.scores import rows_of
+from tests.io.samples import assert_holds
+
+
+@pytest.mark.parametrize("cells", [100, 10_000])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_npy(tmp_path, frame, no_compute, monkeypatch, cells, layout):
+    monkeypatch.setattr(shards, "SHARD_CELLS", cells)
+    np.save(tmp_path / "s.npy", layout(frame[["p_b", "p_a", "p_c"]], dtype=">f8"))
+    np.save(tmp_path / "y.npy", frame.y.to_numpy(str))
+    np.save(tmp_path / "w.npy", frame[["w"]])
+    files = {"target": tmp_path / "y.npy", "sample_weight": tmp_path / "w.npy"}
+    with no_compute():
+        scores = read_scores(tmp_path / "s.npy", labels=["b", "a", "c"], **files)
+    assert (rows_of(scores).memory is None) == (cells == 100)
+    assert_holds(scores, frame, weighted=True)
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (np.array(["a", "b"], object), "type object.*astype"),
+        (np.array([0, 1, 1]), "each of the 2 rows"),
+        (np.eye(2), "2 value"),
+        (np.array([0, 7]), r"y.npy, row 1 .* has the label 7"),
+    ],
+)
+def test_npy_faults(tmp_path, monkeypatch, y, message):
+    np.save(tmp_path / "s.npy", np.eye(2))
+    np.save(tmp_path / "y.npy", y)
+    monkeypatch.setattr(pickle, "load", lambda *_, **__: pytest.fail("unpickled a file"))
+    with pytest.raises(InputError, match=message):
+        read_scores(tmp_path / "s.npy", target=tmp_path / "y.npy", labels=[0, 1])
