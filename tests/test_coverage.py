@@ -43,7 +43,7 @@ def goal_of(n_classes, **keywords):
 
 
 def value_of(goal, counts):
-    return goal.values(goal.confusion(counts))[0]
+    return goal.value(counts)
 
 
 def equal_scenarios(n_classes):

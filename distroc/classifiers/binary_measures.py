@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.kinds import MARKER
+from distroc.data.labels import DecisionSpace
 from distroc.data.scores import Scores, rows_of
 from distroc.errors import InputError, listing
-from distroc.goals.measures import DEFINITIONS, Confusions, Population
+from distroc.goals.confusion import Confusions, Population
+from distroc.goals.measures import F1, Accuracy, Precision, Recall, Specificity
 from distroc.kernels.arrays import Array, Floats
 from distroc.ranking.auc import roc_auc_score
-from distroc.rules.base import Rule
+from distroc.rules.rule import Rule, count_beside_argmax
 
 NAMES = ("accuracy", "precision", "recall", "specificity", "f_measure", "total_error_rate")
 
@@ -19,14 +22,15 @@ NAMES = ("accuracy", "precision", "recall", "specificity", "f_measure", "total_e
 def table_measures(counts: Array, skew: float | None = None) -> dict[str, Floats]:
     """For counts over (true, pred, model): of the second class, or the mean over more classes."""
     priors = None if skew is None else np.array([skew, 1]) / (1 + skew)
-    at = Confusions(counts, Population.of(counts[..., 0].sum(axis=1), priors))
+    space = DecisionSpace(*[tuple(range(len(counts)))] * 2)
+    at = Confusions(space, counts, Population.of(counts[..., 0].sum(axis=1), priors))
     classes = range(len(counts) == 2, len(counts))
     precision, recall, specificity, f_measure = (
         # Precision is 0 where a class is never predicted, as in scikit-learn.
-        np.mean([np.nan_to_num(DEFINITIONS[name].formula(at, k)) for k in classes], axis=0)
-        for name in ("precision", "recall", "specificity", "f1")
+        np.mean([np.nan_to_num(measure(space, (k,))(at)) for k in classes], axis=0)
+        for measure in (Precision, Recall, Specificity, F1)
     )
-    accuracy = DEFINITIONS["accuracy"].formula(at)
+    accuracy = Accuracy(space)(at)
     values = (accuracy, precision, recall, specificity, f_measure, 2 - recall - specificity)
     return dict(zip(NAMES, values, strict=True))
 
@@ -76,8 +80,9 @@ def binary_measures(
         raise InputError(
             f"these measures need rows of two classes, and y_true has {listing(rows.labels)}."
         )
-    counts, _ = Rule(rows.labels, "marker", np.array([threshold], float)).count(rows)
-    measures = {
-        name: float(own[0]) for name, own in table_measures(counts[..., None], skew).items()
-    }
+    rule = Rule.weighted(
+        DecisionSpace(rows.labels, rows.labels), MARKER, np.array([threshold], float)
+    )
+    counts, _ = count_beside_argmax(rows, [rule], report=True)
+    measures = {name: float(own[0]) for name, own in table_measures(counts, skew).items()}
     return {"auc": float(roc_auc_score(y_true, y_score, sample_weight=sample_weight))} | measures

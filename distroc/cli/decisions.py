@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from distroc.data.labels import Label
-from distroc.decision.point import OperatingPoint
+from distroc.decision.point import OperatingPoint, record_of
 from distroc.errors import InputError, RowError, warn
 from distroc.io.read_scores import ScoreTable
 from distroc.io.write_decisions import writer_for
@@ -53,9 +53,7 @@ def _in_order(point: OperatingPoint, scores: Any, order: list[int]) -> Any:
         return scores[:, order] if isinstance(scores, np.ndarray) else scores
     # One column, which scores the point's first class.
     first = np.asarray(scores).reshape(-1)
-    return np.column_stack(
-        [first, 1 - first if point.kind == "probability" else np.zeros(len(first))]
-    )
+    return np.column_stack([first, record_of(point).rule.kind.other_column(first)])
 
 
 def _decide(point: OperatingPoint, scores: Any, blank: bool) -> Any:

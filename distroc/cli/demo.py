@@ -16,7 +16,7 @@ import distroc as dr
 from distroc.cli.output import points
 from distroc.cli.output.text import say, say_json, say_paragraphs, say_table
 from distroc.decision import describe
-from distroc.decision.point import parts_of, to_json
+from distroc.decision.point import record_of
 from distroc.display import number
 from distroc.errors import InputError, shell_word
 
@@ -44,18 +44,21 @@ def run(out: Path | None, as_json: bool) -> None:
         reporting = pool.submit(_write_report, folder, out)
         if not as_json:
             _tell_of_weights(surface, point.evaluate(test))
-        tuned, evidence = points.tune(scores, goal, "auto", None, None, 0, {"confidence": None})
+        tuned = dr.optimize(scores, cv="auto", **goal)
         tuned.save(folder / "tuned.json")
-        if evidence and not as_json:
+        if tuned.held_out and not as_json:
             say("`distroc tune` needs no surface. It tries other rules too, and cross-validates.")
-            points.show_evidence(evidence)
+            points.show_held_out(record_of(tuned), tuned.held_out)
             say(f"On the unseen patients, its choice costs {number(tuned.evaluate(test).value)}.")
         complete = dr.vus(scores).value
         volumes = sampling.result() | {"all possible points": complete}
         report = reporting.result()
     if as_json:
-        more = {"volumes": volumes, "tuned": to_json(tuned.evaluate(test)), "report": str(report)}
-        say_json(to_json(point) | {"held_out": to_json(point.evaluate(test))} | more)
+        first, held_out, last = (
+            record_of(own).to_json() for own in (point, point.evaluate(test), tuned.evaluate(test))
+        )
+        more = {"volumes": volumes, "tuned": last, "report": str(report)}
+        say_json(first | {"held_out": held_out} | more)
         return
     say()
     say("With more classes a grid grows too large. The skeleton samples the points that matter,")
@@ -125,20 +128,21 @@ def _write_inputs(folder: Path) -> None:
 
 
 def _tell_of_weights(surface: dr.Surface, held_out: dr.OperatingPoint) -> None:
-    rule, goal, tuned, argmax = parts_of(held_out)
+    record = record_of(held_out)
+    tuned, argmax = record.outcome, record.argmax
     assert argmax is not None
     say("A closed-form AUC classifier grades diabetes' progression: slow, moderate or rapid.")
     say("The patients are real (Efron et al. 2004); the grades and the costs are our example.")
     say()
-    say_paragraphs(describe.describe_goal(goal))
+    say_paragraphs(describe.describe_goal(record.goal))
     say()
     say(f"On half of the patients, distroc counted the confusion matrices of {surface.n_points:,}")
     say("class weightings, and chose the best.")
-    say_paragraphs(describe.describe_rule(rule))
+    say_paragraphs(describe.describe_rule(record.rule))
     say()
     say(f"On the other {tuned.counts.sum()}, whom neither the model nor the search has seen:")
     say()
-    say_paragraphs(describe.describe_results(goal, tuned, argmax))
+    say_paragraphs(describe.describe_results(record))
     say()
     say(
         f"The same model now finds {tuned.counts[-1, -1]} of {tuned.counts[-1].sum()} rapid cases "

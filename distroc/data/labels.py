@@ -5,13 +5,15 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from distroc.errors import Arg, InputError, LimitError, Term, listing, suggestion
-from distroc.kernels.arrays import Array
+from distroc.kernels.arrays import Array, Bools, Ints
 
 Label: TypeAlias = str | int | float | bool
 Labels: TypeAlias = tuple[Label, ...]
@@ -19,6 +21,28 @@ Item = TypeVar("Item")
 
 MAX_CLASSES = 5_000
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))  # in pasted text
+
+
+@dataclass(frozen=True)
+class DecisionSpace:
+    """The true classes, and the actions among which a rule chooses."""
+
+    classes: Labels
+    actions: Labels  # one with a class's name predicts that class
+
+    @cached_property
+    def own_actions(self) -> Ints:
+        """Each class's place among the actions, or -1."""
+        places = {action: at for at, action in enumerate(self.actions)}
+        return np.array([places.get(label, -1) for label in self.classes])
+
+    @cached_property
+    def is_hit(self) -> Bools:
+        """Over (class, action)."""
+        return np.asarray(self.own_actions[:, None] == np.arange(len(self.actions)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DecisionSpace, (self.classes, self.actions)  # without the large mask
 
 
 def as_label(value: Any) -> Label:

@@ -1,16 +1,20 @@
 """One shard of rows, checked and converted to the arrays that the kernels take."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from distroc.data.containers import to_floats
+from distroc.data.kinds import ScoreKind
 from distroc.data.labels import LabelIndex, Labels
 from distroc.errors import Arg, InputError, Message, RowError, listing
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    from distroc.kernels.counting.points import Counter
 
 MISSING = -1
 _DROP_HINT = Message("Fill it in, or leave such rows out with ", Arg("missing", "drop"), ".")
@@ -21,7 +25,7 @@ class Rows:
     codes: Ints  # each row's true class, as an index into the labels
     values: Array  # (rows, classes), or (rows,) for a marker
     weights: Floats | None
-    origins: Ints | None = None  # each row's place among those read, where some were left out
+    columns: Mapping[str, Array] = field(default_factory=dict)  # further values of each row
 
     @classmethod
     def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -30,6 +34,7 @@ class Rows:
             np.concatenate([part.codes for part in parts]),
             np.concatenate([part.values for part in parts]),
             np.concatenate(weights) if weights else None,
+            {name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns},
         )
 
     def __len__(self) -> int:
@@ -37,22 +42,38 @@ class Rows:
 
     def __getitem__(self, rows: slice | Bools | Ints) -> "Rows":
         weights = None if self.weights is None else self.weights[rows]
-        origins = None if self.origins is None else self.origins[rows]
-        return Rows(self.codes[rows], self.values[rows], weights, origins)
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Rows(self.codes[rows], self.values[rows], weights, columns)
 
-    def with_origins(self) -> "Rows":
-        return replace(self, origins=np.arange(len(self))) if self.origins is None else self
+    def with_columns(self, **columns: Array) -> "Rows":
+        return replace(self, columns={**self.columns, **columns})
+
+    @property
+    def origins(self) -> Ints:
+        """Each row's place among those that were read, of which some may have been left out."""
+        return self.columns["origin"] if "origin" in self.columns else np.arange(len(self))
+
+    def with_origins(self, start: int = 0) -> "Rows":
+        return self.with_columns(origin=self.origins + start)
+
+    @property
+    def frequencies(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
 
     def reordered(self, order: list[int]) -> "Rows":
         """The same rows, with the class at `order[k]` as class k."""
-        if order == sorted(order):
-            return self
         codes = np.argsort(order).astype(self.codes.dtype)[self.codes]
-        return Rows(codes, self.values.take(order, axis=1), self.weights, self.origins)
+        return replace(self, codes=codes, values=self.values.take(order, axis=1))
+
+    def counter(self, kind: ScoreKind, n_classes: int) -> "Counter":
+        from distroc.kernels.counting.points import Counter
+
+        values = kind.signed(self.values)
+        return Counter.of(self.codes, values, self.weights, n_classes, kind.multiplies)
 
     def __sizeof__(self) -> int:
         """Dask's workers manage their memory by this."""
-        arrays = (self.codes, self.values, self.weights, self.origins)
+        arrays = (self.codes, self.values, self.weights, *self.columns.values())
         return sum(array.nbytes for array in arrays if array is not None)
 
 
@@ -61,7 +82,7 @@ class RowFormat:
     """How to read raw rows."""
 
     labels: Labels
-    kind: str
+    kind: ScoreKind
     names: Sequence[object] | None  # of the score columns, for messages
     drop_missing: bool = False
 
@@ -82,22 +103,21 @@ class RowFormat:
             return rows.with_origins()[~(missing | np.isnan(_as_columns(raw)).any(axis=1))]
         return rows
 
-    def convert_scores(self, y_score: Any) -> Floats:
-        """Checked scores, for a decision."""
+    def convert_scores(self, y_score: Any) -> Rows:
+        """Checked rows without labels, for a decision."""
         raw = to_floats(y_score, "y_score")
         hint = "Fill it in, or leave the row out."
         raise_first([self._value_fault(raw), self._missing_fault(raw, hint)])
-        return self._widen(raw)
+        return Rows(np.full(len(raw), MISSING, np.int8), self._widen(raw), None)
 
     def _widen(self, raw: Floats) -> Floats:
         """A column per class, also where one column scored the second class."""
-        if self.kind == "marker":
+        if not self.kind.has_columns:
             return raw.reshape(-1).copy()
         if _as_columns(raw).shape[1] > 1:
             return np.array(raw, order="C")
         second = raw.reshape(-1)
-        first = 1 - second if self.kind == "probability" else np.zeros_like(second)
-        return np.column_stack([first, second])
+        return np.column_stack([self.kind.other_column(second), second])
 
     def _cell_fault(self, raw: Floats, wrong: Bools, what: str, *remedy: object) -> RowError | None:
         if not wrong.any():
@@ -114,7 +134,7 @@ class RowFormat:
         return self._cell_fault(raw, np.isnan(raw), "a missing score", remedy)
 
     def _value_fault(self, raw: Floats) -> RowError | None:
-        if self.kind != "probability":
+        if not self.kind.multiplies:
             return None
         lone = _as_columns(raw).shape[1] == 1
         return self._cell_fault(

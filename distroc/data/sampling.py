@@ -30,8 +30,7 @@ class Sample:
 
     def shares(self) -> Floats:
         """Each row's share of its class."""
-        codes = self.rows.codes
-        weights = np.ones(len(codes)) if self.rows.weights is None else self.rows.weights
+        codes, weights = self.rows.codes, self.rows.frequencies
         return np.asarray(weights / np.bincount(codes, weights)[codes])
 
     @property
@@ -82,11 +81,8 @@ def stratified_sample(scored: ScoredRows, most_rows: int, seed: int) -> Sample:
         return Sample(_pick(scored.memory, picks[0]), sizes, full_sizes, scored.n_read)
     tallies = shards.collect("sample", _pick, picks)
     starts = np.cumsum([0, *(tally.n_read for tally in tallies)])
-    origins = [
-        tally.unwrap().origins + start for tally, start in zip(tallies, starts, strict=False)
-    ]
-    rows = Rows.concatenate([tally.unwrap() for tally in tallies])
-    rows = replace(rows, origins=np.concatenate(origins))
+    pairs = zip(tallies, starts, strict=False)
+    rows = Rows.concatenate([result.unwrap().with_origins(start) for result, start in pairs])
     return Sample(rows[np.argsort(rows.codes, kind="stable")], sizes, full_sizes, int(starts[-1]))
 
 
@@ -128,4 +124,4 @@ def scaled_to(rows: Rows, support: Array) -> Rows:
     """The rows, weighted so that their classes have these sizes."""
     own = count_support(rows, len(support))
     factors = (support / np.where(own > 0, own, 1))[rows.codes]
-    return replace(rows, weights=factors if rows.weights is None else factors * rows.weights)
+    return replace(rows, weights=factors * rows.frequencies)

@@ -1,7 +1,7 @@
 """`Scores`: true labels and a classifier's outputs, checked once."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,14 +15,14 @@ from distroc.data.columns import (
     select_columns,
 )
 from distroc.data.containers import ScoreColumns, as_column, as_table
-from distroc.data.labels import MAX_CLASSES, Label, Labels, as_labels
+from distroc.data.kinds import ScoreKind, as_kind
+from distroc.data.labels import MAX_CLASSES, Label, LabelIndex, Labels, as_labels
 from distroc.data.rows import RowFormat, Rows, factorize
 from distroc.data.shards import Shards
 from distroc.data.summary import RowSummary
 from distroc.display import CLASSES_SHOWN, by_class, cut_short, number
 from distroc.errors import Arg, InputError, Message, check_choice, listing
 from distroc.kernels.arrays import Array, count_dtype
-from distroc.kernels.rules import KINDS
 from distroc.parallel.graph import is_lazy
 
 _ORDER_CHECK_ROWS = 50_000
@@ -33,7 +33,7 @@ class ScoredRows:
     """The inside of `Scores`, for the rest of the package."""
 
     labels: Labels
-    kind: str
+    kind: ScoreKind
     weighted: bool
     one_column: bool  # whether the scores were given as N values
     shards: Shards
@@ -67,8 +67,9 @@ class ScoredRows:
             self._summary, self.support = found, found.support
         return self._summary
 
-    def reordered(self, labels: Labels, order: list[int]) -> "ScoredRows":
-        """The same rows under other labels, with the class at `order[k]` as class k."""
+    def matched(self, labels: Labels, kind: ScoreKind) -> "ScoredRows":
+        """The same rows, with their classes in the order of a rule's."""
+        order = class_order(labels, kind, self.labels, self.kind)
         if order == sorted(order):
             return replace(self, labels=labels)
         memory = self.memory and self.memory.reordered(order)
@@ -125,14 +126,16 @@ class Scores:
         sample_weight: Any = None,
         missing: str = "raise",
     ) -> None:
-        check_choice("kind", kind, KINDS)
+        score_kind = as_kind(kind)
         check_choice("missing", missing, ("raise", "drop"))
         table = as_table(y_score, rows_like=y_true)
         target = as_column(y_true, "y_true")
         weights = None if sample_weight is None else as_column(sample_weight, "sample_weight")
-        classes = _default_labels(target, table, kind) if labels is None else as_labels(labels)
-        table = arrange_columns(table, classes, kind, by_position=True)
-        row_format = RowFormat(classes, kind, table.names, drop_missing=missing == "drop")
+        classes = (
+            _default_labels(target, table, score_kind) if labels is None else as_labels(labels)
+        )
+        table = arrange_columns(table, classes, score_kind, by_position=True)
+        row_format = RowFormat(classes, score_kind, table.names, drop_missing=missing == "drop")
 
         rows = support = None
         if any(map(is_lazy, (target, table.data, weights))):
@@ -140,12 +143,12 @@ class Scores:
             shards = Shards.of_dask(row_format.convert, len(classes), **columns)
         else:
             rows = row_format.convert(target, table.data, weights)
-            _report(rows, len(target), classes, kind)
+            _report(rows, len(target), classes, score_kind)
             support = summary.count_support(rows, len(classes))
             shards = Shards.of_memory(rows, len(classes))
         self._rows = ScoredRows(
             classes,
-            kind,
+            score_kind,
             weights is not None,
             table.n_columns == 1,
             shards,
@@ -162,7 +165,7 @@ class Scores:
     @property
     def kind(self) -> str:
         """What the scores are: `probability`, `logit`, `distance` or `marker`."""
-        return self._rows.kind
+        return self._rows.kind.name
 
     def persist(self) -> "Scores":
         """The same scores, read and checked once and kept in memory: the workers', if any."""
@@ -185,7 +188,7 @@ class Scores:
 
         rows = self._rows
         size = "lazy" if rows.memory is None else f"{len(rows.memory):,}"
-        facts = {"rows": size + (", weighted" if rows.weighted else ""), "kind": rows.kind}
+        facts = {"rows": size + (", weighted" if rows.weighted else ""), "kind": rows.kind.name}
         if rows.chosen_column:
             facts["score column"] = rows.chosen_column
         columns = {} if rows.support is None else {"support": map(number, rows.support)}
@@ -200,6 +203,26 @@ def rows_of(scores: Scores) -> ScoredRows:
             "result of distroc.read_scores."
         )
     return scores._rows
+
+
+def class_order(
+    labels: Labels, kind: ScoreKind, scores_labels: Sequence[Label], scores_kind: ScoreKind
+) -> list[int]:
+    """Where each of a rule's classes stands in some scores."""
+    if scores_kind != kind:
+        raise InputError(
+            f"the scores are of kind {scores_kind!r}, but the rule was made for {kind!r}. Give "
+            "it scores of that kind."
+        )
+    order = LabelIndex(labels).order_of(scores_labels, "the scores' list of classes")
+    if not kind.has_columns and order != sorted(order):
+        raise InputError(
+            f"the marker rises along {listing(scores_labels)}, but the rule was made for the order "
+            f"{listing(labels)}. Give the scores those ",
+            Arg("labels"),
+            ".",
+        )
+    return order
 
 
 def find_classes(target: Any) -> Labels:
@@ -220,11 +243,11 @@ def _union(parts: list[list[Any]]) -> list[Any]:
     return list(dict.fromkeys(value for part in parts for value in part))[: MAX_CLASSES + 1]
 
 
-def _default_labels(target: Any, table: ScoreColumns, kind: str) -> Labels:
+def _default_labels(target: Any, table: ScoreColumns, kind: ScoreKind) -> Labels:
     found = find_classes(target)
     if not found:
         raise InputError("y_true holds no labels. Give the true class of at least one row.")
-    if table.names is None or kind == "marker":
+    if table.names is None or not kind.has_columns:
         return found
     if table.n_columns > 1:
         return labels_in_column_order(table.names, found)
@@ -232,7 +255,7 @@ def _default_labels(target: Any, table: ScoreColumns, kind: str) -> Labels:
 
 
 def arrange_columns(
-    table: ScoreColumns, labels: Labels, kind: str, *, by_position: bool
+    table: ScoreColumns, labels: Labels, kind: ScoreKind, *, by_position: bool
 ) -> ScoreColumns:
     """The score columns in the order of `labels`, or the one column that the kind allows."""
     if len(labels) < 2:
@@ -242,7 +265,7 @@ def arrange_columns(
             Arg("labels"),
             ", also those with no rows.",
         )
-    if kind == "marker":
+    if not kind.has_columns:
         if table.n_columns != 1:
             raise InputError(
                 Arg("kind", "marker"),
@@ -250,7 +273,7 @@ def arrange_columns(
                 "columns. Select one column, or use another kind.",
             )
         return table
-    if table.n_columns == 1 and len(labels) == 2 and kind != "distance":
+    if table.n_columns == 1 and len(labels) == 2 and not kind.negated:
         check_lone_column(table.names[0] if table.names else None, labels)
         return table
     if table.numbered and set(labels) == set(range(table.n_columns)):
@@ -278,13 +301,13 @@ def arrange_columns(
     return table
 
 
-def _report(rows: Rows, n_read: int, labels: Labels, kind: str) -> None:
+def _report(rows: Rows, n_read: int, labels: Labels, kind: ScoreKind) -> None:
     summary.report_size(
         n_read, len(rows), len(rows) if rows.weights is None else rows.weights.sum()
     )
     # An odd stride, so that rows in which two classes alternate still show both.
     sample = rows[:: len(rows) // _ORDER_CHECK_ROWS | 1]
-    if kind == "marker":
+    if not kind.has_columns:
         summary.warn_if_marker_falls(sample, labels)
     else:
         counts = summary.argmax_counts(sample, kind, len(labels))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate, repeat
+from operator import getitem
 from typing import Any
 
 from dask.task_spec import TaskRef
@@ -123,6 +124,12 @@ class Shards:
             [self.reduce(graph, name, summarise, merge, *arguments)]
         )[0]
         return result
+
+    def head(self, n_rows: int) -> Any:
+        """The first rows of the first shard."""
+        graph = Graph()
+        (first,) = graph.compute(self.map(graph, "head", getitem, slice(n_rows))[:1])
+        return first.unwrap()
 
     def transformed(self, name: str, transform: Callable[..., Any], *arguments: Any) -> "Shards":
         return Shards(self._source.transformed(name, transform, *arguments))

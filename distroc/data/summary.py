@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels
 from distroc.data.rows import Rows
 from distroc.errors import Arg, InputError, Term, listing, warn
-from distroc.kernels.arrays import Array
-from distroc.kernels.rules import confusion, decide, plain_parameters
+from distroc.kernels.arrays import Array, confusion
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,10 @@ class RowSummary:
     digest: Array  # two 64-bit sums that ignore the order and the sharding of the rows
 
     @classmethod
-    def of_rows(cls, rows: Rows, kind: str, n_classes: int) -> "RowSummary":
+    def of_rows(cls, rows: Rows, kind: ScoreKind, n_classes: int) -> "RowSummary":
         from distroc.kernels.digest import digest_rows
 
-        counts = None if kind == "marker" else argmax_counts(rows, kind, n_classes)
+        counts = argmax_counts(rows, kind, n_classes) if kind.has_columns else None
         digest = digest_rows(rows.codes, rows.values, rows.weights)
         return cls(len(rows), count_support(rows, n_classes), counts, digest)
 
@@ -48,9 +48,8 @@ def count_support(rows: Rows, n_classes: int) -> Array:
     return support if rows.weights is None else support.astype(np.float64)
 
 
-def argmax_counts(rows: Rows, kind: str, n_classes: int) -> Array:
-    decisions = decide(kind, rows.values, plain_parameters(kind, n_classes))
-    return confusion(rows.codes, decisions, rows.weights, n_classes)
+def argmax_counts(rows: Rows, kind: ScoreKind, n_classes: int) -> Array:
+    return confusion(rows.codes, kind.argmax(rows.values), rows.weights, n_classes)
 
 
 def report_size(n_read: int, n_rows: int, total_weight: float) -> None:

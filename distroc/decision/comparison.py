@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from distroc.data.labels import LabelIndex
+from distroc.data.labels import DecisionSpace, LabelIndex
 from distroc.data.rows import Rows
 from distroc.data.scores import ScoredRows
 from distroc.data.summary import report_size
-from distroc.decision.intervals import parts_of_worst, resample, row_effects, weighs_classes
+from distroc.decision.intervals import parts_of_worst, resample, row_effects
 from distroc.errors import InputError, LimitError, warn
 from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined, z_score
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Floats, Ints
-from distroc.rules.base import Rule
+from distroc.rules.rule import Rule
 
 MAX_ROWS = 10**8
 
@@ -29,15 +29,22 @@ def paired_gain(
     joint = tally.unwrap()
     report_size(tally.n_read, tally.n_kept, joint[1].sum())
     gain = gain_of(goal, joint, confidence)
-    if rule.risk is baseline.risk and np.array_equal(rule.parameters, baseline.parameters):
+    if rule.is_like(baseline):
         return replace(gain, low=gain.value, high=gain.value)  # no row could tell them apart
     return gain
 
 
 def count_jointly(rows: Rows, rule: Rule, baseline: Rule) -> Joint:
-    classes = (rows.codes, rule.decide(rows.values), baseline.decide(rows.values))
-    cells = np.ravel_multi_index(classes, (len(rule.labels),) * 3)
-    return merge_joints([(cells, np.ones(len(cells)) if rows.weights is None else rows.weights)])
+    return _joint(rule.space, rows, rule.decide(rows), baseline.decide(rows))
+
+
+def _joint(space: DecisionSpace, rows: Rows, *decisions: Ints) -> Joint:
+    cells = np.ravel_multi_index((rows.codes, *decisions), _shape(space))
+    return merge_joints([(np.asarray(cells), rows.frequencies)])
+
+
+def _shape(space: DecisionSpace) -> tuple[int, ...]:
+    return len(space.classes), len(space.actions), len(space.actions)
 
 
 def merge_joints(parts: list[Joint]) -> Joint:
@@ -55,14 +62,14 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
 
     check_confidence(confidence)
     n_classes, goal = len(goal.labels), replace(goal, constraints=())  # they have no part in it
-    true, *preds = np.unravel_index(joint[0], (n_classes,) * 3)
+    true, *preds = np.unravel_index(joint[0], _shape(goal.space))
     support = np.bincount(true, joint[1], n_classes)
     goal.check(support)
     goal.warn_of_absent_classes(support)
     parts = parts_of_worst(goal, support)
 
     def counts_of(amounts: Floats) -> Floats:
-        counts = np.zeros((2, n_classes, n_classes, amounts.shape[1]))
+        counts = np.zeros((2, *goal.space.is_hit.shape, amounts.shape[1]))
         for own, pred in zip(counts, preds, strict=True):
             np.add.at(own, (true, pred), amounts)
         return counts
@@ -79,7 +86,7 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
     if math.isnan(value):
         warn(f"the gain is NaN, because {goal.name} is undefined for one of the rules.")
         return replace(undefined(confidence), statistic=math.nan, pvalue=math.nan)
-    draws = resample(true, joint[1], np.full(n_classes, weighs_classes(goal)))
+    draws = resample(true, joint[1], np.full(n_classes, goal.objective.weighs_classes(goal.priors)))
     drawn = np.concatenate([losses_of(counts_of(amounts)) for amounts in draws], axis=2)
     stderr = float(np.std(drawn[1].max(axis=0) - drawn[0].max(axis=0), ddof=1))
 
@@ -88,7 +95,7 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
     covariance = np.cov(drawn.reshape(2 * n, -1))
     variances = covariance.diagonal()[:n, None] + covariance.diagonal()[n:] - 2 * covariance[:n, n:]
     effects = np.array([[row_effects(part, rule[..., 0]) for part in parts] for rule in counts])
-    better, worse = np.moveaxis(effects if goal.scenarios else effects[..., ::-1], 2, 0)
+    better, worse = np.moveaxis(effects if goal.objective.sign > 0 else effects[..., ::-1], 2, 0)
     steps = worse[0][:, None] + better[1], better[0][:, None] + worse[1]
     errors = [np.sqrt(np.maximum(variances, 1e-300) + step**2) for step in steps]
     # Any part of one rule could seem its worst by chance, so those ends must all hold at once.
@@ -114,7 +121,8 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
 
 def count_across(rule: Rule, rows: ScoredRows, baseline: Rule, other_rows: ScoredRows) -> Joint:
     """The two may be sharded differently, so the decisions are paired in memory."""
-    order = LabelIndex(rule.labels).order_of(baseline.labels, "the baseline's list of classes")
+    where = "the baseline's list of classes"
+    order = LabelIndex(rule.space.classes).order_of(baseline.space.classes, where)
     if (n_rows := sum(rows.shards.sizes or [0])) > MAX_ROWS:
         raise LimitError(f"baseline_scores is limited to {MAX_ROWS:,} rows, not {n_rows:,}.")
     own, other = _decisions(rule, rows), _decisions(baseline, other_rows)
@@ -126,23 +134,20 @@ def count_across(rule: Rule, rows: ScoredRows, baseline: Rule, other_rows: Score
                 f"scores and baseline_scores differ in their {what}. Give the same rows in the "
                 "same order, and drop a row that lacks a score from both."
             )
-    cells = np.ravel_multi_index((own.codes, own.values, other.values), (len(order),) * 3)
-    return merge_joints([(cells, np.ones(len(cells)) if own.weights is None else own.weights)])
+    return _joint(rule.space, own, own.values, other.values)
 
 
 def _decisions(rule: Rule, rows: ScoredRows) -> Rows:
     """Rows whose values are the rule's decisions."""
-    tallies = rows.shards.collect("decide", _decide, [rule] * len(rows.shards))
-    parts = [tally.unwrap() for tally in tallies]
-    # Rows in memory were dropped before they were cut into shards, and know their places.
-    starts = np.cumsum([0, *(tally.n_read for tally in tallies)])
-    decided = Rows.concatenate(parts)
-    if rows.memory is not None:
-        return replace(decided, origins=rows.memory.with_origins().origins)
-    report_size(starts[-1], len(decided), 1 if decided.weights is None else decided.weights.sum())
-    origins = [part.with_origins().origins + at for part, at in zip(parts, starts, strict=False)]
-    return replace(decided, origins=np.concatenate(origins))
+    results = rows.shards.collect("decide", _decide, [rule] * len(rows.shards))
+    starts = np.cumsum([0, *(result.n_read for result in results)])
+    parts = zip(results, starts, strict=False)
+    decided = Rows.concatenate([result.unwrap().with_origins(start) for result, start in parts])
+    if rows.memory is not None:  # they were dropped before they were cut into shards
+        return decided.with_columns(origin=rows.memory.origins)
+    report_size(starts[-1], len(decided), decided.frequencies.sum())
+    return decided
 
 
 def _decide(rows: Rows, rule: Rule) -> Rows:
-    return replace(rows, values=rule.decide(rows.values).astype(np.int16))
+    return replace(rows, values=rule.decide(rows).astype(np.int16))

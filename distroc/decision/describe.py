@@ -5,30 +5,22 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from distroc.data.labels import Labels
-from distroc.decision.outcome import Certificate, Outcome
+from distroc.data.labels import Label, Labels
+from distroc.decision.record import Record
 from distroc.display import Block, Table, number, percent
 from distroc.estimate import Estimate, in_words
+from distroc.goals.confusion import rates_of
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
-from distroc.goals.measures import rates_of
 from distroc.kernels.arrays import Array
-from distroc.kernels.rules import PARAMETER_NAMES
-from distroc.rules.base import Rule
+from distroc.rules.rule import Rule
 
-_RULES = {
-    "probability": "Rule: predict the class with the largest probability × weight.",
-    "logit": "Rule: predict the class with the largest score + offset.",
-    "distance": "Rule: predict the class with the largest offset - distance.",
-    "marker": "Rule: predict the last class whose threshold lies below the value, else the first.",
-    "risk": "Rule: predict the class whose expected cost, less its offset, is lowest.",
-}
 _PRIORS_SHOWN = 12
 
 
 def describe_goal(goal: Goal) -> list[Block]:
     subject = " and ".join(map(str, goal.constraints))
-    aim = f"the {'lowest' if goal.scenarios else 'highest'} {goal.name}"
+    aim = f"the {'lowest' if goal.objective.sign > 0 else 'highest'} {goal.name}"
     first = f"Goal: {aim}" + (f", with {subject}." if subject else ".")
     return [first, *describe_costs(goal), *describe_priors(goal)]
 
@@ -59,22 +51,23 @@ def _dearest_error(costs: Array, labels: Labels) -> str:
 
 def describe_rule(rule: Rule, most: int | None = None) -> list[Block]:
     """`most` limits the classes that are shown, here and below."""
-    name = PARAMETER_NAMES[rule.deciding_kind].removesuffix("s")
-    labels, values = rule.labels[-len(rule.parameters) :][:most], rule.parameters[:most]
-    table = Table([["class", *labels], [name, *(parameter(rule, value) for value in values)]])
-    return [_RULES["risk" if rule.risk else rule.kind], table]
+    summary = next(s.summary for s in (*rule.front[::-1], rule.choice) if s.summary)
+    shown = parameters(rule, most)
+    table = Table([["class", *shown], [rule.choice.kind.parameter, *shown.values()]])
+    return [f"Rule: predict {summary}.", table]
 
 
-def parameter(rule: Rule, value: float) -> str:
-    # A marker's scale need not start near its values.
-    return f"{value:.7g}" if rule.kind == "marker" else f"{value:.4g}"
+def parameters(rule: Rule, most: int | None) -> dict[Label, str]:
+    """A threshold goes by the class above it, and has more digits: its scale may start anywhere."""
+    values, digits = rule.choice.parameters, 4 if rule.kind.has_columns else 7
+    labels = rule.space.actions[-len(values) :][:most]
+    return {label: f"{value:.{digits}g}" for label, value in zip(labels, values, strict=False)}
 
 
-def describe_results(
-    goal: Goal, outcome: Outcome, argmax: Outcome | None, most: int | None = None
-) -> list[Block]:
+def describe_results(record: Record, most: int | None = None) -> list[Block]:
     """Each confusion matrix, and last the goal's values side by side."""
-    outcomes = {"this point": outcome} | ({"plain argmax": argmax} if argmax else {})
+    goal, argmax = record.goal, record.argmax
+    outcomes = {"this point": record.outcome} | ({"plain argmax": argmax} if argmax else {})
     rows = [["", *outcomes], [goal.name, *(number(own.value) for own in outcomes.values())]]
     for own in goal.constraints:
         rows.append([str(own), *(_standing(goal, own, o.counts) for o in outcomes.values())])
@@ -98,13 +91,9 @@ def status_of(
     goal: Goal, constraint: Constraint, counts: Array
 ) -> Literal["met", "missed", "no rows"]:
     measure, absent = constraint.measure, counts.sum(axis=1) == 0
-    if measure.definition.needs_rows and absent[measure.classes[0]]:
+    if measure.class_needed is not None and absent[measure.class_needed]:
         return "no rows"
-    if (
-        measure.name not in ("recall", "rate")
-        and goal.priors is not None
-        and goal.priors[absent].any()
-    ):
+    if not measure.is_within_class and goal.priors is not None and goal.priors[absent].any():
         return "no rows"
     return "missed" if constraint.miss(measure(goal.confusion(counts)))[0] else "met"
 
@@ -120,11 +109,9 @@ def _standing(goal: Goal, constraint: Constraint, counts: Array) -> str:
     return f"{text} ({status})"
 
 
-def describe_certificate(
-    certificate: Certificate, kind: str, rows: str = "these rows"
-) -> list[Block]:
+def describe_certificate(record: Record, rows: str = "these rows") -> list[Block]:
     """`rows` names those that chose the point."""
-    what = "thresholds" if kind == "marker" else "weights"
+    certificate, what = record.certificate, record.rule.name
     if (confidence := certificate.confidence) is not None:
         return [f"Recalls and rates are guaranteed on new data, with confidence {confidence:g}."]
     if certificate.proven:

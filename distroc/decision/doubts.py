@@ -2,22 +2,23 @@
 
 import numpy as np
 
-from distroc.decision.outcome import Outcome
+from distroc.data.kinds import ScoreKind
+from distroc.decision.record import Outcome
 from distroc.display import number, percent
 from distroc.errors import Arg, warn
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats
 
-_ROWS_CHECKED = 1000
+ROWS_CHECKED = 1000
 _ENOUGH_ROWS = 20  # so many logits do not all lie between 0 and 1 by chance
 _FAR_ODDS = 2.0
 _FAR_FIGURE = 1.25
 
 
-def warn_of_probabilities(values: Floats, kind: str, argmax: Outcome | None) -> None:
+def warn_of_probabilities(values: Floats, kind: ScoreKind, argmax: Outcome | None) -> None:
     """`argmax` is from the rows that chose the rule."""
-    values = values[:_ROWS_CHECKED]
-    if kind not in ("logit", "distance") or not ((values >= 0) & (values <= 1)).all():
+    values = values[:ROWS_CHECKED]
+    if kind.multiplies or not kind.has_columns or not ((values >= 0) & (values <= 1)).all():
         return
     sums = values.sum(axis=1)[values.any(axis=1)]
     many = len(sums) >= _ENOUGH_ROWS
@@ -73,8 +74,7 @@ def _are_far(support: Array, priors: Floats) -> bool:
 
 def _figures(goal: Goal, counts: Array) -> dict[str, float]:
     at = goal.confusion(counts)
-    measures = {measure.text: float(measure(at)[0]) for measure in goal.measures}
-    return {goal.name: float(goal.values(at)[0])} | measures
+    return {measure.text: float(measure(at)[0]) for measure in goal.measures}
 
 
 def warn_of_other_model(own: Outcome | None, baseline: Outcome | None) -> None:

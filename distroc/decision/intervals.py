@@ -8,16 +8,16 @@ The least or greatest of several estimates is biased, so it is bounded through i
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from distroc.errors import LimitError
 from distroc.estimate import check_confidence
-from distroc.goals.constraints import quote
+from distroc.goals.confusion import Population
 from distroc.goals.goal import Goal
-from distroc.goals.measures import Measure, Population
+from distroc.goals.measures import Precision, Recall
+from distroc.goals.objectives import Cost
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
 N_DRAWS = 8000
@@ -34,20 +34,13 @@ def intervals(goal: Goal, counts: Array, value: float, confidence: float) -> pd.
     counts, tail = counts.astype(np.float64), (1 - confidence) / 2
     at = goal.confusion(counts)
     # With priors, each precision takes a simulation.
-    names = ["recall"] + ["precision"] * (goal.priors is None or counts.size <= _MOST_CELLS_TRIED)
-    own = [
-        Measure(name, (k,), f"{name}[{quote(label)}]")
-        for name in names
-        for k, label in enumerate(goal.labels)
-    ]
+    kinds = [Recall] + [Precision] * (goal.priors is None or counts.size <= _MOST_CELLS_TRIED)
+    by_class = [kind(goal.space, (k,)) for kind in kinds for k in range(len(counts))]
     rows: dict[str, tuple[float, ...]] = {}
-    if not isinstance(goal.metric, Measure):
-        rows[goal.name] = (value, *interval(goal, counts, tail))
-    for measure in [*goal.measures, *own]:
-        if measure.text in rows:
-            continue
-        alone = replace(goal, scenarios=(), metric=measure)
-        rows[measure.text] = (float(measure(at)[0]), *interval(alone, counts, tail))
+    for measure in [*goal.measures, *by_class]:
+        if measure.text not in rows:
+            found = float(measure(at)[0]) if rows else value
+            rows[measure.text] = (found, *interval(goal.seeking(measure), counts, tail))
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
     return table.rename_axis("measure")
 
@@ -56,28 +49,19 @@ def interval(goal: Goal, counts: Floats, tail: float) -> tuple[float, float]:
     """Of the goal's value. Each end may miss with the chance `tail`."""
     parts = parts_of_worst(goal, counts.sum(axis=1))
     # Any part could seem the worst by chance, so the ends on that side must all hold at once.
-    if goal.scenarios:
-        ends = np.max([_ends(own, counts, (tail / len(parts), tail)) for own in parts], axis=0)
-    else:
-        ends = np.min([_ends(own, counts, (tail, tail / len(parts))) for own in parts], axis=0)
-    return float(ends[0]), float(ends[1])
+    sign = goal.objective.sign
+    tails = (tail / len(parts), tail) if sign > 0 else (tail, tail / len(parts))
+    low, high = sign * np.max([sign * np.array(_ends(own, counts, tails)) for own in parts], axis=0)
+    return float(low), float(high)
 
 
 def parts_of_worst(goal: Goal, support: Array) -> list[Goal]:
-    """The goals of which this one's value is the worst. Most have only themselves."""
-    if goal.scenarios:
-        return [replace(goal, scenarios=(own,)) for own in goal.scenarios]
-    if isinstance(goal.metric, Measure) and goal.metric.name == "min_recall":
-        recalls = (Measure("recall", (k,), "recall") for k in np.flatnonzero(support).tolist())
-        return [replace(goal, metric=own) for own in recalls]
-    return [goal]
+    return list(map(goal.seeking, goal.objective.parts(support)))
 
 
 def _ends(goal: Goal, counts: Floats, tails: tuple[float, float]) -> tuple[float, float]:
-    if isinstance(goal.metric, Measure) and (
-        proportion := _as_proportion(goal.metric, counts, reweighted=goal.priors is not None)
-    ):
-        low, high = (clopper_pearson(*proportion, tail) for tail in tails)
+    if trials := goal.objective.trials(counts, reweighted=goal.priors is not None):
+        low, high = (clopper_pearson(*trials, tail) for tail in tails)
         return low[0], high[1]
     return _simulate(goal, counts, tails)
 
@@ -92,34 +76,14 @@ def clopper_pearson(hits: float, total: float, tail: float) -> tuple[float, floa
     return float(low), float(betaincinv(hits + 1, misses, 1 - tail) if misses > 0 else 1.0)
 
 
-def _as_proportion(
-    measure: Measure, counts: Floats, *, reweighted: bool
-) -> tuple[float, float] | None:
-    """The hits and the trials of a measure that is one binomial proportion."""
-    if measure.name in ("recall", "rate"):
-        true, pred = measure.classes[0], measure.classes[-1]
-        return counts[true, pred], counts[true].sum()
-    if reweighted or measure.name not in ("accuracy", "precision", "share", "specificity"):
-        return None
-    if measure.name == "accuracy":
-        return counts.trace(), counts.sum()
-    (k,) = measure.classes
-    hits, predicted, others = counts[k, k], counts[:, k].sum(), counts.sum() - counts[k].sum()
-    return {
-        "precision": (hits, predicted),
-        "share": (predicted, counts.sum()),
-        "specificity": (others - (predicted - hits), others),
-    }[measure.name]
-
-
 def _simulate(goal: Goal, counts: Floats, tails: tuple[float, float]) -> tuple[float, float]:
-    value, support = float(goal.values(goal.confusion(counts))[0]), counts.sum(axis=1)
+    value, support = goal.value(counts), counts.sum(axis=1)
     if np.isnan(value):
         return np.nan, np.nan
     ends = []
     for side, more, tail in zip((-1, 1), _with_extreme_rows(goal, counts), tails, strict=True):
         # The row that a class gained already makes up for its few rows.
-        small = weighs_classes(goal) & (more.sum(axis=1) == support)
+        small = goal.objective.weighs_classes(goal.priors) & (more.sum(axis=1) == support)
         lone = np.flatnonzero(small & (support > 0) & (support < 2))  # these show no spread
         more[lone, _furthest_predictions(goal, side)[lone]] += support[lone] / 2
         small[lone] = False
@@ -128,30 +92,20 @@ def _simulate(goal: Goal, counts: Floats, tails: tuple[float, float]) -> tuple[f
         for amounts in resample(true, more[true, pred], small):
             drawn = np.zeros((*counts.shape, amounts.shape[1]))
             drawn[true, pred] = amounts
-            values.append(goal.values(goal.confusions(drawn)))
+            values.append(goal.objective(goal.confusions(drawn)))
         # A curved measure is biased once in the sample, and as much again in the draws.
-        bias = 2 * (np.nanmean(values) - goal.values(goal.confusion(more))[0])
+        bias = 2 * (np.nanmean(values) - goal.value(more))
         end = np.nanquantile(values, tail if side < 0 else 1 - tail)
-        ends.append(end - bias if side * bias < 0 and not goal.scenarios else end)
-    if isinstance(goal.metric, Measure):
-        ends = np.clip(ends, goal.metric.definition.lowest, 1).tolist()
-    return min(ends[0], value), max(ends[1], value)
-
-
-def weighs_classes(goal: Goal) -> bool:
-    """Whether a class's weight is fixed, so that all the spread must come from within it."""
-    if goal.scenarios:
-        return any(own.priors is not None for own in goal.scenarios)
-    averages = not isinstance(goal.metric, Measure) or goal.metric.definition.averages
-    return averages or goal.priors is not None
+        ends.append(end - bias if side * bias < 0 and not isinstance(goal.objective, Cost) else end)
+    low, high = np.clip(ends, goal.objective.lowest, goal.objective.highest).tolist()
+    return min(low, value), max(high, value)
 
 
 def _furthest_predictions(goal: Goal, side: int) -> Ints:
     """For each true class, a prediction that lowers the value (-1) or raises it (1)."""
-    classes = np.arange(len(goal.labels))
     if goal.scenarios:
         return np.asarray((side * goal.scenarios[0].costs).argmax(axis=1))
-    return classes if side > 0 else classes - 1
+    return goal.space.own_actions - (side < 0)
 
 
 def resample(true: Ints, amounts: Floats, small: Bools) -> Iterator[Floats]:
@@ -174,23 +128,20 @@ def resample(true: Ints, amounts: Floats, small: Bools) -> Iterator[Floats]:
 
 def row_effects(goal: Goal, counts: Floats) -> Floats:
     """How far one more row could lower the value, and how far it could raise it."""
-    if isinstance(goal.metric, Measure) and goal.metric.name == "recall":  # there may be 1,000
-        (k,) = goal.metric.classes
-        recall = counts[k, k] / counts[k].sum()
-        return np.array([recall, 1 - recall]) / (counts[k].sum() + 1)
-    value, low, high = (
-        goal.values(goal.confusion(own))[0] for own in (counts, *_with_extreme_rows(goal, counts))
-    )
+    if goal.objective.is_within_class:  # which is quicker, and there may be 1,000
+        wins, total = goal.objective.trials(counts, reweighted=False) or (0, 0)
+        return np.asarray(np.array([wins / total, 1 - wins / total]) / (total + 1))
+    value, low, high = map(goal.value, (counts, *_with_extreme_rows(goal, counts)))
     return np.asarray(np.maximum([value - low, high - value], 0))
 
 
 def _with_extreme_rows(goal: Goal, counts: Floats) -> list[Floats]:
     """The counts with one more row where it lowers the value most, and where it raises it most."""
     support = counts.sum(axis=1)
-    tried = np.outer(support > 0, np.ones(len(counts), bool))
+    tried = np.outer(support > 0, np.ones(counts.shape[1], bool))
     if counts.size > _MOST_CELLS_TRIED:  # then the likeliest only
         rarest = np.where(support > 0, support, np.inf).argmin()
-        named = [rarest, rarest - 1, *getattr(goal.metric, "classes", ())]
+        named = [rarest, rarest - 1, *getattr(goal.objective, "places", ())]
         likely = np.zeros_like(tried)
         likely[np.ix_(named, named)] = True
         for scenario in goal.scenarios:
@@ -202,11 +153,11 @@ def _with_extreme_rows(goal: Goal, counts: Floats) -> list[Floats]:
         preds = np.flatnonzero(tried[true])
         more = counts[..., None].repeat(len(preds), axis=2)
         more[true, preds, np.arange(len(preds))] += 1
-        values[true, preds] = goal.values(goal.confusions(more))
+        values[true, preds] = goal.objective(goal.confusions(more))
     lower, higher = counts.copy(), counts.copy()
     if not np.isnan(values).all():
         lower.flat[np.nanargmin(values)] += 1
         higher.flat[np.nanargmax(values)] += 1
-    if isinstance(goal.metric, Measure) and goal.metric.definition.needs_hits:
-        higher = counts + np.diag(support > 0)
+    if goal.objective.needs_hits:
+        higher = counts + goal.space.is_hit * (support > 0)[:, None]
     return [lower, higher]

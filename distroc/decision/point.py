@@ -6,26 +6,25 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, LabelIndex
 from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.decision import describe, doubts
 from distroc.decision.comparison import count_across, gain_of, paired_gain
-from distroc.decision.intervals import intervals
-from distroc.decision.outcome import Certificate, Outcome
-from distroc.decision.point_file import as_document, format_json, from_document
-from distroc.display import CLASSES_SHOWN, cut_short
-from distroc.errors import InputError, check_choice, warn
+from distroc.decision.intervals import MAX_CLASSES, intervals
+from distroc.decision.record import Certificate, HeldOut, Record, format_json
+from distroc.decision.release_pickles import released_record
+from distroc.display import CLASSES_SHOWN, as_html, cut_short
+from distroc.errors import InputError, check_choice
 from distroc.estimate import Estimate
 from distroc.goals.conditions import as_priors
-from distroc.goals.goal import Goal
-from distroc.goals.measures import rates_of
-from distroc.kernels.arrays import Array, Floats, widen
-from distroc.kernels.rules import PARAMETER_NAMES, offsets_of, thresholds_of, weights_of
-from distroc.parallel.graph import Graph
-from distroc.rules.base import Rule, matched_rows
-from distroc.rules.expected_cost import Risk, bayes_costs
+from distroc.goals.confusion import rates_of
+from distroc.goals.objectives import UserFunction
+from distroc.kernels.arrays import Array, Floats
+from distroc.rules.rule import Rule, count_beside_argmax
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 
 
@@ -47,50 +46,54 @@ class OperatingPoint:
     ['ill', 'well']
     """
 
-    def __init__(
-        self,
-        rule: Rule,
-        goal: Goal,
-        outcome: Outcome,
-        argmax: Outcome | None,
-        certificate: Certificate | None = None,
-    ) -> None:
-        self._certificate = certificate or Certificate()
-        self._rule = rule
-        self._goal = goal
-        self._outcome = outcome
-        self._argmax = argmax
+    def __init__(self, record: Record, held_out: HeldOut | None = None) -> None:
+        self._record, self._held_out = record, held_out
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its document and public objects, so that a pickle names no private class."""
+        metric, held_out = self._record.goal.objective, self._held_out
+        return {
+            "document": self._record.to_json(),
+            "function": metric.function if isinstance(metric, UserFunction) else None,
+            "held_out": held_out and vars(held_out),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "document" in state:
+            self._record = Record.from_json(state["document"], state["function"])
+        else:
+            self._record = released_record(state)
+        self._held_out = HeldOut(**state["held_out"]) if state.get("held_out") else None
 
     @property
     def labels(self) -> list[Label]:
         """The classes, in order."""
-        return list(self._rule.labels)
+        return list(self._record.goal.labels)
 
     @property
     def kind(self) -> str:
         """The kind of scores that the rule takes."""
-        return self._rule.kind
+        return self._record.rule.kind.name
 
     @property
     def rule(self) -> str:
         """The form of the rule: `weights`, `risk`, or `thresholds` for a marker."""
-        return self._rule.name
+        return self._record.rule.name
 
     @property
     def goal(self) -> dict[str, Any]:
         """The goal, as the keyword arguments of `Surface.best`."""
-        return self._goal.keywords()
+        return self._record.goal.keywords()
 
     @property
     def weights(self) -> Floats:
         """The weight of each class."""
-        self._refuse_risk("weights")
-        return weights_of(self.kind, self._rule.parameters).copy()
+        return self._parameters("weights")
 
     @property
     def offsets(self) -> Floats:
         """The log of each class's weight; or, in a risk rule, what is taken off its risk."""
-        return offsets_of(self._rule.deciding_kind, self._rule.parameters).copy()
+        return self._parameters("offsets")
 
     @property
     def thresholds(self) -> Floats:
@@ -99,19 +102,20 @@ class OperatingPoint:
         That one applies to the second class's share of the two probabilities, to its logit minus
         the first's, or to the first's distance minus its own. It holds up to rounding.
         """
-        self._refuse_risk("thresholds")
-        return thresholds_of(self.kind, self._rule.parameters).copy()
+        return self._parameters("thresholds")
 
-    def _refuse_risk(self, name: str) -> None:
-        if self._rule.risk:
+    def _parameters(self, name: str) -> Floats:
+        if self.rule == "risk" and name != "offsets":
             raise InputError(
                 f"a risk rule has no {name}. Apply it with .predict, or tune with rule='weights'."
             )
+        choice = self._record.rule.choice
+        return np.array(getattr(choice.kind, name)(choice.parameters))
 
     @property
     def counts(self) -> Array:
         """The confusion matrix, with a row per true class."""
-        return self._outcome.counts.copy()
+        return self._record.outcome.counts.copy()
 
     @property
     def rates(self) -> Floats:
@@ -121,40 +125,45 @@ class OperatingPoint:
     @property
     def value(self) -> float:
         """The goal's cost or metric."""
-        return self._outcome.value
+        return self._record.outcome.value
 
     @property
     def bound(self) -> float | None:
         """A value that no weights can beat on the rows that `optimize` saw; `None` if unknown."""
-        return self._certificate.bound
+        return self._record.certificate.bound
 
     @property
     def proven(self) -> bool:
         """Whether `optimize` has shown that no weights do better on its rows."""
-        return self._certificate.proven
+        return self._record.certificate.proven
 
     @property
     def confidence(self) -> float | None:
         """The probability with which its recall and rate constraints hold on new data, if any."""
-        return self._certificate.confidence
+        return self._record.certificate.confidence
+
+    @property
+    def held_out(self) -> HeldOut | None:
+        """What `optimize(cv=…)` found: `folds`, `chosen`, `values`, `constraints_met`, `gains`."""
+        return self._held_out
 
     def predict(self, y_score: Any) -> Any:
         """The label that the rule chooses for each row, as an array: a lazy one for Dask input.
 
         Named columns are matched to classes by name, and unnamed ones follow `labels`.
         """
-        return self._rule.predict(y_score, self._check_scores)
+        return self._record.rule.predict(y_score, self._check_scores)
 
     @property
     def _check_scores(self) -> Callable[[Floats], None]:
-        return partial(doubts.warn_of_probabilities, kind=self.kind, argmax=self._argmax)
+        record = self._record
+        return partial(doubts.warn_of_probabilities, kind=record.rule.kind, argmax=record.argmax)
 
     def _matched(self, scores: Scores) -> ScoredRows:
-        rows = matched_rows(rows_of(scores), self._rule.labels, self.kind)
-        if self.kind in ("logit", "distance"):
-            graph = Graph()
-            (first,) = graph.compute(rows.shards.map(graph, "head", lambda own: own[:1000])[:1])
-            self._check_scores(first.unwrap().values)
+        kind = self._record.rule.kind
+        rows = rows_of(scores).matched(self._record.goal.labels, kind)
+        if kind.has_columns and not kind.multiplies:
+            self._check_scores(rows.shards.head(doubts.ROWS_CHECKED).values)
         return rows
 
     def evaluate(self, scores: Scores, *, priors: Any = None) -> "OperatingPoint":
@@ -167,18 +176,17 @@ class OperatingPoint:
             The classes' shares at which the rule is judged: these rows' own, or those given. By
             default they are the goal's, with a warning if these rows' are far from them.
         """
-        goal = self._goal
+        rule, goal = self._record.rule, self._record.goal
         if isinstance(priors, str):
             check_choice("priors", priors, ["observed"])
             goal = goal.with_priors(None)
         elif priors is not None:
             goal = goal.with_priors(as_priors(priors, LabelIndex(goal.labels)))
-        counts, argmax_counts = self._rule.count(self._matched(scores))
-        point = judge(
-            self._rule, goal, counts, argmax_counts, Certificate(confidence=self.confidence)
-        )
+        counts, argmax = count_beside_argmax(self._matched(scores), [rule], report=True)
+        certificate = Certificate(confidence=self.confidence)
+        point = OperatingPoint(Record.judge(rule, goal, counts[..., 0], argmax, certificate))
         if priors is None and not math.isnan(point.value):
-            doubts.warn_of_other_shares(goal, counts)
+            doubts.warn_of_other_shares(goal, point.counts)
         return point
 
     def compare(
@@ -210,7 +218,7 @@ class OperatingPoint:
         >>> point.compare(held_out).value
         0.25
         """
-        rows = self._matched(scores)
+        rule, goal, rows = self._record.rule, self._record.goal, self._matched(scores)
         if isinstance(baseline, OperatingPoint):
             if baseline_scores is None:
                 if (baseline.labels, baseline.kind) != (self.labels, self.kind):
@@ -218,26 +226,27 @@ class OperatingPoint:
                         "baseline must have this point's kind, and its labels in order. For "
                         "another model's point, give that model's scores as baseline_scores=."
                     )
-                doubts.warn_of_other_model(self._argmax, baseline._argmax)
-            other = baseline._rule
+                doubts.warn_of_other_model(self._record.argmax, baseline._record.argmax)
+            other = baseline._record.rule
             other_rows = rows if baseline_scores is None else baseline._matched(baseline_scores)
         else:
             other_rows = rows if baseline_scores is None else rows_of(baseline_scores)
             other = self._fixed_rule(baseline, other_rows.kind, rows)
-            other_rows = matched_rows(other_rows, other.labels, other.kind)
-        if baseline_scores is None or (baseline_scores is scores and other.labels == rows.labels):
-            return paired_gain(self._rule, other, self._goal, rows, confidence)
-        return gain_of(self._goal, count_across(self._rule, rows, other, other_rows), confidence)
+            other_rows = other_rows.matched(goal.labels, other.kind)
+        if baseline_scores is None or (baseline_scores is scores and other.space == rule.space):
+            return paired_gain(rule, other, goal, rows, confidence)
+        return gain_of(goal, count_across(rule, rows, other, other_rows), confidence)
 
-    def _fixed_rule(self, name: str, kind: str, rows: ScoredRows) -> Rule:
+    def _fixed_rule(self, name: str, kind: ScoreKind, rows: ScoredRows) -> Rule:
         check_choice("baseline", name, ("argmax", "bayes"))
-        if kind == "marker":
+        goal = self._record.goal
+        if not kind.has_columns:
             raise InputError(f"a marker has no {name} rule. Give another point as baseline.")
         if name == "argmax":
-            return Rule.argmax(rows.labels, kind)
-        if (costs := bayes_costs(self._goal, rows.class_sizes())) is None:
-            raise InputError(f"{self._goal.name} has no Bayes rule. Use baseline='argmax'.")
-        return Rule.of_risk(rows.labels, kind, Risk.plain(costs))
+            return Rule.argmax(goal.space, kind)
+        if (costs := goal.bayes_costs(rows.class_sizes())) is None:
+            raise InputError(f"{goal.name} has no Bayes rule. Use baseline='argmax'.")
+        return Rule.least_cost(goal.space, kind, costs)
 
     def intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """Confidence intervals for the goal, its constraints, and each recall and precision.
@@ -256,11 +265,11 @@ class OperatingPoint:
         >>> point.evaluate(held_out).intervals().loc["recall[1]"].round(2).to_dict()
         {'value': 0.5, 'low': 0.36, 'high': 0.64}
         """
-        return intervals(self._goal, self._outcome.counts, self.value, confidence)
+        return intervals(self._record.goal, self._record.outcome.counts, self.value, confidence)
 
     def save(self, path: PathOrUrl, *, storage_options: StorageOptions = None) -> None:
         """Write the point as strict JSON."""
-        text = format_json(to_json(self))
+        text = format_json(self._record.to_json())
         with Location.of(path, storage_options).replacing() as file:
             file.write(text.encode())
 
@@ -282,7 +291,7 @@ class OperatingPoint:
         if (content := location.read_bytes()) is None:
             raise InputError(f"{location} is not a file. Give the JSON file of an operating point.")
         try:
-            return cls(*from_document(json.loads(content)))
+            return cls(Record.from_json(json.loads(content)))
         except InputError as error:
             raise InputError(f"{location}: ", error) from None
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -293,57 +302,35 @@ class OperatingPoint:
             ) from None
 
     def __repr__(self) -> str:
-        name, parameters = PARAMETER_NAMES[self._rule.deciding_kind], self._rule.parameters
-        labels = self.labels[-len(parameters) :]  # a threshold goes by the class above it
-        values = (describe.parameter(self._rule, value) for value in parameters)
-        shown = [f"{label!r}: {value}" for label, value in zip(labels, values, strict=True)]
+        rule = self._record.rule
+        shown = [f"{label!r}: {value}" for label, value in describe.parameters(rule, 13).items()]
         listed = ", ".join([*shown[:12], "…"] if shown[12:] else shown)
         value = f"{self.value:.4g}" + (", proven best" if self.proven else "")
-        name = f"least risk, with {name}" if self._rule.risk else name
-        return f"<OperatingPoint: {self._goal.name} {value}; {name} {listed}>"
+        name = "least risk, with " * (self.rule == "risk") + rule.choice.kind.parameter_name
+        return f"<OperatingPoint: {self._record.goal.name} {value}; {name} {listed}>"
 
     def _repr_html_(self) -> str:
-        from distroc.display import as_html
-
+        record = self._record
         blocks = [
-            *describe.describe_goal(self._goal),
-            *describe.describe_rule(self._rule, CLASSES_SHOWN),
-            *describe.describe_certificate(self._certificate, self.kind),
-            *describe.describe_results(self._goal, self._outcome, self._argmax, CLASSES_SHOWN),
+            *describe.describe_goal(record.goal),
+            *describe.describe_rule(record.rule, CLASSES_SHOWN),
+            *describe.describe_certificate(record),
+            *describe.describe_results(record, CLASSES_SHOWN),
             *cut_short(len(self.labels)),
         ]
         return str(as_html(blocks, "Operating point"))
 
 
-def judge(
-    rule: Rule,
-    goal: Goal,
-    counts: Array,
-    argmax_counts: Array | None,
-    certificate: Certificate | None = None,
-) -> OperatingPoint:
-    """The point with these counts. Where the rows cannot give the goal's value, it is NaN."""
-    matrices = [counts] if argmax_counts is None else [counts, argmax_counts]
-    try:
-        goal.check_priors(counts.sum(axis=1))
-        outcomes = [Outcome.of(goal, matrix) for matrix in matrices]
-    except InputError as reason:
-        warn("the value is NaN: ", reason)
-        outcomes = [Outcome(widen(matrix), math.nan) for matrix in matrices]
-    goal.warn_of_absent_classes(counts.sum(axis=1))
-    return OperatingPoint(
-        rule, goal, outcomes[0], outcomes[1] if outcomes[1:] else None, certificate
-    )
+def record_of(point: OperatingPoint) -> Record:
+    return point._record
 
 
-def parts_of(point: OperatingPoint) -> tuple[Rule, Goal, Outcome, Outcome | None]:
-    """The rule, the goal, the rule's outcome and plain argmax's."""
-    return point._rule, point._goal, point._outcome, point._argmax
-
-
-def certificate_of(point: OperatingPoint) -> Certificate:
-    return point._certificate
-
-
-def to_json(point: OperatingPoint) -> dict[str, Any]:
-    return as_document(*parts_of(point), point._certificate)
+def held_out_evidence(
+    point: OperatingPoint, scores: Scores, confidence: float
+) -> tuple[pd.DataFrame | None, Estimate | None]:
+    """The intervals and the gain over argmax, where they exist, of what `evaluate(scores)` gave."""
+    if len(point.labels) > MAX_CLASSES:
+        return None, None
+    comparable = point._record.argmax and math.isfinite(point.value)
+    table = point.intervals(confidence)
+    return table, point.compare(scores, confidence=confidence) if comparable else None

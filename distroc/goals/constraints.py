@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distroc.data.labels import Label, LabelIndex
+from distroc.data.labels import DecisionSpace, LabelIndex
 from distroc.errors import InputError, suggestion
-from distroc.goals.measures import DEFINITIONS, Confusions, Measure
+from distroc.goals.confusion import Confusions, Population
+from distroc.goals.measures import MEASURES, Measure, quote
+from distroc.goals.objectives import TOLERANCE, Objective
 from distroc.kernels.arrays import Floats
 
-# Values this close, relative to their size, are equal: they differ by rounding alone.
-TOLERANCE = 1e-12
 _UNDEFINED_MISS = 3.0  # more than any defined value can miss by
 
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
@@ -24,7 +24,7 @@ _QUOTING = "A label with a comma, a bracket or a quote goes in double quotes."
 
 @dataclass(frozen=True)
 class Constraint:
-    measure: Measure
+    measure: Objective
     operator: str
     limit: float
 
@@ -38,6 +38,13 @@ class Constraint:
     def shortfall(self, at: Confusions) -> Floats:
         """Below 0 where the constraint holds with room to spare."""
         return (self.limit - self.measure(at)) * (1 if self.is_floor else -1)
+
+    def forms(self, population: Population) -> list[Floats]:
+        """Those that are at most 0 where it holds; none if it has no such form."""
+        ratios, sign = self.measure.ratios(population), 1 if self.is_floor else -1
+        # A ceiling on the least of several ratios binds no single one.
+        binding = ratios if sign != self.measure.sign or len(ratios) == 1 else []
+        return [sign * ratio.shortfall(self.limit) for ratio in binding]
 
     def miss(self, values: Floats) -> Floats:
         """How far each value falls short: exactly 0 where the constraint holds."""
@@ -53,63 +60,48 @@ class Constraint:
         return self.miss(nearest)
 
 
-def parse_measure(text: str, classes: LabelIndex) -> Measure:
+def parse_measure(text: str, space: DecisionSpace) -> Measure:
     parts = re.fullmatch(_MEASURE, text, re.DOTALL)
     if parts is None:
         raise InputError(
             f"the measure {text!r} cannot be read. Write it like 'accuracy' or "
-            f"'recall[{quote(classes.labels[0])}]'. {_QUOTING}"
+            f"'recall[{quote(space.classes[0])}]'. {_QUOTING}"
         )
-    return _measure(text, classes, *parts.groups())
+    return _measure(text, space, *parts.groups())
 
 
-def parse_constraint(text: object, classes: LabelIndex) -> Constraint:
+def parse_constraint(text: object, space: DecisionSpace) -> Constraint:
     parts = re.fullmatch(_CONSTRAINT, text, re.DOTALL) if isinstance(text, str) else None
     if parts is None:
         raise InputError(
             f"the constraint {text!r} cannot be read. Write one measure, >= or <=, and a number, "
-            f"like 'recall[{quote(classes.labels[0])}] >= 0.95'. {_QUOTING}"
+            f"like 'recall[{quote(space.classes[0])}] >= 0.95'. {_QUOTING}"
         )
     name, first, second, operator, digits, exponent, percent = parts.groups()
-    measure = _measure(parts.string, classes, name, first, second)
+    measure = _measure(parts.string, space, name, first, second)
     limit = float(f"{digits}e{int(exponent or 0) - 2 * len(percent)}")  # rounded only once
-    if not measure.definition.lowest <= limit <= 1:
+    if not measure.lowest <= limit <= 1:
         raise InputError(
             f"the constraint {text!r} has the limit {limit:g}, but {measure.name} lies between "
-            f"{measure.definition.lowest:g} and 1. Write 95% as 0.95, or with its % sign."
+            f"{measure.lowest:g} and 1. Write 95% as 0.95, or with its % sign."
         )
     return Constraint(measure, {"≥": ">=", "≤": "<="}.get(operator, operator), limit)
 
 
-def _measure(text: str, classes: LabelIndex, name: str, *arguments: str | None) -> Measure:
-    name = name.lower()
-    if name not in DEFINITIONS:
-        raise InputError(f"{text!r} names no known measure. {suggestion(name, DEFINITIONS)}")
+def _measure(text: str, space: DecisionSpace, name: str, *arguments: str | None) -> Measure:
+    if (measure := MEASURES.get(name := name.lower())) is None:
+        raise InputError(f"{text!r} names no known measure. {suggestion(name, MEASURES)}")
     names = [_unquote(argument) for argument in arguments if argument is not None]
-    needed = DEFINITIONS[name].n_classes
-    if len(names) != needed:
-        example = _spell(name, classes.labels[:needed])
+    if len(names) != (needed := len(measure.takes)):
         raise InputError(
             f"{text!r} names {len(names)} class(es), but {name} takes {needed}, as in "
-            f"{example!r}. {_QUOTING}"
+            f"{measure(space, tuple(range(needed))).text!r}. {_QUOTING}"
         )
-    positions = tuple(classes.require(label, repr(text)) for label in names)
-    return Measure(name, positions, _spell(name, tuple(classes.labels[at] for at in positions)))
-
-
-def _spell(name: str, labels: tuple[Label, ...]) -> str:
-    return f"{name}[{', '.join(map(quote, labels))}]" if labels else name
+    pairs = zip(measure.choices(space), names, strict=True)
+    return measure(space, tuple(LabelIndex(own).require(label, repr(text)) for own, label in pairs))
 
 
 def _unquote(argument: str) -> str:
     if not argument.startswith('"'):
         return argument.strip()
     return re.sub(r'\\(["\\])', r"\1", argument[1:-1])
-
-
-def quote(label: Label) -> str:
-    """A label as it is written in brackets."""
-    text = str(label)
-    if text and text == text.strip() and not set(text) & set('"[],'):
-        return text
-    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'

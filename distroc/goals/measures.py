@@ -1,22 +1,158 @@
-"""The named measures of a confusion matrix, and their range over a box of matrices.
+"""The named measures of a confusion matrix. A subclass with a `name` is known to every goal."""
 
-Counts are laid out as (true, pred, point), so that each cell is one contiguous vector.
-"""
-
-from collections.abc import Callable
+import re
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
-from distroc.kernels.arrays import Array, Floats
+from distroc.data.labels import DecisionSpace, Label, Labels
+from distroc.goals.confusion import Boxes, Confusions, Population, ratio
+from distroc.goals.objectives import Objective, Range, Ratio
+from distroc.kernels.arrays import Array, Bools, Floats, Ints
+
+MEASURES: dict[str, type["Measure"]] = {}
 
 
-def ratio(numerator: Array, denominator: Array | float) -> Floats:
-    """Division in which 0/0 is NaN, silently."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        quotient: Floats = np.divide(numerator, denominator)
-    return quotient
+def quote(label: Label) -> str:
+    """A label as it is written in brackets."""
+    text = str(label)
+    if text and text == text.strip() and not set(text) & set('"[],'):
+        return text
+    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
+@dataclass(frozen=True)
+class Measure(Objective):
+    space: DecisionSpace
+    places: tuple[int, ...] = ()  # of what it names in brackets
+
+    name: ClassVar[str]
+    takes: ClassVar[tuple[str, ...]] = ()  # "class" or "action", for each of those
+    lowest, highest = 0.0, 1.0
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            MEASURES[cls.name] = cls
+
+    @classmethod
+    def choices(cls, space: DecisionSpace) -> list[Labels]:
+        return [space.classes if what == "class" else space.actions for what in cls.takes]
+
+    @property
+    def text(self) -> str:
+        pairs = zip(self.choices(self.space), self.places, strict=True)
+        named = ", ".join(quote(labels[at]) for labels, at in pairs)
+        return f"{self.name}[{named}]" if named else self.name
+
+    def bounds(self, boxes: Boxes) -> Range:
+        """Most measures rise with the hits, and fall with every other count."""
+        worst, best = boxes.worst_and_best
+        return np.nan_to_num(self(worst)), np.nan_to_num(self(best))
+
+    def _row(self, true: int) -> Bools:
+        return np.asarray(np.arange(len(self.space.classes))[:, None] == true)
+
+    def _column(self, action: int) -> Bools:
+        return np.asarray(np.arange(len(self.space.actions))[None] == action)
+
+    @property
+    def _own_column(self) -> Bools:
+        """That of predicting the class that is named."""
+        return self._column(self.space.own_actions[self.places[0]])
+
+
+_EVERY = np.ones((1, 1), bool)
+
+
+class Proportion(Measure):
+    """Of the rows in some cells, the share in some of them. All else follows from `cells`."""
+
+    @abstractmethod
+    def cells(self) -> tuple[Bools, Bools]:
+        """Masks over (class, action), which may broadcast: the successes, and all trials.
+
+        Where the trials are whole classes, their mask is a column.
+        """
+
+    @cached_property
+    def _places(self) -> list[tuple[Ints, ...]]:
+        """Those of the successes and of the failures."""
+        wins, among = (np.broadcast_to(mask, self.space.is_hit.shape) for mask in self.cells())
+        return [np.nonzero(wins & among), np.nonzero(~wins & among)]
+
+    @property
+    def is_linear(self) -> bool:
+        return bool(self.cells()[1].shape[1] == 1)
+
+    @property
+    def _tried(self) -> Bools:
+        """Whether each class has trials."""
+        return np.broadcast_to(self.cells()[1].any(axis=1), len(self.space.classes))
+
+    def __call__(self, at: Confusions) -> Floats:
+        weights = np.ones(len(at.counts)) if self.is_within_class else at.population.row_weight
+
+        def total(true: Ints, action: Ints) -> Floats:
+            return np.asarray((at.counts[true, action] * weights[true, None]).sum(axis=0))
+
+        wins = total(*self._places[0])
+        if self.is_linear:
+            return ratio(wins, (at.population.support * weights)[self._tried].sum())
+        return ratio(wins, wins + total(*self._places[1]))
+
+    def bounds(self, boxes: Boxes) -> Range:
+        # 0/0, where no row need be tried, can bound no value but 0.
+        low, high = (boxes.low, boxes.high) if self.is_linear else boxes.extremes(self.cells()[0])
+        return np.nan_to_num(self(low)), np.nan_to_num(self(high))
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        wins, among = (np.broadcast_to(mask, self.space.is_hit.shape) for mask in self.cells())
+        weights = population.row_share
+        if self.is_within_class:
+            weights = population.row_rate
+        elif self.is_linear and not self._tried.all():
+            if not (share := population.priors[self._tried].sum()):
+                return []
+            weights = weights / share
+        return [Ratio(weights * (wins & among), weights * among)]
+
+    def trials(self, counts: Array, *, reweighted: bool) -> tuple[float, float] | None:
+        if reweighted and not self.is_within_class:
+            return None
+        wins, losses = (counts[places].sum() for places in self._places)
+        return wins, wins + losses
+
+
+class Accuracy(Proportion):
+    name = "accuracy"
+
+    def cells(self) -> tuple[Bools, Bools]:
+        return self.space.is_hit, _EVERY
+
+
+class BalancedAccuracy(Measure):
+    name, averages = "balanced_accuracy", True
+
+    def __call__(self, at: Confusions) -> Floats:
+        return np.asarray(at.recalls.mean(axis=0))
+
+    @property
+    def is_linear(self) -> bool:
+        return True
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        hits = population.row_rate * self.space.is_hit / np.count_nonzero(population.support)
+        return [Ratio(hits, np.broadcast_to(population.row_share, hits.shape))]
+
+
+class MacroF1(Measure):
+    name, averages = "f1_macro", True
+
+    def __call__(self, at: Confusions) -> Floats:
+        return np.asarray(at.f1s[at.population.sizes > 0].mean(axis=0))
 
 
 def _less(first: Floats | float, second: Floats) -> Floats:
@@ -25,114 +161,25 @@ def _less(first: Floats | float, second: Floats) -> Floats:
     return np.where(np.abs(gap) <= 1e-14 * second, 0.0, gap)
 
 
-def rates_of(counts: Array) -> Floats:
-    """Each true class's counts as shares of its rows; NaN for a class with none."""
-    return ratio(counts, counts.sum(axis=1, keepdims=True))
+class _Agreement(Measure):
+    """The accuracy beyond that of guessing with the same shares of actions, over some scale."""
 
+    lowest = -1.0
 
-@dataclass(frozen=True)
-class Population:
-    """The classes as they were counted, and as they will occur."""
+    @abstractmethod
+    def _least_scale(self, boxes: Boxes) -> Floats: ...
 
-    support: Floats
-    row_weight: Floats  # what a counted row of each class stands for; 1 without priors
+    def _accuracy(self, at: Confusions) -> Floats:
+        return np.asarray(at.hits.sum(axis=0) / at.population.total)
 
-    @classmethod
-    def of(cls, support: Array, priors: Floats | None) -> "Population":
-        support = np.asarray(support, dtype=np.float64)
-        if priors is None:
-            return cls(support, np.ones_like(support))
-        return cls(support, priors * support.sum() / np.where(support > 0, support, 1))
+    def _chance(self, at: Confusions) -> Floats:
+        return np.asarray(np.einsum("j,jm->m", at.population.priors @ at.space.is_hit, at.shares))
 
-    @cached_property
-    def sizes(self) -> Floats:
-        return self.support * self.row_weight
-
-    @cached_property
-    def total(self) -> float:
-        return float(self.sizes.sum())
-
-    @cached_property
-    def priors(self) -> Floats:
-        return self.sizes / self.total
-
-
-@dataclass(frozen=True)
-class Confusions:
-    """Confusion matrices, with the sums that several measures share."""
-
-    counts: Array
-    population: Population
-
-    @cached_property
-    def diagonal(self) -> Floats:
-        return np.asarray(self.counts.diagonal().T, dtype=np.float64)
-
-    @cached_property
-    def hits(self) -> Floats:
-        return self.diagonal * self.population.row_weight[:, None]
-
-    @cached_property
-    def false_alarms(self) -> Floats:
-        """Summed, since subtracting the hits would lose small weighted counts to rounding."""
-        weights = self.population.row_weight[:, None] * (1 - np.eye(len(self.counts)))
-        return np.asarray(np.einsum("ij,ijm->jm", weights, self.counts))
-
-    @cached_property
-    def shares(self) -> Floats:
-        return (self.hits + self.false_alarms) / self.population.total
-
-    @cached_property
-    def recalls(self) -> Floats:
-        return ratio(self.diagonal, self.population.support[:, None])
-
-    @cached_property
-    def present_recalls(self) -> Floats:
-        return self.recalls[self.population.support > 0]
-
-    @cached_property
-    def f1s(self) -> Floats:
-        sizes = np.where(self.population.sizes > 0, self.population.sizes, np.nan)
-        return 2 * self.hits / (sizes[:, None] + self.hits + self.false_alarms)
-
-
-@dataclass(frozen=True)
-class Boxes:
-    """Each cell's least and greatest count in each box of points."""
-
-    low: Confusions
-    high: Confusions
-
-    @cached_property
-    def best(self) -> Confusions:
-        return self._mix(diagonal=self.high, rest=self.low)
-
-    @cached_property
-    def worst(self) -> Confusions:
-        return self._mix(diagonal=self.low, rest=self.high)
-
-    @staticmethod
-    def _mix(diagonal: Confusions, rest: Confusions) -> Confusions:
-        on_diagonal = np.eye(len(rest.counts), dtype=bool)[..., None]
-        return Confusions(np.where(on_diagonal, diagonal.counts, rest.counts), rest.population)
-
-
-def _accuracy(at: Confusions) -> Floats:
-    return np.asarray(at.hits.sum(axis=0) / at.population.total)
-
-
-def _gmean(at: Confusions) -> Floats:
-    with np.errstate(divide="ignore"):  # a product of many recalls would underflow
-        return np.asarray(np.exp(np.log(at.present_recalls).mean(axis=0)))
-
-
-def _chance(at: Confusions) -> Floats:
-    """The accuracy of guessing, with the same shares of predictions."""
-    return np.asarray(np.einsum("i,im->m", at.population.priors, at.shares))
-
-
-def _kappa(at: Confusions) -> Floats:
-    return ratio(_less(_accuracy(at), _chance(at)), _less(1.0, _chance(at)))
+    def bounds(self, boxes: Boxes) -> Range:
+        below = np.minimum(self._accuracy(boxes.low) - self._chance(boxes.high), 0)
+        above = np.maximum(self._accuracy(boxes.high) - self._chance(boxes.low), 0)
+        scale = np.maximum(self._least_scale(boxes), 0)
+        return np.fmax(ratio(below, scale), -1), np.fmin(ratio(above, scale), 1)
 
 
 def _diversity(shares: Floats) -> Floats:
@@ -140,123 +187,128 @@ def _diversity(shares: Floats) -> Floats:
     return np.asarray(2 * (shares[1:] * shares[:-1].cumsum(axis=0)).sum(axis=0))
 
 
-def _mcc_scale(at: Confusions) -> Floats:
-    return np.sqrt(_diversity(at.shares) * _diversity(at.population.priors))
+class Matthews(_Agreement):
+    name = "mcc"
 
+    def _scale(self, at: Confusions) -> Floats:
+        return np.sqrt(_diversity(at.shares) * _diversity(at.population.priors))
 
-def _mcc(at: Confusions) -> Floats:
-    scale = _mcc_scale(at)
-    return np.where(scale > 0, ratio(_less(_accuracy(at), _chance(at)), scale), 0.0)
-
-
-def _precision(at: Confusions, k: int) -> Floats:
-    return ratio(at.hits[k], at.hits[k] + at.false_alarms[k])
-
-
-def _specificity(at: Confusions, k: int) -> Floats:
-    return _less(1.0, ratio(at.false_alarms[k], np.delete(at.population.sizes, k).sum()))
-
-
-Formula = Callable[..., Floats]  # of the matrices, and the classes that the measure names
-Range = tuple[Floats, Floats]
-
-
-def _rises_with_hits(formula: Formula, boxes: Boxes, *classes: int) -> Range:
-    # Precision is 0/0 where a class is never predicted. That can bound no value but 0.
-    low, high = (np.nan_to_num(formula(at, *classes)) for at in (boxes.worst, boxes.best))
-    return low, high
-
-
-def _rises_with_counts(formula: Formula, boxes: Boxes, *classes: int) -> Range:
-    return formula(boxes.low, *classes), formula(boxes.high, *classes)
-
-
-def _agreement_range(boxes: Boxes, least_scale: Floats) -> Range:
-    """For measures that divide accuracy above chance by a scale of at least `least_scale`."""
-    below = np.minimum(_accuracy(boxes.low) - _chance(boxes.high), 0)
-    above = np.maximum(_accuracy(boxes.high) - _chance(boxes.low), 0)
-    scale = np.maximum(least_scale, 0)
-    return np.fmax(ratio(below, scale), -1), np.fmin(ratio(above, scale), 1)
-
-
-def _kappa_range(_: Formula, boxes: Boxes) -> Range:
-    return _agreement_range(boxes, 1 - _chance(boxes.high))
-
-
-def _mcc_range(_: Formula, boxes: Boxes) -> Range:
-    return _agreement_range(boxes, _mcc_scale(boxes.low))
-
-
-@dataclass(frozen=True)
-class Definition:
-    n_classes: int  # how many it names in brackets
-    formula: Formula
-    bound: Callable[..., Range] = _rises_with_hits
-    lowest: float = 0.0
-    averages: bool = False  # over the classes that have rows
-    needs_rows: bool = False  # of the first class that it names
-    needs_hits: bool = False  # it is 0 if any one class has none
-
-
-DEFINITIONS = {
-    "accuracy": Definition(0, _accuracy),
-    "balanced_accuracy": Definition(0, lambda at: at.present_recalls.mean(axis=0), averages=True),
-    "f1_macro": Definition(
-        0, lambda at: at.f1s[at.population.sizes > 0].mean(axis=0), averages=True
-    ),
-    "mcc": Definition(0, _mcc, _mcc_range, lowest=-1.0),
-    "kappa": Definition(0, _kappa, _kappa_range, lowest=-1.0),
-    "gmean": Definition(0, _gmean, averages=True, needs_hits=True),
-    "min_recall": Definition(0, lambda at: at.present_recalls.min(axis=0), averages=True),
-    "recall": Definition(1, lambda at, k: at.recalls[k], needs_rows=True),
-    "precision": Definition(1, _precision),
-    "specificity": Definition(1, _specificity),
-    "f1": Definition(1, lambda at, k: at.f1s[k], needs_rows=True),
-    "share": Definition(1, lambda at, k: at.shares[k], _rises_with_counts),
-    "rate": Definition(
-        2,
-        lambda at, true, pred: ratio(at.counts[true, pred], at.population.support[true]),
-        _rises_with_counts,
-        needs_rows=True,
-    ),
-}
-
-
-@dataclass(frozen=True)
-class Measure:
-    """A named measure, applied to particular classes."""
-
-    name: str
-    classes: tuple[int, ...]
-    text: str
-
-    @property
-    def definition(self) -> Definition:
-        return DEFINITIONS[self.name]
+    def _least_scale(self, boxes: Boxes) -> Floats:
+        return self._scale(boxes.low)
 
     def __call__(self, at: Confusions) -> Floats:
-        return self.definition.formula(at, *self.classes)
-
-    def range(self, boxes: Boxes) -> Range:
-        return self.definition.bound(self.definition.formula, boxes, *self.classes)
+        scale = self._scale(at)
+        return np.where(scale > 0, ratio(_less(self._accuracy(at), self._chance(at)), scale), 0.0)
 
 
-def expected_cost(costs: Floats, at: Confusions) -> Floats:
-    weighted = costs * at.population.row_weight[:, None]
-    return np.asarray(np.einsum("ij,ijm->m", weighted, at.counts) / at.population.total)
+class Kappa(_Agreement):
+    name = "kappa"
+
+    def _least_scale(self, boxes: Boxes) -> Floats:
+        return 1 - self._chance(boxes.high)
+
+    def __call__(self, at: Confusions) -> Floats:
+        chance = self._chance(at)
+        return ratio(_less(self._accuracy(at), chance), _less(1.0, chance))
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        shares, luck = population.row_share, population.priors @ self.space.is_hit
+        return [Ratio(shares * (self.space.is_hit - luck), shares * (1 - luck))]
 
 
-def least_cost(costs: Floats, boxes: Boxes) -> Floats:
-    """The lowest cost in each box, of any matrix whose rows add up to the classes' sizes.
+class GeometricMean(Measure):
+    name, averages, needs_hits = "gmean", True, True
 
-    Each cell starts at its minimum, and a class's other rows fill its cheapest cells first.
-    """
-    population = boxes.low.population
-    counts = boxes.low.counts.astype(np.float64)
-    for true, row in enumerate(counts):
-        unplaced = np.maximum(population.support[true] - row.sum(axis=0), 0)
-        for pred in np.argsort(costs[true]):
-            placed = np.minimum(unplaced, boxes.high.counts[true, pred] - row[pred])
-            row[pred] += placed
-            unplaced -= placed
-    return expected_cost(costs, Confusions(counts, population))
+    def __call__(self, at: Confusions) -> Floats:
+        with np.errstate(divide="ignore"):  # a product of many recalls would underflow
+            return np.asarray(np.exp(np.log(at.recalls).mean(axis=0)))
+
+
+class MinRecall(Measure):
+    name, averages = "min_recall", True
+
+    def __call__(self, at: Confusions) -> Floats:
+        return np.asarray(at.recalls.min(axis=0))
+
+    def parts(self, support: Array) -> list["Recall"]:
+        return [Recall(self.space, (k,)) for k in np.flatnonzero(support).tolist()]
+
+    @property
+    def is_linear(self) -> bool:
+        return True
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        return [part.ratios(population)[0] for part in self.parts(population.support)]
+
+
+class Recall(Proportion):
+    name, takes = "recall", ("class",)
+
+    def cells(self) -> tuple[Bools, Bools]:
+        return self._own_column, self._row(self.places[0])
+
+    @property
+    def is_within_class(self) -> bool:
+        return True
+
+    @property
+    def class_needed(self) -> int:
+        return self.places[0]
+
+
+class Precision(Proportion):
+    name, takes = "precision", ("class",)
+
+    def cells(self) -> tuple[Bools, Bools]:
+        return self._row(self.places[0]), self._own_column
+
+
+class Specificity(Proportion):
+    name, takes = "specificity", ("class",)
+
+    def cells(self) -> tuple[Bools, Bools]:
+        return ~self._own_column, ~self._row(self.places[0])
+
+    def __call__(self, at: Confusions) -> Floats:
+        """By its failures, which fill far fewer cells."""
+        alarms = at.false_alarms[self.space.own_actions[self.places[0]]]
+        return _less(1.0, ratio(alarms, at.population.sizes[self._tried].sum()))
+
+    bounds = Measure.bounds
+
+
+class F1(Measure):
+    name, takes = "f1", ("class",)
+
+    def __call__(self, at: Confusions) -> Floats:
+        return np.asarray(at.f1s[self.places[0]])
+
+    @property
+    def class_needed(self) -> int:
+        return self.places[0]
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        shares, row, column = population.row_share, self._row(self.places[0]), self._own_column
+        return [Ratio(2 * shares * row * column, shares * row + shares * column)]
+
+
+class Share(Proportion):
+    name, takes = "share", ("action",)
+
+    def cells(self) -> tuple[Bools, Bools]:
+        return self._column(self.places[0]), _EVERY
+
+    @property
+    def is_merit(self) -> bool:
+        return False
+
+
+class Rate(Recall):
+    name, takes = "rate", ("class", "action")  # type: ignore[assignment]
+
+    def cells(self) -> tuple[Bools, Bools]:
+        return self._column(self.places[1]), self._row(self.places[0])
+
+    @property
+    def is_merit(self) -> bool:
+        return bool(self.space.is_hit[self.places])

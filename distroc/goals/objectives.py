@@ -1,27 +1,30 @@
-"""Goals as linear forms: matrices F of which Σ F · counts is wanted low."""
+"""What a goal can seek or limit: a number made from each confusion matrix.
 
-from dataclasses import dataclass
+A *form* is a matrix F over (class, action), which stands for the sum of F × counts. Searches and
+proofs work on forms.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
-from distroc.goals.goal import Goal
-from distroc.goals.measures import Measure, Population
-from distroc.kernels.arrays import Array, Floats
+from distroc.errors import InputError
+from distroc.goals.conditions import Scenario
+from distroc.goals.confusion import Boxes, Confusions, Population
+from distroc.kernels.arrays import Array, Floats, widen
 
-_FIXED_DIVISOR = (
-    "accuracy",
-    "balanced_accuracy",
-    "min_recall",
-    "recall",
-    "specificity",
-    "share",
-    "rate",
-)
+# Values this close, relative to their size, are equal: they differ by rounding alone.
+TOLERANCE = 1e-12
+
+Range = tuple[Floats, Floats]
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """A measure that is one form divided by another."""
+    """One form divided by another. A divisor that no decision can change adds up to 1."""
 
     numerator: Floats
     divisor: Floats
@@ -31,58 +34,150 @@ class Ratio:
         return level * self.divisor - self.numerator
 
 
-def ratios_of(measure: Measure, population: Population) -> list[Ratio]:
-    """The ratios whose least is the measure; none if it has no such form.
+class Objective(ABC):
+    sign: ClassVar[int] = -1  # which turns a value into a loss
+    lowest: ClassVar[float] = -np.inf
+    highest: ClassVar[float] = np.inf
+    averages: ClassVar[bool] = False  # over the classes that have rows
+    needs_hits: ClassVar[bool] = False  # it is 0 if any one class has none
 
-    A divisor that no decision can change adds up to 1.
+    @property
+    @abstractmethod
+    def text(self) -> str:
+        """As users write it."""
+
+    @abstractmethod
+    def __call__(self, at: Confusions) -> Floats:
+        """The value at each point."""
+
+    def bounds(self, boxes: Boxes) -> Range:
+        """The least and the greatest value in each box, or beyond."""
+        unknown = np.full(boxes.low.counts.shape[2], np.inf)
+        return -unknown, unknown
+
+    def least_loss(self, boxes: Boxes) -> Floats:
+        return -self.bounds(boxes)[1] - TOLERANCE
+
+    def parts(self, support: Array) -> Sequence["Objective"]:
+        """Those of which it is the worst."""
+        return [self]
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        """One for each of its parts; none if it has no such form."""
+        return []
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it has ratios, and no decision changes their divisors."""
+        return False
+
+    def trials(self, counts: Array, *, reweighted: bool) -> tuple[float, float] | None:
+        """The successes and the trials in one matrix, if it is a binomial proportion."""
+        return None
+
+    @property
+    def class_needed(self) -> int | None:
+        """A class without whose rows it is undefined."""
+        return None
+
+    @property
+    def is_within_class(self) -> bool:
+        """Whether only that class's rows count, so that priors do not matter."""
+        return False
+
+    @property
+    def is_merit(self) -> bool:
+        """Whether more of it is better whatever the goal."""
+        return self.sign < 0
+
+    def weighs_classes(self, priors: Floats | None) -> bool:
+        """Whether each class counts with a fixed weight, however many rows it has."""
+        return self.averages or priors is not None
+
+
+@dataclass(frozen=True, eq=False)
+class Cost(Objective):
+    """The mean cost of a row, in the worst of the scenarios."""
+
+    scenarios: tuple[Scenario, ...]
+    sign = 1
+
+    @property
+    def text(self) -> str:
+        return "worst cost" if self.scenarios[1:] else "cost"
+
+    def __call__(self, at: Confusions) -> Floats:
+        costs = [_mean_cost(own.costs, at.under(own.priors)) for own in self.scenarios]
+        return np.asarray(np.max(costs, axis=0))
+
+    def least_loss(self, boxes: Boxes) -> Floats:
+        least = [_least_cost(own.costs, own.priors, boxes) for own in self.scenarios]
+        return np.asarray(np.max(least, axis=0))
+
+    def parts(self, support: Array) -> list["Cost"]:
+        return [Cost((own,)) for own in self.scenarios]
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        shares = (Population.of(population.support, own.priors).row_share for own in self.scenarios)
+        return [
+            Ratio(own.costs * share, np.broadcast_to(share, own.costs.shape))
+            for own, share in zip(self.scenarios, shares, strict=True)
+        ]
+
+    @property
+    def is_linear(self) -> bool:
+        return True
+
+    def weighs_classes(self, priors: Floats | None) -> bool:
+        return any(own.priors is not None for own in self.scenarios)
+
+
+def _mean_cost(costs: Floats, at: Confusions) -> Floats:
+    weighted = costs * at.population.row_weight[:, None]
+    return np.asarray(np.einsum("ij,ijm->m", weighted, at.counts) / at.population.total)
+
+
+def _least_cost(costs: Floats, priors: Floats | None, boxes: Boxes) -> Floats:
+    """The lowest cost in each box, of any matrix whose rows add up to the classes' sizes.
+
+    Each cell starts at its minimum, and a class's other rows fill its cheapest cells first.
     """
-    support, n = population.support, len(population.support)
-    shares = np.outer(population.row_weight / population.total, np.ones(n))
-    rates = np.outer(np.where(support > 0, 1 / np.where(support > 0, support, 1), 0), np.ones(n))
-    eye, k = np.eye(n), measure.classes[0] if measure.classes else 0
-    row, column = eye[:, [k]], eye[[k]]
-    match measure.name:
-        case "accuracy":
-            return [Ratio(shares * eye, shares)]
-        case "balanced_accuracy":
-            return [Ratio(rates * eye / np.count_nonzero(support), shares)]
-        case "min_recall":
-            present = (eye[:, [true]] for true in np.flatnonzero(support))
-            return [Ratio(rates * eye * own, rates * own) for own in present]
-        case "kappa":
-            return [Ratio(shares * (eye - population.priors), shares * (1 - population.priors))]
-        case "recall" | "rate":
-            return [Ratio(rates * row * eye[[measure.classes[-1]]], rates * row)]
-        case "precision":
-            return [Ratio(shares * row * column, shares * column)]
-        case "f1":
-            return [Ratio(2 * shares * row * column, shares * (row + column))]
-        case "share":
-            return [Ratio(shares * column, shares)]
-        case "specificity" if (others := np.delete(population.priors, k).sum()) > 0:
-            return [Ratio(shares * (1 - row) * (1 - column) / others, shares * (1 - row) / others)]
-    return []
+    low = boxes.low.under(priors)
+    counts = low.counts.astype(np.float64)
+    for true, row in enumerate(counts):
+        unplaced = np.maximum(low.population.support[true] - row.sum(axis=0), 0)
+        for pred in np.argsort(costs[true]):
+            placed = np.minimum(unplaced, boxes.high.counts[true, pred] - row[pred])
+            row[pred] += placed
+            unplaced -= placed
+    rounding: float = TOLERANCE * np.abs(costs).max()
+    return _mean_cost(costs, replace(low, counts=counts)) - rounding
 
 
-def loss_forms(goal: Goal, support: Array) -> list[Floats]:
-    """The forms whose greatest is the goal's loss; none if it is not linear."""
-    if isinstance(goal.metric, Measure) and goal.metric.name in _FIXED_DIVISOR:
-        ratios = ratios_of(goal.metric, Population.of(support, goal.priors))
-        return [-ratio.numerator for ratio in ratios]
-    populations = (Population.of(support, scenario.priors) for scenario in goal.scenarios)
-    return [
-        scenario.costs * (population.row_weight / population.total)[:, None]
-        for scenario, population in zip(goal.scenarios, populations, strict=True)
-    ]
+@dataclass(frozen=True)
+class UserFunction(Objective):
+    """A metric that maps (M, C, A) counts to M values. A file keeps only its name."""
 
+    name: str
+    function: Callable[[Array], Any] | None
 
-def constraint_forms(goal: Goal, support: Array) -> list[list[Floats]]:
-    """For each constraint, forms that are at most 0 where it holds; none if it has no such form."""
-    population, forms = Population.of(support, goal.priors), []
-    for constraint in goal.constraints:
-        ratios = ratios_of(constraint.measure, population)
-        sign = 1 if constraint.is_floor else -1
-        # A ceiling on the least of several ratios binds no single one.
-        binding = ratios if constraint.is_floor or len(ratios) == 1 else []
-        forms.append([sign * ratio.shortfall(constraint.limit) for ratio in binding])
-    return forms
+    @property
+    def text(self) -> str:
+        return self.name
+
+    def __call__(self, at: Confusions) -> Floats:
+        if self.function is None:
+            raise InputError(f"the goal was the function {self.name}, which a file cannot hold.")
+        counts, weights = widen(at.counts), at.population.row_weight
+        if (weights != 1).any():
+            counts = counts * weights[:, None, None]
+        values = np.asarray(self.function(counts.transpose(2, 0, 1).copy()), dtype=np.float64)
+        if values.shape != counts.shape[2:]:
+            raise InputError(
+                f"the metric {self.name} returned the shape {values.shape} for "
+                f"{counts.shape[2]} confusion matrices. It must map (M, C, C) counts to M values."
+            )
+        return values
+
+    def weighs_classes(self, priors: Floats | None) -> bool:
+        return True  # it may

@@ -73,8 +73,7 @@ def _shard(reading: _Reading, start: int, stop: int) -> ShardResult:
     assert isinstance(reading.scores, Scores)
     rows = rows_of(reading.scores).memory
     assert rows is not None
-    if rows.origins is None:
+    if "origin" not in rows.columns:
         return ShardResult(rows[start:stop], stop - start, stop - start)
-    kept = slice(*rows.origins.searchsorted([start, stop]))
-    part = replace(rows[kept], origins=rows.origins[kept] - start)
+    part = rows[slice(*rows.origins.searchsorted([start, stop]))].with_origins(-start)
     return ShardResult(part, stop - start, len(part))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from distroc.data.columns import label_like, match_columns, names_class
+from distroc.data.kinds import ScoreKind
 from distroc.data.labels import LabelIndex, Labels, folded
 from distroc.errors import InputError, warn
 from distroc.io.formats.tables import FileTable
@@ -17,10 +18,10 @@ _ROUNDING = 0.01  # scores are often saved with two decimals
 
 
 def warn_of_confidence(
-    table: FileTable, scores: Sequence[str], labels: Labels, kind: str, taken: Sequence[str]
+    table: FileTable, scores: Sequence[str], labels: Labels, kind: ScoreKind, taken: Sequence[str]
 ) -> None:
     """Of two classes, the predicted one never has less than a half."""
-    if kind != "probability" or len(scores) > 1 or names_class(scores[0], labels[1]):
+    if not kind.multiplies or len(scores) > 1 or names_class(scores[0], labels[1]):
         return
     if (first := first_numbers(table, scores[0])) is None or (first < 0.5).any():
         return
@@ -57,7 +58,7 @@ def _are_confidences(values: Floats, predicted: pd.Series, labels: Labels) -> bo
 
 
 def ignored_classes(
-    table: NamedColumns, scores: list[str], labels: Labels, kind: str, taken: list[str]
+    table: NamedColumns, scores: list[str], labels: Labels, kind: ScoreKind, taken: list[str]
 ) -> list[str]:
     """The other columns that have the scores' prefix, or that complete their sums."""
     if len(scores) < 2:
@@ -66,7 +67,7 @@ def ignored_classes(
     ignored = [name for name in dict.fromkeys(offered) if table.may_hold_numbers(name)]
     prefix = match_columns(scores, labels).prefix.casefold()
     suspects = [name for name in ignored if _has_prefix(folded(name), prefix, labels)]
-    if not ignored or kind != "probability":
+    if not ignored or not kind.multiplies:
         return suspects
     shortfall = 1 - table.sample(scores).sum(axis=1)
     if not 1e-6 * len(shortfall) < np.nansum(np.abs(shortfall)) < np.inf:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from distroc.data.columns import match_columns
 from distroc.data.containers import ScoreColumns
+from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import Label, Labels, as_labels, spelling_key
 from distroc.data.scores import Scores, arrange_columns, rows_of
 from distroc.data.streams import rows_per_task
@@ -28,7 +29,6 @@ from distroc.io.select_columns import (
     find_columns,
     find_score_columns,
 )
-from distroc.kernels.rules import KINDS
 from distroc.parallel.graph import active_client
 from distroc.storage.location import PathOrUrl, StorageOptions
 
@@ -64,7 +64,7 @@ class ScoreTable:
 
 
 def open_score_table(
-    file: InputFile, labels: Labels, kind: str, names: list[str] | None, keep: list[str]
+    file: InputFile, labels: Labels, kind: ScoreKind, names: list[str] | None, keep: list[str]
 ) -> ScoreTable:
     if file.format == "npy":
         array = open_scores(file, names or keep)
@@ -163,7 +163,7 @@ def read_scores(
     ...     dr.read_scores(path, target="animal")
     <Scores: 2 rows of kind 'probability'; classes 'dog', 'cat'>
     """
-    check_choice("kind", kind, KINDS)
+    score_kind = as_kind(kind)
     check_choice("missing", missing, ("raise", "drop"))
     classes = None if labels is None else as_labels(labels)
     names = None if columns is None else _as_names(columns)
@@ -176,11 +176,11 @@ def read_scores(
         weights = None
         if sample_weight is not None:
             weights = open_beside(opened, sample_weight, "sample_weight", storage_options)
-        read = partial(read_arrays, opened, truth, weights, classes, kind, build)
+        read = partial(read_arrays, opened, truth, weights, classes, score_kind, build)
     else:
         opened = ParquetTable.open(file) if file.format == "parquet" else file
         weight = None if sample_weight is None else str(sample_weight)
-        read = partial(_read_table, opened, str(target), names, classes, kind, weight, build)
+        read = partial(_read_table, opened, str(target), names, classes, score_kind, weight, build)
     is_lazy = not isinstance(opened, InputFile) and opened.n_rows > rows_per_task(row_cells=2)
     return read_on_worker(read) if file.is_remote and not is_lazy and active_client() else read()
 
@@ -190,7 +190,7 @@ def _read_table(
     target: str,
     names: list[str] | None,
     classes: Labels | None,
-    kind: str,
+    kind: ScoreKind,
     weight: str | None,
     build: Callable[..., Scores],
 ) -> Scores:
@@ -241,13 +241,12 @@ def read_score_table(
     source: PathOrUrl,
     *,
     labels: Iterable[Label],
-    kind: str,
+    kind: ScoreKind,
     columns: Iterable[str] | None = None,
     keep: Sequence[str] = (),
     storage_options: StorageOptions = None,
 ) -> ScoreTable:
     """Open the scores of `labels` in a file, and the columns to `keep` beside them."""
-    check_choice("kind", kind, KINDS)
     names = None if columns is None else _as_names(columns)
     file = locate(source, storage_options)
     return open_score_table(file, as_labels(labels), kind, names, _as_names(keep))

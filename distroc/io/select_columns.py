@@ -13,6 +13,7 @@ from distroc.data.columns import (
     labels_in_column_order,
     match_columns,
 )
+from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, Labels, folded, grouped, spelling_key, tidy
 from distroc.errors import Arg, InputError, Message, listing, suggestion, warn
 from distroc.io.formats.text import looks_missing, sorted_labels, typed_labels
@@ -105,7 +106,7 @@ def select(
     target: str,
     columns: Sequence[str] | None,
     labels: Labels | None,
-    kind: str,
+    kind: ScoreKind,
     sample_weight: str | None,
 ) -> ColumnSelection:
     target = find_column(table, target, "target")
@@ -129,7 +130,7 @@ def select(
     found = classes_among(table.classes(target), offered, len(numeric), kind, place)
     found = sorted_labels(typed_labels(found) if table.is_text_label(target) else found)
     scores = named or choose_score_columns(table, found, kind, taken)
-    if kind == "marker":
+    if not kind.has_columns:
         if totals := [label for label in found if folded(label) in _TOTALS]:
             warn(
                 f"{place} holds {totals[0]!r}, which is taken for a class. Remove a row of totals, "
@@ -148,7 +149,11 @@ def select(
 
 
 def choose_score_columns(
-    table: NamedColumns, labels: Labels, kind: str, taken: Sequence[str], aside: Sequence[str] = ()
+    table: NamedColumns,
+    labels: Labels,
+    kind: ScoreKind,
+    taken: Sequence[str],
+    aside: Sequence[str] = (),
 ) -> list[str]:
     """The columns named after the classes, in the file's order; or the only one there can be.
 
@@ -162,7 +167,7 @@ def choose_score_columns(
             Arg("labels"),
             ", also those with no rows.",
         )
-    if kind != "marker":
+    if kind.has_columns:
         match = _match(table, offered, labels)
         named = [offered[at] for at in sorted(match.found)]
         # `level_0` and `level_1` may be pandas' index, and no scores of the classes 0 and 1.
@@ -170,11 +175,11 @@ def choose_score_columns(
             _warn_of_twins(table, named, offered)
             return named
     numeric = [name for name in _may_be_scores(table, offered) if name not in aside]
-    if len(numeric) == 1 and (kind == "marker" or len(labels) == 2):
+    if len(numeric) == 1 and (not kind.has_columns or len(labels) == 2):
         _warn_if_no_score(table, numeric[0])
         _warn_of_measured_index(table, numeric[0], [own for own in offered if own not in aside])
         return numeric
-    if kind == "marker":
+    if not kind.has_columns:
         raise InputError(
             Arg("kind", "marker"),
             f" takes one column, and {table.name} has {len(numeric)} that may be it. "
@@ -290,7 +295,7 @@ def _no_columns_error(table: NamedColumns, names: Sequence[str], labels: Labels)
 
 
 def classes_among(
-    found: Labels, names: Sequence[str], n_scores: int, kind: str, place: str
+    found: Labels, names: Sequence[str], n_scores: int, kind: ScoreKind, place: str
 ) -> Labels:
     """A label such as `NA`, or `Cat` beside `cat`, is a class if it has a score column.
 
@@ -299,12 +304,12 @@ def classes_among(
     doubtful = [label for label in found if looks_missing(label)]
     classes = [label for label in found if label not in doubtful]
     scored: set[Label] = set()
-    if kind != "marker" and n_scores > 1 and names:
+    if kind.has_columns and n_scores > 1 and names:
         if doubtful or _spelled_alike(classes):
             positions = match_columns(names, found).positions
             scored = {label for label, at in zip(found, positions, strict=True) if at is not None}
         classes = [label for label in found if label in scored or label not in doubtful]
-    elif doubtful and (kind == "marker" or len(classes) != max(n_scores, 2)):
+    elif doubtful and (not kind.has_columns or len(classes) != max(n_scores, 2)):
         raise InputError(
             f"{place} holds {listing(doubtful)}, which may be a class or a missing label. List "
             "the classes in ",
@@ -313,7 +318,7 @@ def classes_among(
             Arg("missing", "drop"),
             ".",
         )
-    elif kind != "marker" and len(classes) == n_scores:
+    elif kind.has_columns and len(classes) == n_scores:
         scored = set(classes)
     if not classes:
         raise InputError(f"{place} holds no labels. Give the true class of each row.")

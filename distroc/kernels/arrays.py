@@ -1,4 +1,4 @@
-"""Names for the array types that the package passes around."""
+"""The array types that the package passes around, and tables of counts."""
 
 from typing import Any, TypeAlias
 
@@ -24,3 +24,10 @@ def widen(counts: Array) -> Array:
 def flat_points(counts: Array) -> Array:
     """Counts over (true, pred, point), however many dimensions the points had."""
     return counts.reshape(*counts.shape[:2], -1)
+
+
+def confusion(codes: Ints, decisions: Ints, weights: Floats | None, n_classes: int) -> Array:
+    """The confusion matrix, with a row per true class."""
+    cells = codes.astype(np.intp) * n_classes + decisions
+    counts = np.bincount(cells, weights, minlength=n_classes**2).reshape(n_classes, n_classes)
+    return counts if weights is None else counts.astype(np.float64)  # no rows give integers

@@ -1,29 +1,8 @@
-"""Scores of any kind as normalised logs, with zeros and infinities as ordinary input."""
+"""Logits as normalised logs, with zeros and infinities as ordinary input."""
 
 import numpy as np
 
 from distroc.kernels.arrays import Floats
-
-
-def log_scores(kind: str, values: Floats) -> Floats:
-    """Scores on the scale to which offsets are added."""
-    if kind == "probability":
-        with np.errstate(divide="ignore"):
-            return np.log(values)
-    return -values if kind == "distance" else values
-
-
-def finite_logs(kind: str, values: Floats) -> Floats:
-    """`log_scores` whose differences cannot overflow. True infinities stay."""
-    logs = log_scores(kind, values)
-    return np.ascontiguousarray(np.where(np.isinf(logs), logs, logs.clip(-1e290, 1e290)))
-
-
-def log_scale(kind: str, logs: Floats) -> float:
-    """The usual size of log scores, against which a difference counts as rounding or as large."""
-    sizes = np.abs(logs[np.isfinite(logs) & (logs != 0)])
-    scale = float(np.quantile(sizes, 0.1)) if sizes.size else 1.0
-    return max(scale, 1.0) if kind == "probability" else scale
 
 
 def centred(logits: Floats) -> Floats:

@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from distroc.data.labels import LabelIndex, Labels
-from distroc.decision.point import OperatingPoint, parts_of
+from distroc.data.kinds import ScoreKind
+from distroc.data.labels import DecisionSpace, LabelIndex, Labels
+from distroc.decision.point import OperatingPoint, record_of
 from distroc.errors import InputError, listing
 from distroc.goals.goal import Goal
-from distroc.goals.measures import Measure
 from distroc.kernels.arrays import Array
 from distroc.plot.style import ARGMAX, CHOSEN
-from distroc.rules.base import Rule
+from distroc.rules.rule import Rule
 from distroc.surface.sources.base import Source
 from distroc.surface.surface import Surface, source_of
 
@@ -38,13 +38,14 @@ def checked_source(surface: Surface, point: OperatingPoint | None) -> Source:
         )
     if not surface.n_points:
         raise InputError("the surface has no points. Relax the constraints that selected them.")
-    check_point(point, surface.labels, surface.kind)
+    check_point(point, surface.labels, source_of(surface).points.kind)
     return source_of(surface)
 
 
-def check_point(point: OperatingPoint | None, labels: Sequence[object], kind: str) -> None:
+def check_point(point: OperatingPoint | None, labels: Sequence[object], kind: ScoreKind) -> None:
     if point is not None and not (
-        isinstance(point, OperatingPoint) and (point.labels, point.kind) == (list(labels), kind)
+        isinstance(point, OperatingPoint)
+        and (point.labels, point.kind) == (list(labels), kind.name)
     ):
         raise InputError(
             f"point={point!r} does not belong here. Give an OperatingPoint of kind {kind!r}, with "
@@ -88,18 +89,24 @@ def marks_on(source: Source, point: OperatingPoint | None) -> list[Mark]:
 
 
 def marks_of(
-    labels: Labels, kind: str, support: Array, argmax: Array | None, point: OperatingPoint | None
+    labels: Labels,
+    kind: ScoreKind,
+    support: Array,
+    argmax: Array | None,
+    point: OperatingPoint | None,
 ) -> list[Mark]:
     marks = []
     if point is not None:
         # The halves of a stratified split have equal classes, but differ under plain argmax.
-        plain = parts_of(point)[3]
+        plain = record_of(point).argmax
         own, known = (plain.counts, argmax) if plain else (point.counts.sum(axis=1), support)
         is_alike = known is not None and np.allclose(own, known, rtol=1e-9, atol=0)
         name = "chosen point" if is_alike else "chosen point, on other rows"
-        marks.append(Mark(name, CHOSEN, parts_of(point)[0], point.counts))
+        marks.append(Mark(name, CHOSEN, record_of(point).rule, point.counts))
     if argmax is not None:
-        marks.append(Mark("plain argmax", ARGMAX, Rule.argmax(labels, kind), argmax))
+        marks.append(
+            Mark("plain argmax", ARGMAX, Rule.argmax(DecisionSpace(labels, labels), kind), argmax)
+        )
     return marks
 
 
@@ -116,10 +123,10 @@ def is_gain(goal: Goal, point: OperatingPoint | None) -> bool:
     A share of predictions or an error's rate is a gain only if the point was chosen to raise it,
     or if it has a floor and no ceiling.
     """
-    if not isinstance(measure := goal.metric, Measure):
-        return not goal.scenarios
+    if (measure := goal.objective).sign > 0:
+        return False
     return (
-        (measure.name != "share" and len(set(measure.classes)) < 2)
-        or (point is not None and parts_of(point)[1].metric == measure)
+        measure.is_merit
+        or (point is not None and record_of(point).goal.objective == measure)
         or {own.is_floor for own in goal.constraints if own.measure == measure} == {True}
     )

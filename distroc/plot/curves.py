@@ -8,19 +8,19 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import Labels
 from distroc.data.rows import Rows
 from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError, LimitError, listing
-from distroc.goals.measures import ratio
+from distroc.goals.confusion import ratio
 from distroc.kernels.arrays import Array, Bools, Floats
 from distroc.plot import arguments, style
 from distroc.plot.downsample import fold, front_of, thinned
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.pairwise import probability_columns
 from distroc.ranking.sorting import Column, Mapper, Steps
-from distroc.rules.base import matched_rows
 from distroc.surface.points import Points
 from distroc.surface.sources.base import Source, batches
 from distroc.surface.surface import Surface
@@ -75,7 +75,7 @@ def roc_curve(
     if isinstance(result, Scores):
         rows = rows_of(result)
         if isinstance(point, OperatingPoint):
-            rows = matched_rows(rows, tuple(point.labels), point.kind)
+            rows = rows.matched(tuple(point.labels), as_kind(point.kind))
         arguments.check_point(point, rows.labels, rows.kind)
         labels, census = rows.labels, rows.summary()
         splits, notes = _splits(labels, rows.kind, census.support, classes)
@@ -86,7 +86,7 @@ def roc_curve(
     else:
         source = arguments.checked_source(result, point)
         labels, marks = source.labels, arguments.marks_on(source, point)
-        splits, notes = _splits(labels, result.kind, source.metadata().support, classes)
+        splits, notes = _splits(labels, source.points.kind, source.metadata().support, classes)
         curves, areas = _curves_of_surface(source, splits)
         names = [split.name for split in splits]
         notes.insert(0, "The best that the surface's points reach.")
@@ -120,11 +120,11 @@ def _tinted(mark: arguments.Mark, colour: str) -> dict[str, Any]:
 
 
 def _splits(
-    labels: Labels, kind: str, support: Array, classes: Any
+    labels: Labels, kind: ScoreKind, support: Array, classes: Any
 ) -> tuple[list[_Split], list[str]]:
     """Those that have rows on both sides, and a note on the others."""
     places, names = np.arange(len(labels)), style.short_names(labels)
-    wanted = list(places[kind == "marker" or len(labels) == 2 :])
+    wanted = list(places[not kind.has_columns or len(labels) == 2 :])
     if classes is not None:
         wanted = arguments.positions_of(classes, labels)
     if len(wanted) > MAX_CURVES:
@@ -133,7 +133,7 @@ def _splits(
         )
     splits, lacking = [], []
     for k in wanted:
-        positive = places >= k if kind == "marker" else places == k
+        positive = places == k if kind.has_columns else places >= k
         if support[positive].any() and support[~positive].any():
             splits.append(_Split(k, names[k] + " or above" * (positive.sum() > 1).item(), positive))
         else:
@@ -162,7 +162,7 @@ def _curves_of_scores(rows: ScoredRows, splits: list[_Split]) -> tuple[list[Floa
 
 
 def _columns(
-    splits: list[_Split], kind: str, one_column: bool, n_classes: int, rows: Rows
+    splits: list[_Split], kind: ScoreKind, one_column: bool, n_classes: int, rows: Rows
 ) -> list[Column]:
     ranked = probability_columns(kind, one_column, n_classes, rows)
     return [

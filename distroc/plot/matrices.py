@@ -10,10 +10,10 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import PercentFormatter
 
 from distroc.data.scores import Scores
-from distroc.decision.point import OperatingPoint, parts_of
+from distroc.decision.point import OperatingPoint, record_of
 from distroc.display import number, percent
 from distroc.errors import InputError
-from distroc.goals.measures import rates_of
+from distroc.goals.confusion import rates_of
 from distroc.kernels.arrays import Floats
 from distroc.plot import style
 from distroc.ranking import pairwise
@@ -47,8 +47,8 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
             f"confusion takes an OperatingPoint, not a {type(point).__name__}. Get one from "
             "Surface.best or optimize."
         )
-    _, goal, own, plain = parts_of(point)
-    if (outcome := plain if argmax else own) is None:
+    record = record_of(point)
+    if (outcome := record.argmax if argmax else record.outcome) is None:
         raise InputError("a marker has no plain argmax. Leave out argmax=True.")
     counts = outcome.counts
     rates = rates_of(counts)
@@ -64,7 +64,7 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
     image = _draw_matrix(ax, rates, point.labels, write, lowest=0)
     style.add_colour_bar(ax, image, "share of the true class", format=PercentFormatter(1))
     title = "Plain argmax" if argmax else "Chosen point"
-    note = f"{style.shortened(goal.name, 48)}: {number(outcome.value)}"
+    note = f"{style.shortened(record.goal.name, 48)}: {number(outcome.value)}"
     style.dress(ax, "predicted class", "true class", title, [note])
     return ax
 

@@ -9,7 +9,7 @@ from matplotlib.colors import LightSource
 
 from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError, listing
-from distroc.goals.measures import ratio
+from distroc.goals.confusion import ratio
 from distroc.kernels.arrays import Array, Floats
 from distroc.plot import arguments, style
 from distroc.plot.downsample import fold

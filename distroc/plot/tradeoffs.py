@@ -1,18 +1,18 @@
 """Two measures against each other, over the points of a surface."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from distroc.data.labels import LabelIndex
 from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError
+from distroc.goals.confusion import Population
 from distroc.goals.constraints import parse_measure
 from distroc.goals.goal import Goal
-from distroc.goals.measures import Measure, Population
+from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array, Floats
 from distroc.plot import arguments, style
 from distroc.plot.downsample import bins_of, fold, front_of
@@ -25,6 +25,7 @@ CELLS = 256  # along each measure's whole range; a cell shows one of its points
 _Summary = tuple[Floats, Floats]  # a point for each cell, or NaN; and the front, turned to gains
 
 
+@takes_goal
 def tradeoff(
     surface: Surface,
     x: str,
@@ -32,7 +33,7 @@ def tradeoff(
     *,
     point: OperatingPoint | None = None,
     ax: Axes | None = None,
-    **goal: Any,
+    **goal: Unpack[GoalKeywords],
 ) -> Axes:
     """What one measure costs in another: the surface's points, and the front of the best ones.
 
@@ -63,7 +64,7 @@ def tradeoff(
     source = arguments.checked_source(surface, point)
     parsed, support = arguments.goal_for(source, point, goal), source.metadata().support
     axes = [_as_goal(parsed, name, support) for name in (x, y)]
-    drawn = [c for c in parsed.constraints if c.measure in (axes[0].metric, axes[1].metric)]
+    drawn = [c for c in parsed.constraints if c.measure in (axes[0].objective, axes[1].objective)]
     others = tuple(c for c in parsed.constraints if c not in drawn)
     signs = np.array([[1.0 if arguments.is_gain(own, point) else -1.0] for own in axes])
     plane = _Plane(axes, signs, replace(parsed, constraints=others), support)
@@ -87,7 +88,7 @@ def tradeoff(
     )
     entries |= {"front": line, "other points": dots}
     for constraint in drawn:
-        rule = ax.axvline if constraint.measure == axes[0].metric else ax.axhline
+        rule = ax.axvline if constraint.measure == axes[0].objective else ax.axhline
         entries["constraint"] = rule(constraint.limit, color=style.GREY, linewidth=1, ls="--")
     names = [
         f"{style.shortened(own.name, 36)} ({'higher' if sign > 0 else 'lower'} is better)"
@@ -104,7 +105,7 @@ def _as_goal(goal: Goal, name: str, support: Array) -> Goal:
     """The goal whose value is this measure."""
     if name in arguments.COST_NAMES:
         return arguments.with_costs(goal)
-    own = replace(goal, scenarios=(), metric=parse_measure(str(name), LabelIndex(goal.labels)))
+    own = replace(goal, objective=parse_measure(str(name), goal.space))
     own.check(support)
     return own
 
@@ -118,7 +119,7 @@ class _Plane:
 
     def place(self, counts: Array, support: Array) -> Floats:
         at = self.demands.confusions(counts, support)
-        return np.array([own.values(at) for own in self.axes])
+        return np.array([own.objective(at) for own in self.axes])
 
     def summarise(self, counts: Array, _: Points) -> _Summary:
         cloud, front = np.full((2, CELLS**2), np.nan), np.empty((2, 0))
@@ -133,8 +134,8 @@ class _Plane:
         return cloud, front
 
     def _range(self, goal: Goal) -> tuple[float, float]:
-        if isinstance(goal.metric, Measure):
-            return goal.metric.definition.lowest, 1.0
+        if not goal.scenarios:
+            return goal.objective.lowest, goal.objective.highest
         ends = [
             Population.of(self.support, own.priors).priors @ np.sort(own.costs)[:, [0, -1]]
             for own in goal.scenarios

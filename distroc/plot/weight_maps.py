@@ -14,11 +14,12 @@ from matplotlib.colors import PowerNorm
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
+from distroc.data.kinds import ScoreKind
 from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError
 from distroc.goals.goal import Goal
+from distroc.goals.keywords import takes_goal
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
-from distroc.kernels.rules import PARAMETER_NAMES, offsets_of
 from distroc.parallel.graph import compute_in_waves
 from distroc.plot import arguments, style
 from distroc.plot.downsample import fold
@@ -35,18 +36,18 @@ _MARGIN = 0.2
 _MISSED = "misses a constraint"
 
 
-def coordinates(kind: str, parameters: Floats, shown: list[int]) -> Floats:
+def coordinates(kind: ScoreKind, parameters: Floats, shown: list[int]) -> Floats:
     """Over (class, point): the threshold below each class, or its offset from the first."""
-    if kind == "marker":
+    if not kind.has_columns:
         return parameters[:, np.subtract(shown, 1)].T
-    offsets = offsets_of(kind, parameters[:, [0, *shown]]).T
-    most = _MOST_OFFSET if kind == "probability" else np.inf
+    offsets = kind.offsets(parameters[:, [0, *shown]]).T
+    most = _MOST_OFFSET if kind.multiplies else np.inf
     return np.asarray((offsets[1:] - offsets[0]).clip(-most, most))
 
 
 @dataclass(frozen=True)
 class Lattice:
-    kind: str
+    kind: ScoreKind
     shown: list[int]  # the classes along its axes
     edges: list[Floats]
     is_clipped: bool = False  # whether points lie beyond the outer edges
@@ -87,7 +88,7 @@ class Lattice:
 
     def scaled(self, places: Floats) -> Floats:
         """Coordinates as the rule's own parameters."""
-        return np.exp(places) if self.kind == "probability" else places
+        return np.exp(places) if self.kind.multiplies else places
 
     def cells_of(self, points: Points) -> Ints:
         """Each point's cell, as a flat index."""
@@ -159,13 +160,14 @@ def _least(
     cells, least = lattice.cells_of(points), np.full((2, np.prod(lattice.shape)), np.inf)
     for span, batch in batches(counts):
         at = goal.confusions(batch, support)
-        losses = sign * goal.values(at)
+        losses = sign * goal.objective(at)
         losses[~np.isfinite(losses)] = np.inf
         np.minimum.at(least[0], cells[span], losses)
         np.minimum.at(least[1], cells[span], np.where(goal.misses(at) == 0, losses, np.inf))
     return np.where(np.isfinite(least), least, np.nan).reshape(2, *lattice.shape)
 
 
+@takes_goal
 def weight_map(
     surface: Surface,
     metric: str | Callable[[Array], Any] | None = None,
@@ -213,17 +215,17 @@ def weight_map(
     ax = style.axes_for(ax)
     heights = Heights.of(source, parsed, lattice, is_gain=arguments.is_gain(parsed, point))
     every_mark = arguments.marks_on(source, point)
-    marks = [mark for mark in every_mark if not mark.rule.risk]
+    marks = [mark for mark in every_mark if mark.rule.name != "risk"]
     is_grid, is_line = isinstance(source.points, Grid), len(lattice.shown) == 1
 
     def locate(mark: arguments.Mark) -> Floats:
-        return coordinates(lattice.kind, mark.rule.parameters[None], lattice.shown)[:, 0]
+        return coordinates(lattice.kind, mark.rule.choice.parameters[None], lattice.shown)[:, 0]
 
     def place(mark: arguments.Mark) -> list[float]:
         own = list(lattice.scaled(locate(mark)))
-        return [*own, *parsed.values(parsed.confusion(mark.counts))] if is_line else own
+        return [*own, parsed.value(mark.counts)] if is_line else own
 
-    scaled = [ax.xaxis, ax.yaxis][: len(lattice.shown)] if lattice.kind == "probability" else []
+    scaled = [ax.xaxis, ax.yaxis][: len(lattice.shown)] if lattice.kind.multiplies else []
     ax.set(**{f"{along}scale": "log" for along in "xy"[: len(scaled)]})
     windows = heights.windows(list(map(locate, marks))) if is_grid else []
     name = style.shortened(parsed.name, 40)
@@ -247,8 +249,8 @@ def weight_map(
 
 
 def _describe(ax: Axes, source: Source, lattice: Lattice, name: str, notes: list[str]) -> None:
-    word = PARAMETER_NAMES[lattice.kind].removesuffix("s")
-    is_marker, names = lattice.kind == "marker", style.short_names(source.labels)
+    word = lattice.kind.parameter
+    is_marker, names = not lattice.kind.has_columns, style.short_names(source.labels)
     x, y, *_ = [
         *(f"{word} {'below' if is_marker else 'of'} {names[k]}" for k in lattice.shown),
         name,

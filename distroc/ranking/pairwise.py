@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels, label_array
 from distroc.data.rows import Rows
 from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.errors import listing, warn
 from distroc.kernels.arrays import Array, Floats
-from distroc.kernels.softmax import log_odds, log_scores
+from distroc.kernels.softmax import log_odds
 from distroc.ranking.areas import count_wins
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.sorting import Column
@@ -56,18 +57,20 @@ def pairwise_matrix(rows: ScoredRows) -> Floats:
     warn_of_left_out(rows.labels, rows.class_sizes())
     extract = partial(probability_columns, rows.kind, rows.one_column, len(rows.labels))
     matrix = np.array([wins.against_each() for wins in count_wins(Ranking(rows.data, extract))])
-    if rows.kind == "marker":
+    if not rows.kind.has_columns:
         return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T)
     return matrix
 
 
-def probability_columns(kind: str, one_column: bool, n_classes: int, rows: Rows) -> list[Column]:
-    if kind == "marker":
+def probability_columns(
+    kind: ScoreKind, one_column: bool, n_classes: int, rows: Rows
+) -> list[Column]:
+    if not kind.has_columns:
         values = np.broadcast_to(rows.values[:, None], (len(rows), n_classes))
     elif one_column:
         values = rows.values[:, 1:] * [-1, 1]  # 1 - p would round small probabilities together
     else:
-        values = rows.values if kind == "probability" else log_odds(log_scores(kind, rows.values))
+        values = rows.values if kind.multiplies else log_odds(kind.logs(rows.values))
     return class_columns(replace(rows, values=values))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from distroc.data.columns import labels_for_lone_column, labels_in_column_order, match_columns
 from distroc.data.containers import ScoreColumns, as_column, to_floats
+from distroc.data.kinds import LOGIT
 from distroc.data.labels import Label, LabelIndex, Labels, as_labels
 from distroc.data.rows import (
     MISSING,
@@ -161,7 +162,7 @@ def _greater_column(
     if labels is None and len(found) == 1:
         return table.take([1])  # the AUC is NaN whichever it is
     order = _column_classes(found, table, labels)
-    table, index = arrange_columns(table, order, "logit", by_position=True), LabelIndex(order)
+    table, index = arrange_columns(table, order, LOGIT, by_position=True), LabelIndex(order)
     places = [index.require(label, "y_true") for label in found]
     return ScoreColumns(table.take(places[-1:]).data, None)
 
@@ -178,7 +179,7 @@ def multiclass_rows(
     target: Any, table: ScoreColumns, sample_weight: Any, labels: Iterable[Label] | None
 ) -> tuple[Labels, Rows | Shards]:
     classes = _column_classes(find_classes(target) if labels is None else (), table, labels)
-    table = arrange_columns(table, classes, "logit", by_position=True)
+    table = arrange_columns(table, classes, LOGIT, by_position=True)
     return classes, to_rows(partial(class_codes, classes), target, table, sample_weight)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels
 from distroc.data.rows import Rows
 from distroc.data.sampling import Sample, as_seed, stratified_sample
@@ -14,7 +15,7 @@ from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.errors import listing, warn
 from distroc.estimate import Estimate, check_confidence, share_interval, undefined
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.softmax import log_odds, log_scores, log_softmax
+from distroc.kernels.softmax import log_odds, log_softmax
 from distroc.parallel.threads import map_in_threads
 from distroc.ranking.delong import TOO_FEW_ROWS, delong_estimate
 from distroc.ranking.distributed_sort import Ranking
@@ -44,7 +45,7 @@ class Credit:
         return max(float(self.variances @ factors), float(np.linalg.norm(self.noise * factors)))
 
 
-def tuple_volume(kind: str, sample: Sample, seed: int) -> Credit:
+def tuple_volume(kind: ScoreKind, sample: Sample, seed: int) -> Credit:
     logs, spans = _floored_logs(kind, sample.rows.values), sample.spans
     weights = np.ones(len(logs)) if sample.rows.weights is None else sample.rows.weights
     shares = [weights[span] / weights[span].sum() for span in spans]
@@ -69,9 +70,9 @@ def tuple_volume(kind: str, sample: Sample, seed: int) -> Credit:
     return replace(credit, mean=min(credit.mean, 1.0), numerical_error=error)
 
 
-def _floored_logs(kind: str, values: Floats) -> Floats:
+def _floored_logs(kind: ScoreKind, values: Floats) -> Floats:
     """Normalised logs, with every zero as one value below any that sums of the others reach."""
-    logs = log_softmax(log_scores(kind, values))
+    logs = log_softmax(kind.logs(values))
     zeros = np.isneginf(logs)
     logs = np.maximum(logs, -1e290)
     return np.where(zeros, 2 * logs.shape[1] * logs.min(where=~zeros, initial=-1), logs)
@@ -157,7 +158,7 @@ def vus(scores: Scores, *, confidence: float = 0.95, random_state: Any = 0) -> E
         extract = partial(_two_class_column, rows.kind, rows.one_column)
         return delong_estimate(Ranking(rows.data, extract), confidence)
 
-    if rows.kind == "marker":
+    if not rows.kind.has_columns:
         sample = stratified_sample(rows, SAMPLE_ROWS, seed)
         credit = marker_volume(rows, sample)
     else:
@@ -194,18 +195,18 @@ def chance_volume(n_classes: int) -> float:
     return 1 / math.factorial(n_classes)
 
 
-def _two_class_column(kind: str, one_column: bool, rows: Rows) -> list[Column]:
-    if kind == "marker":
+def _two_class_column(kind: ScoreKind, one_column: bool, rows: Rows) -> list[Column]:
+    if not kind.has_columns:
         values = rows.values
     elif one_column:
         values = rows.values[:, 1]
-    elif kind == "probability":
+    elif kind.multiplies:
         # The odds themselves, since equal ratios can have unequal differences of logs.
         first, second = rows.values.T
         with np.errstate(all="ignore"):
             values = np.where(first == second, 1.0, second / np.abs(first))
     else:
-        values = log_odds(log_scores(kind, rows.values))[:, 1]
+        values = log_odds(kind.logs(rows.values))[:, 1]
     return [Column(values, rows.codes, rows.weights)]
 
 

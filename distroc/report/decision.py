@@ -9,14 +9,14 @@ import pandas as pd
 from distroc import plot
 from distroc.data.scores import Scores
 from distroc.decision import describe
-from distroc.decision.held_out import held_out_evidence
-from distroc.decision.outcome import Outcome
-from distroc.decision.point import OperatingPoint, certificate_of, parts_of
+from distroc.decision.point import OperatingPoint, held_out_evidence, record_of
+from distroc.decision.record import Outcome
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number, percent
 from distroc.errors import warn
-from distroc.goals.constraints import quote
+from distroc.goals.confusion import Population
 from distroc.goals.goal import Goal
-from distroc.goals.measures import DEFINITIONS, Measure, Population
+from distroc.goals.measures import MEASURES, quote
+from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array
 from distroc.plot.curves import MAX_CURVES
 from distroc.plot.matrices import matrix_size
@@ -40,7 +40,8 @@ def decision_page(
     point: OperatingPoint, surface: Surface | None, held_out: Scores | None, confidence: float
 ) -> Page:
     """`point` is as its own rows judged it."""
-    rule, goal, _, argmax = parts_of(point)
+    record = record_of(point)
+    goal = record.goal
     shown = point if held_out is None else point.evaluate(held_out)
     if held_out is not None and _are_alike(shown, point):
         warn(
@@ -68,15 +69,15 @@ def decision_page(
         evidence = _evidence(point, intervals, confidence)
         doubts = [] if intervals is None else _doubts(shown, intervals)
 
-    *matrices, standing = describe.describe_results(goal, *parts_of(shown)[2:], CLASSES_SHOWN)
-    how, parameters = describe.describe_rule(rule, CLASSES_SHOWN)
+    *matrices, standing = describe.describe_results(record_of(shown), CLASSES_SHOWN)
+    how, parameters = describe.describe_rule(record.rule, CLASSES_SHOWN)
     assert isinstance(parameters, Table)
     upright = Table(list(zip(*parameters.rows, strict=True)))
     is_brief = len(goal.labels) <= FEW_CLASSES
-    compared = ["The yardstick is plain argmax, which takes the likeliest class."] * bool(argmax)
-    assured = describe.describe_certificate(
-        certificate_of(point), point.kind, "the rows that chose it"
+    compared = ["The yardstick is plain argmax, which takes the likeliest class."] * bool(
+        record.argmax
     )
+    assured = describe.describe_certificate(record, "the rows that chose it")
     lead = [
         _paragraph(*compared, *gain_told),
         _paragraph(describe.describe_goal(goal)[0], *_constraints_in_words(shown), *doubts),
@@ -133,14 +134,16 @@ def _size(point: OperatingPoint) -> str:
 
 
 def _are_alike(first: OperatingPoint, second: OperatingPoint) -> bool:
-    pairs = zip(parts_of(first)[2:], parts_of(second)[2:], strict=True)
+    one, other = record_of(first), record_of(second)
+    pairs = [(one.outcome, other.outcome), (one.argmax, other.argmax)]
     return all(np.allclose(a.counts, b.counts, rtol=1e-9, atol=0) for a, b in pairs if a and b)
 
 
 def _headline(point: OperatingPoint, rows: str) -> str:
     """It is all that the command prints, and all that some will read."""
-    _, goal, outcome, argmax = parts_of(point)
-    name = f"{goal.name} per row" if goal.scenarios else goal.name
+    record = record_of(point)
+    goal, outcome, argmax = record.goal, record.outcome, record.argmax
+    name = f"{goal.name} per row" if goal.objective.sign > 0 else goal.name
     name = name if "[" in name else name.replace("_", " ")
     own = number(outcome.value)
     if argmax is None or not np.isfinite([outcome.value, argmax.value]).all():
@@ -169,7 +172,7 @@ def _with_status(status: str, goal: Goal, outcome: Outcome) -> list[str]:
 
 
 def _constraints_in_words(point: OperatingPoint) -> list[str]:
-    _, goal, outcome, _ = parts_of(point)
+    goal, outcome = record_of(point).goal, record_of(point).outcome
     openings = {"missed": "On these rows it misses", "no rows": "There is no row to test"}
     faults = [
         f"{opening} {' and '.join(own)}."
@@ -181,7 +184,7 @@ def _constraints_in_words(point: OperatingPoint) -> list[str]:
 
 def _doubts(point: OperatingPoint, intervals: pd.DataFrame) -> list[Block]:
     """Of constraints that are met, but not by all of their intervals."""
-    _, goal, outcome, _ = parts_of(point)
+    goal, outcome = record_of(point).goal, record_of(point).outcome
     unsure = [
         str(own)
         for own in goal.constraints
@@ -195,8 +198,8 @@ def _doubts(point: OperatingPoint, intervals: pd.DataFrame) -> list[Block]:
 def _evidence(
     point: OperatingPoint, intervals: pd.DataFrame | None, confidence: float
 ) -> list[Block]:
-    _, goal, outcome, argmax = parts_of(point)
-    own = describe.describe_results(goal, outcome, argmax, 0)[-1]
+    goal = record_of(point).goal
+    own = describe.describe_results(record_of(point), 0)[-1]
     assert isinstance(own, Table)
     own = replace(own, caption="Where it was chosen")
     if intervals is None:
@@ -235,7 +238,8 @@ def _assumptions(goal: Goal, support: Array) -> list[Block]:
 
 
 def describe_alternatives(source: Source, point: OperatingPoint) -> list[Block]:
-    _, goal, outcome, argmax = parts_of(point)
+    record = record_of(point)
+    goal, outcome, argmax = record.goal, record.outcome, record.argmax
     found = {"this point": outcome.counts} | ({"plain argmax": argmax.counts} if argmax else {})
     for name, other in _other_goals(goal).items():
         found[name] = find_best(source, other).counts
@@ -264,8 +268,8 @@ def _other_goals(goal: Goal) -> dict[str, Goal]:
 
 def _judged(goal: Goal, counts: Array) -> list[str]:
     at = goal.confusion(counts.astype(np.float64))
-    cells = [number(goal.values(at)[0])]
-    cells += [percent(DEFINITIONS[metric].formula(at)[0]) for metric in _AIMS]
+    cells = [number(goal.objective(at)[0])]
+    cells += [percent(MEASURES[metric](goal.space)(at)[0]) for metric in _AIMS]
     met = sum(not own.miss(own.measure(at))[0] for own in goal.constraints)
     return cells + [f"{met} of {len(goal.constraints)}"] * bool(goal.constraints)
 
@@ -292,11 +296,11 @@ def _has_curves(point: OperatingPoint) -> bool:
 
 
 def _of_surface(surface: Surface, point: OperatingPoint) -> list[Picture]:
-    goal, support = parts_of(point)[1], point.counts.sum(axis=1)
+    goal, support = record_of(point).goal, point.counts.sum(axis=1)
     rows = "On the rows that chose the point"
     caption = f"{rows}: how the result changes with the rule. A wide best region forgives errors."
     pictures = [Picture.of(partial(plot.weight_map, surface, point=point), caption)]
-    named = goal.name if goal.scenarios or isinstance(goal.metric, Measure) else "accuracy"
+    named = "accuracy" if isinstance(goal.objective, UserFunction) else goal.name
     if rival := _rival(goal, point, named):
         caption = f"{rows}: each dot is a rule. None beats those on the line in both measures."
         draw = partial(plot.tradeoff, surface, rival, named, point=point)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import xarray as xr
 
@@ -10,6 +10,7 @@ from distroc.data.scores import Scores
 from distroc.decision.point import OperatingPoint
 from distroc.errors import DistrocWarning, InputError, collecting, warn
 from distroc.estimate import check_confidence
+from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.report.decision import decision_page
 from distroc.report.page import SIGNATURE, Page
 from distroc.report.study import study_page
@@ -17,6 +18,7 @@ from distroc.storage.location import Location, PathOrUrl, StorageOptions, withou
 from distroc.surface.surface import Surface
 
 
+@takes_goal
 def write_report(
     result: Surface | OperatingPoint | xr.Dataset,
     path: PathOrUrl,
@@ -25,7 +27,7 @@ def write_report(
     confidence: float = 0.95,
     title: str | None = None,
     storage_options: StorageOptions = None,
-    **goal: Any,
+    **goal: Unpack[GoalKeywords],
 ) -> None:
     """Write one HTML file for the person who decides. It needs no network and no script.
 
@@ -57,7 +59,7 @@ def write_report(
     ...     print("from 1.5 to 0.25" in path.read_text(encoding="utf-8"))
     True
     """
-    write(result, Location.of(path, storage_options), held_out, confidence, title, goal)
+    write(result, Location.of(path, storage_options), held_out, confidence, title, dict(goal))
 
 
 def check_place(location: Location) -> None:

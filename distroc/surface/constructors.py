@@ -10,12 +10,12 @@ import pandas as pd
 
 from distroc.data.columns import select_columns
 from distroc.data.containers import as_table, to_floats
+from distroc.data.kinds import PROBABILITY, TAKING, ScoreKind
 from distroc.data.labels import Labels
 from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.errors import Arg, InputError, LimitError, Message, Term, listing
 from distroc.kernels.arrays import Floats
 from distroc.parallel.graph import is_lazy
-from distroc.rules.base import check_parameters
 from distroc.surface.points import Grid, Listed
 from distroc.surface.sources.counted import MAX_COUNTS, CountedSource
 from distroc.surface.store import SKELETON
@@ -62,7 +62,7 @@ def roc_grid(
     """
     rows = rows_of(scores)
     n_classes = len(rows.labels)
-    if rows.kind == "marker":
+    if not rows.kind.has_columns:
         raise InputError(
             "a marker has no natural scale to lay a grid on. Use ",
             _SKELETON,
@@ -154,7 +154,7 @@ def _given_axes(axes: Sequence[Iterable[float]], rows: ScoredRows) -> list[Float
     if len(weights) != len(rows.labels) - 1 or any(a.ndim != 1 or not a.size for a in weights):
         raise InputError(f"axes must hold {len(rows.labels) - 1} list(s): {form}.")
     for number, axis in enumerate(weights):
-        check_parameters("probability", axis, f"axes[{number}]")
+        PROBABILITY.check(axis, f"axes[{number}]")
         if (flat := axis[1:] <= axis[:-1]).any():
             raise InputError(
                 f"axes[{number}] does not rise after {axis[flat.argmax()]}. Sort it, and drop "
@@ -194,11 +194,11 @@ def roc_points(
     if len(given) != 1:
         raise InputError("give exactly one of weights, offsets= and thresholds=.")
     (name,) = given
-    if name == "thresholds" and rows.kind != "marker" and len(rows.labels) > 2:
+    if name == "thresholds" and rows.kind.has_columns and len(rows.labels) > 2:
         raise InputError(
             f"{len(rows.labels)} classes have no thresholds. Give weights or offsets=."
         )
-    if name != "thresholds" and rows.kind == "marker":
+    if name != "thresholds" and not rows.kind.has_columns:
         raise InputError(f"a marker's rule has no {name}. Give thresholds=.")
     parameters = _for_rule(rows.kind, name, _as_rows(arguments[name], name, rows.labels))
     return Surface(CountedSource(rows, Listed(rows.kind, parameters)))
@@ -233,14 +233,13 @@ def _as_rows(values: Any, argument: str, labels: Labels) -> Floats:
     return np.array(numbers, order="C")
 
 
-def _for_rule(kind: str, argument: str, values: Floats) -> Floats:
-    like = {"weights": "probability", "offsets": "logit", "thresholds": "marker"}[argument]
-    check_parameters(like, values, argument)
-    if kind == like:
+def _for_rule(kind: ScoreKind, argument: str, values: Floats) -> Floats:
+    TAKING[argument].check(values, argument)
+    if kind.parameter_name == argument:
         return values
     if argument == "weights":
         return np.log(values)
-    if kind != "probability":
+    if not kind.multiplies:
         return np.hstack([values, np.zeros_like(values)]) if argument == "thresholds" else values
     with np.errstate(over="ignore"):
         weights = np.hstack([values, 1 - values]) if argument == "thresholds" else np.exp(values)

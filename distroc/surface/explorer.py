@@ -8,11 +8,11 @@ import numpy as np
 from markupsafe import Markup
 
 from distroc.decision import describe
-from distroc.decision.point import OperatingPoint, parts_of
+from distroc.decision.point import OperatingPoint, record_of
 from distroc.display import Block, as_html, printable
 from distroc.errors import DistrocError, LimitError, collecting
-from distroc.goals.constraints import quote
 from distroc.goals.goal import Goal
+from distroc.goals.measures import Recall, quote
 from distroc.kernels.arrays import Floats
 from distroc.surface.analysis.best import best_point
 from distroc.surface.sources.base import PersistedSource, Source
@@ -53,8 +53,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         """The goal's recall floors go to the sliders, and its other constraints stay fixed."""
         self._fixed = []
         for constraint in self._goal.constraints:
-            if (constraint.measure.name, constraint.operator) == ("recall", ">="):
-                slider = self._floors[constraint.measure.classes[0]]
+            if type(constraint.measure) is Recall and constraint.operator == ">=":
+                slider = self._floors[constraint.measure.places[0]]
                 slider.value = max(slider.value, constraint.limit)
             else:
                 self._fixed.append(str(constraint))
@@ -98,9 +98,10 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
 
 
 def _describe(point: OperatingPoint) -> list[Block]:
-    rule, goal, outcome, argmax = parts_of(point)
-    *matrices, values = describe.describe_results(goal, outcome, argmax)
-    return [values, *matrices, *describe.describe_rule(rule), *describe.describe_priors(goal)]
+    record = record_of(point)
+    *matrices, values = describe.describe_results(record)
+    rule, priors = describe.describe_rule(record.rule), describe.describe_priors(record.goal)
+    return [values, *matrices, *rule, *priors]
 
 
 def _as_priors(shares: list[float]) -> list[float]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.kinds import ScoreKind
 from distroc.kernels.arrays import Floats, Ints
-from distroc.kernels.rules import offsets_of, plain_parameters
 from distroc.storage.store import fingerprint
 from distroc.storage.tiling import Region, Shape
 
@@ -17,7 +17,7 @@ from distroc.storage.tiling import Region, Shape
 class Points(ABC):
     """Rules' parameters. Those that `within` gives are small enough to travel with a task."""
 
-    kind: str
+    kind: ScoreKind
 
     @property
     @abstractmethod
@@ -51,9 +51,9 @@ class Points(ABC):
 
     def spreads(self, points: Ints) -> Floats:
         """How far each point is from plain argmax: the squared length of its centred offsets."""
-        if self.kind == "marker":
+        if not self.kind.has_columns:
             return np.zeros(len(points))
-        offsets = offsets_of(self.kind, self.take(points)).clip(-1e100, 1e100)
+        offsets = self.kind.offsets(self.take(points)).clip(-1e100, 1e100)
         return np.asarray(np.round(offsets.var(axis=1) * offsets.shape[1], 9))
 
 
@@ -83,7 +83,7 @@ class Grid(Points):
     offsets: tuple[Floats, ...]  # their logs, kept because log may round otherwise elsewhere
 
     @classmethod
-    def of_weights(cls, kind: str, weights: list[Floats]) -> "Grid":
+    def of_weights(cls, kind: ScoreKind, weights: list[Floats]) -> "Grid":
         return cls(kind, tuple(weights), tuple(np.log(axis) for axis in weights))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -111,8 +111,8 @@ class Grid(Points):
 
     def parameter_axes(self) -> list[Floats]:
         """What the kind's rule takes, for every class."""
-        axes = self.weights if self.kind == "probability" else self.offsets
-        return [plain_parameters(self.kind, 1), *axes]
+        axes = self.weights if self.kind.multiplies else self.offsets
+        return [self.kind.plain(1), *axes]
 
     def take(self, points: Ints) -> Floats:
         index = np.unravel_index(points, (1, *self.shape))
@@ -122,6 +122,6 @@ class Grid(Points):
         return fingerprint({"layout": "grid"}, *self.parameter_axes())
 
 
-def _grid_of_bytes(kind: str, *packed: bytes) -> Grid:
+def _grid_of_bytes(kind: ScoreKind, *packed: bytes) -> Grid:
     axes = tuple(np.frombuffer(axis, "<f8").astype(np.float64) for axis in packed)
     return Grid(kind, axes[: len(axes) // 2], axes[len(axes) // 2 :])

@@ -11,7 +11,6 @@ from dask.utils import format_bytes
 
 from distroc.data.shards import SHARD_CELLS
 from distroc.errors import InputError, LimitError, StoreError, Term
-from distroc.kernels.rules import PARAMETER_NAMES
 from distroc.parallel.graph import compute_in_waves
 from distroc.storage.array import REPAIR
 from distroc.storage.location import Location
@@ -144,8 +143,8 @@ def _save_points(store: Store, blocks: list[Region], points: Points) -> None:
 
 
 def _has_points(store: Store, region: Region, points: Points) -> bool:
-    return store.open(PARAMETER_NAMES[points.kind]).has(region, points.table().T)
+    return store.open(points.kind.parameter_name).has(region, points.table().T)
 
 
 def write_points(store: Store, region: Region, points: Points) -> None:
-    store.open(PARAMETER_NAMES[points.kind]).write(region, points.table().T)
+    store.open(points.kind.parameter_name).write(region, points.table().T)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, nu
 from distroc.errors import DistrocError, InputError, listing
 from distroc.estimate import Estimate
 from distroc.goals.goal import Goal
+from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array
-from distroc.rules.base import matched_rows
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.surface import views
 from distroc.surface.analysis.best import best_point, find_qualifying, operating_point
@@ -65,7 +65,7 @@ class Surface:
     @property
     def kind(self) -> str:
         """The kind of the scores."""
-        return self._source.points.kind
+        return self._source.points.kind.name
 
     @property
     def n_points(self) -> int:
@@ -120,23 +120,15 @@ class Surface:
         goal = Goal.parse(self._source.labels, {"metric": name, "priors": priors})
         return views.metric(self._source, goal)
 
-    def best(self, **goal: Any) -> OperatingPoint:
+    @takes_goal
+    def best(self, **goal: Unpack[GoalKeywords]) -> OperatingPoint:
         """The best point; among equals, the one whose centred offsets are shortest.
 
         A stored surface is read only where its summaries leave room for the answer.
 
         Parameters
         ----------
-        costs : array-like of shape (C, C), optional
-            A row per true class and a column per predicted class. A frame is matched by label.
-        priors : list or mapping, optional
-            The classes' shares in deployment. By default, those observed.
-        scenarios : list of dict, optional
-            Several `{"costs": …, "priors": …}`. The value is the worst one's cost.
-        metric : str or callable, optional
-            What to maximise instead of costs; by default, `"balanced_accuracy"`.
-        constraints : list of str, optional
-            Such as `"recall[a] >= 0.95"`.
+        **goal
 
         Raises
         ------
@@ -168,7 +160,10 @@ class Surface:
         goal = {"costs": costs, "priors": priors, "constraints": constraints}
         return explore(self._source, Goal.parse(self._source.labels, goal))
 
-    def point(self, index: int | Sequence[int] | Mapping[str, Any], **goal: Any) -> OperatingPoint:
+    @takes_goal
+    def point(
+        self, index: int | Sequence[int] | Mapping[str, Any], **goal: Unpack[GoalKeywords]
+    ) -> OperatingPoint:
         """One point, with the value of `goal` there.
 
         `index` is a position for each point dimension, as a tuple or by name (which is what
@@ -252,13 +247,13 @@ class Surface:
 
     def evaluate(self, other_scores: Scores) -> Surface:
         """The same points on other scores, lazily."""
-        rows = matched_rows(rows_of(other_scores), self._source.labels, self.kind)
+        rows = rows_of(other_scores).matched(self._source.labels, self._source.points.kind)
         return Surface(CountedSource(rows, self._source.points))
 
     def to_xarray(self) -> xr.Dataset:
         """`counts`, `rates`, and `weights` and `offsets` or a marker's `thresholds`, lazily."""
         dataset = self.counts.to_dataset().assign_attrs(kind=self.kind).assign(rates=self.rates)
-        if self.kind == "marker":
+        if not self._source.points.kind.has_columns:
             return dataset.assign(thresholds=self.thresholds)
         return dataset.assign(weights=self.weights, offsets=self.offsets)
 
@@ -352,5 +347,9 @@ def describe_classes(source: Source, most: int | None = None) -> Table:
 
 
 def describe_surface(source: Source) -> list[Block]:
-    facts = {"points": size_in_words(source), "counts": source.state, "kind": source.points.kind}
+    facts = {
+        "points": size_in_words(source),
+        "counts": source.state,
+        "kind": source.points.kind.name,
+    }
     return [facts, describe_classes(source, CLASSES_SHOWN), *cut_short(len(source.labels))]

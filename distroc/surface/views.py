@@ -12,13 +12,13 @@ import pandas as pd
 from dask.delayed import Delayed
 from dask.task_spec import TaskRef
 
+from distroc.data.kinds import TAKING, ScoreKind
 from distroc.data.labels import Labels, label_array
 from distroc.errors import LimitError
-from distroc.goals.constraints import quote
+from distroc.goals.confusion import rates_of, ratio
 from distroc.goals.goal import Goal
-from distroc.goals.measures import rates_of, ratio
+from distroc.goals.measures import quote
 from distroc.kernels.arrays import Array, Floats, Ints, flat_points, widen
-from distroc.kernels.rules import PARAMETER_NAMES, VIEWS, n_parameters
 from distroc.parallel.graph import Graph
 from distroc.parallel.lazy_array import array_of
 from distroc.storage.tiling import Region, Shape, Tiling, tile_sizes
@@ -94,7 +94,7 @@ def rates(source: Source) -> xr.DataArray:
 
 def parameters(source: Source, name: str) -> xr.DataArray:
     """`weights`, `offsets` or `thresholds`."""
-    VIEWS[name](source.points.kind, np.ones(len(source.labels)))  # refuses what the kind lacks
+    getattr(source.points.kind, name)(np.ones(len(source.labels)))  # refuses what the kind lacks
     block_of = partial(_parameter_block, source.points, name)
     return _from_blocks(source, name, block_of, (parameter_dim(name),), np.float64)
 
@@ -105,8 +105,9 @@ def _parameter_block(points: Points, name: str, graph: Graph, block: Region) -> 
 
 def _parameters(points: Points, name: str) -> Floats:
     if isinstance(points, Grid) and name != "thresholds":  # exactly the axes, whatever the kind
-        points = replace(points, kind="probability" if name == "weights" else "logit")
-    return VIEWS[name](points.kind, points.table()).T.reshape(-1, *points.shape)
+        points = replace(points, kind=TAKING[name])
+    values: Floats = getattr(points.kind, name)(points.table())
+    return values.T.reshape(-1, *points.shape)
 
 
 def metric(source: Source, goal: Goal) -> xr.DataArray:
@@ -124,7 +125,7 @@ def _values(goal: Goal, support: Array | None, counts: Array) -> Floats:
         support = cells[..., 0].sum(axis=1)
         goal.check_priors(support)
         goal.warn_of_absent_classes(support)
-    return goal.values(goal.confusions(cells, support)).reshape(counts.shape[2:])
+    return goal.objective(goal.confusions(cells, support)).reshape(counts.shape[2:])
 
 
 def to_dataframe(source: Source, *, lazy: bool) -> Any:
@@ -137,7 +138,7 @@ def to_dataframe(source: Source, *, lazy: bool) -> Any:
             ".where or .pareto."
         )
     no_counts = np.empty((len(labels), len(labels), 0), source.dtype)
-    no_points = np.empty((0, n_parameters(kind, len(labels))))
+    no_points = np.empty((0, kind.n_parameters(len(labels))))
     empty = _frame(labels, kind, no_points, no_counts, np.arange(0))
     graph = Graph()
     refs = [
@@ -162,9 +163,9 @@ def _of_block(
 
 
 def _frame(
-    labels: Labels, kind: str, parameters: Floats, counts: Array, index: Ints
+    labels: Labels, kind: ScoreKind, parameters: Floats, counts: Array, index: Ints
 ) -> pd.DataFrame:
-    names, parameter = [quote(label) for label in labels], PARAMETER_NAMES[kind].removesuffix("s")
+    names, parameter = [quote(label) for label in labels], kind.parameter
     tables = [
         (parameters, [f"{parameter}[{name}]" for name in names[-parameters.shape[1] :]]),
         (ratio(counts.diagonal(), counts.sum(axis=1).T), [f"recall[{name}]" for name in names]),

@@ -1,25 +1,29 @@
 """`cross_validate`: what each rule gives on rows that did not tune it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
+from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
 from distroc.data.sampling import as_seed
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.scores import Scores, rows_of
 from distroc.data.summary import count_support
 from distroc.decision.comparison import count_jointly, gain_of, merge_joints
+from distroc.decision.record import HeldOut
 from distroc.errors import InputError, warn
 from distroc.estimate import Estimate
-from distroc.goals.goal import Goal, best_of
+from distroc.goals.goal import Goal
+from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array
 from distroc.parallel.threads import blas_on_one_thread, map_in_threads
-from distroc.rules.base import Rule, count_rules
-from distroc.tuning.families import Tuner, families_of, fixed_rules
+from distroc.rules.rule import Rule, count_rules
+from distroc.tuning.families import FAMILIES, families_for, fixed_rules
 from distroc.tuning.search.problem import Budget
 from distroc.tuning.splits import Split, Splitter
 
@@ -40,7 +44,7 @@ class Fold:
 
 
 def tune_folds(
-    kind: str, goal: Goal, splitter: Splitter, cv: Any, budget: Budget | None = None
+    kind: ScoreKind, goal: Goal, splitter: Splitter, cv: Any, budget: Budget | None = None
 ) -> list[Fold]:
     """When time is up, the folds that have not begun are left out."""
     rows, splits = splitter.rows, splitter.splits(cv)
@@ -56,8 +60,8 @@ def tune_folds(
         except InputError as reason:
             raise InputError("one fold holds all rows of a class, so ", reason) from None
         rules: dict[str, Rule | None] = {**fixed_rules(kind, goal, support)}
-        for family in families_of(kind, goal):
-            tuner = Tuner(family, kind, goal, known, splitter.seed)
+        for family in families_for(kind, goal):
+            tuner = FAMILIES[family](kind, goal, known, splitter.seed)
             tuner.improve(goal, share)
             rule, (miss, _) = tuner.winner(goal)
             rules[family] = None if miss else rule
@@ -75,14 +79,13 @@ def judge_counts(goal: Goal, counts: Array | None) -> tuple[float, bool]:
         goal.check(counts.sum(axis=1))
     except InputError:
         return np.nan, False
-    at = goal.confusion(counts)
-    return float(goal.values(at)[0]), bool(goal.misses(at)[0] == 0)
+    return goal.value(counts), bool(goal.misses(goal.confusion(counts))[0] == 0)
 
 
 def pooled_counts(folds: Sequence[Fold], name: str) -> Array | None:
     counts = [fold.counts[name] for fold in folds]
     known = [own for own in counts if own is not None]
-    return np.sum(known, axis=0) if len(known) == len(counts) else None
+    return np.sum(known, axis=0) if 0 < len(known) == len(counts) else None
 
 
 def pooled_gain(goal: Goal, folds: Sequence[Fold], name: str, baseline: str) -> Estimate:
@@ -92,14 +95,14 @@ def pooled_gain(goal: Goal, folds: Sequence[Fold], name: str, baseline: str) -> 
     return gain_of(goal, merge_joints(joints), 0.95)
 
 
-def best_family(kind: str, goal: Goal, folds: Sequence[Fold]) -> str:
+def best_family(kind: ScoreKind, goal: Goal, folds: Sequence[Fold]) -> str:
     """By the loss on all held-out rows. Tuning must beat calibration by a standard error."""
-    pooled = {name: pooled_counts(folds, name) for name in families_of(kind, goal)}
+    pooled = {name: pooled_counts(folds, name) for name in families_for(kind, goal)}
     known = {name: counts for name, counts in pooled.items() if counts is not None}
     if not known:
         return "weights"
     counts = np.stack(list(known.values()), axis=2)
-    index, _ = best_of(replace(goal, constraints=()), counts)
+    index, _ = goal.seeking(goal.objective).best_of(counts)
     best = list(known)[index]
     if best != "calibrated" and "calibrated" in known:
         gain = pooled_gain(goal, folds, best, "calibrated")
@@ -107,59 +110,43 @@ def best_family(kind: str, goal: Goal, folds: Sequence[Fold]) -> str:
     return best
 
 
-def choose_family(kind: str, goal: Goal, splitter: Splitter, budget: Budget) -> str:
-    """Cross-validate the tuning itself, where there is a choice and the rows allow it."""
-    n_folds = splitter.usual_folds()
-    if len(families_of(kind, goal)) == 1 or n_folds < 2:
-        return "weights"
-    try:
-        return best_family(kind, goal, tune_folds(kind, goal, splitter, n_folds, budget))
-    except InputError:  # one group holds all rows of a class that the goal needs
-        return "weights"
+def folds_for_choice(kind: ScoreKind, goal: Goal, splitter: Splitter, budget: Budget) -> list[Fold]:
+    """Of the tuning itself, where there is a choice and the rows allow it."""
+    if families_for(kind, goal)[1:] and (n_folds := splitter.usual_folds()) >= 2:
+        with suppress(InputError):  # one group holds all rows of a class that the goal needs
+            return tune_folds(kind, goal, splitter, n_folds, budget)
+    return []
 
 
-@dataclass(frozen=True)
-class Evidence:
-    kind: str
-    goal: Goal
-    folds: Sequence[Fold]
-    chosen: str
-
-    def values(self) -> dict[str, float]:
-        pooled = {name: pooled_counts(self.folds, name) for name in self.folds[0].rules}
-        return {name: judge_counts(self.goal, counts)[0] for name, counts in pooled.items()}
-
-    def folds_met(self) -> dict[str, int]:
-        return {
-            name: sum(judge_counts(self.goal, fold.counts[name])[1] for fold in self.folds)
-            for name in self.folds[0].rules
-        }
-
-    def gains(self) -> dict[str, Estimate]:
-        """Of the chosen rule over the fixed ones."""
-        values = self.values()
-        return {
-            name: pooled_gain(self.goal, self.folds, self.chosen, name)
-            for name in ("argmax", "bayes")
-            if np.isfinite([values.get(name, np.nan), values[self.chosen]]).all()
-        }
-
-
-def gather_evidence(
-    rows: ScoredRows, goal: Goal, rule: str, cv: int | None, groups: Any, seed: int
-) -> Evidence | None:
-    """Without `cv`, there are as many folds as the rows allow, up to the usual number."""
-    splitter = Splitter.of_sample(rows, goal, groups, seed)
-    if cv is None and (cv := splitter.usual_folds()) < 2:
+def folds_as_asked(
+    kind: ScoreKind, goal: Goal, splitter: Splitter, cv: Any, budget: Budget
+) -> list[Fold]:
+    if isinstance(cv, str) and cv == "auto" and (cv := splitter.usual_folds()) < 2:
         warn("there are no held-out results, which need two rows of each class, and two groups.")
-        return None
-    folds = tune_folds(rows.kind, goal, splitter, cv)
-    chosen = best_family(rows.kind, goal, folds) if rule == "auto" else rule
-    return Evidence(rows.kind, goal, folds, chosen)
+        return []
+    return tune_folds(kind, goal, splitter, cv, budget)
 
 
+def summarise(goal: Goal, folds: Sequence[Fold], chosen: str) -> HeldOut:
+    names = folds[0].rules
+    values = {name: judge_counts(goal, pooled_counts(folds, name))[0] for name in names}
+    met = {name: sum(judge_counts(goal, fold.counts[name])[1] for fold in folds) for name in names}
+    gains = {
+        name: pooled_gain(goal, folds, chosen, name)
+        for name in ("argmax", "bayes")
+        if np.isfinite([values.get(name, np.nan), values[chosen]]).all()
+    }
+    return HeldOut(len(folds), chosen, values, met, gains)
+
+
+@takes_goal
 def cross_validate(
-    scores: Scores, *, cv: Any = 5, groups: Any = None, random_state: Any = 0, **goal: Any
+    scores: Scores,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    random_state: Any = 0,
+    **goal: Unpack[GoalKeywords],
 ) -> pd.DataFrame:
     """The goal's value on held-out rows, for the fixed rules and for each tuned one.
 
@@ -172,7 +159,6 @@ def cross_validate(
         Rows of one group, such as a patient's, stay in one fold.
     random_state : int
     **goal
-        As in `optimize`.
 
     Returns
     -------

@@ -16,14 +16,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
-from distroc.data.rows import RowFormat, check_lengths
+from distroc.data.kinds import LOGIT, PROBABILITY, ScoreKind
+from distroc.data.rows import RowFormat, Rows, check_lengths
 from distroc.data.scores import Scores
-from distroc.decision.point import parts_of
+from distroc.decision.point import record_of
 from distroc.errors import InputError, listing, warn
 from distroc.kernels.arrays import Array, Floats
-from distroc.kernels.rules import offsets_of
-from distroc.kernels.softmax import finite_logs, log_softmax
-from distroc.rules.base import Rule
+from distroc.kernels.softmax import log_softmax
+from distroc.rules.rule import Rule
+from distroc.rules.stages import Calibrator
 from distroc.tuning.optimize import optimize
 
 
@@ -48,9 +49,9 @@ def _is_by_row(value: Any, n_rows: int) -> bool:
 
 
 def _logits(rule: Rule, values: Floats) -> Floats:
-    if rule.risk:
-        return rule.risk.logits(rule.kind, values)
-    return finite_logs(rule.kind, values) + offsets_of(rule.kind, rule.parameters)
+    if calibrator := rule.stage(Calibrator):
+        return rule.merits(values, until=calibrator)
+    return rule.kind.finite_logs(values) + rule.kind.offsets(rule.choice.parameters)
 
 
 class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
@@ -148,7 +149,9 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         options = self.get_params(deep=False)
         del options["estimator"], options["cv"]
         self.operating_point_ = optimize(
-            Scores(y[rows], values, labels=self.classes_, kind=self._kind, sample_weight=weights),
+            Scores(
+                y[rows], values, labels=self.classes_, kind=self._kind.name, sample_weight=weights
+            ),
             groups=None if groups is None else np.asarray(groups)[rows],
             **options,
         )
@@ -201,12 +204,12 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         return np.concatenate(rows), np.concatenate(values)
 
     @property
-    def _kind(self) -> str:
-        return "probability" if hasattr(self.estimator_, "predict_proba") else "logit"
+    def _kind(self) -> ScoreKind:
+        return PROBABILITY if hasattr(self.estimator_, "predict_proba") else LOGIT
 
     def _check_scores(self, X: Any) -> None:
         model = self.estimator_
-        if self._kind == "probability":
+        if self._kind.multiplies:
             return
         if not hasattr(model, "decision_function"):
             raise InputError(f"{type(model).__name__} needs predict_proba or decision_function.")
@@ -218,7 +221,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
 
     def _scores_of(self, model: Any, X: Any) -> Floats:
         """A column for each of `classes_`. A class that the model never saw has no chance."""
-        probable = self._kind == "probability"
+        probable = self._kind.multiplies
         own = np.asarray(model.predict_proba(X) if probable else model.decision_function(X))
         if own.ndim == 1:
             own = np.column_stack([np.zeros(len(own)), own])
@@ -230,15 +233,15 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         values[:, pd.Index(self.classes_).get_indexer(model.classes_)] = own
         return values
 
-    def _rule_and_scores(self, X: Any) -> tuple[Rule, Floats]:
+    def _rule_and_rows(self, X: Any) -> tuple[Rule, Rows]:
         check_is_fitted(self, "operating_point_")
-        rule, scores = parts_of(self.operating_point_)[0], self._scores_of(self.estimator_, X)
-        return rule, RowFormat(rule.labels, rule.kind, None).convert_scores(scores)
+        rule, scores = record_of(self.operating_point_).rule, self._scores_of(self.estimator_, X)
+        return rule, RowFormat(rule.space.classes, rule.kind, None).convert_scores(scores)
 
     def predict(self, X: Any) -> Array:
         """The tuned rule's decisions."""
-        rule, values = self._rule_and_scores(X)
-        return np.asarray(self.classes_[rule.decide(values)])
+        rule, rows = self._rule_and_rows(X)
+        return np.asarray(self.classes_[rule.decide(rows)])
 
     @available_if(
         lambda self: hasattr(getattr(self, "estimator_", self.estimator), "predict_proba")
@@ -249,12 +252,14 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         A risk rule often chooses another class than the likeliest, so do not take the argmax of
         these: use `predict`. The estimator's own are `estimator_.predict_proba(X)`.
         """
-        return np.exp(log_softmax(_logits(*self._rule_and_scores(X))))
+        rule, rows = self._rule_and_rows(X)
+        return np.exp(log_softmax(_logits(rule, rows.values)))
 
     def decision_function(self, X: Any) -> Floats:
         """Values whose largest is the decision; for two classes, the second's less the first's."""
-        rule, values = self._rule_and_scores(X)
-        merits = rule.merits(values) + rule.parameters if rule.risk else _logits(rule, values)
+        rule, rows = self._rule_and_rows(X)
+        kind, merits = rule.choice.kind, rule.merits(rows.values)
+        merits = kind.finite_logs(merits) + kind.offsets(rule.choice.parameters)
         merits = np.nan_to_num(merits, neginf=-1e300, posinf=1e300)
         return np.asarray(merits[:, 1] - merits[:, 0]) if len(self.classes_) == 2 else merits
 

@@ -16,22 +16,22 @@ from distroc.data.sampling import Sample
 from distroc.decision.intervals import clopper_pearson
 from distroc.errors import Arg, InfeasibleError, InputError, listing, warn
 from distroc.estimate import check_confidence
-from distroc.goals.constraints import Constraint, quote
+from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
+from distroc.goals.measures import Recall, quote
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.rules.base import Rule
-from distroc.tuning.families import Tuner
+from distroc.rules.rule import Rule
+from distroc.tuning.families import Family
 from distroc.tuning.search.problem import Budget
 
 STEP_EFFORT = 0.002
-_COVERED = ("recall", "rate", "min_recall")
 _MARGINS = np.arange(-1, 5.1, 0.25)
 _PUSHES = 1.25 ** np.arange(-24, 30)  # in units of the scores' scale
 
 
 def with_margin(constraint: Constraint, margin: float, sizes: Array) -> Constraint:
     """Its limit, moved by so many standard errors of a proportion over classes of these sizes."""
-    named = constraint.measure.classes
+    named = getattr(constraint.measure, "places", ())
     size = max(sizes[named[0]] if named else sizes[sizes > 0].min(), 1)
     if constraint.limit < 0:
         return constraint
@@ -43,7 +43,7 @@ def with_margin(constraint: Constraint, margin: float, sizes: Array) -> Constrai
 
 
 def tightened_candidates(
-    tuner: Tuner, goal: Goal, moved: Iterable[int], sizes: Array, margins: Floats, budget: Budget
+    tuner: Family, goal: Goal, moved: Iterable[int], sizes: Array, margins: Floats, budget: Budget
 ) -> list[Floats]:
     """The best point at each of some rising margins, as far as there is one."""
     points: list[Floats] = []
@@ -72,11 +72,18 @@ def _distinct(points: list[Floats]) -> list[Floats]:
 
 @dataclass(frozen=True)
 class Claim:
-    """The share of class `true` that is predicted `pred` meets a constraint."""
+    """A share of one class's rows meets a constraint."""
 
-    true: int
-    pred: int
+    measure: Recall
     constraint: Constraint
+
+    @property
+    def true(self) -> int:
+        return self.measure.places[0]
+
+    @property
+    def pred(self) -> int:
+        return self.measure.places[-1]
 
     def rows_needed(self, confidence: float) -> float:
         """For a test to pass when not one row goes wrong."""
@@ -99,12 +106,9 @@ class Guarantee:
         self._goal, self._support, self._confidence = goal, support, confidence
         self._covered, self._claims = [], []
         for at, own in enumerate(goal.constraints):
-            named = own.measure.classes
-            if own.measure.name in _COVERED and (named or own.is_floor):
-                cells = (
-                    [(named[0], named[-1])] if named else [(k, k) for k in np.flatnonzero(support)]
-                )
-                self._claims += [Claim(int(true), int(pred), own) for true, pred in cells]
+            parts = own.measure.parts(support)
+            if parts[0].is_within_class and (own.is_floor or parts == [own.measure]):
+                self._claims += [Claim(part, own) for part in parts if isinstance(part, Recall)]
                 self._covered.append(at)
         if not self._claims:
             raise InputError(
@@ -142,7 +146,7 @@ class Guarantee:
     def tuning_rows(self, sample: Sample, seed: int) -> Rows:
         """Half of each class that is tested, or less if its test needs more; all of the others."""
         rows, random = sample.rows, np.random.default_rng([seed, 1])
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights.copy()
+        weights = rows.frequencies.copy()
         if (weights != weights.round()).any() or weights.sum() >= 1e9:
             raise InputError(
                 Arg("confidence"),
@@ -157,7 +161,7 @@ class Guarantee:
             own[:] = random.multivariate_hypergeometric(own.astype(np.int64), n_tuned)
         return replace(rows, weights=weights)[weights > 0]
 
-    def sequence(self, tuner: Tuner, tuned_sizes: Array, budget: Budget) -> list[Rule]:
+    def sequence(self, tuner: Family, tuned_sizes: Array, budget: Budget) -> list[Rule]:
         """Most cautious first."""
         tested_sizes = np.where(self._needed > 0, self._support - tuned_sizes, tuned_sizes)
         sizes = tuned_sizes * tested_sizes / np.maximum(tuned_sizes + tested_sizes, 1)

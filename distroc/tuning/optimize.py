@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from distroc.data.rows import Rows
 from distroc.data.sampling import Sample, as_seed, scaled_to, take_sample
 from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.data.summary import count_support
-from distroc.decision.outcome import Certificate
-from distroc.decision.point import OperatingPoint, judge
+from distroc.decision.point import OperatingPoint
+from distroc.decision.record import Certificate, Record
 from distroc.errors import Arg, InfeasibleError, InputError
-from distroc.goals.goal import Goal, best_of
+from distroc.goals.goal import Goal
+from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array
-from distroc.rules.base import Rule, count_beside_argmax, count_rules
-from distroc.tuning.cross_validation import choose_family
-from distroc.tuning.families import Tuner, check_family
+from distroc.rules.rule import Rule, count_beside_argmax, count_rules
+from distroc.tuning.cross_validation import best_family, folds_as_asked, folds_for_choice, summarise
+from distroc.tuning.families import FAMILIES, Family, check_family
 from distroc.tuning.guarantee import Guarantee, tightened_candidates
 from distroc.tuning.search.branch_and_bound import Proof
 from distroc.tuning.search.problem import Budget
@@ -26,6 +28,7 @@ from distroc.tuning.splits import Splitter
 _SAMPLE_MARGINS = np.arange(-2, 4.1, 0.25)
 
 
+@takes_goal
 def optimize(
     scores: Scores,
     *,
@@ -35,7 +38,8 @@ def optimize(
     time_limit: float | None = None,
     random_state: Any = 0,
     groups: Any = None,
-    **goal: Any,
+    cv: Any = None,
+    **goal: Unpack[GoalKeywords],
 ) -> OperatingPoint:
     """The best operating point for a goal, with a bound on how good any other can be.
 
@@ -57,9 +61,11 @@ def optimize(
         Seconds after which the search ends early.
     random_state : int
     groups : array-like of shape (N,), optional
-        Rows of one group stay in one fold when `auto` chooses.
+        Rows of one group stay in one fold.
+    cv : "auto", int, splitter or iterable of (train, test) indices, optional
+        Cross-validate every rule on these folds, and keep the results in the point's `.held_out`.
+        `"auto"` is five folds, or as many as the rows allow.
     **goal
-        `costs`, `priors`, `scenarios`, `metric` and `constraints`, as in `Surface.best`.
 
     Raises
     ------
@@ -88,19 +94,25 @@ def optimize(
 
     known = guarantee.tuning_rows(sample, seed) if guarantee else sample.rows
     scaled = known if sample.is_whole and not guarantee else scaled_to(known, support)
-    family = rule
-    if rule == "auto":
-        splitter = Splitter(scaled, sample.n_read, groups, seed)
-        family = choose_family(rows.kind, parsed, splitter, budget)
-    tuner = Tuner(family, rows.kind, parsed, scaled, seed)
+    splitter = partial(Splitter, n_read=sample.n_read, groups=groups, seed=seed)
+    folds = choosing = []
+    if cv is not None:
+        every = sample.rows if sample.is_whole else scaled_to(sample.rows, support)
+        folds = choosing = folds_as_asked(rows.kind, parsed, splitter(every), cv, budget)
+    if rule == "auto" and (cv is None or guarantee):  # whose test rows must have no say
+        choosing = folds_for_choice(rows.kind, parsed, splitter(scaled), budget)
+    family = best_family(rows.kind, parsed, choosing) if rule == "auto" else rule
+    tuner = FAMILIES[family](rows.kind, parsed, scaled, seed)
     if guarantee:
-        return job.guaranteed(tuner, guarantee, known, Certificate(confidence=confidence))
-    try:
-        return job.best(tuner)
-    except InfeasibleError:
-        if rule != "auto" or family == "weights":
-            raise
-    return job.best(Tuner("weights", rows.kind, parsed, scaled, seed))
+        record = job.guaranteed(tuner, guarantee, known, Certificate(confidence=confidence))
+    else:
+        try:
+            record = job.best(tuner)
+        except InfeasibleError:
+            if rule != "auto" or family == "weights":
+                raise
+            record = job.best(FAMILIES[family := "weights"](rows.kind, parsed, scaled, seed))
+    return OperatingPoint(record, summarise(parsed, folds, family) if folds else None)
 
 
 @dataclass(frozen=True)
@@ -110,11 +122,11 @@ class _Job:
     goal: Goal
     budget: Budget
 
-    def best(self, tuner: Tuner) -> OperatingPoint:
-        if tuner.family == "weights" and self.sample.is_whole:
+    def best(self, tuner: Family) -> Record:
+        if tuner.is_provable and self.sample.is_whole:
             proof = self._prove(tuner)
             rules = tuner.finalists(self.goal)
-            return self._choose(rules, *self._count(rules), proof)
+            return self._choose(rules, *count_beside_argmax(self.rows, rules), proof)
         tuner.improve(self.goal, self.budget)
         rules = tuner.finalists(self.goal)
         if not self.sample.is_whole:  # the sample misjudges each point a little, so offer more
@@ -125,9 +137,9 @@ class _Job:
                     tuner, self.goal, every, self.sample.sizes, _SAMPLE_MARGINS, self.budget
                 )
             rules += map(search.problem.rule, points)
-        return self._choose(rules, *self._count(rules))
+        return self._choose(rules, *count_beside_argmax(self.rows, rules))
 
-    def _prove(self, tuner: Tuner) -> Proof:
+    def _prove(self, tuner: Family) -> Proof:
         """Easy cases end early. A better point makes the proof shorter, so the two take turns."""
         proof = Proof(tuner.search, self.goal)
         for searching, proving in ((0.003, 0.03), (0.997, 0.87)):
@@ -139,19 +151,15 @@ class _Job:
         return proof
 
     def guaranteed(
-        self, tuner: Tuner, guarantee: Guarantee, known: Rows, certificate: Certificate
-    ) -> OperatingPoint:
+        self, tuner: Family, guarantee: Guarantee, known: Rows, certificate: Certificate
+    ) -> Record:
         tuner.improve(self.goal, self.budget.share(0.02))
         rules = guarantee.sequence(tuner, count_support(known, len(self.goal.labels)), self.budget)
-        counts, argmax_counts = self._count(rules)
+        counts, argmax_counts = count_beside_argmax(self.rows, rules)
         passed = guarantee.passing(counts - count_rules(known, rules))[::-1]
         return self._choose(
             [rules[at] for at in passed], counts[..., passed], argmax_counts, certificate
         )
-
-    def _count(self, rules: Sequence[Rule]) -> tuple[Array, Array | None]:
-        """On all rows: the rules' counts, and plain argmax's."""
-        return count_beside_argmax(self.rows, rules)[:2]
 
     def _choose(
         self,
@@ -159,9 +167,9 @@ class _Job:
         counts: Array,
         argmax_counts: Array | None,
         shown: Proof | Certificate | None = None,
-    ) -> OperatingPoint:
+    ) -> Record:
         goal = self.goal
-        index, (miss, loss) = best_of(goal, counts)
+        index, (miss, loss) = goal.best_of(counts)
         proven = isinstance(shown, Proof) and shown.is_complete
         if miss:
             verdict = (
@@ -182,6 +190,6 @@ class _Job:
             raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
         if isinstance(shown, Proof):
             bound = loss if proven else min(shown.bound, loss)
-            value = None if bound == -np.inf else float(bound if goal.scenarios else -bound)
+            value = None if bound == -np.inf else float(goal.objective.sign * bound)
             shown = Certificate(value, proven)
-        return judge(rules[index], goal, counts[..., index], argmax_counts, shown)
+        return Record.judge(rules[index], goal, counts[..., index], argmax_counts, shown)

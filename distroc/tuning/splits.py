@@ -23,7 +23,6 @@ Split = tuple[Ints, Ints]  # the rows to tune on, and those held out
 class Splitter:
     def __init__(self, rows: Rows, n_read: int, groups: Any, seed: int) -> None:
         """`groups`, like the positions in a `cv`, goes by the `n_read` rows that the user gave."""
-        assert rows.origins is not None
         self.rows, self.seed = rows, seed
         self._origins, self._n_read = rows.origins, n_read
         self._groups = None if groups is None else self._codes_of(groups)

@@ -37,7 +37,7 @@ def broken_calls(then, now):
     positional = [own for own in then if own[1] in POSITIONAL]
     return [
         *(own for own, new in zip(positional, now, strict=False) if own != new),
-        *(own for own in then if own not in now),
+        *(own for own in then if own not in now and own[:2] != ["goal", "VAR_KEYWORD"]),
         *(own for own in now if own not in then + variadic and own[2] is None),
     ]
 
@@ -49,6 +49,14 @@ def test_the_public_signatures_stay():
         assert set(then.get("bases", [])) <= set(now[name].get("bases", [])), name
         if "parameters" in then:
             assert not broken_calls(then["parameters"], now[name]["parameters"]), name
+
+
+def test_the_goals_keywords_stay_where_they_were_taken():
+    now = interface.signatures()
+    for name, then in RELEASED["signatures"].items():
+        if ["goal", "VAR_KEYWORD", None] in then.get("parameters", []):
+            taken = {own[0] for own in now[name]["parameters"]}
+            assert taken >= {"costs", "priors", "scenarios", "metric", "constraints"}, name
 
 
 def test_the_flags_stay():

@@ -8,11 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distroc as dr
-from distroc.data.labels import LabelIndex
-from distroc.goals.constraints import parse_constraint, parse_measure, quote
+from distroc.data.labels import DecisionSpace
+from distroc.goals.constraints import parse_constraint, parse_measure
 from distroc.goals.goal import Goal
+from distroc.goals.measures import quote
 
-CLASSES = LabelIndex(("a", "b", "c"))
+CLASSES = DecisionSpace(*[("a", "b", "c")] * 2)
 COMPARISONS = {
     ">=": operator.ge,
     "≥": operator.ge,
@@ -36,10 +37,10 @@ VALID = ["recall[a] >= 0.95", 'rate["a", b]<5e-1%', "mcc > -.5", "f1[c]"]
 
 @given(LABELS, st.sampled_from(list(COMPARISONS)), st.floats(0, 1))
 def test_any_label_and_limit_can_be_written_and_read_back(labels, sign, limit):
-    classes = LabelIndex(labels)
+    classes = DecisionSpace(*[tuple(labels)] * 2)
     text = f"rate[{quote(labels[1])}, {quote(labels[0])}] {sign} {limit}"
     constraint = parse_constraint(text, classes)
-    assert (constraint.measure.classes, constraint.limit) == ((1, 0), limit)
+    assert (constraint.measure.places, constraint.limit) == ((1, 0), limit)
     assert parse_constraint(str(constraint), classes) == constraint
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from distroc.data.kinds import KINDS
 from distroc.kernels.counting import grid
 from distroc.kernels.counting.boxes import box_bounds
 from distroc.kernels.counting.shift import Lattice
@@ -42,7 +43,9 @@ def count(kind, truth, scores, weights, axes):
     parameters = [np.ones(1), *(np.asarray(axis, float) for axis in axes)]
     if kind != "probability":
         parameters = [np.log(axis) for axis in parameters]
-    return grid.count_box(kind, truth, scores, weights, parameters)
+    return grid.count_box(
+        truth, KINDS[kind].signed(scores), weights, parameters, KINDS[kind].multiplies
+    )
 
 
 @pytest.mark.parametrize("prefer_shift", [False, True])

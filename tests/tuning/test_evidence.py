@@ -138,11 +138,9 @@ def test_auto_tunes_weights_where_a_class_is_one_group():
 
 
 def test_auto_begins_no_more_folds_when_time_is_up(monkeypatch):
-    from distroc.tuning import cross_validation
-
     counted = []
     monkeypatch.setattr(
-        cross_validation, "best_family", lambda *args: counted.extend(args[2]) or "weights"
+        "distroc.tuning.optimize.best_family", lambda *args: counted.extend(args[2]) or "weights"
     )
     point = dr.optimize(dr.Scores(TRUTH, SCORES), costs=COSTS, time_limit=1e-9)
     assert len(counted) == 1

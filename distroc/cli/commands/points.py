@@ -23,7 +23,7 @@ def best(
     """Find a stored surface's best operating point for your costs and constraints."""
     with session.command():
         from distroc.cli.output.points import show_point
-        from distroc.decision.point import to_json
+        from distroc.decision.point import record_of
 
         opt.check_output(out, store, *(goal.costs or []))
         opt.check_point_output(out)
@@ -33,7 +33,7 @@ def best(
         if out:
             point.save(out)
         if as_json:
-            say_json(to_json(point))
+            say_json(record_of(point).to_json())
         else:
             show_point(point)
             say()
@@ -75,11 +75,20 @@ def tune(
         keywords, rows = goal.keywords(), reading.read(scores, target)
         groups = read_column(scores, group, "group") if group else None
         with cluster.local():
-            search = {"confidence": confidence, "effort": effort, "time_limit": time_limit}
-            point, evidence = points.tune(rows, keywords, rule, cv, groups, seed, search)
+            point = dr.optimize(
+                rows,
+                rule=rule,
+                confidence=confidence,
+                effort=effort,
+                time_limit=time_limit,
+                random_state=seed,
+                groups=groups,
+                cv="auto" if cv is None else cv or None,
+                **keywords,
+            )
         if out:
             point.save(out)
-        points.show(point, evidence, as_json)
+        points.show_tuned(point, as_json)
         if not as_json:
             _say_written(out)
 
@@ -132,19 +141,21 @@ def apply(
     """Write an operating point's decision for each row of a scores file."""
     with session.command():
         from distroc.cli.decisions import write_decisions
+        from distroc.data.kinds import as_kind
+        from distroc.data.scores import class_order
         from distroc.io.read_scores import read_score_table
-        from distroc.rules.base import class_order
         from distroc.storage.location import Location
 
         check_choice("missing", missing, ("raise", "drop"))
         opt.check_output(out, point, scores)
         rule = dr.OperatingPoint.load(point)
         classes = opt.parse_labels(labels) or rule.labels
-        order = class_order(tuple(rule.labels), rule.kind, classes, kind or rule.kind)
+        score_kind = as_kind(kind or rule.kind)
+        order = class_order(tuple(rule.labels), as_kind(rule.kind), classes, score_kind)
         table = read_score_table(
             scores,
             labels=classes,
-            kind=rule.kind,
+            kind=score_kind,
             columns=opt.split(columns),
             keep=opt.split(keep) or (),
         )

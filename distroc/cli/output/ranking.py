@@ -35,7 +35,7 @@ def show_auc(scores: Scores, confidence: float, as_json: bool) -> None:
         matrix = np.where(np.eye(2), np.nan, volume.value)
     else:
         matrix = pairwise.pairwise_matrix(rows)
-    averages = pairwise.averages(matrix, sizes, against_rest=rows.kind != "marker")
+    averages = pairwise.averages(matrix, sizes, against_rest=rows.kind.has_columns)
     pairs = [
         (labels[i], labels[j], auc) for i, j, auc in pairwise.most_confused(matrix, PAIRS_SHOWN)
     ]

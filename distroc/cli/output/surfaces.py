@@ -13,7 +13,6 @@ from distroc.display import number
 from distroc.errors import InputError
 from distroc.estimate import Estimate
 from distroc.ranking.vus import vus
-from distroc.rules.base import matched_rows
 from distroc.storage.location import Location
 from distroc.storage.store import FORMAT
 from distroc.surface.points import Grid
@@ -106,7 +105,7 @@ def measure(surface: Surface, scores: Scores | None) -> dict[str, Estimate]:
 
 def _was_counted_on(source: Source, scores: Scores) -> bool:
     """Some points are counted again, since other scores may share the support and the argmax."""
-    rows = matched_rows(rows_of(scores), source.labels, source.points.kind)
+    rows = rows_of(scores).matched(source.labels, source.points.kind)
     own, given = source.metadata(), rows.summary()
     *outer, last = (size // 2 for size in source.tiling.shape)
     along = slice(max(last - _CHECKED_POINTS, 0), last + 1)

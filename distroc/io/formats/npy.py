@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from distroc.data.containers import to_floats
+from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels
 from distroc.data.scores import Scores, find_classes
 from distroc.data.streams import read_runs, rows_per_task
@@ -121,7 +122,7 @@ def read_arrays(
     truth: NpyFile,
     weights: NpyFile | None,
     labels: Labels | None,
-    kind: str,
+    kind: ScoreKind,
     build: Callable[..., Scores],
 ) -> Scores:
     row_cells = scores.n_columns + 1 + (weights is not None)

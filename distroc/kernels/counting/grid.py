@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from distroc.kernels.arrays import Array, Floats, Ints, count_dtype
+from distroc.kernels.arrays import Array, Floats, Ints, confusion, count_dtype
 from distroc.kernels.compile import kernel
 from distroc.kernels.counting.shift import Lattice, shift
 from distroc.kernels.counting.walk import steady_winners, walk
-from distroc.kernels.rules import confusion
 
 # The time of each kind of work, in units of sliding one cell of the table.
 _WALK_STEP = 30
@@ -17,15 +16,13 @@ _SHIFT_PAIR = 25
 
 
 def count_box(
-    kind: str, codes: Ints, values: Floats, weights: Floats | None, axes: Sequence[Floats]
+    codes: Ints, values: Floats, weights: Floats | None, axes: Sequence[Floats], multiply: bool
 ) -> Array:
     """Counts over (true, pred, axis 1, …), in a type just wide enough for these rows.
 
     `axes` holds each class's rising parameters. The first class has only one.
     """
     n_classes = len(axes)
-    multiply = kind == "probability"
-    values = -values if kind == "distance" else values
     lengths = np.array([len(axis) for axis in axes])
     strides = lengths.prod() // lengths.cumprod()
     corners = np.zeros((n_classes, n_classes, lengths.prod()), _table_dtype(codes, weights))

@@ -15,34 +15,34 @@ _LEAST_TILE_ROWS = 64
 class Counter:
     """Rows laid out for counting: grouped by class, with each column contiguous."""
 
-    kind: str
     columns: Floats  # a marker has one, which rises within each class
     starts: Ints  # of each class, and the end of the last
     weights: Floats | None
+    multiply: bool  # whether the parameters are weights, and not offsets
 
     @classmethod
     def of(
-        cls, kind: str, codes: Ints, values: Floats, weights: Floats | None, n_classes: int
+        cls, codes: Ints, values: Floats, weights: Floats | None, n_classes: int, multiply: bool
     ) -> "Counter":
-        order = np.argsort(values) if kind == "marker" else np.arange(len(codes))
+        order = np.argsort(values) if values.ndim == 1 else np.arange(len(codes))
         order = order[np.argsort(codes[order].astype(np.uint16), kind="stable")]
         columns = np.ascontiguousarray(np.atleast_2d(values.take(order, axis=0).T))
         starts = np.append(0, np.bincount(codes, minlength=n_classes).cumsum())
-        signed = -columns if kind == "distance" else columns
-        return cls(kind, signed, starts, None if weights is None else weights[order])
+        return cls(columns, starts, None if weights is None else weights[order], multiply)
 
     def count(self, parameters: Floats) -> Array:
-        """Counts over (true, pred, point), for parameters over (point, class or boundary)."""
-        n_classes = len(self.starts) - 1
+        """Counts over (class, action, point), for parameters over (point, action or boundary)."""
+        is_marker = len(self.columns) == 1
+        n_actions = parameters.shape[1] + is_marker
         dtype = np.uint32 if self.weights is None else np.float64
-        counts = np.zeros((n_classes, n_classes, len(parameters)), dtype)
-        if self.kind == "marker":
+        counts = np.zeros((len(self.starts) - 1, n_actions, len(parameters)), dtype)
+        if is_marker:
             self._count_intervals(counts, parameters)
             return counts
         weights = np.empty(0, dtype) if self.weights is None else self.weights
-        tile_rows = max(_TILE_CELLS // n_classes // 32 * 32, _LEAST_TILE_ROWS)
-        table, multiply = np.array(parameters, order="C"), self.kind == "probability"
-        _count(counts, self.columns, self.starts, weights, table, multiply, tile_rows)
+        tile_rows = max(_TILE_CELLS // n_actions // 32 * 32, _LEAST_TILE_ROWS)
+        table = np.array(parameters, order="C")
+        _count(counts, self.columns, self.starts, weights, table, self.multiply, tile_rows)
         return counts
 
     def _count_intervals(self, counts: Array, thresholds: Floats) -> None:
@@ -90,15 +90,15 @@ def _count(
     multiply: bool,
     tile_rows: int,
 ) -> None:
-    n_classes = len(columns)
-    tile, best = np.empty((n_classes, tile_rows)), np.empty(tile_rows)
+    n_actions = len(columns)
+    tile, best = np.empty((n_actions, tile_rows)), np.empty(tile_rows)
     winners = np.empty(tile_rows, np.int64)
-    sums = np.empty((len(points), n_classes), counts.dtype)
-    for true in range(n_classes):
+    sums = np.empty((len(points), n_actions), counts.dtype)
+    for true in range(len(counts)):
         sums[:] = 0
         for start in range(starts[true], starts[true + 1], tile_rows):
             n_rows = min(tile_rows, starts[true + 1] - start)
-            for j in range(n_classes):
+            for j in range(n_actions):
                 for row in range(n_rows):
                     tile[j, row] = columns[j, start + row]
             for point in range(len(points)):
@@ -106,12 +106,12 @@ def _count(
                 if len(weights):
                     for row in range(n_rows):
                         sums[point, np.uint64(winners[row])] += weights[start + row]
-                elif n_classes <= 8:
+                elif n_actions <= 8:
                     _tally_few(sums[point], winners, n_rows)
                 else:
                     for row in range(n_rows):
                         sums[point, np.uint64(winners[row])] += 1
-        for pred in range(n_classes):
+        for pred in range(n_actions):
             for point in range(len(points)):
                 counts[true, pred, point] = sums[point, pred]
 

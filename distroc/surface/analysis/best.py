@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from dask.task_spec import TaskRef
 
-from distroc.decision.point import OperatingPoint, judge
-from distroc.errors import InfeasibleError, InputError, warn
-from distroc.goals.constraints import TOLERANCE
+from distroc.decision.point import OperatingPoint
+from distroc.decision.record import Record
+from distroc.errors import InfeasibleError, InputError, Term, warn
+from distroc.goals.confusion import Confusions
 from distroc.goals.goal import Goal
-from distroc.goals.measures import Confusions
-from distroc.kernels.arrays import Array, Bools, Floats, flat_points, widen
+from distroc.goals.objectives import TOLERANCE
+from distroc.kernels.arrays import Array, Bools, Floats, flat_points
 from distroc.kernels.counting.boxes import reduce_boxes
 from distroc.parallel.graph import Graph, compute_in_waves, n_threads
-from distroc.rules.base import Rule
+from distroc.rules.rule import Rule
 from distroc.storage.store import Store
 from distroc.storage.tiling import (
     Region,
@@ -193,8 +194,8 @@ def operating_point(
     source: Source, goal: Goal, index: tuple[int, ...], counts: Array
 ) -> OperatingPoint:
     parameters = source.points.within(tuple(slice(at, at + 1) for at in index)).table()[0]
-    rule = Rule(source.labels, source.points.kind, parameters)
-    return judge(rule, goal, widen(counts), source.metadata().argmax_counts)
+    rule = Rule.weighted(goal.space, source.points.kind, parameters)
+    return OperatingPoint(Record.judge(rule, goal, counts, source.metadata().argmax_counts))
 
 
 def best_point(source: Source, goal: Goal) -> OperatingPoint:
@@ -212,7 +213,9 @@ def best_point(source: Source, goal: Goal) -> OperatingPoint:
     if edges := _binding_edges(source, best):
         warn(
             f"the best point is on the edge of the grid, at {edges}, so a better one may lie "
-            "beyond it. Widen the grid's range (log10_range= or axes=)."
+            "beyond it. Widen the grid's range (",
+            Term("log10_range= or axes=", "--log10-range"),
+            ").",
         )
     return point
 

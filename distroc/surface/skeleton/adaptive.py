@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
+from distroc.data.kinds import ScoreKind
 from distroc.data.sampling import Sample
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.counting.points import Counter
 from distroc.kernels.geometry.dominance import Tree
 from distroc.parallel.threads import blas_on_one_thread, map_in_threads, stage
 from distroc.surface.analysis.pareto import pareto_front
@@ -38,10 +38,10 @@ Result = TypeVar("Result")
 class Sampler:
     """Candidates are judged on a sample. A round depends only on the seed and earlier rounds."""
 
-    def __init__(self, kind: str, sample: Sample, support: Array, seed: int) -> None:
+    def __init__(self, kind: ScoreKind, sample: Sample, support: Array, seed: int) -> None:
         rows = sample.rows
         self._space, self._support, self._seed = space_of(kind, sample), support, seed
-        self._counter = Counter.of(kind, rows.codes, rows.values, rows.weights, len(support))
+        self._counter = rows.counter(kind, len(support))
         self._affordable = min(ROUND_WORK // rows.values.size, MOST_CANDIDATES)
         self._seen = np.empty(0, np.uint64)  # the signatures of the points so far
 

@@ -12,7 +12,6 @@ from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.errors import Arg, InputError, LimitError, check_choice, warn
 from distroc.kernels.arrays import Floats
 from distroc.parallel.graph import active_client
-from distroc.rules.base import matched_rows
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.storage.store import check_claim
 from distroc.surface.points import Listed
@@ -81,7 +80,7 @@ def roc_skeleton(
     check_skeleton(rows, n_points, location, held=method == "adaptive")
     n_points, origin = int(n_points), _origin(start, method, location)
     if origin is not None:
-        rows = matched_rows(rows, origin.labels, origin.points.kind)
+        rows = rows.matched(origin.labels, origin.points.kind)
 
     settings = {"method": method, "n_points": n_points, "seed": seed}
     facts = metadata_of(rows, settings | {"start": origin and origin.metadata().fingerprint})
@@ -90,7 +89,7 @@ def roc_skeleton(
     points, n_classes = complete_points(rows, n_points), len(rows.labels)
     if points is None and method != "adaptive":
         points = _draw(rows, method, n_points, seed)
-    if points is None and rows.kind != "marker" and cells_fit(facts.n_rows, n_classes, n_points):
+    if points is None and rows.kind.has_columns and cells_fit(facts.n_rows, n_classes, n_points):
         points = cell_points(rows.kind, _sample(rows, seed).rows.values)
     if points is not None and location is None:
         return Surface(CountedSource(rows, Listed(rows.kind, points)))

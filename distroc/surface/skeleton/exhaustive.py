@@ -14,11 +14,10 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
 from distroc.data.scores import ScoredRows
 from distroc.kernels.arrays import Bools, Floats, Ints
-from distroc.kernels.rules import decide, parameters_of, plain_parameters
-from distroc.kernels.softmax import log_scores
 from distroc.surface.skeleton.proposals import cuts_between
 
 _MOST_WORK = 2**27  # cells × the numbers that describe one
@@ -33,9 +32,9 @@ def cells_fit(n_rows: int, n_classes: int, most_points: int) -> bool:
     return n_rows < most and math.comb(n_rows + n_classes - 1, n_classes - 1) <= most
 
 
-def cell_points(kind: str, values: Floats) -> Floats | None:
+def cell_points(kind: ScoreKind, values: Floats) -> Floats | None:
     """Equal weights, and a point in each other cell; or `None` if the scores are too extreme."""
-    logs, n_classes = log_scores(kind, values), values.shape[1]
+    logs, n_classes = kind.logs(values), values.shape[1]
     movable = np.isfinite(logs.max(axis=1))
     values, logs = values[movable], logs[movable]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -45,16 +44,16 @@ def cell_points(kind: str, values: Floats) -> Floats | None:
             return None
         # Every cell has a part within this reach. Zeros can chain one class behind another.
         reach = steps.max() * (2 if np.isfinite(logs).all() else n_classes)
-        size = max(reach, np.abs(logs[np.isfinite(logs)]).max(), float(kind == "probability"))
+        size = max(reach, np.abs(logs[np.isfinite(logs)]).max(), float(kind.multiplies))
         if not size / _MOST_SPREAD < np.quantile(steps, 0.1) or size > 1e290:
             return None
-    if kind == "probability" and reach > _MOST_LOG_RATIO:
+    if kind.multiplies and reach > _MOST_LOG_RATIO:
         return None
 
-    cells, plain = _walk(logs, reach, _ROUNDING * size), plain_parameters(kind, n_classes)
-    cells.pop(_name(decide(kind, values, plain), n_classes), None)
+    cells, plain = _walk(logs, reach, _ROUNDING * size), kind.plain(n_classes)
+    cells.pop(_name(kind.argmax(values), n_classes), None)
     offsets = np.reshape(list(cells.values()), (-1, n_classes))
-    return np.concatenate([plain[None], parameters_of(kind, offsets)])
+    return np.concatenate([plain[None], kind.from_offsets(offsets)])
 
 
 def _name(decisions: Ints, n_classes: int) -> bytes:
@@ -105,24 +104,24 @@ def _tighten(limits: Floats, rounding: float) -> tuple[Floats, Bools]:
 
 def complete_points(rows: ScoredRows, most_points: int) -> Floats | None:
     width = len(rows.labels) - 1
-    if rows.kind != "marker" and width > 1:
+    if rows.kind.has_columns and width > 1:
         return None
     merge = partial(_distinct, most_points + 2)
     ties = rows.shards.tally("ties", _ties, merge, rows.kind, merge).unwrap()
     cuts = cuts_between(ties)
     if math.comb(len(cuts) + width - 1, width) > most_points:
         return None
-    if rows.kind == "marker":
+    if not rows.kind.has_columns:
         return np.array(list(combinations_with_replacement(cuts, width)))
     # Equal weights come first, in place of their gap's own cut.
     cuts = np.append(0, np.delete(cuts, ties.searchsorted(0, side="right")))
-    return parameters_of(rows.kind, np.column_stack([cuts, np.zeros_like(cuts)]))
+    return rows.kind.from_offsets(np.column_stack([cuts, np.zeros_like(cuts)]))
 
 
-def _ties(rows: Rows, kind: str, distinct: Callable[[list[Floats]], Floats]) -> Floats:
+def _ties(rows: Rows, kind: ScoreKind, distinct: Callable[[list[Floats]], Floats]) -> Floats:
     values = rows.values if rows.weights is None else rows.values[rows.weights > 0]
-    if kind != "marker":
-        logs = log_scores(kind, values)
+    if kind.has_columns:
+        logs = kind.logs(values)
         with np.errstate(invalid="ignore", over="ignore"):
             values = logs[:, 1] - logs[:, 0]
     return distinct([values[np.isfinite(values)]])

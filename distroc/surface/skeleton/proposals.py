@@ -6,11 +6,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.random import Generator
 
+from distroc.data.kinds import ScoreKind
 from distroc.data.sampling import Sample
 from distroc.kernels.arrays import Floats, Ints
-from distroc.kernels.rules import offsets_of, parameters_of, plain_parameters
 from distroc.kernels.search.ties import find_ties, grow_trees, hop
-from distroc.kernels.softmax import finite_logs, log_scale
 
 
 class Space(ABC):
@@ -29,8 +28,8 @@ class Space(ABC):
         """A point near each parent."""
 
 
-def space_of(kind: str, sample: Sample) -> Space:
-    return Thresholds(sample) if kind == "marker" else Offsets(kind, sample)
+def space_of(kind: ScoreKind, sample: Sample) -> Space:
+    return Offsets(kind, sample) if kind.has_columns else Thresholds(sample)
 
 
 def _blend(parents: Floats, random: Generator) -> Floats:
@@ -40,11 +39,15 @@ def _blend(parents: Floats, random: Generator) -> Floats:
 
 
 class Offsets(Space):
-    def __init__(self, kind: str, sample: Sample) -> None:
+    def __init__(self, kind: ScoreKind, sample: Sample) -> None:
         self._kind, self._codes = kind, sample.rows.codes
-        self._logs = finite_logs(kind, sample.rows.values)
-        self._scale = log_scale(kind, self._logs)
-        self.first = plain_parameters(kind, len(sample.sizes))[None]
+        self._logs = kind.finite_logs(sample.rows.values)
+        # The usual size of log scores, against which a difference counts as rounding or as large.
+        sizes = np.abs(self._logs[np.isfinite(self._logs) & (self._logs != 0)])
+        self._scale = max(
+            float(np.quantile(sizes, 0.1)) if sizes.size else 1.0, 1.0 * kind.multiplies
+        )
+        self.first = kind.plain(len(sample.sizes))[None]
         starts = np.append(0, sample.sizes.cumsum())
         self._edges, self._chances, self._spans, self._overlaps = find_ties(
             self._logs, starts, sample.shares(), self._scale
@@ -59,15 +62,15 @@ class Offsets(Space):
         nudges = 1e-9 * (np.abs(offsets).max(axis=1, keepdims=True) + self._scale)
         on_true_side = np.arange(offsets.shape[1]) == self._codes[rows, None]
         offsets += nudges * (on_true_side + random.random(offsets.shape))
-        return parameters_of(self._kind, offsets)
+        return self._kind.from_offsets(offsets)
 
     def tree(self, n_points: int, random: Generator) -> Floats:
         uniforms = random.random((n_points, len(self._overlaps), 4))
         offsets = grow_trees(self._edges, self._chances, self._spans, self._overlaps, uniforms)
-        return parameters_of(self._kind, offsets)
+        return self._kind.from_offsets(offsets)
 
     def vary(self, parents: Floats, random: Generator) -> Floats:
-        offsets = offsets_of(self._kind, parents)
+        offsets = self._kind.offsets(parents)
         n_points = len(offsets)
         blended = random.random((n_points, 1)) < 0.35
         offsets = np.where(blended, _blend(offsets, random), offsets)
@@ -78,7 +81,7 @@ class Offsets(Space):
             along = (random.random(offsets.shape) < 0.5) & (random.random((n_points, 1)) < 0.2)
             moves = np.where(along, moves.sum(axis=1, keepdims=True), moves)
             offsets = offsets + moves * (random.random((n_points, 1)) < chance)
-        return parameters_of(self._kind, offsets)
+        return self._kind.from_offsets(offsets)
 
 
 def cuts_between(values: Floats) -> Floats:

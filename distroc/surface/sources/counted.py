@@ -17,7 +17,6 @@ from distroc.data.summary import report_size
 from distroc.errors import LimitError
 from distroc.kernels.arrays import Array, flat_points
 from distroc.parallel.graph import Graph, n_threads
-from distroc.rules.base import count_points
 from distroc.storage.store import fingerprint
 from distroc.storage.tiling import Region, Tiling
 from distroc.surface.points import Grid, Points
@@ -100,7 +99,7 @@ def scattered_tiling(n_points: int, n_classes: int) -> Tiling:
 
 def metadata_of(rows: ScoredRows, settings: dict[str, object]) -> SurfaceMetadata:
     census = rows.summary()
-    own = {"labels": rows.labels, "kind": rows.kind, "rows": census.n_rows}
+    own = {"labels": rows.labels, "kind": rows.kind.name, "rows": census.n_rows}
     digest = fingerprint(own | settings, census.digest)
     return SurfaceMetadata(census.n_rows, census.support, census.argmax_counts, digest)
 
@@ -109,10 +108,10 @@ def _count(rows: Rows, points: Points, dtype: np.dtype[Any]) -> Array:
     from distroc.kernels.counting.grid import count_box
 
     if isinstance(points, Grid):
-        return count_box(
-            points.kind, rows.codes, rows.values, rows.weights, points.parameter_axes()
-        )
-    counts = count_points(rows, points.kind, points.table())
+        values, axes = points.kind.signed(rows.values), points.parameter_axes()
+        return count_box(rows.codes, values, rows.weights, axes, points.kind.multiplies)
+    table = points.table()
+    counts = rows.counter(points.kind, table.shape[1] + (not points.kind.has_columns)).count(table)
     return counts.astype(dtype) if dtype.itemsize < counts.itemsize else counts
 
 

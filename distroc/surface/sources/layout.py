@@ -8,7 +8,6 @@ import numpy as np
 from distroc.data.labels import Labels, label_array
 from distroc.kernels.arrays import Array
 from distroc.kernels.counting.boxes import box_bounds
-from distroc.kernels.rules import PARAMETER_NAMES, n_parameters
 from distroc.storage.block_writer import RECORDS, BlockWriter, Parts, require_records
 from distroc.storage.store import Store
 from distroc.storage.tiling import Region, Tiling, coarsen, count_tiles
@@ -48,7 +47,7 @@ def _small_arrays(
         for dim, weights, offsets in zip(points.dims, points.weights, points.offsets, strict=True):
             arrays[dim] = ([dim], weights)
             arrays[dim.replace("weight", "offset")] = ([dim], offsets)
-    elif points.kind == "marker":
+    elif not points.kind.has_columns:
         arrays["boundary"] = (["boundary"], classes[1:])
     else:
         arrays["label"] = (["label"], classes)
@@ -61,7 +60,7 @@ def attributes_of(source: Source, facts: SurfaceMetadata) -> dict[str, Any]:
     attributes = {
         "content": "surface",
         "layout": "grid",
-        "kind": points.kind,
+        "kind": points.kind.name,
         "labels": source.labels,
         "n_rows": facts.n_rows,
         "tiling": vars(source.tiling),
@@ -71,7 +70,7 @@ def attributes_of(source: Source, facts: SurfaceMetadata) -> dict[str, Any]:
         return attributes
     return attributes | {
         "layout": "points",
-        "members": [*members, RECORDS, PARAMETER_NAMES[points.kind]],
+        "members": [*members, RECORDS, points.kind.parameter_name],
         "rounds": list(source.rounds or points.shape),
     }
 
@@ -85,7 +84,7 @@ def lay_out(store: Store, source: Source, facts: SurfaceMetadata, tiling: Tiling
         # xarray warns if a Dataset's variables are cut differently along one dimension.
         offset_chunks = {f"offset_{k}": (edge,) for k, edge in enumerate(chunk, start=1)}
     else:
-        name, width = PARAMETER_NAMES[points.kind], n_parameters(points.kind, cells[0])
+        name, width = points.kind.parameter_name, points.kind.n_parameters(cells[0])
         own_dims = (parameter_dim(name), *dims)
         store.require(name, own_dims, (width, *tiling.shape), np.float64, chunks=(width, *chunk))
     for name, (small_dims, values) in _small_arrays(source.labels, points, facts).items():

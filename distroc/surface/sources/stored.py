@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from dask.task_spec import TaskRef
 
+from distroc.data.kinds import ScoreKind, as_kind
 from distroc.errors import StoreError
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.rules import PARAMETER_NAMES
 from distroc.parallel.graph import Graph
 from distroc.storage.array import REPAIR
 from distroc.storage.block_writer import recorded_blocks
@@ -39,7 +39,7 @@ class StoredPoints(Points):
 
     def take(self, points: Ints) -> Floats:
         first, last = (self.span.start + int(at) for at in (points[0], points[-1]))
-        table = self.store.open(PARAMETER_NAMES[self.kind]).read((slice(first, last + 1),))
+        table = self.store.open(self.kind.parameter_name).read((slice(first, last + 1),))
         return np.asarray(table.T[points - points[0]])
 
     def identity(self) -> str:
@@ -48,7 +48,7 @@ class StoredPoints(Points):
         )
 
 
-def read_grid(store: Store, kind: str, n_classes: int) -> Grid:
+def read_grid(store: Store, kind: ScoreKind, n_classes: int) -> Grid:
     weights, offsets = (
         tuple(store.open(f"{name}_{k}").read() for k in range(1, n_classes))
         for name in ("weight", "offset")
@@ -80,14 +80,14 @@ class StoredSource(Source):
         self.rounds = attributes.get("rounds", ())
         store.check_unchanged(dict.fromkeys(CELL_DIMS, self.labels), BOUNDS)
         self._dtype = store.open(COUNTS).array.dtype
-        self.points = self._open_points(attributes["layout"], attributes["kind"])
-        argmax_counts = None if self.points.kind == "marker" else store.open("argmax_counts").read()
+        self.points = self._open_points(attributes["layout"], as_kind(attributes["kind"]))
+        argmax_counts = store.open("argmax_counts").read() if self.points.kind.has_columns else None
         support = store.open("support").read()
         self._facts = SurfaceMetadata(
             attributes["n_rows"], support, argmax_counts, store.fingerprint
         )
 
-    def _open_points(self, layout: str, kind: str) -> Points:
+    def _open_points(self, layout: str, kind: ScoreKind) -> Points:
         if layout == "points":
             return StoredPoints(kind, self.store, slice(0, self.tiling.shape[0]))
         if layout != "grid":

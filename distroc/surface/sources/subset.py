@@ -9,7 +9,6 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from distroc.kernels.arrays import Array, Bools, Floats, Ints, flat_points
-from distroc.kernels.rules import n_parameters
 from distroc.parallel.graph import Graph
 from distroc.storage.store import fingerprint
 from distroc.storage.tiling import Region, Shape, Tiling, shape_of, size_of
@@ -121,7 +120,7 @@ class SubsetSource(Source):
             for run in self._runs
             for chosen in [run.selection]
         ]
-        self.points = _RunPoints(kind, parts, n_parameters(kind, len(self.labels)))
+        self.points = _RunPoints(kind, parts, kind.n_parameters(len(self.labels)))
         self.tiling = Tiling.plan(self.points.shape, len(self.labels) ** 2)
 
     @property

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distroc.goals.goal import Goal, beats, best_of
-from distroc.goals.measures import Measure, Population
-from distroc.goals.objectives import Ratio, constraint_forms, loss_forms, ratios_of
+from distroc.goals.confusion import Population
+from distroc.goals.goal import Goal, Rank
+from distroc.goals.objectives import Ratio
 from distroc.kernels.arrays import Floats, Ints
 from distroc.kernels.search.branching import explore
 from distroc.parallel.graph import Graph, LazyValues
@@ -63,7 +63,7 @@ class Proof:
     def __init__(self, search: Search, goal: Goal) -> None:
         self._search, self._goal, problem = search, goal, search.problem
         n = len(problem.labels)
-        self._losses = loss_forms(goal, problem.support)
+        self._losses = goal.loss_forms(problem.support)
         self._population = Population.of(problem.support, goal.priors)
         self._open: list[Open] = [(-np.inf, np.where(np.eye(n), 0, np.inf))]
         self._doubt = np.inf  # the least bound of leaves that rounding kept the rule from reaching
@@ -74,7 +74,7 @@ class Proof:
     @property
     def is_complete(self) -> bool:
         miss, loss = self._search.best(self._goal)[1]
-        return not self._open and not beats((0, self._doubt), (0, np.inf if miss else loss))
+        return not self._open and not Rank(0, self._doubt).beats(Rank(0, np.inf if miss else loss))
 
     @property
     def bound(self) -> float:
@@ -116,12 +116,11 @@ class Proof:
             return True
         # Too many cells to visit them all, so some form must drop them.
         if self._search.best(self._goal)[1][0]:
-            return any(constraint_forms(self._goal, self._population.support))
+            return any(self._goal.constraint_forms(self._population.support))
         return bool(self._losses or self._ratios())
 
     def _ratios(self) -> list[Ratio]:
-        metric = self._goal.metric
-        return ratios_of(metric, self._population) if isinstance(metric, Measure) else []
+        return self._goal.objective.ratios(self._population)
 
     def _run(self, n_tasks: int, work: float, each: float) -> int:
         tests, regions = self._tests(), sorted(self._open, key=lambda own: own[0])
@@ -148,8 +147,8 @@ class Proof:
 
     def _judge(self, tests: _Tests, points: Floats, values: Floats) -> None:
         search, counts = self._search, self._search.problem.count(points)
-        index, standing = best_of(self._goal, counts, search.problem.support)
-        if beats(standing, search.best(self._goal)[1]):
+        index, standing = self._goal.best_of(counts, search.problem.support)
+        if standing.beats(search.best(self._goal)[1]):
             search.add(points[index])
         reached = np.einsum("fij,ijm->mf", tests.forms, counts)
         sizes = np.abs(tests.forms).max(axis=2) @ search.problem.support
@@ -160,7 +159,7 @@ class Proof:
         problem, (near, (miss, loss)) = self._search.problem, self._search.best(self._goal)
         loss = np.inf if miss else loss
         losses = [problem.capped(form, loss) for form in self._losses]
-        limits = [form for own in constraint_forms(self._goal, problem.support) for form in own]
+        limits = [form for own in self._goal.constraint_forms(problem.support) for form in own]
         if (multipliers := self._search.multipliers) is not None:
             n, weights = max(len(losses), 1), multipliers.best
             priced = (
@@ -199,11 +198,9 @@ class Proof:
     @cached_property
     def _alike(self) -> Ints:
         n = len(self._population.support)
-        ratios = [ratios_of(measure, self._population) for measure in self._goal.measures]
-        if not all(ratios) or not (self._losses or self._ratios()):
+        ratios = [measure.ratios(self._population) for measure in self._goal.measures]
+        if not all(ratios):
             return np.arange(n * n).reshape(n, n)
-        forms = self._losses + [
-            form for own in ratios for ratio in own for form in vars(ratio).values()
-        ]
+        forms = [form for own in ratios for ratio in own for form in vars(ratio).values()]
         _, numbers = np.unique(np.reshape(forms, (-1, n * n)), axis=1, return_inverse=True)
         return numbers.reshape(n, n)

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from distroc.goals.confusion import Confusions, Population
 from distroc.goals.goal import Goal
-from distroc.goals.measures import Confusions, Population
-from distroc.goals.objectives import constraint_forms, loss_forms
 from distroc.kernels.arrays import Array, Floats
 
 _MOST_CLASSES = 200  # for which a measure's slope is worked out
@@ -22,7 +21,7 @@ class Multipliers:
 
     def __init__(self, goal: Goal, support: Array, counts: Floats) -> None:
         self._support, self._mean = support, counts
-        self._n_losses = max(len(loss_forms(goal, support)), 1)
+        self._n_losses = max(len(goal.loss_forms(support)), 1)
         self.aim_at(goal)
         spans = np.ptp(self._forms(), axis=2) @ support
         spans = np.where(spans > 0, spans, 1.0)
@@ -34,9 +33,9 @@ class Multipliers:
     def aim_at(self, goal: Goal) -> None:
         """Go on from the present weights, with other limits in the same constraints."""
         self._goal, self._highest = goal, -np.inf
-        losses: list[Term] = [*loss_forms(goal, self._support)]
+        losses: list[Term] = [*goal.loss_forms(self._support)]
         self._terms = losses or [goal.losses]
-        for own, forms in zip(goal.constraints, constraint_forms(goal, self._support), strict=True):
+        for own, forms in zip(goal.constraints, goal.constraint_forms(self._support), strict=True):
             self._terms += forms if forms else [own.shortfall]
         self.is_linear = np.array([not callable(term) for term in self._terms])
         self._signs = np.zeros(len(self._terms))

@@ -5,8 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from distroc.goals.goal import Goal, Rank, beats, best_of
-from distroc.goals.objectives import loss_forms
+from distroc.goals.goal import Goal, Rank
 from distroc.kernels.arrays import Bools, Floats
 from distroc.kernels.search.branching import cell_of, middle
 from distroc.kernels.search.descent import descend, line_events
@@ -38,7 +37,7 @@ class Search:
         return self.counts[..., -1]
 
     def best(self, goal: Goal) -> tuple[Floats, Rank]:
-        index, standing = best_of(goal, self.counts, self.problem.support)
+        index, standing = goal.best_of(self.counts, self.problem.support)
         return self.offsets[index], standing
 
     def centred(self, offsets: Floats) -> Floats:
@@ -46,7 +45,7 @@ class Search:
         return middle(cell_of(self.problem.logs, offsets), offsets, self.problem.scale)
 
     def improve(self, goal: Goal, budget: Budget) -> None:
-        forms = loss_forms(goal, self.problem.support)
+        forms = goal.loss_forms(self.problem.support)
         if len(forms) == 1 and not goal.constraints:
             self._improve_linear(goal, forms[0], budget)
             return
@@ -74,7 +73,7 @@ class Search:
             run = partial(self._descend, capped, work / n_slices, kicks / n_slices)
             self.add(*map_in_threads(run, [(best, self._seed()), (other, self._seed())]))
             best, after = self.best(goal)
-            n_idle = 0 if beats(after, before) else n_idle + 1
+            n_idle = 0 if after.beats(before) else n_idle + 1
             if budget.is_late or n_idle > 4 + n_slices // 4:
                 return
             other = self._by_row() if n_idle and len(costs) <= 12 else best
@@ -82,7 +81,7 @@ class Search:
     def _by_stakes(self, costs: Floats) -> Floats:
         """The weights that would be best if the scores were true, and a class's errors alike."""
         stakes = (costs - costs.diagonal()[:, None]).mean(axis=1)
-        if self.problem.risk or self.problem.kind == "marker" or not (stakes > 0).any():
+        if self.problem.start.name != "weights" or not (stakes > 0).any():
             return self._by_row()
         return np.asarray(np.log(stakes.clip(min=stakes.max() * 1e-9)))
 
@@ -90,7 +89,7 @@ class Search:
         """A skeleton's `base` point, at which a doubtful row's scores tie."""
         logs = self.problem.logs
         rows = self._random.integers(len(logs), size=16)
-        farthest = np.inf if self.problem.kind == "marker" else 4 * self.problem.scale
+        farthest = 4 * self.problem.scale if self.problem.start.kind.has_columns else np.inf
         ties = np.minimum(-logs[rows], farthest)
         return np.asarray(np.nan_to_num(ties[ties.sum(axis=1).argmin()], posinf=0))
 
@@ -119,7 +118,7 @@ class Search:
             found, standing, work = self._polish(
                 goal, starts.pop() if starts else self._kick(best), work, budget
             )
-            n_idle = 0 if beats(standing, before) else n_idle + 1
+            n_idle = 0 if standing.beats(before) else n_idle + 1
             if not n_idle:
                 self.add(found)
             if work <= 0 or budget.is_late:
@@ -136,7 +135,7 @@ class Search:
         self, goal: Goal, offsets: Floats, work: float, budget: Budget, cells: int = _LINE_CELLS
     ) -> tuple[Floats, Rank, float]:
         problem, n_classes = self.problem, len(offsets)
-        standing = best_of(goal, problem.count(offsets[None]), problem.support)[1]
+        standing = goal.best_of(problem.count(offsets[None]), problem.support)[1]
         groups, n_idle, line = self._groups(), 0, 0
         most_gaps = max(cells // n_classes**2, 16)
         while n_idle < len(groups):
@@ -144,7 +143,7 @@ class Search:
             moved, reached, n_gaps = search_line(problem, goal, offsets, group, most_gaps)
             work -= 200_000 + len(problem.logs) * (80 + 2 * n_classes) + 20 * n_gaps * n_classes**2
             n_idle += 1
-            if beats(reached, standing):
+            if reached.beats(standing):
                 offsets, standing, n_idle = moved, reached, 1
             if (work <= 0 and line >= min(len(groups), 20)) or budget.is_late:
                 break
@@ -188,5 +187,5 @@ def search_line(
         for pred in (above, below)
     )
     counts = risen[..., :-1].cumsum(axis=2) + waiting[..., :0:-1].cumsum(axis=2)[..., ::-1]
-    best, standing = best_of(goal, counts, problem.support)
+    best, standing = goal.best_of(counts, problem.support)
     return offsets + shifts[best] * group, standing, len(shifts)

@@ -7,18 +7,14 @@ from numbers import Real
 
 import numpy as np
 
-from distroc.data.labels import Labels
 from distroc.data.rows import Rows
 from distroc.data.summary import count_support
 from distroc.errors import Arg, InputError
 from distroc.kernels.arrays import Array, Floats
-from distroc.kernels.counting.points import Counter
-from distroc.kernels.rules import parameters_of
-from distroc.kernels.softmax import centred, finite_logs
-from distroc.rules.base import Rule
-from distroc.rules.calibrators import least_mask
-from distroc.rules.expected_cost import Risk
+from distroc.kernels.softmax import centred
+from distroc.rules.rule import Rule
 from distroc.surface.skeleton.proposals import cuts_between
+from distroc.tuning.calibration import least_mask
 
 TIE_TOLERANCE = 1e-11  # of the usual gap between a row's two highest log scores
 
@@ -37,20 +33,17 @@ def merged(rows: Rows) -> Rows:
 
 
 class Problem:
-    def __init__(self, labels: Labels, kind: str, rows: Rows, risk: Risk | None = None) -> None:
-        """`rows` are merged."""
-        assert rows.weights is not None
-        self.labels, self.kind, self.risk = labels, kind, risk
-        self.codes, self.weights = rows.codes.astype(np.int32), rows.weights
-        self.support = count_support(rows, len(labels))
-        if risk:
-            kind, rows = "logit", replace(rows, values=risk.merits(kind, rows.values))
-        self._kind = kind
-        self._counter = Counter.of(kind, rows.codes, rows.values, rows.weights, len(labels))
-        if kind == "marker":
-            self._rank_marker(rows.values)
+    def __init__(self, start: Rule, rows: Rows) -> None:
+        """Of the last stage of `start`, on rows that are merged."""
+        self.start, self.labels, self._kind = start, start.space.classes, start.choice.kind
+        self.codes, self.weights = rows.codes.astype(np.int32), rows.frequencies
+        self.support = count_support(rows, len(self.labels))
+        rows = replace(rows, values=start.merits(rows.values))
+        self._counter = rows.counter(self._kind, len(self.labels))
+        if self._kind.has_columns:
+            self._centre(self._kind.finite_logs(rows.values))
         else:
-            self._centre(finite_logs(kind, rows.values))
+            self._rank_marker(rows.values)
         self.columns = np.ascontiguousarray(self.logs.T)
 
     def _centre(self, raw: Floats) -> None:
@@ -63,7 +56,7 @@ class Problem:
         usual = (gaps > 0) & (gaps < least_mask(gaps))
         self.scale = self._median(gaps, usual)
         tops = np.where(fixed, 0, np.abs(raw.max(axis=1)))
-        rounding = max(self._median(tops, usual) / 1000, self._kind == "probability")
+        rounding = max(self._median(tops, usual) / 1000, self._kind.multiplies)
         self.tolerance = TIE_TOLERANCE * max(self.scale, rounding)
         # In a row of masks such as -1e30, rounding swallows offsets, so the first class leads.
         coarse = np.flatnonzero((gaps == 0) & (np.spacing(tops) > 1000 * self.scale))
@@ -92,7 +85,7 @@ class Problem:
         """An offset that overturns any usual row, yet keeps the others' differences intact."""
         behind = -self.logs[np.isfinite(self.logs)]
         widest = max(4 * np.abs(behind[behind < least_mask(behind)]).max(), 1000 * self.scale)
-        return float(min(widest, 1000) if self._kind == "probability" else widest)
+        return float(min(widest, 1000) if self._kind.multiplies else widest)
 
     def capped(self, form: Floats, loss: float) -> Floats:
         """The form, with costs lowered where one row would still cost far more than `loss`.
@@ -107,8 +100,8 @@ class Problem:
 
     def parameters(self, offsets: Floats) -> Floats:
         """What the rule takes, for offsets over (point, class)."""
-        if self._kind != "marker":
-            return parameters_of(self._kind, offsets)
+        if self._kind.has_columns:
+            return self._kind.from_offsets(offsets)
         steps = np.arange(len(self.labels))
         logs = np.outer(np.arange(len(self._cuts) - 1), steps)
         gaps = [(logs + point).argmax(axis=1).searchsorted(steps[1:]) for point in offsets]
@@ -119,7 +112,7 @@ class Problem:
         return self._counter.count(self.parameters(offsets))
 
     def rule(self, offsets: Floats) -> Rule:
-        return Rule(self.labels, self.kind, self.parameters(offsets[None])[0], self.risk)
+        return self.start.with_parameters(self.parameters(offsets[None])[0])
 
 
 @dataclass(frozen=True)

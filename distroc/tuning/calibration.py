@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
 from distroc.kernels.arrays import Floats
-from distroc.kernels.softmax import centred, finite_logs
-from distroc.rules.expected_cost import Risk
+from distroc.kernels.softmax import centred
+from distroc.rules.stages import Temperature
 
 _LEAST_MASK = 500.0  # a probability of 1e-300 is 691 behind
 _JUMP = 100.0
@@ -24,18 +25,18 @@ def least_mask(gaps: Floats) -> float:
     return float(masks.min(initial=np.inf))
 
 
-def calibrated_risk(kind: str, rows: Rows, costs: Floats) -> Risk:
+def fit_temperature(kind: ScoreKind, rows: Rows) -> Temperature:
     """The fit of highest likelihood. A row whose true class is ruled out cannot inform it."""
     from scipy.optimize import minimize
 
-    logs = centred(finite_logs(kind, rows.values))
+    logs = centred(kind.finite_logs(rows.values))
     logs[logs <= -least_mask(-logs)] = -np.inf
     usable = np.isfinite(logs[np.arange(len(logs)), rows.codes])
     logs, rows = logs[usable], rows[usable]
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    weights, n_classes = rows.frequencies, logs.shape[1]
     possible = np.isfinite(logs)
     if not (logs[possible] < 0).any():
-        return Risk.plain(costs)
+        return Temperature.plain(n_classes)
     # In this unit a row's second score is about 1 behind its first, whatever the scores' scale.
     behind = np.where(possible & (logs < 0), -logs, np.inf).min(axis=1)
     unit = float(np.median(behind[behind < np.inf]))
@@ -55,8 +56,8 @@ def calibrated_risk(kind: str, rows: Rows, costs: Floats) -> Risk:
         value = (shares * (np.log(totals) - logits[truth])).sum() + ridge * (x @ x) / 2
         return float(value), slope + ridge * x
 
-    start, bounds = np.zeros(len(costs) + 1), [(-20, 20)] * (len(costs) + 1)
+    start, bounds = np.zeros(n_classes + 1), [(-20, 20)] * (n_classes + 1)
     x = minimize(
         loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 100}
     ).x
-    return Risk(costs, float(np.exp(x[0]) / unit), x[1:] - x[1])
+    return Temperature(float(np.exp(x[0]) / unit), x[1:] - x[1])

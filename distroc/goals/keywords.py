@@ -1,0 +1,49 @@
+"""The keywords of a goal, declared once for type checkers, `help()` and completion."""
+
+import re
+import textwrap
+from collections.abc import Callable
+from inspect import Parameter, cleandoc, signature
+from typing import Any, TypedDict, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class GoalKeywords(TypedDict, total=False):
+    """
+    costs : array-like of shape (C, C), optional
+        A row per true class and a column per predicted class. A frame is matched by label.
+    priors : list or mapping, optional
+        The classes' shares in deployment. By default, those observed.
+    scenarios : list of dict, optional
+        Several `{"costs": …, "priors": …}`. The value is the worst one's cost.
+    metric : str or callable, optional
+        What to maximise instead of costs; by default, `"balanced_accuracy"`.
+    constraints : list of str, optional
+        Such as `"recall[a] >= 0.95"`.
+    """
+
+    costs: Any
+    priors: Any
+    scenarios: Any
+    metric: Any
+    constraints: Any
+
+
+KEYWORDS = tuple(GoalKeywords.__annotations__)
+
+
+def takes_goal(function: Function) -> Function:
+    """Spell out `**goal` in a function's signature, and in the line of its docstring."""
+    original = signature(function)
+    *named, _ = original.parameters.values()
+    added = (name for name in KEYWORDS if name not in original.parameters)
+    named += [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in added]
+    function.__signature__ = original.replace(parameters=named)  # type: ignore[attr-defined]
+    entries = cleandoc(GoalKeywords.__doc__ or "")
+    function.__doc__ = re.sub(
+        r"(?m)^( *)\*\*goal$",
+        lambda line: textwrap.indent(entries, line[1]),
+        function.__doc__ or "",
+    )
+    return function
