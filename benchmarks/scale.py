@@ -46,7 +46,8 @@ from benchmarks.harness import (
     workers,
 )
 from benchmarks.jobs import JOBS, LIMIT, Inputs, task_times, timed
-from distroc.parallel.graph import Graph, compute_in_waves
+from distroc.parallel import lazy
+from distroc.parallel.graph import Graph
 from distroc.parallel.submit import messages
 from distroc.surface.surface import source_of
 
@@ -111,9 +112,9 @@ def many_rows(inputs: Inputs, name: str) -> Iterator[Result]:
 
 def _build_and_query(store: str) -> tuple[float, int]:
     truth, values = synthetic(10**5, 4)
-    lazy = dr.roc_grid(dr.Scores(truth, values), resolution=1001)
+    grid = dr.roc_grid(dr.Scores(truth, values), resolution=1001)
     start = time.process_time()
-    lazy.save(store)
+    grid.save(store)
     building, surface = time.process_time() - start, dr.open_surface(store)
     goals = [
         {"costs": random_costs(4, 0)},
@@ -125,7 +126,7 @@ def _build_and_query(store: str) -> tuple[float, int]:
         np.testing.assert_array_equal(point.counts, numpy_loop(truth, values, weights)[0])
     plane = surface.counts[:, :, 500].to_numpy()
     assert (plane.sum(axis=(0, 1)) == len(truth)).all()
-    return building, source_of(lazy).tiling.n_blocks
+    return building, source_of(grid).tiling.n_blocks
 
 
 def many_points(inputs: Inputs) -> Iterator[Result]:
@@ -147,7 +148,7 @@ def _plan(make: Callable[[], dr.Surface]) -> tuple[int, int]:
 
     source = source_of(make())
     with dask.config.set(scheduler=rehearse):
-        compute_in_waves(source.tiling.blocks(), source.counts)
+        lazy.compute(map(source.counts, source.tiling.blocks()))
     return sum(n_tasks for n_tasks, _ in sizes), max(n_bytes for _, n_bytes in sizes)
 
 
@@ -156,9 +157,7 @@ def _start(make: Callable[[], dr.Surface]) -> tuple[float, bool]:
 
     def count() -> None:
         source = source_of(make())
-        compute_in_waves(
-            source.tiling.blocks(), lambda g, at: g.call("len", len, source.counts(g, at))
-        )
+        lazy.compute(lazy.call("len", len, source.counts(at)) for at in source.tiling.blocks())
 
     with warnings.catch_warnings(record=True) as caught, ThreadPoolExecutor() as threads:
         warnings.simplefilter("always")

@@ -84,5 +84,5 @@ def binary_measures(
         DecisionSpace(rows.labels, rows.labels), MARKER, np.array([threshold], float)
     )
     counts, _ = count_beside_argmax(rows, [rule], report=True)
-    measures = {name: float(own[0]) for name, own in table_measures(counts, skew).items()}
+    measures = {name: float(values[0]) for name, values in table_measures(counts, skew).items()}
     return {"auc": float(roc_auc_score(y_true, y_score, sample_weight=sample_weight))} | measures

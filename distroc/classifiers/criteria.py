@@ -59,9 +59,9 @@ class ScaledAUC:
         names = ("beta", "gamma", "u", "v", "copy_weight")
         try:
             given = [np.atleast_1d(np.array(getattr(self, name), dtype=object)) for name in names]
-            for name, own in zip(names, np.broadcast_arrays(*given), strict=True):
+            for name, values in zip(names, np.broadcast_arrays(*given), strict=True):
                 sized = name == "copy_weight"
-                numbers = tuple(x if sized and x in _SIZES else float(x) for x in own)
+                numbers = tuple(x if sized and x in _SIZES else float(x) for x in values)
                 object.__setattr__(self, name, numbers)
         except (TypeError, ValueError):
             raise InputError(

@@ -27,7 +27,7 @@ from distroc.data.sampling import as_seed
 from distroc.data.shards import Shards
 from distroc.errors import InputError, listing
 from distroc.kernels.arrays import Array, Floats
-from distroc.parallel.graph import is_lazy
+from distroc.parallel.lazy import is_lazy
 
 
 class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -116,7 +116,9 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
                 X, y, sample_weight, self._projection if earlier else None
             )
             moments = merge_classes([earlier, moments])
-            if listed is not None and (strangers := [own for own in moments if own not in listed]):
+            if listed is not None and (
+                strangers := [label for label in moments if label not in listed]
+            ):
                 raise InputError(f"y holds {listing(strangers)}, which classes= does not list.")
             return self._solve(projection, moments, listed)
 

@@ -24,7 +24,7 @@ from distroc.data.shards import Shards
 from distroc.data.summary import add_arrays
 from distroc.errors import InputError, LimitError, RowError, listing
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.parallel.graph import is_lazy
+from distroc.parallel.lazy import is_lazy
 from distroc.parallel.threads import blas_on_one_thread, map_in_threads
 
 MAX_MOMENT_CELLS = 2**27  # classes × width²
@@ -86,9 +86,9 @@ class Batch:
         ends = np.bincount(self.codes[rows], minlength=len(self.labels)).cumsum()
         with np.errstate(over="ignore", invalid="ignore"):  # the solver reports overflow
             return {
-                label: projection.moments(self.features, own, self.weights, diagonal=diagonal)
-                for label, own in zip(self.labels, np.split(rows, ends[:-1]), strict=False)
-                if len(own)
+                label: projection.moments(self.features, part, self.weights, diagonal=diagonal)
+                for label, part in zip(self.labels, np.split(rows, ends[:-1]), strict=False)
+                if len(part)
             }
 
     def hits(self, predict: Callable[[Array], Array], classes: list[Label]) -> Floats:
@@ -98,7 +98,9 @@ class Batch:
                 f"y holds {listing(self.labels)}, and the classes are {listing(classes)}. Give "
                 "labels of the same type."
             )
-        places = np.array([classes.index(own) if own in classes else -1 for own in self.labels])
+        places = np.array(
+            [classes.index(known) if known in classes else -1 for known in self.labels]
+        )
         weights = np.ones(len(self)) if self.weights is None else self.weights
         right = predict(self.features) == places[self.codes]
         return np.array([weights[right].sum(), weights.sum()])
@@ -135,7 +137,7 @@ class Features:
         data = self._data
         with blas_on_one_thread():
             if isinstance(data, Shards):
-                found: ByClass = data.tally(
+                found: ByClass = data.aggregate(
                     "moments", Batch.moments, merge_classes, projection, diagonal
                 ).unwrap()
             else:
@@ -155,7 +157,7 @@ class Features:
         classes = self.moments(Projection.identity(self.n_features), diagonal=True).values()
         spread = total(classes)
         check_finite(spread.scatter)
-        varies = np.ptp([own.mean for own in classes], axis=0) > 0
+        varies = np.ptp([part.mean for part in classes], axis=0) > 0
         lost = np.minimum(spread.scatter, spread.covariance) < np.finfo(np.float64).tiny
         if (columns := np.flatnonzero(varies & lost)).size:
             raise InputError(
@@ -167,7 +169,7 @@ class Features:
     def accuracy(self, predict: Callable[[Array], Array], classes: list[Label]) -> float:
         data = self._data
         if isinstance(data, Shards):
-            right, size = data.tally("hits", Batch.hits, add_arrays, predict, classes).unwrap()
+            right, size = data.aggregate("hits", Batch.hits, add_arrays, predict, classes).unwrap()
         else:
             right, size = data.hits(predict, classes)
         if not size:

@@ -55,7 +55,7 @@ class Moments:
 
 
 def check_finite(*squares: Floats) -> None:
-    if not all(np.isfinite(own).all() for own in squares):
+    if not all(np.isfinite(square).all() for square in squares):
         raise InputError(
             "the features' squares overflow. Divide the features, or the sample weights, by a "
             "constant."

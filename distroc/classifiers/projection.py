@@ -72,14 +72,14 @@ class Projection:
     ) -> Moments:
         """Of some of the rows, a tile at a time, so that all their projections never exist."""
 
-        def of_tile(own: Ints) -> Moments:
+        def of_tile(tile: Ints) -> Moments:
             inputs = self._standardised(
-                features.take(own, axis=0) if features.flags.c_contiguous else features[own]
+                features.take(tile, axis=0) if features.flags.c_contiguous else features[tile]
             )
             if self.weights is None or weights is not None:
                 table = self._units(inputs, origin)
                 return Moments.of(
-                    table, None if weights is None else weights[own], diagonal=diagonal
+                    table, None if weights is None else weights[tile], diagonal=diagonal
                 )
             return self._sum_strips(inputs, origin)
 

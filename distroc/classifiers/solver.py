@@ -26,12 +26,12 @@ class Solver:
         negatives, positives = self._negatives, self._positives
         beta, gamma, u, v, weights = criterion.copies(negatives.size, positives.size)
         midpoint = negatives.mean / 2 + positives.mean / 2
-        means = np.array([np.append(own.mean, 1) for own in (negatives, positives)])
+        means = np.array([np.append(side.mean, 1) for side in (negatives, positives)])
         # The copies' means, counted from 0 and from the midpoint.
         e = np.array(
             [
-                np.outer(gamma - u, own[1]) - np.outer(beta + v, own[0])
-                for own in (means, means - np.append(midpoint, 0))
+                np.outer(gamma - u, centres[1]) - np.outer(beta + v, centres[0])
+                for centres in (means, means - np.append(midpoint, 0))
             ]
         )
         of_negatives, of_positives = weights @ beta**2, weights @ gamma**2

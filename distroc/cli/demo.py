@@ -55,7 +55,8 @@ def run(out: Path | None, as_json: bool) -> None:
         report = reporting.result()
     if as_json:
         first, held_out, last = (
-            record_of(own).to_json() for own in (point, point.evaluate(test), tuned.evaluate(test))
+            record_of(rule).to_json()
+            for rule in (point, point.evaluate(test), tuned.evaluate(test))
         )
         more = {"volumes": volumes, "tuned": last, "report": str(report)}
         say_json(first | {"held_out": held_out} | more)

@@ -200,7 +200,7 @@ def _warn_of_hinted_order(names: Sequence[object], labels: Labels) -> None:
     classes = {_words(label): label for label in labels}
     hinted = []
     for words in map(_words, names):
-        if not (mentioned := [own for own in classes if own in words]):
+        if not (mentioned := [label for label in classes if label in words]):
             return
         hinted.append(classes[max(mentioned, key=len)])
     if len(set(hinted)) == len(labels) and hinted != list(labels):
@@ -260,7 +260,7 @@ def warn_of_unknown_caption(place: str, of_rows: object, of_columns: Iterable[ob
     if of_rows is None or is_unnamed(str(of_rows)):
         return
     first = re.split(r"\s*[^\w ]| vs?\b", folded(of_rows))[0]  # of `true \\ predicted`
-    if _TRUE.fullmatch(first) or any(_PREDICTED.match(folded(own)) for own in of_columns):
+    if _TRUE.fullmatch(first) or any(_PREDICTED.match(folded(label)) for label in of_columns):
         return
     warn(
         f"{place} has rows named {of_rows!r}, which are taken for the true classes, and its "

@@ -8,7 +8,7 @@ import pandas as pd
 
 from distroc.errors import InputError, RowError
 from distroc.kernels.arrays import Array, Floats
-from distroc.parallel.graph import is_lazy
+from distroc.parallel.lazy import is_lazy
 
 
 @dataclass(frozen=True)

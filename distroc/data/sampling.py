@@ -56,7 +56,7 @@ def stratified_sample(scored: ScoredRows, most_rows: int, seed: int) -> Sample:
     if scored.memory is not None:
         by_shard = _class_sizes(scored.memory, n_classes)[None]
     else:
-        by_shard = shards.tally("sizes", _class_sizes, np.vstack, n_classes).unwrap()
+        by_shard = shards.aggregate("sizes", _class_sizes, np.vstack, n_classes).unwrap()
         by_shard = by_shard.reshape(-1, n_classes)
     full_sizes = by_shard.sum(axis=0)
     sizes = np.minimum(full_sizes, _quota(full_sizes, most_rows))
@@ -68,20 +68,20 @@ def stratified_sample(scored: ScoredRows, most_rows: int, seed: int) -> Sample:
         for full, size in zip(full_sizes, sizes, strict=True)
     ]
     picks = []
-    for own, before in zip(by_shard, by_shard.cumsum(axis=0) - by_shard, strict=True):
+    for in_shard, before in zip(by_shard, by_shard.cumsum(axis=0) - by_shard, strict=True):
         parts = [
             places[slice(*places.searchsorted([start, start + size]))] - start + offset
             for places, start, size, offset in zip(
-                drawn, before, own, own.cumsum() - own, strict=True
+                drawn, before, in_shard, in_shard.cumsum() - in_shard, strict=True
             )
         ]
         picks.append(np.concatenate(parts))
 
     if scored.memory is not None:
         return Sample(_pick(scored.memory, picks[0]), sizes, full_sizes, scored.n_read)
-    tallies = shards.collect("sample", _pick, picks)
-    starts = np.cumsum([0, *(tally.n_read for tally in tallies)])
-    pairs = zip(tallies, starts, strict=False)
+    results = shards.collect("sample", _pick, picks)
+    starts = np.cumsum([0, *(result.n_read for result in results)])
+    pairs = zip(results, starts, strict=False)
     rows = Rows.concatenate([result.unwrap().with_origins(start) for result, start in pairs])
     return Sample(rows[np.argsort(rows.codes, kind="stable")], sizes, full_sizes, int(starts[-1]))
 
@@ -122,6 +122,6 @@ def take_sample(rows: ScoredRows, seed: int, purpose: str) -> Sample:
 
 def scaled_to(rows: Rows, support: Array) -> Rows:
     """The rows, weighted so that their classes have these sizes."""
-    own = count_support(rows, len(support))
-    factors = (support / np.where(own > 0, own, 1))[rows.codes]
+    present = count_support(rows, len(support))
+    factors = (support / np.where(present > 0, present, 1))[rows.codes]
     return replace(rows, weights=factors * rows.frequencies)

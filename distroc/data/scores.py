@@ -23,7 +23,7 @@ from distroc.data.summary import RowSummary
 from distroc.display import CLASSES_SHOWN, by_class, cut_short, number
 from distroc.errors import Arg, InputError, Message, check_choice, listing
 from distroc.kernels.arrays import Array, count_dtype
-from distroc.parallel.graph import is_lazy
+from distroc.parallel.lazy import is_lazy
 
 _ORDER_CHECK_ROWS = 50_000
 
@@ -54,12 +54,12 @@ class ScoredRows:
     def summary(self) -> RowSummary:
         """One pass over the rows, made once. For Dask input it raises what is wrong in them."""
         if self._summary is None:
-            tally = self.shards.tally(
-                "census", RowSummary.of_rows, RowSummary.merge, self.kind, len(self.labels)
+            result = self.shards.aggregate(
+                "summary", RowSummary.of_rows, RowSummary.merge, self.kind, len(self.labels)
             )
-            found: RowSummary = tally.unwrap()
+            found: RowSummary = result.unwrap()
             if self.memory is None:
-                summary.report_size(tally.n_read, tally.n_kept, found.support.sum())
+                summary.report_size(result.n_read, result.n_kept, found.support.sum())
                 if found.argmax_counts is not None:
                     summary.warn_if_columns_misordered(
                         found.argmax_counts, found.n_rows, self.labels
@@ -229,7 +229,7 @@ def find_classes(target: Any) -> Labels:
     """The distinct labels in a column, sorted. A lazy column is read once."""
     if is_lazy(target):
         shards = Shards.of_dask(_distinct, 1, y_true=target)
-        found = shards.tally("labels", list, _union).unwrap()
+        found = shards.aggregate("labels", list, _union).unwrap()
     else:
         found = _distinct(target)
     return tuple(sorted(as_labels(found, "y_true")))

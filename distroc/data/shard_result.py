@@ -42,7 +42,7 @@ class ShardResult:
         return self.value
 
 
-Stretch: TypeAlias = (
+ShardBatch: TypeAlias = (
     ShardResult | Iterable[ShardResult]
 )  # the neighbouring shards that one task takes
 
@@ -51,22 +51,22 @@ Stretch: TypeAlias = (
 class Merge:
     merge: Callable[[list[Any]], Any]
 
-    def __call__(self, *tallies: ShardResult) -> ShardResult:
+    def __call__(self, *results: ShardResult) -> ShardResult:
         n_read = 0
-        for tally in tallies:
-            if isinstance(tally.fault, RowError):
-                return ShardResult(None, fault=tally.fault.after(n_read))
-            if tally.fault:
-                return tally
-            n_read += tally.n_read
-        merged = self.merge([tally.value for tally in tallies])
-        return ShardResult(merged, n_read, sum(tally.n_kept for tally in tallies))
+        for result in results:
+            if isinstance(result.fault, RowError):
+                return ShardResult(None, fault=result.fault.after(n_read))
+            if result.fault:
+                return result
+            n_read += result.n_read
+        merged = self.merge([result.value for result in results])
+        return ShardResult(merged, n_read, sum(result.n_kept for result in results))
 
 
 def fold(
-    stretch: Stretch, merge: Merge, summarise: Callable[..., Any], *arguments: Any
+    batch: ShardBatch, merge: Merge, summarise: Callable[..., Any], *arguments: Any
 ) -> ShardResult:
-    summaries = (shard.summarised(summarise, *arguments) for shard in _each(stretch))
+    summaries = (shard.summarised(summarise, *arguments) for shard in _each(batch))
     total = next(summaries)
     while not total.fault and (summary := next(summaries, None)):
         total = merge(total, summary)
@@ -74,11 +74,11 @@ def fold(
 
 
 def summarise_each(
-    stretch: Stretch, summarise: Callable[..., Any], arguments: Sequence[Any]
+    batch: ShardBatch, summarise: Callable[..., Any], arguments: Sequence[Any]
 ) -> list[ShardResult]:
-    pairs = zip(_each(stretch), arguments, strict=True)
-    return [shard.summarised(summarise, own) for shard, own in pairs]
+    pairs = zip(_each(batch), arguments, strict=True)
+    return [shard.summarised(summarise, argument) for shard, argument in pairs]
 
 
-def _each(stretch: Stretch) -> Iterable[ShardResult]:
-    return [stretch] if isinstance(stretch, ShardResult) else stretch
+def _each(batch: ShardBatch) -> Iterable[ShardResult]:
+    return [batch] if isinstance(batch, ShardResult) else batch

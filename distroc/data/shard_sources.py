@@ -18,9 +18,10 @@ from distroc.data.shard_result import ShardResult
 from distroc.data.streams import Stream
 from distroc.errors import InputError
 from distroc.parallel import _compat
-from distroc.parallel.graph import Graph, LazyValues, is_lazy
+from distroc.parallel.graph import Graph, LazyValues
+from distroc.parallel.lazy import is_lazy
 
-STRETCH_SHARDS = 8  # of a file, which one task reads in turn
+BATCH_SHARDS = 8  # of a file, which one task reads in turn
 HELD_SHARDS = 16  # of a large row group, which one task may read and hand out
 _ONE_FRAME = "Take them from one Dask frame"
 
@@ -32,20 +33,20 @@ class ShardSource(ABC):
 
     @property
     @abstractmethod
-    def pieces(self) -> LazyValues:
+    def results(self) -> LazyValues:
         """A `ShardResult` of each shard."""
 
     def __len__(self) -> int:
-        return len(self.sizes or self.pieces.refs)
+        return len(self.sizes or self.results.refs)
 
     @property
-    def stretch_lengths(self) -> list[int]:
+    def batch_lengths(self) -> list[int]:
         return [1] * len(self)
 
-    def stretches(self, graph: Graph) -> Sequence[Any]:
+    def batches(self, graph: Graph) -> Sequence[Any]:
         """For each task of a pass over the rows, its argument."""
         graph.n_shared = max(graph.n_shared, 0 if self.held else len(self))
-        return graph.include(self.pieces)
+        return graph.include(self.results)
 
     def transformed(
         self, name: str, transform: Callable[..., Any], *arguments: Any
@@ -53,7 +54,7 @@ class ShardSource(ABC):
         graph = Graph()
         refs = [
             graph.call(name, ShardResult.summarised, shard, transform, *arguments)
-            for shard in graph.include(self.pieces)
+            for shard in graph.include(self.results)
         ]
         return TaskSource(LazyValues(graph.tasks, refs), self.sizes)
 
@@ -65,7 +66,7 @@ class TaskSource(ShardSource):
     held: bool = False
 
     @property
-    def pieces(self) -> LazyValues:
+    def results(self) -> LazyValues:
         return self.given
 
 
@@ -79,7 +80,7 @@ class _ColumnSource(ShardSource):
     token: str = field(default_factory=lambda: uuid4().hex, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {own.name: getattr(self, own.name) for own in fields(self)}
+        return {member.name: getattr(self, member.name) for member in fields(self)}
 
     def transformed(self, name: str, transform: Callable[..., Any], *arguments: Any) -> ShardSource:
         return replace(self, convert=partial(_convert_and, self.convert, transform, arguments))
@@ -95,12 +96,14 @@ class ArraySource(_ColumnSource):
     """A task takes the chunks that its shard overlaps. `rechunk` would need several tasks."""
 
     @cached_property
-    def pieces(self) -> LazyValues:
+    def results(self) -> LazyValues:
         graph, spans = Graph(self.token), spans_of(self.sizes)
         refs = []
-        for parts in zip(*(_overlaps(graph, own, spans) for own in self.columns), strict=True):
+        for parts in zip(
+            *(_overlaps(graph, column, spans) for column in self.columns), strict=True
+        ):
             cuts = [cut for cut, _ in parts]
-            chunks = [chunk for _, own in parts for chunk in own]
+            chunks = [chunk for _, group in parts for chunk in group]
             refs.append(graph.call("rows", _read_chunks, self.convert, cuts, *chunks))
         return LazyValues(graph.tasks, refs)
 
@@ -119,16 +122,16 @@ def _overlaps(
     found: list[tuple[list[slice], Sequence[TaskRef]]] = []
     for span in spans:
         first = min(bisect_right(edges, span.start), len(chunks)) - 1
-        own = slice(first, max(bisect_left(edges, span.stop), first + 1))
-        cuts = [slice(max(span.start - edge, 0), span.stop - edge) for edge in edges[own]]
-        found.append((cuts, chunks[own]))
+        touched = slice(first, max(bisect_left(edges, span.stop), first + 1))
+        cuts = [slice(max(span.start - edge, 0), span.stop - edge) for edge in edges[touched]]
+        found.append((cuts, chunks[touched]))
     return found
 
 
 def _read_chunks(convert: Callable[..., Any], cuts: list[list[slice]], *chunks: Any) -> ShardResult:
     remaining, columns = iter(chunks), []
-    for own in cuts:
-        parts = [getattr(c, "iloc", c)[cut] for cut, c in zip(own, remaining, strict=False)]
+    for column_cuts in cuts:
+        parts = [getattr(c, "iloc", c)[cut] for cut, c in zip(column_cuts, remaining, strict=False)]
         if parts[1:]:  # masked chunks must keep their masks
             kind = type(max(parts, key=lambda part: getattr(part, "__array_priority__", 0)))
             parts = [_compat.concatenate_lookup.dispatch(kind)(parts)]
@@ -137,7 +140,7 @@ def _read_chunks(convert: Callable[..., Any], cuts: list[list[slice]], *chunks: 
 
 
 @dataclass(frozen=True)
-class _FileStretch:
+class _FileBatch:
     """Neighbouring shards of a file, read as they are needed."""
 
     convert: Callable[..., Any]
@@ -153,7 +156,7 @@ class _FileStretch:
         return next(iter(self))
 
     def _shards(self, start: int, stop: int | None) -> Iterator[ShardResult]:
-        columns = (islice(own or repeat(None), start, stop) for own in self.streams)
+        columns = (islice(stream or repeat(None), start, stop) for stream in self.streams)
         return map(partial(ShardResult.of_columns, self.convert), *columns)
 
 
@@ -167,14 +170,14 @@ class FileSource(_ColumnSource):
         first: Stream = next(filter(None, self.columns))
         return first.cuts
 
-    def _within(self, runs: slice) -> _FileStretch:
-        return _FileStretch(self.convert, [own and own.within(runs) for own in self.columns])
+    def _within(self, runs: slice) -> _FileBatch:
+        return _FileBatch(self.convert, [stream and stream.within(runs) for stream in self.columns])
 
     @cached_property
     def _lengths(self) -> dict[int, int]:
-        """For the run that ends each stretch, the shards of that stretch."""
-        # Long stretches save merges, and a small file still needs enough of them for all threads.
-        wanted = min(math.ceil(math.sqrt(len(self)) / 2), STRETCH_SHARDS)
+        """For the run that ends each batch, the shards of that batch."""
+        # Long batches save merges, and a small file still needs enough of them for all threads.
+        wanted = min(math.ceil(math.sqrt(len(self)) / 2), BATCH_SHARDS)
         cuts, ends, length = self._cuts, {}, 0
         for end, sizes in enumerate(cuts, start=1):
             length += len(sizes)
@@ -183,18 +186,18 @@ class FileSource(_ColumnSource):
         return ends
 
     @property
-    def stretch_lengths(self) -> list[int]:
+    def batch_lengths(self) -> list[int]:
         return list(self._lengths.values())
 
     @cached_property
-    def _stretches(self) -> list[_FileStretch]:
+    def _batches(self) -> list[_FileBatch]:
         return [self._within(slice(*ends)) for ends in pairwise([0, *self._lengths])]
 
-    def stretches(self, graph: Graph) -> Sequence[Any]:
-        return self._stretches
+    def batches(self, graph: Graph) -> Sequence[Any]:
+        return self._batches
 
     @cached_property
-    def pieces(self) -> LazyValues:
+    def results(self) -> LazyValues:
         graph, refs = Graph(self.token), []
         for number, sizes in enumerate(self._cuts):
             run = self._within(slice(number, number + 1))

@@ -1,7 +1,7 @@
 """Rows split into shards, and statistics over them as a summary per shard and a merge."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, repeat
 from operator import getitem
 from typing import Any
@@ -20,8 +20,10 @@ from distroc.data.shard_sources import (
 )
 from distroc.data.streams import Stream
 from distroc.errors import InputError, RowError
-from distroc.parallel.graph import FAN_IN, Graph, LazyValues, is_lazy
-from distroc.parallel.lazy_array import recipe_of
+from distroc.parallel import lazy
+from distroc.parallel.graph import FAN_IN, Graph, LazyValues
+from distroc.parallel.lazy import Lazy, is_lazy
+from distroc.parallel.lazy_array import maker_of
 
 SHARD_CELLS = 2**21  # 16 MiB of scores
 
@@ -37,8 +39,15 @@ class Shards:
         """`rows` is converted already, and can be sliced."""
         sizes = shard_sizes(len(rows), n_columns)
         spans = zip(spans_of(sizes), sizes, strict=True)
-        tallies = [ShardResult(rows[span], size, size) for span, size in spans]
-        return Shards(TaskSource(LazyValues.of_values("rows", tallies), sizes, held=True))
+        results = [ShardResult(rows[span], size, size) for span, size in spans]
+        return Shards(TaskSource(LazyValues.of_values("rows", results), sizes, held=True))
+
+    @staticmethod
+    def of_held(results: Iterable[Lazy], sizes: Sequence[int]) -> "Shards":
+        """Cheap parts of what the workers hold."""
+        graph = Graph()
+        refs = list(map(graph.add, results))
+        return Shards(TaskSource(LazyValues(graph.tasks, refs), sizes, held=True))
 
     @staticmethod
     def of_dask(convert: Callable[..., Any], n_columns: int, **columns: Any) -> "Shards":
@@ -48,10 +57,15 @@ class Shards:
             graph = Graph()
             parts = paired_partitions(graph, given)
             rows = zip(*(parts.get(name, repeat(None)) for name in columns), strict=False)
-            refs = [graph.call("rows", ShardResult.of_columns, convert, *own) for own in rows]
+            refs = [
+                graph.call("rows", ShardResult.of_columns, convert, *parts_of_shard)
+                for parts_of_shard in rows
+            ]
             return Shards(TaskSource(LazyValues(graph.tasks, refs), None))
         check_lengths(**given)
-        streams = {name: own for name in given if isinstance(own := recipe_of(given[name]), Stream)}
+        streams = {
+            name: maker for name in given if isinstance(maker := maker_of(given[name]), Stream)
+        }
         cuts = [stream.cuts for stream in streams.values()]
         if cuts and cuts == cuts[:1] * len(given):
             sizes = next(iter(streams.values())).sizes
@@ -66,70 +80,61 @@ class Shards:
         return len(self._source)
 
     @property
-    def stretch_lengths(self) -> list[int]:
+    def batch_lengths(self) -> list[int]:
         """For each task of a pass over the rows, the number of shards that it takes."""
-        return self._source.stretch_lengths
+        return self._source.batch_lengths
 
     @property
     def n_reduce_tasks(self) -> int:
-        n_stretches = len(self.stretch_lengths)
-        return n_stretches + math.ceil((n_stretches - 1) / (FAN_IN - 1))
+        n_batches = len(self.batch_lengths)
+        return n_batches + math.ceil((n_batches - 1) / (FAN_IN - 1))
 
-    def map(
-        self, graph: Graph, name: str, summarise: Callable[..., Any], *arguments: Any
-    ) -> list[TaskRef]:
+    def map(self, name: str, summarise: Callable[..., Any], *arguments: Any) -> list[Lazy]:
         """A `ShardResult` of `summarise(rows, *arguments)` for each shard."""
         return [
-            graph.call(name, ShardResult.summarised, shard, summarise, *arguments)
-            for shard in graph.include(self._source.pieces)
+            lazy.call(name, ShardResult.summarised, shard, summarise, *arguments)
+            for shard in self._each()
         ]
+
+    def _each(self) -> list[Lazy]:
+        results = self._source.results
+        return [Lazy(lambda graph, at=at: graph.include(results)[at]) for at in range(len(self))]  # type: ignore[misc]
 
     def collect(
         self, name: str, summarise: Callable[..., Any], arguments: Sequence[Any]
     ) -> list[ShardResult]:
         """Like `map`, but computed now, and with an argument of its own for each shard."""
         graph = Graph()
-        pairs = zip(self._source.stretches(graph), spans_of(self.stretch_lengths), strict=True)
+        pairs = zip(self._source.batches(graph), spans_of(self.batch_lengths), strict=True)
         refs = [
-            graph.call(name, summarise_each, own, summarise, arguments[span]) for own, span in pairs
+            graph.call(name, summarise_each, batch, summarise, arguments[span])
+            for batch, span in pairs
         ]
-        return [tally for tallies in graph.compute(refs) for tally in tallies]
+        return [result for results in graph.compute(refs) for result in results]
 
     def reduce(
-        self,
-        graph: Graph,
-        name: str,
-        summarise: Callable[..., Any],
-        merge: Callable[[list[Any]], Any],
-        *arguments: Any,
-    ) -> TaskRef:
+        self, name: str, summarise: Callable[..., Any], merge: Callable[..., Any], *arguments: Any
+    ) -> Lazy:
         """The `ShardResult` of all shards' summaries, merged in the order of the rows."""
         merger = Merge(merge)
-        summaries = [
-            graph.call(name, fold, stretch, merger, summarise, *arguments)
-            for stretch in self._source.stretches(graph)
-        ]
-        return graph.merge_tree(f"merge-{name}", merger, summaries)
 
-    def tally(
-        self,
-        name: str,
-        summarise: Callable[..., Any],
-        merge: Callable[[list[Any]], Any],
-        *arguments: Any,
+        def add(graph: Graph) -> TaskRef:
+            batches = self._source.batches(graph)
+            parts = [graph.call(name, fold, one, merger, summarise, *arguments) for one in batches]
+            return graph.merge_tree(f"merge-{name}", merger, parts)
+
+        return Lazy(add)
+
+    def aggregate(
+        self, name: str, summarise: Callable[..., Any], merge: Callable[..., Any], *arguments: Any
     ) -> ShardResult:
         """Like `reduce`, but computed now."""
-        graph = Graph()
-        result: ShardResult = graph.compute(
-            [self.reduce(graph, name, summarise, merge, *arguments)]
-        )[0]
+        result: ShardResult = lazy.compute([self.reduce(name, summarise, merge, *arguments)])[0]
         return result
 
     def head(self, n_rows: int) -> Any:
         """The first rows of the first shard."""
-        graph = Graph()
-        (first,) = graph.compute(self.map(graph, "head", getitem, slice(n_rows))[:1])
-        return first.unwrap()
+        return lazy.compute(self.map("head", getitem, slice(n_rows))[:1])[0].unwrap()
 
     def transformed(self, name: str, transform: Callable[..., Any], *arguments: Any) -> "Shards":
         return Shards(self._source.transformed(name, transform, *arguments))
@@ -139,17 +144,13 @@ class Shards:
     ) -> Any:
         """A Dask array of `function(rows)`, which gives values of this shape for each row."""
         sizes: Any = self.sizes or [math.nan] * len(self)
-        graph = Graph()
-        places = enumerate(accumulate([0, *sizes]))
-        refs = [
-            graph.call("predict", _apply, function, shard, *place)
-            for shard, place in zip(graph.include(self._source.pieces), places, strict=False)
-        ]
-        return graph.to_array("predict", refs, [sizes, *([size] for size in shape)], dtype)
+        places = zip(self._each(), enumerate(accumulate([0, *sizes])), strict=False)
+        blocks = (lazy.call("predict", _apply, function, shard, *place) for shard, place in places)
+        return lazy.to_array("predict", blocks, [sizes, *([size] for size in shape)], dtype)
 
     def persist(self) -> "Shards":
         graph = Graph()
-        kept = graph.persist(graph.include(self._source.pieces))
+        kept = graph.persist(graph.include(self._source.results))
         return Shards(TaskSource(kept, self.sizes, held=True))
 
 

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from dask.task_spec import TaskRef
 from pandas.api.types import union_categoricals
 
 from distroc.data import shards
 from distroc.kernels.arrays import Array
-from distroc.parallel.graph import Graph
+from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 from distroc.parallel.lazy_array import array_of
 
 
@@ -41,10 +41,10 @@ class Stream:
         for run, sizes in zip(self.runs, self.cuts, strict=True):
             yield from _recut(iter(self.read(run)), sizes)
 
-    def __call__(self, graph: Graph, number: int) -> TaskRef:
-        """A task that reads one shard."""
+    def __call__(self, number: int) -> Lazy:
+        """One shard."""
         run, at = self._places[number]
-        return graph.call("read", _read_shard, self.within(slice(run, run + 1)), at)
+        return lazy.call("read", _read_shard, self.within(slice(run, run + 1)), at)
 
 
 def _read_shard(stream: Stream, number: int) -> Array:

@@ -25,9 +25,9 @@ def paired_gain(
     rule: Rule, baseline: Rule, goal: Goal, rows: ScoredRows, confidence: float
 ) -> Estimate:
     """The rows' classes are in the order of the rules'."""
-    tally = rows.shards.tally("compare", count_jointly, merge_joints, rule, baseline)
-    joint = tally.unwrap()
-    report_size(tally.n_read, tally.n_kept, joint[1].sum())
+    result = rows.shards.aggregate("compare", count_jointly, merge_joints, rule, baseline)
+    joint = result.unwrap()
+    report_size(result.n_read, result.n_kept, joint[1].sum())
     gain = gain_of(goal, joint, confidence)
     if rule.is_like(baseline):
         return replace(gain, low=gain.value, high=gain.value)  # no row could tell them apart
@@ -70,13 +70,13 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
 
     def counts_of(amounts: Floats) -> Floats:
         counts = np.zeros((2, *goal.space.is_hit.shape, amounts.shape[1]))
-        for own, pred in zip(counts, preds, strict=True):
-            np.add.at(own, (true, pred), amounts)
+        for table, pred in zip(counts, preds, strict=True):
+            np.add.at(table, (true, pred), amounts)
         return counts
 
     def losses_of(counts: Floats) -> Floats:
         """Over (rule, part, draw)."""
-        both = [goal.confusions(own) for own in counts]
+        both = [goal.confusions(table) for table in counts]
         losses = np.array([[part.losses(at) for part in parts] for at in both])
         return np.where(np.isfinite(losses), losses, np.nan)
 
@@ -125,16 +125,16 @@ def count_across(rule: Rule, rows: ScoredRows, baseline: Rule, other_rows: Score
     order = LabelIndex(rule.space.classes).order_of(baseline.space.classes, where)
     if (n_rows := sum(rows.shards.sizes or [0])) > MAX_ROWS:
         raise LimitError(f"baseline_scores is limited to {MAX_ROWS:,} rows, not {n_rows:,}.")
-    own, other = _decisions(rule, rows), _decisions(baseline, other_rows)
+    decided, other = _decisions(rule, rows), _decisions(baseline, other_rows)
     places = np.argsort(order)
     other = replace(other, codes=places[other.codes], values=places[other.values])
     for name, what in (("origins", "rows"), ("codes", "true classes"), ("weights", "weights")):
-        if not np.array_equal(getattr(own, name), getattr(other, name)):
+        if not np.array_equal(getattr(decided, name), getattr(other, name)):
             raise InputError(
                 f"scores and baseline_scores differ in their {what}. Give the same rows in the "
                 "same order, and drop a row that lacks a score from both."
             )
-    return _joint(rule.space, own, own.values, other.values)
+    return _joint(rule.space, decided, decided.values, other.values)
 
 
 def _decisions(rule: Rule, rows: ScoredRows) -> Rows:

@@ -68,12 +68,14 @@ def describe_results(record: Record, most: int | None = None) -> list[Block]:
     """Each confusion matrix, and last the goal's values side by side."""
     goal, argmax = record.goal, record.argmax
     outcomes = {"this point": record.outcome} | ({"plain argmax": argmax} if argmax else {})
-    rows = [["", *outcomes], [goal.name, *(number(own.value) for own in outcomes.values())]]
-    for own in goal.constraints:
-        rows.append([str(own), *(_standing(goal, own, o.counts) for o in outcomes.values())])
+    rows = [["", *outcomes], [goal.name, *(number(outcome.value) for outcome in outcomes.values())]]
+    for constraint in goal.constraints:
+        rows.append(
+            [str(constraint), *(_standing(goal, constraint, o.counts) for o in outcomes.values())]
+        )
     matrices = (
-        _confusion(name.capitalize(), own.counts, goal.labels, most)
-        for name, own in outcomes.items()
+        _confusion(name.capitalize(), outcome.counts, goal.labels, most)
+        for name, outcome in outcomes.items()
     )
     return [*matrices, Table(rows)]
 

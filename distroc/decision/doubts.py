@@ -43,7 +43,7 @@ def warn_of_other_shares(goal: Goal, counts: Array) -> None:
     assumed = [scenario.priors for scenario in goal.scenarios] or [goal.priors]
     if not all(priors is not None and _are_far(support, priors) for priors in assumed):
         return
-    stated, observed = (_figures(own, counts) for own in (goal, goal.with_priors(None)))
+    stated, observed = (_figures(version, counts) for version in (goal, goal.with_priors(None)))
     for name, value in stated.items():
         pairs = [(value, observed[name])]
         if not (goal.scenarios and name == goal.name):  # 0.99 against 0.9 is ten times the errors
@@ -77,9 +77,9 @@ def _figures(goal: Goal, counts: Array) -> dict[str, float]:
     return {measure.text: float(measure(at)[0]) for measure in goal.measures}
 
 
-def warn_of_other_model(own: Outcome | None, baseline: Outcome | None) -> None:
+def warn_of_other_model(argmax: Outcome | None, baseline: Outcome | None) -> None:
     """Two points from the same scores agree on argmax's counts. A marker has none."""
-    if own is None or baseline is None or not np.allclose(own.counts, baseline.counts):
+    if argmax is None or baseline is None or not np.allclose(argmax.counts, baseline.counts):
         warn(
             "the baseline's rule is applied to this point's scores, but may have been tuned on "
             "another model's. Give that model's scores of the same rows as ",

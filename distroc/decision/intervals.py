@@ -51,7 +51,9 @@ def interval(goal: Goal, counts: Floats, tail: float) -> tuple[float, float]:
     # Any part could seem the worst by chance, so the ends on that side must all hold at once.
     sign = goal.objective.sign
     tails = (tail / len(parts), tail) if sign > 0 else (tail, tail / len(parts))
-    low, high = sign * np.max([sign * np.array(_ends(own, counts, tails)) for own in parts], axis=0)
+    low, high = sign * np.max(
+        [sign * np.array(_ends(part, counts, tails)) for part in parts], axis=0
+    )
     return float(low), float(high)
 
 

@@ -142,7 +142,9 @@ class Record:
             goal,
             Outcome.from_json(document, goal.space),
             document["argmax"] and Outcome.from_json(document["argmax"], goal.space),
-            Certificate(*(document.get(own.name, own.default) for own in fields(Certificate))),
+            Certificate(
+                *(document.get(member.name, member.default) for member in fields(Certificate))
+            ),
         )
 
 

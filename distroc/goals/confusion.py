@@ -73,8 +73,10 @@ class Confusions:
     @cached_property
     def found(self) -> Floats:
         """Each class's rows that got its own action."""
-        own = self.space.own_actions
-        return np.asarray(self.counts[np.arange(len(own)), own] * (own >= 0)[:, None], np.float64)
+        actions = self.space.own_actions
+        return np.asarray(
+            self.counts[np.arange(len(actions)), actions] * (actions >= 0)[:, None], np.float64
+        )
 
     @cached_property
     def hits(self) -> Floats:
@@ -89,8 +91,8 @@ class Confusions:
     @cached_property
     def shares(self) -> Floats:
         """Of each action."""
-        taken, own = self.false_alarms.copy(), self.space.own_actions
-        taken[own[own >= 0]] += self.hits[own >= 0]
+        taken, actions = self.false_alarms.copy(), self.space.own_actions
+        taken[actions[actions >= 0]] += self.hits[actions >= 0]
         return taken / self.population.total
 
     @cached_property

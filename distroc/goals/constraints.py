@@ -98,7 +98,9 @@ def _measure(text: str, space: DecisionSpace, name: str, *arguments: str | None)
             f"{measure(space, tuple(range(needed))).text!r}. {_QUOTING}"
         )
     pairs = zip(measure.choices(space), names, strict=True)
-    return measure(space, tuple(LabelIndex(own).require(label, repr(text)) for own, label in pairs))
+    return measure(
+        space, tuple(LabelIndex(choices).require(label, repr(text)) for choices, label in pairs)
+    )
 
 
 def _unquote(argument: str) -> str:

@@ -180,7 +180,7 @@ class Goal:
     def bounds(self, low: Array, high: Array, support: Array) -> tuple[Floats, Floats]:
         """Lower bounds on `misses` and `losses` in boxes with these extreme counts."""
         boxes = Boxes(self.confusions(low, support), self.confusions(high, support))
-        misses = (own.least_miss(*own.measure.bounds(boxes)) for own in self.constraints)
+        misses = (c.least_miss(*c.measure.bounds(boxes)) for c in self.constraints)
         return sum(misses, np.zeros(low.shape[2])), self.objective.least_loss(boxes)
 
     def loss_forms(self, support: Array) -> list[Floats]:

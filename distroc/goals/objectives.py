@@ -107,21 +107,21 @@ class Cost(Objective):
         return "worst cost" if self.scenarios[1:] else "cost"
 
     def __call__(self, at: Confusions) -> Floats:
-        costs = [_mean_cost(own.costs, at.under(own.priors)) for own in self.scenarios]
+        costs = [_mean_cost(s.costs, at.under(s.priors)) for s in self.scenarios]
         return np.asarray(np.max(costs, axis=0))
 
     def least_loss(self, boxes: Boxes) -> Floats:
-        least = [_least_cost(own.costs, own.priors, boxes) for own in self.scenarios]
+        least = [_least_cost(s.costs, s.priors, boxes) for s in self.scenarios]
         return np.asarray(np.max(least, axis=0))
 
     def parts(self, support: Array) -> list["Cost"]:
-        return [Cost((own,)) for own in self.scenarios]
+        return [Cost((scenario,)) for scenario in self.scenarios]
 
     def ratios(self, population: Population) -> list[Ratio]:
-        shares = (Population.of(population.support, own.priors).row_share for own in self.scenarios)
+        shares = (Population.of(population.support, s.priors).row_share for s in self.scenarios)
         return [
-            Ratio(own.costs * share, np.broadcast_to(share, own.costs.shape))
-            for own, share in zip(self.scenarios, shares, strict=True)
+            Ratio(scenario.costs * share, np.broadcast_to(share, scenario.costs.shape))
+            for scenario, share in zip(self.scenarios, shares, strict=True)
         ]
 
     @property
@@ -129,7 +129,7 @@ class Cost(Objective):
         return True
 
     def weighs_classes(self, priors: Floats | None) -> bool:
-        return any(own.priors is not None for own in self.scenarios)
+        return any(scenario.priors is not None for scenario in self.scenarios)
 
 
 def _mean_cost(costs: Floats, at: Confusions) -> Floats:

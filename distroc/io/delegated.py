@@ -9,10 +9,9 @@ import numpy as np
 
 from distroc.data.scores import Scores, rows_of
 from distroc.data.shard_result import ShardResult
-from distroc.data.shard_sources import TaskSource
 from distroc.data.shards import Shards
 from distroc.errors import DistrocWarning, InputError, collecting, warn
-from distroc.parallel.graph import Graph, LazyValues
+from distroc.parallel import lazy
 from distroc.parallel.threads import inline
 
 
@@ -29,10 +28,8 @@ class _Reading:
 
 def read_on_worker(read: Callable[[], Scores]) -> Scores:
     """What `read()` gives, warns of and raises, but with its rows left on the cluster."""
-    graph = Graph()
-    kept, graph = graph.persist([graph.call("read", _read, read)]), Graph()
-    (reading,) = graph.include(kept)
-    summary: _Reading = graph.compute([graph.call("describe", _without_rows, reading)])[0]
+    (reading,) = lazy.persist([lazy.call("read", _read, read)])
+    summary: _Reading = lazy.compute([lazy.call("describe", _without_rows, reading)])[0]
     for message in summary.warnings:
         warn(message, category=type(message))
     if isinstance(summary.scores, InputError):
@@ -42,10 +39,8 @@ def read_on_worker(read: Callable[[], Scores]) -> Scores:
         return summary.scores
     n_shards = len(rows.shards.sizes or ())
     edges = [rows.n_read * number // n_shards for number in range(n_shards + 1)]
-    refs = [graph.call("rows", _shard, reading, *span) for span in pairwise(edges)]
-    rows.shards = Shards(
-        TaskSource(LazyValues(graph.tasks, refs), np.diff(edges).tolist(), held=True)
-    )
+    parts = (lazy.call("rows", _shard, reading, *span) for span in pairwise(edges))
+    rows.shards = Shards.of_held(parts, np.diff(edges).tolist())
     return summary.scores
 
 
@@ -63,7 +58,7 @@ def _without_rows(reading: _Reading) -> _Reading:
     rows, scores = rows_of(reading.scores), copy.copy(reading.scores)
     with inline():
         rows.summary()
-    only_sizes = Shards(TaskSource(LazyValues({}, []), rows.shards.sizes))
+    only_sizes = Shards.of_held([], rows.shards.sizes or ())
     scores._rows = replace(rows, memory=None, shards=only_sizes)
     return replace(reading, scores=scores)
 

@@ -10,7 +10,7 @@ from distroc.data.kinds import ScoreKind
 from distroc.data.labels import LabelIndex, Labels, folded
 from distroc.errors import InputError, warn
 from distroc.io.formats.tables import FileTable
-from distroc.io.select_columns import NamedColumns, first_numbers, offered_columns
+from distroc.io.select_columns import first_numbers, offered_columns
 from distroc.kernels.arrays import Floats
 
 _TELLING_ROWS = 10  # fewer often hold two words by chance
@@ -58,7 +58,7 @@ def _are_confidences(values: Floats, predicted: pd.Series, labels: Labels) -> bo
 
 
 def ignored_classes(
-    table: NamedColumns, scores: list[str], labels: Labels, kind: ScoreKind, taken: list[str]
+    table: FileTable, scores: list[str], labels: Labels, kind: ScoreKind, taken: list[str]
 ) -> list[str]:
     """The other columns that have the scores' prefix, or that complete their sums."""
     if len(scores) < 2:
@@ -82,7 +82,7 @@ def _has_prefix(name: str, prefix: str, labels: Labels) -> bool:
     return not prefix[-1].isalpha() or label_like(labels[0], name[len(prefix) :]) is not None
 
 
-def _completing_row_sums(table: NamedColumns, shortfall: Floats, ignored: list[str]) -> list[str]:
+def _completing_row_sums(table: FileTable, shortfall: Floats, ignored: list[str]) -> list[str]:
     total = np.nansum(np.abs(shortfall))
     fitting = {}
     for name in ignored:

@@ -9,8 +9,10 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from pathlib import PurePosixPath
+from pkgutil import iter_modules
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 from zipfile import ZipFile
@@ -23,18 +25,6 @@ from distroc.errors import DistrocError, InputError, LimitError, listing
 from distroc.parallel import _compat
 from distroc.storage.location import Location, PathOrUrl, StorageOptions, retry, without_credentials
 
-_FORMATS = {
-    ".csv": "text",
-    ".tsv": "text",
-    ".tab": "text",
-    ".txt": "text",
-    ".xlsx": "xlsx",
-    ".xlsm": "xlsx",
-    ".parquet": "parquet",
-    ".parq": "parquet",
-    ".pq": "parquet",
-    ".npy": "npy",
-}
 _PARQUET_CODECS = (".snappy", ".zstd", ".zst", ".brotli", ".br", ".lz4")
 _LOG_FOLDERS = ("_delta_log", "metadata", ".hoodie")
 _TABLE_LOG = re.compile(
@@ -44,6 +34,24 @@ _Format: TypeAlias = tuple[str | None, str | None]  # with its compression
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Each file system has some. Not `created`, which on a disk also moves with a file's permissions.
 _VERSION_KEYS = ("size", "mtime", "ETag", "etag", "generation", "Last-Modified")
+
+
+@dataclass(frozen=True)
+class Format:
+    """A module of `formats/` makes one known, by the name `FORMAT`."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    open: Callable[..., Any]  # from the file, a test of a header, and one of a worksheet
+
+
+@cache
+def formats() -> dict[str, Format]:
+    package = import_module("distroc.io.formats")
+    modules = (
+        import_module(f"{package.__name__}.{m.name}") for m in iter_modules(package.__path__)
+    )
+    return {module.FORMAT.name: module.FORMAT for module in modules if hasattr(module, "FORMAT")}
 
 
 @dataclass(frozen=True)
@@ -115,9 +123,9 @@ class InputFile:
     def open(self) -> Iterator[Any]:
         # A tar's members share one position, so each reader needs the archive to itself.
         is_tar = self.filesystem.protocol == "tar"
-        own = self.location.filesystem()[0] if is_tar else self.filesystem
+        filesystem = self.location.filesystem()[0] if is_tar else self.filesystem
         # Reading ahead would fetch 50 MiB of other tasks' rows with every column.
-        start = partial(own.open, self.paths[0], "rb", cache_type="none")
+        start = partial(filesystem.open, self.paths[0], "rb", cache_type="none")
         self._check_unchanged(self.retry_seconds)
         with self.reading(), retry(self.retry_seconds, start) as file:
             if self.is_remote:
@@ -194,10 +202,10 @@ def locate(
     with _finding(name, location):
         root, found = _matches(filesystem, path)
         paths, in_folder = _expand(filesystem, found)
-    formats = {path: _format_of(without_credentials(path, given)) for path in paths}
+    files = {path: _format_of(without_credentials(path, given)) for path in paths}
     if in_folder or len(found) > 1:
-        formats = _parts(formats, name, in_folder)
-    file_format, compression = next(iter(formats.values()))
+        files = _parts(files, name, in_folder)
+    file_format, compression = next(iter(files.values()))
     if file_format is None:
         raise InputError(
             f"{name} has no known extension. Save it as .csv or .tsv (plain, .gz, .bz2, .xz or "
@@ -207,19 +215,20 @@ def locate(
     if file_format == "parquet" and paths != [path] and "://" not in path:
         with _finding(name, location):
             _refuse_logged_table(_logs_above(filesystem, found))
-    return InputFile(name, location, filesystem, tuple(formats), file_format, compression, root)
+    return InputFile(name, location, filesystem, tuple(files), file_format, compression, root)
 
 
 def _format_of(path: str) -> _Format:
     file_name = PurePosixPath(path.lower())
     compression = "gzip" if file_name.suffix == ".gzip" else infer_compression(file_name.name)
-    inner = _FORMATS.get(PurePosixPath(file_name.stem).suffix or ".csv")
+    known = {suffix: f.name for f in formats().values() for suffix in f.suffixes}
+    inner = known.get(PurePosixPath(file_name.stem).suffix or ".csv")
     # In `df.parquet.gzip`, the last extension names the codec inside the file.
     if inner == "parquet" and (compression or file_name.suffix in _PARQUET_CODECS):
         return inner, None
     if compression:
         return "text" if inner == "text" else None, compression
-    return _FORMATS.get(file_name.suffix), None
+    return known.get(file_name.suffix), None
 
 
 def _info(filesystem: Any, path: str) -> Any:
@@ -292,18 +301,18 @@ def _hidden(relative_path: str) -> bool:
     return any(part.startswith((".", "_")) and "=" not in part for part in relative_path.split("/"))
 
 
-def _parts(formats: dict[str, _Format], name: str, in_folder: bool) -> dict[str, _Format]:
+def _parts(files: dict[str, _Format], name: str, in_folder: bool) -> dict[str, _Format]:
     """The files of one table, among those found."""
     # Hive names its files without an extension.
     if parquet := [
-        path for path in formats if formats[path][0] == "parquet" or not PurePosixPath(path).suffix
+        path for path in files if files[path][0] == "parquet" or not PurePosixPath(path).suffix
     ]:
         return dict.fromkeys(parquet, ("parquet", None))
     # A folder of other text files is more likely to hold `train.csv` and `test.csv` than one table.
     text = {
-        path: own
-        for path, own in formats.items()
-        if own[0] == "text" and (not in_folder or PurePosixPath(path).name.startswith("part-"))
+        path: found
+        for path, found in files.items()
+        if found[0] == "text" and (not in_folder or PurePosixPath(path).name.startswith("part-"))
     }
     if not text:
         raise InputError(

@@ -18,11 +18,10 @@ from distroc.data.labels import (
 )
 from distroc.data.rows import MISSING, factorize
 from distroc.errors import InputError, LimitError, listing
-from distroc.io.formats.csv import read_text
-from distroc.io.formats.text import Cells, TextTable, looks_numeric, to_target, typed_labels
-from distroc.io.formats.xlsx import read_workbook
+from distroc.io.formats.tables import Cells
+from distroc.io.formats.text import TextTable, looks_numeric, to_target, typed_labels
 from distroc.io.identifiers import is_identifier
-from distroc.io.paths import locate
+from distroc.io.paths import formats, locate
 from distroc.kernels.arrays import Bools, Floats, Ints
 from distroc.storage.location import PathOrUrl, StorageOptions
 
@@ -69,10 +68,7 @@ def read_costs(path: PathOrUrl, *, storage_options: StorageOptions = None) -> pd
     file = locate(path, storage_options, "path")
     if file.format not in ("text", "xlsx"):
         raise InputError(f"{file.name} is not a CSV, TSV or xlsx file. Save the costs as one.")
-    if file.format == "xlsx":
-        table = read_workbook(file, _is_header, fits=lambda sheet: sheet.recognised)
-    else:
-        table = read_text(file, _is_header)
+    table = formats()[file.format].open(file, _is_header, lambda sheet: sheet.recognised)
     if not table.n_rows:
         raise InputError(f"{table.name} has no rows of costs. {_FORMS}")
     names, costs = _read_pairs(table) if _is_long(table.names) else _read_matrix(table)
@@ -160,8 +156,8 @@ def _shared_classes(table: TextTable, true: int, pred: int) -> tuple[Ints, Ints,
     check_class_count(len(names))
     index = LabelIndex(names)
 
-    def recoded(codes: Ints, own: list[str]) -> Ints:
-        return np.take([index.require(name, table.name) for name in own], codes)
+    def recoded(codes: Ints, spelled: list[str]) -> Ints:
+        return np.take([index.require(name, table.name) for name in spelled], codes)
 
     return recoded(trues, true_names), recoded(preds, pred_names), names
 

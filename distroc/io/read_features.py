@@ -24,7 +24,6 @@ from distroc.io.formats.text import (
 from distroc.io.identifiers import may_identify_rows, numbers_rows
 from distroc.io.paths import locate
 from distroc.io.select_columns import (
-    NamedColumns,
     find_column,
     find_columns,
     identifies,
@@ -67,7 +66,7 @@ def read_features(
     if file.format == "npy":
         raise InputError(f"{file.name} has no named columns. Give a CSV, xlsx or Parquet table.")
 
-    def select(table: NamedColumns) -> tuple[str, list[str]]:
+    def select(table: FileTable) -> tuple[str, list[str]]:
         truth = find_column(table, target, "target")
         if columns is not None:
             return truth, find_columns(table, columns, "columns")

@@ -19,17 +19,12 @@ from distroc.io import select_columns
 from distroc.io.delegated import read_on_worker
 from distroc.io.formats.npy import NpyFile, open_beside, open_scores, read_arrays
 from distroc.io.formats.parquet import ParquetTable
-from distroc.io.formats.tables import FileTable, header_with, open_table
-from distroc.io.formats.text import Cells, TextTable, looks_numeric, to_target
+from distroc.io.formats.tables import Cells, ColumnSelection, FileTable, header_with, open_table
+from distroc.io.formats.text import TextTable, looks_numeric, to_target
 from distroc.io.heuristics import ignored_classes, warn_of_confidence
 from distroc.io.paths import InputFile, locate
-from distroc.io.select_columns import (
-    NamedColumns,
-    choose_score_columns,
-    find_columns,
-    find_score_columns,
-)
-from distroc.parallel.graph import active_client
+from distroc.io.select_columns import choose_score_columns, find_columns, find_score_columns
+from distroc.parallel.cluster import active_client
 from distroc.storage.location import PathOrUrl, StorageOptions
 
 
@@ -63,9 +58,21 @@ class ScoreTable:
         return InputError(f"{self._file.where(error.row)} ", error.problem)
 
 
-def open_score_table(
-    file: InputFile, labels: Labels, kind: ScoreKind, names: list[str] | None, keep: list[str]
+def in_order(scores: Any, order: list[int], kind: ScoreKind) -> Any:
+    """`order` gives the place of each of a rule's classes among unnamed columns."""
+    if order == sorted(order):
+        return scores
+    if scores.shape[1:] == (len(order),):
+        return scores[:, order] if isinstance(scores, np.ndarray) else scores
+    first = np.asarray(scores).reshape(-1)  # one column, which scores the rule's first class
+    return np.column_stack([first, kind.other_column(first)])
+
+
+def read_score_table(
+    source: PathOrUrl, labels: Labels, kind: ScoreKind, names: list[str] | None, keep: list[str]
 ) -> ScoreTable:
+    """Open the scores of `labels` in a file, and the columns to `keep` beside them."""
+    file = locate(source, None)
     if file.format == "npy":
         array = open_scores(file, names or keep)
         arrange_columns(
@@ -76,7 +83,7 @@ def open_score_table(
     def names_classes(cells: Cells, _: object) -> bool:
         return match_columns(cells, labels).complete
 
-    def select(table: NamedColumns) -> tuple[list[str], list[str]]:
+    def select(table: FileTable) -> tuple[list[str], list[str]]:
         others = find_columns(table, keep, "keep")
         if names is not None:
             return find_score_columns(table, names, []), others
@@ -194,7 +201,7 @@ def _read_table(
     weight: str | None,
     build: Callable[..., Scores],
 ) -> Scores:
-    def select(table: select_columns.NamedColumns) -> select_columns.ColumnSelection:
+    def select(table: FileTable) -> ColumnSelection:
         return select_columns.select(table, target, names, classes, kind, weight)
 
     table = open_table(file, header_with([target]), select)
@@ -235,21 +242,6 @@ def _with_first_row(
             place = table.place_of(int(rows[0]))
             return InputError(error, f" If {error.label!r} is a slip, correct it on {place}.")
     return InputError(error)
-
-
-def read_score_table(
-    source: PathOrUrl,
-    *,
-    labels: Iterable[Label],
-    kind: ScoreKind,
-    columns: Iterable[str] | None = None,
-    keep: Sequence[str] = (),
-    storage_options: StorageOptions = None,
-) -> ScoreTable:
-    """Open the scores of `labels` in a file, and the columns to `keep` beside them."""
-    names = None if columns is None else _as_names(columns)
-    file = locate(source, storage_options)
-    return open_score_table(file, as_labels(labels), kind, names, _as_names(keep))
 
 
 def read_column(source: PathOrUrl, name: str, argument: str) -> pd.Series:

@@ -1,8 +1,6 @@
 """Chooses a file's classes and its score columns."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -16,40 +14,12 @@ from distroc.data.columns import (
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, Labels, folded, grouped, spelling_key, tidy
 from distroc.errors import Arg, InputError, Message, listing, suggestion, warn
+from distroc.io.formats.tables import ColumnSelection, FileTable
 from distroc.io.formats.text import looks_missing, sorted_labels, typed_labels
 from distroc.io.identifiers import is_identifier, may_be_decisions, may_identify_rows
 from distroc.kernels.arrays import Floats
 
 _TOTALS = ("total", "totals", "grand total", "sum")
-
-
-class NamedColumns(Protocol):
-    """What choosing columns needs to know of a file."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def names(self) -> list[str]: ...
-    @property
-    def index_names(self) -> list[str]: ...
-    @property
-    def vector_names(self) -> Sequence[str]: ...
-    def is_text_label(self, name: str) -> bool: ...
-    def may_hold_numbers(self, name: str) -> bool: ...
-    def classes(self, target: str) -> Labels: ...
-    def sample(self, names: Sequence[str]) -> Floats: ...
-
-
-@dataclass(frozen=True)
-class ColumnSelection:
-    target: str
-    scores: list[str]
-    weight: str | None
-    labels: Labels
-
-    @property
-    def numeric(self) -> list[str]:
-        return self.scores if self.weight is None else [*self.scores, self.weight]
 
 
 class UnscoredClassError(InputError):
@@ -58,12 +28,12 @@ class UnscoredClassError(InputError):
     label: Label
 
 
-def find_column(table: NamedColumns, wanted: object, argument: str) -> str:
+def find_column(table: FileTable, wanted: object, argument: str) -> str:
     """The column's name as the file spells it."""
     return find_columns(table, [wanted], argument)[0]
 
 
-def find_columns(table: NamedColumns, wanted: Iterable[object], argument: str) -> list[str]:
+def find_columns(table: FileTable, wanted: Iterable[object], argument: str) -> list[str]:
     spellings: list[Callable[[object], str]] = [str, tidy, folded]
     spelled = {spelling: grouped(table.names, spelling) for spelling in spellings}
 
@@ -88,7 +58,7 @@ def find_columns(table: NamedColumns, wanted: Iterable[object], argument: str) -
     return list(map(find, wanted))
 
 
-def find_score_columns(table: NamedColumns, columns: Iterable[str], taken: list[str]) -> list[str]:
+def find_score_columns(table: FileTable, columns: Iterable[str], taken: list[str]) -> list[str]:
     found = find_columns(table, columns, "columns")
     if not found or len(set(found)) < len(found):
         raise InputError(Arg("columns", found), " must name each score column once.")
@@ -102,7 +72,7 @@ def find_score_columns(table: NamedColumns, columns: Iterable[str], taken: list[
 
 
 def select(
-    table: NamedColumns,
+    table: FileTable,
     target: str,
     columns: Sequence[str] | None,
     labels: Labels | None,
@@ -149,7 +119,7 @@ def select(
 
 
 def choose_score_columns(
-    table: NamedColumns,
+    table: FileTable,
     labels: Labels,
     kind: ScoreKind,
     taken: Sequence[str],
@@ -177,7 +147,7 @@ def choose_score_columns(
     numeric = [name for name in _may_be_scores(table, offered) if name not in aside]
     if len(numeric) == 1 and (not kind.has_columns or len(labels) == 2):
         _warn_if_no_score(table, numeric[0])
-        _warn_of_measured_index(table, numeric[0], [own for own in offered if own not in aside])
+        _warn_of_measured_index(table, numeric[0], [name for name in offered if name not in aside])
         return numeric
     if not kind.has_columns:
         raise InputError(
@@ -190,13 +160,13 @@ def choose_score_columns(
     raise _no_columns_error(table, offered, labels)
 
 
-def offered_columns(table: NamedColumns, taken: Sequence[str]) -> list[str]:
+def offered_columns(table: FileTable, taken: Sequence[str]) -> list[str]:
     """Those that may be scores or features without being asked for by name."""
     others = {*taken, *table.index_names}
     return [name for name in table.names if name not in others and not is_unnamed(name)]
 
 
-def _warn_of_twins(table: NamedColumns, chosen: Sequence[str], offered: Sequence[str]) -> None:
+def _warn_of_twins(table: FileTable, chosen: Sequence[str], offered: Sequence[str]) -> None:
     for alike in grouped(offered, folded).values():
         if alike[1:] and (left := set(alike) - set(chosen)) and left != set(alike):
             warn(
@@ -207,7 +177,7 @@ def _warn_of_twins(table: NamedColumns, chosen: Sequence[str], offered: Sequence
             )
 
 
-def _warn_of_measured_index(table: NamedColumns, chosen: str, offered: Sequence[str]) -> None:
+def _warn_of_measured_index(table: FileTable, chosen: str, offered: Sequence[str]) -> None:
     """`risk_idx` may be a score in whole points. Unlike row numbers, those repeat."""
     for name in offered:
         if name == chosen or not folded(name).endswith("_idx") or not table.may_hold_numbers(name):
@@ -222,7 +192,7 @@ def _warn_of_measured_index(table: NamedColumns, chosen: str, offered: Sequence[
             )
 
 
-def first_numbers(table: NamedColumns, name: str) -> Floats | None:
+def first_numbers(table: FileTable, name: str) -> Floats | None:
     """A column's first values, unless one is no number. That is reported if the column is read."""
     try:
         return table.sample([name])[:, 0]
@@ -230,7 +200,7 @@ def first_numbers(table: NamedColumns, name: str) -> Floats | None:
         return None
 
 
-def _warn_if_no_score(table: NamedColumns, name: str) -> None:
+def _warn_if_no_score(table: FileTable, name: str) -> None:
     if (values := first_numbers(table, name)) is None:
         return
     if may_identify_rows(values):
@@ -250,11 +220,11 @@ def _warn_if_no_score(table: NamedColumns, name: str) -> None:
     )
 
 
-def _may_be_scores(table: NamedColumns, names: Sequence[str]) -> list[str]:
+def _may_be_scores(table: FileTable, names: Sequence[str]) -> list[str]:
     return [name for name in names if table.may_hold_numbers(name) and not identifies(table, name)]
 
 
-def identifies(table: NamedColumns, name: str) -> bool:
+def identifies(table: FileTable, name: str) -> bool:
     """By its name, unless it holds fractions, as `id_score` may."""
     if not is_identifier(name):
         return False
@@ -262,14 +232,14 @@ def identifies(table: NamedColumns, name: str) -> bool:
     return values is None or not np.any(np.abs(np.modf(values)[0]) > 0)
 
 
-def _match(table: NamedColumns, names: Sequence[str], labels: Labels) -> ColumnMatch:
+def _match(table: FileTable, names: Sequence[str], labels: Labels) -> ColumnMatch:
     try:
         return match_columns(names, labels)
     except InputError as error:
         raise InputError(f"in {table.name}, ", error) from None
 
 
-def _no_columns_error(table: NamedColumns, names: Sequence[str], labels: Labels) -> InputError:
+def _no_columns_error(table: FileTable, names: Sequence[str], labels: Labels) -> InputError:
     match = match_columns(names, labels)
     absent = [label for label, at in zip(labels, match.positions, strict=True) if at is None]
     if not absent:

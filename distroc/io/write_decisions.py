@@ -1,28 +1,66 @@
-"""Writes batches of decisions as CSV, TSV, xlsx or Parquet, so that text stays text."""
+"""Writes decisions as CSV, TSV, xlsx or Parquet, a batch at a time, so that text stays text."""
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import IO, Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distroc.errors import InputError, LimitError, warn
+from distroc.data.labels import Label, Labels
+from distroc.errors import InputError, LimitError, RowError, warn
 from distroc.io.formats.text import looks_numeric
+from distroc.io.read_scores import ScoreTable
+from distroc.kernels.arrays import Array
 from distroc.storage.location import Location
 
 Writer: TypeAlias = Callable[[Iterator[pd.DataFrame], IO[bytes]], None]
 
+COLUMN = "decision"
 MAX_SHEET_ROWS = 2**20 - 1  # Excel's own limit, less the header
 _MAX_CELL_LENGTH = 32_767
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def writer_for(out: Location, n_rows: int) -> Writer:
+def write_decisions(
+    predict: Callable[[Any], Array], actions: Labels, table: ScoreTable, out: Location, blank: bool
+) -> Counter[Label | None]:
+    """Returns how often each action was chosen. With `blank`, a row without scores gets none."""
+    write, dtype = _writer_for(out, table.n_rows), pd.array(list(actions)).dtype
+    totals: Counter[Label | None] = Counter()
+
+    def decide(scores: Any) -> Array:
+        if not blank:
+            return predict(scores)
+        gaps = np.isnan(np.asarray(scores))
+        filled = scores.fillna(0) if isinstance(scores, pd.DataFrame) else np.where(gaps, 0, scores)
+        return np.where(gaps.reshape(len(gaps), -1).any(axis=1), np.array(None), predict(filled))
+
+    def batches() -> Iterator[pd.DataFrame]:
+        for scores, kept in table.batches():
+            if COLUMN in kept:
+                raise InputError(f"the kept column {COLUMN!r} has the output's name. Rename it.")
+            try:
+                decisions = decide(scores)
+            except RowError as error:
+                raise table.restate(error.after(totals.total())) from None
+            totals.update(decisions.tolist())
+            yield kept.assign(**{COLUMN: pd.array(decisions, dtype=dtype)})
+
+    with out.replacing() as file:
+        write(batches(), file)
+    if totals[None]:
+        warn(f"{totals[None]:,} of {totals.total():,} rows lack a score, and have no decision.")
+    return totals
+
+
+def _writer_for(out: Location, n_rows: int) -> Writer:
     writers: dict[str, Writer] = {
         "csv": partial(_write_text, separator=","),
         "tsv": partial(_write_text, separator="\t"),

@@ -1,15 +1,17 @@
-"""Checks a Dask cluster's workers, and explains its failures."""
+"""The active Dask cluster, if any: its threads, its workers' versions, and its failures."""
 
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from distroc.errors import DistrocError
-from distroc.parallel._compat import is_instance
+from distroc.parallel._compat import get_scheduler, is_instance
+from distroc.parallel.threads import is_inline, n_local_threads
 
 _AGAIN = "run the same call or command again. What a store holds already is kept."
 _LOST = f"the connection to the scheduler was lost. Check that it runs, and {_AGAIN}"
@@ -67,7 +69,7 @@ def check_peers(client: Any) -> None:
     except PackageNotFoundError as absent:
         answers = {"the scheduler": absent}
     workers = client.run(version, _PACKAGE, on_error="return")
-    _refuse_others(answers | {f"the worker {name}": own for name, own in workers.items()})
+    _refuse_others(answers | {f"the worker {name}": answer for name, answer in workers.items()})
 
 
 def await_worker(client: Any) -> None:
@@ -84,10 +86,10 @@ def require_version(expected: str) -> None:
 def _refuse_others(answers: Mapping[str, object], expected: str | None = None) -> None:
     expected = expected or own_version()
     faults = [
-        f"{peer} runs distroc {own}" if isinstance(own, str) else f"{peer} lacks distroc"
-        for peer, own in answers.items()
+        f"{peer} runs distroc {answer}" if isinstance(answer, str) else f"{peer} lacks distroc"
+        for peer, answer in answers.items()
         # Any other answer is from a worker that is leaving.
-        if isinstance(own, str | PackageNotFoundError) and own != expected
+        if isinstance(answer, str | PackageNotFoundError) and answer != expected
     ]
     if faults:
         more = f" ({len(faults) - 1:,} more are wrong too)" if faults[1:] else ""
@@ -95,3 +97,34 @@ def _refuse_others(answers: Mapping[str, object], expected: str | None = None) -
             f"{faults[0]}{more}, and this client runs {expected}. Install distroc {expected} on "
             "the scheduler and every worker, and restart them."
         )
+
+
+def n_threads() -> int:
+    """How many tasks can run at once."""
+    if client := active_client():
+        with explained():
+            return max(sum(client.nthreads().values()), 1)
+    return n_local_threads()
+
+
+def active_client() -> Any:
+    """The distributed client that Dask would use now, if any."""
+    owner = None if is_inline() else getattr(get_scheduler(), "__self__", None)
+    if owner in _inherited_clients:
+        raise DistrocError(
+            "this process was forked from one with a Dask client, which cannot work here. Start "
+            "the processes with multiprocessing.get_context('spawn'), or close the client first."
+        )
+    return owner if hasattr(owner, "gather") else None
+
+
+def _note_inherited_client() -> None:
+    """Its thread does not survive a fork, so every request would wait for ever."""
+    if default_client := getattr(sys.modules.get("distributed"), "default_client", None):
+        with suppress(ValueError):
+            _inherited_clients.append(default_client())
+
+
+_inherited_clients: list[Any] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_inherited_client)

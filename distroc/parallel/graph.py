@@ -4,13 +4,10 @@ Task names are random. Dask's own tokens can collide for different inputs, and s
 when a file is rewritten; a random name is never mistaken for another's result.
 """
 
-import os
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import dask.threaded
@@ -18,17 +15,19 @@ import numpy as np
 from dask.callbacks import Callback
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from distroc.errors import DistrocError
 from distroc.parallel._compat import get_scheduler
-from distroc.parallel.cluster import explained, own_version, require_version
-from distroc.parallel.submit import feed
-from distroc.parallel.threads import is_inline, n_local_threads
+from distroc.parallel.cluster import active_client, explained, own_version, require_version
+from distroc.parallel.submit import submit
+from distroc.parallel.threads import is_inline
 
 FAN_IN = 4
-WAVE_TASKS = 20_000
-SHARED_PER_THREAD = 8  # shards, which the jobs of a wave may keep in memory for each other
 
-Job = TypeVar("Job")
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """A value that is not computed yet. Its tasks are made when a graph takes it."""
+
+    add_to: Callable[["Graph"], TaskRef]
 
 
 @dataclass(frozen=True)
@@ -44,27 +43,29 @@ class LazyValues:
         refs = [graph.data(name, value) for value in values]
         return cls(graph.tasks, refs)
 
-    def split(self) -> list["LazyValues"]:
-        """Each persisted value by itself, so that a graph takes only those that it needs."""
-        return [LazyValues({ref.key: self.tasks[ref.key]}, [ref]) for ref in self.refs]
-
 
 class Graph:
-    """A Dask graph under construction. Arguments other than a `TaskRef` are passed as they are."""
+    """A Dask graph under construction. Arguments that are not lazy are passed as they are."""
 
     def __init__(self, token: str | None = None, *scope: int) -> None:
         """Graphs of one `token` and `scope` name their tasks alike."""
         self.tasks: dict[Any, Any] = {}
         self.n_shared = 0  # shards that are in memory only while some task still needs them
         self._token, self._scope = token or uuid4().hex, scope
-        self._included: set[int] = set()
+        self._included: dict[int, LazyValues] = {}
+        self._added: dict[Lazy, TaskRef] = {}
         self._n_named = 0  # not len(tasks): a user's tasks may be fused otherwise on the scheduler
 
-    def include(self, pieces: LazyValues) -> Sequence[TaskRef]:
-        if id(pieces) not in self._included:
-            self._included.add(id(pieces))
-            self.tasks.update(pieces.tasks)
-        return pieces.refs
+    def add(self, value: Lazy) -> TaskRef:
+        if value not in self._added:
+            self._added[value] = value.add_to(self)
+        return self._added[value]
+
+    def include(self, values: LazyValues) -> Sequence[TaskRef]:
+        if id(values) not in self._included:
+            self._included[id(values)] = values
+            self.tasks.update(values.tasks)
+        return values.refs
 
     def include_partitions(self, collection: Any) -> list[TaskRef]:
         """The partitions of a user's Dask array or frame, in order."""
@@ -80,8 +81,9 @@ class Graph:
         return TaskRef(key)
 
     def call(self, name: str, function: Callable[..., Any], *arguments: object) -> TaskRef:
+        taken = [self.add(value) if isinstance(value, Lazy) else value for value in arguments]
         key = self._new_key(name)
-        self.tasks[key] = Task(key, _in_version, own_version(), function, *arguments)
+        self.tasks[key] = Task(key, _in_version, own_version(), function, *taken)
         return TaskRef(key)
 
     def merge_tree(self, name: str, merge: Callable[..., Any], refs: Sequence[TaskRef]) -> TaskRef:
@@ -133,13 +135,13 @@ class Graph:
         if client is None:
             return LazyValues.of_values("persisted", self.compute(refs))
         with explained():
-            futures = feed(client, self.tasks, [ref.key for ref in refs])
+            futures = submit(client, self.tasks, [ref.key for ref in refs])
         return LazyValues({future.key: future for future in futures}, refs)
 
     def _compute_on_cluster(
         self, client: Any, keys: list[Any], on_done: Callable[[], None] | None, keep: bool
     ) -> list[Any]:
-        futures = feed(client, self.tasks, keys, on_done, keep=keep)
+        futures = submit(client, self.tasks, keys, on_done, keep=keep)
         try:
             return list(client.gather(futures)) if keep else [None] * len(keys)
         finally:
@@ -155,63 +157,3 @@ class Graph:
 def _in_version(version: str, function: Callable[..., Any], *arguments: object) -> Any:
     require_version(version)
     return function(*arguments)
-
-
-def compute_in_waves(
-    jobs: Iterable[Job],
-    add: Callable[[Graph, Job], TaskRef],
-    on_done: Callable[[], None] | None = None,
-    *,
-    keep: bool = True,
-) -> list[Any]:
-    """The result of each job, from a series of graphs that stay small however many jobs come."""
-    results: list[Any] = []
-    graph, refs = Graph(), []
-    for job in jobs:
-        refs.append(add(graph, job))
-        if len(refs) == 1:
-            n_first = len(graph.tasks)  # with the rows' own tasks
-            # Jobs that shared these shards would hold them all, or all their own partial results.
-            alone = (
-                graph.n_shared > SHARED_PER_THREAD
-                and graph.n_shared > SHARED_PER_THREAD * n_threads()
-            )
-        if alone or len(graph.tasks) - n_first >= WAVE_TASKS:
-            results += graph.compute(refs, on_done, keep=keep)
-            graph, refs = Graph(), []
-    return results + (graph.compute(refs, on_done, keep=keep) if refs else [])
-
-
-def n_threads() -> int:
-    """How many tasks can run at once."""
-    if client := active_client():
-        with explained():
-            return max(sum(client.nthreads().values()), 1)
-    return n_local_threads()
-
-
-def active_client() -> Any:
-    """The distributed client that Dask would use now, if any."""
-    owner = None if is_inline() else getattr(get_scheduler(), "__self__", None)
-    if owner in _inherited_clients:
-        raise DistrocError(
-            "this process was forked from one with a Dask client, which cannot work here. Start "
-            "the processes with multiprocessing.get_context('spawn'), or close the client first."
-        )
-    return owner if hasattr(owner, "gather") else None
-
-
-def _note_inherited_client() -> None:
-    """Its thread does not survive a fork, so every request would wait for ever."""
-    if default_client := getattr(sys.modules.get("distributed"), "default_client", None):
-        with suppress(ValueError):
-            _inherited_clients.append(default_client())
-
-
-_inherited_clients: list[Any] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_inherited_client)
-
-
-def is_lazy(value: object) -> bool:
-    return bool(dask.is_dask_collection(value))

@@ -1,4 +1,4 @@
-"""Dask arrays that hold a recipe for their blocks, and make tasks only for those that are used."""
+"""Dask arrays that make tasks only for the blocks that are used."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -9,28 +9,29 @@ from uuid import uuid4
 
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, TaskRef
+from dask.task_spec import Alias
 
 from distroc.parallel._compat import Layer, MaterializedLayer, get_dependencies
 from distroc.parallel.graph import Graph
+from distroc.parallel.lazy import Lazy
 
 # It is given a block's place in C order. The scheduler may call it, so it must not ask a client.
-Recipe = Callable[[Graph, int], TaskRef]
+BlockMaker = Callable[[int], Lazy]
 
 
-class _RecipeLayer(Layer):  # type: ignore[misc]
+class _BlockLayer(Layer):  # type: ignore[misc]
     has_legacy_tasks = False
 
-    def __init__(self, name: str, recipe: Recipe, n_blocks: Sequence[int]) -> None:
+    def __init__(self, name: str, make_block: BlockMaker, n_blocks: Sequence[int]) -> None:
         super().__init__()
-        self.name, self.recipe, self.n_blocks = name, recipe, n_blocks
+        self.name, self.make_block, self.n_blocks = name, make_block, n_blocks
 
     def _tasks(self, keys: Iterable[Any]) -> dict[Any, Any]:
         tasks = {}
         for key in keys:
             number = int(np.ravel_multi_index(key[1:], self.n_blocks))
             graph = Graph(self.name.rpartition("-")[2], number)  # the same keys every time
-            tasks[key] = Alias(key, self.recipe(graph, number).key)
+            tasks[key] = Alias(key, graph.add(self.make_block(number)).key)
             tasks.update(graph.tasks)
         return tasks
 
@@ -65,16 +66,16 @@ class _RecipeLayer(Layer):  # type: ignore[misc]
         return {name: value for name, value in vars(self).items() if name != "_all_tasks"}
 
 
-def array_of(name: str, recipe: Recipe, chunks: Sequence[Sequence[int]], dtype: Any) -> Any:
+def array_of(name: str, make_block: BlockMaker, chunks: Sequence[Sequence[int]], dtype: Any) -> Any:
     import dask.array as da
 
     name = f"{name}-{uuid4().hex}"
-    layer = _RecipeLayer(name, recipe, [len(sizes) for sizes in chunks])
+    layer = _BlockLayer(name, make_block, [len(sizes) for sizes in chunks])
     graph, meta = HighLevelGraph({name: layer}, {name: set()}), np.empty((0,) * len(chunks), dtype)
     return da.Array(graph, name, tuple(map(tuple, chunks)), meta=meta)
 
 
-def recipe_of(array: Any) -> Recipe | None:
-    """The recipe of an array that is just as `array_of` made it."""
+def maker_of(array: Any) -> BlockMaker | None:
+    """What makes the blocks of an array that is just as `array_of` made it."""
     layer = array.dask.layers.get(array.name) if hasattr(array, "dask") else None
-    return layer.recipe if isinstance(layer, _RecipeLayer) else None
+    return layer.make_block if isinstance(layer, _BlockLayer) else None

@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from dask.task_spec import TaskRef
 
-from distroc.parallel.graph import Graph
+from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 
 
 def _pack(contents: Iterable[object]) -> pd.Series:
@@ -37,18 +37,11 @@ def _deliver(frame: pd.DataFrame, receive: Callable[[list[Any]], Any]) -> pd.Ser
 
 
 def exchange(
-    graph: Graph, outboxes: Sequence[TaskRef], n_addresses: int, receive: Callable[[list[Any]], Any]
+    outboxes: Sequence[Lazy], n_addresses: int, receive: Callable[[list[Any]], Any]
 ) -> list[Any]:
     """`receive(parcels)` for each address, where each outbox maps addresses to parcels."""
-    import dask.dataframe as dd
-    from dask.delayed import Delayed
-
-    frames = [graph.call("pack", _as_frame, box, sender) for sender, box in enumerate(outboxes)]
-    parcels = dd.from_delayed(
-        [Delayed(frame.key, graph.tasks) for frame in frames],
-        meta=_as_frame({}, 0),
-        verify_meta=False,
-    )
+    frames = (lazy.call("pack", _as_frame, box, sender) for sender, box in enumerate(outboxes))
+    parcels = lazy.to_frame(frames, _as_frame({}, 0))
     sorted_parcels = parcels.set_index("address", divisions=list(range(n_addresses + 1)))
     results = sorted_parcels.map_partitions(_deliver, receive, meta=_pack([]), clear_divisions=True)
     return _unpack(results.compute())

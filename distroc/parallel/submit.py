@@ -1,4 +1,4 @@
-"""Feeds a graph to a cluster in portions, so that no message or backlog grows with it."""
+"""Submits a graph to a cluster in batches, so that no message or backlog grows with it."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,14 +9,14 @@ from dask.task_spec import DataNode
 
 from distroc.parallel._compat import get_dependencies
 
-PORTION_TASKS = 2_000
-PORTION_BYTES = 4 * 10**6
-_TASKS_PER_THREAD = 8  # of backlog, where that is more than two portions
+BATCH_TASKS = 2_000
+BATCH_BYTES = 4 * 10**6
+_TASKS_PER_THREAD = 8  # of backlog, where that is more than two batches
 
 Tasks = Mapping[Any, Any]
 
 
-def feed(
+def submit(
     client: Any,
     tasks: Tasks,
     keys: Sequence[Any],
@@ -29,7 +29,7 @@ def feed(
     Without `keep`, each is released when finished: else Dask runs it again if its worker leaves.
     """
     needs = _depth_first(tasks, keys)
-    last_user = {need: key for key, own in needs.items() for need in own}
+    last_user = {need: key for key, needed in needs.items() for need in needed}
     wanted, n_left = set(keys), len(needs)
     held: dict[Any, Any] = {}
     backlog: deque[tuple[int, list[Any]]] = deque()
@@ -48,18 +48,18 @@ def feed(
     with ExitStack() as on_failure:
         # A traceback would keep the futures, and so the remaining work, alive.
         on_failure.callback(lambda: [future.release() for future in held.values()])
-        on_failure.callback(lambda: [own.release() for _, sent in backlog for own in sent])
-        for portion in _portions(tasks, list(needs)):
-            earlier = {need for key in portion for need in needs[key]} - portion.keys()
-            results = [key for key in portion if key in wanted or last_user[key] not in portion]
-            graph = portion | {key: held[key] for key in earlier}
+        on_failure.callback(lambda: [future.release() for _, sent in backlog for future in sent])
+        for batch in _batches(tasks, list(needs)):
+            earlier = {need for key in batch for need in needs[key]} - batch.keys()
+            results = [key for key in batch if key in wanted or last_user[key] not in batch]
+            graph = batch | {key: held[key] for key in earlier}
             futures = client.get(graph, results, sync=False, fifo_timeout=0)
-            backlog.append((len(portion), futures))
+            backlog.append((len(batch), futures))
             held.update(zip(results, futures, strict=True))
             for key in earlier - wanted:
-                if last_user[key] in portion:
+                if last_user[key] in batch:
                     del held[key]
-            n_left -= len(portion)
+            n_left -= len(batch)
             while n_left and _is_long(client, sum(size for size, _ in backlog)):
                 await_oldest()
         while (on_done or not keep) and backlog:
@@ -69,12 +69,12 @@ def feed(
 
 
 def messages(tasks: Tasks, keys: Sequence[Any]) -> Iterator[dict[Any, Any]]:
-    """The portions that `feed` would send."""
-    return _portions(tasks, list(_depth_first(tasks, keys)))
+    """The batches that `submit` would send."""
+    return _batches(tasks, list(_depth_first(tasks, keys)))
 
 
 def _is_long(client: Any, n_tasks: int) -> bool:
-    if n_tasks <= 2 * PORTION_TASKS:
+    if n_tasks <= 2 * BATCH_TASKS:
         return False
     return bool(n_tasks > _TASKS_PER_THREAD * sum(client.nthreads().values()))
 
@@ -95,26 +95,26 @@ def _depth_first(tasks: Tasks, keys: Sequence[Any]) -> dict[Any, list[Any]]:
     return closed
 
 
-def _portions(tasks: Tasks, order: list[Any]) -> Iterator[dict[Any, Any]]:
+def _batches(tasks: Tasks, order: list[Any]) -> Iterator[dict[Any, Any]]:
     from distroc.parallel._compat import P2PBarrierTask
 
     if any(isinstance(tasks[key], P2PBarrierTask) for key in order):
         yield {key: tasks[key] for key in order}  # a user's shuffle must arrive whole
         return
-    start, size = 0, PORTION_TASKS
+    start, size = 0, BATCH_TASKS
     while start < len(order):
-        portion = {key: tasks[key] for key in order[start : start + size]}
-        if len(portion) > 1 and _n_bytes(portion) > PORTION_BYTES:
-            size = len(portion) // 2
+        batch = {key: tasks[key] for key in order[start : start + size]}
+        if len(batch) > 1 and _n_bytes(batch) > BATCH_BYTES:
+            size = len(batch) // 2
             continue
-        yield portion
-        start, size = start + size, min(size + size // 8 + 1, PORTION_TASKS)
+        yield batch
+        start, size = start + size, min(size + size // 8 + 1, BATCH_TASKS)
 
 
-def _n_bytes(portion: Tasks) -> int:
+def _n_bytes(batch: Tasks) -> int:
     """Without the data in memory, which no cut makes smaller."""
     from distroc.parallel._compat import dumps
 
     buffers: list[Any] = []
-    calls = [task for task in portion.values() if not isinstance(task, DataNode)]
+    calls = [task for task in batch.values() if not isinstance(task, DataNode)]
     return len(dumps(calls, buffer_callback=buffers.append)) + sum(b.raw().nbytes for b in buffers)

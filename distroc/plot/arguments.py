@@ -65,12 +65,16 @@ def positions_of(classes: Any, labels: Labels, needed: int | None = None) -> lis
 def goal_for(source: Source, point: OperatingPoint | None, keywords: Mapping[str, Any]) -> Goal:
     """The point's goal, with whatever the keywords replace."""
     given = {name: value for name, value in keywords.items() if value is not None}
-    own = point.goal if point else {}
-    for scenario in own.get("scenarios", ()):
-        if scenario["priors"] == own.get("priors"):  # they are the goal's, which may be replaced
+    inherited = point.goal if point else {}
+    for scenario in inherited.get("scenarios", ()):
+        if scenario["priors"] == inherited.get(
+            "priors"
+        ):  # they are the goal's, which may be replaced
             scenario["priors"] = None
     aims = {"costs", "scenarios", "metric"}
-    kept = {name: own[name] for name in own if name not in aims or not aims & set(given)}
+    kept = {
+        name: inherited[name] for name in inherited if name not in aims or not aims & set(given)
+    }
     goal = Goal.parse(source.labels, kept | given)
     goal.check(source.metadata().support)
     return goal
@@ -99,8 +103,8 @@ def marks_of(
     if point is not None:
         # The halves of a stratified split have equal classes, but differ under plain argmax.
         plain = record_of(point).argmax
-        own, known = (plain.counts, argmax) if plain else (point.counts.sum(axis=1), support)
-        is_alike = known is not None and np.allclose(own, known, rtol=1e-9, atol=0)
+        seen, known = (plain.counts, argmax) if plain else (point.counts.sum(axis=1), support)
+        is_alike = known is not None and np.allclose(seen, known, rtol=1e-9, atol=0)
         name = "chosen point" if is_alike else "chosen point, on other rows"
         marks.append(Mark(name, CHOSEN, record_of(point).rule, point.counts))
     if argmax is not None:
@@ -128,5 +132,5 @@ def is_gain(goal: Goal, point: OperatingPoint | None) -> bool:
     return (
         measure.is_merit
         or (point is not None and record_of(point).goal.objective == measure)
-        or {own.is_floor for own in goal.constraints if own.measure == measure} == {True}
+        or {c.is_floor for c in goal.constraints if c.measure == measure} == {True}
     )

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import reduce
-from itertools import chain
+from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.parallel.graph import Graph, compute_in_waves, n_threads
+from distroc.parallel import lazy
+from distroc.parallel.cluster import n_threads
 from distroc.surface.points import Points
 from distroc.surface.sources.base import Source
 
@@ -27,15 +27,10 @@ def fold(
     merge: Callable[[Summary, Summary], Summary],
 ) -> Summary:
     """`summarise` takes a block's counts and its points."""
-
-    def add(graph: Graph, number: int) -> TaskRef:
-        block = source.tiling.block_at(number)
-        points = source.points.within(block)
-        return graph.call("reduce", summarise, source.counts(graph, block), points)
-
-    numbers = range(source.tiling.n_blocks)
+    blocks = map(source.tiling.block_at, range(source.tiling.n_blocks))
+    parts = (lazy.call("reduce", summarise, *source.counts_and_points(at)) for at in blocks)
     step = min(_BLOCKS_PER_THREAD * n_threads(), _MOST_BLOCKS)
-    groups = (compute_in_waves(numbers[start : start + step], add) for start in numbers[::step])
+    groups = iter(lambda: lazy.compute(islice(parts, step)), [])
     merged: Summary = reduce(merge, chain.from_iterable(groups))
     return merged
 

@@ -59,8 +59,8 @@ def study(
     measure = f"mean {name} ({'lower' if is_loss else 'higher'} is better)"
     series = values[over].values.tolist()
     looks: dict[Any, dict[str, Any]] = {
-        own: {"color": style.COLOURS[at % 6], "marker": style.SHAPES[at % 7], "markersize": 5.5}
-        for at, own in enumerate(series)
+        name: {"color": style.COLOURS[at % 6], "marker": style.SHAPES[at % 7], "markersize": 5.5}
+        for at, name in enumerate(series)
     }
     drawn: dict[Any, Artist] = {}
     notes = []
@@ -76,26 +76,28 @@ def study(
             each = each.mean("dataset", skipna=False)
         means = each.transpose(along, over).to_pandas()
         ax = style.axes_for(ax)
-        for own in series:
-            (drawn[own],) = ax.plot(range(len(means)), means[own], **looks[own])
+        for member in series:
+            (drawn[member],) = ax.plot(range(len(means)), means[member], **looks[member])
         ax.set_xticks(range(len(means)), _names(means.index))
         words, title = (along, measure), f"By {along}"
         style.add_grid(ax)
     elif compare is None:
         means = means_by_dataset(cube, name, over)
         ax, rows = _rows(ax, means.index, len(series))
-        for own, places in zip(series, rows, strict=True):
-            (drawn[own],) = ax.plot(means[own], places, linestyle="", **looks[own])
+        for member, places in zip(series, rows, strict=True):
+            (drawn[member],) = ax.plot(means[member], places, linestyle="", **looks[member])
         words, title = (measure, "data set"), f"Each {over}, by data set"
     else:
-        if not (rivals := [own for own in series if own != compare]):
+        if not (rivals := [name for name in series if name != compare]):
             raise InputError(f"{over} has only {compare!r}, so there is nothing to compare.")
-        tests = {own: paired_test(cube, compare, own, name, over=over) for own in rivals}
-        means = pd.DataFrame({own: test["difference"] for own, test in tests.items()})
+        tests = {rival: paired_test(cube, compare, rival, name, over=over) for rival in rivals}
+        means = pd.DataFrame({rival: test["difference"] for rival, test in tests.items()})
         ax, rows = _rows(ax, means.index, len(rivals))
-        for (own, test), places in zip(tests.items(), rows, strict=True):
-            ax.hlines(places, test["low"], test["high"], colors=looks[own]["color"], linewidth=1.3)
-            (drawn[own],) = ax.plot(test["difference"], places, linestyle="", **looks[own])
+        for (member, test), places in zip(tests.items(), rows, strict=True):
+            ax.hlines(
+                places, test["low"], test["high"], colors=looks[member]["color"], linewidth=1.3
+            )
+            (drawn[member],) = ax.plot(test["difference"], places, linestyle="", **looks[member])
         ax.axvline(0, color=style.BLACK, linewidth=0.8, zorder=1)
         words = (f"{name} of {compare}, less the other's (95% interval)", "data set")
         title = f"{compare} against each other {over}"

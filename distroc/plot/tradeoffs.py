@@ -66,7 +66,7 @@ def tradeoff(
     axes = [_as_goal(parsed, name, support) for name in (x, y)]
     drawn = [c for c in parsed.constraints if c.measure in (axes[0].objective, axes[1].objective)]
     others = tuple(c for c in parsed.constraints if c not in drawn)
-    signs = np.array([[1.0 if arguments.is_gain(own, point) else -1.0] for own in axes])
+    signs = np.array([[1.0 if arguments.is_gain(axis, point) else -1.0] for axis in axes])
     plane = _Plane(axes, signs, replace(parsed, constraints=others), support)
     ax = style.axes_for(ax)
     cloud, front = fold(source, plane.summarise, _merge)
@@ -91,8 +91,8 @@ def tradeoff(
         rule = ax.axvline if constraint.measure == axes[0].objective else ax.axhline
         entries["constraint"] = rule(constraint.limit, color=style.GREY, linewidth=1, ls="--")
     names = [
-        f"{style.shortened(own.name, 36)} ({'higher' if sign > 0 else 'lower'} is better)"
-        for own, sign in zip(axes, signs.flat, strict=True)
+        f"{style.shortened(axis.name, 36)} ({'higher' if sign > 0 else 'lower'} is better)"
+        for axis, sign in zip(axes, signs.flat, strict=True)
     ]
     notes = [f"Only points that meet the {len(others)} other constraint(s)."] * bool(others)
     style.dress(ax, names[0], names[1], "Trade-off", notes)
@@ -105,9 +105,9 @@ def _as_goal(goal: Goal, name: str, support: Array) -> Goal:
     """The goal whose value is this measure."""
     if name in arguments.COST_NAMES:
         return arguments.with_costs(goal)
-    own = replace(goal, objective=parse_measure(str(name), goal.space))
-    own.check(support)
-    return own
+    measured = replace(goal, objective=parse_measure(str(name), goal.space))
+    measured.check(support)
+    return measured
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class _Plane:
 
     def place(self, counts: Array, support: Array) -> Floats:
         at = self.demands.confusions(counts, support)
-        return np.array([own.objective(at) for own in self.axes])
+        return np.array([axis.objective(at) for axis in self.axes])
 
     def summarise(self, counts: Array, _: Points) -> _Summary:
         cloud, front = np.full((2, CELLS**2), np.nan), np.empty((2, 0))
@@ -128,7 +128,10 @@ class _Plane:
             places = self.place(batch, self.support)
             misses = self.demands.misses(self.demands.confusions(batch, self.support))
             places = places.compress((misses == 0) & np.isfinite(places).all(axis=0), axis=1)
-            x, y = (bins_of(own, *ends, CELLS) for own, ends in zip(places, ranges, strict=True))
+            x, y = (
+                bins_of(coordinate, *ends, CELLS)
+                for coordinate, ends in zip(places, ranges, strict=True)
+            )
             cloud[:, x * CELLS + y] = places
             front = front_of(front, places * self.signs)
         return cloud, front
@@ -137,8 +140,9 @@ class _Plane:
         if not goal.scenarios:
             return goal.objective.lowest, goal.objective.highest
         ends = [
-            Population.of(self.support, own.priors).priors @ np.sort(own.costs)[:, [0, -1]]
-            for own in goal.scenarios
+            Population.of(self.support, scenario.priors).priors
+            @ np.sort(scenario.costs)[:, [0, -1]]
+            for scenario in goal.scenarios
         ]
         low, high = np.max(ends, axis=0)
         return low, high

@@ -20,7 +20,7 @@ from distroc.errors import InputError
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import takes_goal
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
-from distroc.parallel.graph import compute_in_waves
+from distroc.parallel import lazy
 from distroc.plot import arguments, style
 from distroc.plot.downsample import fold
 from distroc.surface.points import Grid, Points
@@ -60,12 +60,8 @@ class Lattice:
             return cls(
                 points.kind, shown, [_edges_around(points.offsets[k - 1], most) for k in shown]
             )
-        spans = np.array(
-            compute_in_waves(
-                source.tiling.blocks(),
-                lambda graph, block: graph.call("span", _span, points.within(block), shown),
-            )
-        )
+        blocks = map(points.within, source.tiling.blocks())
+        spans = np.array(lazy.compute(lazy.call("span", _span, block, shown) for block in blocks))
         (least, low), (high, most) = spans[:, :2].min(axis=0), spans[:, 2:].max(axis=0)
         # A skeleton has a few far points that shut a class out. They must not squeeze the rest.
         reach = np.where(high > low, high - low, np.inf)
@@ -97,7 +93,10 @@ class Lattice:
             places = [axes[k - 1] for k in self.shown]
         else:
             places = list(coordinates(points.kind, points.table(), self.shown))
-        index = [e[1:-1].searchsorted(own) for e, own in zip(self.edges, places, strict=True)]
+        index = [
+            e[1:-1].searchsorted(coordinate)
+            for e, coordinate in zip(self.edges, places, strict=True)
+        ]
         return np.broadcast_to(np.ravel_multi_index(index, self.shape), points.shape).ravel()
 
 
@@ -222,8 +221,8 @@ def weight_map(
         return coordinates(lattice.kind, mark.rule.choice.parameters[None], lattice.shown)[:, 0]
 
     def place(mark: arguments.Mark) -> list[float]:
-        own = list(lattice.scaled(locate(mark)))
-        return [*own, parsed.value(mark.counts)] if is_line else own
+        position = list(lattice.scaled(locate(mark)))
+        return [*position, parsed.value(mark.counts)] if is_line else position
 
     scaled = [ax.xaxis, ax.yaxis][: len(lattice.shown)] if lattice.kind.multiplies else []
     ax.set(**{f"{along}scale": "log" for along in "xy"[: len(scaled)]})
@@ -238,7 +237,10 @@ def weight_map(
         style.add_colour_bar(ax, bar, f"{name} (darker is better)", extend=extend)
     entries = arguments.draw_marks(ax, marks, place) | entries
     ax.set(
-        **{f"{along}lim": lattice.scaled(own) for along, own in zip("xy", windows, strict=False)}
+        **{
+            f"{along}lim": lattice.scaled(window)
+            for along, window in zip("xy", windows, strict=False)
+        }
     )
     for axis in scaled:
         _tick_weights(axis)
@@ -319,7 +321,7 @@ def _draw_cells(ax: Axes, heights: Heights, colours: dict[str, Any]) -> dict[str
     if not heights.missed.any():
         return {}
     # Each cell has its own four corners, so that the veil's outline follows the cells' edges.
-    corners = [own.repeat(2)[1:-1] for own in edges]
+    corners = [edge.repeat(2)[1:-1] for edge in edges]
     veil = heights.missed.T.repeat(2, axis=0).repeat(2, axis=1).astype(float)
     wash = (1.0, 1.0, 1.0, 0.45)
     drawn = ax.contourf(*corners, veil, levels=[0.5, 1.5], colors=[wash], hatches=["///"])

@@ -145,7 +145,7 @@ def _multilabel(
         if isinstance(rows, Rows):
             total, weight = _sum_row_areas(rows, max_fpr)
         else:
-            total, weight = rows.tally("samples", _sum_row_areas, add_arrays, max_fpr).unwrap()
+            total, weight = rows.aggregate("samples", _sum_row_areas, add_arrays, max_fpr).unwrap()
         if np.isnan(total) or not weight:
             warn_undefined(
                 "the mean over samples is NaN, because some row does not have both a 0 and a 1."

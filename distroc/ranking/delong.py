@@ -98,7 +98,7 @@ def compare_auc(y_true: Any, score_a: Any, score_b: Any, *, confidence: float = 
         [_Spread.of(placements[first.codes == group]) for group in (0, 1)]
         for placements in (a, b, a - b)
     )
-    step = 0.0 if all(_is_normal(*own) for own in singles) else 0.5 / float(sizes.min())
+    step = 0.0 if all(_is_normal(*pair) for pair in singles) else 0.5 / float(sizes.min())
     found = difference(float(paired[1].mean / sizes[0]), _stderr(*paired), confidence, step)
     if found.low == found.high:
         warn("DeLong's variance is 0, as for equal scores, so the interval understates the doubt.")
@@ -116,13 +116,13 @@ def _rows(y_true: Any, y_score: Any, argument: str) -> Rows | Shards:
 def _in_memory(rows: Rows | Shards) -> Rows:
     if isinstance(rows, Rows):
         return rows
-    n_rows = sum(rows.sizes) if rows.sizes else rows.tally("length", len, sum).unwrap()
+    n_rows = sum(rows.sizes) if rows.sizes else rows.aggregate("length", len, sum).unwrap()
     if n_rows > MAX_PAIRED_ROWS:
         raise LimitError(
             f"compare_auc holds its rows in memory, and {n_rows:,} are more than its limit of "
             f"{MAX_PAIRED_ROWS:,}. Compare on a sample, or use auc_interval on each score."
         )
-    gathered: Rows = rows.tally("gather", lambda shard: shard, Rows.concatenate).unwrap()
+    gathered: Rows = rows.aggregate("gather", lambda shard: shard, Rows.concatenate).unwrap()
     return gathered
 
 
@@ -184,8 +184,8 @@ class _Placements:
 
 def _variance(negatives: _Spread, positives: _Spread) -> float:
     return sum(
-        own.squares / (own.size - 1) / own.size / other.size**2
-        for own, other in ((negatives, positives), (positives, negatives))
+        side.squares / (side.size - 1) / side.size / other.size**2
+        for side, other in ((negatives, positives), (positives, negatives))
     )
 
 
@@ -219,5 +219,7 @@ def delong_estimate(ranking: Ranking, confidence: float) -> Estimate:
         reach = normal_quantile(confidence) * stderr
         low, high = np.clip([value - reach, value + reach], 0, 1).tolist()
     else:
-        low, high = share_interval(value, stderr, min(own.size for own in spreads), confidence)
+        low, high = share_interval(
+            value, stderr, min(spread.size for spread in spreads), confidence
+        )
     return Estimate(value=value, low=low, high=high, confidence=confidence, stderr=stderr)

@@ -17,7 +17,7 @@ from distroc.data.rows import Rows
 from distroc.data.shard_result import ShardResult
 from distroc.data.shards import Shards
 from distroc.kernels.arrays import Floats
-from distroc.parallel.graph import Graph
+from distroc.parallel import lazy
 from distroc.parallel.threads import map_in_threads, map_in_turn
 from distroc.ranking.sorting import Column, Mapper, grouped
 
@@ -53,12 +53,12 @@ class Ranking:
 
         from distroc.parallel.shuffle import exchange
 
-        graph, plan = Graph(), self._plan
-        sent = self.rows.map(graph, "ranges", _send, self.extract, graph.data("plan", plan), only)
-        outboxes = [graph.call("outbox", ShardResult.unwrap, tally) for tally in sent]
+        plan = self._plan
+        sent = self.rows.map("ranges", _send, self.extract, lazy.given("plan", plan), only)
+        outboxes = [lazy.call("outbox", ShardResult.unwrap, result) for result in sent]
         receive = partial(_receive, summarise)
         summaries: list[list[Summary]] = [[] for _ in plan.splitters]
-        for received in exchange(graph, outboxes, plan.n_addresses, receive):
+        for received in exchange(outboxes, plan.n_addresses, receive):
             for (column, _), summary in received:
                 summaries[column].append(summary)
         return summaries
@@ -67,7 +67,7 @@ class Ranking:
     def _plan(self) -> "_Plan":
         """One pass, which also raises what is wrong in the rows."""
         assert isinstance(self.rows, Shards)
-        return _Plan.of(self.rows.tally("splitters", _sample, _chain, self.extract).unwrap())
+        return _Plan.of(self.rows.aggregate("splitters", _sample, _chain, self.extract).unwrap())
 
 
 def _sample(rows: Rows, extract: Extract) -> list[tuple[int, Floats]]:

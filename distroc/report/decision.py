@@ -145,15 +145,15 @@ def _headline(point: OperatingPoint, rows: str) -> str:
     goal, outcome, argmax = record.goal, record.outcome, record.argmax
     name = f"{goal.name} per row" if goal.objective.sign > 0 else goal.name
     name = name if "[" in name else name.replace("_", " ")
-    own = number(outcome.value)
+    shown = number(outcome.value)
     if argmax is None or not np.isfinite([outcome.value, argmax.value]).all():
-        result = f"This rule's {name} is {own}"
-    elif own == number(argmax.value):
-        result = f"This rule's {name} is {own}, as is plain argmax's"
+        result = f"This rule's {name} is {shown}"
+    elif shown == number(argmax.value):
+        result = f"This rule's {name} is {shown}, as is plain argmax's"
     else:
         verb = "lowers" if outcome.value < argmax.value else "raises"
-        result = f"This rule {verb} the {name} from {number(argmax.value)} to {own}"
-    if goal.priors is not None or any(own.priors is not None for own in goal.scenarios):
+        result = f"This rule {verb} the {name} from {number(argmax.value)} to {shown}"
+    if goal.priors is not None or any(s.priors is not None for s in goal.scenarios):
         rows += ", at the assumed shares of the classes"
 
     missed, proviso = _with_status("missed", goal, outcome), ""
@@ -175,9 +175,9 @@ def _constraints_in_words(point: OperatingPoint) -> list[str]:
     goal, outcome = record_of(point).goal, record_of(point).outcome
     openings = {"missed": "On these rows it misses", "no rows": "There is no row to test"}
     faults = [
-        f"{opening} {' and '.join(own)}."
+        f"{opening} {' and '.join(named)}."
         for status, opening in openings.items()
-        if (own := _with_status(status, goal, outcome))
+        if (named := _with_status(status, goal, outcome))
     ]
     return faults or ["It meets every constraint on these rows."] * bool(goal.constraints)
 
@@ -186,10 +186,10 @@ def _doubts(point: OperatingPoint, intervals: pd.DataFrame) -> list[Block]:
     """Of constraints that are met, but not by all of their intervals."""
     goal, outcome = record_of(point).goal, record_of(point).outcome
     unsure = [
-        str(own)
-        for own in goal.constraints
-        if describe.status_of(goal, own, outcome.counts) == "met"
-        and own.miss(intervals.loc[own.measure.text].to_numpy()).any()
+        str(constraint)
+        for constraint in goal.constraints
+        if describe.status_of(goal, constraint, outcome.counts) == "met"
+        and constraint.miss(intervals.loc[constraint.measure.text].to_numpy()).any()
     ]
     told = f"On new rows, the intervals do not rule out a miss of {' or '.join(unsure)}."
     return [told] * bool(unsure)
@@ -199,18 +199,18 @@ def _evidence(
     point: OperatingPoint, intervals: pd.DataFrame | None, confidence: float
 ) -> list[Block]:
     goal = record_of(point).goal
-    own = describe.describe_results(record_of(point), 0)[-1]
-    assert isinstance(own, Table)
-    own = replace(own, caption="Where it was chosen")
+    chosen = describe.describe_results(record_of(point), 0)[-1]
+    assert isinstance(chosen, Table)
+    chosen = replace(chosen, caption="Where it was chosen")
     if intervals is None:
-        return [own]
+        return [chosen]
     hidden = {
         f"{name}[{quote(label)}]"
         for name in ("recall", "precision")
         for label in goal.labels[CLASSES_SHOWN:]
     } - {measure.text for measure in goal.measures}
     table = describe.describe_intervals(intervals.drop(list(hidden), errors="ignore"), confidence)
-    return [table, own, *cut_short(len(goal.labels))]
+    return [table, chosen, *cut_short(len(goal.labels))]
 
 
 def _assumptions(goal: Goal, support: Array) -> list[Block]:
@@ -232,7 +232,7 @@ def _assumptions(goal: Goal, support: Array) -> list[Block]:
             shares[f"in scenario {at}"] = scenario.priors
     if len(shares) == 1:
         blocks.append("The classes are taken to stay as common as they are in these rows.")
-    columns = {name: map(percent, own) for name, own in shares.items()}
+    columns = {name: map(percent, column) for name, column in shares.items()}
     priors = by_class(labels, columns, "Shares of the classes")
     return [*blocks, *map(_narrowed, tables), priors, *cut_short(len(goal.labels))]
 
@@ -256,7 +256,7 @@ def _other_goals(goal: Goal) -> dict[str, Goal]:
     goals = {}
     if len(goal.constraints) <= _MOST_DROPPED:
         for dropped in goal.constraints:
-            kept = tuple(own for own in goal.constraints if own is not dropped)
+            kept = tuple(c for c in goal.constraints if c is not dropped)
             goals[f"without {dropped}"] = replace(goal, constraints=kept)
     if len(goal.constraints) > 1:
         goals["with no constraint"] = replace(goal, constraints=())
@@ -270,7 +270,7 @@ def _judged(goal: Goal, counts: Array) -> list[str]:
     at = goal.confusion(counts.astype(np.float64))
     cells = [number(goal.objective(at)[0])]
     cells += [percent(MEASURES[metric](goal.space)(at)[0]) for metric in _AIMS]
-    met = sum(not own.miss(own.measure(at))[0] for own in goal.constraints)
+    met = sum(not c.miss(c.measure(at))[0] for c in goal.constraints)
     return cells + [f"{met} of {len(goal.constraints)}"] * bool(goal.constraints)
 
 
@@ -321,6 +321,6 @@ def _rival(goal: Goal, point: OperatingPoint, named: str) -> str | None:
     """The measure that the goal is bought with: a constraint's, or else the lowest recall."""
     recalls = point.rates.diagonal()
     weakest = [k for k in np.argsort(recalls) if not np.isnan(recalls[k])]
-    measures = [own.measure.text for own in goal.constraints]
+    measures = [c.measure.text for c in goal.constraints]
     measures += [f"recall[{quote(goal.labels[k])}]" for k in weakest]
     return next((text for text in measures if text != named), None)

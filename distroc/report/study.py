@@ -40,10 +40,10 @@ def study_page(cube: xr.Dataset) -> Page:
     whole = means.dropna().index
     n_splits = cube.sizes.get("repeat", 1) * cube.sizes.get("fold", 1)
     rivals = ranked.index[1:] if n_splits > 1 else []
-    tests = {own: paired_test(cube, winners[0], own) for own in rivals}
+    tests = {rival: paired_test(cube, winners[0], rival) for rival in rivals}
 
     sign = direction(cube[variable])
-    lead: list[Block] = [_tally(winners[0], own, test, sign) for own, test in tests.items()]
+    lead: list[Block] = [_tally(winners[0], rival, test, sign) for rival, test in tests.items()]
     if not winners:
         headline = "No data set gave every result, so there is no winner."
     elif len(ranked) == 1:
@@ -108,8 +108,8 @@ def _tests(cube: xr.Dataset, winners: list[Any], tests: dict[Any, pd.DataFrame])
     ]
     for rival, test in tests.items():
         rows = [
-            [name, *(describe.decimals(x, 4) for x in own)]
-            for name, own in test[["difference", "low", "high", "holm"]].iterrows()
+            [name, *(describe.decimals(x, 4) for x in row)]
+            for name, row in test[["difference", "low", "high", "holm"]].iterrows()
         ]
         header = ["data set", "difference", "low", "high", "p"]
         blocks.append(Table([header, *rows], f"{winners[0]} less {rival}"))
@@ -136,10 +136,10 @@ def _by_setting(cube: xr.Dataset) -> list[Picture]:
 def _design(cube: xr.Dataset) -> list[Block]:
     """Paths are left out: they mean nothing to the reader, and may be private."""
     facts = {
-        str(dim): str(own.size)
+        str(dim): str(coordinate.size)
         if dim in ("repeat", "fold")
-        else listing(own.values.ravel().tolist())
-        for dim, own in cube.coords.items()
+        else listing(coordinate.values.ravel().tolist())
+        for dim, coordinate in cube.coords.items()
         if dim != "dataset"
     }
     known, names = cube.attrs.get("data", {}), cube["dataset"].values.tolist()

@@ -18,7 +18,7 @@ from distroc.data.shards import Shards
 from distroc.data.summary import add_arrays, report_size
 from distroc.errors import InputError, listing
 from distroc.kernels.arrays import Array, Floats, Ints, widen
-from distroc.parallel.graph import is_lazy
+from distroc.parallel.lazy import is_lazy
 from distroc.rules.stages import (
     CHOICES,
     Calibrator,
@@ -138,7 +138,7 @@ def count_beside_argmax(
 ) -> tuple[Array, Array | None]:
     """One pass over all rows: the rules' counts, and plain argmax's. `report` tells of drops."""
     plain = [Rule.argmax(rules[0].space, rows.kind)] if rows.kind.has_columns else []
-    result = rows.shards.tally("count", count_rules, add_arrays, [*rules, *plain])
+    result = rows.shards.aggregate("count", count_rules, add_arrays, [*rules, *plain])
     counts = widen(result.unwrap())
     if report:
         report_size(result.n_read, result.n_kept, counts[..., 0].sum())

@@ -152,4 +152,4 @@ class Bucketize(Choice):
         return np.searchsorted(self.parameters, values, side="left")
 
 
-CHOICES = {own.kind.parameter_name: own for own in (WeightedArgmax, OffsetArgmax, Bucketize)}
+CHOICES = {stage.kind.parameter_name: stage for stage in (WeightedArgmax, OffsetArgmax, Bucketize)}

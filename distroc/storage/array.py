@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import zarr
@@ -12,11 +12,10 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 from distroc.errors import DistrocError, StoreError
 from distroc.kernels.arrays import Array
+from distroc.storage.lease import Folder, Lease
+from distroc.storage.location import Location
 from distroc.storage.tiling import Region, on_last_axes, shape_of, tile_at, tiles_within
 from distroc.storage.zarr_files import ZarrFiles
-
-if TYPE_CHECKING:
-    from distroc.storage.store import Store
 
 REPAIR = "Run the call or command that made it again, which redoes only what is missing."
 
@@ -35,15 +34,26 @@ def _impossible_value(dtype: np.dtype[Any]) -> Any:
     return np.iinfo(dtype).max if dtype.kind in "iu" else np.nan
 
 
+class Owner(Protocol):
+    """What an array needs of its store."""
+
+    location: Location
+
+    @property
+    def folder(self) -> Folder: ...
+    def hold(self) -> Lease: ...
+    def check_owner(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class StoredArray:
     """Regions index its last axes."""
 
     array: zarr.Array[Any]
-    store: Store
+    store: Owner
 
     @classmethod
-    def open(cls, store: Store, name: str) -> StoredArray:
+    def open(cls, store: Owner, name: str) -> StoredArray:
         files = ZarrFiles(store.folder, store.hold)
         try:
             array = zarr.open_array(files, path=name, mode="r+", zarr_format=3)
@@ -55,7 +65,7 @@ class StoredArray:
 
     @classmethod
     def create(
-        cls, store: Store, name: str, dims: Sequence[str], dtype: Any, **options: Any
+        cls, store: Owner, name: str, dims: Sequence[str], dtype: Any, **options: Any
     ) -> StoredArray:
         files = ZarrFiles(store.folder, store.hold)
         if group := name.rpartition("/")[0]:  # Zarr would write it last, or never if killed

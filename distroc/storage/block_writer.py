@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.errors import StoreError
 from distroc.kernels.arrays import Array
-from distroc.parallel.graph import Graph, compute_in_waves
+from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 from distroc.parallel.threads import stage
 from distroc.storage.store import Store
 from distroc.storage.tiling import Region, Tiling, coarsen, corner_of, count_tiles, size_of
@@ -52,11 +52,8 @@ class BlockWriter:
         blocks = self.tiling.blocks()
         recorded = recorded_blocks(self.store)
         doubted = [block for at, block in enumerate(blocks) if recorded.get(at) == size_of(block)]
-        whole = compute_in_waves(
-            doubted,
-            lambda graph, block: graph.call("check", self.is_whole, block),
-            stage("Checking", len(doubted)),
-        )
+        checks = (lazy.call("check", self.is_whole, block) for block in doubted)
+        whole = lazy.compute(checks, stage("Checking", len(doubted)))
         done = {corner_of(block) for block, found in zip(doubted, whole, strict=True) if found}
         return [block for block in blocks if corner_of(block) not in done]
 
@@ -66,22 +63,13 @@ class BlockWriter:
         places = (corner_of(coarsen(block, self.tiling.block)) for block in blocks)
         self.store.delete([records.key_of(place) for place in places])
 
-    def fill(
-        self,
-        blocks: Sequence[Region],
-        compute: Callable[[Graph, Region], TaskRef],
-        name: str,
-    ) -> None:
+    def fill(self, blocks: Sequence[Region], compute: Callable[[Region], Lazy], name: str) -> None:
         """Compute and write the last missing blocks. The store is marked incomplete."""
         if blocks:
             self.store.update(complete=False)
         n_blocks = self.tiling.n_blocks
-        compute_in_waves(
-            blocks,
-            lambda graph, block: graph.call("write", self.write, block, compute(graph, block)),
-            stage(name, n_blocks, n_blocks - len(blocks)),
-            keep=False,
-        )
+        writes = (lazy.call("write", self.write, block, compute(block)) for block in blocks)
+        lazy.compute(writes, stage(name, n_blocks, n_blocks - len(blocks)), keep=False)
 
 
 def require_records(store: Store, tiling: Tiling) -> None:

@@ -103,7 +103,9 @@ def _path_of(file_url: str) -> str:
     """Decoded, unless a file or a folder really has the percent signs in its name."""
     path = Path(_BEFORE_PATH.sub("", file_url)).expanduser()
     # An encoded name may be too long for the disk, and `Path.exists` would raise.
-    is_literal = any("%" in own.name and os.path.lexists(own) for own in (path, *path.parents))
+    is_literal = any(
+        "%" in folder.name and os.path.lexists(folder) for folder in (path, *path.parents)
+    )
     return str(path) if is_literal else unquote(str(path), errors="surrogateescape")
 
 

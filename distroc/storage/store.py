@@ -142,8 +142,8 @@ class Store:
             # It is disowned first, so that no half of it can be opened.
             self._put(earlier | {"fingerprint": None, "complete": False})
             self.delete([name for name in self.folder.names() if name in earlier["members"]])
-        own = {"distroc_format": FORMAT, "fingerprint": self.fingerprint, "complete": False}
-        self._put({**own, **attributes})
+        identity = {"distroc_format": FORMAT, "fingerprint": self.fingerprint, "complete": False}
+        self._put({**identity, **attributes})
 
     def delete(self, keys: Sequence[str]) -> None:
         folder, lease = self.folder, self.hold()

@@ -13,7 +13,7 @@ import numpy as np
 from distroc.data.labels import label_array
 from distroc.errors import DistrocError, InputError, StoreError, warn
 from distroc.kernels.arrays import Array, Floats
-from distroc.parallel.graph import Graph
+from distroc.parallel import lazy
 from distroc.storage.array import REPAIR
 from distroc.storage.block_writer import (
     RECORDS,
@@ -45,7 +45,7 @@ class Cells:
 
     @classmethod
     def blank(cls, spec: Spec) -> Cells:
-        shape = [len(own) for dim, own in spec.axes().items() if dim not in spec.block_dims]
+        shape = [len(axis) for dim, axis in spec.axes().items() if dim not in spec.block_dims]
         values = {name: np.full(shape, np.nan) for name in spec.variables}
         return cls(values, np.full(shape, NOT_RUN, dtype=object))
 
@@ -53,8 +53,8 @@ class Cells:
         return not np.any(self.errors[index] != "")
 
     def put(self, index: Any, values: Mapping[str, Any]) -> None:
-        for name, own in self.values.items():
-            own[index] = values[name]
+        for name, array in self.values.items():
+            array[index] = values[name]
         self.errors[index] = ""
 
     @contextmanager
@@ -93,15 +93,15 @@ class Cube:
         return shape_of(self._region(self.tiling.block_at(0)))
 
     def _region(self, block: Region) -> Region:
-        own = dict(zip(self.spec.block_dims, block, strict=True))
-        return tuple(own.get(dim, slice(0, len(axis))) for dim, axis in self.spec.axes().items())
+        spans = dict(zip(self.spec.block_dims, block, strict=True))
+        return tuple(spans.get(dim, slice(0, len(axis))) for dim, axis in self.spec.axes().items())
 
     def _parts(self, _: Tiling, block: Region) -> Parts:
         region = self._region(block)
         return [(name, region) for name in (*self.spec.variables, ERROR)]
 
     def _values(self, _: Tiling, cells: Cells) -> Sequence[Array]:
-        return [own.reshape(self._chunk) for own in (*cells.values.values(), cells.errors)]
+        return [array.reshape(self._chunk) for array in (*cells.values.values(), cells.errors)]
 
     def lay_out(self) -> None:
         axes = self.spec.axes()
@@ -142,10 +142,10 @@ class Cube:
         """Those that an earlier run left, so that only its failures are tried again."""
         cells = Cells.blank(self.spec)
         if self.writer.is_whole(block):
-            for name, own in (*cells.values.items(), (ERROR, cells.errors)):
-                own[...] = self.read(name, block).reshape(own.shape)
-            for own in cells.values.values():  # a killed retry may have written only its values
-                own[cells.errors != ""] = np.nan
+            for name, array in (*cells.values.items(), (ERROR, cells.errors)):
+                array[...] = self.read(name, block).reshape(array.shape)
+            for array in cells.values.values():  # a killed retry may have written only its values
+                array[cells.errors != ""] = np.nan
         return cells
 
     def to_xarray(self) -> xr.Dataset:
@@ -154,14 +154,12 @@ class Cube:
         axes, blocks, variables = self.spec.axes(), self.tiling.blocks(), {}
         chunks = tile_sizes(tuple(map(len, axes.values())), self._chunk)
         stored = self.store.attributes()
-        data = [stored["data"][own.name]["fingerprint"] for own in self.spec.dataset]
+        data = [stored["data"][dataset.name]["fingerprint"] for dataset in self.spec.dataset]
         for name in (*self.spec.variables, ERROR):
-            graph, read = Graph(), partial(self._read_of_data, name)
-            refs = [graph.call(name, read, block, data[block[0].start]) for block in blocks]
-            variables[name] = (
-                list(axes),
-                graph.to_array(name, refs, chunks, object if name == ERROR else float),
-            )
+            read = partial(lazy.call, name, self._read_of_data, name)
+            parts = (read(block, data[block[0].start]) for block in blocks)
+            values = lazy.to_array(name, parts, chunks, object if name == ERROR else float)
+            variables[name] = (list(axes), values)
         names = ("distroc_format", "kind", "spec", "data", "versions", "n_failed")
         coords = {dim: label_array(axis) for dim, axis in axes.items()}
         return xr.Dataset(variables, coords, {name: stored[name] for name in names})

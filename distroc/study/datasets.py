@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from dask.task_spec import TaskRef
-
 from distroc.errors import DistrocWarning, InputError, collecting, warn
 from distroc.io.read_features import FeatureTable, read_features
-from distroc.parallel.graph import Graph, LazyValues
+from distroc.parallel import lazy
 from distroc.storage.location import StorageOptions
 from distroc.study.spec import DataSpec, Spec
 
@@ -26,32 +24,26 @@ class DataSets:
     """Every file is read and checked before any work."""
 
     def __init__(self, spec: Spec, storage_options: StorageOptions = None) -> None:
-        graph, most_cells = Graph(), _KEPT_CELLS // len(spec.dataset)
-        refs = [
-            graph.call("inspect", _inspect, own, storage_options, most_cells)
-            for own in spec.dataset
-        ]
-        inspections, graph = graph.persist(refs), Graph()
-        summary = attrgetter("facts", "warnings")
-        found = graph.compute(
-            [graph.call("facts", summary, ref) for ref in graph.include(inspections)]
+        most_cells = _KEPT_CELLS // len(spec.dataset)
+        inspections = lazy.persist(
+            lazy.call("inspect", _inspect, data, storage_options, most_cells)
+            for data in spec.dataset
         )
+        summary = attrgetter("facts", "warnings")
+        found = lazy.compute(lazy.call("facts", summary, kept) for kept in inspections)
         for _, warnings in found:
             for message in warnings:
                 warn(message, category=type(message))
-        self.facts = {own.name: facts for own, (facts, _) in zip(spec.dataset, found, strict=True)}
+        self.facts = {
+            data.name: facts for data, (facts, _) in zip(spec.dataset, found, strict=True)
+        }
         for name, facts in self.facts.items():
             if obstacle := spec.obstacle(facts["labels"], facts["support"]):
                 warn(f"every cell of the data set {name!r} will fail: {obstacle}")
-        self._tables = []
-        for own, inspection in zip(spec.dataset, inspections.split(), strict=True):
-            graph = Graph()
-            ref = graph.call("read", _table, own, storage_options, *graph.include(inspection))
-            self._tables.append(LazyValues(graph.tasks, [ref]))
-
-    def table(self, graph: Graph, number: int) -> TaskRef:
-        """One task, which all blocks of that data set share."""
-        return graph.include(self._tables[number])[0]
+        self.tables = [  # one task each, which all blocks of that data set share
+            lazy.call("read", _table, data, storage_options, kept)
+            for data, kept in zip(spec.dataset, inspections, strict=True)
+        ]
 
 
 def _inspect(data: DataSpec, storage_options: StorageOptions, most_cells: float) -> _Inspection:

@@ -24,12 +24,12 @@ def describe_data(data: Mapping[str, Any]) -> Table:
     rows = (
         [
             name,
-            f"{sum(own['support']):,}",
-            own["n_features"],
-            len(own["labels"]),
-            f"{min(own['support']):,}",
+            f"{sum(facts['support']):,}",
+            facts["n_features"],
+            len(facts["labels"]),
+            f"{min(facts['support']):,}",
         ]
-        for name, own in data.items()
+        for name, facts in data.items()
     )
     return Table([["data set", "rows", "features", "classes", "smallest class"], *rows])
 
@@ -47,8 +47,8 @@ def describe_means(cube: xr.Dataset, means: pd.DataFrame, ranks: pd.DataFrame) -
 
 def describe_failures(failures: Sequence[Mapping[str, Any]], most: int) -> list[Block]:
     lines: list[Block] = [
-        f"{own['n_cells']:,} cell(s) of {own['dataset']} failed: "
-        + without_credentials(own["error"], own["error"])
-        for own in failures[:most]
+        f"{failure['n_cells']:,} cell(s) of {failure['dataset']} failed: "
+        + without_credentials(failure["error"], failure["error"])
+        for failure in failures[:most]
     ]
     return lines + [f"There are {len(failures) - most:,} more reasons."] * (len(failures) > most)

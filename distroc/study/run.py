@@ -7,11 +7,11 @@ from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from dask.task_spec import TaskRef
-
 from distroc.errors import Arg, InputError, StoreError, collecting, listing
 from distroc.io.read_features import FeatureTable
-from distroc.parallel.graph import Graph, active_client, compute_in_waves
+from distroc.parallel import lazy
+from distroc.parallel.cluster import active_client
+from distroc.parallel.lazy import Lazy
 from distroc.parallel.threads import blas_on_one_thread, inline, n_local_threads
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.storage.store import Store, check_claim, fingerprint
@@ -97,8 +97,8 @@ def run_study(
     failures |= _count_failures(cube, blocks)
     finished = Cube(cube.store.finish(n_failed=sum(failures.values())), parsed)
     results = open_cube(finished.store)
-    for name, own in facts.items():
-        finished.check_data(name, own["fingerprint"])
+    for name, found in facts.items():
+        finished.check_data(name, found["fingerprint"])
     return results
 
 
@@ -112,9 +112,7 @@ def _versions() -> dict[str, str]:
 
 
 def _count_failures(cube: Cube, blocks: list[Region]) -> dict[tuple[int, ...], int]:
-    counts = compute_in_waves(
-        blocks, lambda graph, block: graph.call("failures", cube.n_failed, block)
-    )
+    counts = lazy.compute(lazy.call("failures", cube.n_failed, block) for block in blocks)
     return dict(zip(map(corner_of, blocks), counts, strict=True))
 
 
@@ -155,13 +153,12 @@ def _fill(cube: Cube, blocks: list[Region], datasets: DataSets) -> None:
     # Where blocks are fewer than this process's threads, each may use those left over.
     n_threads = 1 if active_client() else max(n_local_threads() // len(blocks), 1)
 
-    def add(graph: Graph, block: Region) -> TaskRef:
-        table = datasets.table(graph, block[0].start)
-        own = datasets.facts[cube.data_set(block)]["fingerprint"]
-        return graph.call("study", _run_block, cube, block, table, own, n_threads)
+    def cells(block: Region) -> Lazy:
+        table, facts = datasets.tables[block[0].start], datasets.facts[cube.data_set(block)]
+        return lazy.call("study", _run_block, cube, block, table, facts["fingerprint"], n_threads)
 
     with blas_on_one_thread():
-        cube.writer.fill(blocks, add, "Running")
+        cube.writer.fill(blocks, cells, "Running")
 
 
 def _run_block(cube: Cube, block: Region, table: FeatureTable, data: str, n_threads: int) -> Cells:

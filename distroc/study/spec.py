@@ -28,7 +28,7 @@ def _plain(value: Any) -> Any:
     """A dict's NumPy values, tuples and ranges, as TOML would give them."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
-        return {str(key): _plain(own) for key, own in value.items()}
+        return {str(key): _plain(item) for key, item in value.items()}
     return list(map(_plain, value)) if isinstance(value, list | tuple | range) else value
 
 
@@ -116,13 +116,13 @@ class Spec(_Strict):
 
     def settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = self.model_dump()
-        for own in settings["dataset"]:
-            own["path"] = without_credentials(own["path"], own["path"])
+        for dataset in settings["dataset"]:
+            dataset["path"] = without_credentials(dataset["path"], dataset["path"])
         return settings
 
     def identity(self) -> dict[str, Any]:
         """What a store must share. Data may move, so paths are out; contents are checked apart."""
-        datasets = [own.telling(_FIRST_DATA_KEYS) | {"path": None} for own in self.dataset]
+        datasets = [data.telling(_FIRST_DATA_KEYS) | {"path": None} for data in self.dataset]
         return self.telling(_FIRST_KEYS) | {"dataset": datasets}
 
 
@@ -155,7 +155,7 @@ class ClassifiersSpec(Spec):
 
     def axes(self) -> dict[str, list[Any]]:
         return {
-            "dataset": [own.name for own in self.dataset],
+            "dataset": [data.name for data in self.dataset],
             "criterion": self.criterion,
             "n_hidden": self.n_hidden,
             "ridge": self.ridge,
@@ -182,7 +182,7 @@ class SurfacesSpec(Spec):
 
     def axes(self) -> dict[str, list[Any]]:
         return {
-            "dataset": [own.name for own in self.dataset],
+            "dataset": [data.name for data in self.dataset],
             "classifier": self.classifier,
             "method": self.method,
             "n_points": self.n_points,
@@ -207,7 +207,7 @@ def load_spec(
         spec = parse_spec(source)
     except InputError as error:
         raise type(error)(f"{name}: ", error) from None
-    datasets = [own.model_copy(update={"path": folder.join(own.path)}) for own in spec.dataset]
+    datasets = [data.model_copy(update={"path": folder.join(data.path)}) for data in spec.dataset]
     return spec.model_copy(update={"dataset": datasets})
 
 

@@ -49,8 +49,10 @@ def direction(values: xr.DataArray, lower_is_better: bool | None = None) -> int:
     A study's own variables go by name: xarray would copy an attribute to `1 - cube.auc`.
     """
     if lower_is_better is None:
-        own = {name: lower for spec in KINDS.values() for name, lower in spec.variables.items()}
-        lower_is_better = values.attrs.get("lower_is_better", own.get(str(values.name)))
+        directions = {
+            name: lower for spec in KINDS.values() for name, lower in spec.variables.items()
+        }
+        lower_is_better = values.attrs.get("lower_is_better", directions.get(str(values.name)))
     if lower_is_better is None:
         warn(
             f"nothing says which way {values.name!r} is better, so higher is taken as better. "

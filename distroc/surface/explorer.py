@@ -33,7 +33,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._source, self._goal = source, goal
         self._costs = goal.scenarios[0].costs if goal.scenarios else 1 - np.eye(len(labels))
         shares = support / support.sum() if goal.priors is None else goal.priors
-        self._priors = [_slider(*own) for own in zip(shares, support > 0, strict=True)]
+        self._priors = [_slider(*pair) for pair in zip(shares, support > 0, strict=True)]
         self._floors = [_slider(0, has_rows) for has_rows in support > 0]
         self._first_shares = [slider.value for slider in self._priors]
         self._take_floors()

@@ -11,7 +11,7 @@ from dask.utils import format_bytes
 
 from distroc.data.shards import SHARD_CELLS
 from distroc.errors import InputError, LimitError, StoreError, Term
-from distroc.parallel.graph import compute_in_waves
+from distroc.parallel import lazy
 from distroc.storage.array import REPAIR
 from distroc.storage.location import Location
 from distroc.storage.store import Store, check_claim, read_attributes
@@ -131,9 +131,8 @@ def _on_stored_axes(source: Source, location: Location) -> Source:
 
 def _save_points(store: Store, blocks: list[Region], points: Points) -> None:
     def on_each(blocks: list[Region], task: Callable[[Store, Region, Points], Any]) -> list[Any]:
-        return compute_in_waves(
-            blocks,
-            lambda graph, block: graph.call("points", task, store, block, points.within(block)),
+        return lazy.compute(
+            lazy.call("points", task, store, at, points.within(at)) for at in blocks
         )
 
     found = on_each(blocks, _has_points)

@@ -263,7 +263,7 @@ class Surface:
         Its columns are what the rule uses (`weight[a]`, `offset[a]` or `threshold[a]`), then
         `recall[a]`, then `count[a, b]` for true a and predicted b.
         """
-        return views.to_dataframe(self._source, lazy=lazy)
+        return views.to_dataframe(self._source, in_memory=not lazy)
 
     def persist(self) -> Surface:
         """The same surface, computed and kept in memory: the workers', if there are any."""

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from dask.delayed import Delayed
-from dask.task_spec import TaskRef
 
 from distroc.data.kinds import TAKING, ScoreKind
 from distroc.data.labels import Labels, label_array
@@ -19,7 +17,8 @@ from distroc.goals.confusion import rates_of, ratio
 from distroc.goals.goal import Goal
 from distroc.goals.measures import quote
 from distroc.kernels.arrays import Array, Floats, Ints, flat_points, widen
-from distroc.parallel.graph import Graph
+from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 from distroc.parallel.lazy_array import array_of
 from distroc.storage.tiling import Region, Shape, Tiling, tile_sizes
 from distroc.surface.points import Grid, Points
@@ -37,7 +36,7 @@ MAX_CELLS = 2**27  # 1 GiB
 def _from_blocks(
     source: Source,
     name: str,
-    block_of: Callable[[Graph, Region], TaskRef],
+    block_of: Callable[[Region], Lazy],
     class_dims: tuple[str, ...],
     dtype: Any,
 ) -> xr.DataArray:
@@ -51,9 +50,7 @@ def _from_blocks(
     if isinstance(points, Grid) and tiling.n_blocks * source.tasks_per_block > _LISTED_TASKS:
         data = array_of(name, partial(_numbered, block_of, tiling), chunks, dtype)
     elif tiling.n_blocks:
-        graph = Graph()
-        refs = [block_of(graph, block) for block in tiling.blocks()]
-        data = graph.to_array(name, refs, chunks, dtype)
+        data = lazy.to_array(name, map(block_of, tiling.blocks()), chunks, dtype)
     else:
         data = da.empty((*lengths, 0), dtype=dtype)
     if isinstance(points, Grid):
@@ -61,10 +58,8 @@ def _from_blocks(
     return xr.DataArray(data, coords, (*class_dims, *points.dims), name)
 
 
-def _numbered(
-    block_of: Callable[[Graph, Region], TaskRef], tiling: Tiling, graph: Graph, number: int
-) -> TaskRef:
-    return block_of(graph, tiling.block_at(number))
+def _numbered(block_of: Callable[[Region], Lazy], tiling: Tiling, number: int) -> Lazy:
+    return block_of(tiling.block_at(number))
 
 
 def _map_counts(
@@ -79,9 +74,9 @@ def _map_counts(
 
 
 def _mapped_block(
-    source: Source, name: str, function: Callable[[Array], Array], graph: Graph, block: Region
-) -> TaskRef:
-    return graph.call(name, function, source.counts(graph, block))
+    source: Source, name: str, function: Callable[[Array], Array], block: Region
+) -> Lazy:
+    return lazy.call(name, function, source.counts(block))
 
 
 def counts(source: Source) -> xr.DataArray:
@@ -99,8 +94,8 @@ def parameters(source: Source, name: str) -> xr.DataArray:
     return _from_blocks(source, name, block_of, (parameter_dim(name),), np.float64)
 
 
-def _parameter_block(points: Points, name: str, graph: Graph, block: Region) -> TaskRef:
-    return graph.call(name, _parameters, points.within(block), name)
+def _parameter_block(points: Points, name: str, block: Region) -> Lazy:
+    return lazy.call(name, _parameters, points.within(block), name)
 
 
 def _parameters(points: Points, name: str) -> Floats:
@@ -128,10 +123,10 @@ def _values(goal: Goal, support: Array | None, counts: Array) -> Floats:
     return goal.objective(goal.confusions(cells, support)).reshape(counts.shape[2:])
 
 
-def to_dataframe(source: Source, *, lazy: bool) -> Any:
+def to_dataframe(source: Source, *, in_memory: bool) -> Any:
     labels, kind, shape = source.labels, source.points.kind, source.tiling.shape
     n_points, n_columns = source.tiling.n_points, len(labels) * (len(labels) + 2)
-    if not lazy and n_points * n_columns > MAX_CELLS:
+    if in_memory and n_points * n_columns > MAX_CELLS:
         raise LimitError(
             f"the table would have {n_points:,} rows of {n_columns:,} columns, and the limit is "
             f"{MAX_CELLS:,} cells. Give lazy=True for a Dask frame, or select points first with "
@@ -140,23 +135,17 @@ def to_dataframe(source: Source, *, lazy: bool) -> Any:
     no_counts = np.empty((len(labels), len(labels), 0), source.dtype)
     no_points = np.empty((0, kind.n_parameters(len(labels))))
     empty = _frame(labels, kind, no_points, no_counts, np.arange(0))
-    graph = Graph()
-    refs = [
-        graph.call("frame", _of_block, labels, shape, block, points, source.counts(graph, block))
+    parts = [
+        lazy.call("frame", _of_block, labels, shape, block, *source.counts_and_points(block))
         for block in source.tiling.blocks()
-        for points in [source.points.within(block)]
     ]
-    if not lazy:
-        return pd.concat(graph.compute(refs) or [empty]).sort_index()
-
-    import dask.dataframe as dd
-
-    parts = [Delayed(ref.key, graph.tasks) for ref in refs]
-    return dd.from_delayed(parts, meta=empty) if parts else dd.from_pandas(empty)
+    if in_memory:
+        return pd.concat(lazy.compute(parts) or [empty]).sort_index()
+    return lazy.to_frame(parts or [lazy.given("frame", empty)], empty)
 
 
 def _of_block(
-    labels: Labels, shape: Shape, block: Region, points: Points, counts: Array
+    labels: Labels, shape: Shape, block: Region, counts: Array, points: Points
 ) -> pd.DataFrame:
     index = np.ravel_multi_index(np.ix_(*(range(s.start, s.stop) for s in block)), shape).ravel()
     return _frame(labels, points.kind, points.table(), flat_points(counts), index)

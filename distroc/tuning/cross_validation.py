@@ -84,14 +84,14 @@ def judge_counts(goal: Goal, counts: Array | None) -> tuple[float, bool]:
 
 def pooled_counts(folds: Sequence[Fold], name: str) -> Array | None:
     counts = [fold.counts[name] for fold in folds]
-    known = [own for own in counts if own is not None]
+    known = [table for table in counts if table is not None]
     return np.sum(known, axis=0) if 0 < len(known) == len(counts) else None
 
 
 def pooled_gain(goal: Goal, folds: Sequence[Fold], name: str, baseline: str) -> Estimate:
     """Paired row by row. Its interval takes the folds' rules as given."""
     pairs = ((fold.held_out, fold.rules[name], fold.rules[baseline]) for fold in folds)
-    joints = [count_jointly(rows, own, other) for rows, own, other in pairs if own and other]
+    joints = [count_jointly(rows, rule, other) for rows, rule, other in pairs if rule and other]
     return gain_of(goal, merge_joints(joints), 0.95)
 
 
@@ -180,8 +180,12 @@ def cross_validate(
     judged = {
         name: [judge_counts(parsed, fold.counts[name]) for fold in folds] for name in folds[0].rules
     }
-    table = pd.DataFrame({name: [value for value, _ in own] for name, own in judged.items()})
+    table = pd.DataFrame(
+        {name: [value for value, _ in results] for name, results in judged.items()}
+    )
     if table.isna().any(axis=None):
         warn("some values are NaN: a fold lacks a class, or no point met the constraints in it.")
-    table.attrs["constraints_met"] = {name: [met for _, met in own] for name, own in judged.items()}
+    table.attrs["constraints_met"] = {
+        name: [met for _, met in results] for name, results in judged.items()
+    }
     return table.rename_axis(index="fold", columns="rule")

@@ -38,7 +38,8 @@ def _scores_pairs(model: Any, X: Any) -> bool:
     winners = np.where(values > 0, [0, 0, 1], [1, 2, 2])
     votes = (winners[..., None] == np.arange(3)).sum(axis=1)
     as_pairs, as_classes = (
-        np.mean(np.take(model.classes_, own.argmax(axis=1)) == chosen) for own in (votes, values)
+        np.mean(np.take(model.classes_, merits.argmax(axis=1)) == chosen)
+        for merits in (votes, values)
     )
     return bool(as_pairs > max(as_classes, 0.9))
 
@@ -192,14 +193,16 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         rows, values = [], []
         square = get_tags(self.estimator).input_tags.pairwise
         for train, test in self._splitter(y, "groups" in split_params).split(X, y, **split_params):
-            own = {
+            fold_params = {
                 name: _safe_indexing(value, train) if _is_by_row(value, len(y)) else value
                 for name, value in fit_params.items()
             }
             known, new = (_safe_indexing(X, part) for part in (train, test))
             if square:
                 known, new = (_safe_indexing(part, train, axis=1) for part in (known, new))
-            values.append(self._scores_of(clone(self.estimator).fit(known, y[train], **own), new))
+            values.append(
+                self._scores_of(clone(self.estimator).fit(known, y[train], **fold_params), new)
+            )
             rows.append(test)
         return np.concatenate(rows), np.concatenate(values)
 
@@ -222,15 +225,15 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
     def _scores_of(self, model: Any, X: Any) -> Floats:
         """A column for each of `classes_`. A class that the model never saw has no chance."""
         probable = self._kind.multiplies
-        own = np.asarray(model.predict_proba(X) if probable else model.decision_function(X))
-        if own.ndim == 1:
-            own = np.column_stack([np.zeros(len(own)), own])
-        if own.shape[1] != len(model.classes_):
+        given = np.asarray(model.predict_proba(X) if probable else model.decision_function(X))
+        if given.ndim == 1:
+            given = np.column_stack([np.zeros(len(given)), given])
+        if given.shape[1] != len(model.classes_):
             raise InputError(
                 f"the estimator must give one score for each of {listing(model.classes_)}."
             )
-        values = np.full((len(own), len(self.classes_)), 0.0 if probable else -np.inf)
-        values[:, pd.Index(self.classes_).get_indexer(model.classes_)] = own
+        values = np.full((len(given), len(self.classes_)), 0.0 if probable else -np.inf)
+        values[:, pd.Index(self.classes_).get_indexer(model.classes_)] = given
         return values
 
     def _rule_and_rows(self, X: Any) -> tuple[Rule, Rows]:
@@ -282,7 +285,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         return router.add(splitter=splitter, method_mapping=splitting)
 
     def __sklearn_tags__(self) -> Any:
-        tags, own = super().__sklearn_tags__(), get_tags(self.estimator)
-        tags.input_tags = copy(own.input_tags)
-        tags.non_deterministic = own.non_deterministic
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.input_tags = copy(inner.input_tags)
+        tags.non_deterministic = inner.non_deterministic
         return tags

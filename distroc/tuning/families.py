@@ -69,7 +69,7 @@ class Calibrated(Family):
         assert costs is not None
         rule = Rule.least_cost(space, kind, costs, fit_temperature(kind, rows))
         plain = (-np.eye(len(costs)), costs)
-        return rule, [rule, *(Rule.least_cost(space, kind, own) for own in plain)]
+        return rule, [rule, *(Rule.least_cost(space, kind, table) for table in plain)]
 
     def improve(self, goal: Goal, budget: Budget) -> None:
         pass

@@ -13,7 +13,7 @@ from distroc.data.scores import ScoredRows
 from distroc.errors import Arg, InputError
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Ints
-from distroc.parallel.graph import is_lazy
+from distroc.parallel.lazy import is_lazy
 
 N_FOLDS = 5
 

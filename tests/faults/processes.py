@@ -170,9 +170,9 @@ def client(arguments, retry_seconds):
 
 
 def client_of_many_tasks(arguments):
-    """Workers read its rows, and its graph goes out in portions."""
+    """Workers read its rows, and its graph goes out in batches."""
     patch("distroc.data.shards.SHARD_CELLS", 200).start()
-    patch("distroc.parallel.submit.PORTION_TASKS", 5).start()
+    patch("distroc.parallel.submit.BATCH_TASKS", 5).start()
     client(arguments, 60)
 
 

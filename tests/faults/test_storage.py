@@ -130,7 +130,7 @@ def test_s3_goes_down_while_the_rows_are_read(minio, small_tiles, monkeypatch, r
         nullcontext() if retry_seconds else pytest.raises(dr.StorageError, match="storage is up")
     )
     with dask.config.set(scheduler="sync"), ThreadPoolExecutor() as threads, outcome:
-        counting = threads.submit(shards.tally, "count", count_rows, sum)
+        counting = threads.submit(shards.aggregate, "count", count_rows, sum)
         assert is_down.wait(60)
         time.sleep(2)  # the outage itself
         minio.start()

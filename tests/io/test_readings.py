@@ -13,6 +13,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFile
 
 from distroc import DistrocWarning, InputError, Scores, read_costs, read_scores
+from distroc.data.kinds import LOGIT, PROBABILITY
 from distroc.data.scores import rows_of
 from distroc.io.read_features import read_features
 from distroc.io.read_scores import read_score_table
@@ -114,7 +115,7 @@ def test_the_predicted_class_s_score_is_pointed_out(write, columns):
     with pytest.warns(DistrocWarning, match=cause):
         read_scores(path, target="truth", columns=columns)
     with pytest.warns(DistrocWarning, match="never below 0.5"):
-        read_score_table(path, labels=["no", "yes"], kind="probability", columns=columns)
+        read_score_table(path, ("no", "yes"), PROBABILITY, columns, [])
 
 
 def test_predictions_may_have_names_of_their_own(tmp_path):
@@ -141,7 +142,7 @@ def test_a_chosen_column_is_named(read, write):
     assert "'probability' from column 's';" in repr(read(text).persist())
     assert "score column" in read(text)._repr_html_()
     assert "column" not in repr(read(text, columns=["s"])) + repr(read(CLEAN))
-    assert read_score_table(write(text), labels=["a", "b"], kind="logit").chosen_column == "s"
+    assert read_score_table(write(text), ("a", "b"), LOGIT, None, []).chosen_column == "s"
 
 
 @pytest.mark.parametrize("cell", [[0.5, 0.5], {"size": 2, "values": [0.5, 0.5]}])

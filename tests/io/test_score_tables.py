@@ -4,12 +4,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from distroc import DistrocWarning, InputError
+from distroc.data.kinds import as_kind
 from distroc.errors import RowError
 from distroc.io.read_scores import read_score_table
 
 
-def open_table(path, **options):
-    return read_score_table(path, **{"labels": ["cat", "dog"], "kind": "probability"} | options)
+def open_table(path, labels=("cat", "dog"), kind="probability", columns=None, keep=()):
+    return read_score_table(path, tuple(labels), as_kind(kind), columns, list(keep))
 
 
 def test_table_keeps_original_text_and_restates_rows(write):

@@ -78,7 +78,7 @@ def test_a_task_reads_and_counts_several_shards_of_a_file(tmp_path, small_tiles)
     with Trace() as trace:
         rows_of(scores).summary()
     assert len(rows_of(scores).shards) == 40
-    assert sorted(trace.names) == ["census"] * 10 + ["merge-census"] * 4
+    assert sorted(trace.names) == ["summary"] * 10 + ["merge-summary"] * 4
 
 
 def test_a_large_row_group_is_not_decoded_anew_for_each_shard(tmp_path, small_tiles):
@@ -107,7 +107,7 @@ def test_a_file_that_changes_during_its_last_reading_is_refused(tmp_path, small_
     path = write(tmp_path / "s.parquet", 2000)
     shards = rows_of(read(path)).shards
     with pytest.raises(dr.InputError, match="has changed since it was opened"):
-        shards.tally("touch", lambda rows: os.utime(path, (0, 0)), list)
+        shards.aggregate("touch", lambda rows: os.utime(path, (0, 0)), list)
 
 
 def test_scattered_points_share_one_reading_of_a_file(tmp_path, small_tiles, monkeypatch):
@@ -141,20 +141,20 @@ def test_blocks_over_many_shards_finish_one_after_another(tmp_path, small_tiles,
     np.testing.assert_array_equal(stored.counts, EXPECTED)
 
 
-@pytest.mark.parametrize(("portion", "wave"), [(3, 20_000), (13, 1), (2000, 30)])
-def test_any_portions_and_waves_give_the_same_results(
-    tmp_path, client, monkeypatch, small_tiles, portion, wave
+@pytest.mark.parametrize(("batch", "wave"), [(3, 20_000), (13, 1), (2000, 30)])
+def test_any_batches_and_waves_give_the_same_results(
+    tmp_path, client, monkeypatch, small_tiles, batch, wave
 ):
     monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 1500)
-    monkeypatch.setattr(submit, "PORTION_TASKS", portion)
-    monkeypatch.setattr("distroc.parallel.graph.WAVE_TASKS", wave)
+    monkeypatch.setattr(submit, "BATCH_TASKS", batch)
+    monkeypatch.setattr("distroc.parallel.lazy.WAVE_TASKS", wave)
     surface = dr.roc_grid(chunked(1000, 700).persist(), axes=AXES)
     np.testing.assert_array_equal(surface.save(tmp_path / "s.zarr").counts, EXPECTED)
 
 
-def test_a_cluster_gets_small_portions_and_a_bounded_backlog(client, monkeypatch):
-    monkeypatch.setattr(submit, "PORTION_TASKS", 20)
-    monkeypatch.setattr(submit, "PORTION_BYTES", 50_000)
+def test_a_cluster_gets_small_batches_and_a_bounded_backlog(client, monkeypatch):
+    monkeypatch.setattr(submit, "BATCH_TASKS", 20)
+    monkeypatch.setattr(submit, "BATCH_BYTES", 50_000)
     sizes, ahead, n_sent, done, get = [], [], [], [], client.get
 
     def spy(_client, tasks, *arguments, **options):
@@ -172,15 +172,15 @@ def test_a_cluster_gets_small_portions_and_a_bounded_backlog(client, monkeypatch
     assert max(ahead) <= 40
 
 
-def test_a_failure_in_a_late_portion_is_raised(client, monkeypatch):
-    monkeypatch.setattr(submit, "PORTION_TASKS", 3)
+def test_a_failure_in_a_late_batch_is_raised(client, monkeypatch):
+    monkeypatch.setattr(submit, "BATCH_TASKS", 3)
     graph = Graph()
     refs = [graph.call("parse", int, text) for text in [*"123456789", "ten", *"123456789"]]
     with pytest.raises(ValueError, match="ten"):
         graph.compute([graph.merge_tree("max", max, refs)])
 
 
-def test_a_slice_of_a_huge_grid_ships_only_its_recipe(client):
+def test_a_slice_of_a_huge_grid_ships_only_what_makes_its_blocks(client):
     surface = dr.roc_grid(dr.Scores(*oracles.noisy_scores(200, 4, 0)), resolution=4643)
     assert surface.n_points > 10**11
     assert len(pickle.dumps(surface.counts.data)) < 400_000
@@ -199,7 +199,9 @@ def test_ten_billion_rows_are_planned_without_their_tasks(no_compute):
 
 
 @pytest.mark.parametrize("held", ["rows", "counts"])
-def test_a_recipe_finds_what_was_persisted_on_the_workers(client, small_tiles, monkeypatch, held):
+def test_a_lazy_array_finds_what_was_persisted_on_the_workers(
+    client, small_tiles, monkeypatch, held
+):
     monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 3000)
     monkeypatch.setattr("distroc.surface.views._LISTED_TASKS", 1)
     if held == "rows":

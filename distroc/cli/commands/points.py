@@ -140,10 +140,11 @@ def apply(
 ) -> None:
     """Write an operating point's decision for each row of a scores file."""
     with session.command():
-        from distroc.cli.decisions import write_decisions
         from distroc.data.kinds import as_kind
+        from distroc.data.labels import as_labels
         from distroc.data.scores import class_order
-        from distroc.io.read_scores import read_score_table
+        from distroc.io.read_scores import in_order, read_score_table
+        from distroc.io.write_decisions import write_decisions
         from distroc.storage.location import Location
 
         check_choice("missing", missing, ("raise", "drop"))
@@ -152,16 +153,15 @@ def apply(
         classes = opt.parse_labels(labels) or rule.labels
         score_kind = as_kind(kind or rule.kind)
         order = class_order(tuple(rule.labels), as_kind(rule.kind), classes, score_kind)
-        table = read_score_table(
-            scores,
-            labels=classes,
-            kind=score_kind,
-            columns=opt.split(columns),
-            keep=opt.split(keep) or (),
-        )
+        names, kept = opt.split(columns), opt.split(keep) or []
+        table = read_score_table(scores, as_labels(classes), score_kind, names, kept)
         note_column(table.chosen_column)
         location = Location.of(out)
-        totals = write_decisions(rule, table, order, location, blank=missing == "drop")
+
+        def predict(values: Any) -> Any:
+            return rule.predict(in_order(values, order, score_kind))
+
+        totals = write_decisions(predict, tuple(rule.labels), table, location, missing == "drop")
         chosen = [totals[label] for label in rule.labels]
         if as_json:
             summary: dict[str, Any] = {"out": str(location), "n_rows": totals.total()}

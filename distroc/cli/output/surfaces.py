@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 from dask.utils import format_bytes
 
 from distroc.cli.output.ranking import estimate_json
@@ -16,13 +15,11 @@ from distroc.ranking.vus import vus
 from distroc.storage.location import Location
 from distroc.storage.store import FORMAT
 from distroc.surface.points import Grid
-from distroc.surface.sources.base import Source
-from distroc.surface.sources.counted import CountedSource
+from distroc.surface.sources.counted import was_counted_on
 from distroc.surface.store import COMPRESSION, Plan
 from distroc.surface.surface import Surface, describe_classes, size_in_words, source_of
 
 FINE_ENOUGH = 0.98  # of the complete surface's volume
-_CHECKED_POINTS = 16
 
 
 def _describe(surface: Surface) -> dict[str, Any]:
@@ -98,25 +95,9 @@ def show_store(
 def measure(surface: Surface, scores: Scores | None) -> dict[str, Estimate]:
     if scores is None:
         return {"volume": surface.volume()}
-    if not _was_counted_on(source_of(surface), scores):
+    if not was_counted_on(source_of(surface), rows_of(scores)):
         raise InputError("--scores holds other rows than the surface was counted on. Give those.")
     return {"volume": surface.volume(), "vus": vus(scores)}
-
-
-def _was_counted_on(source: Source, scores: Scores) -> bool:
-    """Some points are counted again, since other scores may share the support and the argmax."""
-    rows = rows_of(scores).matched(source.labels, source.points.kind)
-    own, given = source.metadata(), rows.summary()
-    *outer, last = (size // 2 for size in source.tiling.shape)
-    along = slice(max(last - _CHECKED_POINTS, 0), last + 1)
-    region = (*(slice(at, at + 1) for at in outer), along)
-    pairs = [
-        (own.support, given.support),
-        (own.argmax_counts, given.argmax_counts),
-        (source.read(region), CountedSource(rows, source.points).read(region)),
-    ]
-    rounding = 1e-9 * own.support.max() if own.support.dtype.kind == "f" else 0
-    return all(a is None or b is None or np.allclose(a, b, rtol=0, atol=rounding) for a, b in pairs)
 
 
 def as_json(volumes: dict[str, Estimate]) -> dict[str, Any]:

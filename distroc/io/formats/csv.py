@@ -18,15 +18,9 @@ import pyarrow.csv
 
 from distroc.data.labels import tidy
 from distroc.errors import InputError, LimitError, listing
-from distroc.io.formats.text import (
-    HEAD_ROWS,
-    Cells,
-    HeaderTest,
-    TextTable,
-    check_width,
-    find_header,
-)
-from distroc.io.paths import InputFile
+from distroc.io.formats.tables import Cells, HeaderTest
+from distroc.io.formats.text import HEAD_ROWS, TextTable, check_width, find_header
+from distroc.io.paths import Format, InputFile
 
 MAX_TEXT_BYTES = 512 * 2**20
 MAX_LINE_BYTES = 4 * 2**20
@@ -35,7 +29,7 @@ _FRACTION = re.compile(r"-?0?[.,]\d+|-\d+[.,]\d+|\d+[.,]\d{3,}")  # R names a re
 _DELIMITERS = "\t;,| "  # of two that fit equally well, the first is the rarer inside a cell
 
 
-def read_text(source: InputFile, is_header: HeaderTest) -> TextTable:
+def read_text(source: InputFile, is_header: HeaderTest, *_: object) -> TextTable:
     files = list(zip(source.split(), source.contents(MAX_TEXT_BYTES), strict=True))
     if len(files) == 1:
         return parse_csv(source.name, files[0][1], is_header)
@@ -279,3 +273,6 @@ def _without_empty_rows(cells: Any) -> tuple[Any, int]:
     filled = pc.invert(reduce(pc.and_, map(empty_in, cells.columns)))
     rows = filled.to_numpy().nonzero()[0]
     return cells.filter(filled), int(rows[-1] + 1 - rows[0] - len(rows)) if len(rows) else 0
+
+
+FORMAT = Format("text", (".csv", ".tsv", ".tab", ".txt"), read_text)

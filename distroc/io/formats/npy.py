@@ -18,7 +18,7 @@ from distroc.data.scores import Scores, find_classes
 from distroc.data.streams import read_runs, rows_per_task
 from distroc.errors import Arg, InputError, RowError
 from distroc.io.formats.text import to_target
-from distroc.io.paths import InputFile, locate
+from distroc.io.paths import Format, InputFile, locate
 from distroc.io.select_columns import classes_among
 from distroc.kernels.arrays import Array, Floats
 from distroc.storage.location import PathOrUrl, StorageOptions
@@ -158,3 +158,6 @@ def open_beside(
             f" needs one value for each of the {scores.n_rows:,} rows of {scores.name}.",
         )
     return file
+
+
+FORMAT = Format("npy", (".npy",), NpyFile.open)

@@ -16,11 +16,11 @@ from distroc.data.labels import Labels
 from distroc.data.scores import find_classes
 from distroc.data.streams import read_runs, rows_per_task
 from distroc.errors import InputError
+from distroc.io.formats.tables import ColumnSelection
 from distroc.io.formats.text import SAMPLE_ROWS, NotNumbersError, check_width, to_coded_target
-from distroc.io.paths import InputFile
-from distroc.io.select_columns import ColumnSelection
+from distroc.io.paths import Format, InputFile
 from distroc.kernels.arrays import Array, Floats
-from distroc.parallel.graph import is_lazy
+from distroc.parallel.lazy import is_lazy
 
 _BATCH_CELLS = 2**17  # decoded at a time, so that they fit the cache
 
@@ -64,7 +64,7 @@ class ParquetTable:
     schemas: list[Any]
 
     @classmethod
-    def open(cls, source: InputFile) -> "ParquetTable":
+    def open(cls, source: InputFile, *_: object) -> "ParquetTable":
         with ThreadPoolExecutor() as threads:  # remote footers are slow one by one
             footers = [pair for pair in threads.map(_read_footer, source.split()) if pair[0].sizes]
         return cls(source.name, [file for file, _ in footers], [schema for _, schema in footers])
@@ -243,3 +243,6 @@ def _named(scores: Any, names: list[str]) -> Any:
     import xarray as xr  # unlike a Dask frame, it keeps the lengths of the blocks
 
     return xr.DataArray(scores, dims=("row", "label"), coords={"label": names})
+
+
+FORMAT = Format("parquet", (".parquet", ".parq", ".pq"), ParquetTable.open)

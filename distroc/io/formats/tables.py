@@ -1,17 +1,50 @@
-"""Opens a file with named columns, whatever its format."""
+"""What every format with named columns gives its readers."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
 
-from distroc.data.labels import folded
+from distroc.data.labels import Labels, folded
 from distroc.errors import InputError, collecting
-from distroc.io.formats.csv import read_text
-from distroc.io.formats.parquet import ParquetTable
-from distroc.io.formats.text import HeaderTest, TextTable
-from distroc.io.formats.xlsx import read_workbook
-from distroc.io.paths import InputFile
+from distroc.io.paths import InputFile, formats
+from distroc.kernels.arrays import Floats
 
-FileTable: TypeAlias = TextTable | ParquetTable
+Cells: TypeAlias = list[str]
+HeaderTest: TypeAlias = Callable[[Cells, Sequence[Cells]], bool]  # a row, and the rows below it
+
+
+@dataclass(frozen=True)
+class ColumnSelection:
+    target: str
+    scores: list[str]
+    weight: str | None
+    labels: Labels
+
+    @property
+    def numeric(self) -> list[str]:
+        return self.scores if self.weight is None else [*self.scores, self.weight]
+
+
+class FileTable(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def names(self) -> list[str]: ...
+    @property
+    def index_names(self) -> list[str]: ...
+    @property
+    def vector_names(self) -> Sequence[str]: ...
+    @property
+    def n_rows(self) -> int: ...
+    def where(self, row: int) -> str: ...
+    def is_text_label(self, name: str) -> bool: ...
+    def may_hold_numbers(self, name: str) -> bool: ...
+    def classes(self, target: str) -> Labels: ...
+    def sample(self, names: Sequence[str]) -> Floats: ...
+    def load(self, chosen: ColumnSelection) -> tuple[Any, Any, Any]: ...
+    def batches(
+        self, scores: Sequence[str], keep: Sequence[str]
+    ) -> Iterator[tuple[Floats, Any]]: ...
 
 
 def header_with(names: Iterable[str]) -> HeaderTest:
@@ -20,11 +53,11 @@ def header_with(names: Iterable[str]) -> HeaderTest:
 
 
 def open_table(
-    file: InputFile | ParquetTable, is_header: HeaderTest, select: Callable[[TextTable], object]
+    file: InputFile | FileTable, is_header: HeaderTest, select: Callable[[FileTable], object]
 ) -> FileTable:
     """Of several worksheets, the one in which `select` finds its columns."""
 
-    def fits(sheet: TextTable) -> bool:
+    def fits(sheet: FileTable) -> bool:
         try:
             with collecting():
                 select(sheet)
@@ -32,15 +65,9 @@ def open_table(
             return False
         return True
 
-    table: FileTable
-    if isinstance(file, ParquetTable):
-        table = file
-    elif file.format == "parquet":
-        table = ParquetTable.open(file)
-    elif file.format == "xlsx":
-        table = read_workbook(file, is_header, fits)
-    else:
-        table = read_text(file, is_header)
+    table: Any = file
+    if isinstance(file, InputFile):
+        table = formats()[file.format].open(file, is_header, fits)
     if not table.n_rows:
         raise InputError(f"{table.name} has no rows of data. It needs a row for each sample.")
-    return table
+    return table  # type: ignore[no-any-return]

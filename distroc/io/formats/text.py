@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,10 +24,8 @@ from distroc.data.labels import (
 )
 from distroc.data.scores import find_classes
 from distroc.errors import InputError, LimitError, RowError
+from distroc.io.formats.tables import Cells, ColumnSelection, HeaderTest
 from distroc.kernels.arrays import Array, Floats
-
-if TYPE_CHECKING:
-    from distroc.io.select_columns import ColumnSelection
 
 # How R, pandas, databases and spreadsheets write a missing value.
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
@@ -190,9 +188,6 @@ def _refuse(texts: Mapping[str, Any], wrong: Mapping[str, Any], problem: str) ->
         raise RowError(rows[name], f"has {value!r} in column {name!r}, {problem}")
 
 
-Cells: TypeAlias = list[str]
-HeaderTest: TypeAlias = Callable[[Cells, Sequence[Cells]], bool]  # a row, and the rows below it
-
 HEAD_ROWS = 100  # the header is among this many rows that are not empty
 SAMPLE_ROWS = 1_000
 MAX_COLUMNS = 2**16
@@ -247,7 +242,7 @@ class TextTable:
     def sample(self, names: Sequence[str]) -> Floats:
         return self.numbers(names, SAMPLE_ROWS)
 
-    def load(self, chosen: "ColumnSelection") -> tuple[Any, Any, Any]:
+    def load(self, chosen: ColumnSelection) -> tuple[Any, Any, Any]:
         """`y_true`, `y_score` and `sample_weight`."""
         numbers = self.numbers(chosen.numeric)
         return (

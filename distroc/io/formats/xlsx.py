@@ -11,8 +11,9 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from distroc.data.labels import tidy
 from distroc.errors import InputError, LimitError, listing
-from distroc.io.formats.text import HEAD_ROWS, HeaderTest, TextTable, find_header
-from distroc.io.paths import InputFile
+from distroc.io.formats.tables import HeaderTest
+from distroc.io.formats.text import HEAD_ROWS, TextTable, find_header
+from distroc.io.paths import Format, InputFile
 
 MAX_XLSX_BYTES = 32 * 2**20
 MAX_UNPACKED_BYTES = 512 * 2**20
@@ -91,3 +92,6 @@ def _as_table(name: str, values: list[list[Any]], is_header: HeaderTest) -> Text
     return TextTable(
         name, names, cells, lambda row: f"row {numbers[row]}", n_skipped, recognised, above
     )
+
+
+FORMAT = Format("xlsx", (".xlsx", ".xlsm"), read_workbook)

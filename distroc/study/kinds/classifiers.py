@@ -44,7 +44,7 @@ def run_repeat(spec: ClassifiersSpec, table: FeatureTable, repeat: int, cells: C
         with cells.attempt(np.s_[:, place]):
             _check_width(spec, table, size or table.features.shape[1])
             fitting[place] = True
-    for places in filter(len, (np.flatnonzero(fitting & own) for own in (sizes == 0, sizes > 0))):
+    for places in filter(len, (np.flatnonzero(fitting & mask) for mask in (sizes == 0, sizes > 0))):
         with cells.attempt(np.s_[:, places]):
             projection = scaling.with_units(int(sizes[places].max()) or None, seed)
             _Sweep(spec, table, folds, projection, seed).fill(places, cells)
@@ -81,8 +81,8 @@ class _Sweep:
         self._groups = np.argsort(order) % n_groups
         nothing = Moments(1e-300, np.zeros(width), np.zeros((width, width)))
 
-        def of_rows(own: Ints) -> Moments:
-            return projection.moments(table.features, own, None) if len(own) else nothing
+        def of_rows(places: Ints) -> Moments:
+            return projection.moments(table.features, places, None) if len(places) else nothing
 
         def by_fold(chosen: Array) -> list[Moments]:
             parts = (np.flatnonzero(chosen & (folds == fold)) for fold in range(spec.folds))
@@ -119,7 +119,7 @@ class _Sweep:
     def _solvers(self, fold: int, width: int, without: int | None) -> list[Solver]:
         return solvers_of(
             [
-                total(own[fold].leading(width) for g, own in enumerate(groups) if g != without)
+                total(group[fold].leading(width) for g, group in enumerate(groups) if g != without)
                 for groups in self._training
             ]
         )
@@ -139,7 +139,9 @@ class _Sweep:
             if len(np.unique(self._table.codes[rows])) < len(self._table.labels):
                 raise InputError("a class has too few training rows to choose a scaled member by.")
             inner = self._solvers(fold, width, without=group)
-            aucs += self._judge([self._solve(inner, own) for own in self._members], rows)["auc"]
+            aucs += self._judge([self._solve(inner, member) for member in self._members], rows)[
+                "auc"
+            ]
         best = aucs.argmax(axis=0)
         solved = {at: self._solve(solvers, self._members[at]) for at in set(best)}
         coefficients, intercepts = (
@@ -179,7 +181,7 @@ def _measures(scores: Floats, codes: Ints, skew: float | None) -> dict[str, Floa
 
 def _aucs(scores: Floats, positive: Array) -> Floats:
     high, low = (
-        np.sort(np.ascontiguousarray(scores[:, own]), axis=1) for own in (positive, ~positive)
+        np.sort(np.ascontiguousarray(scores[:, side]), axis=1) for side in (positive, ~positive)
     )
     none = np.empty(0)
     wins = [doubled_wins(a, none, b, none, True)[0] for a, b in zip(high, low, strict=True)]

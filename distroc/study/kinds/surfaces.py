@@ -102,11 +102,11 @@ def run_split(
         with cells.attempt((i, j)):
             surface = _surface(seen.scores, method, n_points, seed).persist()
             points = [surface.best(costs=costs) for costs in matrices]
-            own = seen.measures(surface, [point.value for point in points], len(others[0]))
+            measured = seen.measures(surface, [point.value for point in points], len(others[0]))
             costs = [point.evaluate(unseen.scores).value for point in points]
             held_out = unseen.measures(surface.evaluate(unseen.scores), costs, len(others[1]))
-            own |= {f"held_out_{name}": value for name, value in held_out.items()}
-            cells.put((i, j), own | {"actual_points": surface.n_points})
+            measured |= {f"held_out_{name}": value for name, value in held_out.items()}
+            cells.put((i, j), measured | {"actual_points": surface.n_points})
 
 
 def _surface(scores: Scores, method: str, n_points: int, seed: int) -> Surface:

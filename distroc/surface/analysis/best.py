@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.decision.point import OperatingPoint
 from distroc.decision.record import Record
@@ -15,7 +15,8 @@ from distroc.goals.goal import Goal
 from distroc.goals.objectives import TOLERANCE
 from distroc.kernels.arrays import Array, Bools, Floats, flat_points
 from distroc.kernels.counting.boxes import reduce_boxes
-from distroc.parallel.graph import Graph, compute_in_waves, n_threads
+from distroc.parallel import lazy
+from distroc.parallel.cluster import n_threads
 from distroc.rules.rule import Rule
 from distroc.storage.store import Store
 from distroc.storage.tiling import (
@@ -122,12 +123,10 @@ def find_best(source: Source, goal: Goal) -> Candidate:
     scanner = _Scanner(goal, source.metadata().support)
     if isinstance(source, StoredSource):
         return _search_store(source, scanner)
-
-    def scan(graph: Graph, block: Region) -> TaskRef:
-        counts = source.counts(graph, block)
-        return graph.call("scan", scanner.scan, counts, block, source.points.within(block))
-
-    found = compute_in_waves(source.tiling.blocks(), scan)
+    found = lazy.compute(
+        lazy.call("scan", scanner.scan, source.counts(block), block, source.points.within(block))
+        for block in source.tiling.blocks()
+    )
     return _shortlist([candidate for candidates in found for candidate in candidates])[-1]
 
 
@@ -139,11 +138,8 @@ def find_qualifying(source: Source, goal: Goal) -> Source:
     if isinstance(source, StoredSource):
         hopeful = _chunk_bounds(source, scanner)[0] == 0
         blocks = [block for block in blocks if hopeful[coarsen(block, source.tiling.chunk)].any()]
-    chosen = compute_in_waves(
-        blocks,
-        lambda graph, block: graph.call(
-            "where", scanner.select, source.counts(graph, block), block
-        ),
+    chosen = lazy.compute(
+        lazy.call("where", scanner.select, source.counts(at), at) for at in blocks
     )
     return SubsetSource(source, [PointRange(source, selection) for selection in chosen])
 
@@ -162,9 +158,9 @@ def _search_store(source: StoredSource, scanner: _Scanner) -> Candidate:
         regions = [tile_at(index, tiling.shape, tiling.chunk) for index in indices]
         chunks = [(region, source.points.within(region)) for region in regions]
         per_task = min(math.ceil(len(chunks) / n_tasks), _MOST_CHUNKS_PER_TASK)
-        found = compute_in_waves(
-            [chunks[start : start + per_task] for start in range(0, len(chunks), per_task)],
-            lambda graph, group: graph.call("scan", scanner.scan_chunks, source.store, group),
+        found = lazy.compute(
+            lazy.call("scan", scanner.scan_chunks, source.store, chunks[start : start + per_task])
+            for start in range(0, len(chunks), per_task)
         )
         shortlist = _shortlist([*shortlist, *(c for candidates in found for c in candidates)])
         best = shortlist[0]
@@ -178,12 +174,8 @@ def _chunk_bounds(source: StoredSource, scanner: _Scanner) -> Floats:
     tiling = source.tiling
     n_points = _SUMMARY_CELLS // (2 * len(source.labels) ** 2) * math.prod(tiling.box)
     regions = tiles(tiling.shape, split(tiling.shape, tiling.block, n_points))
-    parts = compute_in_waves(
-        regions,
-        lambda graph, region: graph.call(
-            "bound", scanner.bound_chunks, source.store, tiling, region
-        ),
-    )
+    bound = partial(lazy.call, "bound", scanner.bound_chunks, source.store, tiling)
+    parts = lazy.compute(map(bound, regions))
     bounds = np.empty((2, *count_tiles(tiling.shape, tiling.chunk)))
     for region, part in zip(regions, parts, strict=True):
         bounds[on_last_axes(coarsen(region, tiling.chunk))] = part

@@ -7,11 +7,11 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.errors import check_choice
 from distroc.kernels.arrays import Array, Bools, flat_points
-from distroc.parallel.graph import Graph, LazyValues, compute_in_waves
+from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 from distroc.parallel.threads import stage
 from distroc.storage.tiling import Region, size_of
 from distroc.surface.points import Points
@@ -31,27 +31,20 @@ def pareto_front(source: Source, space: str) -> Source:
     check_choice("space", space, SPACES)
     support, blocks = source.metadata().support, source.tiling.blocks()
     starts = list(accumulate(map(size_of, blocks), initial=0))
-    graph, refs = Graph(), []
-    for block, start in zip(blocks, starts, strict=False):
-        counts, points = source.counts(graph, block), source.points.within(block)
-        refs.append(graph.call("front", _block_front, counts, support, space, points, start))
-    fronts = graph.persist(refs).split()
+    fronts = lazy.persist(
+        lazy.call("front", _block_front, *source.counts_and_points(block), support, space, start)
+        for block, start in zip(blocks, starts, strict=False)
+    )
+    corners = np.array(lazy.compute(lazy.call("corners", _corners, front) for front in fronts))
 
-    def corners_of(graph: Graph, front: LazyValues) -> TaskRef:
-        return graph.call("corners", _corners, *graph.include(front))
+    def settle(at: int) -> Lazy:
+        reaching = np.flatnonzero((corners[:, 1] >= corners[at, 0]).all(axis=1))
+        rivals, n = [fronts[rival] for rival in reaching if rival != at], _RIVALS_PER_TASK
+        steps = [(fronts[at], *rivals[first : first + n]) for first in range(0, len(rivals), n)]
+        beaten = lazy.chained("strike", _strike, steps)
+        return lazy.call("select", _select, fronts[at], beaten, blocks[at], starts[at])
 
-    corners = np.array(compute_in_waves(fronts, corners_of))
-
-    def settle(graph: Graph, own: int) -> TaskRef:
-        reaching = np.flatnonzero((corners[:, 1] >= corners[own, 0]).all(axis=1))
-        rivals = [graph.include(fronts[rival])[0] for rival in reaching if rival != own]
-        (front,), beaten = graph.include(fronts[own]), None
-        for first in range(0, len(rivals), _RIVALS_PER_TASK):
-            group = rivals[first : first + _RIVALS_PER_TASK]
-            beaten = graph.call("strike", _strike, front, beaten, *group)
-        return graph.call("select", _select, front, beaten, blocks[own], starts[own])
-
-    chosen = compute_in_waves(range(len(blocks)), settle, stage("Comparing", len(blocks)))
+    chosen = lazy.compute(map(settle, range(len(blocks))), stage("Comparing", len(blocks)))
     return SubsetSource(source, [PointRange(source, selection) for selection in chosen])
 
 
@@ -69,7 +62,7 @@ def keys_of(counts: Array, support: Array, space: str = "recall") -> Array:
     return keys if space == "recall" else ~keys
 
 
-def _block_front(counts: Array, support: Array, space: str, points: Points, start: int) -> Tree:
+def _block_front(counts: Array, points: Points, support: Array, space: str, start: int) -> Tree:
     """Of equal points, that with the shortest centred offsets ranks first, as in `best`."""
     from distroc.kernels.geometry.dominance import Tree
 
@@ -84,7 +77,7 @@ def _corners(front: Tree) -> Sequence[Array]:
     return front.keys.min(axis=0), front.tops[1]
 
 
-def _strike(front: Tree, beaten: Bools | None, *rivals: Tree) -> Bools:
+def _strike(beaten: Bools | None, front: Tree, *rivals: Tree) -> Bools:
     beaten = np.zeros(len(front.keys), bool) if beaten is None else beaten
     for rival in rivals:
         beaten = front.beaten_by(rival, beaten)

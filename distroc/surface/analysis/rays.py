@@ -7,17 +7,17 @@ the mean of t^C over evenly spread rays is the region's volume.
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.parallel.graph import WAVE_TASKS, Graph
+from distroc.parallel import lazy
 from distroc.storage.tiling import Shape
 from distroc.surface.points import Points
 from distroc.surface.sources.subset import PointRange
 
-_WAVE_RUNS = WAVE_TASKS // 20
+_WAVE_RUNS = lazy.WAVE_TASKS // 20
 
 
 def draw_rays(n_classes: int, n_rays: int, random: np.random.Generator) -> Floats:
@@ -83,16 +83,10 @@ def find_best_per_probe(
 ) -> BestPerProbe:
     """`judge(counts, points)` for each run, which must be a whole region, and the best of all."""
     found: list[BestPerProbe] = []
+    shared = partial(lazy.call, "judge", operator.call, lazy.given("judge", judge))
     for first in range(0, len(runs), _WAVE_RUNS):
-        graph = Graph()
-        shared = graph.data("judge", judge)
-        refs = [_judge_run(graph, shared, run) for run in runs[first : first + _WAVE_RUNS]]
-        wave = graph.compute([graph.merge_tree("champions", BestPerProbe.merge, refs)])
-        found = [BestPerProbe.merge(*found, *wave)]
+        wave = runs[first : first + _WAVE_RUNS]
+        parts = [shared(*run.source.counts_and_points(run.selection.region)) for run in wave]
+        (best,) = lazy.compute([lazy.merged("best", BestPerProbe.merge, parts)])
+        found = [BestPerProbe.merge(*found, best)]
     return found[0]
-
-
-def _judge_run(graph: Graph, judge: TaskRef, run: PointRange) -> TaskRef:
-    region = run.selection.region
-    counts = run.source.counts(graph, region)
-    return graph.call("judge", operator.call, judge, counts, run.source.points.within(region))

@@ -9,7 +9,7 @@ import numpy as np
 from distroc.errors import LimitError
 from distroc.estimate import Estimate, normal_quantile, undefined
 from distroc.kernels.arrays import Array, Floats
-from distroc.parallel.graph import Graph
+from distroc.parallel import lazy
 from distroc.ranking.vus import has_volume
 from distroc.storage.tiling import Shape
 from distroc.surface.analysis import hull
@@ -118,13 +118,10 @@ def _gather_front(source: Source, support: Array, most: int) -> tuple[Floats, li
     # Scattered over the surface, the first runs tell early how large its front is.
     runs = [runs[at] for at in np.random.default_rng(0).permutation(len(runs))]
     for wave in _waves(runs):
-        graph = Graph()
-        refs = [
-            graph.call("front", _block_front, source.counts(graph, run.selection.region), support)
-            for run in wave
-        ]
-        refs = [graph.data("front", front), *refs]
-        merged = graph.compute([graph.merge_tree("fronts", _merge_fronts, refs)])[0]
+        counts = (source.counts(run.selection.region) for run in wave)
+        fronts = [lazy.call("front", _block_front, block, support) for block in counts]
+        fronts.insert(0, lazy.given("front", front))
+        (merged,) = lazy.compute([lazy.merged("fronts", _merge_fronts, fronts)])
         if merged is None:
             break
         front, n_read = merged, n_read + len(wave)

@@ -11,7 +11,7 @@ from distroc.data.sampling import Sample, as_seed, stratified_sample
 from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.errors import Arg, InputError, LimitError, check_choice, warn
 from distroc.kernels.arrays import Floats
-from distroc.parallel.graph import active_client
+from distroc.parallel.cluster import active_client
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.storage.store import check_claim
 from distroc.surface.points import Listed

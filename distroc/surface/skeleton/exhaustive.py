@@ -93,13 +93,13 @@ def _walk(logs: Floats, reach: float, rounding: float) -> dict[bytes, Floats]:
 
 def _tighten(limits: Floats, rounding: float) -> tuple[Floats, Bools]:
     """The limits as chains of them imply, and those that no chain implies: the cell's walls."""
-    own = np.eye(limits.shape[1], dtype=bool)
-    tightest = np.where(own, np.inf, limits)
-    for k in range(len(own)):
+    diagonal = np.eye(limits.shape[1], dtype=bool)
+    tightest = np.where(diagonal, np.inf, limits)
+    for k in range(len(diagonal)):
         tightest = np.minimum(tightest, tightest[:, :, k, None] + tightest[:, None, k])
-        tightest[:, own] = np.inf
+        tightest[:, diagonal] = np.inf
     by_chain = (tightest[..., None] + tightest[:, None]).min(axis=2)
-    return np.where(own, 0, tightest), ~own & (limits < by_chain - rounding)
+    return np.where(diagonal, 0, tightest), ~diagonal & (limits < by_chain - rounding)
 
 
 def complete_points(rows: ScoredRows, most_points: int) -> Floats | None:
@@ -107,7 +107,7 @@ def complete_points(rows: ScoredRows, most_points: int) -> Floats | None:
     if rows.kind.has_columns and width > 1:
         return None
     merge = partial(_distinct, most_points + 2)
-    ties = rows.shards.tally("ties", _ties, merge, rows.kind, merge).unwrap()
+    ties = rows.shards.aggregate("ties", _ties, merge, rows.kind, merge).unwrap()
     cuts = cuts_between(ties)
     if math.comb(len(cuts) + width - 1, width) > most_points:
         return None

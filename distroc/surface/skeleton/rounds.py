@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.data.scores import ScoredRows
 from distroc.errors import StoreError
 from distroc.kernels.arrays import Floats
-from distroc.parallel.graph import Graph
+from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 from distroc.storage.location import Location
 from distroc.storage.store import Store
 from distroc.storage.tiling import Region, Tiling, tiles
@@ -122,13 +122,13 @@ class StoredHistory(History):
         self._store.update(tiling=vars(self._tiling), rounds=self._rounds, complete=False)
         stored, new = StoredSource(self._store, growing=True), CountedSource(self._rows, listed)
 
-        def count(graph: Graph, block: Region) -> TaskRef:
+        def count(block: Region) -> Lazy:
             (span,) = block
-            added = new.counts(graph, (slice(max(span.start - start, 0), span.stop - start),))
+            added = new.counts((slice(max(span.start - start, 0), span.stop - start),))
             if span.start >= start:
                 return added
-            earlier = stored.counts(graph, (slice(span.start, start),))
-            return graph.call("join", join_points, earlier, added)
+            earlier = stored.counts((slice(span.start, start),))
+            return lazy.call("join", join_points, earlier, added)
 
         blocks = [block for block in self._tiling.blocks() if block[0].stop > start]
         block_writer(self._store, self._tiling).fill(blocks, count, "Counting")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.data.labels import Labels
 from distroc.kernels.arrays import Array, flat_points
-from distroc.parallel.graph import Graph
+from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 from distroc.storage.tiling import (
     CHUNK_CELLS,
     Region,
@@ -55,10 +55,10 @@ class Source(ABC):
     @property
     @abstractmethod
     def dtype(self) -> np.dtype[Any]:
-        """A type that holds every count. It is the smallest once `facts` was called."""
+        """A type that holds every count. It is the smallest once `metadata` was called."""
 
     @abstractmethod
-    def counts(self, graph: Graph, region: Region) -> TaskRef:
+    def counts(self, region: Region) -> Lazy:
         """The counts of a region that is no larger than a block."""
 
     @abstractmethod
@@ -78,9 +78,11 @@ class Source(ABC):
     def tasks_per_block(self) -> int:
         return 1
 
+    def counts_and_points(self, region: Region) -> tuple[Lazy, Points]:
+        return self.counts(region), self.points.within(region)
+
     def read(self, region: Region) -> Array:
-        graph = Graph()
-        counts: Array = graph.compute([self.counts(graph, region)])[0]
+        counts: Array = lazy.compute([self.counts(region)])[0]
         return counts
 
 
@@ -93,9 +95,7 @@ class PersistedSource(Source):
         self.labels, self.points, self.tiling = source.labels, source.points, source.tiling
         self._facts = source.metadata()
         self._dtype, self.rounds = source.dtype, source.rounds
-        graph = Graph()
-        blocks = graph.persist([source.counts(graph, block) for block in self.tiling.blocks()])
-        self._blocks = blocks.split()
+        self._blocks = lazy.persist(map(source.counts, self.tiling.blocks()))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -104,13 +104,13 @@ class PersistedSource(Source):
     def metadata(self) -> SurfaceMetadata:
         return self._facts
 
-    def counts(self, graph: Graph, region: Region) -> TaskRef:
+    def counts(self, region: Region) -> Lazy:
         shape, edges = self.tiling.shape, self.tiling.block
         indices = tiles_within(region, edges)
         numbers = (np.ravel_multi_index(index, count_tiles(shape, edges)) for index in indices)
-        blocks = [graph.include(self._blocks[number])[0] for number in numbers]
+        blocks = [self._blocks[number] for number in numbers]
         places = [tile_at(index, shape, edges) for index in indices]
-        return graph.call("gather", _gather, region, places, *blocks)
+        return lazy.call("gather", _gather, region, places, *blocks)
 
 
 def _gather(region: Region, places: Sequence[Region], *blocks: Array) -> Array:

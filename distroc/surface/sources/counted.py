@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.data.rows import Rows
 from distroc.data.scores import ScoredRows
@@ -16,7 +15,9 @@ from distroc.data.shards import SHARD_CELLS
 from distroc.data.summary import report_size
 from distroc.errors import LimitError
 from distroc.kernels.arrays import Array, flat_points
-from distroc.parallel.graph import Graph, n_threads
+from distroc.parallel import lazy
+from distroc.parallel.cluster import n_threads
+from distroc.parallel.lazy import Lazy
 from distroc.storage.store import fingerprint
 from distroc.storage.tiling import Region, Tiling
 from distroc.surface.points import Grid, Points
@@ -25,11 +26,12 @@ from distroc.surface.sources.base import Source, SurfaceMetadata
 MAX_COUNTS = 4 * 10**12  # points × classes²
 MAX_SCATTERED = 10**8
 BLOCK_POINTS = 2**14  # of scattered points, which cost far more than a grid's
+_CHECKED_POINTS = 16
 _TASK_CELLS = 2**27  # points × scores
 
 
 class CountedSource(Source):
-    """A task per stretch of rows, then a sum."""
+    """A task per batch of shards, then a sum."""
 
     state = "lazy"
 
@@ -62,16 +64,16 @@ class CountedSource(Source):
     def metadata(self) -> SurfaceMetadata:
         return metadata_of(self._rows, {"points": self.points.identity()})
 
-    def counts(self, graph: Graph, region: Region) -> TaskRef:
+    def counts(self, region: Region) -> Lazy:
         rows, dtype = self._rows, self.dtype
         add = partial(_add, dtype=dtype)
-        tallies = [
-            rows.shards.reduce(graph, "count", _count, add, self.points.within(part), dtype)
+        results = [
+            rows.shards.reduce("count", _count, add, self.points.within(part), dtype)
             for part in self._parts(region)
         ]
-        # Rows that no census has seen are reported on by the first block.
+        # Rows that no summary has seen are reported on by the first block.
         report = self.known_support() is None and all(span.start == 0 for span in region)
-        return graph.call("counts", _finish, dtype, report, *tallies)
+        return lazy.call("counts", _finish, dtype, report, *results)
 
     def _parts(self, region: Region) -> list[Region]:
         """Scattered points are split too, where the shards alone would leave threads idle."""
@@ -81,7 +83,7 @@ class CountedSource(Source):
         n_points = span.stop - span.start
         cells = max(shards.sizes) * len(self.labels) if shards.sizes else SHARD_CELLS
         per_thread = 1 if shards.reread else 4
-        wanted = math.ceil(per_thread * n_threads() / len(shards.stretch_lengths))
+        wanted = math.ceil(per_thread * n_threads() / len(shards.batch_lengths))
         n_parts = max(min(math.ceil(n_points * cells / _TASK_CELLS), wanted, n_points), 1)
         edges = [span.start + n_points * part // n_parts for part in range(n_parts + 1)]
         return [(slice(start, stop),) for start, stop in pairwise(edges)]
@@ -97,11 +99,27 @@ def scattered_tiling(n_points: int, n_classes: int) -> Tiling:
     return Tiling.plan((n_points,), n_classes**2, BLOCK_POINTS)
 
 
+def was_counted_on(source: Source, rows: ScoredRows) -> bool:
+    """Some points are counted again, since other scores may share the support and the argmax."""
+    rows = rows.matched(source.labels, source.points.kind)
+    stored, given = source.metadata(), rows.summary()
+    *outer, last = (size // 2 for size in source.tiling.shape)
+    along = slice(max(last - _CHECKED_POINTS, 0), last + 1)
+    region = (*(slice(at, at + 1) for at in outer), along)
+    pairs = [
+        (stored.support, given.support),
+        (stored.argmax_counts, given.argmax_counts),
+        (source.read(region), CountedSource(rows, source.points).read(region)),
+    ]
+    rounding = 1e-9 * stored.support.max() if stored.support.dtype.kind == "f" else 0
+    return all(a is None or b is None or np.allclose(a, b, rtol=0, atol=rounding) for a, b in pairs)
+
+
 def metadata_of(rows: ScoredRows, settings: dict[str, object]) -> SurfaceMetadata:
-    census = rows.summary()
-    own = {"labels": rows.labels, "kind": rows.kind.name, "rows": census.n_rows}
-    digest = fingerprint(own | settings, census.digest)
-    return SurfaceMetadata(census.n_rows, census.support, census.argmax_counts, digest)
+    summary = rows.summary()
+    identity = {"labels": rows.labels, "kind": rows.kind.name, "rows": summary.n_rows}
+    digest = fingerprint(identity | settings, summary.digest)
+    return SurfaceMetadata(summary.n_rows, summary.support, summary.argmax_counts, digest)
 
 
 def _count(rows: Rows, points: Points, dtype: np.dtype[Any]) -> Array:
@@ -127,5 +145,5 @@ def _finish(dtype: np.dtype[Any], report: bool, first: ShardResult, *others: Sha
     if report:
         report_size(first.n_read, first.n_kept, flat_points(counts)[..., 0].sum())
     if others:
-        counts = np.concatenate([counts, *(tally.unwrap() for tally in others)], axis=2)
+        counts = np.concatenate([counts, *(result.unwrap() for result in others)], axis=2)
     return counts.astype(dtype, copy=False)

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.data.kinds import ScoreKind, as_kind
 from distroc.errors import StoreError
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.parallel.graph import Graph
+from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 from distroc.storage.array import REPAIR
 from distroc.storage.block_writer import recorded_blocks
 from distroc.storage.location import Location
@@ -105,8 +105,8 @@ class StoredSource(Source):
     def metadata(self) -> SurfaceMetadata:
         return self._facts
 
-    def counts(self, graph: Graph, region: Region) -> TaskRef:
-        return graph.call("read", _read_counts, self.store, region)
+    def counts(self, region: Region) -> Lazy:
+        return lazy.call("read", _read_counts, self.store, region)
 
 
 def _read_counts(store: Store, region: Region) -> Array:

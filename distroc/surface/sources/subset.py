@@ -6,10 +6,10 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from dask.task_spec import TaskRef
 
 from distroc.kernels.arrays import Array, Bools, Floats, Ints, flat_points
-from distroc.parallel.graph import Graph
+from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 from distroc.storage.store import fingerprint
 from distroc.storage.tiling import Region, Shape, Tiling, shape_of, size_of
 from distroc.surface.points import Points
@@ -97,13 +97,13 @@ class _RunPoints(Points):
     def take(self, points: Ints) -> Floats:
         starts, found = np.cumsum([0, *self._sizes]), [np.empty((0, self.width))]
         groups = np.split(points, points.searchsorted(starts[1:-1]))
-        for (own, selection, span), start, group in zip(self.parts, starts, groups, strict=False):
+        for (held, selection, span), start, group in zip(self.parts, starts, groups, strict=False):
             if len(group):
-                found.append(own.take(selection.places()[span][group - start]))
+                found.append(held.take(selection.places()[span][group - start]))
         return np.concatenate(found)
 
     def identity(self) -> str:
-        parts = [[own.identity(), span.start, span.stop] for own, _, span in self.parts]
+        parts = [[points.identity(), span.start, span.stop] for points, _, span in self.parts]
         bits = (chosen.bits for _, chosen, _ in self.parts if chosen.bits is not None)
         return fingerprint({"runs": parts}, *bits)
 
@@ -133,19 +133,19 @@ class SubsetSource(Source):
 
     def metadata(self) -> SurfaceMetadata:
         facts = self._like.metadata()
-        own = fingerprint({"of": facts.fingerprint, "points": self.points.identity()})
-        return replace(facts, fingerprint=own)
+        digest = fingerprint({"of": facts.fingerprint, "points": self.points.identity()})
+        return replace(facts, fingerprint=digest)
 
     def known_support(self) -> Array | None:
         return self._like.known_support()
 
-    def counts(self, graph: Graph, region: Region) -> TaskRef:
+    def counts(self, region: Region) -> Lazy:
         parts = []
         for number, span in _overlaps([run.selection.size for run in self._runs], region[0]):
             run = self._runs[number]
-            counts = run.source.counts(graph, run.selection.region)
-            parts.append(graph.call("pick", _pick, counts, run.selection, span))
-        return graph.call("join", join_points, *parts)
+            counts = run.source.counts(run.selection.region)
+            parts.append(lazy.call("pick", _pick, counts, run.selection, span))
+        return lazy.call("join", join_points, *parts)
 
 
 def _pick(counts: Array, selection: PointMask, span: slice) -> Array:

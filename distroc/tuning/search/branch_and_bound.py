@@ -11,7 +11,8 @@ from distroc.goals.goal import Goal, Rank
 from distroc.goals.objectives import Ratio
 from distroc.kernels.arrays import Floats, Ints
 from distroc.kernels.search.branching import explore
-from distroc.parallel.graph import Graph, LazyValues
+from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 from distroc.tuning.search.local import Search
 from distroc.tuning.search.problem import Budget
 
@@ -68,7 +69,7 @@ class Proof:
         self._open: list[Open] = [(-np.inf, np.where(np.eye(n), 0, np.inf))]
         self._doubt = np.inf  # the least bound of leaves that rounding kept the rule from reaching
         self._rows = (problem.logs, problem.codes, problem.weights)
-        self._sent: LazyValues | None = None
+        self._sent: list[Lazy] = []
         self._round_work = 8 * 10**6
 
     @property
@@ -123,9 +124,9 @@ class Proof:
         return self._goal.objective.ratios(self._population)
 
     def _run(self, n_tasks: int, work: float, each: float) -> int:
-        tests, regions = self._tests(), sorted(self._open, key=lambda own: own[0])
+        tests, regions = self._tests(), sorted(self._open, key=lambda entry: entry[0])
         if tests.n_losses:
-            regions = [own for own in regions if own[0] < tests.limits[0]]
+            regions = [entry for entry in regions if entry[0] < tests.limits[0]]
         taken, self._open = regions[: 512 * n_tasks], regions[512 * n_tasks :]
         jobs = [
             (tests, taken[at::n_tasks], int(work), int(each)) for at in range(n_tasks) if taken[at:]
@@ -133,12 +134,9 @@ class Proof:
         if len(jobs) <= 1:
             results = [_explore(self._rows, *job) for job in jobs]
         else:
-            graph = Graph()
-            self._sent = self._sent or graph.persist([graph.data("rows", self._rows)])
-            graph = Graph()
-            (rows,) = graph.include(self._sent)
-            results = graph.compute([graph.call("explore", _explore, rows, *job) for job in jobs])
-        self._open += [own for still_open, *_ in results for own in still_open]
+            self._sent = self._sent or lazy.persist([lazy.given("rows", self._rows)])
+            results = lazy.compute(lazy.call("explore", _explore, *self._sent, *j) for j in jobs)
+        self._open += [entry for still_open, *_ in results for entry in still_open]
         leaves = [leaf for _, found, _ in results for leaf in found]
         if leaves:
             self._judge(tests, *map(np.array, zip(*leaves, strict=True)))
@@ -159,7 +157,7 @@ class Proof:
         problem, (near, (miss, loss)) = self._search.problem, self._search.best(self._goal)
         loss = np.inf if miss else loss
         losses = [problem.capped(form, loss) for form in self._losses]
-        limits = [form for own in self._goal.constraint_forms(problem.support) for form in own]
+        limits = [form for forms in self._goal.constraint_forms(problem.support) for form in forms]
         if (multipliers := self._search.multipliers) is not None:
             n, weights = max(len(losses), 1), multipliers.best
             priced = (
@@ -192,8 +190,8 @@ class Proof:
         """Multipliers soar while no point is feasible, and would then round the loss away."""
         support = self._population.support
         priced = np.broadcast_to(priced, loss.shape)
-        own, most = np.abs(priced).max(axis=1) @ support, np.ptp(loss, axis=1) @ support
-        return np.asarray(priced * (min(_MOST_PRICE * most / own, 1) if own else 1))
+        size, most = np.abs(priced).max(axis=1) @ support, np.ptp(loss, axis=1) @ support
+        return np.asarray(priced * (min(_MOST_PRICE * most / size, 1) if size else 1))
 
     @cached_property
     def _alike(self) -> Ints:
@@ -201,6 +199,6 @@ class Proof:
         ratios = [measure.ratios(self._population) for measure in self._goal.measures]
         if not all(ratios):
             return np.arange(n * n).reshape(n, n)
-        forms = [form for own in ratios for ratio in own for form in vars(ratio).values()]
+        forms = [form for group in ratios for ratio in group for form in vars(ratio).values()]
         _, numbers = np.unique(np.reshape(forms, (-1, n * n)), axis=1, return_inverse=True)
         return numbers.reshape(n, n)

@@ -35,8 +35,10 @@ class Multipliers:
         self._goal, self._highest = goal, -np.inf
         losses: list[Term] = [*goal.loss_forms(self._support)]
         self._terms = losses or [goal.losses]
-        for own, forms in zip(goal.constraints, goal.constraint_forms(self._support), strict=True):
-            self._terms += forms if forms else [own.shortfall]
+        for constraint, forms in zip(
+            goal.constraints, goal.constraint_forms(self._support), strict=True
+        ):
+            self._terms += forms if forms else [constraint.shortfall]
         self.is_linear = np.array([not callable(term) for term in self._terms])
         self._signs = np.zeros(len(self._terms))
         self._steps = np.full(len(self._terms), 0.3)
