@@ -12,7 +12,7 @@ workers do. They have run each job once at a small size.
 - The 10⁹-point grid has 10⁵ rows and r=1,001. It is built and queried on Dask's threads, in a
   process of its own. The queries are a lowest cost, a constrained best recall, and one plane of
   counts. The NumPy loop checks the counts of both best points.
-- A plan is every task of the count, built, cut into messages and pickled. Dask warns of a message
+- A plan is every task of the count, built, cut into waves and pickled. Dask warns of a message
   above 10 MB. The same job is then started on two workers, and stopped after a few seconds of work.
 - The scheduler's cost is the processor time of client and scheduler for 2,000 empty tasks.
 """
@@ -48,7 +48,6 @@ from benchmarks.harness import (
 from benchmarks.jobs import JOBS, LIMIT, Inputs, task_times, timed
 from distroc.parallel import lazy
 from distroc.parallel.graph import Graph
-from distroc.parallel.submit import messages
 from distroc.surface.surface import source_of
 
 
@@ -143,7 +142,7 @@ def _plan(make: Callable[[], dr.Surface]) -> tuple[int, int]:
     sizes = []
 
     def rehearse(tasks: Any, keys: Any) -> Any:
-        sizes.extend((len(own), len(pickle.dumps(own))) for own in messages(tasks, keys))
+        sizes.append((len(tasks), len(pickle.dumps(tasks))))
         return keys
 
     source = source_of(make())

@@ -6,81 +6,44 @@ The names below are the public API. Every submodule but `plot` is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from distroc.errors import (
-    DistrocError,
-    DistrocWarning,
-    InfeasibleError,
-    InputError,
-    LimitError,
-    StorageError,
-    StoreError,
-)
+from distroc.errors import DistrocError as DistrocError
+from distroc.errors import DistrocWarning as DistrocWarning
+from distroc.errors import InfeasibleError as InfeasibleError
+from distroc.errors import InputError as InputError
+from distroc.errors import LimitError as LimitError
+from distroc.errors import StorageError as StorageError
+from distroc.errors import StoreError as StoreError
 
 if TYPE_CHECKING:
-    from distroc import plot
-    from distroc.classifiers.binary_measures import binary_measures
-    from distroc.classifiers.criteria import ScaledAUC
-    from distroc.classifiers.estimator import ClosedFormClassifier
-    from distroc.classifiers.features import pair_matrix
-    from distroc.data.scores import Scores
-    from distroc.decision.point import OperatingPoint
-    from distroc.estimate import Estimate
-    from distroc.io.read_costs import read_costs
-    from distroc.io.read_scores import read_scores
-    from distroc.ranking.auc import roc_auc_score
-    from distroc.ranking.curve import roc_curve
-    from distroc.ranking.delong import auc_interval, compare_auc
-    from distroc.ranking.pairwise import pairwise_auc
-    from distroc.ranking.vus import vus
-    from distroc.report.write import write_report
-    from distroc.study.cube import open_study
-    from distroc.study.run import run_study
-    from distroc.study.statistics import mean_ranks, paired_test
-    from distroc.surface.constructors import roc_grid, roc_points
-    from distroc.surface.skeleton.api import roc_skeleton
-    from distroc.surface.surface import Surface, open_surface
-    from distroc.tuning.cross_validation import cross_validate
-    from distroc.tuning.estimator import TunedWeightsClassifierCV
-    from distroc.tuning.optimize import optimize
-
-__all__ = [
-    "ClosedFormClassifier",
-    "DistrocError",
-    "DistrocWarning",
-    "Estimate",
-    "InfeasibleError",
-    "InputError",
-    "LimitError",
-    "OperatingPoint",
-    "ScaledAUC",
-    "Scores",
-    "StorageError",
-    "StoreError",
-    "Surface",
-    "TunedWeightsClassifierCV",
-    "auc_interval",
-    "binary_measures",
-    "compare_auc",
-    "cross_validate",
-    "mean_ranks",
-    "open_study",
-    "open_surface",
-    "optimize",
-    "pair_matrix",
-    "paired_test",
-    "pairwise_auc",
-    "plot",
-    "read_costs",
-    "read_scores",
-    "roc_auc_score",
-    "roc_curve",
-    "roc_grid",
-    "roc_points",
-    "roc_skeleton",
-    "run_study",
-    "vus",
-    "write_report",
-]
+    from distroc import plot as plot
+    from distroc.classifiers.binary_measures import binary_measures as binary_measures
+    from distroc.classifiers.criteria import ScaledAUC as ScaledAUC
+    from distroc.classifiers.estimator import ClosedFormClassifier as ClosedFormClassifier
+    from distroc.classifiers.features import pair_matrix as pair_matrix
+    from distroc.data.scores import Scores as Scores
+    from distroc.decision.point import OperatingPoint as OperatingPoint
+    from distroc.estimate import Estimate as Estimate
+    from distroc.io.read_costs import read_costs as read_costs
+    from distroc.io.read_scores import read_scores as read_scores
+    from distroc.ranking.auc import roc_auc_score as roc_auc_score
+    from distroc.ranking.curve import roc_curve as roc_curve
+    from distroc.ranking.delong import auc_interval as auc_interval
+    from distroc.ranking.delong import compare_auc as compare_auc
+    from distroc.ranking.pairwise import pairwise_auc as pairwise_auc
+    from distroc.ranking.vus import vus as vus
+    from distroc.report.write import write_report as write_report
+    from distroc.study.cube import open_study as open_study
+    from distroc.study.run import run_study as run_study
+    from distroc.study.statistics import mean_ranks as mean_ranks
+    from distroc.study.statistics import paired_test as paired_test
+    from distroc.surface.constructors import roc_grid as roc_grid
+    from distroc.surface.constructors import roc_points as roc_points
+    from distroc.surface.skeleton.api import roc_skeleton as roc_skeleton
+    from distroc.surface.surface import Surface as Surface
+    from distroc.surface.surface import open_surface as open_surface
+    from distroc.tuning.cross_validation import cross_validate as cross_validate
+    from distroc.tuning.estimator import TunedWeightsClassifierCV as TunedWeightsClassifierCV
+    from distroc.tuning.optimize import optimize as optimize
 
 # Loaded on first use, so that `distroc --help` waits for none of the numerical libraries.
 _HOMES = {
@@ -113,6 +76,8 @@ _HOMES = {
     "vus": "ranking.vus",
     "write_report": "report.write",
 }
+_ERRORS = [name for name in dir() if name.endswith(("Error", "Warning"))]
+__all__ = sorted([*_ERRORS, *_HOMES, "plot"])
 
 
 def __getattr__(name: str) -> Any:

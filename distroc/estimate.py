@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from statistics import NormalDist
 
-from distroc.display import number
+from distroc.display import as_html, number
 from distroc.errors import Arg, InputError
 
 
@@ -59,8 +59,6 @@ class Estimate:
         return f"<Estimate: {'; '.join(parts)}>"
 
     def _repr_html_(self) -> str:
-        from distroc.display import as_html
-
         facts = {"value": number(self.value)}
         if self.low != self.high:
             span = f"{number(self.low)} to {number(self.high)}"

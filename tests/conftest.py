@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import dask
@@ -43,6 +44,8 @@ def pytest_runtest_makereport(item):
 def data():
     """The folder of public data sets, which is not part of the repository."""
     if not DATA.is_dir():
+        if os.environ.get("DISTROC_NEEDS_DATA"):
+            pytest.fail("the public data sets are not in ../shared/data")
         pytest.skip("the public data sets are not in ../shared/data")
     return DATA
 

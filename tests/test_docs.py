@@ -40,7 +40,8 @@ def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, mon
         if line.startswith("distroc "):
             result = CliRunner().invoke(app, shlex.split(line)[1:])
             assert result.exit_code == 0, result.output
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
+    code = [block for block in blocks(page, "python") if not block.startswith("# distroc/")]
+    exec(compile("\n".join(code), page.name, "exec"), {})
     prose = re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", prose):
         target = page.parent / link if link else page

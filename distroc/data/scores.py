@@ -20,8 +20,8 @@ from distroc.data.labels import MAX_CLASSES, Label, LabelIndex, Labels, as_label
 from distroc.data.rows import RowFormat, Rows, factorize
 from distroc.data.shards import Shards
 from distroc.data.summary import RowSummary
-from distroc.display import CLASSES_SHOWN, by_class, cut_short, number
-from distroc.errors import Arg, InputError, Message, check_choice, listing
+from distroc.display import CLASSES_SHOWN, as_html, by_class, cut_short, number
+from distroc.errors import Arg, InputError, check_choice, listing
 from distroc.kernels.arrays import Array, count_dtype
 from distroc.parallel.lazy import is_lazy
 
@@ -146,16 +146,9 @@ class Scores:
             _report(rows, len(target), classes, score_kind)
             support = summary.count_support(rows, len(classes))
             shards = Shards.of_memory(rows, len(classes))
-        self._rows = ScoredRows(
-            classes,
-            score_kind,
-            weights is not None,
-            table.n_columns == 1,
-            shards,
-            rows,
-            support,
-            0 if rows is None else len(target),
-        )
+        weighted, lone = weights is not None, table.n_columns == 1
+        n_read = 0 if rows is None else len(target)
+        self._rows = ScoredRows(classes, score_kind, weighted, lone, shards, rows, support, n_read)
 
     @property
     def labels(self) -> list[Label]:
@@ -184,8 +177,6 @@ class Scores:
         return f"<Scores: {size} of kind {kind}; classes {listing(rows.labels)}>"
 
     def _repr_html_(self) -> str:
-        from distroc.display import as_html
-
         rows = self._rows
         size = "lazy" if rows.memory is None else f"{len(rows.memory):,}"
         facts = {"rows": size + (", weighted" if rows.weighted else ""), "kind": rows.kind.name}
@@ -282,21 +273,18 @@ def arrange_columns(
         columns = select_columns(table.names, labels, by_position=by_position)
         return table if columns is None else table.take(columns)
     if table.n_columns != len(labels):
-        remedy = (
-            Message(
+        remedy = "List the class of every column in ", Arg("labels"), ", also those with no rows."
+        if table.n_columns == 1:
+            other = Arg("kind", "marker")
+            remedy = (
                 "Give a column per class, or use ",
-                Arg("kind", "marker"),
+                other,
                 " for a value that rises along them.",
             )
-            if table.n_columns == 1
-            else Message(
-                "List the class of every column in ", Arg("labels"), ", also those with no rows."
-            )
-        )
         raise InputError(
             f"y_score has {table.n_columns} column(s), but there are {len(labels)} classes: "
             f"{listing(labels)}. ",
-            remedy,
+            *remedy,
         )
     return table
 

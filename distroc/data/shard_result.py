@@ -42,29 +42,23 @@ class ShardResult:
         return self.value
 
 
-ShardBatch: TypeAlias = (
-    ShardResult | Iterable[ShardResult]
-)  # the neighbouring shards that one task takes
+ShardBatch: TypeAlias = ShardResult | Iterable[ShardResult]  # the neighbours that one task takes
 
 
-@dataclass(frozen=True)
-class Merge:
-    merge: Callable[[list[Any]], Any]
-
-    def __call__(self, *results: ShardResult) -> ShardResult:
-        n_read = 0
-        for result in results:
-            if isinstance(result.fault, RowError):
-                return ShardResult(None, fault=result.fault.after(n_read))
-            if result.fault:
-                return result
-            n_read += result.n_read
-        merged = self.merge([result.value for result in results])
-        return ShardResult(merged, n_read, sum(result.n_kept for result in results))
+def merge_results(merge: Callable[[list[Any]], Any], *results: ShardResult) -> ShardResult:
+    n_read = 0
+    for result in results:
+        if isinstance(result.fault, RowError):
+            return ShardResult(None, fault=result.fault.after(n_read))
+        if result.fault:
+            return result
+        n_read += result.n_read
+    merged = merge([result.value for result in results])
+    return ShardResult(merged, n_read, sum(result.n_kept for result in results))
 
 
 def fold(
-    batch: ShardBatch, merge: Merge, summarise: Callable[..., Any], *arguments: Any
+    batch: ShardBatch, merge: Callable[..., Any], summarise: Callable[..., Any], *arguments: Any
 ) -> ShardResult:
     summaries = (shard.summarised(summarise, *arguments) for shard in _each(batch))
     total = next(summaries)

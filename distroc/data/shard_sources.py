@@ -1,7 +1,6 @@
 """Where shards come from: a file, an array's chunks, a frame's partitions, or tasks."""
 
 import math
-from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -26,15 +25,11 @@ HELD_SHARDS = 16  # of a large row group, which one task may read and hand out
 _ONE_FRAME = "Take them from one Dask frame"
 
 
-class ShardSource(ABC):
+class ShardSource:
     sizes: Sequence[int] | None  # rows read into each shard; a Dask frame does not tell
     held = False  # whether the shards stay in memory anyway
     reread = False  # whether every task that takes a shard must read it
-
-    @property
-    @abstractmethod
-    def results(self) -> LazyValues:
-        """A `ShardResult` of each shard."""
+    results: LazyValues  # a `ShardResult` of each shard
 
     def __len__(self) -> int:
         return len(self.sizes or self.results.refs)
@@ -61,13 +56,9 @@ class ShardSource(ABC):
 
 @dataclass
 class TaskSource(ShardSource):
-    given: LazyValues
+    results: LazyValues
     sizes: Sequence[int] | None
     held: bool = False
-
-    @property
-    def results(self) -> LazyValues:
-        return self.given
 
 
 @dataclass
@@ -96,7 +87,7 @@ class ArraySource(_ColumnSource):
     """A task takes the chunks that its shard overlaps. `rechunk` would need several tasks."""
 
     @cached_property
-    def results(self) -> LazyValues:
+    def results(self) -> LazyValues:  # type: ignore[override]
         graph, spans = Graph(self.token), spans_of(self.sizes)
         refs = []
         for parts in zip(
@@ -197,7 +188,7 @@ class FileSource(_ColumnSource):
         return self._batches
 
     @cached_property
-    def results(self) -> LazyValues:
+    def results(self) -> LazyValues:  # type: ignore[override]
         graph, refs = Graph(self.token), []
         for number, sizes in enumerate(self._cuts):
             run = self._within(slice(number, number + 1))

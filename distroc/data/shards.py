@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import accumulate, repeat
 from operator import getitem
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from dask.task_spec import TaskRef
 
 from distroc.data.rows import check_lengths
-from distroc.data.shard_result import Merge, ShardResult, fold, summarise_each
+from distroc.data.shard_result import ShardResult, fold, merge_results, summarise_each
 from distroc.data.shard_sources import (
     ArraySource,
     FileSource,
@@ -116,7 +117,7 @@ class Shards:
         self, name: str, summarise: Callable[..., Any], merge: Callable[..., Any], *arguments: Any
     ) -> Lazy:
         """The `ShardResult` of all shards' summaries, merged in the order of the rows."""
-        merger = Merge(merge)
+        merger = partial(merge_results, merge)
 
         def add(graph: Graph) -> TaskRef:
             batches = self._source.batches(graph)

@@ -22,10 +22,8 @@ HOMES = {
     "CommClosedError": "distributed.comm",
     "NoValidWorkerError": "distributed.scheduler",
     "NoWorkerError": "distributed.scheduler",
-    "P2PBarrierTask": "distributed.shuffle._core",
     "P2POutOfDiskError": "distributed.shuffle._exceptions",
     "RPCClosed": "distributed.core",
-    "dumps": "distributed.protocol.pickle",
     "silence_logging_cmgr": "distributed.utils",
 }
 

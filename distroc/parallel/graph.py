@@ -6,18 +6,17 @@ when a file is rewritten; a random name is never mistaken for another's result.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 from uuid import uuid4
 
 import dask.threaded
 import numpy as np
 from dask.callbacks import Callback
-from dask.task_spec import Alias, DataNode, Task, TaskRef
+from dask.optimization import cull
+from dask.task_spec import DataNode, Task, TaskRef
 
 from distroc.parallel._compat import get_scheduler
 from distroc.parallel.cluster import active_client, explained, own_version, require_version
-from distroc.parallel.submit import submit
 from distroc.parallel.threads import is_inline
 
 FAN_IN = 4
@@ -93,29 +92,10 @@ class Graph:
             refs = [self.call(name, merge, *group) if group[1:] else group[0] for group in groups]
         return refs[0]
 
-    def to_array(
-        self, name: str, refs: Sequence[TaskRef], chunks: Sequence[Sequence[int]], dtype: Any
-    ) -> Any:
-        """A Dask array whose blocks, in C order, are `refs`."""
-        import dask.array as da
-
-        name = f"{name}-{uuid4().hex}"
-        keys: Any = product([name], *(range(len(sizes)) for sizes in chunks))
-        blocks = {key: Alias(key, ref.key) for key, ref in zip(keys, refs, strict=True)}
-        meta = np.empty((0,) * len(chunks), dtype)
-        return da.Array(self.tasks | blocks, name, tuple(map(tuple, chunks)), meta=meta)
-
     def compute(
-        self,
-        refs: Sequence[TaskRef],
-        on_done: Callable[[], None] | None = None,
-        *,
-        keep: bool = True,
+        self, refs: Sequence[TaskRef], on_done: Callable[[], None] | None = None, keep: bool = True
     ) -> list[Any]:
-        """The values of `refs`. `on_done` is called as each is finished.
-
-        Without `keep`, they are run only for their effect, and no task may need one.
-        """
+        """One wave of `lazy.compute`."""
         keys = [ref.key for ref in refs]
         if client := active_client():
             with explained():
@@ -135,19 +115,31 @@ class Graph:
         if client is None:
             return LazyValues.of_values("persisted", self.compute(refs))
         with explained():
-            futures = submit(client, self.tasks, [ref.key for ref in refs])
+            futures = self._submit(client, [ref.key for ref in refs])
         return LazyValues({future.key: future for future in futures}, refs)
 
     def _compute_on_cluster(
         self, client: Any, keys: list[Any], on_done: Callable[[], None] | None, keep: bool
     ) -> list[Any]:
-        futures = submit(client, self.tasks, keys, on_done, keep=keep)
+        from distributed import as_completed
+
+        futures = self._submit(client, keys)
         try:
+            for future in as_completed(futures, loop=client.loop):
+                if future.status != "finished":
+                    future.result()
+                if not keep:  # else Dask would run it again if its worker left
+                    future.release()
+                if on_done:
+                    on_done()
             return list(client.gather(futures)) if keep else [None] * len(keys)
         finally:
             # A traceback would keep the futures, and so the remaining work, alive.
             for future in futures:
                 future.release()
+
+    def _submit(self, client: Any, keys: list[Any]) -> list[Any]:
+        return list(client.get(cull(self.tasks, keys)[0], keys, sync=False))
 
     def _new_key(self, name: str) -> tuple[Any, ...]:
         self._n_named += 1

@@ -5,17 +5,21 @@
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
+from itertools import product
 from typing import Any
+from uuid import uuid4
 
 import dask
-from dask.task_spec import TaskRef
+import numpy as np
+from dask.task_spec import Alias, TaskRef
 
 from distroc.parallel.cluster import n_threads
 from distroc.parallel.graph import Graph, LazyValues
 from distroc.parallel.graph import Lazy as Lazy
 
-WAVE_TASKS = 20_000
+WAVE_TASKS = 2_000
+_TASKS_PER_THREAD = 50  # of a wave, on a cluster so large that it would wait between waves
 SHARED_PER_THREAD = 8  # shards, which the values of a wave may keep in memory for each other
 
 
@@ -54,17 +58,16 @@ def compute(
     `on_done` is called as each is finished. Without `keep`, they are run only for their effect.
     """
     results: list[Any] = []
-    graph, refs = Graph(), []
+    graph, refs, threads = Graph(), [], cache(n_threads)
     for value in values:
         refs.append(graph.add(value))
         if len(refs) == 1:
             n_first = len(graph.tasks)  # with the rows' own tasks
             # Values that shared these shards would hold them all, or all their partial results.
-            alone = (
-                graph.n_shared > SHARED_PER_THREAD
-                and graph.n_shared > SHARED_PER_THREAD * n_threads()
-            )
-        if alone or len(graph.tasks) - n_first >= WAVE_TASKS:
+            shared = graph.n_shared / SHARED_PER_THREAD
+            alone = shared > 1 and shared > threads()
+        size = len(graph.tasks) - n_first
+        if alone or (size >= WAVE_TASKS and size >= _TASKS_PER_THREAD * threads()):
             results += graph.compute(refs, on_done, keep=keep)
             graph, refs = Graph(), []
     return results + (graph.compute(refs, on_done, keep=keep) if refs else [])
@@ -84,8 +87,13 @@ def _include(value: LazyValues, graph: Graph) -> TaskRef:
 
 def to_array(name: str, blocks: Iterable[Lazy], chunks: Sequence[Sequence[int]], dtype: Any) -> Any:
     """A Dask array of these blocks, in C order."""
-    graph = Graph()
-    return graph.to_array(name, list(map(graph.add, blocks)), chunks, dtype)
+    import dask.array as da
+
+    graph, name = Graph(), f"{name}-{uuid4().hex}"
+    keys: Any = product([name], *(range(len(sizes)) for sizes in chunks))
+    aliases = {key: Alias(key, graph.add(at).key) for key, at in zip(keys, blocks, strict=True)}
+    meta = np.empty((0,) * len(chunks), dtype)
+    return da.Array(graph.tasks | aliases, name, tuple(map(tuple, chunks)), meta=meta)
 
 
 def to_frame(parts: Iterable[Lazy], meta: Any) -> Any:

@@ -177,11 +177,7 @@ class _Job:
                 if proven
                 else "no point was found that meets the constraints, though one may exist."
             )
-            remedy = [
-                "Relax a constraint",
-                *(() if proven else (", or raise ", Arg("effort"))),
-                ".",
-            ]
+            remedy = ["Relax a constraint", *[", or raise ", Arg("effort")] * (not proven), "."]
             misses = goal.describe_constraints(counts[..., index])
             raise InfeasibleError(
                 "\n".join([f"{verdict} The nearest miss has", *misses, ""]), *remedy

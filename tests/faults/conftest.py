@@ -48,11 +48,11 @@ def machine(tmp_path_factory):
         yield Machine(tmp_path_factory.mktemp("logs"), stack)
 
 
-@pytest.fixture(scope="session", params=list(jobs.COMMANDS))
+@pytest.fixture(scope="session")
 def reference(request, tmp_path_factory):
-    """The job, run with no fault."""
+    """The job, run with no fault: a grid, unless the test is on code that differs between jobs."""
     folder = jobs.write_inputs(tmp_path_factory.mktemp("reference"))
-    job = jobs.Job(request.param, folder, folder / "s.zarr")
+    job = jobs.Job(getattr(request, "param", "grid"), folder, folder / "s.zarr")
     with ExitStack() as stack:
         Machine(folder, stack).run(job).succeeds()
     return job

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import fsspec
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 import zarr
 
@@ -26,6 +27,7 @@ name = "scores"
 path = "scores.csv"
 target = "y"
 """
+every_job = pytest.mark.parametrize("reference", list(COMMANDS), indirect=True)
 
 
 def write_inputs(folder, power=1):

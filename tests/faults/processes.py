@@ -170,9 +170,10 @@ def client(arguments, retry_seconds):
 
 
 def client_of_many_tasks(arguments):
-    """Workers read its rows, and its graph goes out in batches."""
+    """Workers read its rows, and its tasks go out in waves."""
     patch("distroc.data.shards.SHARD_CELLS", 200).start()
-    patch("distroc.parallel.submit.BATCH_TASKS", 5).start()
+    patch("distroc.parallel.lazy.WAVE_TASKS", 5).start()
+    patch("distroc.parallel.lazy._TASKS_PER_THREAD", 0).start()
     client(arguments, 60)
 
 

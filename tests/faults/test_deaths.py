@@ -7,12 +7,14 @@ import time
 import pandas as pd
 import pytest
 
+from tests.faults.jobs import every_job
 from tests.faults.processes import Halt, client_of_many_tasks
 from tests.servers import wait_until
 
 pytestmark = pytest.mark.faults
 
 
+@every_job
 def test_the_client_is_killed_at_20_random_moments(machine, job, expected):
     moments, n_kills, n_kept = random.Random(0), 0, 0
     while n_kills < 20:
@@ -45,6 +47,7 @@ def test_the_client_is_killed_while_its_worker_writes(machine, job, expected):
     machine.finish(job, expected, on=on)
 
 
+@every_job
 def test_a_worker_is_killed_mid_write(machine, job, expected):
     """It is the only one, so all that the cluster held dies with it."""
     on = "--scheduler", machine.scheduler()[1]
@@ -64,7 +67,7 @@ def test_a_worker_is_killed_mid_write(machine, job, expected):
 
 
 @pytest.mark.parametrize("reference", ["grid", "skeleton"], indirect=True)
-def test_a_worker_is_killed_between_portions_of_a_parquet_job(machine, job, expected, tmp_path):
+def test_a_worker_is_killed_between_waves_of_a_parquet_job(machine, job, expected, tmp_path):
     rows = tmp_path / "scores.parquet"
     table = pd.read_csv(job.data / "scores.csv", float_precision="round_trip")
     table.to_parquet(rows, row_group_size=70)
@@ -77,7 +80,6 @@ def test_a_worker_is_killed_between_portions_of_a_parquet_job(machine, job, expe
     job.assert_gives(expected)
 
 
-@pytest.mark.parametrize("reference", ["grid"], indirect=True)
 def test_workers_keep_dying(machine, job, expected):
     on = "--scheduler", machine.scheduler()[1]
     client, halt = machine.run(job, on=on), Halt(5)

@@ -14,8 +14,6 @@ from tests.servers import wait_until
 
 pytestmark = pytest.mark.faults
 
-on_a_grid = pytest.mark.parametrize("reference", ["grid"], indirect=True)
-
 
 @pytest.fixture
 def gate(tmp_path):
@@ -54,7 +52,6 @@ def assert_leaves_no_process(client):
     wait_until(lambda: not any(map(is_left, psutil.process_iter())), "the workers' end", 20)
 
 
-@on_a_grid
 def test_it_listens_on_loopback_and_ends_with_the_job(client, gate, job, expected):
     sockets = [socket for member in client.family() for socket in member.net_connections()]
     assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
@@ -64,7 +61,6 @@ def test_it_listens_on_loopback_and_ends_with_the_job(client, gate, job, expecte
     job.assert_gives(expected)
 
 
-@on_a_grid
 def test_it_ends_with_an_error(machine, client, gate, job):
     machine.run(job).succeeds()
     shutil.rmtree(gate)
@@ -78,7 +74,6 @@ def test_it_ends_with_ctrl_c(machine, client, job, expected):
     machine.finish(job, expected)
 
 
-@on_a_grid
 def test_it_ends_with_ctrl_c_while_it_starts(starting):
     def is_loading(member):
         with suppress(psutil.NoSuchProcess):
@@ -89,7 +84,6 @@ def test_it_ends_with_ctrl_c_while_it_starts(starting):
     assert_leaves_no_process(starting)
 
 
-@on_a_grid
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
 def test_it_ends_with_a_signal_to_the_client_alone(machine, client, job, expected, ending):
     assert client.send(ending).status() == -ending
@@ -97,7 +91,6 @@ def test_it_ends_with_a_signal_to_the_client_alone(machine, client, job, expecte
     machine.finish(job, expected)
 
 
-@on_a_grid
 def test_it_replaces_a_killed_worker(client, gate, job, expected):
     next(member for member in client.family() if (gate / str(member.pid)).exists()).kill()
     shutil.rmtree(gate)

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 import distroc as dr
 from distroc.cli.app import app
 from distroc.data.scores import rows_of
-from tests.faults.jobs import write_inputs
+from tests.faults.jobs import every_job, write_inputs
 from tests.faults.processes import Halt
 from tests.minio import BUCKET
 from tests.servers import program, running, wait_until
@@ -138,7 +138,6 @@ def test_s3_goes_down_while_the_rows_are_read(minio, small_tiles, monkeypatch, r
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("reference", ["grid"], indirect=True)
 def test_a_replaced_run_lands_no_write_on_s3(machine, job, expected, minio, tmp_path):
     job = job.at(f"{BUCKET}/s.zarr", minio.storage_options)
     other = replace(job, data=write_inputs(tmp_path, power=3))
@@ -176,6 +175,7 @@ def empty(path):
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, halve, empty])
+@every_job
 def test_a_damaged_chunk_of_any_array_is_named_and_mended(
     machine, reference, job, expected, damage
 ):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.faults.jobs import write_inputs
+from tests.faults.jobs import every_job, write_inputs
 from tests.faults.processes import Halt
 
 pytestmark = pytest.mark.faults
@@ -38,6 +38,7 @@ def test_the_same_job_twice_at_once(machine, job, expected):
     job.assert_gives(expected)
 
 
+@every_job
 def test_the_later_of_the_same_job_takes_over(machine, job, expected):
     first = machine.run(job, halt=Halt(5)).halted()
     finished = job.finished_files()
@@ -75,6 +76,7 @@ def test_a_replaced_run_lands_no_write(machine, job, other, expected, moment):
     job.assert_gives(expected)
 
 
+@every_job
 def test_a_run_killed_while_it_replaces_leaves_no_mixture(machine, job, other, expected):
     machine.run(other).succeeds()
     machine.run(job, "--overwrite", halt=Halt(3, "", ("delete_tree",))).halted().kill()

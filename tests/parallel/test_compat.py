@@ -14,7 +14,8 @@ from distroc.parallel.cluster import explained
 # What the libraries' API references and guides describe. Anything else belongs in _compat.
 DOCUMENTED = re.compile(
     r"(dask|distributed|zarr)(\.[A-Z]\w*)?"
-    r"|dask\.(array|config|dataframe|threaded|task_spec\.\w+|callbacks\.Callback|sizeof\.sizeof)"
+    r"|dask\.(array|config|dataframe|threaded|task_spec\.\w+|optimization\.cull|"
+    r"callbacks\.Callback|sizeof\.sizeof)"
     r"|dask\.(delayed\.Delayed|highlevelgraph\.HighLevelGraph|utils\.(format_bytes|parse_\w+))"
     r"|distributed\.as_completed|zarr\.(abc\.\w+|codecs)\.[A-Z]\w*"
 )

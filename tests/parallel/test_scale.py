@@ -15,7 +15,7 @@ from dask.utils import key_split
 
 import distroc as dr
 from distroc.data.scores import rows_of
-from distroc.parallel import submit
+from distroc.parallel import lazy
 from distroc.parallel.graph import Graph, LazyValues
 from distroc.surface.store import Plan
 from distroc.surface.surface import source_of
@@ -62,8 +62,8 @@ def test_any_row_groups_give_the_same_results(tmp_path, small_tiles, monkeypatch
     for version in (scores, scores.persist()):
         np.testing.assert_array_equal(dr.roc_grid(version, axes=AXES).counts, EXPECTED)
     in_memory = dr.Scores(TRUTH, SCORES)
-    lazy, known = (dr.roc_skeleton(s, n_points=20, method="tree") for s in (scores, in_memory))
-    np.testing.assert_array_equal(lazy.weights, known.weights)
+    of_file, known = (dr.roc_skeleton(s, n_points=20, method="tree") for s in (scores, in_memory))
+    np.testing.assert_array_equal(of_file.weights, known.weights)
 
 
 def test_a_bad_row_deep_in_a_row_group_is_named(tmp_path, small_tiles):
@@ -141,43 +141,33 @@ def test_blocks_over_many_shards_finish_one_after_another(tmp_path, small_tiles,
     np.testing.assert_array_equal(stored.counts, EXPECTED)
 
 
-@pytest.mark.parametrize(("batch", "wave"), [(3, 20_000), (13, 1), (2000, 30)])
-def test_any_batches_and_waves_give_the_same_results(
-    tmp_path, client, monkeypatch, small_tiles, batch, wave
-):
+@pytest.mark.parametrize("wave", [1, 30, 2000])
+def test_any_waves_give_the_same_results(tmp_path, client, monkeypatch, small_tiles, wave):
     monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 1500)
-    monkeypatch.setattr(submit, "BATCH_TASKS", batch)
-    monkeypatch.setattr("distroc.parallel.lazy.WAVE_TASKS", wave)
+    monkeypatch.setattr(lazy, "WAVE_TASKS", wave)
+    monkeypatch.setattr(lazy, "_TASKS_PER_THREAD", 0)
     surface = dr.roc_grid(chunked(1000, 700).persist(), axes=AXES)
     np.testing.assert_array_equal(surface.save(tmp_path / "s.zarr").counts, EXPECTED)
 
 
-def test_a_cluster_gets_small_batches_and_a_bounded_backlog(client, monkeypatch):
-    monkeypatch.setattr(submit, "BATCH_TASKS", 20)
-    monkeypatch.setattr(submit, "BATCH_BYTES", 50_000)
-    sizes, ahead, n_sent, done, get = [], [], [], [], client.get
+def test_a_cluster_gets_small_waves(client, monkeypatch):
+    monkeypatch.setattr(lazy, "WAVE_TASKS", 20)
+    sizes, done, get = [], [], client.get
 
     def spy(_client, tasks, *arguments, **options):
-        sizes.append(len(pickle.dumps(tasks)))
-        ahead.append(sum(n_sent) - len(done))
-        n_sent.append(len(tasks))
+        sizes.append(len(tasks))
         return get(tasks, *arguments, **options)
 
     monkeypatch.setattr(client, "get", MethodType(spy, client))
-    graph = Graph()
-    refs = [graph.call("sum", np.sum, np.full(1000, number)) for number in range(100)]
-    assert graph.compute(refs, lambda: done.append(1)) == list(range(0, 100_000, 1000))
-    assert len(done) == 100
-    assert max(sizes) < 51_000
-    assert max(ahead) <= 40
+    values = (lazy.call("negate", np.negative, number) for number in range(250))
+    assert lazy.compute(values, lambda: done.append(1)) == list(range(0, -250, -1))
+    assert (len(done), sizes) == (250, [101, 101, 48])
 
 
-def test_a_failure_in_a_late_batch_is_raised(client, monkeypatch):
-    monkeypatch.setattr(submit, "BATCH_TASKS", 3)
-    graph = Graph()
-    refs = [graph.call("parse", int, text) for text in [*"123456789", "ten", *"123456789"]]
+def test_a_failure_on_a_worker_is_raised(client):
+    numbers = [lazy.call("parse", int, text) for text in [*"123456789", "ten", *"123456789"]]
     with pytest.raises(ValueError, match="ten"):
-        graph.compute([graph.merge_tree("max", max, refs)])
+        lazy.compute([lazy.merged("max", max, numbers)])
 
 
 def test_a_slice_of_a_huge_grid_ships_only_what_makes_its_blocks(client):

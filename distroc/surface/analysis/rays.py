@@ -17,7 +17,7 @@ from distroc.storage.tiling import Shape
 from distroc.surface.points import Points
 from distroc.surface.sources.subset import PointRange
 
-_WAVE_RUNS = lazy.WAVE_TASKS // 20
+_WAVE_RUNS = lazy.WAVE_TASKS // 2
 
 
 def draw_rays(n_classes: int, n_rays: int, random: np.random.Generator) -> Floats:

@@ -49,21 +49,18 @@ class Source(ABC):
     labels: Labels
     points: Points
     tiling: Tiling
+    dtype: np.dtype[Any]  # it holds every count, and is the smallest once `metadata` was called
     state: str  # for people: lazy, in memory, or where it is stored
     rounds: Sequence[int] = ()  # of a skeleton that was stored as it grew: the points after each
-
-    @property
-    @abstractmethod
-    def dtype(self) -> np.dtype[Any]:
-        """A type that holds every count. It is the smallest once `metadata` was called."""
+    _metadata: SurfaceMetadata
 
     @abstractmethod
     def counts(self, region: Region) -> Lazy:
         """The counts of a region that is no larger than a block."""
 
-    @abstractmethod
     def metadata(self) -> SurfaceMetadata:
         """This may take one pass over lazy rows."""
+        return self._metadata
 
     def known_support(self) -> Array | None:
         """The size of each class, if that is known without computing."""
@@ -93,16 +90,9 @@ class PersistedSource(Source):
 
     def __init__(self, source: Source) -> None:
         self.labels, self.points, self.tiling = source.labels, source.points, source.tiling
-        self._facts = source.metadata()
-        self._dtype, self.rounds = source.dtype, source.rounds
+        self._metadata = source.metadata()
+        self.dtype, self.rounds = source.dtype, source.rounds
         self._blocks = lazy.persist(map(source.counts, self.tiling.blocks()))
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._dtype
-
-    def metadata(self) -> SurfaceMetadata:
-        return self._facts
 
     def counts(self, region: Region) -> Lazy:
         shape, edges = self.tiling.shape, self.tiling.block

@@ -48,7 +48,7 @@ class CountedSource(Source):
         return vars(self) | {"_rows": replace(self._rows, memory=None)}
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
         return self._rows.count_dtype()
 
     @property

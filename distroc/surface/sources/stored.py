@@ -1,7 +1,6 @@
 """A surface that is read from its Zarr store."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -79,13 +78,12 @@ class StoredSource(Source):
             )
         self.rounds = attributes.get("rounds", ())
         store.check_unchanged(dict.fromkeys(CELL_DIMS, self.labels), BOUNDS)
-        self._dtype = store.open(COUNTS).array.dtype
+        self.dtype = store.open(COUNTS).array.dtype
         self.points = self._open_points(attributes["layout"], as_kind(attributes["kind"]))
         argmax_counts = store.open("argmax_counts").read() if self.points.kind.has_columns else None
         support = store.open("support").read()
-        self._facts = SurfaceMetadata(
-            attributes["n_rows"], support, argmax_counts, store.fingerprint
-        )
+        n_rows = attributes["n_rows"]
+        self._metadata = SurfaceMetadata(n_rows, support, argmax_counts, store.fingerprint)
 
     def _open_points(self, layout: str, kind: ScoreKind) -> Points:
         if layout == "points":
@@ -95,15 +93,8 @@ class StoredSource(Source):
         return read_grid(self.store, kind, len(self.labels))
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._dtype
-
-    @property
     def stores(self) -> frozenset[str]:
         return frozenset([self.store.location.url])
-
-    def metadata(self) -> SurfaceMetadata:
-        return self._facts
 
     def counts(self, region: Region) -> Lazy:
         return lazy.call("read", _read_counts, self.store, region)

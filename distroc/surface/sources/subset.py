@@ -124,7 +124,7 @@ class SubsetSource(Source):
         self.tiling = Tiling.plan(self.points.shape, len(self.labels) ** 2)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
         return self._like.dtype
 
     @property

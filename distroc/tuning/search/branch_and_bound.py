@@ -176,15 +176,8 @@ class Proof:
         # With no form, one that tells every decision apart shows whether the rule reached a leaf.
         pairs = pairs or [(np.sqrt(np.arange(n_classes**2.0)).reshape(-1, n_classes), np.inf)]
         forms, bars = zip(*pairs, strict=True)
-        return _Tests(
-            np.array(forms),
-            np.array(bars),
-            self._alike,
-            len(losses),
-            problem.tolerance,
-            near,
-            problem.scale,
-        )
+        scales = problem.tolerance, near, problem.scale
+        return _Tests(np.array(forms), np.array(bars), self._alike, len(losses), *scales)
 
     def _within(self, priced: Floats | int, loss: Floats) -> Floats:
         """Multipliers soar while no point is feasible, and would then round the loss away."""
