@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate, repeat
 from operator import getitem
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 from dask.task_spec import TaskRef
 
 from distroc.data.rows import check_lengths
@@ -21,10 +22,11 @@ from distroc.data.shard_sources import (
 )
 from distroc.data.streams import Stream
 from distroc.errors import InputError, RowError
+from distroc.kernels.arrays import Array
 from distroc.parallel import lazy
 from distroc.parallel.graph import FAN_IN, Graph, LazyValues
 from distroc.parallel.lazy import Lazy, is_lazy
-from distroc.parallel.lazy_array import maker_of
+from distroc.parallel.lazy_array import array_of, maker_of
 
 SHARD_CELLS = 2**21  # 16 MiB of scores
 
@@ -180,3 +182,30 @@ def _sizes_along(chunks: Sequence[int], n_columns: int) -> list[int]:
 
 def _has_known_length(column: Any) -> bool:
     return not is_lazy(column) or (hasattr(column, "chunks") and not math.isnan(column.shape[0]))
+
+
+Run = TypeVar("Run")
+
+
+def rows_per_task(row_cells: int) -> int:
+    return max(1, SHARD_CELLS // row_cells)
+
+
+def read_runs(
+    read: Callable[[Run], Iterable[Array]],
+    runs: Sequence[Run],
+    sizes: Sequence[int],
+    row_cells: int,
+    n_columns: int | None = None,
+    dtype: Any = np.float64,
+) -> Any:
+    """The batches that `read` gives, joined: a NumPy array, or a Dask array of shards.
+
+    `row_cells` counts all columns in use, so that the target and the scores are lazy together.
+    """
+    if sum(sizes) <= rows_per_task(row_cells):
+        return np.concatenate([batch for run in runs for batch in read(run)])
+    cuts = {size: shard_sizes(size, row_cells) for size in set(sizes)}
+    stream = Stream(read, runs, [cuts[size] for size in sizes], dtype)
+    chunks = [stream.sizes] if n_columns is None else [stream.sizes, [n_columns]]
+    return array_of("file", stream, chunks, dtype)

@@ -4,17 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from distroc.data import shards
 from distroc.kernels.arrays import Array
 from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
-from distroc.parallel.lazy_array import array_of
 
 
 @dataclass(frozen=True)
@@ -72,30 +70,3 @@ def _join(parts: list[Any]) -> Any:
     if all(isinstance(part, pd.Categorical) for part in parts):
         return union_categoricals(parts)
     return np.concatenate(parts) if parts[1:] else parts[0]
-
-
-Run = TypeVar("Run")
-
-
-def rows_per_task(row_cells: int) -> int:
-    return max(1, shards.SHARD_CELLS // row_cells)
-
-
-def read_runs(
-    read: Callable[[Run], Iterable[Array]],
-    runs: Sequence[Run],
-    sizes: Sequence[int],
-    row_cells: int,
-    n_columns: int | None = None,
-    dtype: Any = np.float64,
-) -> Any:
-    """The batches that `read` gives, joined: a NumPy array, or a Dask array of shards.
-
-    `row_cells` counts all columns in use, so that the target and the scores are lazy together.
-    """
-    if sum(sizes) <= rows_per_task(row_cells):
-        return np.concatenate([batch for run in runs for batch in read(run)])
-    cuts = {size: shards.shard_sizes(size, row_cells) for size in set(sizes)}
-    stream = Stream(read, runs, [cuts[size] for size in sizes], dtype)
-    chunks = [stream.sizes] if n_columns is None else [stream.sizes, [n_columns]]
-    return array_of("file", stream, chunks, dtype)

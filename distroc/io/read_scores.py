@@ -13,7 +13,7 @@ from distroc.data.containers import ScoreColumns
 from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import Label, Labels, as_labels, spelling_key
 from distroc.data.scores import Scores, arrange_columns, rows_of
-from distroc.data.streams import rows_per_task
+from distroc.data.shards import rows_per_task
 from distroc.errors import Arg, InputError, RowError, check_choice, listing, warn
 from distroc.io import select_columns
 from distroc.io.delegated import read_on_worker

@@ -106,7 +106,7 @@ def test_a_constraint_holds_where_exact_fractions_say(
 ):
     named = ",".join("aBc"[at] for at in classes[: 1 + (name == "rate")])
     text = space.join(["", name.title(), "[", named, "]", sign, form.format(tenths), ""])
-    goal = Goal.parse(CLASSES.labels, {"constraints": [text]})
+    goal = Goal.parse(CLASSES.classes, {"constraints": [text]})
     # With ten rows of each class, many values lie exactly on the limit.
     random = np.random.default_rng(seed)
     counts = random.multinomial(10, random.dirichlet([0.5] * 3, (20, 3)))

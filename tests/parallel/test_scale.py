@@ -78,7 +78,7 @@ def test_a_task_reads_and_counts_several_shards_of_a_file(tmp_path, small_tiles)
     with Trace() as trace:
         rows_of(scores).summary()
     assert len(rows_of(scores).shards) == 40
-    assert sorted(trace.names) == ["summary"] * 10 + ["merge-summary"] * 4
+    assert sorted(trace.names) == ["merge-summary"] * 4 + ["summary"] * 10
 
 
 def test_a_large_row_group_is_not_decoded_anew_for_each_shard(tmp_path, small_tiles):

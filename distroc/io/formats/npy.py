@@ -15,7 +15,7 @@ from distroc.data.containers import to_floats
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels
 from distroc.data.scores import Scores, find_classes
-from distroc.data.streams import read_runs, rows_per_task
+from distroc.data.shards import read_runs, rows_per_task
 from distroc.errors import Arg, InputError, RowError
 from distroc.io.formats.text import to_target
 from distroc.io.paths import Format, InputFile, locate

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from distroc.data.containers import check_fits_float64
 from distroc.data.labels import Labels
 from distroc.data.scores import find_classes
-from distroc.data.streams import read_runs, rows_per_task
+from distroc.data.shards import read_runs, rows_per_task
 from distroc.errors import InputError
 from distroc.io.formats.tables import ColumnSelection
 from distroc.io.formats.text import SAMPLE_ROWS, NotNumbersError, check_width, to_coded_target
