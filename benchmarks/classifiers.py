@@ -1,7 +1,7 @@
 """Held-out scores of real classifiers, from the public data sets."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ MODELS = {
 Case = tuple[str, np.ndarray, np.ndarray, str]  # name, true classes, scores, kind
 
 
-def trained(*names: str) -> Iterator[Case]:
+def trained(*names: str, models: Iterable[str] = MODELS) -> Iterator[Case]:
     """Each model is fitted on one half of a data set, and scores the other."""
     for name in names:
         table = pd.read_csv(DATA / "features" / f"{name}.csv.gz")
@@ -35,9 +35,9 @@ def trained(*names: str) -> Iterator[Case]:
         known, new, known_truth, new_truth = train_test_split(
             table.to_numpy(), truth, test_size=0.5, stratify=truth, random_state=0
         )
-        for model, make in MODELS.items():
+        for model in models:
             with warnings.catch_warnings(action="ignore"):
-                fitted = make_pipeline(StandardScaler(), make()).fit(known, known_truth)
+                fitted = make_pipeline(StandardScaler(), MODELS[model]()).fit(known, known_truth)
             yield f"{name}, {model}", new_truth, fitted.predict_proba(new), "probability"
 
 

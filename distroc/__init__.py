@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from distroc.tuning.cross_validation import cross_validate as cross_validate
     from distroc.tuning.estimator import TunedWeightsClassifierCV as TunedWeightsClassifierCV
     from distroc.tuning.optimize import optimize as optimize
+    from distroc.tuning.priors import estimate_priors as estimate_priors
+    from distroc.tuning.tradeoff_curve import tradeoff_curve as tradeoff_curve
 
 # Loaded on first use, so that `distroc --help` waits for none of the numerical libraries.
 _HOMES = {
@@ -58,6 +60,7 @@ _HOMES = {
     "binary_measures": "classifiers.binary_measures",
     "compare_auc": "ranking.delong",
     "cross_validate": "tuning.cross_validation",
+    "estimate_priors": "tuning.priors",
     "mean_ranks": "study.statistics",
     "open_study": "study.cube",
     "open_surface": "surface.surface",
@@ -73,6 +76,7 @@ _HOMES = {
     "roc_points": "surface.constructors",
     "roc_skeleton": "surface.skeleton.api",
     "run_study": "study.run",
+    "tradeoff_curve": "tuning.tradeoff_curve",
     "vus": "ranking.vus",
     "write_report": "report.write",
 }

@@ -111,7 +111,7 @@ def test_a_paired_gain(case):
     gain = value_of(goal, joint.sum(axis=2)) - value_of(goal, joint.sum(axis=1))
     random = np.random.default_rng(0)
     samples = random.multinomial(n_rows, joint.reshape(n_classes, -1), (120, n_classes))
-    gains = [gain_of(goal, (np.flatnonzero(s), s[s > 0].astype(float)), 0.95) for s in samples]
+    gains = [gain_of(goal, (np.flatnonzero(s), s[None, s > 0] * 1.0), 0.95) for s in samples]
     check_estimates(gains, -gain if goal.scenarios else gain, widest)
     assert all((own.pvalue < 0.05) == (own.low > 0 or own.high < 0) for own in gains)
 

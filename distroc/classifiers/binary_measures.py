@@ -22,7 +22,7 @@ NAMES = ("accuracy", "precision", "recall", "specificity", "f_measure", "total_e
 def table_measures(counts: Array, skew: float | None = None) -> dict[str, Floats]:
     """For counts over (true, pred, model): of the second class, or the mean over more classes."""
     priors = None if skew is None else np.array([skew, 1]) / (1 + skew)
-    space = DecisionSpace(*[tuple(range(len(counts)))] * 2)
+    space = DecisionSpace(places := tuple(range(len(counts))), places)
     at = Confusions(space, counts, Population.of(counts[..., 0].sum(axis=1), priors))
     classes = range(len(counts) == 2, len(counts))
     precision, recall, specificity, f_measure = (

@@ -31,7 +31,7 @@ def distroc(
         bool, Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Exact multiclass ROC analysis: find the class weights to ship."""
+    """Exact multiclass ROC analysis: find the decision rule to ship."""
 
 
 for command in (
@@ -39,6 +39,8 @@ for command in (
     points.tune,
     points.evaluate,
     points.apply,
+    points.export,
+    points.monitor,
     surfaces.grid,
     surfaces.skeleton,
     surfaces.info,

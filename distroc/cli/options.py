@@ -2,17 +2,20 @@
 
 import csv
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
-from functools import wraps
+from dataclasses import dataclass, is_dataclass, replace
+from functools import partial, wraps
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import distroc as dr
 from distroc.cli.output.text import note_column
 from distroc.errors import InputError
+
+if TYPE_CHECKING:
+    from distroc.io.read_scores import ScoreTable
 
 
 def flag(panel: str, name: str, metavar: str, help: str, **more: Any) -> Any:
@@ -60,6 +63,10 @@ SampleWeight = Annotated[
 Missing = Annotated[
     str, flag("Scores", "--missing", "raise|drop", "For rows that lack a value. Default: raise.")
 ]
+Segment = Annotated[
+    str | None, flag("Scores", "--segment", "COL", "Each row's segment, such as its site.")
+]
+Amount = Annotated[str | None, flag("Scores", "--amount", "COL", "What is at stake in each row.")]
 
 Costs = Annotated[
     list[str] | None,
@@ -76,6 +83,17 @@ Metric = Annotated[
 Require = Annotated[
     list[str] | None,
     flag("Goal", "--require", "EXPR", "A constraint, like 'recall[a] >= 0.95'. Repeatable."),
+]
+
+
+Abstain = Annotated[
+    str | None, flag("Goal", "--abstain", "NAME", "One more action, such as a person's review.")
+]
+Actions = Annotated[
+    list[str] | None, flag("Goal", "--actions", "A,B,…", "All the actions. Default: the classes.")
+]
+AmountCosts = Annotated[
+    str | None, flag("Goal", "--amount-costs", "FILE", "Costs for each unit of a row's amount.")
 ]
 
 
@@ -100,6 +118,9 @@ class ScoreFlags:
     sample_weight: SampleWeight = None
     missing: Missing = "raise"
 
+    def _beside(self, like: object) -> dict[str, Any]:
+        return {}
+
     def read(
         self, scores: str, target: str, like: "dr.OperatingPoint | dr.Surface | None" = None
     ) -> "dr.Scores":
@@ -114,9 +135,60 @@ class ScoreFlags:
             labels=parse_labels(self.labels) or (like.labels if like else None),
             sample_weight=self.sample_weight,
             missing=self.missing,
+            **self._beside(like),
         )
         note_column(rows_of(rows).chosen_column)
         return rows
+
+
+@dataclass(frozen=True)
+class DecisionFlags(ScoreFlags):
+    segment: Segment = None
+    amount: Amount = None
+
+    def _beside(self, like: object) -> dict[str, Any]:
+        return further_columns(like, self.segment, self.amount, judged=True)
+
+
+def further_columns(
+    like: object, segment: str | None, amount: str | None, *, judged: bool
+) -> dict[str, str]:
+    """Those that were named, and else the point's own where its rule, or its goal, needs them."""
+    from distroc.decision.point import record_of
+
+    columns = {"segment": segment, "amount": amount}
+    if isinstance(like, dr.OperatingPoint):
+        record = record_of(like)
+        for name in [*record.rule.needs, *["segment"] * (judged and record.goal.needs_segments)]:
+            columns[name] = columns[name] or record.columns.get(name)
+    return {name: column for name, column in columns.items() if column}
+
+
+@dataclass(frozen=True)
+class UnlabelledFlags:
+    kind: Kind = None
+    columns: Columns = None
+    labels: Labels = None
+    segment: Segment = None
+    amount: Amount = None
+
+    def open(
+        self, scores: str, like: "dr.OperatingPoint | dr.Scores", keep: list[str]
+    ) -> "ScoreTable":
+        from distroc.data.kinds import as_kind
+        from distroc.data.labels import as_labels
+        from distroc.data.scores import class_order
+        from distroc.io.read_scores import in_order, read_score_table
+
+        classes, kind = (
+            as_labels(parse_labels(self.labels) or like.labels),
+            as_kind(self.kind or like.kind),
+        )
+        order = class_order(tuple(like.labels), as_kind(like.kind), classes, kind)
+        beside = further_columns(like, self.segment, self.amount, judged=False)
+        table = read_score_table(scores, classes, kind, split(self.columns), keep, beside)
+        note_column(table.chosen_column)
+        return replace(table, arrange=partial(in_order, order=order, kind=kind))
 
 
 def parse_priors(text: str) -> list[float] | dict[str, float]:
@@ -140,11 +212,19 @@ class GoalFlags:
     priors: Priors = None
     metric: Metric = None
     require: Require = None
+    abstain: Abstain = None
+    actions: Actions = None
+    amount_costs: AmountCosts = None
+
+    @property
+    def files(self) -> list[str]:
+        return list(filter(None, [*(self.costs or []), self.amount_costs]))
 
     def keywords(self) -> dict[str, Any]:
         """Repeated costs or priors are scenarios, paired in order."""
+        declared = [*(split(self.actions) or []), *filter(None, [self.abstain])]
         given: dict[str, list[Any]] = {
-            "costs": [dr.read_costs(path) for path in self.costs or []],
+            "costs": [dr.read_costs(path, declared) for path in self.costs or []],
             "priors": [parse_priors(text) for text in self.priors or []],
         }
         goal = {name: values[0] for name, values in given.items() if len(values) == 1}
@@ -155,6 +235,9 @@ class GoalFlags:
                 )
             rows = zip(*varied.values(), strict=True)
             goal["scenarios"] = [dict(zip(varied, row, strict=True)) for row in rows]
+        if self.amount_costs:
+            goal["amount_costs"] = dr.read_costs(self.amount_costs, declared)
+        goal |= {"abstain": self.abstain, "actions": split(self.actions)}
         return goal | {"metric": self.metric, "constraints": self.require}
 
 

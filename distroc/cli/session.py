@@ -43,6 +43,11 @@ def command() -> Iterator[None]:
             raise typer.Exit(1) from None
 
 
+def fail_check(reason: str) -> None:
+    _tell("check failed", reason)
+    raise typer.Exit(4)
+
+
 @contextmanager
 def progress_bars() -> Iterator[None]:
     from distroc.parallel.threads import listening

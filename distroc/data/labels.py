@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from decimal import Decimal
 from functools import cached_property
+from numbers import Real
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,15 +21,37 @@ Labels: TypeAlias = tuple[Label, ...]
 Item = TypeVar("Item")
 
 MAX_CLASSES = 5_000
+MAX_SEGMENTS = 100
+POWERS = (0, 1, 2, 4)  # of the amounts that are summed: for counts, costs and their intervals
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))  # in pasted text
 
 
 @dataclass(frozen=True)
 class DecisionSpace:
-    """The true classes, and the actions among which a rule chooses."""
+    """The true classes, the actions among which a rule chooses, and what else tells rows apart.
+
+    Rows are tallied in a *table* over (class, action). With segments or amounts it has *layers*,
+    over (power of the amounts, segment, class, action).
+    """
 
     classes: Labels
     actions: Labels  # one with a class's name predicts that class
+    segments: Labels = ()
+    has_amounts: bool = False
+
+    @property
+    def is_square(self) -> bool:
+        return self.actions == self.classes
+
+    @property
+    def layered_shape(self) -> tuple[int, ...]:
+        n_powers = len(POWERS) if self.has_amounts else 1
+        return n_powers, len(self.segments) or 1, len(self.classes), len(self.actions)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of a table."""
+        return self.layered_shape[0 if self.segments or self.has_amounts else 2 :]
 
     @cached_property
     def own_actions(self) -> Ints:
@@ -41,8 +64,13 @@ class DecisionSpace:
         """Over (class, action)."""
         return np.asarray(self.own_actions[:, None] == np.arange(len(self.actions)))
 
+    @cached_property
+    def is_class(self) -> Bools:
+        """Of each action."""
+        return np.asarray(self.is_hit.any(axis=0))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return DecisionSpace, (self.classes, self.actions)  # without the large mask
+        return DecisionSpace, astuple(self)  # without the large mask
 
 
 def as_label(value: Any) -> Label:
@@ -82,9 +110,32 @@ def as_labels(values: Iterable[Any], argument: str = "labels") -> Labels:
     return labels
 
 
+def as_actions(classes: Labels, actions: Any, abstain: Any) -> Labels:
+    """An action that is spelled like a class is that class."""
+    if isinstance(actions, str | bytes | set | frozenset) or not isinstance(
+        actions, Iterable | None
+    ):
+        raise InputError(Arg("actions", actions), " must be a list of all the actions, in order.")
+    index = LabelIndex(classes)
+    names = [
+        as_label(name) if (at := index.of_name(name)) is None else classes[at]
+        for name in (classes if actions is None else actions)
+    ]
+    if abstain is not None:
+        if not isinstance(abstain, str | Real) or isinstance(abstain, bool) or abstain == "":
+            raise InputError(Arg("abstain", abstain), " must name the action, like 'review'.")
+        if index.of_name(abstain) is not None:
+            raise InputError(Arg("abstain", abstain), " is a class. Give it a name of its own.")
+        names += [as_label(abstain)] * (abstain not in names)
+    if len(set(names)) < max(len(names), 2):
+        raise InputError(Arg("actions", names), " must name two or more actions, each once.")
+    check_class_count(len(names))
+    return tuple(names)
+
+
 def label_array(labels: Sequence[Label]) -> Array:
     """Labels as an array that keeps their type. Text is held as objects, which never cuts it."""
-    return np.array(labels, dtype=object if isinstance(labels[0], str) else None)
+    return np.array(labels, dtype=object if any(isinstance(x, str) for x in labels) else None)
 
 
 def tidy(name: object) -> str:
@@ -130,8 +181,8 @@ class LabelIndex:
     The exact spelling comes first, so `"01"` and `"1"`, or `"a"` and `"A"`, can be two classes.
     """
 
-    def __init__(self, labels: Sequence[Label]) -> None:
-        self.labels = tuple(labels)
+    def __init__(self, labels: Sequence[Label], noun: str = "class") -> None:
+        self.labels, self._noun = tuple(labels), noun
         self._exact = {label: position for position, label in enumerate(labels)}
         self._by_text = _unambiguous(tidy(label) for label in labels)
         self._by_number = _unambiguous(_number(label) for label in labels)
@@ -152,8 +203,9 @@ class LabelIndex:
     def require(self, name: Any, where: str) -> int:
         position = self.of_name(name)
         if position is None:
+            what = f"{'an' if self._noun == 'action' else 'a'} {self._noun}"
             raise InputError(
-                f"{where} names {name!r}, which is not a class. {suggestion(name, self.labels)}"
+                f"{where} names {name!r}, which is not {what}. {suggestion(name, self.labels)}"
             )
         return position
 
@@ -162,9 +214,9 @@ class LabelIndex:
         places: dict[int, int] = {}
         for place, name in enumerate(names):
             if places.setdefault(self.require(name, where), place) != place:
-                raise InputError(f"{where} names the class {name!r} twice. Remove one of them.")
+                raise InputError(f"{where} names the {self._noun} {name!r} twice. Remove one.")
         if absent := [label for at, label in enumerate(self.labels) if at not in places]:
-            raise InputError(f"{where} leaves out {listing(absent)}. It needs every class.")
+            raise InputError(f"{where} leaves out {listing(absent)}. It needs every {self._noun}.")
         return [places[position] for position in range(len(self.labels))]
 
 

@@ -1,5 +1,6 @@
 """One shard of rows, checked and converted to the arrays that the kernels take."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import pandas as pd
 
 from distroc.data.containers import to_floats
 from distroc.data.kinds import ScoreKind
-from distroc.data.labels import LabelIndex, Labels
+from distroc.data.labels import POWERS, DecisionSpace, LabelIndex, Labels
 from distroc.errors import Arg, InputError, Message, RowError, listing
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from distroc.kernels.counting.points import Counter
 
 MISSING = -1
+MAX_AMOUNT = 1e50  # whose fourth power is summed
 _DROP_HINT = Message("Fill it in, or leave such rows out with ", Arg("missing", "drop"), ".")
 
 
@@ -60,6 +62,34 @@ class Rows:
     def frequencies(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    @property
+    def segments(self) -> Ints:
+        return self.columns["segment"] if "segment" in self.columns else np.zeros(len(self), int)
+
+    def with_segments(self, places: Ints | None) -> "Rows":
+        """With segment s at `places[s]`; or with none."""
+        others = {name: column for name, column in self.columns.items() if name != "segment"}
+        moved = {} if places is None else {"segment": places[self.segments]}
+        return replace(self, columns=others | moved)
+
+    def cells(self, space: DecisionSpace, decisions: Ints | int) -> Ints:
+        """Each row's place in a flat layer of a table."""
+        _, _, n_classes, n_actions = space.layered_shape
+        strata = self.codes.astype(np.intp)
+        if space.segments:
+            strata += n_classes * self.segments
+        return np.asarray(strata * n_actions + decisions)
+
+    def layers(self, space: DecisionSpace) -> list[Floats | None]:
+        """What each row adds to each layer of a table; `None` for 1."""
+        powers = POWERS[1 : space.layered_shape[0]]
+        return [self.weights, *(self.frequencies * self.columns["amount"] ** p for p in powers)]
+
+    def tally(self, space: DecisionSpace, decisions: Ints | int) -> Array:
+        cells, size = self.cells(space, decisions), math.prod(space.layered_shape[1:])
+        sums = np.array([np.bincount(cells, weights, size) for weights in self.layers(space)])
+        return sums.astype(sums.dtype if self.weights is None else np.float64).reshape(space.shape)
+
     def reordered(self, order: list[int]) -> "Rows":
         """The same rows, with the class at `order[k]` as class k."""
         codes = np.argsort(order).astype(self.codes.dtype)[self.codes]
@@ -85,30 +115,64 @@ class RowFormat:
     kind: ScoreKind
     names: Sequence[object] | None  # of the score columns, for messages
     drop_missing: bool = False
+    segments: Labels = ()
+    lenient: bool = False  # whether strange scores and segments pass, so as to be reported
 
-    def convert(self, y_true: Any, y_score: Any, sample_weight: Any) -> Rows:
+    def convert(
+        self, y_true: Any, y_score: Any, sample_weight: Any, segment: Any = None, amount: Any = None
+    ) -> Rows:
         """Checked rows that share no memory with the input. An error names the first bad row."""
         check_lengths(y_true=y_true, y_score=y_score, sample_weight=sample_weight)
         codes, unknown = encode(y_true, self.labels)
         raw = to_floats(y_score, "y_score")
         weights = None if sample_weight is None else to_floats(sample_weight, "sample_weight")
         missing = codes == MISSING
-        faults = [unknown, self._value_fault(raw), weight_fault(weights)]
+        columns, faults = self._further(raw, segment, amount)
+        faults += [unknown, self._value_fault(raw), weight_fault(weights)]
         if not self.drop_missing:
             faults += [first_fault(missing, "y_true", "has no label. ", _DROP_HINT)]
             faults += [self._missing_fault(raw, _DROP_HINT)]
         raise_first(faults)
-        rows = Rows(codes, self._widen(raw), None if weights is None else weights.copy())
+        rows = Rows(codes, self._widen(raw), None if weights is None else weights.copy(), columns)
         if self.drop_missing:
             return rows.with_origins()[~(missing | np.isnan(_as_columns(raw)).any(axis=1))]
         return rows
 
-    def convert_scores(self, y_score: Any) -> Rows:
+    def convert_scores(self, y_score: Any, segment: Any = None, amount: Any = None) -> Rows:
         """Checked rows without labels, for a decision."""
         raw = to_floats(y_score, "y_score")
         hint = "Fill it in, or leave the row out."
-        raise_first([self._value_fault(raw), self._missing_fault(raw, hint)])
-        return Rows(np.full(len(raw), MISSING, np.int8), self._widen(raw), None)
+        columns, faults = self._further(raw, segment, amount)
+        raise_first([self._value_fault(raw), self._missing_fault(raw, hint), *faults])
+        return Rows(np.full(len(raw), MISSING, np.int8), self._widen(raw), None, columns)
+
+    def _further(
+        self, raw: Floats, segment: Any, amount: Any
+    ) -> tuple[dict[str, Array], list[RowError | None]]:
+        check_lengths(y_score=raw, segment=segment, amount=amount)
+        columns: dict[str, Array] = {}
+        faults = []
+        if segment is not None:
+            indices, distinct = factorize(segment)
+            places = map(LabelIndex(self.segments).of_value, distinct)
+            other = len(self.segments)
+            codes = np.array([*(other if at is None else at for at in places), MISSING])[indices]
+            faults.append(first_fault(codes == MISSING, "segment", "has no segment. Fill it in."))
+            if (unseen := codes == other).any() and not self.lenient:
+                problem = (
+                    f"has the segment {distinct[indices[unseen.argmax()]]!r}, which the rule has "
+                    f"not seen. It knows {listing(self.segments)}."
+                )
+                faults.append(first_fault(unseen, "segment", problem))
+            columns["segment"] = codes.astype(np.int32)
+        if amount is not None:
+            amounts = columns["amount"] = to_floats(amount, "amount").copy()
+            if (wrong := ~((amounts >= 0) & (amounts <= MAX_AMOUNT))).any():
+                value = amounts[wrong.argmax()]
+                what = "no amount" if np.isnan(value) else f"the amount {value}"
+                problem = f"has {what}. Give a number from 0 to {MAX_AMOUNT:g}."
+                faults.append(first_fault(wrong, "amount", problem))
+        return columns, faults
 
     def _widen(self, raw: Floats) -> Floats:
         """A column per class, also where one column scored the second class."""
@@ -134,7 +198,7 @@ class RowFormat:
         return self._cell_fault(raw, np.isnan(raw), "a missing score", remedy)
 
     def _value_fault(self, raw: Floats) -> RowError | None:
-        if not self.kind.multiplies:
+        if not self.kind.multiplies or self.lenient:
             return None
         lone = _as_columns(raw).shape[1] == 1
         return self._cell_fault(

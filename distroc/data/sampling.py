@@ -1,6 +1,8 @@
 """A stratified sample of rows that a seed fixes, however the rows are sharded."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -8,9 +10,8 @@ import numpy as np
 
 from distroc.data.rows import Rows
 from distroc.data.scores import ScoredRows
-from distroc.data.summary import count_support
 from distroc.errors import Arg, InputError, LimitError, warn
-from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.arrays import Floats, Ints
 
 MAX_CLASSES = 1000
 SAMPLE_ROWS = 2**18
@@ -19,21 +20,39 @@ SAMPLE_CELLS = 2**23
 
 @dataclass(frozen=True)
 class Sample:
-    rows: Rows  # grouped by class, and none of weight 0; with their origins
-    sizes: Ints  # of each class in the sample
+    rows: Rows  # grouped by stratum, and none of weight 0; with their origins
+    sizes: Ints  # of each stratum in the sample: of each class, or of each in each segment
     full_sizes: Ints  # and in all rows
+    support: Floats  # the weight of those
     n_read: int
+    n_segments: int
 
     @property
     def is_whole(self) -> bool:
         return bool((self.sizes == self.full_sizes).all())
+
+    @property
+    def by_segment(self) -> Floats:
+        """The support over (segment, class)."""
+        return self.support.reshape(-1, self.n_segments).T
+
+    def strata(self, rows: Rows) -> Ints:
+        return _strata(rows, self.n_segments)
+
+    def scaled(self, rows: Rows) -> Rows:
+        """Some of its rows, weighted to stand for all."""
+        if rows is self.rows and self.is_whole:
+            return rows
+        strata = self.strata(rows)
+        present = np.bincount(strata, rows.weights, len(self.support))
+        return replace(rows, weights=rows.frequencies * self.support[strata] / present[strata])
 
     def shares(self) -> Floats:
         """Each row's share of its class."""
         codes, weights = self.rows.codes, self.rows.frequencies
         return np.asarray(weights / np.bincount(codes, weights)[codes])
 
-    @property
+    @cached_property
     def spans(self) -> list[slice]:
         ends = self.sizes.cumsum()
         return [slice(end - size, end) for size, end in zip(self.sizes, ends, strict=True)]
@@ -50,16 +69,16 @@ def as_seed(random_state: Any) -> int:
     return int(random_state)
 
 
-def stratified_sample(scored: ScoredRows, most_rows: int, seed: int) -> Sample:
-    """Up to `most_rows` rows, shared evenly among the classes as far as their rows go."""
-    n_classes, shards = len(scored.labels), scored.shards
+def stratified_sample(scored: ScoredRows, most_rows: int, seed: int, n_segments: int = 1) -> Sample:
+    """Up to `most_rows` rows, shared evenly among the strata as far as their rows go."""
+    shape, shards = (len(scored.labels), n_segments), scored.shards
     if scored.memory is not None:
-        by_shard = _class_sizes(scored.memory, n_classes)[None]
+        counted = _sizes(scored.memory, shape)
     else:
-        by_shard = shards.aggregate("sizes", _class_sizes, np.vstack, n_classes).unwrap()
-        by_shard = by_shard.reshape(-1, n_classes)
+        counted = shards.aggregate("sizes", _sizes, np.vstack, shape).unwrap()
+    by_shard, support = counted[:, 0].astype(np.int64), counted[:, 1].sum(axis=0)
     full_sizes = by_shard.sum(axis=0)
-    sizes = np.minimum(full_sizes, _quota(full_sizes, most_rows))
+    sizes = np.minimum(full_sizes, quota(full_sizes, most_rows))
 
     # Rows are drawn by their place within their class, which no sharding alters.
     random = np.random.default_rng(seed)
@@ -77,17 +96,20 @@ def stratified_sample(scored: ScoredRows, most_rows: int, seed: int) -> Sample:
         ]
         picks.append(np.concatenate(parts))
 
+    pick = partial(_pick, n_segments)
     if scored.memory is not None:
-        return Sample(_pick(scored.memory, picks[0]), sizes, full_sizes, scored.n_read)
-    results = shards.collect("sample", _pick, picks)
-    starts = np.cumsum([0, *(result.n_read for result in results)])
-    pairs = zip(results, starts, strict=False)
-    rows = Rows.concatenate([result.unwrap().with_origins(start) for result, start in pairs])
-    return Sample(rows[np.argsort(rows.codes, kind="stable")], sizes, full_sizes, int(starts[-1]))
+        rows, n_read = pick(scored.memory, picks[0]), scored.n_read
+    else:
+        results = shards.collect("sample", pick, picks)
+        starts = np.cumsum([0, *(result.n_read for result in results)])
+        pairs = zip(results, starts, strict=False)
+        rows = Rows.concatenate([result.unwrap().with_origins(start) for result, start in pairs])
+        rows, n_read = rows[np.argsort(_strata(rows, n_segments), kind="stable")], int(starts[-1])
+    return Sample(rows, sizes, full_sizes, support, n_read, n_segments)
 
 
-def _quota(sizes: Ints, most_rows: int) -> int:
-    """The most rows of one class. What small classes leave unused goes to the others."""
+def quota(sizes: Ints, most_rows: int) -> int:
+    """The most rows of one stratum. What small ones leave unused goes to the others."""
     rising = np.sort(sizes)
     quotas = (most_rows - (rising.cumsum() - rising)) // np.arange(len(sizes), 0, -1)
     return max(int(quotas.max()), 1)
@@ -97,31 +119,36 @@ def _counted(rows: Rows) -> Ints:
     return np.arange(len(rows)) if rows.weights is None else np.flatnonzero(rows.weights)
 
 
-def _class_sizes(rows: Rows, n_classes: int) -> Ints:
-    return np.bincount(rows.codes[_counted(rows)], minlength=n_classes)
+def _strata(rows: Rows, n_segments: int) -> Ints:
+    return rows.codes * n_segments + rows.segments if n_segments > 1 else rows.codes
 
 
-def _pick(rows: Rows, places: Ints) -> Rows:
-    """`places` counts through the rows once they are grouped by class."""
+def _sizes(rows: Rows, shape: tuple[int, int]) -> Floats:
+    """Of each stratum, the rows and their weight."""
+    strata, n = _strata(rows, shape[1]), math.prod(shape)
+    sizes = np.bincount(strata[_counted(rows)], minlength=n)
+    return np.array([[sizes, np.bincount(strata, rows.weights, n)]], np.float64)
+
+
+def _pick(n_segments: int, rows: Rows, places: Ints) -> Rows:
+    """`places` counts through the rows once they are grouped by stratum."""
     counted = _counted(rows)
-    by_class = np.argsort(rows.codes[counted].astype(np.uint16), kind="stable")
-    return rows.with_origins()[counted[by_class[places]]]
+    strata = _strata(rows, n_segments)[counted]
+    small = strata.astype(np.min_scalar_type(strata.max(initial=0)))  # which sort by radix
+    return rows.with_origins()[counted[np.argsort(small, kind="stable")[places]]]
+
+
+def sample_size(n_classes: int) -> int:
+    return min(SAMPLE_ROWS, SAMPLE_CELLS // n_classes)
 
 
 def take_sample(rows: ScoredRows, seed: int, purpose: str) -> Sample:
     """All rows, unless they are too many."""
     if len(rows.labels) > MAX_CLASSES:
         raise LimitError(f"tuning is limited to {MAX_CLASSES:,} classes, not {len(rows.labels):,}.")
-    sample = stratified_sample(rows, min(SAMPLE_ROWS, SAMPLE_CELLS // len(rows.labels)), seed)
+    sample = stratified_sample(rows, sample_size(len(rows.labels)), seed, len(rows.segments) or 1)
     if not sample.is_whole:
         warn(
             f"{purpose} on a sample of {sample.sizes.sum():,} of {sample.full_sizes.sum():,} rows."
         )
     return sample
-
-
-def scaled_to(rows: Rows, support: Array) -> Rows:
-    """The rows, weighted so that their classes have these sizes."""
-    present = count_support(rows, len(support))
-    factors = (support / np.where(present > 0, present, 1))[rows.codes]
-    return replace(rows, weights=factors * rows.frequencies)

@@ -12,16 +12,26 @@ from distroc.data.columns import (
     check_lone_column,
     labels_for_lone_column,
     labels_in_column_order,
+    match_columns,
     select_columns,
 )
 from distroc.data.containers import ScoreColumns, as_column, as_table
 from distroc.data.kinds import ScoreKind, as_kind
-from distroc.data.labels import MAX_CLASSES, Label, LabelIndex, Labels, as_labels
+from distroc.data.labels import (
+    MAX_CLASSES,
+    MAX_SEGMENTS,
+    Label,
+    LabelIndex,
+    Labels,
+    as_labels,
+    grouped,
+    spelling_key,
+)
 from distroc.data.rows import RowFormat, Rows, factorize
 from distroc.data.shards import Shards
 from distroc.data.summary import RowSummary
 from distroc.display import CLASSES_SHOWN, as_html, by_class, cut_short, number
-from distroc.errors import Arg, InputError, check_choice, listing
+from distroc.errors import Arg, InputError, LimitError, check_choice, listing, warn
 from distroc.kernels.arrays import Array, count_dtype
 from distroc.parallel.lazy import is_lazy
 
@@ -41,6 +51,8 @@ class ScoredRows:
     support: Array | None  # the size of each class, once it is known
     n_read: int = 0  # of rows in memory, with those that were dropped
     chosen_column: str | None = None  # a file's lone score column, if the user did not name it
+    segments: Labels = ()
+    further: dict[str, str] = field(default_factory=dict)  # "segment" and "amount": their columns
     _summary: RowSummary | None = field(default=None, repr=False)
 
     @property
@@ -78,6 +90,16 @@ class ScoredRows:
         rows = replace(self, labels=labels, shards=shards, memory=memory, support=support)
         return replace(rows, one_column=False, _summary=None)
 
+    def with_segments(self, segments: Labels) -> "ScoredRows":
+        """The same rows, with their segments numbered as in a list that has them all."""
+        if segments == self.segments:
+            return self
+        index = LabelIndex(segments, "segment")
+        places = np.array([index.of_value(own) for own in self.segments]) if segments else None
+        memory = self.memory and self.memory.with_segments(places)
+        shards = self.shards.transformed("segments", Rows.with_segments, places)
+        return replace(self, segments=segments, shards=shards, memory=memory)
+
     def count_dtype(self) -> np.dtype[Any]:
         """A type that holds every count: the smallest, once the classes' sizes are known."""
         support, sizes = self.support, self.shards.sizes
@@ -108,6 +130,10 @@ class Scores:
         How many times each row counts.
     missing : {"raise", "drop"}
         What to do with rows that lack a label or a score.
+    segment : array-like of shape (N,), optional
+        Each row's part of the population, such as a site, for constraints and results in each.
+    amount : array-like of shape (N,), optional
+        What is at stake in each row, for a goal with `amount_costs`.
 
     Examples
     --------
@@ -125,30 +151,35 @@ class Scores:
         kind: str = "probability",
         sample_weight: Any = None,
         missing: str = "raise",
+        segment: Any = None,
+        amount: Any = None,
     ) -> None:
         score_kind = as_kind(kind)
         check_choice("missing", missing, ("raise", "drop"))
         table = as_table(y_score, rows_like=y_true)
         target = as_column(y_true, "y_true")
-        weights = None if sample_weight is None else as_column(sample_weight, "sample_weight")
+        beside = _as_columns(sample_weight=sample_weight, segment=segment, amount=amount)
+        segments = () if segment is None else _find_segments(beside["segment"])
         classes = (
             _default_labels(target, table, score_kind) if labels is None else as_labels(labels)
         )
         table = arrange_columns(table, classes, score_kind, by_position=True)
-        row_format = RowFormat(classes, score_kind, table.names, drop_missing=missing == "drop")
+        row_format = RowFormat(classes, score_kind, table.names, missing == "drop", segments)
 
         rows = support = None
-        if any(map(is_lazy, (target, table.data, weights))):
-            columns = {"y_true": target, "y_score": table.data, "sample_weight": weights}
+        if any(map(is_lazy, (target, table.data, *beside.values()))):
+            columns = {"y_true": target, "y_score": table.data, **beside}
             shards = Shards.of_dask(row_format.convert, len(classes), **columns)
         else:
-            rows = row_format.convert(target, table.data, weights)
+            rows = row_format.convert(target, table.data, **beside)
             _report(rows, len(target), classes, score_kind)
             support = summary.count_support(rows, len(classes))
             shards = Shards.of_memory(rows, len(classes))
-        weighted, lone = weights is not None, table.n_columns == 1
+        weighted, lone = sample_weight is not None, table.n_columns == 1
         n_read = 0 if rows is None else len(target)
         self._rows = ScoredRows(classes, score_kind, weighted, lone, shards, rows, support, n_read)
+        self._rows.segments = segments
+        self._rows.further = {n: n for n in ("segment", "amount") if beside[n] is not None}
 
     @property
     def labels(self) -> list[Label]:
@@ -173,7 +204,8 @@ class Scores:
         size = "lazy rows" if rows.memory is None else f"{len(rows.memory):,} rows"
         weighted = ", weighted" if rows.weighted else ""
         column = f" from column {rows.chosen_column!r}" if rows.chosen_column else ""
-        kind = f"{rows.kind!r}{column}{weighted}"
+        further = " and ".join(f"{name}s" for name in rows.further)
+        kind = f"{rows.kind!r}{column}{weighted}{further and ', with '}{further}"
         return f"<Scores: {size} of kind {kind}; classes {listing(rows.labels)}>"
 
     def _repr_html_(self) -> str:
@@ -216,14 +248,59 @@ def class_order(
     return order
 
 
+def _as_columns(**given: Any) -> dict[str, Any]:
+    return {name: None if own is None else as_column(own, name) for name, own in given.items()}
+
+
+def unlabelled(row_format: RowFormat, y_score: Any, segment: Any, amount: Any) -> Rows | Shards:
+    """Checked rows to decide. Named columns are matched to the classes by name."""
+    labels, kind, table = row_format.labels, row_format.kind, as_table(y_score)
+    if kind.has_columns and not is_lazy(table.data) and table.data.shape == (len(labels),):
+        # With two classes, plain numbers are two rows. Those indexed by class are not.
+        index = getattr(y_score, "indexes", {None: getattr(table.data, "index", ())})
+        names = [name for names in index.values() for name in names if isinstance(name, str)]
+        if len(labels) > 2 or match_columns(names, labels).complete:
+            raise InputError(
+                "y_score looks like one row, with a score for each class. Give a table of "
+                "rows, such as [row] or row.to_frame().T."
+            )
+    table = arrange_columns(table, labels, kind, by_position=False)
+    convert = replace(row_format, names=table.names).convert_scores
+    columns = {"y_score": table.data, **_as_columns(segment=segment, amount=amount)}
+    if any(map(is_lazy, columns.values())):
+        return Shards.of_dask(convert, len(labels), **columns)
+    return convert(**columns)
+
+
+def sharded(rows: Rows | Shards, n_classes: int) -> Shards:
+    return Shards.of_memory(rows, n_classes) if isinstance(rows, Rows) else rows
+
+
 def find_classes(target: Any) -> Labels:
     """The distinct labels in a column, sorted. A lazy column is read once."""
-    if is_lazy(target):
-        shards = Shards.of_dask(_distinct, 1, y_true=target)
-        found = shards.aggregate("labels", list, _union).unwrap()
-    else:
-        found = _distinct(target)
-    return tuple(sorted(as_labels(found, "y_true")))
+    return tuple(sorted(as_labels(_find_distinct(target), "y_true")))
+
+
+def _find_segments(column: Any) -> Labels:
+    if not 0 < len(found := _find_distinct(column)) <= MAX_SEGMENTS:
+        raise LimitError(
+            Arg("segment"),
+            f" has {len(found):,} distinct values{' or more' * (len(found) > MAX_CLASSES)}, and "
+            f"there may be 1 to {MAX_SEGMENTS} segments. Merge the small ones, or cut numbers "
+            "into bands.",
+        )
+    for alike in grouped(found, spelling_key).values():
+        if alike[1:]:
+            warn(f"{listing(alike)} are taken for different segments. If they are one, respell it.")
+    return tuple(sorted(as_labels(found, "segment")))
+
+
+def _find_distinct(column: Any) -> list[Any]:
+    if not is_lazy(column):
+        return _distinct(column)
+    return list(
+        Shards.of_dask(_distinct, 1, y_true=column).aggregate("labels", list, _union).unwrap()
+    )
 
 
 def _distinct(target: Any) -> list[Any]:

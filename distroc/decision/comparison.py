@@ -9,16 +9,20 @@ from distroc.data.labels import DecisionSpace, LabelIndex
 from distroc.data.rows import Rows
 from distroc.data.scores import ScoredRows
 from distroc.data.summary import report_size
+from distroc.decision.amounts import Stakes
 from distroc.decision.intervals import parts_of_worst, resample, row_effects
 from distroc.errors import InputError, LimitError, warn
 from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined, z_score
+from distroc.goals.conditions import Scenario
+from distroc.goals.confusion import Population
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Floats, Ints
 from distroc.rules.rule import Rule
 
 MAX_ROWS = 10**8
 
-Joint = tuple[Ints, Floats]  # the (true, one's, other's) classes that occur, and how often
+# The cells (class, one's action, other's action) that occur, and each layer's sums in them.
+Joint = tuple[Ints, Floats]
 
 
 def paired_gain(
@@ -27,7 +31,7 @@ def paired_gain(
     """The rows' classes are in the order of the rules'."""
     result = rows.shards.aggregate("compare", count_jointly, merge_joints, rule, baseline)
     joint = result.unwrap()
-    report_size(result.n_read, result.n_kept, joint[1].sum())
+    report_size(result.n_read, result.n_kept, joint[1][0].sum())
     gain = gain_of(goal, joint, confidence)
     if rule.is_like(baseline):
         return replace(gain, low=gain.value, high=gain.value)  # no row could tell them apart
@@ -40,7 +44,8 @@ def count_jointly(rows: Rows, rule: Rule, baseline: Rule) -> Joint:
 
 def _joint(space: DecisionSpace, rows: Rows, *decisions: Ints) -> Joint:
     cells = np.ravel_multi_index((rows.codes, *decisions), _shape(space))
-    return merge_joints([(np.asarray(cells), rows.frequencies)])
+    layers = [rows.frequencies, *rows.layers(space)[1:]]
+    return merge_joints([(np.asarray(cells), np.array(layers))])
 
 
 def _shape(space: DecisionSpace) -> tuple[int, ...]:
@@ -48,9 +53,9 @@ def _shape(space: DecisionSpace) -> tuple[int, ...]:
 
 
 def merge_joints(parts: list[Joint]) -> Joint:
-    cells, amounts = map(np.concatenate, zip(*parts, strict=True))
+    cells, layers = map(np.hstack, zip(*parts, strict=True))
     distinct, places = np.unique(cells, return_inverse=True)
-    return distinct, np.bincount(places, amounts).astype(np.float64)
+    return distinct, np.array([np.bincount(places, own) for own in layers], np.float64)
 
 
 def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
@@ -63,9 +68,11 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
     check_confidence(confidence)
     n_classes, goal = len(goal.labels), replace(goal, constraints=())  # they have no part in it
     true, *preds = np.unravel_index(joint[0], _shape(goal.space))
-    support = np.bincount(true, joint[1], n_classes)
+    support = np.bincount(true, joint[1][0], n_classes)
     goal.check(support)
     goal.warn_of_absent_classes(support)
+    if goal.scenarios and goal.space.has_amounts:
+        return _gain_with_amounts(goal.scenarios[0], true, preds, joint[1], confidence)
     parts = parts_of_worst(goal, support)
 
     def counts_of(amounts: Floats) -> Floats:
@@ -80,13 +87,15 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
         losses = np.array([[part.losses(at) for part in parts] for at in both])
         return np.where(np.isfinite(losses), losses, np.nan)
 
-    counts = counts_of(joint[1][:, None])
+    counts = counts_of(joint[1][0, :, None])
     own, other = losses_of(counts)[..., 0]
     value = float(other.max() - own.max())
     if math.isnan(value):
         warn(f"the gain is NaN, because {goal.name} is undefined for one of the rules.")
         return replace(undefined(confidence), statistic=math.nan, pvalue=math.nan)
-    draws = resample(true, joint[1], np.full(n_classes, goal.objective.weighs_classes(goal.priors)))
+    draws = resample(
+        true, joint[1][0], np.full(n_classes, goal.objective.weighs_classes(goal.priors))
+    )
     drawn = np.concatenate([losses_of(counts_of(amounts)) for amounts in draws], axis=2)
     stderr = float(np.std(drawn[1].max(axis=0) - drawn[0].max(axis=0), ddof=1))
 
@@ -119,6 +128,40 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
     )
 
 
+def _gain_with_amounts(
+    scenario: Scenario, true: Ints, preds: list[Ints], sums: Floats, confidence: float
+) -> Estimate:
+    assert scenario.amount_costs is not None
+    tables, (own, other) = (scenario.costs, scenario.amount_costs), preds
+    fixed, per_amount = (costs[true, other] - costs[true, own] for costs in tables)
+    population = Population.of(np.bincount(true, sums[0], len(tables[0])), scenario.priors)
+    value = float(population.row_share[true, 0] @ (fixed * sums[0] + per_amount * sums[1]))
+    # Either rule may take the action that costs the most for each unit, and the other the least.
+    dearest, cheapest = tables[1].argmax(axis=1), tables[1].argmin(axis=1)
+    classes = np.arange(len(dearest))
+    spans = [
+        np.outer(costs[classes, dearest] - costs[classes, cheapest], [1, -1]) for costs in tables
+    ]
+    reach = (
+        np.hstack([spans[0], np.outer(np.ptp(tables[0], axis=1), [1, -1])]),
+        np.pad(spans[1], ((0, 0), (0, 2))),
+    )
+    kept = sums[0] > 0
+    stakes = Stakes(true[kept], sums[:, kept], fixed[kept], per_amount[kept])
+    lower, plain, higher = stakes.draws(scenario, reach)
+    tail, stderr = (1 - confidence) / 2, float(plain.std())
+    beyond = min((lower <= 0).sum(), (higher >= 0).sum())
+    return Estimate(
+        value=value,
+        low=float(np.quantile(lower, tail)),
+        high=float(np.quantile(higher, 1 - tail)),
+        confidence=confidence,
+        stderr=stderr,
+        statistic=z_score(value, stderr),
+        pvalue=min(2 * (int(beyond) + 1) / (len(plain) + 1), 1.0),
+    )
+
+
 def count_across(rule: Rule, rows: ScoredRows, baseline: Rule, other_rows: ScoredRows) -> Joint:
     """The two may be sharded differently, so the decisions are paired in memory."""
     where = "the baseline's list of classes"
@@ -126,8 +169,9 @@ def count_across(rule: Rule, rows: ScoredRows, baseline: Rule, other_rows: Score
     if (n_rows := sum(rows.shards.sizes or [0])) > MAX_ROWS:
         raise LimitError(f"baseline_scores is limited to {MAX_ROWS:,} rows, not {n_rows:,}.")
     decided, other = _decisions(rule, rows), _decisions(baseline, other_rows)
-    places = np.argsort(order)
-    other = replace(other, codes=places[other.codes], values=places[other.values])
+    index = LabelIndex(rule.space.actions, "action")
+    actions = np.array([index.require(own, "the baseline") for own in baseline.space.actions])
+    other = replace(other, codes=np.argsort(order)[other.codes], values=actions[other.values])
     for name, what in (("origins", "rows"), ("codes", "true classes"), ("weights", "weights")):
         if not np.array_equal(getattr(decided, name), getattr(other, name)):
             raise InputError(

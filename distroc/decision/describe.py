@@ -1,25 +1,30 @@
 """A goal, a rule and its results in words and tables."""
 
+import math
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from distroc.data.labels import Label, Labels
+from distroc.data.labels import DecisionSpace, Label
 from distroc.decision.record import Record
 from distroc.display import Block, Table, number, percent
+from distroc.errors import listing
 from distroc.estimate import Estimate, in_words
-from distroc.goals.confusion import rates_of
+from distroc.goals.confusion import pooled, rates_of
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
+from distroc.goals.segments import members_of
 from distroc.kernels.arrays import Array
 from distroc.rules.rule import Rule
+from distroc.rules.stages import MatrixScaling
 
 _PRIORS_SHOWN = 12
+_PRICES_SHOWN = 6
 
 
 def describe_goal(goal: Goal) -> list[Block]:
-    subject = " and ".join(map(str, goal.constraints))
+    subject = " and ".join(dict.fromkeys(own.written for own in goal.constraints))
     aim = f"the {'lowest' if goal.objective.sign > 0 else 'highest'} {goal.name}"
     first = f"Goal: {aim}" + (f", with {subject}." if subject else ".")
     return [first, *describe_costs(goal), *describe_priors(goal)]
@@ -27,7 +32,18 @@ def describe_goal(goal: Goal) -> list[Block]:
 
 def describe_costs(goal: Goal) -> list[Block]:
     """In words, so that a transposed cost file shows."""
-    return [*dict.fromkeys(_dearest_error(s.costs, goal.labels) for s in goal.scenarios)]
+    scenarios = goal.cost.scenarios if goal.cost else ()
+    told = [
+        _dearest(s.costs, goal.space, "")
+        for s in scenarios
+        if s.costs.any() or s.amount_costs is None
+    ]
+    told += [
+        _dearest(s.amount_costs, goal.space, " for each unit of the amount")
+        for s in scenarios
+        if s.amount_costs is not None
+    ]
+    return [*dict.fromkeys(told)]
 
 
 def describe_priors(goal: Goal) -> list[Block]:
@@ -38,23 +54,64 @@ def describe_priors(goal: Goal) -> list[Block]:
     return [f"Priors: {', '.join(shares)}{', …' if goal.labels[_PRIORS_SHOWN:] else '.'}"]
 
 
-def _dearest_error(costs: Array, labels: Labels) -> str:
-    errors = np.where(np.eye(len(labels), dtype=bool), -np.inf, costs)
-    true, pred = np.unravel_index(errors.argmax(), errors.shape)
-    if (errors[np.isfinite(errors)] == costs[true, pred]).all():
-        return f"Every error costs {number(costs[true, pred])}."
+def _dearest(costs: Array, space: DecisionSpace, unit: str) -> str:
+    errors = np.where(space.is_hit, -np.inf, costs)
+    true, action = np.unravel_index(errors.argmax(), errors.shape)
+    if (errors[np.isfinite(errors)] == costs[true, action]).all():
+        return f"Every error costs {number(costs[true, action])}{unit}."
+    verb = "predict" if space.is_hit[:, action].any() else "choose"
     return (
-        f"The dearest error is to predict {labels[pred]!r} when the truth is {labels[true]!r}: "
-        f"it costs {number(costs[true, pred])}."
+        f"The dearest error is to {verb} {space.actions[action]!r} when the truth is "
+        f"{space.classes[true]!r}: it costs {number(costs[true, action])}{unit}."
     )
 
 
 def describe_rule(rule: Rule, most: int | None = None) -> list[Block]:
     """`most` limits the classes that are shown, here and below."""
+    if rule.prices is not None and not rule.choice.parameters.any():
+        how = "a matrix" if rule.stage(MatrixScaling) else "a temperature"
+        needs = f" for the row's {' and '.join(rule.needs)}" * bool(rule.needs)
+        priced = ", with the constraints' prices included" * any(rule.prices.values())
+        return [
+            f"Rule: calibrate the scores by {how}, and take the action of least expected "
+            f"cost{needs}{priced}."
+        ]
     summary = next(s.summary for s in (*rule.front[::-1], rule.choice) if s.summary)
-    shown = parameters(rule, most)
-    table = Table([["class", *shown], [rule.choice.kind.parameter, *shown.values()]])
-    return [f"Rule: predict {summary}.", table]
+    shown, noun = parameters(rule, most), "class" if rule.space.is_square else "action"
+    table = Table([[noun, *shown], [rule.choice.kind.parameter, *shown.values()]])
+    return [
+        f"Rule: predict {summary}."
+        if rule.space.is_square
+        else f"Rule: take {summary.replace('class', noun)}.",
+        table,
+    ]
+
+
+def describe_prices(record: Record) -> list[Block]:
+    """What each constraint costs, the dearest first."""
+    goal, prices = record.goal, record.rule.prices or {}
+    priced = sorted(
+        (c for c in goal.constraints if prices.get(str(c))), key=lambda c: -prices[str(c)]
+    )
+    told: list[Block] = []
+    for own in priced[:_PRICES_SHOWN]:
+        room = (
+            min(abs(own.limit), abs(1 - own.limit)) if own.measure.highest <= 2 else abs(own.limit)
+        )
+        step = 10.0 ** math.floor(math.log10(room / 5)) if room else 0.001
+        change = (
+            f"{'adds' if goal.objective.sign > 0 else 'takes'} about {prices[str(own)] * step:.2g}"
+        )
+        told.append(
+            f"To tighten {own} by {step:g} {change} {'to' if goal.objective.sign > 0 else 'from'} "
+            f"the {goal.name}."
+        )
+    if priced[_PRICES_SHOWN:]:
+        told.append(f"{len(priced) - _PRICES_SHOWN:,} more constraints have lower prices.")
+    if free := [text for text, price in prices.items() if not price]:
+        named = f"{len(free):,} constraints" if free[3:] else " and ".join(free)
+        told.append(f"The rule would meet {named} anyway, at no cost.")
+    return told
 
 
 def parameters(rule: Rule, most: int | None) -> dict[Label, str]:
@@ -71,33 +128,52 @@ def describe_results(record: Record, most: int | None = None) -> list[Block]:
     rows = [["", *outcomes], [goal.name, *(number(outcome.value) for outcome in outcomes.values())]]
     for constraint in goal.constraints:
         rows.append(
-            [str(constraint), *(_standing(goal, constraint, o.counts) for o in outcomes.values())]
+            [str(constraint), *(_standing(goal, constraint, o.table) for o in outcomes.values())]
         )
     matrices = (
-        _confusion(name.capitalize(), outcome.counts, goal.labels, most)
+        _confusion(name.capitalize(), outcome.counts, goal.space, most)
         for name, outcome in outcomes.items()
     )
     return [*matrices, Table(rows)]
 
 
-def _confusion(caption: str, counts: Array, labels: Labels, most: int | None) -> Table:
-    rates = rates_of(counts[:most])[:, :most]
-    rows = [
-        [label, *map(number, counts[at, :most]), percent(rates[at, at])]
-        for at, label in enumerate(labels[:most])
+def corner(space: DecisionSpace) -> str:
+    return "true \\ " + ("predicted" if space.is_square else "action")
+
+
+def shown_actions(space: DecisionSpace, most: int | None) -> list[int]:
+    """Those of the first classes, and the first that are no class."""
+    others = np.flatnonzero(~space.is_class)[:most]
+    return sorted({*space.own_actions[:most].tolist(), *others.tolist()} - {-1})
+
+
+def _confusion(caption: str, counts: Array, space: DecisionSpace, most: int | None) -> Table:
+    shown, rates, own = shown_actions(space, most), rates_of(counts[:most]), space.own_actions
+    rows: list[list[object]] = [
+        [label, *map(number, counts[at, shown])] for at, label in enumerate(space.classes[:most])
     ]
-    return Table([["true \\ predicted", *labels[:most], "recall"], *rows], caption, rates.tolist())
+    header = [
+        corner(space),
+        *(space.actions[at] for at in shown),
+    ]
+    if (own >= 0).any():
+        header.append("recall")
+        for at, row in enumerate(rows):
+            row.append(percent(rates[at, own[at]] if own[at] >= 0 else np.nan))
+    return Table([header, *rows], caption, rates[:, shown].tolist())
 
 
 def status_of(
-    goal: Goal, constraint: Constraint, counts: Array
+    goal: Goal, constraint: Constraint, table: Array
 ) -> Literal["met", "missed", "no rows"]:
-    measure, absent = constraint.measure, counts.sum(axis=1) == 0
+    measure, absent, at = constraint.measure, pooled(table).sum(axis=1) == 0, goal.confusion(table)
     if measure.class_needed is not None and absent[measure.class_needed]:
         return "no rows"
     if not measure.is_within_class and goal.priors is not None and goal.priors[absent].any():
         return "no rows"
-    return "missed" if constraint.miss(measure(goal.confusion(counts)))[0] else "met"
+    if not all(member.n_rows(at.population) for member in members_of(measure)):
+        return "no rows"
+    return "missed" if constraint.miss(measure(at))[0] else "met"
 
 
 def _standing(goal: Goal, constraint: Constraint, counts: Array) -> str:
@@ -115,7 +191,8 @@ def describe_certificate(record: Record, rows: str = "these rows") -> list[Block
     """`rows` names those that chose the point."""
     certificate, what = record.certificate, record.rule.name
     if (confidence := certificate.confidence) is not None:
-        return [f"Recalls and rates are guaranteed on new data, with confidence {confidence:g}."]
+        covered = " and ".join(certificate.guaranteed or ["the recalls and rates"])
+        return [f"Guaranteed on new data, with confidence {confidence:g}: {covered}."]
     if certificate.proven:
         return [f"Proven: no {what} do better on {rows}."]
     if certificate.bound is not None:
@@ -127,6 +204,27 @@ def describe_intervals(table: pd.DataFrame, confidence: float) -> Table:
     rows = ([name, *map(number, row)] for name, row in zip(table.index, table.values, strict=True))
     caption = f"With {100 * confidence:g}% intervals, which hold if other rows chose the point"
     return Table([["", "value", "low", "high"], *rows], caption)
+
+
+def describe_segments(frame: pd.DataFrame, confidence: float) -> list[Block]:
+    """Of what `by_segment` gives."""
+    names = [name.removesuffix(" low") for name in frame if name.endswith(" low")]
+    rows = [
+        [
+            segment,
+            number(row["rows"]),
+            *(_with_interval(*(row[n + end] for end in ("", " low", " high"))) for n in names),
+        ]
+        for segment, row in frame.iterrows()
+    ]
+    caption = f"In each segment, with {100 * confidence:g}% intervals"
+    small = frame.index[frame["too_few_rows"]] if "too_few_rows" in frame else ()
+    told = [f"Too few rows to judge: {listing(small)}."] * bool(len(small))
+    return [Table([["segment", "rows", *names], *rows], caption), *told]
+
+
+def _with_interval(value: float, low: float, high: float) -> str:
+    return "n/a" if np.isnan(value) else f"{number(value)} ({number(low)} to {number(high)})"
 
 
 def describe_gain(gain: Estimate, goal: Goal) -> list[Block]:

@@ -5,8 +5,9 @@ import numpy as np
 from distroc.data.kinds import ScoreKind
 from distroc.decision.record import Outcome
 from distroc.display import number, percent
-from distroc.errors import Arg, warn
-from distroc.goals.goal import Goal
+from distroc.errors import Arg, listing, warn
+from distroc.goals.confusion import pooled, support_of
+from distroc.goals.goal import FEW_ROWS, Goal
 from distroc.kernels.arrays import Array, Floats
 
 ROWS_CHECKED = 1000
@@ -39,14 +40,14 @@ def warn_of_probabilities(values: Floats, kind: ScoreKind, argmax: Outcome | Non
 
 def warn_of_other_shares(goal: Goal, counts: Array) -> None:
     """Where the priors make a figure differ much from what these very rows give."""
-    support = counts.sum(axis=1)
+    support = pooled(counts).sum(axis=1)
     assumed = [scenario.priors for scenario in goal.scenarios] or [goal.priors]
     if not all(priors is not None and _are_far(support, priors) for priors in assumed):
         return
     stated, observed = (_figures(version, counts) for version in (goal, goal.with_priors(None)))
     for name, value in stated.items():
         pairs = [(value, observed[name])]
-        if not (goal.scenarios and name == goal.name):  # 0.99 against 0.9 is ten times the errors
+        if "cost" not in name.partition("[")[0]:  # 0.99 against 0.9 is ten times the errors
             pairs.append((1 - value, 1 - observed[name]))
         if any(abs(a - b) > (_FAR_FIGURE - 1) * min(abs(a), abs(b)) + 1e-9 for a, b in pairs):
             shares = support / support.sum()
@@ -60,6 +61,11 @@ def warn_of_other_shares(goal: Goal, counts: Array) -> None:
                 ".",
             )
             return
+
+
+def warn_of_small_segments(goal: Goal, table: Array) -> None:
+    if small := goal.small_segments(support_of(table)):
+        warn(f"fewer than {FEW_ROWS} rows are too few to judge {listing(small, 4)}.")
 
 
 def _are_far(support: Array, priors: Floats) -> bool:
@@ -78,8 +84,9 @@ def _figures(goal: Goal, counts: Array) -> dict[str, float]:
 
 
 def warn_of_other_model(argmax: Outcome | None, baseline: Outcome | None) -> None:
-    """Two points from the same scores agree on argmax's counts. A marker has none."""
-    if argmax is None or baseline is None or not np.allclose(argmax.counts, baseline.counts):
+    """Two points from the same scores agree on argmax's counts, whatever their further actions."""
+    cells = [np.sort(own.counts)[:, -len(own.counts) :] for own in (argmax, baseline) if own]
+    if not (cells[1:] and np.allclose(cells[0], cells[1])):
         warn(
             "the baseline's rule is applied to this point's scores, but may have been tuned on "
             "another model's. Give that model's scores of the same rows as ",

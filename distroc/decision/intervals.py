@@ -8,16 +8,21 @@ The least or greatest of several estimates is biased, so it is bounded through i
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from distroc.decision.amounts import Stakes
 from distroc.errors import LimitError
 from distroc.estimate import check_confidence
-from distroc.goals.confusion import Population
-from distroc.goals.goal import Goal
-from distroc.goals.measures import Precision, Recall
-from distroc.goals.objectives import Cost
+from distroc.goals.conditions import Scenario
+from distroc.goals.confusion import Population, pooled
+from distroc.goals.goal import FEW_ROWS, Goal
+from distroc.goals.measures import Precision, Recall, Share
+from distroc.goals.objectives import Cost, Objective
+from distroc.goals.segments import Gap, InSegment, members_of
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
 N_DRAWS = 8000
@@ -27,34 +32,99 @@ _WORK = 2**25  # draws × cells
 _MOST_CELLS_TRIED = 400
 
 
-def intervals(goal: Goal, counts: Array, value: float, confidence: float) -> pd.DataFrame:
-    if len(counts) > MAX_CLASSES:
-        raise LimitError(f"intervals are limited to {MAX_CLASSES:,} classes, not {len(counts):,}.")
+def intervals(goal: Goal, table: Array, value: float, confidence: float) -> pd.DataFrame:
+    space, n_classes = goal.space, len(goal.labels)
+    if n_classes > MAX_CLASSES:
+        raise LimitError(f"intervals are limited to {MAX_CLASSES:,} classes, not {n_classes:,}.")
     check_confidence(confidence)
-    counts, tail = counts.astype(np.float64), (1 - confidence) / 2
-    at = goal.confusion(counts)
+    table, tail = table.astype(np.float64), (1 - confidence) / 2
+    at = goal.confusion(table)
     # With priors, each precision takes a simulation.
-    kinds = [Recall] + [Precision] * (goal.priors is None or counts.size <= _MOST_CELLS_TRIED)
-    by_class = [kind(goal.space, (k,)) for kind in kinds for k in range(len(counts))]
+    kinds = [Recall] + [Precision] * (goal.priors is None or space.is_hit.size <= _MOST_CELLS_TRIED)
+    predicted = np.flatnonzero(space.own_actions >= 0).tolist()
+    usual: list[Objective] = [kind(space, (k,)) for kind in kinds for k in predicted]
+    usual += [Share(space, (a,)) for a in np.flatnonzero(~space.is_class).tolist()]
     rows: dict[str, tuple[float, ...]] = {}
-    for measure in [*goal.measures, *by_class]:
+    for measure in [*goal.measures, *usual]:
         if measure.text not in rows:
             found = float(measure(at)[0]) if rows else value
-            rows[measure.text] = (found, *interval(goal.seeking(measure), counts, tail))
-    table = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
-    return table.rename_axis("measure")
+            rows[measure.text] = (found, *interval(goal.seeking(measure), table, tail))
+    frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
+    return frame.rename_axis("measure")
 
 
-def interval(goal: Goal, counts: Floats, tail: float) -> tuple[float, float]:
+def by_segment(goal: Goal, table: Array, confidence: float) -> pd.DataFrame:
+    check_confidence(confidence)
+    segments, at = goal.space.segments, goal.confusion(table := table.astype(np.float64))
+    sizes = table[0].sum(axis=(1, 2))
+    columns: dict[str, Any] = {"rows": sizes.astype(np.int64) if (sizes % 1 == 0).all() else sizes}
+    for name, measure in {own.pooled.text: own.pooled for own in goal.measures}.items():
+        members = members_of(Gap(measure, segments))
+        ends = np.array(
+            [interval(goal.seeking(own), table, (1 - confidence) / 2) for own in members]
+        )
+        columns[name] = [own(at)[0] for own in members]
+        columns[f"{name} low"], columns[f"{name} high"] = ends.T
+    if goal.needs_segments:
+        missed = {c.measure for c in goal.constraints if c.miss(c.measure(at))[0]}
+        within = [member for measure in goal.measures for member in members_of(measure)]
+        by_place = [[own for own in within if own.segment == at] for at in range(len(segments))]
+        fewest = [min((m.n_rows(at.population) for m in own), default=np.inf) for own in by_place]
+        columns["too_few_rows"] = np.less(fewest, FEW_ROWS)
+        columns["constraints_met"] = [
+            n > 0 and missed.isdisjoint(own) for n, own in zip(fewest, by_place, strict=True)
+        ]
+    return pd.DataFrame(columns, pd.Index(segments, name="segment"))
+
+
+def interval(goal: Goal, table: Floats, tail: float) -> tuple[float, float]:
     """Of the goal's value. Each end may miss with the chance `tail`."""
+    if members := members_of(goal.objective):
+        return _over_segments(goal, members, table, tail)
+    if goal.scenarios and goal.scenarios[0].amount_costs is not None:
+        return _with_amounts(goal.scenarios[0], table.sum(axis=1), tail)
+    counts = pooled(table)
     parts = parts_of_worst(goal, counts.sum(axis=1))
     # Any part could seem the worst by chance, so the ends on that side must all hold at once.
     sign = goal.objective.sign
     tails = (tail / len(parts), tail) if sign > 0 else (tail, tail / len(parts))
-    low, high = sign * np.max(
-        [sign * np.array(_ends(part, counts, tails)) for part in parts], axis=0
+    low, high = sign * np.fmax.reduce([sign * np.array(_ends(own, counts, tails)) for own in parts])
+    return float(low), float(high)
+
+
+def _over_segments(
+    goal: Goal, members: list[InSegment], table: Floats, tail: float
+) -> tuple[float, float]:
+    """A gap's interval comes from its members', which must all hold at once."""
+    population, ends = goal.confusion(table).population, []
+    if not all(member.n_rows(population) for member in members):
+        return np.nan, np.nan
+    for member in members:
+        own, measure = population.within(member.segment), member.measure
+        if isinstance(measure, Cost):
+            pairs = (
+                (s, None if s.priors is None else own.under(s.priors).priors)
+                for s in measure.scenarios
+            )
+            measure = Cost(tuple(replace(scenario, priors=priors) for scenario, priors in pairs))
+        alone = replace(goal.seeking(measure), priors=None if goal.priors is None else own.priors)
+        ends.append(interval(alone, table[:, [member.segment]], tail / len(members)))
+    if isinstance(goal.objective, InSegment):
+        return ends[0]
+    lows, highs = np.array(ends).T
+    others = ~np.eye(len(ends), dtype=bool)
+    low, high = (
+        np.max(a[:, None] - b, initial=0, where=others) for a, b in ((lows, highs), (highs, lows))
     )
     return float(low), float(high)
+
+
+def _with_amounts(scenario: Scenario, sums: Floats, tail: float) -> tuple[float, float]:
+    assert scenario.amount_costs is not None
+    cells, reach = np.nonzero(sums[0]), (scenario.costs, scenario.amount_costs)
+    stakes = Stakes(cells[0], sums[:, cells[0], cells[1]], *(costs[cells] for costs in reach))
+    lower, _, higher = stakes.draws(scenario, reach)
+    return float(np.quantile(lower, tail)), float(np.quantile(higher, 1 - tail))
 
 
 def parts_of_worst(goal: Goal, support: Array) -> list[Goal]:
@@ -107,7 +177,7 @@ def _furthest_predictions(goal: Goal, side: int) -> Ints:
     """For each true class, a prediction that lowers the value (-1) or raises it (1)."""
     if goal.scenarios:
         return np.asarray((side * goal.scenarios[0].costs).argmax(axis=1))
-    return goal.space.own_actions - (side < 0)
+    return np.maximum(goal.space.own_actions, 0) - (side < 0)
 
 
 def resample(true: Ints, amounts: Floats, small: Bools) -> Iterator[Floats]:
@@ -145,7 +215,8 @@ def _with_extreme_rows(goal: Goal, counts: Floats) -> list[Floats]:
         rarest = np.where(support > 0, support, np.inf).argmin()
         named = [rarest, rarest - 1, *getattr(goal.objective, "places", ())]
         likely = np.zeros_like(tried)
-        likely[np.ix_(named, named)] = True
+        likely[np.ix_(*(np.mod(named, n) for n in counts.shape))] = True
+        likely[np.mod(named, len(counts)), -1] |= not goal.space.is_square
         for scenario in goal.scenarios:
             stakes = scenario.costs * Population.of(support, scenario.priors).row_weight[:, None]
             likely.flat[[stakes.argmin(), stakes.argmax()]] = True

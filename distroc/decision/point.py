@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,20 +12,23 @@ import pandas as pd
 
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, LabelIndex
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.rows import RowFormat
+from distroc.data.scores import ScoredRows, Scores, rows_of, sharded, unlabelled
 from distroc.decision import describe, doubts
 from distroc.decision.comparison import count_across, gain_of, paired_gain
-from distroc.decision.intervals import MAX_CLASSES, intervals
-from distroc.decision.record import Certificate, HeldOut, Record, format_json
+from distroc.decision.intervals import MAX_CLASSES, by_segment, intervals
+from distroc.decision.monitoring import Monitoring, monitor
+from distroc.decision.record import HeldOut, Record, format_json
 from distroc.decision.release_pickles import released_record
 from distroc.display import CLASSES_SHOWN, as_html, cut_short
-from distroc.errors import InputError, check_choice
+from distroc.errors import Arg, InputError, Term, check_choice, listing
 from distroc.estimate import Estimate
 from distroc.goals.conditions import as_priors
 from distroc.goals.confusion import rates_of
+from distroc.goals.goal import Goal
 from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array, Floats
-from distroc.rules.rule import Rule, count_beside_argmax
+from distroc.rules.rule import Rule, count_beside_argmax, has_argmax
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 
 
@@ -71,6 +75,11 @@ class OperatingPoint:
         return list(self._record.goal.labels)
 
     @property
+    def actions(self) -> list[Label]:
+        """The decisions that it can take, in the order of the columns of `counts`."""
+        return list(self._record.goal.space.actions)
+
+    @property
     def kind(self) -> str:
         """The kind of scores that the rule takes."""
         return self._record.rule.kind.name
@@ -82,7 +91,7 @@ class OperatingPoint:
 
     @property
     def goal(self) -> dict[str, Any]:
-        """The goal, as the keyword arguments of `Surface.best`."""
+        """The goal, as the keyword arguments of `optimize`."""
         return self._record.goal.keywords()
 
     @property
@@ -114,7 +123,7 @@ class OperatingPoint:
 
     @property
     def counts(self) -> Array:
-        """The confusion matrix, with a row per true class."""
+        """The confusion matrix, with a row per true class and a column per action."""
         return self._record.outcome.counts.copy()
 
     @property
@@ -128,6 +137,17 @@ class OperatingPoint:
         return self._record.outcome.value
 
     @property
+    def constraints_met(self) -> bool:
+        """Whether its counts meet every constraint. One that they cannot judge is not met."""
+        goal, table = self._record.goal, self._record.outcome.table
+        return all(describe.status_of(goal, own, table) == "met" for own in goal.constraints)
+
+    @property
+    def prices(self) -> dict[str, float] | None:
+        """Of a calibrated rule, by constraint: what a tighter limit costs the goal, per unit."""
+        return None if (prices := self._record.rule.prices) is None else dict(prices)
+
+    @property
     def bound(self) -> float | None:
         """A value that no weights can beat on the rows that `optimize` saw; `None` if unknown."""
         return self._record.certificate.bound
@@ -139,7 +159,7 @@ class OperatingPoint:
 
     @property
     def confidence(self) -> float | None:
-        """The probability with which its recall and rate constraints hold on new data, if any."""
+        """The probability with which its constraints on proportions hold on new data, if any."""
         return self._record.certificate.confidence
 
     @property
@@ -147,24 +167,121 @@ class OperatingPoint:
         """What `optimize(cv=…)` found: `folds`, `chosen`, `values`, `constraints_met`, `gains`."""
         return self._held_out
 
-    def predict(self, y_score: Any) -> Any:
-        """The label that the rule chooses for each row, as an array: a lazy one for Dask input.
+    def predict(self, y_score: Any, *, segment: Any = None, amount: Any = None) -> Any:
+        """The action that the rule takes for each row, as an array: a lazy one for Dask input.
 
-        Named columns are matched to classes by name, and unnamed ones follow `labels`.
+        Named columns are matched to classes by name, and unnamed ones follow `labels`. A rule that
+        does not depend on the rows' `segment` or `amount` ignores them.
         """
-        return self._record.rule.predict(y_score, self._check_scores)
+        return self._record.rule.predict(
+            y_score, self._check_scores, segment=segment, amount=amount
+        )
+
+    def monitor(self, y_score: Any, *, segment: Any = None, amount: Any = None) -> Monitoring:
+        """Whether new scores resemble those that tuned the rule. It needs no labels.
+
+        Returns
+        -------
+        An object with `.drifted`, the `.findings` in words, and the shares of the `.actions`
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import distroc as dr
+        >>> logits = np.random.default_rng(0).normal(np.arange(2000) % 2 * 2 - 1)
+        >>> scores = dr.Scores(np.arange(2000) % 2, logits, kind="logit")
+        >>> point = dr.optimize(scores, costs=[[0, 1], [1, 0]], rule="calibrated")
+        >>> point.monitor(logits[:500]).drifted, list(point.monitor(3 * logits).findings)
+        (False, ['scale'])
+        """
+        rule, profile = self._record.rule, self._record.profile
+        if profile is None:
+            raise InputError(
+                "this point lacks the summary of its tuning scores, as do those of release 0.1.0 "
+                "and those from a surface. Tune it again with ",
+                Term("optimize", "distroc tune"),
+                ".",
+            )
+        rule.require(
+            [n for n, own in (("segment", segment), ("amount", amount)) if own is not None]
+        )
+        segment = segment if rule.space.segments else None
+        amount = amount if "amount" in rule.needs else None
+        space = rule.space
+        row_format = RowFormat(space.classes, rule.kind, None, False, space.segments, lenient=True)
+        rows = unlabelled(row_format, y_score, segment, amount)
+        return monitor(rule, profile, sharded(rows, len(space.classes)))
+
+    def export(
+        self,
+        format: str,
+        *,
+        dialect: str | None = None,
+        table: str | Sequence[str] | None = None,
+        columns: Sequence[str] | None = None,
+        segment: str | None = None,
+        amount: str | None = None,
+    ) -> Any:
+        """The rule, to run without distroc. A row with a missing score gets no decision.
+
+        Parameters
+        ----------
+        format : {"python", "sql", "onnx"}
+            The text of a module whose `decide` needs only NumPy; a query that gives all of
+            `table`'s columns and `decision`; or a model's bytes. The last two need the extra
+            `export`.
+        dialect : str, optional
+            Of the query, by its name in sqlglot. By default, standard SQL.
+        table : str or sequence of str, optional
+            Its name, whose parts may be joined by dots. By default, `scores`.
+        columns : sequence of str, optional
+            Its score columns, in the order of `labels`; by default, the labels. One column is a
+            marker, or scores the second of two classes.
+        segment, amount : str, optional
+            Its columns of those; by default, named as in the file that tuned the rule.
+
+        Examples
+        --------
+        >>> import distroc as dr
+        >>> point = dr.roc_grid(dr.Scores(["a", "b"], [0.1, 0.3])).best()
+        >>> exec(point.export("python"), module := {})
+        >>> module["decide"]([0.1, float("nan"), 0.9]).tolist()
+        ['a', None, 'b']
+        """
+        from distroc.export import export
+
+        given = {
+            "dialect": dialect,
+            "table": table,
+            "columns": columns,
+            "segment": segment,
+            "amount": amount,
+        }
+        options = {name: value for name, value in given.items() if value is not None}
+        return export(self._record.rule, format, options, self._record.columns)
 
     @property
     def _check_scores(self) -> Callable[[Floats], None]:
         record = self._record
         return partial(doubts.warn_of_probabilities, kind=record.rule.kind, argmax=record.argmax)
 
-    def _matched(self, scores: Scores) -> ScoredRows:
-        kind = self._record.rule.kind
-        rows = rows_of(scores).matched(self._record.goal.labels, kind)
-        if kind.has_columns and not kind.multiplies:
+    def _matched(self, scores: Scores) -> tuple[Rule, Goal, ScoredRows]:
+        """The rule, the goal and the rows, which all know the same classes and segments."""
+        rule, goal = self._record.rule, self._record.goal
+        rows = rows_of(scores).matched(goal.labels, rule.kind)
+        rule.require(rows.further)
+        if rule.kind.has_columns and not rule.kind.multiplies:
             self._check_scores(rows.shards.head(doubts.ROWS_CHECKED).values)
-        return rows
+        known, index = goal.space.segments, LabelIndex(goal.space.segments)
+        unseen = tuple(own for own in rows.segments if index.of_value(own) is None)
+        if unseen and "segment" in rule.needs:
+            raise InputError(
+                f"the rule has not seen the segment {listing(unseen)}. It knows {listing(known)}."
+            )
+        rows = rows.with_segments(known + unseen if rows.segments else ())
+        if rows.segments != known or goal.space.has_amounts:
+            goal = Goal.of(rows, goal.keywords())
+        return replace(rule, space=goal.space), goal, rows
 
     def evaluate(self, scores: Scores, *, priors: Any = None) -> "OperatingPoint":
         """The same rule and goal, with the counts and the value that they give on other data.
@@ -176,18 +293,20 @@ class OperatingPoint:
             The classes' shares at which the rule is judged: these rows' own, or those given. By
             default they are the goal's, with a warning if these rows' are far from them.
         """
-        rule, goal = self._record.rule, self._record.goal
+        rule, goal, rows = self._matched(scores)
         if isinstance(priors, str):
             check_choice("priors", priors, ["observed"])
             goal = goal.with_priors(None)
         elif priors is not None:
             goal = goal.with_priors(as_priors(priors, LabelIndex(goal.labels)))
-        counts, argmax = count_beside_argmax(self._matched(scores), [rule], report=True)
-        certificate = Certificate(confidence=self.confidence)
-        point = OperatingPoint(Record.judge(rule, goal, counts[..., 0], argmax, certificate))
-        if priors is None and not math.isnan(point.value):
-            doubts.warn_of_other_shares(goal, point.counts)
-        return point
+        counts, argmax = count_beside_argmax(rows, [rule], report=True)
+        certificate = replace(self._record.certificate, bound=None, proven=False)
+        record = Record.judge(rule, goal, counts[..., 0], argmax, certificate)
+        if priors is None and not math.isnan(record.outcome.value):
+            doubts.warn_of_other_shares(goal, record.outcome.table)
+        doubts.warn_of_small_segments(goal, record.outcome.table)
+        profile = self._record.profile
+        return OperatingPoint(replace(record, profile=profile, columns=self._record.columns))
 
     def compare(
         self,
@@ -218,7 +337,7 @@ class OperatingPoint:
         >>> point.compare(held_out).value
         0.25
         """
-        rule, goal, rows = self._record.rule, self._record.goal, self._matched(scores)
+        rule, goal, rows = self._matched(scores)
         if isinstance(baseline, OperatingPoint):
             if baseline_scores is None:
                 if (baseline.labels, baseline.kind) != (self.labels, self.kind):
@@ -227,26 +346,14 @@ class OperatingPoint:
                         "another model's point, give that model's scores as baseline_scores=."
                     )
                 doubts.warn_of_other_model(self._record.argmax, baseline._record.argmax)
-            other = baseline._record.rule
-            other_rows = rows if baseline_scores is None else baseline._matched(baseline_scores)
+            other, _, other_rows = baseline._matched(baseline_scores or scores)
         else:
             other_rows = rows if baseline_scores is None else rows_of(baseline_scores)
-            other = self._fixed_rule(baseline, other_rows.kind, rows)
+            other = _fixed_rule(baseline, other_rows.kind, goal, rows)
             other_rows = other_rows.matched(goal.labels, other.kind)
-        if baseline_scores is None or (baseline_scores is scores and other.space == rule.space):
+        if baseline_scores in (None, scores) and other.space == rule.space:
             return paired_gain(rule, other, goal, rows, confidence)
         return gain_of(goal, count_across(rule, rows, other, other_rows), confidence)
-
-    def _fixed_rule(self, name: str, kind: ScoreKind, rows: ScoredRows) -> Rule:
-        check_choice("baseline", name, ("argmax", "bayes"))
-        goal = self._record.goal
-        if not kind.has_columns:
-            raise InputError(f"a marker has no {name} rule. Give another point as baseline.")
-        if name == "argmax":
-            return Rule.argmax(goal.space, kind)
-        if (costs := goal.bayes_costs(rows.class_sizes())) is None:
-            raise InputError(f"{goal.name} has no Bayes rule. Use baseline='argmax'.")
-        return Rule.least_cost(goal.space, kind, costs)
 
     def intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """Confidence intervals for the goal, its constraints, and each recall and precision.
@@ -265,7 +372,22 @@ class OperatingPoint:
         >>> point.evaluate(held_out).intervals().loc["recall[1]"].round(2).to_dict()
         {'value': 0.5, 'low': 0.36, 'high': 0.64}
         """
-        return intervals(self._record.goal, self._record.outcome.counts, self.value, confidence)
+        return intervals(self._record.goal, self._record.outcome.table, self.value, confidence)
+
+    def by_segment(self, confidence: float = 0.95) -> pd.DataFrame:
+        """The rows, the goal's value and the constraints' measures in each segment.
+
+        Returns
+        -------
+        DataFrame with a row per segment
+            Each measure has its interval in `"<measure> low"` and `"<measure> high"`. Constraints
+            over segments add `too_few_rows`, and `constraints_met` for the segment's own.
+        """
+        if not self._record.goal.space.segments:
+            raise InputError(
+                "the point's rows had no segments. Give the scores ", Arg("segment"), "."
+            )
+        return by_segment(self._record.goal, self._record.outcome.table, confidence)
 
     def save(self, path: PathOrUrl, *, storage_options: StorageOptions = None) -> None:
         """Write the point as strict JSON."""
@@ -306,6 +428,9 @@ class OperatingPoint:
         shown = [f"{label!r}: {value}" for label, value in describe.parameters(rule, 13).items()]
         listed = ", ".join([*shown[:12], "…"] if shown[12:] else shown)
         value = f"{self.value:.4g}" + (", proven best" if self.proven else "")
+        if rule.prices is not None and not rule.choice.parameters.any():
+            actions = listing(rule.space.actions)
+            return f"<OperatingPoint: {self._record.goal.name} {value}; least risk among {actions}>"
         name = "least risk, with " * (self.rule == "risk") + rule.choice.kind.parameter_name
         return f"<OperatingPoint: {self._record.goal.name} {value}; {name} {listed}>"
 
@@ -314,11 +439,25 @@ class OperatingPoint:
         blocks = [
             *describe.describe_goal(record.goal),
             *describe.describe_rule(record.rule, CLASSES_SHOWN),
+            *describe.describe_prices(record),
             *describe.describe_certificate(record),
             *describe.describe_results(record, CLASSES_SHOWN),
             *cut_short(len(self.labels)),
         ]
         return str(as_html(blocks, "Operating point"))
+
+
+def _fixed_rule(name: str, kind: ScoreKind, goal: Goal, rows: ScoredRows) -> Rule:
+    check_choice("baseline", name, ("argmax", "bayes"))
+    if not kind.has_columns:
+        raise InputError(f"a marker has no {name} rule. Give another point as baseline.")
+    if name == "argmax" and not has_argmax(goal.space, kind):
+        raise InputError("argmax needs every class as an action. Use baseline='bayes'.")
+    if name == "argmax":
+        return Rule.argmax(goal.space, kind)
+    if (costs := goal.bayes_costs(rows.class_sizes())) is None:
+        raise InputError(f"{goal.name} has no Bayes rule. Use baseline='argmax'.")
+    return Rule.least_cost(goal.space, kind, costs)
 
 
 def record_of(point: OperatingPoint) -> Record:

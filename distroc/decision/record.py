@@ -3,22 +3,24 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from distroc.data.kinds import as_kind
 from distroc.data.labels import DecisionSpace, as_labels
+from distroc.decision.monitoring import Profile
 from distroc.errors import InputError, warn
 from distroc.estimate import Estimate
+from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array, Floats, widen
 from distroc.rules.rule import Rule
-from distroc.rules.stages import Temperature
+from distroc.rules.stages import STAGES, Choice, MatrixScaling, RowCost, Temperature
 
-FORMAT = 1
+FORMATS = (1, 2)
 
 
 @dataclass(frozen=True)
@@ -27,17 +29,33 @@ class Outcome:
 
     counts: Array
     value: float
+    layers: Array | None = None  # of the table, where it has them
+
+    @classmethod
+    def of(cls, table: Array, value: float) -> "Outcome":
+        counts = widen(pooled(table))
+        if len(table) > 1 and table.ndim == 4 and (counts == counts.round()).all():
+            counts = counts.astype(np.int64)  # only the amounts made them floats
+        return cls(counts, value, None if table.ndim == 2 else widen(table))
+
+    @property
+    def table(self) -> Array:
+        return self.counts if self.layers is None else self.layers
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any], space: DecisionSpace) -> "Outcome":
-        counts, shape = np.array(document["counts"]), space.is_hit.shape
-        if counts.shape != shape or counts.dtype.kind not in "if":
-            raise InputError(f"counts must be a table of {shape[0]} × {shape[1]} numbers.")
-        return cls(counts, math.nan if document["value"] is None else float(document["value"]))
+        name = "counts" if len(space.shape) == 2 else "layers"
+        table = np.array(document[name])
+        if table.shape != space.shape or table.dtype.kind not in "if":
+            raise InputError(
+                f"{name} must be a table of {' × '.join(map(str, space.shape))} numbers."
+            )
+        return cls.of(table, math.nan if document["value"] is None else float(document["value"]))
 
     def to_json(self) -> dict[str, Any]:
         value = self.value if math.isfinite(self.value) else None
-        return {"value": value, "counts": self.counts.tolist()}
+        layers = {} if self.layers is None else {"layers": self.layers.tolist()}
+        return {"value": value, "counts": self.counts.tolist(), **layers}
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,7 @@ class Certificate:
     bound: float | None = None
     proven: bool = False
     confidence: float | None = None
+    guaranteed: list[str] | None = None  # the constraints that it covers; unknown in older files
 
 
 @dataclass(frozen=True)
@@ -64,6 +83,10 @@ class HeldOut:
         The number of folds in which the constraints held, by rule.
     gains : dict of Estimate
         The paired gain of the chosen rule over `argmax` and `bayes`.
+    measures : dict of float
+        By constraint, its measure under the chosen rule.
+    calibration_gain : Estimate, optional
+        The paired gain of `calibration="auto"` over the chosen rule, where that was not asked for.
     """
 
     folds: int
@@ -71,6 +94,8 @@ class HeldOut:
     values: dict[str, float]
     constraints_met: dict[str, int]
     gains: dict[str, Estimate]
+    measures: dict[str, float]
+    calibration_gain: Estimate | None
 
 
 @dataclass(frozen=True)
@@ -82,6 +107,8 @@ class Record:
     outcome: Outcome
     argmax: Outcome | None  # on the same rows; a marker has none
     certificate: Certificate
+    profile: Profile | None = None  # of the scores that tuned it
+    columns: Mapping[str, str] = field(default_factory=dict)  # which held its segments and amounts
 
     @classmethod
     def judge(
@@ -93,58 +120,71 @@ class Record:
         certificate: Certificate | None = None,
     ) -> "Record":
         """Where the rows cannot give the goal's value, it is NaN."""
+        support = pooled(counts).sum(axis=1)
         matrices = [counts] if argmax_counts is None else [counts, argmax_counts]
         try:
-            goal.check_priors(counts.sum(axis=1))
+            goal.check_priors(support)
             values = list(map(goal.value, matrices))
         except InputError as reason:
             warn("the value is NaN: ", reason)
             values = [math.nan] * len(matrices)
-        goal.warn_of_absent_classes(counts.sum(axis=1))
-        outcome, *argmax = map(Outcome, map(widen, matrices), values)
+        goal.warn_of_absent_classes(support)
+        outcome, *argmax = map(Outcome.of, matrices, values)
         return cls(rule, goal, outcome, next(iter(argmax), None), certificate or Certificate())
 
     def to_json(self) -> dict[str, Any]:
         rule, keywords = self.rule, self.goal.keywords()
         if callable(keywords.get("metric")):
             keywords["metric"] = {"function": self.goal.name}
-        risk = {key: value for stage in rule.front[::-1] for key, value in stage.to_json().items()}
+        form = _format_1(rule) if self.goal.format == 1 else None
+        stages = [{"stage": stage.name, **stage.to_json()} for stage in rule.stages]
+        further = {
+            "guaranteed": self.certificate.guaranteed,
+            "prices": rule.prices,
+            "segments": list(rule.space.segments) or None,
+            "columns": dict(self.columns) or None,
+            "profile": self.profile and self.profile.to_json(),
+        }
         return {
-            "distroc_format": FORMAT,
+            "distroc_format": 1 if form else 2,
             "content": "operating_point",
             "labels": list(self.goal.labels),
             "kind": rule.kind.name,
-            "rule": rule.name,
-            rule.choice.kind.parameter_name: rule.choice.parameters.tolist(),
-            **({"risk": risk} if risk else {}),
+            **(form or {"rule": "stages", "actions": list(rule.space.actions), "stages": stages}),
             "goal": keywords,
             **self.outcome.to_json(),
             "argmax": self.argmax and self.argmax.to_json(),
-            **asdict(self.certificate),
+            **{key: own for key, own in asdict(self.certificate).items() if key not in further},
+            **{key: own for key, own in further.items() if own is not None},
         }
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any], function: Any = None) -> "Record":
         """`function` is the goal's metric, where the document has only its name."""
-        if document["distroc_format"] != FORMAT:
+        if document["distroc_format"] not in FORMATS:
             raise InputError(
                 f"the file has format {document['distroc_format']!r}, and this distroc knows "
-                f"format {FORMAT}. Upgrade distroc."
+                f"formats up to {FORMATS[-1]}. Upgrade distroc."
             )
         if document["content"] != "operating_point":
             raise InputError(f"the file holds a {document['content']}, and no operating point.")
         keywords = dict(document["goal"])
         if isinstance(keywords.get("metric"), Mapping):
             keywords["metric"] = UserFunction(keywords["metric"]["function"], function)
-        goal = Goal.parse(as_labels(document["labels"]), keywords)
+        segments = as_labels(document.get("segments", ()), "segments")
+        goal = Goal.parse(as_labels(document["labels"]), keywords, segments)
+        if tuple(document.get("actions", goal.labels)) != goal.space.actions:
+            raise InputError("the actions differ from those of the goal.")
         return cls(
-            _rule_of(document, goal.space),
+            replace(_rule_of(document, goal.space), prices=document.get("prices")),
             goal,
             Outcome.from_json(document, goal.space),
             document["argmax"] and Outcome.from_json(document["argmax"], goal.space),
             Certificate(
                 *(document.get(member.name, member.default) for member in fields(Certificate))
             ),
+            Profile.from_json(document["profile"]) if "profile" in document else None,
+            document.get("columns", {}),
         )
 
 
@@ -152,8 +192,29 @@ def _floats(numbers: Any) -> Floats:
     return np.array(numbers, dtype=np.float64)
 
 
+def _format_1(rule: Rule) -> dict[str, Any] | None:
+    """The rule's keys, if that format can hold it."""
+    if rule.stage(MatrixScaling) or rule.stage(RowCost):
+        return None
+    risk = {key: value for stage in rule.front[::-1] for key, value in stage.to_json().items()}
+    parameters = {rule.choice.kind.parameter_name: rule.choice.parameters.tolist()}
+    return {"rule": rule.name, **parameters, **({"risk": risk} if risk else {})}
+
+
+def _stage_of(document: Mapping[str, Any]) -> Any:
+    numbers = dict(document)
+    if (name := numbers.pop("stage")) not in STAGES:
+        raise InputError(f"the stage {name!r} is not known. Upgrade distroc.")
+    return STAGES[name].from_json(numbers)
+
+
 def _rule_of(document: Mapping[str, Any], space: DecisionSpace) -> Rule:
     name, kind = document["rule"], as_kind(document["kind"])
+    if name == "stages":
+        *front, choice = map(_stage_of, document["stages"])
+        if not isinstance(choice, Choice):
+            raise InputError("the rule's last stage must choose an action.")
+        return Rule(space, kind, tuple(front), choice)
     if name == "risk":
         risk = document["risk"]
         calibrator = Temperature(float(risk["sharpness"]), _floats(risk["shifts"]))

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import getitem
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from distroc.data.columns import transposed_captions, warn_of_unknown_caption
-from distroc.data.labels import LabelIndex
-from distroc.errors import InputError, listing
+from distroc.data.labels import DecisionSpace, Label, LabelIndex, Labels
+from distroc.errors import Arg, InputError, listing
 from distroc.kernels.arrays import Floats
 
 _ROUNDED_SHARES = 0.02  # how far shares such as 0.33, 0.33, 0.33 may be from adding up
@@ -19,30 +20,34 @@ _ROUNDED_SHARES = 0.02  # how far shares such as 0.33, 0.33, 0.33 may be from ad
 class Scenario:
     costs: Floats
     priors: Floats | None
+    amount_costs: Floats | None = None
 
 
-def _numbers(values: Any, argument: str, shape: tuple[int, ...], classes: LabelIndex) -> Floats:
+def _numbers(values: Any, argument: str, *axes: Labels) -> Floats:
+    shape = tuple(map(len, axes))
     try:
         numbers = np.array(values, dtype=np.float64)
     except (TypeError, ValueError):
         hint = " Read a file with distroc.read_costs." if len(shape) == 2 else ""
         raise InputError(f"{argument} must be a table or list of numbers.{hint}") from None
     if numbers.shape != shape:
+        actions = f" and the actions {listing(axes[-1])}" * (axes[-1] != axes[0])
         raise InputError(
             f"{argument} has the shape {numbers.shape}, but the classes "
-            f"{listing(classes.labels)} need the shape {shape}."
+            f"{listing(axes[0])}{actions} need the shape {shape}."
         )
     if not np.isfinite(numbers).all():
         place = np.argwhere(~np.isfinite(numbers))[0]
         raise InputError(
             f"{argument} is {numbers[tuple(place)]} at "
-            f"{listing(classes.labels[at] for at in place)}. Give a finite number."
+            f"{listing(map(getitem, axes, place))}. Give a finite number."
         )
     return numbers
 
 
-def as_costs(costs: Any, classes: LabelIndex, argument: str = "costs") -> Floats:
-    """A matrix with a row per true class. Labelled input is matched by label."""
+def as_costs(costs: Any, space: DecisionSpace, abstain: Any, argument: str = "costs") -> Floats:
+    """Over (class, action). Labelled input is matched by label. `abstain` may be left out."""
+    classes, given = LabelIndex(space.classes), list(space.actions)
     if hasattr(costs, "dims"):
         named = set(costs.dims) == {"true", "pred"}
         costs = (costs.transpose("true", "pred") if named else costs).to_pandas()
@@ -50,9 +55,15 @@ def as_costs(costs: Any, classes: LabelIndex, argument: str = "costs") -> Floats
         costs = pd.DataFrame.from_dict(dict(costs), orient="index")
     elif hasattr(costs, "to_pandas"):
         costs = costs.to_pandas()
+    if (
+        isinstance(costs, pd.DataFrame)
+        and costs.columns.name == "true"
+        and costs.index.name == "pred"
+    ):
+        costs = costs.T
+    if abstain is not None and _lacks(costs, abstain, len(given)):
+        given.remove(abstain)
     if isinstance(costs, pd.DataFrame):
-        if (costs.index.name, costs.columns.name) == ("pred", "true"):
-            costs = costs.T
         if captions := transposed_captions(costs.index.name, [costs.columns.name]):
             raise InputError(
                 f"{argument} has an axis named {captions[0]!r}, which suggests a row for each "
@@ -60,13 +71,28 @@ def as_costs(costs: Any, classes: LabelIndex, argument: str = "costs") -> Floats
                 "axes 'true' and 'pred'."
             )
         warn_of_unknown_caption(argument, costs.index.name, [costs.columns.name])
-        columns = _order(costs.columns, classes, f"the header of {argument}")
+        actions = LabelIndex(given, "class" if space.is_square else "action")
+        try:
+            columns = _order(costs.columns, actions, f"the header of {argument}")
+        except InputError as error:
+            more = " Declare another action in ", Arg("abstain"), " or ", Arg("actions"), "."
+            raise InputError(error, *more * (costs.shape[1] > len(given))) from None
         rows = _order(costs.index, classes, f"the index of {argument}")
-        # Rows without labels follow the columns, as they do on paper.
-        if len(costs) == len(classes.labels):
-            rows = rows or columns
-            costs = costs.iloc[rows or slice(None), columns or rows or slice(None)]
-    return _numbers(costs, argument, (len(classes.labels),) * 2, classes)
+        if actions.labels == space.classes:  # an axis without labels follows the other, as on paper
+            rows, columns = rows or columns, columns or rows
+        if costs.shape == (len(space.classes), len(given)):
+            costs = costs.iloc[rows or slice(None), columns or slice(None)]
+    numbers = _numbers(costs, argument, space.classes, tuple(given))
+    if len(given) == len(space.actions):
+        return numbers
+    return np.insert(numbers, space.actions.index(abstain), 0, axis=1)
+
+
+def _lacks(costs: Any, action: Label, n_actions: int) -> bool:
+    if isinstance(costs, pd.DataFrame):
+        named = any(LabelIndex([action]).of_name(name) == 0 for name in costs.columns)
+        return not named and costs.shape[1] < n_actions
+    return np.asarray(costs, dtype=object).shape[1:] == (n_actions - 1,)
 
 
 def _order(index: pd.Index, classes: LabelIndex, where: str) -> list[int] | None:
@@ -88,7 +114,7 @@ def as_priors(priors: Any, classes: LabelIndex, argument: str = "priors") -> Flo
         priors = [values[at] for at in classes.order_of(priors, argument)]
     elif isinstance(priors, pd.Series):
         priors = priors.iloc[_order(priors.index, classes, argument) or slice(None)]
-    shares = _numbers(priors, argument, (len(classes.labels),), classes)
+    shares = _numbers(priors, argument, classes.labels)
     total = shares.sum()
     if (shares < 0).any():
         raise InputError(f"{argument}={shares.tolist()} holds a negative share. Use 0 or more.")
@@ -102,7 +128,7 @@ def as_priors(priors: Any, classes: LabelIndex, argument: str = "priors") -> Flo
 
 
 def as_scenarios(
-    scenarios: Any, costs: Floats | None, priors: Floats | None, classes: LabelIndex
+    scenarios: Any, costs: Floats | None, priors: Floats | None, space: DecisionSpace, abstain: Any
 ) -> tuple[Scenario, ...]:
     """What a scenario leaves out comes from the goal's own `costs` and `priors`."""
     form = "Give a list like [{'costs': …, 'priors': …}, …]."
@@ -115,9 +141,11 @@ def as_scenarios(
             raise InputError(f"{name} may hold only 'costs' and 'priors'. {form}")
         own_costs = costs
         if scenario.get("costs") is not None:
-            own_costs = as_costs(scenario["costs"], classes, f"{name}['costs']")
+            own_costs = as_costs(scenario["costs"], space, abstain, f"{name}['costs']")
         if own_costs is None:
             raise InputError(f"{name} has no costs. Give it its own, or give costs= for all.")
-        own_priors = as_priors(scenario.get("priors"), classes, f"{name}['priors']")
+        own_priors = as_priors(
+            scenario.get("priors"), LabelIndex(space.classes), f"{name}['priors']"
+        )
         parsed.append(Scenario(own_costs, priors if own_priors is None else own_priors))
     return tuple(parsed)

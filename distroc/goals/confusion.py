@@ -12,7 +12,7 @@ from distroc.data.labels import DecisionSpace
 from distroc.kernels.arrays import Array, Floats
 
 
-def ratio(numerator: Array, denominator: Array | float) -> Floats:
+def ratio(numerator: Array | float, denominator: Array | float) -> Floats:
     """Division in which 0/0 is NaN, silently."""
     with np.errstate(divide="ignore", invalid="ignore"):
         quotient: Floats = np.divide(numerator, denominator)
@@ -24,19 +24,39 @@ def rates_of(counts: Array) -> Floats:
     return ratio(counts, counts.sum(axis=1, keepdims=True))
 
 
+def pooled(table: Array) -> Array:
+    """One table's counts over (class, action), of all segments together."""
+    return table if table.ndim == 2 else np.asarray(table[0].sum(axis=0))
+
+
+def support_of(table: Array) -> Array:
+    """The rows of each class; over (segment, class) if the table has layers."""
+    return np.asarray((table if table.ndim == 2 else table[0]).sum(axis=-1))
+
+
 @dataclass(frozen=True)
 class Population:
     """The classes as they were counted, and as they will occur."""
 
     support: Floats
     row_weight: Floats  # what a counted row of each class stands for; 1 without priors
+    by_segment: Floats  # the support of the whole population, over (segment, class)
 
     @classmethod
     def of(cls, support: Array, priors: Floats | None) -> "Population":
-        support = np.asarray(support, dtype=np.float64)
+        """`support` is over the classes, or over (segment, class)."""
+        by_segment = np.atleast_2d(np.asarray(support, dtype=np.float64))
+        whole = by_segment.sum(axis=0)
         if priors is None:
-            return cls(support, np.ones_like(support))
-        return cls(support, priors * support.sum() / np.where(support > 0, support, 1))
+            return cls(whole, np.ones_like(whole), by_segment)
+        return cls(whole, priors * whole.sum() / np.where(whole > 0, whole, 1), by_segment)
+
+    def under(self, priors: Floats | None) -> "Population":
+        return replace(self, row_weight=Population.of(self.by_segment, priors).row_weight)
+
+    def within(self, segment: int) -> "Population":
+        """Priors are shares of the whole, so a row keeps its weight."""
+        return replace(self, support=self.by_segment[segment])
 
     @cached_property
     def sizes(self) -> Floats:
@@ -66,9 +86,15 @@ class Confusions:
     space: DecisionSpace
     counts: Array
     population: Population
+    layers: Array | None = None  # over (power of the amounts, segment, class, action, point)
+
+    def within(self, segment: int) -> "Confusions":
+        assert self.layers is not None
+        layers = self.layers[:, segment : segment + 1]
+        return Confusions(self.space, layers[0, 0], self.population.within(segment), layers)
 
     def under(self, priors: Floats | None) -> "Confusions":
-        return replace(self, population=Population.of(self.population.support, priors))
+        return replace(self, population=self.population.under(priors))
 
     @cached_property
     def found(self) -> Floats:

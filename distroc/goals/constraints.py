@@ -1,15 +1,17 @@
 """Measures and constraints as users write them. The text is parsed, never evaluated."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from distroc.data.labels import DecisionSpace, LabelIndex
-from distroc.errors import InputError, suggestion
+from distroc.data.labels import DecisionSpace, LabelIndex, folded
+from distroc.errors import Arg, InputError, Term, listing, suggestion
 from distroc.goals.confusion import Confusions, Population
 from distroc.goals.measures import MEASURES, Measure, quote
-from distroc.goals.objectives import TOLERANCE, Objective
+from distroc.goals.objectives import TOLERANCE, Cost, Objective, Ratio
+from distroc.goals.segments import Gap, InSegment
 from distroc.kernels.arrays import Floats
 
 _UNDEFINED_MISS = 3.0  # more than any defined value can miss by
@@ -18,7 +20,10 @@ _QUOTED = r'"(?:[^"\\]|\\.)*+"'
 _LABEL = rf'\s*+({_QUOTED}|[^"\[\],]++)\s*+'
 _MEASURE = rf"\s*+(\w++)\s*+(?:\[{_LABEL}(?:,{_LABEL})?\])?\s*+"
 _NUMBER = r"([-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++))(?:[eE]([-+]?[0-9]{1,3}))?"
-_CONSTRAINT = rf"{_MEASURE}(>=|<=|>|<|≥|≤)\s*+{_NUMBER}\s*+(%?)\s*+"
+_SUBJECT = rf"(\s*+(?i:gap)\s*+\()?{_MEASURE}(?(1)\)\s*+)"
+_WHERE = rf'(?:(?i:in)\s++({_QUOTED}|[^"]++)\s*+)?'
+_CONSTRAINT = rf"{_SUBJECT}(>=|<=|>|<|≥|≤)\s*+{_NUMBER}\s*+(%?)\s*+{_WHERE}"
+_EACH = "each segment"
 _QUOTING = "A label with a comma, a bracket or a quote goes in double quotes."
 
 
@@ -27,9 +32,22 @@ class Constraint:
     measure: Objective
     operator: str
     limit: float
+    in_each: bool = False  # whether it was written once, for all segments
 
     def __str__(self) -> str:
-        return f"{self.measure.text} {self.operator} {self.limit!r}"
+        return self._text(self.measure.suffix if isinstance(self.measure, InSegment) else "")
+
+    @property
+    def written(self) -> str:
+        return self._text(f" in {_EACH}") if self.in_each else str(self)
+
+    @property
+    def without_limit(self) -> str:
+        return self.written.replace(f"{self.operator} {self.limit!r}", f"{self.operator[0]}=")
+
+    def _text(self, suffix: str) -> str:
+        subject = self.measure.pooled if suffix else self.measure
+        return f"{subject.text} {self.operator} {self.limit!r}{suffix}"
 
     @property
     def is_floor(self) -> bool:
@@ -39,12 +57,16 @@ class Constraint:
         """Below 0 where the constraint holds with room to spare."""
         return (self.limit - self.measure(at)) * (1 if self.is_floor else -1)
 
-    def forms(self, population: Population) -> list[Floats]:
-        """Those that are at most 0 where it holds; none if it has no such form."""
-        ratios, sign = self.measure.ratios(population), 1 if self.is_floor else -1
+    def ratios(self, population: Population) -> list[Ratio]:
+        """Those that must each meet the limit; none if it has no such form."""
+        ratios = self.measure.ratios(population)
         # A ceiling on the least of several ratios binds no single one.
-        binding = ratios if sign != self.measure.sign or len(ratios) == 1 else []
-        return [sign * ratio.shortfall(self.limit) for ratio in binding]
+        return ratios if self.is_floor == (self.measure.sign < 0) or len(ratios) == 1 else []
+
+    def forms(self, population: Population) -> list[Floats]:
+        """Those that are at most 0 where it holds."""
+        sign = 1 if self.is_floor else -1
+        return [sign * ratio.shortfall(self.limit) for ratio in self.ratios(population)]
 
     def miss(self, values: Floats) -> Floats:
         """How far each value falls short: exactly 0 where the constraint holds."""
@@ -70,22 +92,46 @@ def parse_measure(text: str, space: DecisionSpace) -> Measure:
     return _measure(text, space, *parts.groups())
 
 
-def parse_constraint(text: object, space: DecisionSpace) -> Constraint:
+def parse_constraints(text: object, space: DecisionSpace, cost: Cost | None) -> list[Constraint]:
+    """One, or one for each segment."""
     parts = re.fullmatch(_CONSTRAINT, text, re.DOTALL) if isinstance(text, str) else None
     if parts is None:
         raise InputError(
             f"the constraint {text!r} cannot be read. Write one measure, >= or <=, and a number, "
             f"like 'recall[{quote(space.classes[0])}] >= 0.95'. {_QUOTING}"
         )
-    name, first, second, operator, digits, exponent, percent = parts.groups()
-    measure = _measure(parts.string, space, name, first, second)
-    limit = float(f"{digits}e{int(exponent or 0) - 2 * len(percent)}")  # rounded only once
-    if not measure.lowest <= limit <= 1:
+    gap, name, first, second, operator, digits, exponent, percent, where = parts.groups()
+    operator = {"≥": ">=", "≤": "<="}.get(operator, operator)
+    measure: Objective | None = cost
+    if name.lower() != "cost" or first is not None:
+        measure = _measure(parts.string, space, name, first, second)
+    if measure is None:
+        raise InputError(f"the constraint {text!r} needs ", Arg("costs"), ".")
+    if (gap or where) and not space.segments:
         raise InputError(
-            f"the constraint {text!r} has the limit {limit:g}, but {measure.name} lies between "
-            f"{measure.lowest:g} and 1. Write 95% as 0.95, or with its % sign."
+            f"the constraint {text!r} needs each row's segment. Give the scores ",
+            Arg("segment"),
+            ", and use ",
+            Term("optimize", "distroc tune"),
+            ": a surface counts all rows together.",
         )
-    return Constraint(measure, {"≥": ">=", "≤": "<="}.get(operator, operator), limit)
+    if gap:
+        if where or operator.startswith(">"):
+            raise InputError(f"a gap takes only a ceiling, like 'gap({measure.text}) <= 0.05'.")
+        measure = Gap(measure, space.segments)
+    limit = float(f"{digits}e{int(exponent or 0) - 2 * len(percent)}")  # rounded only once
+    if not (measure.lowest <= limit <= measure.highest and np.isfinite(limit)):
+        raise InputError(
+            f"the constraint {text!r} has the limit {limit:g}, but {name.lower()} lies between "
+            f"{measure.lowest:g} and {measure.highest:g}. Write 95% as 0.95, or with its % sign."
+        )
+    if not where:
+        return [Constraint(measure, operator, limit)]
+    places: Sequence[int] = range(len(space.segments))
+    if not (in_each := folded(where) == _EACH):
+        places = [LabelIndex(space.segments, "segment").require(_unquote(where), repr(text))]
+    within = (InSegment(measure, space.segments, at) for at in places)
+    return [Constraint(own, operator, limit, in_each) for own in within]
 
 
 def _measure(text: str, space: DecisionSpace, name: str, *arguments: str | None) -> Measure:
@@ -97,10 +143,16 @@ def _measure(text: str, space: DecisionSpace, name: str, *arguments: str | None)
             f"{text!r} names {len(names)} class(es), but {name} takes {needed}, as in "
             f"{measure(space, tuple(range(needed))).text!r}. {_QUOTING}"
         )
-    pairs = zip(measure.choices(space), names, strict=True)
-    return measure(
-        space, tuple(LabelIndex(choices).require(label, repr(text)) for choices, label in pairs)
-    )
+    nouns = ["class"] * needed if space.is_square else measure.takes
+    indices = map(LabelIndex, measure.choices(space), nouns)
+    places = (index.require(label, repr(text)) for index, label in zip(indices, names, strict=True))
+    if absent := (found := measure(space, tuple(places))).unpredicted:
+        raise InputError(
+            f"{found.text} is undefined, because {listing(absent)} is not among the actions "
+            f"{listing(space.actions)}. Use a measure that names an action, like "
+            f"'rate[{quote(absent[0])}, {quote(space.actions[-1])}]'."
+        )
+    return found
 
 
 def _unquote(argument: str) -> str:

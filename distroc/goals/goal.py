@@ -1,5 +1,6 @@
 """`Goal`: what makes one operating point better than another."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from inspect import signature
@@ -7,15 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distroc.data.labels import DecisionSpace, LabelIndex, Labels
-from distroc.errors import Arg, InputError, listing, suggestion, warn
+from distroc.data.labels import DecisionSpace, LabelIndex, Labels, as_actions
+from distroc.data.scores import ScoredRows
+from distroc.errors import Arg, InputError, LimitError, Term, listing, suggestion, warn
 from distroc.goals.conditions import Scenario, as_costs, as_priors, as_scenarios
-from distroc.goals.confusion import Boxes, Confusions, Population
-from distroc.goals.constraints import Constraint, parse_constraint, parse_measure
+from distroc.goals.confusion import Boxes, Confusions, Population, support_of
+from distroc.goals.constraints import Constraint, parse_constraints, parse_measure
 from distroc.goals.keywords import KEYWORDS
 from distroc.goals.measures import MEASURES
 from distroc.goals.objectives import TOLERANCE, Cost, Objective, UserFunction
+from distroc.goals.segments import members_of
 from distroc.kernels.arrays import Array, Floats
+
+MAX_CELLS = 2**20  # of a table with layers
+FEW_ROWS = 10
+_MOST_LINES = 4
 
 
 class Rank(NamedTuple):
@@ -40,46 +47,81 @@ class Goal:
     constraints: tuple[Constraint, ...]
 
     @classmethod
-    def parse(cls, labels: Labels, keywords: Mapping[str, Any]) -> "Goal":
+    def parse(
+        cls, labels: Labels, keywords: Mapping[str, Any], segments: Labels | None = None
+    ) -> "Goal":
+        """Without `segments`, not even an empty list of them, it is for a surface."""
         if unknown := [keyword for keyword in keywords if keyword not in KEYWORDS]:
             raise InputError(
                 f"{unknown[0]}= is no part of a goal. {suggestion(unknown[0], KEYWORDS)}"
             )
-        costs, priors, scenarios, metric, constraints = map(keywords.get, KEYWORDS)
-        space, classes = DecisionSpace(labels, labels), LabelIndex(labels)
-        priors = as_priors(priors, classes)
-        costs = None if costs is None else as_costs(costs, classes)
-        if scenarios is not None:
-            scenarios = as_scenarios(scenarios, costs, priors, classes)
-        elif costs is not None:
-            scenarios = (Scenario(costs, priors),)
-        if scenarios and metric is not None:
+        space = _as_space(labels, keywords, segments)
+        priors = as_priors(keywords.get("priors"), LabelIndex(labels))
+        cost, metric = _as_cost(space, priors, keywords), keywords.get("metric")
+        if isinstance(texts := keywords.get("constraints"), str) or not isinstance(texts, Iterable):
+            texts = [] if texts is None else [texts]
+        constraints = tuple(own for text in texts for own in parse_constraints(text, space, cost))
+        if cost and (metric is None or (isinstance(metric, str) and metric == "cost")):
+            return cls(space, cost, priors, constraints)
+        if metric is None and not space.is_square:
             raise InputError(
-                "a goal has costs or a metric, not both. To keep a metric above a floor, put it "
-                "in constraints, like 'accuracy >= 0.9'."
+                "a goal with further actions needs ", Arg("costs"), " or ", Arg("metric"), "."
             )
-        objective = Cost(scenarios) if scenarios else _as_objective(metric, space)
-        if isinstance(constraints, str) or not isinstance(constraints, Iterable):
-            constraints = [] if constraints is None else [constraints]
-        parsed = tuple(parse_constraint(text, space) for text in constraints)
-        return cls(space, objective, priors, parsed)
+        goal = cls(space, _as_objective(metric, space), priors, constraints)
+        if cost and not goal.cost:
+            raise InputError(
+                "a goal has costs or a metric, not both. Put one of them in constraints, like "
+                "'accuracy >= 0.9' or 'cost <= 0.5'."
+            )
+        return goal
+
+    @classmethod
+    def of(cls, rows: ScoredRows, keywords: Mapping[str, Any]) -> "Goal":
+        goal = cls.parse(rows.labels, keywords, rows.segments)
+        if goal.space.has_amounts and "amount" not in rows.further:
+            raise InputError(
+                "the goal's costs depend on each row's amount. Give the scores ", Arg("amount"), "."
+            )
+        return goal
 
     def keywords(self) -> dict[str, Any]:
         """The arguments that give this goal again, as plain lists and text."""
-        scenarios = [
-            {"costs": s.costs.tolist(), "priors": _listed(s.priors)} for s in self.scenarios
-        ]
+        scenarios = self.cost.scenarios if self.cost else ()
+        listed = [{"costs": s.costs.tolist(), "priors": _listed(s.priors)} for s in scenarios]
         keywords: dict[str, Any] = {"priors": _listed(self.priors)}
         if isinstance(self.objective, UserFunction):
             keywords["metric"] = self.objective.function or self.objective
-        elif not scenarios:
+        elif not self.scenarios:
             keywords["metric"] = self.name
-        elif len(scenarios) == 1 and scenarios[0]["priors"] == keywords["priors"]:
-            keywords["costs"] = scenarios[0]["costs"]
-        else:
-            keywords["scenarios"] = scenarios
-        keywords["constraints"] = [str(constraint) for constraint in self.constraints]
-        return {keyword: keywords[keyword] for keyword in KEYWORDS if keywords.get(keyword)}
+        if len(listed) == 1 and listed[0]["priors"] == keywords["priors"]:
+            keywords["costs"] = listed[0]["costs"]
+        elif listed:
+            keywords["scenarios"] = listed
+        keywords["constraints"] = [*dict.fromkeys(own.written for own in self.constraints)] or None
+        if self.space.actions[:-1] == self.labels and not isinstance(self.space.actions[-1], bool):
+            keywords["abstain"] = self.space.actions[-1]
+        elif not self.space.is_square:
+            keywords["actions"] = list(self.space.actions)
+        if self.space.has_amounts:
+            keywords["amount_costs"] = _listed(scenarios[0].amount_costs)
+        return {name: keywords[name] for name in KEYWORDS if keywords.get(name) is not None}
+
+    @property
+    def format(self) -> int:
+        """The first that can hold it, of a point's file."""
+        limits_cost = any(isinstance(own.measure, Cost) for own in self.constraints)
+        if limits_cost or self.space.has_amounts or not self.space.is_square:
+            return 2
+        return max(measure.format for measure in self.measures)
+
+    @property
+    def cost(self) -> Cost | None:
+        """Whether it is the objective, or is limited."""
+        return next((m.pooled for m in self.measures if isinstance(m.pooled, Cost)), None)
+
+    @property
+    def needs_segments(self) -> bool:
+        return any(map(members_of, self.measures))
 
     @property
     def labels(self) -> Labels:
@@ -103,12 +145,16 @@ class Goal:
 
     def with_priors(self, priors: Floats | None) -> "Goal":
         """The same goal at other shares of the classes, in every scenario."""
-        scenarios = tuple(replace(scenario, priors=priors) for scenario in self.scenarios)
-        objective = Cost(scenarios) if scenarios else self.objective
-        return replace(self, objective=objective, priors=priors)
+        keywords: dict[str, Any] = self.keywords() | {"priors": priors}
+        for scenario in keywords.get("scenarios", ()):
+            del scenario["priors"]
+        return Goal.parse(self.labels, keywords, self.space.segments)
 
     def check_priors(self, support: Array) -> None:
-        for priors in (self.priors, *(scenario.priors for scenario in self.scenarios)):
+        for priors in (
+            self.priors,
+            *(own.priors for own in (self.cost.scenarios if self.cost else ())),
+        ):
             if priors is None:
                 continue
             if (unknown := np.flatnonzero((priors > 0) & (support == 0))).size:
@@ -121,11 +167,28 @@ class Goal:
         """Refuse a goal that these rows cannot judge."""
         self.check_priors(support)
         for measure in self.measures:
-            if (needed := measure.class_needed) is not None and support[needed] == 0:
+            if (needed := measure.pooled.class_needed) is not None and support[needed] == 0:
                 raise InputError(
                     f"{measure.text} is undefined, because no row has the class "
                     f"{self.labels[needed]!r}. Add such rows, or use another measure."
                 )
+
+    def small_segments(self, support: Array) -> dict[str, float]:
+        """The measures within a segment that rest on too few rows, and those rows."""
+        population = Population.of(support, self.priors)
+        sizes = {m.text: m.n_rows(population) for own in self.measures for m in members_of(own)}
+        return {text: size for text, size in sizes.items() if size < FEW_ROWS}
+
+    def check_segments(self, support: Array) -> None:
+        """Refuse segments that cannot be judged, and name those that barely can."""
+        small = self.small_segments(support)
+        if empty := [text for text, size in small.items() if not size]:
+            raise InputError(
+                f"there are no rows to judge {listing(empty, 4)}. Merge such a segment with "
+                "another, or write a constraint for each of the others."
+            )
+        if small:
+            warn(f"fewer than {FEW_ROWS} rows are too few to judge {listing(small, 4)}.")
 
     def warn_of_absent_classes(self, support: Array) -> None:
         absent = [self.labels[at] for at in np.flatnonzero(support == 0)]
@@ -134,9 +197,13 @@ class Goal:
             warn(f"{averages[0]} leaves out {listing(absent)}, for which there are no rows.")
 
     def confusions(self, counts: Array, support: Array | None = None) -> Confusions:
-        """Without `support`, the first matrix's rows tell the classes' sizes."""
-        support = counts[..., 0].sum(axis=1) if support is None else support
-        return Confusions(self.space, counts, Population.of(support, self.priors))
+        """Of tables side by side. Without `support`, the first one tells the classes' sizes."""
+        population = Population.of(
+            support_of(counts[..., 0]) if support is None else support, self.priors
+        )
+        if counts.ndim == 3:
+            return Confusions(self.space, counts, population)
+        return Confusions(self.space, counts[0].sum(axis=0), population, counts)
 
     def confusion(self, counts: Array) -> Confusions:
         """Of one matrix."""
@@ -166,16 +233,18 @@ class Goal:
         return best, Rank(float(misses[best]), float(losses[best]))
 
     def describe_constraints(self, counts: Array) -> list[str]:
-        """A line for each, on how one confusion matrix does."""
-        at, lines = self.confusion(counts), []
-        for constraint in self.constraints:
-            value = constraint.measure(at)
-            verdict = "misses" if constraint.miss(value)[0] else "meets"
-            lines.append(
-                f"  {constraint.measure.text} = {value[0]:.6g}, which {verdict} "
-                f"{constraint.operator} {constraint.limit!r}"
-            )
-        return lines
+        """A few lines on how one table does, the worst misses first."""
+        at = self.confusion(counts)
+        judged = [(own, value := own.measure(at), own.miss(value)[0]) for own in self.constraints]
+        if len(judged) > _MOST_LINES:
+            judged = sorted((own for own in judged if own[2]), key=lambda own: -own[2])
+        lines = [
+            f"  {own.measure.text} = {value[0]:.6g}, which {'misses' if miss else 'meets'} "
+            f"{own.operator} {own.limit!r}"
+            for own, value, miss in judged
+        ]
+        more = [f"  and it misses {len(lines) - _MOST_LINES + 1:,} more"]
+        return lines if len(lines) <= _MOST_LINES else lines[: _MOST_LINES - 1] + more
 
     def bounds(self, low: Array, high: Array, support: Array) -> tuple[Floats, Floats]:
         """Lower bounds on `misses` and `losses` in boxes with these extreme counts."""
@@ -196,12 +265,56 @@ class Goal:
 
     def bayes_costs(self, support: Array) -> Floats | None:
         """What a row adds to a linear loss, priors included. Scenarios are averaged."""
+        if len(self.scenarios) == 1 and (own := self.scenarios[0]).amount_costs is not None:
+            weights = Population.of(support, own.priors).row_weight[:, None]
+            return np.array([[own.costs * weights], [own.amount_costs * weights]])
         if len(self.scenarios) == 1 and self.scenarios[0].priors is None:
             return self.scenarios[0].costs
         if not self.scenarios and self.objective.parts(support)[1:]:
             return None
         forms = self.loss_forms(support)
         return np.asarray(np.mean(forms, axis=0) * support.sum()) if forms else None
+
+
+def _as_space(
+    labels: Labels, keywords: Mapping[str, Any], segments: Labels | None
+) -> DecisionSpace:
+    wider = [
+        name for name in ("abstain", "actions", "amount_costs") if keywords.get(name) is not None
+    ]
+    actions = (
+        as_actions(labels, keywords.get("actions"), keywords.get("abstain")) if wider else labels
+    )
+    space = DecisionSpace(labels, actions, segments or (), "amount_costs" in wider)
+    if segments is None and (space.has_amounts or not space.is_square):
+        raise InputError(
+            "a surface counts only rows by their true and predicted classes. For a goal with ",
+            Arg(wider[-1]),
+            ", use ",
+            Term("optimize", "distroc tune"),
+            ".",
+        )
+    if len(space.shape) > 2 and math.prod(space.shape) > MAX_CELLS:
+        raise LimitError(
+            f"segments × classes × actions{' × 4, for amounts,' * space.has_amounts} is "
+            f"{math.prod(space.shape):,}, and the limit is {MAX_CELLS:,}. Merge some segments."
+        )
+    return space
+
+
+def _as_cost(space: DecisionSpace, priors: Floats | None, given: Mapping[str, Any]) -> Cost | None:
+    abstain = given.get("abstain")
+    costs, amount_costs = (
+        None if given.get(name) is None else as_costs(given[name], space, abstain, name)
+        for name in ("costs", "amount_costs")
+    )
+    if given.get("scenarios") is not None:
+        if space.has_amounts:
+            raise InputError(Arg("amount_costs"), " goes with one table of costs, not scenarios.")
+        return Cost(as_scenarios(given["scenarios"], costs, priors, space, abstain))
+    if costs is None and amount_costs is not None:
+        costs = np.zeros_like(amount_costs)
+    return None if costs is None else Cost((Scenario(costs, priors, amount_costs),))
 
 
 def _as_objective(metric: Any, space: DecisionSpace) -> Objective:

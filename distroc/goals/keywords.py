@@ -11,8 +11,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 class GoalKeywords(TypedDict, total=False):
     """
-    costs : array-like of shape (C, C), optional
-        A row per true class and a column per predicted class. A frame is matched by label.
+    costs : array-like of shape (C, A), optional
+        A row per true class and a column per action. A frame is matched by label.
     priors : list or mapping, optional
         The classes' shares in deployment. By default, those observed.
     scenarios : list of dict, optional
@@ -20,7 +20,13 @@ class GoalKeywords(TypedDict, total=False):
     metric : str or callable, optional
         What to maximise instead of costs; by default, `"balanced_accuracy"`.
     constraints : list of str, optional
-        Such as `"recall[a] >= 0.95"`.
+        Such as `"recall[a] >= 0.95"`, `"… in each segment"` or `"gap(recall[a]) <= 0.05"`.
+    abstain : str, optional
+        One more action, beside the classes. It costs 0, unless `costs` has a column for it.
+    actions : list, optional
+        All the actions; by default, the classes. One with a class's name predicts that class.
+    amount_costs : array-like of shape (C, A), optional
+        A row costs `costs + amount × amount_costs`.
     """
 
     costs: Any
@@ -28,6 +34,9 @@ class GoalKeywords(TypedDict, total=False):
     scenarios: Any
     metric: Any
     constraints: Any
+    abstain: Any
+    actions: Any
+    amount_costs: Any
 
 
 KEYWORDS = tuple(GoalKeywords.__annotations__)

@@ -9,17 +9,17 @@ from typing import ClassVar
 import numpy as np
 
 from distroc.data.labels import DecisionSpace, Label, Labels
-from distroc.goals.confusion import Boxes, Confusions, Population, ratio
+from distroc.goals.confusion import Boxes, Confusions, Population, pooled, ratio
 from distroc.goals.objectives import Objective, Range, Ratio
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
 MEASURES: dict[str, type["Measure"]] = {}
 
 
-def quote(label: Label) -> str:
+def quote(label: Label, always: bool = False) -> str:
     """A label as it is written in brackets."""
     text = str(label)
-    if text and text == text.strip() and not set(text) & set('"[],'):
+    if not always and text and text == text.strip() and not set(text) & set('"[],'):
         return text
     return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
 
@@ -40,6 +40,16 @@ class Measure(Objective):
     @classmethod
     def choices(cls, space: DecisionSpace) -> list[Labels]:
         return [space.classes if what == "class" else space.actions for what in cls.takes]
+
+    @property
+    def unpredicted(self) -> list[Label]:
+        """The classes that are no action, if it is undefined without them."""
+        absent = np.flatnonzero(self.space.own_actions < 0).tolist()
+        if self.takes == ("class",):
+            absent = [at for at in absent if at in self.places]
+        elif self.takes or not (self.averages or len(absent) == len(self.space.classes)):
+            absent = []
+        return [self.space.classes[at] for at in absent]
 
     @property
     def text(self) -> str:
@@ -122,7 +132,7 @@ class Proportion(Measure):
     def trials(self, counts: Array, *, reweighted: bool) -> tuple[float, float] | None:
         if reweighted and not self.is_within_class:
             return None
-        wins, losses = (counts[places].sum() for places in self._places)
+        wins, losses = (pooled(counts)[places].sum() for places in self._places)
         return wins, wins + losses
 
 
@@ -131,6 +141,20 @@ class Accuracy(Proportion):
 
     def cells(self) -> tuple[Bools, Bools]:
         return self.space.is_hit, _EVERY
+
+
+class Coverage(Proportion):
+    name, format = "coverage", 2
+
+    def cells(self) -> tuple[Bools, Bools]:
+        return self.space.is_class[None], _EVERY
+
+
+class SelectiveAccuracy(Proportion):
+    name, format = "selective_accuracy", 2
+
+    def cells(self) -> tuple[Bools, Bools]:
+        return self.space.is_hit, self.space.is_class[None]
 
 
 class BalancedAccuracy(Measure):
@@ -261,6 +285,34 @@ class Precision(Proportion):
 
     def cells(self) -> tuple[Bools, Bools]:
         return self._row(self.places[0]), self._own_column
+
+
+class _PrecisionIfAny(Precision):
+    def __call__(self, at: Confusions) -> Floats:
+        return np.nan_to_num(super().__call__(at), nan=1)
+
+
+class MinPrecision(Measure):
+    name, format, skips_undefined = "min_precision", 2, True
+
+    def _precisions(self, at: Confusions) -> Floats:
+        own = self.space.own_actions
+        return ratio(at.hits, at.hits + at.false_alarms[own])[own >= 0]
+
+    def __call__(self, at: Confusions) -> Floats:
+        return np.asarray(np.fmin.reduce(self._precisions(at)))
+
+    def bounds(self, boxes: Boxes) -> Range:
+        worst, best = (np.nan_to_num(self._precisions(at)) for at in boxes.worst_and_best)
+        surely = ~np.isnan(self._precisions(boxes.low))  # predicted at every point
+        return worst.min(axis=0), np.where(surely, best, 1).min(axis=0)
+
+    def parts(self, support: Array) -> list[Precision]:
+        predicted = np.flatnonzero(self.space.own_actions >= 0).tolist()
+        return [_PrecisionIfAny(self.space, (k,)) for k in predicted]
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        return [part.ratios(population)[0] for part in self.parts(population.support)]
 
 
 class Specificity(Proportion):

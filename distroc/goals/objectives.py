@@ -13,7 +13,7 @@ import numpy as np
 
 from distroc.errors import InputError
 from distroc.goals.conditions import Scenario
-from distroc.goals.confusion import Boxes, Confusions, Population
+from distroc.goals.confusion import Boxes, Confusions, Population, ratio
 from distroc.kernels.arrays import Array, Floats, widen
 
 # Values this close, relative to their size, are equal: they differ by rounding alone.
@@ -28,6 +28,8 @@ class Ratio:
 
     numerator: Floats
     divisor: Floats
+    per_amount: Floats | None = None  # what the numerator gains with each unit of the amounts
+    segment: int | None = None  # whose rows alone count
 
     def shortfall(self, level: float) -> Floats:
         """A form that is at most 0 wherever the ratio is at least `level`."""
@@ -40,6 +42,8 @@ class Objective(ABC):
     highest: ClassVar[float] = np.inf
     averages: ClassVar[bool] = False  # over the classes that have rows
     needs_hits: ClassVar[bool] = False  # it is 0 if any one class has none
+    skips_undefined: ClassVar[bool] = False  # it is the worst of those parts that have a value
+    format: ClassVar[int] = 1  # the first that can hold it, of a point's file
 
     @property
     @abstractmethod
@@ -86,6 +90,11 @@ class Objective(ABC):
         return False
 
     @property
+    def pooled(self) -> "Objective":
+        """What it measures, without regard to segments."""
+        return self
+
+    @property
     def is_merit(self) -> bool:
         """Whether more of it is better whatever the goal."""
         return self.sign < 0
@@ -107,7 +116,7 @@ class Cost(Objective):
         return "worst cost" if self.scenarios[1:] else "cost"
 
     def __call__(self, at: Confusions) -> Floats:
-        costs = [_mean_cost(s.costs, at.under(s.priors)) for s in self.scenarios]
+        costs = [_mean_cost(s.costs, at.under(s.priors), s.amount_costs) for s in self.scenarios]
         return np.asarray(np.max(costs, axis=0))
 
     def least_loss(self, boxes: Boxes) -> Floats:
@@ -118,10 +127,14 @@ class Cost(Objective):
         return [Cost((scenario,)) for scenario in self.scenarios]
 
     def ratios(self, population: Population) -> list[Ratio]:
-        shares = (Population.of(population.support, s.priors).row_share for s in self.scenarios)
+        shares = (population.under(scenario.priors).row_share for scenario in self.scenarios)
         return [
-            Ratio(scenario.costs * share, np.broadcast_to(share, scenario.costs.shape))
-            for scenario, share in zip(self.scenarios, shares, strict=True)
+            Ratio(
+                own.costs * share,
+                np.broadcast_to(share, own.costs.shape),
+                None if own.amount_costs is None else own.amount_costs * share,
+            )
+            for own, share in zip(self.scenarios, shares, strict=True)
         ]
 
     @property
@@ -132,9 +145,13 @@ class Cost(Objective):
         return any(scenario.priors is not None for scenario in self.scenarios)
 
 
-def _mean_cost(costs: Floats, at: Confusions) -> Floats:
-    weighted = costs * at.population.row_weight[:, None]
-    return np.asarray(np.einsum("ij,ijm->m", weighted, at.counts) / at.population.total)
+def _mean_cost(costs: Floats, at: Confusions, amount_costs: Floats | None = None) -> Floats:
+    weights = at.population.row_weight[:, None]
+    total = np.einsum("ij,ijm->m", costs * weights, at.counts)
+    if amount_costs is not None:
+        assert at.layers is not None
+        total += np.einsum("ij,sijm->m", amount_costs * weights, at.layers[1])
+    return ratio(total, at.population.total)
 
 
 def _least_cost(costs: Floats, priors: Floats | None, boxes: Boxes) -> Floats:

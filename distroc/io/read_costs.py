@@ -1,6 +1,7 @@
 """Reads the cost of each kind of error from a CSV or xlsx file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -9,7 +10,10 @@ import pandas as pd
 from distroc.data.columns import is_unnamed, transposed_captions, warn_of_unknown_caption
 from distroc.data.labels import (
     MAX_CLASSES,
+    DecisionSpace,
+    Label,
     LabelIndex,
+    as_label,
     check_class_count,
     folded,
     grouped,
@@ -17,14 +21,17 @@ from distroc.data.labels import (
     tidy,
 )
 from distroc.data.rows import MISSING, factorize
-from distroc.errors import InputError, LimitError, listing
+from distroc.errors import Arg, InputError, LimitError, listing
 from distroc.io.formats.tables import Cells
-from distroc.io.formats.text import TextTable, looks_numeric, to_target, typed_labels
+from distroc.io.formats.text import TextTable, holds_words, looks_numeric, to_target, typed_labels
 from distroc.io.identifiers import is_identifier
 from distroc.io.paths import formats, locate
 from distroc.kernels.arrays import Bools, Floats, Ints
 from distroc.storage.location import PathOrUrl, StorageOptions
 
+_Table = tuple[list[str], list[Label], Floats]  # the classes, the actions and the costs
+
+_DECLARING = (" An action that is no class must be among ", Arg("actions"), ".")
 _LONG_NAMES = ("true", "pred", "cost")
 _FORMS = """\
 Write a row for each true class and a column for each predicted class, or a row for each pair:
@@ -33,7 +40,12 @@ Write a row for each true class and a column for each predicted class, or a row 
     dog,5,0             dog,cat,5"""
 
 
-def read_costs(path: PathOrUrl, *, storage_options: StorageOptions = None) -> pd.DataFrame:
+def read_costs(
+    path: PathOrUrl,
+    actions: Iterable[Label] | None = None,
+    *,
+    storage_options: StorageOptions = None,
+) -> pd.DataFrame:
     """Read a cost matrix from a CSV, TSV or xlsx file.
 
     The file holds a labelled matrix with a row for each true class and a column for each
@@ -44,13 +56,16 @@ def read_costs(path: PathOrUrl, *, storage_options: StorageOptions = None) -> pd
     ----------
     path : str or path
         A path or fsspec URL.
+    actions : sequence, optional
+        Those that the file may price, beside the classes or in their place. Without them, a
+        column that is no class is an error.
     storage_options : dict, optional
         Passed to the fsspec file system of a URL.
 
     Returns
     -------
     pandas.DataFrame
-        The costs, over `true` and `pred`. Both axes have the classes in the order of the rows.
+        The costs, over `true` and `pred`. The classes come in the order of the rows.
 
     Examples
     --------
@@ -68,23 +83,46 @@ def read_costs(path: PathOrUrl, *, storage_options: StorageOptions = None) -> pd
     file = locate(path, storage_options, "path")
     if file.format not in ("text", "xlsx"):
         raise InputError(f"{file.name} is not a CSV, TSV or xlsx file. Save the costs as one.")
-    table = formats()[file.format].open(file, _is_header, lambda sheet: sheet.recognised)
+    if isinstance(actions, str):
+        actions = [actions]
+    declared = [as_label(action) for action in actions or ()]
+    is_header = partial(_is_header, declared)
+    table = formats()[file.format].open(file, is_header, lambda sheet: sheet.recognised)
     if not table.n_rows:
         raise InputError(f"{table.name} has no rows of costs. {_FORMS}")
-    names, costs = _read_pairs(table) if _is_long(table.names) else _read_matrix(table)
+    names, columns, costs = (_read_pairs if _is_long(table.names) else _read_matrix)(
+        table, declared
+    )
     if len(names) < 2:
         raise InputError(f"{table.name} has only the class {listing(names)}. {_FORMS}")
-    labels = list(typed_labels(names))
-    return pd.DataFrame(costs, pd.Index(labels, name="true"), pd.Index(labels, name="pred"))
+    labels = dict(zip(names, typed_labels(names), strict=True))
+    preds = [labels.get(name, name) if isinstance(name, str) else name for name in columns]
+    return pd.DataFrame(costs, pd.Index(labels.values(), name="true"), pd.Index(preds, name="pred"))
+
+
+def _actions(classes: list[str], written: Sequence[str], declared: list[Label]) -> list[Label]:
+    """Those that a file must price, given the names that it has written for them."""
+    index, others = LabelIndex(classes), LabelIndex(declared)
+    present = {others.of_name(name) for name in written}
+    own = {index.of_name(action) for action in declared} - {None}
+    extra = [a for at, a in enumerate(declared) if at in present and index.of_name(a) is None]
+    if not own and (not extra or any(index.of_name(name) is not None for name in written)):
+        return [*classes, *extra]
+    return [*(name for at, name in enumerate(classes) if at in own), *extra]
+
+
+def _own_cells(classes: list[str], actions: list[Label]) -> Bools:
+    return DecisionSpace(tuple(classes), tuple(actions)).is_hit
 
 
 def _is_long(names: Cells) -> bool:
     return set(_LONG_NAMES) <= set(map(folded, names))
 
 
-def _is_header(cells: Cells, below: Sequence[Cells]) -> bool:
+def _is_header(declared: list[Label], cells: Cells, below: Sequence[Cells]) -> bool:
     """A matrix's header names the classes that start the rows below it."""
     starts = {spelling_key(cell) for row in below for cell in islice(filter(None, row), 2)}
+    starts |= set(map(spelling_key, declared))
     return _is_long(cells) or len(starts.intersection(map(spelling_key, cells))) > 1
 
 
@@ -123,46 +161,48 @@ def _costs(table: TextTable, names: list[str], on_diagonal: Bools) -> Floats:
     return costs
 
 
-def _read_pairs(table: TextTable) -> tuple[list[str], Floats]:
+def _read_pairs(table: TextTable, declared: list[Label]) -> _Table:
     header = [folded(name) for name in table.names]
     if repeated := [name for name in _LONG_NAMES if header.count(name) > 1]:
         raise InputError(f"{table.name} has more than one column {listing(repeated)}. Keep one.")
     true, pred, cost = map(header.index, _LONG_NAMES)
-    trues, preds, names = _shared_classes(table, true, pred)
-    pairs = trues * len(names) + preds
+    (trues, true_names), (preds, pred_names) = _labels(table, true), _labels(table, pred)
+    is_declared = LabelIndex(declared).of_name
+    names = _shared_classes(true_names, [n for n in pred_names if is_declared(n) is None])
+    actions = _actions(names, pred_names, declared)
+    classes, index = LabelIndex(names), LabelIndex(actions, "action")
+    trues = np.take([classes.require(name, table.name) for name in true_names], trues)
+    preds = np.take([index.require(name, table.name) for name in pred_names], preds)
+    pairs = trues * len(actions) + preds
     if (row := _first_repeat(pairs)) is not None:
         raise InputError(
             f"{table.where(row)} repeats the cost of true {names[trues[row]]!r}, predicted "
-            f"{names[preds[row]]!r} from {table.place_of(int(np.argmax(pairs == pairs[row])))}. "
+            f"{actions[preds[row]]!r} from {table.place_of(int(np.argmax(pairs == pairs[row])))}. "
             "Keep one of them."
         )
-    costs = np.where(np.eye(len(names), dtype=bool), 0, np.nan)
-    costs[trues, preds] = _costs(table, [table.names[cost]], (trues == preds)[:, None])[:, 0]
+    own = _own_cells(names, actions)
+    costs = np.where(own, 0, np.nan)
+    costs[trues, preds] = _costs(table, [table.names[cost]], own[trues, preds, None])[:, 0]
     if np.isnan(costs).any():
-        true, pred = divmod(int(np.isnan(costs).argmax()), len(names))
+        true, pred = divmod(int(np.isnan(costs).argmax()), len(actions))
         raise InputError(
-            f"{table.name} has no cost for true {names[true]!r}, predicted {names[pred]!r}; its "
-            f"classes are {listing(names)}. Add a row for it: 0 if it costs nothing."
+            f"{table.name} has no cost for true {names[true]!r}, predicted {actions[pred]!r}; its "
+            f"classes are {listing(names)}. Add a row for it: 0 if it costs nothing.",
+            *_DECLARING * (not set(pred_names) <= set(true_names)),
         )
-    return names, costs
+    return names, actions, costs
 
 
-def _shared_classes(table: TextTable, true: int, pred: int) -> tuple[Ints, Ints, list[str]]:
+def _shared_classes(true_names: list[str], pred_names: list[str]) -> list[str]:
     """Spellings of one name are one class, unless each is both a true and a predicted one."""
-    (trues, true_names), (preds, pred_names) = _labels(table, true), _labels(table, pred)
     both = set(true_names) & set(pred_names)
     spellings = grouped(dict.fromkeys(true_names + pred_names), spelling_key).values()
     names = [name for alike in spellings for name in [n for n in alike if n in both] or alike[:1]]
     check_class_count(len(names))
-    index = LabelIndex(names)
-
-    def recoded(codes: Ints, spelled: list[str]) -> Ints:
-        return np.take([index.require(name, table.name) for name in spelled], codes)
-
-    return recoded(trues, true_names), recoded(preds, pred_names), names
+    return names
 
 
-def _read_matrix(table: TextTable) -> tuple[list[str], Floats]:
+def _read_matrix(table: TextTable, declared: list[Label]) -> _Table:
     if table.n_rows > MAX_CLASSES:
         raise LimitError(
             f"{table.name} has {table.n_rows:,} rows, and the limit is {MAX_CLASSES:,} classes. "
@@ -170,15 +210,21 @@ def _read_matrix(table: TextTable) -> tuple[list[str], Floats]:
         )
     stored = table.names[: len(table.names) - len(table.index_names)]
     used = [at for at, name in enumerate(stored) if name or any(_texts(table, at))]
-    spare = len(used) == table.n_rows + 2  # an index, or else a column of notes
+    # An index, or else a column of notes.
+    spare = len(used) == table.n_rows + 2 or (
+        declared and used[1:] and holds_words(table.cells.column(used[1]))
+    )
     if spare and _is_index(table, used[0]) and not looks_numeric(table.names[used[1]]):
         used = used[1:]
     corner, *columns = (table.names[at] for at in used)
-    labelled = set(map(spelling_key, columns)) & set(map(spelling_key, _texts(table, used[0])))
+    known = set(map(spelling_key, [*_texts(table, used[0]), *declared]))
+    labelled = known & set(map(spelling_key, columns))
     # With a number in the corner, `0,1,2 / 1,0,1 / 2,1,0` would pass for the classes 1 and 2.
     if looks_numeric(corner) or not labelled:
         raise InputError(
-            f"{table.name} does not name the classes of its rows and columns. {_FORMS}"
+            f"{table.name} does not name the classes of its rows and columns.",
+            *_DECLARING,
+            f" {_FORMS}",
         )
     above = table.above[used[0] + 1 :]
     _check_orientation(table, corner, above)
@@ -186,22 +232,27 @@ def _read_matrix(table: TextTable) -> tuple[list[str], Floats]:
     if (row := _first_repeat(codes)) is not None:
         name = names[codes[row]]
         raise InputError(f"{table.where(row)} repeats the true class {name!r}. Keep one row.")
-    index = LabelIndex(typed_labels(names))
+    actions = _actions(names, columns, declared)
+    typed = dict[Label, Label](zip(names, typed_labels(names), strict=True))
+    index = LabelIndex([typed.get(a, a) for a in actions], "action" if declared else "class")
     # The others are notes.
     columns = [n for n in columns if index.of_name(n) is not None or table.may_hold_numbers(n)]
     scored = {index.of_name(column) for column in columns}
-    for row, name in enumerate(names):
-        if row not in scored:
+    for at, name in enumerate(actions):
+        if at not in scored:
             raise InputError(
-                f"{table.where(row)} is for the class {name!r}, which is none of the columns "
-                f"{listing(columns)}. Give each class a row and a column of the same name."
+                f"{table.where(names.index(str(name)))} is for the class {name!r}, which is none "
+                f"of the columns {listing(columns)}. Give each class a row and a column of the "
+                "same name."
             )
-    order = index.order_of(columns, f"the header of {table.name}")
-    diagonal = np.eye(len(names), dtype=bool)
-    costs = _costs(table, [columns[at] for at in order], diagonal)
-    if (costs != costs.T).any():
+    try:
+        order = index.order_of(columns, f"the header of {table.name}")
+    except InputError as error:
+        raise InputError(error, *_DECLARING * (None in scored)) from None
+    costs = _costs(table, [columns[at] for at in order], _own_cells(names, actions))
+    if actions == names and (costs != costs.T).any():
         warn_of_unknown_caption(table.name, corner, above)
-    return names, costs
+    return names, actions, costs
 
 
 def _check_orientation(table: TextTable, corner: str, above_columns: Cells) -> None:

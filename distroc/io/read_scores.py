@@ -1,7 +1,8 @@
 """`read_scores`: a file of true classes and scores, or of scores alone for decisions."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from distroc.data.shards import rows_per_task
 from distroc.errors import Arg, InputError, RowError, check_choice, listing, warn
 from distroc.io import select_columns
 from distroc.io.delegated import read_on_worker
-from distroc.io.formats.npy import NpyFile, open_beside, open_scores, read_arrays
+from distroc.io.formats.npy import NpyFile, open_beside, open_scores, read_arrays, read_beside
 from distroc.io.formats.parquet import ParquetTable
 from distroc.io.formats.tables import Cells, ColumnSelection, FileTable, header_with, open_table
 from distroc.io.formats.text import TextTable, looks_numeric, to_target
@@ -35,27 +36,64 @@ class ScoreTable:
     _keep: Sequence[str] = ()
     _by_position: bool = True
     chosen_column: str | None = None  # the lone score column, if the user did not name it
+    _beside: Mapping[str, Any] = field(default_factory=dict)  # columns, or .npy files
+    arrange: Callable[[Any], Any] = lambda scores: scores  # puts the columns in a rule's order
 
     @property
     def n_rows(self) -> int:
         return self._file.n_rows
 
-    def batches(self) -> Iterator[tuple[Any, pd.DataFrame]]:
-        """`(scores, kept columns)` for runs of rows, in order. Each run's index starts at 0.
+    def load(self) -> dict[str, Any]:
+        """The arguments of `predict` for all rows, which are lazy if they are many."""
+        if isinstance(self._file, NpyFile):
+            row_cells = self._file.n_columns + len(self._beside)
+            beside = read_beside(dict(self._beside), row_cells)
+            return {"y_score": self.arrange(self._file.numbers(row_cells)), **beside}
+        loaded = self._file.load(ColumnSelection(None, list(self._scores), (), self._beside))
+        if self._by_position:
+            scores = loaded["y_score"]
+            loaded["y_score"] = (
+                scores.to_numpy() if isinstance(scores, pd.DataFrame) else scores.data
+            )
+        return loaded | {"y_score": self.arrange(loaded["y_score"])}
+
+    def batches(self) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+        """The arguments of `predict`, and the kept columns, for runs of rows in order.
 
         The scores are a frame if their names matter, and else an array.
         """
         if isinstance(self._file, NpyFile):
+            whole, start = {name: file.values() for name, file in self._beside.items()}, 0
             for numbers in self._file.batches():
-                yield numbers, pd.DataFrame(index=range(len(numbers)))
+                span, start = slice(start, start + len(numbers)), start + len(numbers)
+                beside = {name: values[span] for name, values in whole.items()}
+                yield (
+                    {"y_score": self.arrange(numbers), **beside},
+                    pd.DataFrame(index=range(len(numbers))),
+                )
             return
-        for numbers, others in self._file.batches(self._scores, self._keep):
-            named = pd.DataFrame(numbers, columns=self._scores, copy=False)
-            yield numbers if self._by_position else named, others
+        amount, segment = self._beside.get("amount"), self._beside.get("segment")
+        numeric, others = (
+            [*self._scores, *filter(None, [amount])],
+            [*self._keep, *filter(None, [segment])],
+        )
+        for numbers, kept in self._file.batches(numeric, others):
+            scores = numbers[:, : len(self._scores)]
+            named = pd.DataFrame(scores, columns=self._scores, copy=False)
+            inputs = {
+                "y_score": self.arrange(scores if self._by_position else named),
+                "amount": numbers[:, -1] if amount else None,
+                "segment": kept[segment] if segment else None,
+            }
+            yield inputs, kept[list(dict.fromkeys(self._keep))]
 
-    def restate(self, error: RowError) -> InputError:
-        """The error with its place in the file. Its row counts from the start of the data."""
-        return InputError(f"{self._file.where(error.row)} ", error.problem)
+    @contextmanager
+    def placing_errors(self, n_before: int = 0) -> Iterator[None]:
+        """Gives a row's error its place in the file, where so many rows came before these."""
+        try:
+            yield
+        except RowError as error:
+            raise InputError(f"{self._file.where(n_before + error.row)} ", error.problem) from None
 
 
 def in_order(scores: Any, order: list[int], kind: ScoreKind) -> Any:
@@ -63,13 +101,18 @@ def in_order(scores: Any, order: list[int], kind: ScoreKind) -> Any:
     if order == sorted(order):
         return scores
     if scores.shape[1:] == (len(order),):
-        return scores[:, order] if isinstance(scores, np.ndarray) else scores
+        return scores[:, order] if not hasattr(scores, "loc") else scores
     first = np.asarray(scores).reshape(-1)  # one column, which scores the rule's first class
     return np.column_stack([first, kind.other_column(first)])
 
 
 def read_score_table(
-    source: PathOrUrl, labels: Labels, kind: ScoreKind, names: list[str] | None, keep: list[str]
+    source: PathOrUrl,
+    labels: Labels,
+    kind: ScoreKind,
+    names: list[str] | None,
+    keep: list[str],
+    beside: Mapping[str, str],
 ) -> ScoreTable:
     """Open the scores of `labels` in a file, and the columns to `keep` beside them."""
     file = locate(source, None)
@@ -78,19 +121,21 @@ def read_score_table(
         arrange_columns(
             ScoreColumns(np.empty((0, array.n_columns)), None), labels, kind, by_position=True
         )
-        return ScoreTable(array)
+        files = {name: open_beside(array, path, name, None) for name, path in beside.items()}
+        return ScoreTable(array, _beside=files)
 
     def names_classes(cells: Cells, _: object) -> bool:
         return match_columns(cells, labels).complete
 
-    def select(table: FileTable) -> tuple[list[str], list[str]]:
+    def select(table: FileTable) -> tuple[list[str], list[str], dict[str, str]]:
         others = find_columns(table, keep, "keep")
+        found = {key: select_columns.find_column(table, name, key) for key, name in beside.items()}
         if names is not None:
-            return find_score_columns(table, names, []), others
-        return choose_score_columns(table, labels, kind, [], aside=others), others
+            return find_score_columns(table, names, [*found.values()]), others, found
+        return choose_score_columns(table, labels, kind, [*found.values()], others), others, found
 
     table = open_table(file, header_with(names) if names else names_classes, select)
-    scores, others = select(table)
+    scores, others, found = select(table)
     if isinstance(table, TextTable):
         if not table.recognised and any(map(looks_numeric, scores)):
             raise InputError(f"{table.name} starts with numbers. Add a header that names them.")
@@ -102,7 +147,9 @@ def read_score_table(
     arrange_columns(
         ScoreColumns(np.empty((0, len(scores))), scores), labels, kind, by_position=True
     )
-    if names is None and (ignored := ignored_classes(table, scores, labels, kind, others)):
+    if names is None and (
+        ignored := ignored_classes(table, scores, labels, kind, [*others, *found.values()])
+    ):
         warn(
             f"{table.name}: {listing(ignored)} was left out, but looks like the score of a class "
             "that the point never predicts. Tune a point for all classes, or name the score "
@@ -110,10 +157,10 @@ def read_score_table(
             Arg("columns"),
             " to confirm that.",
         )
-    warn_of_confidence(table, scores, labels, kind, [])
+    warn_of_confidence(table, scores, labels, kind, [*found.values()])
     by_position = len(scores) == 1 or not match_columns(scores, labels).complete
     chosen = scores[0] if names is None and len(scores) == 1 else None
-    return ScoreTable(table, scores, others, by_position, chosen)
+    return ScoreTable(table, scores, others, by_position, chosen, found)
 
 
 def read_scores(
@@ -125,6 +172,8 @@ def read_scores(
     kind: str = "probability",
     sample_weight: PathOrUrl | None = None,
     missing: str = "raise",
+    segment: PathOrUrl | None = None,
+    amount: PathOrUrl | None = None,
     storage_options: StorageOptions = None,
 ) -> Scores:
     """Read true labels and a classifier's outputs from a file.
@@ -153,6 +202,8 @@ def read_scores(
         The column, or `.npy` file, that says how many times each row counts.
     missing : {"raise", "drop"}
         What to do with rows that lack a label or a score.
+    segment, amount : str or path, optional
+        The columns, or `.npy` files, of each row's segment and amount, as in `Scores`.
     storage_options : dict, optional
         Passed to the fsspec file system of a URL.
 
@@ -176,18 +227,19 @@ def read_scores(
     names = None if columns is None else _as_names(columns)
     build = partial(Scores, kind=kind, missing=missing)
     file = locate(source, storage_options)
+    given = {"sample_weight": sample_weight, "segment": segment, "amount": amount}
+    beside = {name: column for name, column in given.items() if column is not None}
     opened: InputFile | NpyFile | ParquetTable
     if file.format == "npy":
         opened = open_scores(file, names)
         truth = open_beside(opened, target, "target", storage_options)
-        weights = None
-        if sample_weight is not None:
-            weights = open_beside(opened, sample_weight, "sample_weight", storage_options)
-        read = partial(read_arrays, opened, truth, weights, classes, score_kind, build)
+        files = {
+            key: open_beside(opened, path, key, storage_options) for key, path in beside.items()
+        }
+        read = partial(read_arrays, opened, truth, files, classes, score_kind, build)
     else:
         opened = ParquetTable.open(file) if file.format == "parquet" else file
-        weight = None if sample_weight is None else str(sample_weight)
-        read = partial(_read_table, opened, str(target), names, classes, score_kind, weight, build)
+        read = partial(_read_table, opened, str(target), names, classes, score_kind, beside, build)
     is_lazy = not isinstance(opened, InputFile) and opened.n_rows > rows_per_task(row_cells=2)
     return read_on_worker(read) if file.is_remote and not is_lazy and active_client() else read()
 
@@ -198,26 +250,27 @@ def _read_table(
     names: list[str] | None,
     classes: Labels | None,
     kind: ScoreKind,
-    weight: str | None,
+    beside: Mapping[str, object],
     build: Callable[..., Scores],
 ) -> Scores:
     def select(table: FileTable) -> ColumnSelection:
-        return select_columns.select(table, target, names, classes, kind, weight)
+        return select_columns.select(table, target, names, classes, kind, beside)
 
     table = open_table(file, header_with([target]), select)
     try:
         chosen = select(table)
     except select_columns.UnscoredClassError as error:
         raise _with_first_row(error, table, target) from None
-    y_true, y_score, weights = table.load(chosen)
+    loaded = table.load(chosen)
     try:
-        scores = build(y_true, y_score, labels=chosen.labels, sample_weight=weights)
+        scores = build(**loaded, labels=chosen.labels)
     except RowError as error:
         place = table.where(error.row)
-        if column := {"y_true": chosen.target, "sample_weight": chosen.weight}.get(error.argument):
+        if column := {"y_true": chosen.target, **chosen.beside}.get(error.argument):
             place += f", column {column!r}"
         raise InputError(f"{place} ", error.problem) from None
-    taken = [chosen.target, *chosen.numeric]
+    rows_of(scores).further = {key: chosen.beside[key] for key in rows_of(scores).further}
+    taken = [str(chosen.target), *chosen.scores, *chosen.beside.values()]
     warn_of_confidence(table, chosen.scores, chosen.labels, kind, taken)
     if names is None and len(chosen.scores) == 1:
         rows_of(scores).chosen_column = chosen.scores[0]

@@ -1,6 +1,6 @@
 """Chooses a file's classes and its score columns."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -65,7 +65,7 @@ def find_score_columns(table: FileTable, columns: Iterable[str], taken: list[str
     if shared := [name for name in found if name in taken]:
         raise InputError(
             Arg("columns"),
-            f" names {listing(shared)}, which holds the target or the sample weights. "
+            f" names {listing(shared)}, which holds the target or another input. "
             "Name the score columns only.",
         )
     return found
@@ -77,22 +77,20 @@ def select(
     columns: Sequence[str] | None,
     labels: Labels | None,
     kind: ScoreKind,
-    sample_weight: str | None,
+    beside: Mapping[str, object],
 ) -> ColumnSelection:
     target = find_column(table, target, "target")
-    weight = None if sample_weight is None else find_column(table, sample_weight, "sample_weight")
-    if weight == target:
-        raise InputError(
-            Arg("target"),
-            " and ",
-            Arg("sample_weight"),
-            f" both name {target!r}. Name two columns.",
-        )
-    taken = [target] if weight is None else [target, weight]
+    others = {argument: find_column(table, name, argument) for argument, name in beside.items()}
+    for argument, name in others.items():
+        if name == target:
+            raise InputError(
+                Arg("target"), " and ", Arg(argument), f" both name {target!r}. Name two columns."
+            )
+    taken = [target, *others.values()]
     named = None if columns is None else find_score_columns(table, columns, taken)
     if labels is not None:
         scores = named or choose_score_columns(table, labels, kind, taken)
-        return ColumnSelection(target, scores, weight, labels)
+        return ColumnSelection(target, scores, labels, others)
 
     offered = named or offered_columns(table, taken)
     numeric = named or _may_be_scores(table, offered)
@@ -108,14 +106,14 @@ def select(
                 Arg("labels"),
                 ".",
             )
-        return ColumnSelection(target, scores, weight, found)
+        return ColumnSelection(target, scores, found, others)
     if len(scores) == 1:
         found = labels_for_lone_column(scores[0], found)
     elif _match(table, scores, found).complete:
         found = labels_in_column_order(scores, found)
     else:
         raise _no_columns_error(table, scores, found)
-    return ColumnSelection(target, scores, weight, found)
+    return ColumnSelection(target, scores, found, others)
 
 
 def choose_score_columns(

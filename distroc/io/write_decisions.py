@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distroc.data.labels import Label, Labels
-from distroc.errors import InputError, LimitError, RowError, warn
+from distroc.errors import InputError, LimitError, warn
 from distroc.io.formats.text import looks_numeric
 from distroc.io.read_scores import ScoreTable
 from distroc.kernels.arrays import Array
@@ -29,27 +29,26 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def write_decisions(
-    predict: Callable[[Any], Array], actions: Labels, table: ScoreTable, out: Location, blank: bool
+    predict: Callable[..., Array], actions: Labels, table: ScoreTable, out: Location, blank: bool
 ) -> Counter[Label | None]:
     """Returns how often each action was chosen. With `blank`, a row without scores gets none."""
-    write, dtype = _writer_for(out, table.n_rows), pd.array(list(actions)).dtype
+    write, is_mixed = _writer_for(out, table.n_rows), len(set(map(type, actions))) > 1
+    dtype = "string" if is_mixed else pd.array(list(actions)).dtype
     totals: Counter[Label | None] = Counter()
 
-    def decide(scores: Any) -> Array:
+    def decide(y_score: Any, **beside: Any) -> Array:
         if not blank:
-            return predict(scores)
-        gaps = np.isnan(np.asarray(scores))
-        filled = scores.fillna(0) if isinstance(scores, pd.DataFrame) else np.where(gaps, 0, scores)
-        return np.where(gaps.reshape(len(gaps), -1).any(axis=1), np.array(None), predict(filled))
+            return predict(y_score, **beside)
+        gaps, is_frame = np.isnan(np.asarray(y_score)), isinstance(y_score, pd.DataFrame)
+        decisions = predict(y_score.fillna(0) if is_frame else np.where(gaps, 0, y_score), **beside)
+        return np.where(gaps.reshape(len(gaps), -1).any(axis=1), np.array(None), decisions)
 
     def batches() -> Iterator[pd.DataFrame]:
-        for scores, kept in table.batches():
+        for inputs, kept in table.batches():
             if COLUMN in kept:
                 raise InputError(f"the kept column {COLUMN!r} has the output's name. Rename it.")
-            try:
-                decisions = decide(scores)
-            except RowError as error:
-                raise table.restate(error.after(totals.total())) from None
+            with table.placing_errors(totals.total()):
+                decisions = decide(**inputs)
             totals.update(decisions.tolist())
             yield kept.assign(**{COLUMN: pd.array(decisions, dtype=dtype)})
 

@@ -12,6 +12,12 @@ def centred(logits: Floats) -> Floats:
         return np.where(logits == highest, 0.0, logits - highest)
 
 
+def softmax(shifted: Floats) -> Floats:
+    """Of logits whose highest is 0."""
+    chances = np.exp(shifted)
+    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+
 def log_softmax(logits: Floats) -> Floats:
     shifted = centred(logits)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))

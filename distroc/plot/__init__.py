@@ -8,6 +8,17 @@ from distroc.plot.matrices import confusion, pairwise_auc
 from distroc.plot.studies import study
 from distroc.plot.surface_3d import surface
 from distroc.plot.tradeoffs import tradeoff
+from distroc.plot.tuning import reliability, tradeoff_curve
 from distroc.plot.weight_maps import weight_map
 
-__all__ = ["confusion", "pairwise_auc", "roc_curve", "study", "surface", "tradeoff", "weight_map"]
+__all__ = [
+    "confusion",
+    "pairwise_auc",
+    "reliability",
+    "roc_curve",
+    "study",
+    "surface",
+    "tradeoff",
+    "tradeoff_curve",
+    "weight_map",
+]

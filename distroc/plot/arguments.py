@@ -102,11 +102,19 @@ def marks_of(
     marks = []
     if point is not None:
         # The halves of a stratified split have equal classes, but differ under plain argmax.
-        plain = record_of(point).argmax
+        plain, own = record_of(point).argmax, record_of(point).goal.space.own_actions
         seen, known = (plain.counts, argmax) if plain else (point.counts.sum(axis=1), support)
-        is_alike = known is not None and np.allclose(seen, known, rtol=1e-9, atol=0)
+        seen = seen[:, own] if plain else seen
+        is_alike = (
+            known is not None
+            and seen.shape == known.shape
+            and np.allclose(seen, known, rtol=1e-9, atol=0)
+        )
         name = "chosen point" if is_alike else "chosen point, on other rows"
-        marks.append(Mark(name, CHOSEN, record_of(point).rule, point.counts))
+        counts = np.where(own >= 0, point.counts[:, own], 0)
+        if point.actions != point.labels:  # a last column holds the other actions
+            counts = np.column_stack([counts, point.counts.sum(axis=1) - counts.sum(axis=1)])
+        marks.append(Mark(name, CHOSEN, record_of(point).rule, counts))
     if argmax is not None:
         marks.append(
             Mark("plain argmax", ARGMAX, Rule.argmax(DecisionSpace(labels, labels), kind), argmax)

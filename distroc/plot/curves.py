@@ -38,7 +38,7 @@ class _Split:
 
     def rates(self, counts: Array) -> Floats:
         """The false and the true positive rates, of counts over (true, pred, point)."""
-        called = counts[:, self.positive].sum(axis=1, dtype=float)
+        called = counts[:, np.flatnonzero(self.positive)].sum(axis=1, dtype=float)
         sizes = counts[..., 0].sum(axis=1, dtype=float)
         sides = (~self.positive, self.positive)
         return np.array([ratio(called[side].sum(axis=0), sizes[side].sum()) for side in sides])

@@ -49,10 +49,10 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
         )
     record = record_of(point)
     if (outcome := record.argmax if argmax else record.outcome) is None:
-        raise InputError("a marker has no plain argmax. Leave out argmax=True.")
+        raise InputError("this point has no plain argmax. Leave out argmax=True.")
     counts = outcome.counts
     rates = rates_of(counts)
-    fits = len(number(counts.max())) * len(counts) <= _ACROSS
+    fits = len(number(counts.max())) * counts.shape[1] <= _ACROSS
 
     def write(true: int, pred: int) -> str:
         count = counts[true, pred]
@@ -60,12 +60,18 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
             return f"{(number if fits else _brief)(count)}\n{percent(rates[true, pred], 0)}"
         return _brief(count) if count else ""
 
-    ax = style.axes_for(ax, matrix_size(point.labels))
-    image = _draw_matrix(ax, rates, point.labels, write, lowest=0)
+    ax = style.axes_for(ax, matrix_size(max(point.labels, point.actions, key=len)))
+    image = _draw_matrix(ax, rates, point.labels, point.actions, write, lowest=0)
     style.add_colour_bar(ax, image, "share of the true class", format=PercentFormatter(1))
     title = "Plain argmax" if argmax else "Chosen point"
     note = f"{style.shortened(record.goal.name, 48)}: {number(outcome.value)}"
-    style.dress(ax, "predicted class", "true class", title, [note])
+    style.dress(
+        ax,
+        "predicted class" if record.goal.space.is_square else "action",
+        "true class",
+        title,
+        [note],
+    )
     return ax
 
 
@@ -97,7 +103,9 @@ def pairwise_auc(scores: Scores | xr.DataArray, *, ax: Axes | None = None) -> Ax
         return f"{auc:.3f}" if len(aucs) <= _ROOMY else f"{auc:.2f}".removeprefix("0")
 
     ax = style.axes_for(ax, matrix_size(labels))
-    image = _draw_matrix(ax, aucs, labels, write, np.nanmin(np.append(aucs, 0.95)) // 0.05 * 0.05)
+    image = _draw_matrix(
+        ax, aucs, labels, labels, write, np.nanmin(np.append(aucs, 0.95)) // 0.05 * 0.05
+    )
     style.add_colour_bar(ax, image, "AUC")
     style.dress(ax, "told from this class", "true class", "AUC of each pair of classes")
     return ax
@@ -127,30 +135,38 @@ def _draw_matrix(
     ax: Axes,
     values: Floats,
     labels: Sequence[object],
+    columns: Sequence[object],
     write: Callable[[int, int], str],
     lowest: float,
 ) -> AxesImage:
-    n = len(labels)
+    n = max(values.shape)
     colours = style.RAMP.with_extremes(bad="#E4E4E4")
     image = ax.imshow(
         values, cmap=colours, vmin=lowest, vmax=1, aspect="auto", interpolation="none"
     )
-    named = range(0, n, math.ceil(n / _MOST_NAMED))
-    names = [style.literal(name) for name in style.short_names(labels)[:: named.step]]
-    ax.set_yticks(named, names)
-    ax.set_xticks(named, names)
-    if n <= _WRAPPED:
-        ax.set_xticks(named, [style.literal(name, 38 // n) for name in style.short_names(labels)])
-    elif _is_crowded(labels):
+    for axis, own in ((ax.yaxis, labels), (ax.xaxis, columns)):
+        named = range(0, len(own), math.ceil(n / _MOST_NAMED))
+        axis.set_ticks(
+            named, [style.literal(name) for name in style.short_names(own)[:: named.step]]
+        )
+    if len(columns) <= _WRAPPED:
+        ax.set_xticks(
+            named,
+            [
+                style.literal(own, 38 // len(columns))
+                for own in style.short_names(columns)[:: named.step]
+            ],
+        )
+    elif _is_crowded(columns):
         for name in ax.get_xticklabels():
             name.set(rotation=45, ha="right", rotation_mode="anchor")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     ax.grid(False)
     if n <= _MOST_WRITTEN:
-        between = np.arange(1, n) - 0.5
-        for rule in (ax.hlines, ax.vlines):
-            rule(between, -0.5, n - 0.5, colors="white", linewidth=2 if n <= _ROOMY else 0.8)
+        for rule, (across, along) in ((ax.hlines, values.shape), (ax.vlines, values.shape[::-1])):
+            width = 2 if n <= _ROOMY else 0.8
+            rule(np.arange(1, across) - 0.5, -0.5, along - 0.5, colors="white", linewidth=width)
         size = 10 if n <= 4 else 8 if n <= 12 else 7
         for row, column in np.argwhere(~np.isnan(values)):
             ink = "white" if values[row, column] > lowest + 0.55 * (1 - lowest) else style.BLACK

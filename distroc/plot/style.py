@@ -26,7 +26,13 @@ SIZE = (5.6, 4.8)  # inches
 SMALL = 9  # points
 
 _MARK = {"linestyle": "", "clip_on": False, "in_layout": False, "mew": 1.0}
-CHOSEN = _MARK | {"marker": "*", "ms": 17, "mfc": "#D55E00", "mec": "white", "zorder": 6}
+CHOSEN: dict[str, Any] = _MARK | {
+    "marker": "*",
+    "ms": 17,
+    "mfc": "#D55E00",
+    "mec": "white",
+    "zorder": 6,
+}
 # The ring is wide enough to show between the arms of a star that lies on it.
 ARGMAX = _MARK | {"marker": "o", "ms": 11, "mfc": "white", "mec": BLACK, "mew": 1.4, "zorder": 5}
 

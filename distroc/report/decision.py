@@ -1,5 +1,6 @@
 """The report that recommends an operating point."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +13,7 @@ from distroc.decision import describe
 from distroc.decision.point import OperatingPoint, held_out_evidence, record_of
 from distroc.decision.record import Outcome
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number, percent
-from distroc.errors import warn
+from distroc.errors import InputError, collecting, warn
 from distroc.goals.confusion import Population
 from distroc.goals.goal import Goal
 from distroc.goals.measures import MEASURES, quote
@@ -24,9 +25,11 @@ from distroc.report.page import Page, Picture, Section
 from distroc.surface.analysis.best import find_best
 from distroc.surface.sources.base import Source
 from distroc.surface.surface import Surface, size_in_words, source_of
+from distroc.tuning.tradeoff_curve import tradeoff_curve
 
-_SHIPPING = "The rule's numbers are rounded here. To apply it, use the point's JSON file."
+_SHIPPING = "To apply the rule, use the point's JSON file, which has all of its numbers in full."
 _MOST_ACROSS = 50  # characters
+_MOST_CURVE_CELLS = 2500  # classes × actions, beyond which a curve would keep the reader waiting
 _MOST_DROPPED = 4  # constraints that are tried without, since each takes a search
 _AIMS = {
     "accuracy": "the fewest errors",
@@ -49,7 +52,7 @@ def decision_page(
             "they seem to be those rows, and are left out. Give others."
         )
         held_out = None
-    evidence, gain_told, doubts = list[Block](), list[Block](), list[Block]()
+    evidence, gain_told, doubts, segments = (list[Block]() for _ in range(4))
     if held_out is None:
         rows = f"the {_size(point)} rows that chose it"
         caveat = (
@@ -70,9 +73,12 @@ def decision_page(
         doubts = [] if intervals is None else _doubts(shown, intervals)
 
     *matrices, standing = describe.describe_results(record_of(shown), CLASSES_SHOWN)
-    how, parameters = describe.describe_rule(record.rule, CLASSES_SHOWN)
-    assert isinstance(parameters, Table)
-    upright = Table(list(zip(*parameters.rows, strict=True)))
+    how, *parameters = describe.describe_rule(record.rule, CLASSES_SHOWN)
+    upright = [
+        Table(list(zip(*own.rows, strict=True))) for own in parameters if isinstance(own, Table)
+    ]
+    if record_of(shown).goal.space.segments:
+        segments = describe.describe_segments(shown.by_segment(confidence), confidence)
     is_brief = len(goal.labels) <= FEW_CLASSES
     compared = ["The yardstick is plain argmax, which takes the likeliest class."] * bool(
         record.argmax
@@ -82,14 +88,16 @@ def decision_page(
         _paragraph(*compared, *gain_told),
         _paragraph(describe.describe_goal(goal)[0], *_constraints_in_words(shown), *doubts),
         _paragraph(how, *assured),
-        *[upright] * is_brief,
+        *upright * is_brief,
         standing,
     ]
-    reading = f"On {rows}. A row is a true class, and a column is what the rule predicts."
+    reading = f"On {rows}. A row is a true class, and a column is what the rule decides."
     left_out = cut_short(len(goal.labels))
     sections = [
-        Section("The rule", [] if is_brief else [how, upright, *left_out]),
+        Section("The rule", [] if is_brief or not upright else [how, *upright, *left_out]),
+        Section("What the constraints cost", describe.describe_prices(record)),
         Section("What it gets right and wrong", [reading, *map(_narrowed, matrices), *left_out]),
+        Section("In each segment", segments),
         Section("How sure this is", evidence),
         Section("What it assumes", _assumptions(goal, shown.counts.sum(axis=1))),
         Section("Figures", pictures=of_decision(point, shown, surface, held_out)),
@@ -121,7 +129,8 @@ def _narrowed(matrix: Block) -> Block:
     """Where the classes' names would not fit across a page, numbers stand for them."""
     assert isinstance(matrix, Table)
     header, *rows = matrix.rows
-    if len(" ".join(map(str, header[1:]))) <= _MOST_ACROSS:
+    is_by_class = [row[0] for row in rows] == list(header[1 : len(rows) + 1])
+    if len(" ".join(map(str, header[1:]))) <= _MOST_ACROSS or not is_by_class:
         return matrix
     numbered = [[f"{at}. {name}", *cells] for at, (name, *cells) in enumerate(rows, 1)]
     header = [header[0], *range(1, len(rows) + 1), *header[len(rows) + 1 :]]
@@ -167,7 +176,7 @@ def _headline(point: OperatingPoint, rows: str) -> str:
 
 
 def _with_status(status: str, goal: Goal, outcome: Outcome) -> list[str]:
-    counts = outcome.counts
+    counts = outcome.table
     return [str(c) for c in goal.constraints if describe.status_of(goal, c, counts) == status]
 
 
@@ -188,7 +197,7 @@ def _doubts(point: OperatingPoint, intervals: pd.DataFrame) -> list[Block]:
     unsure = [
         str(constraint)
         for constraint in goal.constraints
-        if describe.status_of(goal, constraint, outcome.counts) == "met"
+        if describe.status_of(goal, constraint, outcome.table) == "met"
         and constraint.miss(intervals.loc[constraint.measure.text].to_numpy()).any()
     ]
     told = f"On new rows, the intervals do not rule out a miss of {' or '.join(unsure)}."
@@ -214,20 +223,28 @@ def _evidence(
 
 
 def _assumptions(goal: Goal, support: Array) -> list[Block]:
-    labels, several = goal.labels[:CLASSES_SHOWN], len(goal.scenarios) > 1
+    scenarios, actions = (
+        goal.cost.scenarios if goal.cost else (),
+        describe.shown_actions(goal.space, CLASSES_SHOWN),
+    )
+    labels, several = goal.labels[:CLASSES_SHOWN], len(scenarios) > 1
     blocks = describe.describe_costs(goal)
-    if not goal.scenarios:
+    if not scenarios:
         blocks.append(f"No costs were given. Rules are judged by {goal.name}.")
     shares = {"in these rows": Population.of(support, None).priors}
     if goal.priors is not None:
         shares["assumed"] = goal.priors
     tables = []
-    for at, scenario in enumerate(goal.scenarios, 1):
-        costs = scenario.costs[:CLASSES_SHOWN, :CLASSES_SHOWN]
-        rows = [[label, *map(number, row)] for label, row in zip(labels, costs, strict=True)]
-        caption = f"Costs in scenario {at}" if several else "Costs"
-        shades = (costs - costs.min()) / (np.ptp(costs) or 1)
-        tables.append(Table([["true \\ predicted", *labels], *rows], caption, shades.tolist()))
+    header = [describe.corner(goal.space), *(goal.space.actions[at] for at in actions)]
+    for at, scenario in enumerate(scenarios, 1):
+        given = {f"Costs in scenario {at}" if several else "Costs": scenario.costs}
+        if scenario.amount_costs is not None:
+            given["Costs for each unit of the amount"] = scenario.amount_costs
+        for caption, whole in given.items():
+            costs = whole[:CLASSES_SHOWN, actions]
+            rows = [[label, *map(number, row)] for label, row in zip(labels, costs, strict=True)]
+            shades = (costs - costs.min()) / (np.ptp(costs) or 1)
+            tables.append(Table([header, *rows], caption, shades.tolist()))
         if scenario.priors is not None and scenario.priors is not goal.priors:
             shares[f"in scenario {at}"] = scenario.priors
     if len(shares) == 1:
@@ -279,19 +296,43 @@ def of_decision(
 ) -> list[Picture]:
     """`shown` is the point on the held-out rows, if there are any."""
     pictures = [] if surface is None else _of_surface(surface, point)
+    if held_out is not None and record_of(point).rule.prices is not None:
+        pictures += _of_tuning(point, shown, held_out)
     if held_out is not None and _has_curves(shown):
         draw = partial(plot.roc_curve, held_out, point=point)
         caption = "On the held-out rows: the cases found, against the false alarms."
         pictures.append(Picture.of(draw, caption, (5.6, 5.6)))
     if surface is None or len(point.labels) > FEW_CLASSES:
         rows = "the rows that chose the point" if held_out is None else "the held-out rows"
-        caption = f"On {rows}: what the rule predicts for each true class. The diagonal is right."
-        size = matrix_size(point.labels)
+        caption = f"On {rows}: what the rule decides for each true class."
+        size = matrix_size(max(point.labels, point.actions, key=len))
         pictures.append(Picture.of(partial(plot.confusion, shown), caption, size))
     return pictures
 
 
+def _of_tuning(point: OperatingPoint, shown: OperatingPoint, held_out: Scores) -> list[Picture]:
+    caption = "On the held-out rows: the model's probabilities, and those that the rule uses."
+    pictures = [Picture.of(partial(plot.reliability, held_out, point), caption, (5.6, 5.2))]
+    goal, prices = record_of(point).goal, point.prices or {}
+    if not goal.constraints or goal.space.is_hit.size > _MOST_CURVE_CELLS:
+        return pictures
+    dearest = max(goal.constraints, key=lambda own: prices[str(own)])
+    sees = "segment" in record_of(point).rule.needs
+    with collecting(), suppress(InputError):  # these rows may be too few to tune on
+        curve = tradeoff_curve(
+            held_out, dearest.without_limit, cv=3, use_segment=sees, **point.goal
+        )
+        caption = (
+            "What other limits would give, if a rule were tuned again on the held-out rows: on "
+            "those rows, and in three folds of them. The star is this rule, on the same rows."
+        )
+        pictures.append(Picture.of(partial(plot.tradeoff_curve, curve, point=shown), caption))
+    return pictures
+
+
 def _has_curves(point: OperatingPoint) -> bool:
+    if (record_of(point).goal.space.own_actions < 0).any():
+        return False
     return len(point.labels) <= MAX_CURVES and len(np.flatnonzero(point.counts.sum(axis=1))) > 1
 
 

@@ -1,6 +1,6 @@
 """A decision rule: applying it to scores, and counting what it gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -8,17 +8,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from distroc.data.columns import match_columns
-from distroc.data.containers import ScoreColumns, as_table
 from distroc.data.kinds import LOGIT, ScoreKind
 from distroc.data.labels import DecisionSpace, label_array
 from distroc.data.rows import RowFormat, Rows
-from distroc.data.scores import ScoredRows, arrange_columns
-from distroc.data.shards import Shards
+from distroc.data.scores import ScoredRows, unlabelled
 from distroc.data.summary import add_arrays, report_size
-from distroc.errors import InputError, listing
+from distroc.errors import Arg, InputError, listing
 from distroc.kernels.arrays import Array, Floats, Ints, widen
-from distroc.parallel.lazy import is_lazy
+from distroc.rules.operations import Operations
 from distroc.rules.stages import (
     CHOICES,
     Calibrator,
@@ -27,6 +24,7 @@ from distroc.rules.stages import (
     Log,
     Negate,
     OffsetArgmax,
+    RowCost,
     Stage,
     Temperature,
 )
@@ -42,6 +40,7 @@ class Rule:
     kind: ScoreKind
     front: tuple[Stage, ...]
     choice: Choice
+    prices: Mapping[str, float] | None = None  # by constraint, of those that its costs hold
 
     @classmethod
     def weighted(cls, space: DecisionSpace, kind: ScoreKind, parameters: Floats) -> "Rule":
@@ -51,6 +50,8 @@ class Rule:
 
     @classmethod
     def argmax(cls, space: DecisionSpace, kind: ScoreKind) -> "Rule":
+        if not space.is_square:
+            return cls.least_cost(space, kind, -space.is_hit.astype(float))
         return cls.weighted(space, kind, kind.plain(len(space.classes)))
 
     @classmethod
@@ -65,7 +66,9 @@ class Rule:
         if not kind.has_columns:
             raise InputError(f"a risk rule does not suit {kind} scores.")
         logs = (Log(),) * kind.multiplies + (Negate(),) * kind.negated
-        front = (*logs, calibrator or Temperature.plain(len(costs)), ExpectedCost(costs))
+        costs = costs[0, 0] if costs.ndim == 4 and costs.shape[:2] == (1, 1) else costs
+        risk = (RowCost if costs.ndim == 4 else ExpectedCost)(costs)
+        front = (*logs, calibrator or Temperature.plain(len(space.classes)), risk)
         return cls(space, kind, front, OffsetArgmax(LOGIT.plain(len(space.actions))))
 
     def __post_init__(self) -> None:
@@ -74,6 +77,11 @@ class Rule:
             width = stage.width(width)
         if width != len(self.space.actions):
             raise InputError(f"the rule does not choose among {listing(self.space.actions)}.")
+        if (risk := self.stage(RowCost)) and risk.costs.shape[1] not in (
+            1,
+            len(self.space.segments),
+        ):
+            raise InputError("the rule needs costs for each of its segments.")
 
     @property
     def stages(self) -> tuple[Stage, ...]:
@@ -88,56 +96,61 @@ class Rule:
             return "risk"
         return "weights" if self.kind.has_columns else "thresholds"
 
+    @property
+    def needs(self) -> list[str]:
+        """What it must know of a row beside its scores: its "amount" or its "segment"."""
+        return risk.needs if (risk := self.stage(RowCost)) else []
+
     def with_parameters(self, parameters: Floats) -> "Rule":
         return replace(self, choice=replace(self.choice, parameters=parameters))
 
     def is_like(self, other: "Rule") -> bool:
         return [s.to_json() for s in self.stages] == [s.to_json() for s in other.stages]
 
-    def merits(self, values: Floats, until: Stage | None = None) -> Floats:
+    def merits(self, rows: Rows, until: Stage | None = None) -> Floats:
         """What the choice takes, or what the stage `until` gives."""
         for stage in self.front:
-            values = stage(values)
+            rows = replace(rows, values=stage.apply(rows))
             if stage is until:
                 break
-        return values
+        return rows.values
 
     def decide(self, rows: Rows) -> Ints:
-        return self.choice(self.merits(rows.values))
+        return self.choice(self.merits(rows))
 
-    def predict(self, y_score: Any, check: Callable[[Floats], None]) -> Any:
+    def export(self, ops: Operations, values: Any) -> Any:
+        for stage in self.stages:
+            values = stage.export(ops, values)
+        return values
+
+    def require(self, given: Collection[str]) -> None:
+        if absent := [name for name in self.needs if name not in given]:
+            raise InputError(f"the rule needs each row's {absent[0]}. Give ", Arg(absent[0]), ".")
+
+    def predict(self, y_score: Any, check: Callable[[Floats], None], **beside: Any) -> Any:
         """`check` sees the scores before they are decided."""
-        labels = self.space.classes
-        table = arrange_columns(self._as_rows(y_score), labels, self.kind, by_position=False)
-        convert = RowFormat(labels, self.kind, table.names).convert_scores
-        if not is_lazy(table.data):
-            return self._label(check, convert(table.data))
-        shards = Shards.of_dask(convert, len(labels), y_score=table.data)
-        return shards.to_array(partial(self._label, check), label_array(self.space.actions).dtype)
-
-    def _as_rows(self, y_score: Any) -> ScoreColumns:
-        table, labels = as_table(y_score), self.space.classes
-        if self.kind.has_columns and not is_lazy(table.data) and table.data.shape == (len(labels),):
-            # With two classes, plain numbers are two rows. Those indexed by class are not.
-            index = getattr(y_score, "indexes", {None: getattr(table.data, "index", ())})
-            names = [name for names in index.values() for name in names if isinstance(name, str)]
-            if len(labels) > 2 or match_columns(names, labels).complete:
-                raise InputError(
-                    "y_score looks like one row, with a score for each class. Give a table of "
-                    "rows, such as [row] or row.to_frame().T."
-                )
-        return table
+        self.require([name for name, column in beside.items() if column is not None])
+        beside = {name: column if name in self.needs else None for name, column in beside.items()}
+        row_format = RowFormat(self.space.classes, self.kind, None, segments=self.space.segments)
+        if isinstance(rows := unlabelled(row_format, y_score, **beside), Rows):
+            return self._label(check, rows)
+        return rows.to_array(partial(self._label, check), label_array(self.space.actions).dtype)
 
     def _label(self, check: Callable[[Floats], None], rows: Rows) -> Array:
         check(rows.values)
         return label_array(self.space.actions)[self.decide(rows)]
 
 
+def has_argmax(space: DecisionSpace, kind: ScoreKind) -> bool:
+    return kind.has_columns and bool((space.own_actions >= 0).all())
+
+
 def count_beside_argmax(
     rows: ScoredRows, rules: Sequence[Rule], *, report: bool = False
 ) -> tuple[Array, Array | None]:
-    """One pass over all rows: the rules' counts, and plain argmax's. `report` tells of drops."""
-    plain = [Rule.argmax(rules[0].space, rows.kind)] if rows.kind.has_columns else []
+    """One pass over all rows: the rules' tables, and plain argmax's. `report` tells of drops."""
+    space = rules[0].space
+    plain = [Rule.argmax(space, rows.kind)] if has_argmax(space, rows.kind) else []
     result = rows.shards.aggregate("count", count_rules, add_arrays, [*rules, *plain])
     counts = widen(result.unwrap())
     if report:
@@ -146,11 +159,18 @@ def count_beside_argmax(
 
 
 def count_rules(rows: Rows, rules: Sequence[Rule]) -> Array:
-    """Counts over (class, action, rule). Neighbours with one front share its merits."""
-    parts = []
-    for _, alike in groupby(rules, key=lambda rule: (rule.front, rule.choice.kind)):
-        first, *others = alike
-        merits = replace(rows, values=first.merits(rows.values))
-        parameters = np.array([rule.choice.parameters for rule in (first, *others)])
-        parts.append(merits.counter(first.choice.kind, len(first.space.classes)).count(parameters))
-    return np.concatenate(parts, axis=2)
+    """Their tables, along a last axis. Neighbours share the work of the stages that they share."""
+    parts: list[Array] = []
+    done: dict[tuple[Stage, ...], Rows] = {(): rows}
+    space = rules[0].space
+    for (front, kind), group in groupby(rules, key=lambda rule: (rule.front, rule.choice.kind)):
+        done = {stages: own for stages, own in done.items() if stages == front[: len(stages)]}
+        for n in range(len(done), len(front) + 1):
+            done[front[:n]] = replace(rows, values=front[n - 1].apply(done[front[: n - 1]]))
+        choices, merits = [rule.choice for rule in group], done[front]
+        if len(space.shape) == 2 and choices[2:]:
+            parameters = np.array([choice.parameters for choice in choices])
+            parts.append(merits.counter(kind, len(space.classes)).count(parameters))
+        else:
+            parts += [rows.tally(space, choice(merits.values))[..., None] for choice in choices]
+    return np.concatenate(parts, axis=-1)

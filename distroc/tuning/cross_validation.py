@@ -2,38 +2,47 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
-from distroc.data.sampling import as_seed
 from distroc.data.scores import Scores, rows_of
 from distroc.data.summary import count_support
 from distroc.decision.comparison import count_jointly, gain_of, merge_joints
 from distroc.decision.record import HeldOut
-from distroc.errors import InputError, warn
+from distroc.errors import InputError, collecting, warn
 from distroc.estimate import Estimate
+from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array
 from distroc.parallel.threads import blas_on_one_thread, map_in_threads
 from distroc.rules.rule import Rule, count_rules
-from distroc.tuning.families import FAMILIES, families_for, fixed_rules
+from distroc.tuning.families import (
+    FAMILIES,
+    Calibrated,
+    Family,
+    choices_for,
+    families_for,
+    fixed_rules,
+)
+from distroc.tuning.recipe import Recipe, Setup
 from distroc.tuning.search.problem import Budget
 from distroc.tuning.splits import Split, Splitter
 
 FOLD_EFFORT = 0.01  # of each tuning in a fold. Held-out results gain nothing from more
+_MOST_RIVAL_WORK = 2**23  # rows × classes², for which a calibration that was not asked for is tried
 
 
 @dataclass(frozen=True)
 class Fold:
     held_out: Rows
     rules: dict[str, Rule | None]  # None where no point met the constraints
+    rival: Rule | None = None  # the calibrated rule, had the calibration been `auto`
 
     @cached_property
     def counts(self) -> dict[str, Array | None]:
@@ -43,10 +52,22 @@ class Fold:
         }
 
 
+def tuned(tuner: Family, budget: Budget) -> Rule | None:
+    tuner.improve(goal := tuner.setup.recipe.goal, budget)
+    rule, (miss, _) = tuner.winner(goal)
+    return None if miss else rule
+
+
 def tune_folds(
-    kind: ScoreKind, goal: Goal, splitter: Splitter, cv: Any, budget: Budget | None = None
+    recipe: Recipe,
+    splitter: Splitter,
+    cv: Any,
+    budget: Budget | None = None,
+    *,
+    rivals: bool = False,
 ) -> list[Fold]:
     """When time is up, the folds that have not begun are left out."""
+    goal = recipe.goal
     rows, splits = splitter.rows, splitter.splits(cv)
     share = budget.share(FOLD_EFFORT) if budget else Budget(FOLD_EFFORT)
 
@@ -59,13 +80,13 @@ def tune_folds(
             goal.check(support)
         except InputError as reason:
             raise InputError("one fold holds all rows of a class, so ", reason) from None
-        rules: dict[str, Rule | None] = {**fixed_rules(kind, goal, support)}
-        for family in families_for(kind, goal):
-            tuner = FAMILIES[family](kind, goal, known, splitter.seed)
-            tuner.improve(goal, share)
-            rule, (miss, _) = tuner.winner(goal)
-            rules[family] = None if miss else rule
-        return Fold(rows[split[1]], rules)
+        rules: dict[str, Rule | None] = {**fixed_rules(recipe.kind, goal, support)}
+        setup = Setup(recipe, known)
+        rules |= {name: tuned(FAMILIES[name](setup), share) for name in families_for(recipe)}
+        other = replace(recipe, calibration="auto")
+        return Fold(
+            rows[split[1]], rules, tuned(Calibrated(Setup(other, known)), share) if rivals else None
+        )
 
     with blas_on_one_thread():
         return [fold for fold in map_in_threads(tune, splits) if fold]
@@ -76,7 +97,7 @@ def judge_counts(goal: Goal, counts: Array | None) -> tuple[float, bool]:
     if counts is None:
         return np.nan, False
     try:
-        goal.check(counts.sum(axis=1))
+        goal.check(pooled(counts).sum(axis=1))
     except InputError:
         return np.nan, False
     return goal.value(counts), bool(goal.misses(goal.confusion(counts))[0] == 0)
@@ -88,55 +109,67 @@ def pooled_counts(folds: Sequence[Fold], name: str) -> Array | None:
     return np.sum(known, axis=0) if 0 < len(known) == len(counts) else None
 
 
-def pooled_gain(goal: Goal, folds: Sequence[Fold], name: str, baseline: str) -> Estimate:
-    """Paired row by row. Its interval takes the folds' rules as given."""
-    pairs = ((fold.held_out, fold.rules[name], fold.rules[baseline]) for fold in folds)
+def pooled_gain(goal: Goal, folds: Sequence[Fold], name: str | None, baseline: str) -> Estimate:
+    """Paired row by row; without a name, of the rivals. It takes the folds' rules as given."""
+    pairs = ((f.held_out, f.rules[name] if name else f.rival, f.rules[baseline]) for f in folds)
     joints = [count_jointly(rows, rule, other) for rows, rule, other in pairs if rule and other]
     return gain_of(goal, merge_joints(joints), 0.95)
 
 
-def best_family(kind: ScoreKind, goal: Goal, folds: Sequence[Fold]) -> str:
-    """By the loss on all held-out rows. Tuning must beat calibration by a standard error."""
-    pooled = {name: pooled_counts(folds, name) for name in families_for(kind, goal)}
-    known = {name: counts for name, counts in pooled.items() if counts is not None}
+def best_family(choices: list[str], goal: Goal, folds: Sequence[Fold]) -> str:
+    """By the loss on all held-out rows.
+
+    A search must beat calibration by a standard error, and miss the constraints by no more.
+    """
+    known = {name: own for name in choices if (own := pooled_counts(folds, name)) is not None}
     if not known:
-        return "weights"
-    counts = np.stack(list(known.values()), axis=2)
-    index, _ = goal.seeking(goal.objective).best_of(counts)
-    best = list(known)[index]
-    if best != "calibrated" and "calibrated" in known:
-        gain = pooled_gain(goal, folds, best, "calibrated")
-        return best if gain.value > (gain.stderr or 0) else "calibrated"
-    return best
+        return "weights" if "weights" in choices else choices[0]
+    at = goal.confusions(np.stack(list(known.values()), axis=-1))
+    losses, misses = goal.losses(at), goal.misses(at)
+    if "calibrated" not in known:
+        return list(known)[losses.argmin()]
+    best = list(known)[np.where(misses <= misses[0], losses, np.inf).argmin()]
+    if best == "calibrated":
+        return best
+    gain = pooled_gain(goal, folds, best, "calibrated")
+    return best if gain.value > (gain.stderr or 0) else "calibrated"
 
 
-def folds_for_choice(kind: ScoreKind, goal: Goal, splitter: Splitter, budget: Budget) -> list[Fold]:
-    """Of the tuning itself, where there is a choice and the rows allow it."""
-    if families_for(kind, goal)[1:] and (n_folds := splitter.usual_folds()) >= 2:
+def folds_for_choice(recipe: Recipe, splitter: Splitter, budget: Budget) -> list[Fold]:
+    """Of the tuning itself, where the rows allow it."""
+    if (n_folds := splitter.usual_folds()) >= 2:
         with suppress(InputError):  # one group holds all rows of a class that the goal needs
-            return tune_folds(kind, goal, splitter, n_folds, budget)
+            return tune_folds(recipe, splitter, n_folds, budget)
     return []
 
 
-def folds_as_asked(
-    kind: ScoreKind, goal: Goal, splitter: Splitter, cv: Any, budget: Budget
-) -> list[Fold]:
+def folds_as_asked(recipe: Recipe, splitter: Splitter, cv: Any, budget: Budget) -> list[Fold]:
     if isinstance(cv, str) and cv == "auto" and (cv := splitter.usual_folds()) < 2:
         warn("there are no held-out results, which need two rows of each class, and two groups.")
         return []
-    return tune_folds(kind, goal, splitter, cv, budget)
+    is_quick = splitter.rows.values.size * len(recipe.goal.labels) <= _MOST_RIVAL_WORK
+    rivals = recipe.keeps_format_1 and is_quick and "calibrated" in families_for(recipe)
+    return tune_folds(recipe, splitter, cv, budget, rivals=rivals)
 
 
 def summarise(goal: Goal, folds: Sequence[Fold], chosen: str) -> HeldOut:
     names = folds[0].rules
-    values = {name: judge_counts(goal, pooled_counts(folds, name))[0] for name in names}
+    tables = {name: pooled_counts(folds, name) for name in names}
+    values = {name: judge_counts(goal, table)[0] for name, table in tables.items()}
     met = {name: sum(judge_counts(goal, fold.counts[name])[1] for fold in folds) for name in names}
     gains = {
         name: pooled_gain(goal, folds, chosen, name)
         for name in ("argmax", "bayes")
         if np.isfinite([values.get(name, np.nan), values[chosen]]).all()
     }
-    return HeldOut(len(folds), chosen, values, met, gains)
+    measures, rival = {}, None
+    if (table := tables[chosen]) is not None:
+        at = goal.confusion(table)
+        measures = {str(own): float(own.measure(at)[0]) for own in goal.constraints}
+    if np.isfinite(values[chosen]) and all(fold.rival for fold in folds):
+        with collecting():  # it is only a hint
+            rival = pooled_gain(goal, folds, None, chosen)
+    return HeldOut(len(folds), chosen, values, met, gains, measures, rival)
 
 
 @takes_goal
@@ -146,6 +179,8 @@ def cross_validate(
     cv: Any = 5,
     groups: Any = None,
     random_state: Any = 0,
+    calibration: str | None = None,
+    use_segment: bool = False,
     **goal: Unpack[GoalKeywords],
 ) -> pd.DataFrame:
     """The goal's value on held-out rows, for the fixed rules and for each tuned one.
@@ -157,7 +192,8 @@ def cross_validate(
         A number gives that many shuffled, stratified folds.
     groups : array-like of shape (N,), optional
         Rows of one group, such as a patient's, stay in one fold.
-    random_state : int
+    random_state, calibration, use_segment
+        As in `optimize`.
     **goal
 
     Returns
@@ -173,9 +209,11 @@ def cross_validate(
     >>> dr.cross_validate(scores, cv=2, metric="f1_macro").mean().round(2).to_dict()
     {'argmax': 0.33, 'weights': 1.0}
     """
-    rows, seed = rows_of(scores), as_seed(random_state)
-    parsed = Goal.parse(rows.labels, goal)
-    folds = tune_folds(rows.kind, parsed, Splitter.of_sample(rows, parsed, groups, seed), cv)
+    rows = rows_of(scores)
+    parsed = Goal.of(rows, goal)
+    recipe = Recipe.of(rows.kind, parsed, calibration, use_segment, random_state)
+    choices_for("auto", recipe)
+    folds = tune_folds(recipe, Splitter.of_sample(rows, parsed, groups, recipe.seed), cv)
     parsed.warn_of_absent_classes(rows.class_sizes())
     judged = {
         name: [judge_counts(parsed, fold.counts[name]) for fold in folds] for name in folds[0].rules

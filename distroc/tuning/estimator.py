@@ -17,6 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
 from distroc.data.kinds import LOGIT, PROBABILITY, ScoreKind
+from distroc.data.labels import label_array
 from distroc.data.rows import RowFormat, Rows, check_lengths
 from distroc.data.scores import Scores
 from distroc.decision.point import record_of
@@ -49,10 +50,10 @@ def _is_by_row(value: Any, n_rows: int) -> bool:
     return shape[:1] == (n_rows,)
 
 
-def _logits(rule: Rule, values: Floats) -> Floats:
+def _logits(rule: Rule, rows: Rows) -> Floats:
     if calibrator := rule.stage(Calibrator):
-        return rule.merits(values, until=calibrator)
-    return rule.kind.finite_logs(values) + rule.kind.offsets(rule.choice.parameters)
+        return rule.merits(rows, until=calibrator)
+    return rule.kind.finite_logs(rows.values) + rule.kind.offsets(rule.choice.parameters)
 
 
 class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
@@ -68,6 +69,8 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         With `"prefit"` the estimator is used as it is, so give `fit` rows that it has not seen.
     rule, confidence, random_state, costs, priors, metric, constraints, scenarios, effort
         As in `optimize`. Unlabelled costs and priors follow `classes_`.
+    abstain, actions, amount_costs, calibration, use_segment
+        Likewise. Give each row's `segment` and `amount` to `fit`, and to `predict` if needed.
 
     Attributes
     ----------
@@ -102,6 +105,11 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         constraints: Any = None,
         scenarios: Any = None,
         effort: float = 1.0,
+        abstain: Any = None,
+        actions: Any = None,
+        amount_costs: Any = None,
+        calibration: str | None = None,
+        use_segment: bool = False,
     ) -> None:
         self.estimator = estimator
         self.cv = cv
@@ -114,8 +122,26 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         self.constraints = constraints
         self.scenarios = scenarios
         self.effort = effort
+        self.abstain = abstain
+        self.actions = actions
+        self.amount_costs = amount_costs
+        self.calibration = calibration
+        self.use_segment = use_segment
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that its release lacked has its default."""
+        super().__setstate__(vars(TunedWeightsClassifierCV(None)) | state)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        segment: Any = None,
+        amount: Any = None,
+        **params: Any,
+    ) -> Self:
         """Sample weights count in the tuning, and go to the estimator.
 
         With metadata routing, they and `params` go where they are requested. Without it, `groups`
@@ -132,7 +158,9 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
                 sample_weight = np.full(len(y), sample_weight)
         fit_params, split_params = self._route(sample_weight, params)
         groups = split_params.get("groups")
-        check_lengths(y=y, sample_weight=sample_weight, groups=groups)
+        check_lengths(
+            y=y, sample_weight=sample_weight, groups=groups, segment=segment, amount=amount
+        )
         if self._is_prefit:
             check_is_fitted(self.estimator)
         self.estimator_ = (
@@ -144,15 +172,14 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
             rows, values = np.arange(len(y)), self._scores_of(self.estimator, X)
         else:
             rows, values = self._out_of_fold(X, y, fit_params, split_params)
-        weights = None if sample_weight is None else sample_weight[rows]
+        given = {"sample_weight": sample_weight, "segment": segment, "amount": amount}
+        beside = {key: _safe_indexing(own, rows) for key, own in given.items() if own is not None}
         if self.confidence is not None and len(np.unique(rows)) < len(rows):
             raise InputError("confidence= needs independent rows, so cv= must test each row once.")
         options = self.get_params(deep=False)
         del options["estimator"], options["cv"]
         self.operating_point_ = optimize(
-            Scores(
-                y[rows], values, labels=self.classes_, kind=self._kind.name, sample_weight=weights
-            ),
+            Scores(y[rows], values, labels=self.classes_, kind=self._kind.name, **beside),
             groups=None if groups is None else np.asarray(groups)[rows],
             **options,
         )
@@ -241,10 +268,24 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         rule, scores = record_of(self.operating_point_).rule, self._scores_of(self.estimator_, X)
         return rule, RowFormat(rule.space.classes, rule.kind, None).convert_scores(scores)
 
-    def predict(self, X: Any) -> Array:
-        """The tuned rule's decisions."""
+    def predict(self, X: Any, *, segment: Any = None, amount: Any = None) -> Array:
+        """The tuned rule's decisions, which are its actions."""
         rule, rows = self._rule_and_rows(X)
-        return np.asarray(self.classes_[rule.decide(rows)])
+        actions = (
+            self.operating_point_.predict(rows.values, segment=segment, amount=amount)
+            if rule.needs
+            else label_array(rule.space.actions)[rule.decide(rows)]
+        )
+        return np.asarray(actions, self.classes_.dtype if rule.space.is_square else None)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy, in which an action that is no class counts as not found."""
+        check_is_fitted(self, "operating_point_")
+        if self.operating_point_.actions == self.operating_point_.labels:
+            return float(super().score(X, y, sample_weight))
+        return float(
+            np.average(self.predict(X) == column_or_1d(y).astype(object), weights=sample_weight)
+        )
 
     @available_if(
         lambda self: hasattr(getattr(self, "estimator_", self.estimator), "predict_proba")
@@ -256,15 +297,16 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         these: use `predict`. The estimator's own are `estimator_.predict_proba(X)`.
         """
         rule, rows = self._rule_and_rows(X)
-        return np.exp(log_softmax(_logits(rule, rows.values)))
+        return np.exp(log_softmax(_logits(rule, rows)))
 
     def decision_function(self, X: Any) -> Floats:
-        """Values whose largest is the decision; for two classes, the second's less the first's."""
+        """Values whose largest is the decision; for two actions, the second's less the first's."""
         rule, rows = self._rule_and_rows(X)
-        kind, merits = rule.choice.kind, rule.merits(rows.values)
+        rule.require([])
+        kind, merits = rule.choice.kind, rule.merits(rows)
         merits = kind.finite_logs(merits) + kind.offsets(rule.choice.parameters)
         merits = np.nan_to_num(merits, neginf=-1e300, posinf=1e300)
-        return np.asarray(merits[:, 1] - merits[:, 0]) if len(self.classes_) == 2 else merits
+        return np.asarray(merits[:, 1] - merits[:, 0]) if merits.shape[1] == 2 else merits
 
     @property
     def n_features_in_(self) -> int:

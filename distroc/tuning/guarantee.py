@@ -1,12 +1,12 @@
-"""Recall and rate constraints that hold on new data with a stated probability.
+"""Constraints on proportions that hold on new data with a stated probability.
 
-One part of the rows tunes a sequence of ever less cautious points. The other part tests them in
-that order, exactly, and the tests stop at the first failure. So the chance that any point passes
-wrongly is at most that of one test, however many points and constraints there are.
+One part of the rows tunes a sequence of ever less cautious rules. The other part tests them in that
+order, exactly, and the tests stop at the first failure. So the chance that any rule passes wrongly
+is at most that of one test, however many rules and constraints there are (Angelopoulos et al.,
+"Learn then Test"). A share of that chance is kept for a second start (Wiens's fallback procedure).
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,188 +14,284 @@ import numpy as np
 from distroc.data.rows import Rows
 from distroc.data.sampling import Sample
 from distroc.decision.intervals import clopper_pearson
-from distroc.errors import Arg, InfeasibleError, InputError, listing, warn
+from distroc.decision.record import Certificate
+from distroc.errors import Arg, InfeasibleError, InputError, Message, listing, warn
 from distroc.estimate import check_confidence
+from distroc.goals.confusion import Population
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
-from distroc.goals.measures import Recall, quote
+from distroc.goals.measures import quote
+from distroc.goals.objectives import Objective
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.rules.rule import Rule
+from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.families import Family
 from distroc.tuning.search.problem import Budget
 
 STEP_EFFORT = 0.002
-_MARGINS = np.arange(-1, 5.1, 0.25)
-_PUSHES = 1.25 ** np.arange(-24, 30)  # in units of the scores' scale
-
-
-def with_margin(constraint: Constraint, margin: float, sizes: Array) -> Constraint:
-    """Its limit, moved by so many standard errors of a proportion over classes of these sizes."""
-    named = getattr(constraint.measure, "places", ())
-    size = max(sizes[named[0]] if named else sizes[sizes > 0].min(), 1)
-    if constraint.limit < 0:
-        return constraint
-    # On this scale a proportion's standard error does not depend on its value.
-    turn = margin / (2 * math.sqrt(size)) * (1 if constraint.is_floor else -1)
-    angle = np.clip(math.asin(math.sqrt(constraint.limit)) + turn, 0, math.pi / 2)
-    operator = constraint.operator[0] + "="
-    return replace(constraint, operator=operator, limit=math.sin(angle) ** 2)
-
-
-def tightened_candidates(
-    tuner: Family, goal: Goal, moved: Iterable[int], sizes: Array, margins: Floats, budget: Budget
-) -> list[Floats]:
-    """The best point at each of some rising margins, as far as there is one."""
-    points: list[Floats] = []
-    last, moved = None, set(moved)
-    for margin in margins:
-        constraints = tuple(
-            with_margin(own, margin, sizes) if at in moved else own
-            for at, own in enumerate(goal.constraints)
-        )
-        if constraints == last:
-            continue
-        strict, last = replace(goal, constraints=constraints), constraints
-        before, (miss, _) = tuner.search.best(strict)
-        if miss or not points or not np.array_equal(before, points[-1]):
-            tuner.improve(strict, budget.share(STEP_EFFORT))
-        best, (miss, _) = tuner.search.best(strict)
-        if miss:
-            break
-        points.append(best)
-    return [tuner.search.centred(point) for point in _distinct(points)]
-
-
-def _distinct(points: list[Floats]) -> list[Floats]:
-    return list({point.tobytes(): point for point in points}.values())
+_MARGINS = np.arange(-2, 5.1, 0.25)  # in standard errors
+_OTHER_MARGIN = 1.5  # at most, of the constraints that must only hold on the rows at hand
+_TUNING_SHARE = 0.3  # where all classes are tested together
+_SECOND_SHARE = 0.2  # of the chance of error
+_MOST_CELLS = 2**25  # rules × cells of a table
+_MOST_ROWS = 10**9
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A share of one class's rows meets a constraint."""
+    """A proportion meets a constraint."""
 
-    measure: Recall
+    measure: Objective
     constraint: Constraint
+    place: int  # of the constraint in the goal
 
     @property
-    def true(self) -> int:
-        return self.measure.places[0]
+    def limit(self) -> float:
+        """On the share of trials that go well."""
+        return self.constraint.limit if self.constraint.is_floor else 1 - self.constraint.limit
 
-    @property
-    def pred(self) -> int:
-        return self.measure.places[-1]
+    def trials(self, table: Array) -> tuple[float, float]:
+        """Those that go well, and all."""
+        wins, total = self.measure.trials(table, reweighted=False) or (0, 0)
+        return wins if self.constraint.is_floor else total - wins, total
 
-    def rows_needed(self, confidence: float) -> float:
+    def rows_needed(self, confidence: float) -> int:
         """For a test to pass when not one row goes wrong."""
-        limit = self.constraint.limit if self.constraint.is_floor else 1 - self.constraint.limit
-        if limit >= 1:
-            return math.inf
-        return math.floor(math.log(1 - confidence) / math.log(limit)) + 1 if limit else 1
+        return math.floor(math.log(1 - confidence) / math.log(self.limit)) + 1 if self.limit else 1
 
-    def holds(self, counts: Array, confidence: float) -> bool:
-        ends = clopper_pearson(
-            counts[self.true, self.pred], counts[self.true].sum(), 1 - confidence
-        )
-        limit = self.constraint.limit
-        return ends[0] >= limit if self.constraint.is_floor else ends[1] <= limit
+    def holds(self, table: Array, level: float) -> bool:
+        return clopper_pearson(*self.trials(table), level)[0] >= self.limit
+
+
+def claims_of(goal: Goal, support: Array) -> list[Claim]:
+    """Of the constraints that bound one proportion, or each of several."""
+    claims, table = [], np.zeros(goal.space.shape)
+    for place, own in enumerate(goal.constraints):
+        parts = own.measure.parts(support)
+        binds_all = (own.is_floor or not parts[1:]) and not own.measure.skips_undefined
+        if binds_all and parts[0].trials(table, reweighted=False):
+            claims += [Claim(part, own, place) for part in parts]
+    return claims
 
 
 class Guarantee:
     def __init__(self, goal: Goal, support: Array, confidence: float) -> None:
+        """`support` is over (segment, class)."""
         check_confidence(confidence)
         self._goal, self._support, self._confidence = goal, support, confidence
-        self._covered, self._claims = [], []
-        for at, own in enumerate(goal.constraints):
-            parts = own.measure.parts(support)
-            if parts[0].is_within_class and (own.is_floor or parts == [own.measure]):
-                self._claims += [Claim(part, own) for part in parts if isinstance(part, Recall)]
-                self._covered.append(at)
+        claims = claims_of(goal, support.sum(axis=0))
+        # Release 0.1.0 covered these alone, and only warned of others beside them.
+        is_old = goal.format == 1 and any(claim.measure.is_within_class for claim in claims)
+        self._claims = []
+        for claim in claims:
+            if not (fault := self._fault(claim)):
+                self._claims.append(claim)
+            elif claim.measure.is_within_class or not is_old:
+                raise InputError(fault)
         if not self._claims:
             raise InputError(
                 Arg("confidence"),
-                " guarantees recall and rate constraints, and there is none. Add one, "
+                " guarantees constraints on proportions, and there is none. Add one, "
                 f"like 'recall[{quote(goal.labels[-1])}] >= 0.9'.",
             )
-        self._needed = np.zeros(len(support), np.int64)
-        for claim in self._claims:
-            self._needed[claim.true] = max(self._needed[claim.true], self._check_size(claim))
-        if others := [
-            str(own) for at, own in enumerate(goal.constraints) if at not in self._covered
-        ]:
+        self._places = sorted({claim.place for claim in self._claims})
+        self._crosses = not all(claim.measure.is_within_class for claim in self._claims)
+        constraints = enumerate(goal.constraints)
+        if others := [str(own) for at, own in constraints if at not in self._places]:
             warn(
                 Arg("confidence"),
                 f" does not cover {listing(others)}, which holds on these rows only.",
             )
 
-    def _check_size(self, claim: Claim) -> int:
-        needed, what = claim.rows_needed(self._confidence), f"'{claim.constraint}'"
-        if needed == math.inf:
-            raise InputError(f"no number of rows can guarantee {what}. Allow some errors.")
-        total = needed + math.ceil(needed / 3)
-        if self._support[claim.true] < total:
-            raise InputError(
-                f"to guarantee {what} with ",
-                Arg("confidence", self._confidence),
-                f" takes at least {total:,} "
-                f"rows of the class {self._goal.labels[claim.true]!r} ({needed:,} to test on, and "
-                f"the rest to tune on), and there are {self._support[claim.true]:,.0f}. Add rows, "
-                "or lower the limit or the confidence.",
-            )
-        return int(needed)
+    @property
+    def certificate(self) -> Certificate:
+        covered = dict.fromkeys(self._goal.constraints[at].written for at in self._places)
+        return Certificate(confidence=self._confidence, guaranteed=list(covered))
 
-    def tuning_rows(self, sample: Sample, seed: int) -> Rows:
-        """Half of each class that is tested, or less if its test needs more; all of the others."""
+    def _size(self, claim: Claim) -> float:
+        """The most trials that these rows could give it."""
+        space, measure = self._goal.space, claim.measure
+        table = np.zeros(space.layered_shape)
+        table[0] = self._support[..., None]  # as if each row got every action
+        n_trials = claim.trials(table.reshape(space.shape))[1]
+        ratio = measure.pooled.ratios(Population.of(np.ones(len(space.classes)), None))[0]
+        return n_trials / np.count_nonzero(ratio.divisor.any(axis=0))
+
+    def _fault(self, claim: Claim) -> Message | None:
+        what = f"'{claim.constraint}'"
+        if claim.limit >= 1:
+            return Message(f"no number of rows can guarantee {what}. Allow some errors.")
+        if self._goal.priors is not None and not claim.measure.is_within_class:
+            return Message(
+                f"{what} depends on the classes' shares, so no test can guarantee it at other ",
+                Arg("priors"),
+                ". Guarantee a recall or a rate, or tune on rows that are drawn like the new ones.",
+            )
+        needed, size = claim.rows_needed(self._confidence), self._size(claim)
+        if size >= (total := needed + math.ceil(needed / 3)):
+            return None
+        own = claim.measure.class_needed
+        whose = "" if own is None else f" of the class {self._goal.labels[own]!r}"
+        return Message(
+            f"to guarantee {what} with ",
+            Arg("confidence", self._confidence),
+            f" takes at least {total:,} rows{whose} ({needed:,} to test on, and the rest to tune "
+            f"on), and there are {size:,.0f}. Add rows, or lower the limit or the confidence.",
+        )
+
+    def split(self, sample: Sample, seed: int) -> Rows:
+        """Set rows aside for tuning, and return them weighted to stand for all.
+
+        Each class that is tested is split at random, or all rows are if a claim spans classes.
+        """
         rows, random = sample.rows, np.random.default_rng([seed, 1])
-        weights = rows.frequencies.copy()
-        if (weights != weights.round()).any() or weights.sum() >= 1e9:
+        weights, sizes = rows.frequencies.copy(), sample.support.round().astype(np.int64)
+        classes = np.arange(len(sizes)) // sample.n_segments
+        groups = np.zeros_like(classes) if self._crosses else classes
+        is_mixed = self._crosses or sample.n_segments > 1
+        if (weights != weights.round()).any() or (
+            sizes if is_mixed else weights
+        ).sum() >= _MOST_ROWS:
             raise InputError(
                 Arg("confidence"),
-                " counts rows exactly, so sample weights must be whole numbers that "
+                " counts rows exactly, so sample weights must be whole numbers, and the rows must "
                 "add up to less than 10⁹. For other class shares, use ",
                 Arg("priors"),
                 " instead.",
             )
-        for k in np.flatnonzero(self._needed):
-            own, size = weights[sample.spans[k]], int(self._support[k])
-            n_tuned = int(min(size - max(self._needed[k], (size + 1) // 2), own.sum()))
-            own[:] = random.multivariate_hypergeometric(own.astype(np.int64), n_tuned)
-        return replace(rows, weights=weights)[weights > 0]
+        aside, self._tested_shares = sizes.copy(), np.zeros(len(self._goal.labels))
+        for group, share in self._tuning_shares().items():
+            strata = np.flatnonzero(groups == group)
+            n_aside = int(share * sizes[strata].sum() + 1e-6)
+            aside[strata] = (
+                random.multivariate_hypergeometric(sizes[strata], n_aside) if is_mixed else n_aside
+            )
+            for stratum in strata:
+                own = weights[sample.spans[stratum]]
+                n_used = min(aside[stratum], int(own.sum()))
+                own[:] = random.multivariate_hypergeometric(own.astype(np.int64), n_used)
+                aside[stratum] = aside[stratum] if is_mixed else n_used
+            self._tested_shares[classes[strata]] = 1 - aside[strata].sum() / sizes[strata].sum()
+        self._known, self._random = replace(rows, weights=weights)[weights > 0], random
+        self._n_tested = (sizes - aside).reshape(-1, sample.n_segments).T
+        # The strata's own sizes would tell of the tested rows, so only each group's is used.
+        totals = aside / (1 - self._tested_shares[classes])
+        return replace(sample, support=totals).scaled(self._known)
 
-    def sequence(self, tuner: Family, tuned_sizes: Array, budget: Budget) -> list[Rule]:
-        """Most cautious first."""
-        tested_sizes = np.where(self._needed > 0, self._support - tuned_sizes, tuned_sizes)
-        sizes = tuned_sizes * tested_sizes / np.maximum(tuned_sizes + tested_sizes, 1)
-        points = tightened_candidates(tuner, self._goal, self._covered, sizes, _MARGINS, budget)
-        points = points or [tuner.search.best(self._goal)[0]]
-        problem = tuner.search.problem
-        if (push := self._push()) is not None:
-            widest, steps = problem.widest_push(), problem.scale * _PUSHES
-            points += [points[-1] + step * push for step in (*steps[steps < widest], widest)]
-        return [problem.rule(point) for point in points[::-1]]
-
-    def _push(self) -> Floats | None:
-        """A direction that can only help every claim, to go beyond what the tuning rows ask for."""
-        push = np.zeros(len(self._support))
+    def _tuning_shares(self) -> dict[int, float]:
+        """By class, or for all as 0: less than usual where a test needs more rows."""
+        shares: dict[int, float] = {}
         for claim in self._claims:
-            sign = 0.5 if claim.constraint.is_floor else -0.5
-            if push[claim.pred] == -sign:
-                return None
-            push[claim.pred] = sign
-        return (push - push.min()) / np.ptp(push) if np.ptp(push) else None
+            group = 0 if self._crosses else claim.measure.class_needed or 0
+            spare = 1 - claim.rows_needed(self._confidence) / self._size(claim)
+            shares[group] = min(shares.get(group, _TUNING_SHARE if self._crosses else 0.5), spare)
+        return shares
 
-    def passing(self, counts: Array) -> Ints:
-        """The points that pass, given their counts on the rows that tuned none."""
-        for point in range(counts.shape[2]):
-            failed = [c for c in self._claims if not c.holds(counts[..., point], self._confidence)]
-            if failed and point:
-                return np.arange(point)
-            if failed:
-                true, pred = failed[0].true, failed[0].pred
-                raise InfeasibleError(
-                    f"no point was found that guarantees '{failed[0].constraint}' with ",
-                    Arg("confidence", self._confidence),
-                    ". The most cautious one gave "
-                    f"{counts[true, pred, 0]:,.0f} of {counts[true, :, 0].sum():,.0f} held-out "
-                    "rows. Add rows, relax a constraint, or lower the confidence.",
-                )
-        return np.arange(counts.shape[2])
+    def sequence(self, tuner: Family, budget: Budget) -> list[Rule]:
+        """Most cautious first."""
+        tuner.improve(self._goal, budget.share(0.02))
+        sizes = np.full(len(self._goal.constraints), np.inf)
+        plain = self._forecast(tuner, [tuner.winner(self._goal)[0]])[..., 0]
+        np.minimum.at(sizes, [claim.place for claim in self._claims], plain[:, 2])
+        rarest = np.bincount(self._known.codes, self._known.weights)
+        others = max(rarest[rarest > 0].min(), 1)
+
+        def tightened(margin: float) -> tuple[Constraint, ...]:
+            other = np.clip(margin, 0, _OTHER_MARGIN) / math.sqrt(others)
+            pairs = zip(self._goal.constraints, sizes, strict=True)
+            return tuple(
+                _moved(own, margin / math.sqrt(size) if size < np.inf else other)
+                for own, size in pairs
+            )
+
+        limits = {tuple(c.limit for c in own): own for own in map(tightened, _MARGINS)}
+        goals = [replace(self._goal, constraints=own) for own in limits.values()]
+        rules = tuner.path(goals, self._places, budget.share(STEP_EFFORT, of_time=1))[::-1]
+        rules = rules[
+            :: math.ceil(len(rules) / max(_MOST_CELLS // math.prod(tuner.space.shape), 16))
+        ]
+        return rules[self._plan_tests(self._forecast(tuner, rules)) :]
+
+    def _forecast(self, tuner: Family, rules: list[Rule]) -> Floats:
+        """Over (claim, figure, rule): the proportion, its trials in the test, and the trials of a
+        proportion that is as uncertain as the difference between tuning and test.
+        """
+        known, scaled = (count_rules(rows, rules) for rows in (self._known, tuner.setup.rows))
+        figures = np.zeros((len(self._claims), 3, len(rules)))
+        for claim, own in zip(self._claims, figures, strict=True):
+            for at in range(len(rules)):
+                (wins, total), n = claim.trials(scaled[..., at]), claim.trials(known[..., at])[1]
+                n_tested = total * self._tested_shares[claim.measure.class_needed or 0]
+                proportion = (n * wins / (total or 1) + 0.25) / (n + 0.5)
+                own[:, at] = proportion, n_tested, max(n * n_tested / (n + n_tested or 1), 1)
+        return figures
+
+    def _chances(self, forecast: Floats, level: float) -> Floats:
+        """For each rule, roughly that of passing all tests."""
+        from scipy.stats import binom, norm
+
+        proportions, n_tested, sizes = forecast.swapaxes(0, 1)
+        limits, n_tested = np.array([[c.limit] for c in self._claims]), n_tested.round().clip(min=1)
+        needed = (binom.isf(level, n_tested, limits) + 0.5) / n_tested
+        ahead = np.arcsin(np.sqrt(proportions)) - np.arcsin(np.sqrt(needed.clip(0, 1)))
+        return np.asarray((norm.cdf(2 * np.sqrt(sizes) * ahead) * (needed < 1)).prod(axis=0))
+
+    def _plan_tests(self, forecast: Floats) -> int:
+        """Share out the chance of error among the rules, and return where the tests start."""
+        level = 1 - self._confidence
+        whole, most, rest = (
+            self._chances(forecast, level * share)
+            for share in (1, 1 - _SECOND_SHARE, _SECOND_SHARE)
+        )
+        first = int((whole >= _NEAR * whole.max()).argmax())
+        self._levels = np.zeros(len(whole) - first)
+        hopeful = np.flatnonzero(rest[first:] >= min(_HOPE, 0.9 * rest[first:].max()))
+        if most[first] < 0.9 * whole[first] or not rest[first:].any():
+            self._levels[0] = level  # the rows barely suffice for one start
+        else:
+            self._levels[0] = level * (1 - _SECOND_SHARE)
+            self._levels[hopeful[-1]] += level * _SECOND_SHARE
+        return first
+
+    def passing(self, rules: list[Rule], tables: Array) -> Ints:
+        """The places of the rules that pass, given their tables on all rows."""
+        tables = self._of_tested_rows(tables - count_rules(self._known, rules))
+        passed, level = [], 0.0
+        for at, share in enumerate(self._levels):
+            level += share
+            if level and all(claim.holds(tables[..., at], level) for claim in self._claims):
+                passed.append(at)
+            else:
+                level = 0
+        if passed:
+            return np.array(passed)
+        failed = next(c for c in self._claims if not c.holds(tables[..., 0], self._levels[0]))
+        wins, total = failed.measure.trials(tables[..., 0], reweighted=False) or (0, 0)
+        raise InfeasibleError(
+            f"no point was found that guarantees '{failed.constraint}' with ",
+            Arg("confidence", self._confidence),
+            f". The most promising one gave {wins:,.0f} of {total:,.0f} held-out rows. Add rows, "
+            "relax a constraint, or lower the confidence.",
+        )
+
+    def _of_tested_rows(self, tables: Array) -> Array:
+        """Of large input, rows were set aside that the sample does not hold. Leave as many out."""
+        layers = tables.reshape(*self._goal.space.layered_shape, -1).copy()
+        for stratum in np.argwhere(layers[0, ..., 0].sum(axis=2) > self._n_tested + 0.5):
+            counts = layers[0][tuple(stratum)]
+            for at in range(counts.shape[1]):
+                own, n = counts[:, at].round().astype(np.int64), self._n_tested[tuple(stratum)]
+                counts[:, at] = self._random.multivariate_hypergeometric(own, n)
+        return layers.reshape(tables.shape)
+
+
+_NEAR, _HOPE = 0.99, 0.5
+
+
+def _moved(constraint: Constraint, turn: float) -> Constraint:
+    """Stricter by `turn` × √n standard errors of a proportion over n trials."""
+    if not 0 <= constraint.limit <= constraint.measure.highest == 1 or not turn:
+        return constraint
+    # On this scale a proportion's standard error does not depend on its value.
+    angle = math.asin(math.sqrt(constraint.limit)) + turn / 2 * (1 if constraint.is_floor else -1)
+    limit = math.sin(np.clip(angle, 0, math.pi / 2)) ** 2
+    return replace(constraint, operator=constraint.operator[0] + "=", limit=limit)

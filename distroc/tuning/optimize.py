@@ -1,31 +1,28 @@
 """`optimize`: the best operating point for a goal, with no surface."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from distroc.data.rows import Rows
-from distroc.data.sampling import Sample, as_seed, scaled_to, take_sample
 from distroc.data.scores import ScoredRows, Scores, rows_of
-from distroc.data.summary import count_support
+from distroc.decision.monitoring import Profile
 from distroc.decision.point import OperatingPoint
 from distroc.decision.record import Certificate, Record
-from distroc.errors import Arg, InfeasibleError, InputError
+from distroc.errors import Arg, InfeasibleError, InputError, warn
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
-from distroc.kernels.arrays import Array
-from distroc.rules.rule import Rule, count_beside_argmax, count_rules
+from distroc.rules.rule import count_beside_argmax
 from distroc.tuning.cross_validation import best_family, folds_as_asked, folds_for_choice, summarise
-from distroc.tuning.families import FAMILIES, Family, check_family
-from distroc.tuning.guarantee import Guarantee, tightened_candidates
+from distroc.tuning.families import FAMILIES, Family, Weights, choices_for
+from distroc.tuning.guarantee import Guarantee, claims_of
+from distroc.tuning.infeasible import infeasible
+from distroc.tuning.recipe import Recipe, Setup
 from distroc.tuning.search.branch_and_bound import Proof
 from distroc.tuning.search.problem import Budget
-from distroc.tuning.splits import Splitter
-
-_SAMPLE_MARGINS = np.arange(-2, 4.1, 0.25)
+from distroc.tuning.settling import settle
+from distroc.tuning.splits import Splitter, checked_sample
 
 
 @takes_goal
@@ -39,6 +36,8 @@ def optimize(
     random_state: Any = 0,
     groups: Any = None,
     cv: Any = None,
+    calibration: str | None = None,
+    use_segment: bool = False,
     **goal: Unpack[GoalKeywords],
 ) -> OperatingPoint:
     """The best operating point for a goal, with a bound on how good any other can be.
@@ -50,11 +49,11 @@ def optimize(
     scores : Scores
     rule : {"auto", "weights", "risk", "calibrated"}
         `weights` tunes class weights, or a marker's thresholds; only it has `.bound` and `.proven`.
-        `calibrated` predicts the class of least expected cost under probabilities fitted to the
-        rows, and `risk` also tunes an offset for each class; both need costs. `auto` chooses by
-        cross-validation.
+        `calibrated` fits probabilities to the rows, gives each constraint a price, and takes the
+        action of least expected cost. `risk` tunes an offset for each class's expected cost
+        instead. `auto` chooses by cross-validation.
     confidence : float, optional
-        Make recall and rate constraints hold on new data with this probability.
+        Make the constraints on proportions hold on new data with this probability.
     effort : float
         Scales the work. It is counted, not timed, so the result repeats on any machine.
     time_limit : float, optional
@@ -65,12 +64,17 @@ def optimize(
     cv : "auto", int, splitter or iterable of (train, test) indices, optional
         Cross-validate every rule on these folds, and keep the results in the point's `.held_out`.
         `"auto"` is five folds, or as many as the rows allow.
+    calibration : {"auto", "matrix", "temperature"}, optional
+        `auto` picks by held-out loss. It is the default, but for a call that release 0.1.0 took:
+        that keeps `temperature`, so that its file keeps format 1.
+    use_segment : bool
+        Let the rule look at a row's segment.
     **goal
 
     Raises
     ------
     InfeasibleError
-        If no point meets the constraints. It says whether that is proven.
+        If no point meets the constraints. It says whether that is proven, and what would do.
 
     Examples
     --------
@@ -79,67 +83,87 @@ def optimize(
     >>> dr.optimize(scores, costs=[[0, 1], [5, 0]], rule="weights")
     <OperatingPoint: cost 0.25, proven best; weights 'a': 1, 'b': 3.674>
     """
-    rows, seed, budget = rows_of(scores), as_seed(random_state), Budget.of(effort, time_limit)
-    parsed = Goal.parse(rows.labels, goal)
-    check_family(rule, rows.kind, parsed)
-    support = rows.class_sizes()
-    parsed.check(support)
-    guarantee = None if confidence is None else Guarantee(parsed, support, confidence)
-    if guarantee and groups is not None:
+    rows, budget = rows_of(scores), Budget.of(effort, time_limit)
+    parsed = Goal.of(rows, goal)
+    is_new = _is_new(parsed, rule, confidence)
+    recipe = Recipe.of(rows.kind, parsed, calibration, use_segment, random_state, is_new=is_new)
+    choices = choices_for(rule, recipe)
+    if confidence is not None and groups is not None:
         raise InputError(
             Arg("confidence"), " needs independent rows, so it cannot be used with groups."
         )
-    sample = take_sample(rows, seed, "the candidates are counted on all rows, but searched for")
-    job = _Job(rows, sample, parsed, budget)
+    purpose = "the rule is settled and counted on all rows, but first fitted"
+    sample = checked_sample(rows, parsed, recipe.seed, purpose)
+    guarantee = None if confidence is None else Guarantee(parsed, sample.by_segment, confidence)
+    every = sample.scaled(sample.rows)
+    known = guarantee.split(sample, recipe.seed) if guarantee else every
 
-    known = guarantee.tuning_rows(sample, seed) if guarantee else sample.rows
-    scaled = known if sample.is_whole and not guarantee else scaled_to(known, support)
-    splitter = partial(Splitter, n_read=sample.n_read, groups=groups, seed=seed)
-    folds = choosing = []
-    if cv is not None:
-        every = sample.rows if sample.is_whole else scaled_to(sample.rows, support)
-        folds = choosing = folds_as_asked(rows.kind, parsed, splitter(every), cv, budget)
-    if rule == "auto" and (cv is None or guarantee):  # whose test rows must have no say
-        choosing = folds_for_choice(rows.kind, parsed, splitter(scaled), budget)
-    family = best_family(rows.kind, parsed, choosing) if rule == "auto" else rule
-    tuner = FAMILIES[family](rows.kind, parsed, scaled, seed)
+    splitter = partial(Splitter, n_read=sample.n_read, groups=groups, seed=recipe.seed)
+    folds = choosing = [] if cv is None else folds_as_asked(recipe, splitter(every), cv, budget)
+    if choices[1:] and (cv is None or guarantee):  # whose test rows must have no say
+        choosing = folds_for_choice(recipe, splitter(known), budget)
+    family, setup = best_family(choices, parsed, choosing), Setup(recipe, known)
+    job = _Job(rows, sample.is_whole, parsed, budget)
     if guarantee:
-        record = job.guaranteed(tuner, guarantee, known, Certificate(confidence=confidence))
+        record = job.guaranteed(FAMILIES[family](setup), guarantee)
     else:
-        try:
-            record = job.best(tuner)
-        except InfeasibleError:
-            if rule != "auto" or family == "weights":
-                raise
-            record = job.best(FAMILIES[family := "weights"](rows.kind, parsed, scaled, seed))
+        # Only weights can show that the constraints cannot be met.
+        is_last = family == "weights" or "weights" not in choices
+        found = job.best(FAMILIES[family](setup), explain=is_last)
+        found = found or job.best(FAMILIES[family := "weights"](setup), explain=True)
+        assert found is not None
+        record = found
+    if (
+        goal.get("abstain") is not None
+        and not record.outcome.counts[:, parsed.space.is_class].any()
+    ):
+        warn(f"every row goes to {goal['abstain']!r}. Give that action a cost, or limit its share.")
+    record = replace(record, profile=Profile.of(record.rule, parsed, every), columns=rows.further)
     return OperatingPoint(record, summarise(parsed, folds, family) if folds else None)
+
+
+def _is_new(goal: Goal, rule: str, confidence: float | None) -> bool:
+    """Whether release 0.1.0 would have refused these arguments for this goal."""
+    if rule == "calibrated" and (goal.constraints or not goal.scenarios):
+        return True
+    claims = [] if confidence is None else claims_of(goal, np.ones(len(goal.labels)))
+    return confidence is not None and not any(claim.measure.is_within_class for claim in claims)
 
 
 @dataclass(frozen=True)
 class _Job:
     rows: ScoredRows
-    sample: Sample
+    is_whole: bool  # whether the tuners have all rows
     goal: Goal
     budget: Budget
 
-    def best(self, tuner: Family) -> Record:
-        if tuner.is_provable and self.sample.is_whole:
-            proof = self._prove(tuner)
-            rules = tuner.finalists(self.goal)
-            return self._choose(rules, *count_beside_argmax(self.rows, rules), proof)
-        tuner.improve(self.goal, self.budget)
-        rules = tuner.finalists(self.goal)
-        if not self.sample.is_whole:  # the sample misjudges each point a little, so offer more
-            search, every = tuner.search, range(len(self.goal.constraints))
-            points = list(search.offsets[-16:])
-            if every:
-                points += tightened_candidates(
-                    tuner, self.goal, every, self.sample.sizes, _SAMPLE_MARGINS, self.budget
-                )
-            rules += map(search.problem.rule, points)
-        return self._choose(rules, *count_beside_argmax(self.rows, rules))
+    def best(self, tuner: Family, *, explain: bool) -> Record | None:
+        """Where it misses the constraints, an error that explains; or else `None`."""
+        goal, proof = self.goal, None
+        if not self.is_whole and tuner.fits_counts(goal):
+            rules, counts, argmax = settle(self.rows, tuner, goal, self.budget)
+        else:
+            if isinstance(tuner, Weights) and tuner.is_provable:
+                proof = self._prove(tuner)
+            else:
+                tuner.improve(goal, self.budget)
+            rules = tuner.finalists(goal)
+            counts, argmax = count_beside_argmax(self.rows, rules)
+        index, (miss, loss) = goal.best_of(counts)
+        proven = proof is not None and proof.is_complete
+        if miss and explain:
+            raise infeasible(tuner, goal, counts[..., index], proven, self.budget)
+        if miss:
+            return None
+        if loss == np.inf:
+            raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
+        bound = -np.inf if proof is None else loss if proven else min(proof.bound, loss)
+        shown = Certificate(
+            None if bound == -np.inf else float(goal.objective.sign * bound), proven
+        )
+        return Record.judge(rules[index], goal, counts[..., index], argmax, shown)
 
-    def _prove(self, tuner: Family) -> Proof:
+    def _prove(self, tuner: Weights) -> Proof:
         """Easy cases end early. A better point makes the proof shorter, so the two take turns."""
         proof = Proof(tuner.search, self.goal)
         for searching, proving in ((0.003, 0.03), (0.997, 0.87)):
@@ -150,42 +174,16 @@ class _Job:
         proof.raise_bound(self.budget.share(0.1, of_time=1))
         return proof
 
-    def guaranteed(
-        self, tuner: Family, guarantee: Guarantee, known: Rows, certificate: Certificate
-    ) -> Record:
-        tuner.improve(self.goal, self.budget.share(0.02))
-        rules = guarantee.sequence(tuner, count_support(known, len(self.goal.labels)), self.budget)
-        counts, argmax_counts = count_beside_argmax(self.rows, rules)
-        passed = guarantee.passing(counts - count_rules(known, rules))[::-1]
-        return self._choose(
-            [rules[at] for at in passed], counts[..., passed], argmax_counts, certificate
-        )
-
-    def _choose(
-        self,
-        rules: Sequence[Rule],
-        counts: Array,
-        argmax_counts: Array | None,
-        shown: Proof | Certificate | None = None,
-    ) -> Record:
-        goal = self.goal
-        index, (miss, loss) = goal.best_of(counts)
-        proven = isinstance(shown, Proof) and shown.is_complete
+    def guaranteed(self, tuner: Family, guarantee: Guarantee) -> Record:
+        rules = guarantee.sequence(tuner, self.budget)
+        counts, argmax = count_beside_argmax(self.rows, rules)
+        passed = guarantee.passing(rules, counts)[::-1]
+        index, (miss, _) = self.goal.best_of(counts[..., passed])
+        rule, table = rules[passed[index]], counts[..., passed[index]]
         if miss:
-            verdict = (
-                "the constraints are proven infeasible: no weights meet them on these rows."
-                if proven
-                else "no point was found that meets the constraints, though one may exist."
+            opening = (
+                "no point that passes the tests meets all constraints on these rows. The best has"
             )
-            remedy = ["Relax a constraint", *[", or raise ", Arg("effort")] * (not proven), "."]
-            misses = goal.describe_constraints(counts[..., index])
-            raise InfeasibleError(
-                "\n".join([f"{verdict} The nearest miss has", *misses, ""]), *remedy
-            )
-        if loss == np.inf:
-            raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
-        if isinstance(shown, Proof):
-            bound = loss if proven else min(shown.bound, loss)
-            value = None if bound == -np.inf else float(goal.objective.sign * bound)
-            shown = Certificate(value, proven)
-        return Record.judge(rules[index], goal, counts[..., index], argmax_counts, shown)
+            lines = [opening, *self.goal.describe_constraints(table), "Relax a constraint."]
+            raise InfeasibleError("\n".join(lines))
+        return Record.judge(rule, self.goal, table, argmax, guarantee.certificate)

@@ -8,7 +8,7 @@ import numpy as np
 
 from distroc.data.containers import as_column
 from distroc.data.rows import Rows, factorize
-from distroc.data.sampling import scaled_to, take_sample
+from distroc.data.sampling import Sample, take_sample
 from distroc.data.scores import ScoredRows
 from distroc.errors import Arg, InputError
 from distroc.goals.goal import Goal
@@ -20,6 +20,14 @@ N_FOLDS = 5
 Split = tuple[Ints, Ints]  # the rows to tune on, and those held out
 
 
+def checked_sample(rows: ScoredRows, goal: Goal, seed: int, purpose: str) -> Sample:
+    """Of rows that can judge the goal."""
+    goal.check(rows.class_sizes())
+    sample = take_sample(rows, seed, purpose)
+    goal.check_segments(sample.by_segment)
+    return sample
+
+
 class Splitter:
     def __init__(self, rows: Rows, n_read: int, groups: Any, seed: int) -> None:
         """`groups`, like the positions in a `cv`, goes by the `n_read` rows that the user gave."""
@@ -29,11 +37,8 @@ class Splitter:
 
     @classmethod
     def of_sample(cls, rows: ScoredRows, goal: Goal, groups: Any, seed: int) -> "Splitter":
-        support = rows.class_sizes()
-        goal.check(support)
-        sample = take_sample(rows, seed, "the rules are cross-validated")
-        known = sample.rows if sample.is_whole else scaled_to(sample.rows, support)
-        return cls(known, sample.n_read, groups, seed)
+        sample = checked_sample(rows, goal, seed, "the rules are cross-validated")
+        return cls(sample.scaled(sample.rows), sample.n_read, groups, seed)
 
     def _codes_of(self, groups: Any) -> Ints:
         column = as_column(groups, "groups")

@@ -9,9 +9,15 @@ from hypothesis import strategies as st
 
 import distroc as dr
 from distroc.data.labels import DecisionSpace
-from distroc.goals.constraints import parse_constraint, parse_measure
+from distroc.goals.constraints import parse_constraints, parse_measure
 from distroc.goals.goal import Goal
 from distroc.goals.measures import quote
+
+
+def parse_constraint(text, space):
+    (constraint,) = parse_constraints(text, space, None)
+    return constraint
+
 
 CLASSES = DecisionSpace(*[("a", "b", "c")] * 2)
 COMPARISONS = {

@@ -96,7 +96,7 @@ def report(
     title: Annotated[str | None, Option(metavar="TEXT", help="The page's title.")] = None,
     as_json: opt.Json = False,
     *,
-    reading: opt.ScoreFlags,
+    reading: opt.DecisionFlags,
     cluster: Cluster,
 ) -> None:
     """Write one HTML file on a surface, a point or a study, for the person who decides."""

@@ -8,8 +8,8 @@ import distroc as dr
 from distroc.cli import options as opt
 from distroc.cli import session
 from distroc.cli.cluster import Cluster
-from distroc.cli.output.text import note_column, say, say_json, say_table
-from distroc.errors import check_choice
+from distroc.cli.output.text import say, say_json, say_table
+from distroc.errors import InputError, check_choice
 
 
 def best(
@@ -25,7 +25,7 @@ def best(
         from distroc.cli.output.points import show_point
         from distroc.decision.point import record_of
 
-        opt.check_output(out, store, *(goal.costs or []))
+        opt.check_output(out, store, *goal.files)
         opt.check_point_output(out)
         surface, keywords = dr.open_surface(store), goal.keywords()
         with cluster.joined(), cluster.local():
@@ -47,7 +47,16 @@ def tune(
     goal: opt.GoalFlags,
     rule: Annotated[str, Option(metavar="R", help="auto, weights, risk or calibrated.")] = "auto",
     confidence: Annotated[
-        float | None, Option(metavar="P", help="Guarantee recall and rate constraints on new data.")
+        float | None, Option(metavar="P", help="Guarantee constraints on proportions, on new data.")
+    ] = None,
+    calibration: Annotated[
+        str | None, Option(metavar="C", help="auto, matrix or temperature. Try auto first.")
+    ] = None,
+    use_segment: Annotated[
+        bool, Option("--use-segment", help="Let the rule see the segment.")
+    ] = False,
+    priors_from: Annotated[
+        str | None, Option(metavar="UNLABELLED", help="Estimate the priors from these scores.")
     ] = None,
     cv: Annotated[
         int | None,
@@ -62,7 +71,7 @@ def tune(
     out: opt.PointOut = None,
     as_json: opt.Json = False,
     *,
-    reading: opt.ScoreFlags,
+    reading: opt.DecisionFlags,
     cluster: Cluster,
 ) -> None:
     """Find the best operating point, and see what it gives on rows that did not tune it."""
@@ -70,11 +79,19 @@ def tune(
         from distroc.cli.output import points
         from distroc.io.read_scores import read_column
 
-        opt.check_output(out, scores, *(goal.costs or []))
+        opt.check_output(out, scores, *goal.files, *filter(None, [priors_from]))
+        if priors_from and goal.priors:
+            raise InputError("give --priors or --priors-from, not both.")
         opt.check_point_output(out)
         keywords, rows = goal.keywords(), reading.read(scores, target)
         groups = read_column(scores, group, "group") if group else None
         with cluster.local():
+            priors = None
+            if priors_from:
+                new = opt.UnlabelledFlags(columns=reading.columns).open(priors_from, rows, [])
+                with new.placing_errors():
+                    priors = dr.estimate_priors(rows, new.load()["y_score"])
+                keywords["priors"] = priors["value"]
             point = dr.optimize(
                 rows,
                 rule=rule,
@@ -84,11 +101,13 @@ def tune(
                 random_state=seed,
                 groups=groups,
                 cv="auto" if cv is None else cv or None,
+                calibration=calibration,
+                use_segment=use_segment,
                 **keywords,
             )
         if out:
             point.save(out)
-        points.show_tuned(point, as_json)
+        points.show_tuned(point, priors, as_json)
         if not as_json:
             _say_written(out)
 
@@ -109,9 +128,12 @@ def evaluate(
         str | None,
         Option(metavar="observed|A=P,…", help="Judge at these class shares. Default: the point's."),
     ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Exit with 4 if a constraint is missed.")
+    ] = False,
     as_json: opt.Json = False,
     *,
-    reading: opt.ScoreFlags,
+    reading: opt.DecisionFlags,
     cluster: Cluster,
 ) -> None:
     """See how an operating point does on other labelled scores, and what it gains over argmax."""
@@ -122,7 +144,9 @@ def evaluate(
             from distroc.cli.output.points import show_evaluation
 
             shares = priors if priors in (None, "observed") else opt.parse_priors(priors)
-            show_evaluation(rule, rows, shares, confidence, as_json)
+            judged = show_evaluation(rule, rows, shares, confidence, as_json)
+        if check and not judged.constraints_met:
+            session.fail_check("the point misses a constraint, or these rows cannot judge one.")
 
 
 def apply(
@@ -133,39 +157,93 @@ def apply(
         list[str] | None, Option(metavar="A,B,…", help="Columns to copy, such as an id.")
     ] = None,
     as_json: opt.Json = False,
-    kind: opt.Kind = None,
-    columns: opt.Columns = None,
-    labels: opt.Labels = None,
     missing: opt.Missing = "raise",
+    *,
+    reading: opt.UnlabelledFlags,
 ) -> None:
     """Write an operating point's decision for each row of a scores file."""
     with session.command():
-        from distroc.data.kinds import as_kind
-        from distroc.data.labels import as_labels
-        from distroc.data.scores import class_order
-        from distroc.io.read_scores import in_order, read_score_table
         from distroc.io.write_decisions import write_decisions
         from distroc.storage.location import Location
 
         check_choice("missing", missing, ("raise", "drop"))
         opt.check_output(out, point, scores)
         rule = dr.OperatingPoint.load(point)
-        classes = opt.parse_labels(labels) or rule.labels
-        score_kind = as_kind(kind or rule.kind)
-        order = class_order(tuple(rule.labels), as_kind(rule.kind), classes, score_kind)
-        names, kept = opt.split(columns), opt.split(keep) or []
-        table = read_score_table(scores, as_labels(classes), score_kind, names, kept)
-        note_column(table.chosen_column)
-        location = Location.of(out)
-
-        def predict(values: Any) -> Any:
-            return rule.predict(in_order(values, order, score_kind))
-
-        totals = write_decisions(predict, tuple(rule.labels), table, location, missing == "drop")
-        chosen = [totals[label] for label in rule.labels]
+        table, location = reading.open(scores, rule, opt.split(keep) or []), Location.of(out)
+        totals = write_decisions(
+            rule.predict, tuple(rule.actions), table, location, missing == "drop"
+        )
+        chosen = [totals[action] for action in rule.actions]
         if as_json:
             summary: dict[str, Any] = {"out": str(location), "n_rows": totals.total()}
-            say_json(summary | {"labels": rule.labels, "decisions": chosen})
+            say_json(
+                summary | {"labels": rule.labels, "actions": rule.actions, "decisions": chosen}
+            )
             return
         say(f"Wrote {totals.total():,} rows to {location}:")
-        say_table([["decision", *rule.labels], ["rows", *(f"{n:,}" for n in chosen)]])
+        say_table([["decision", *rule.actions], ["rows", *(f"{n:,}" for n in chosen)]])
+
+
+def monitor(
+    point: opt.PointFile,
+    scores: opt.ScoresFile,
+    as_json: opt.Json = False,
+    *,
+    reading: opt.UnlabelledFlags,
+    cluster: Cluster,
+) -> None:
+    """See whether unlabelled scores resemble those that tuned a point. Drift exits with 4."""
+    with session.command(), cluster.joined():
+        from distroc.cli.output.points import show_monitoring
+
+        rule = dr.OperatingPoint.load(point)
+        table = reading.open(scores, rule, [])
+        with cluster.local(), table.placing_errors():
+            result = rule.monitor(**table.load())
+        show_monitoring(result, as_json)
+        if result.drifted:
+            session.fail_check("the scores have drifted.")
+
+
+def export(
+    point: opt.PointFile,
+    out: Annotated[str, Option(metavar="FILE", help="A .py, .sql or .onnx file.")],
+    dialect: Annotated[
+        str | None, Option(metavar="D", help="Of SQL: postgres, duckdb, sqlite, bigquery, …")
+    ] = None,
+    table: Annotated[
+        str | None, Option(metavar="T", help="The query's table. Default: scores.")
+    ] = None,
+    columns: opt.Columns = None,
+    segment: opt.Segment = None,
+    amount: opt.Amount = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Write an operating point's rule as a Python module, a SQL query or an ONNX model."""
+    with session.command():
+        from distroc.export import FORMATS, SIGNATURE
+        from distroc.storage.location import Location
+
+        opt.check_output(out, point)
+        language = next((name for name, end in FORMATS.items() if out.lower().endswith(end)), None)
+        if language is None:
+            raise InputError(f"--out {out} must end in .py, .sql or .onnx.")
+        location = Location.of(out)
+        if (head := location.read_bytes(4096)) and SIGNATURE.encode() not in head:
+            raise InputError(
+                f"--out {location} exists and is not an exported rule. Choose another path."
+            )
+        content = dr.OperatingPoint.load(point).export(
+            language,
+            dialect=dialect,
+            table=table,
+            columns=opt.split(columns),
+            segment=segment,
+            amount=amount,
+        )
+        with location.replacing() as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+        if as_json:
+            say_json({"out": str(location), "format": language})
+        else:
+            _say_written(out)

@@ -120,12 +120,12 @@ def open_scores(file: InputFile, names: list[str] | None) -> NpyFile:
 def read_arrays(
     scores: NpyFile,
     truth: NpyFile,
-    weights: NpyFile | None,
+    beside: dict[str, NpyFile],
     labels: Labels | None,
     kind: ScoreKind,
     build: Callable[..., Scores],
 ) -> Scores:
-    row_cells = scores.n_columns + 1 + (weights is not None)
+    row_cells = scores.n_columns + 1 + len(beside)
     if labels is None:
         found = find_classes(truth.target(None, row_cells))
         labels = classes_among(found, [], scores.n_columns, kind, truth.name)
@@ -134,11 +134,18 @@ def read_arrays(
             truth.target(labels, row_cells),
             scores.numbers(row_cells),
             labels=labels,
-            sample_weight=weights and weights.numbers(row_cells),
+            **read_beside(beside, row_cells),
         )
     except RowError as error:
-        faulty = {"y_true": truth, "sample_weight": weights}.get(error.argument) or scores
+        faulty = {"y_true": truth, **beside}.get(error.argument, scores)
         raise InputError(f"{faulty.where(error.row)} ", error.problem) from None
+
+
+def read_beside(beside: dict[str, NpyFile], row_cells: int) -> dict[str, Any]:
+    return {
+        name: file.target(None, row_cells) if name == "segment" else file.numbers(row_cells)
+        for name, file in beside.items()
+    }
 
 
 def open_beside(
@@ -150,7 +157,7 @@ def open_beside(
             f"{scores.name} has no named columns. Give a .npy file as ", Arg(argument), "."
         )
     source = locate(path, storage_options, argument)
-    file = NpyFile.open(source, text_allowed=argument != "sample_weight")
+    file = NpyFile.open(source, text_allowed=argument not in ("sample_weight", "amount"))
     if (file.n_rows, file.n_columns) != (scores.n_rows, 1):
         raise InputError(
             f"{file.name} has {file.n_rows:,} rows of {file.n_columns} value(s). ",

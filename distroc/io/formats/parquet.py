@@ -111,19 +111,18 @@ class ParquetTable:
     def sample(self, names: Sequence[str]) -> Floats:
         return _as_matrix(next(self.files[0].batches(names, SAMPLE_ROWS)), names)
 
-    def load(self, chosen: ColumnSelection) -> tuple[Any, Any, Any]:
-        """`y_true`, `y_score` and `sample_weight`."""
-        self._check(chosen.numeric, [chosen.target])
-        row_cells = len(chosen.numeric) + 1
+    def load(self, chosen: ColumnSelection) -> dict[str, Any]:
+        """The arguments of `Scores`."""
+        self._check(chosen.numeric, [name for name, _ in chosen.labelled.values()])
+        row_cells = len(chosen.numeric) + len(chosen.labelled)
         runs = (*self._runs(row_cells), row_cells)
         scores = read_runs(partial(_read_numbers, chosen.scores), *runs, len(chosen.scores))
-        return (
-            read_runs(partial(_read_target, chosen.target, chosen.labels), *runs, dtype=object),
-            _named(scores, chosen.scores),
-            None
-            if chosen.weight is None
-            else read_runs(partial(_read_column, chosen.weight), *runs),
-        )
+        loaded = {"y_score": _named(scores, chosen.scores)}
+        for key, column in chosen.labelled.items():
+            loaded[key] = read_runs(partial(_read_target, *column), *runs, dtype=object)
+        for key, name in chosen.measured.items():
+            loaded[key] = read_runs(partial(_read_column, name), *runs)
+        return loaded
 
     def batches(self, scores: Sequence[str], keep: Sequence[str]) -> Iterator[tuple[Floats, Any]]:
         self._check(scores, keep)

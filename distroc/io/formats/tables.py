@@ -1,6 +1,6 @@
 """What every format with named columns gives its readers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -15,14 +15,28 @@ HeaderTest: TypeAlias = Callable[[Cells, Sequence[Cells]], bool]  # a row, and t
 
 @dataclass(frozen=True)
 class ColumnSelection:
-    target: str
+    target: str | None
     scores: list[str]
-    weight: str | None
     labels: Labels
+    beside: Mapping[str, str]  # the columns of "sample_weight", "segment" and "amount", if any
+
+    @property
+    def labelled(self) -> dict[str, tuple[str, Labels | None]]:
+        """By argument of `Scores`: each column of names, and the spellings that it may hold."""
+        columns = {
+            "y_true": (self.target, self.labels),
+            "segment": (self.beside.get("segment"), None),
+        }
+        return {name: (column, labels) for name, (column, labels) in columns.items() if column}
+
+    @property
+    def measured(self) -> dict[str, str]:
+        """Likewise each column of numbers beside the scores."""
+        return {name: column for name, column in self.beside.items() if name != "segment"}
 
     @property
     def numeric(self) -> list[str]:
-        return self.scores if self.weight is None else [*self.scores, self.weight]
+        return [*self.scores, *self.measured.values()]
 
 
 class FileTable(Protocol):
@@ -41,7 +55,7 @@ class FileTable(Protocol):
     def may_hold_numbers(self, name: str) -> bool: ...
     def classes(self, target: str) -> Labels: ...
     def sample(self, names: Sequence[str]) -> Floats: ...
-    def load(self, chosen: ColumnSelection) -> tuple[Any, Any, Any]: ...
+    def load(self, chosen: ColumnSelection) -> dict[str, Any]: ...
     def batches(
         self, scores: Sequence[str], keep: Sequence[str]
     ) -> Iterator[tuple[Floats, Any]]: ...

@@ -242,13 +242,15 @@ class TextTable:
     def sample(self, names: Sequence[str]) -> Floats:
         return self.numbers(names, SAMPLE_ROWS)
 
-    def load(self, chosen: ColumnSelection) -> tuple[Any, Any, Any]:
-        """`y_true`, `y_score` and `sample_weight`."""
-        numbers = self.numbers(chosen.numeric)
+    def load(self, chosen: ColumnSelection) -> dict[str, Any]:
+        """The arguments of `Scores`."""
+        names = list(dict.fromkeys(chosen.numeric))
+        numbers = self.numbers(names)
+        scores = pd.DataFrame(numbers[:, : len(chosen.scores)], columns=chosen.scores, copy=False)
         return (
-            to_target(self.column(chosen.target), chosen.labels),
-            pd.DataFrame(numbers[:, : len(chosen.scores)], columns=chosen.scores, copy=False),
-            None if chosen.weight is None else numbers[:, -1],
+            {"y_score": scores}
+            | {key: to_target(self.column(n), own) for key, (n, own) in chosen.labelled.items()}
+            | {key: numbers[:, names.index(name)] for key, name in chosen.measured.items()}
         )
 
     def batches(self, scores: Sequence[str], keep: Sequence[str]) -> Iterator[tuple[Floats, Any]]:

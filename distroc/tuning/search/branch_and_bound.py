@@ -121,7 +121,8 @@ class Proof:
         return bool(self._losses or self._ratios())
 
     def _ratios(self) -> list[Ratio]:
-        return self._goal.objective.ratios(self._population)
+        objective = self._goal.objective  # whose every part a better point must improve
+        return [] if objective.skips_undefined else objective.ratios(self._population)
 
     def _run(self, n_tasks: int, work: float, each: float) -> int:
         tests, regions = self._tests(), sorted(self._open, key=lambda entry: entry[0])
@@ -192,6 +193,8 @@ class Proof:
         ratios = [measure.ratios(self._population) for measure in self._goal.measures]
         if not all(ratios):
             return np.arange(n * n).reshape(n, n)
-        forms = [form for group in ratios for ratio in group for form in vars(ratio).values()]
+        forms = [
+            form for group in ratios for ratio in group for form in (ratio.numerator, ratio.divisor)
+        ]
         _, numbers = np.unique(np.reshape(forms, (-1, n * n)), axis=1, return_inverse=True)
         return numbers.reshape(n, n)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from distroc.goals.goal import Goal, Rank
+from distroc.goals.measures import MinRecall
 from distroc.kernels.arrays import Bools, Floats
 from distroc.kernels.search.branching import cell_of, middle
 from distroc.kernels.search.descent import descend, line_events
@@ -49,6 +50,8 @@ class Search:
         if len(forms) == 1 and not goal.constraints:
             self._improve_linear(goal, forms[0], budget)
             return
+        if any(isinstance(measure, MinRecall) for measure in goal.measures):
+            self._balance_recalls(goal, budget)
         self._follow_multipliers(goal, budget.share(0.5))
         self._improve_any(goal, budget)
 
@@ -92,6 +95,21 @@ class Search:
         farthest = 4 * self.problem.scale if self.problem.start.kind.has_columns else np.inf
         ties = np.minimum(-logs[rows], farthest)
         return np.asarray(np.nan_to_num(ties[ties.sum(axis=1).argmin()], posinf=0))
+
+    def _balance_recalls(self, goal: Goal, budget: Budget) -> None:
+        """No single class can raise the least of many recalls, so all move towards the mean."""
+        problem, offsets = self.problem, self.best(goal)[0]
+        present, best = problem.support > 0, (-np.inf, offsets)
+        n_steps = int(np.clip(400 * budget.effort**0.3, 10, 4 * WORK / problem.logs.size))
+        for rate in problem.scale * np.geomspace(3, 0.3, n_steps * problem.start.kind.has_columns):
+            recalls = goal.confusions(problem.count(offsets[None])).recalls[:, 0]
+            if recalls.min() >= best[0]:
+                best = recalls.min(), offsets
+            offsets = offsets.copy()
+            offsets[present] += rate * (recalls.mean() - recalls)
+            if budget.is_late:
+                break
+        self.add(best[1])
 
     def _follow_multipliers(self, goal: Goal, budget: Budget) -> None:
         start, _ = self.best(goal)

@@ -20,16 +20,20 @@ TIE_TOLERANCE = 1e-11  # of the usual gap between a row's two highest log scores
 
 
 def merged(rows: Rows) -> Rows:
-    """Equal rows as one, in a fixed order. So neither order nor repeats can steer a search."""
-    table = rows.values.reshape(len(rows), -1)
+    """Equal rows as one, in a fixed order. So neither order nor repeats can steer a search.
+
+    Each segment's rows stand together.
+    """
+    further = {name: column for name, column in rows.columns.items() if name != "origin"}
+    table = np.column_stack([rows.values, *further.values()])
     mix = np.sqrt(np.arange(table.shape[1]) + 2.0)
-    rows = rows[np.lexsort(((table.clip(-1e290, 1e290) * mix).sum(axis=1), rows.codes))]
-    table = rows.values.reshape(len(rows), -1)
+    order = np.lexsort(((table.clip(-1e290, 1e290) * mix).sum(axis=1), rows.codes, rows.segments))
+    rows, table = replace(rows, columns=further)[order], table[order]
     new = np.append(
         True, (rows.codes[1:] != rows.codes[:-1]) | (table[1:] != table[:-1]).any(axis=1)
     )
     weights = np.bincount(new.cumsum() - 1, rows.weights).astype(np.float64)
-    return Rows(rows.codes[new], rows.values[new], weights)
+    return replace(rows[new], weights=weights)
 
 
 class Problem:
@@ -38,7 +42,7 @@ class Problem:
         self.start, self.labels, self._kind = start, start.space.classes, start.choice.kind
         self.codes, self.weights = rows.codes.astype(np.int32), rows.frequencies
         self.support = count_support(rows, len(self.labels))
-        rows = replace(rows, values=start.merits(rows.values))
+        rows = replace(rows, values=start.merits(rows))
         self._counter = rows.counter(self._kind, len(self.labels))
         if self._kind.has_columns:
             self._centre(self._kind.finite_logs(rows.values))

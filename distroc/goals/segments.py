@@ -1,0 +1,106 @@
+"""Measures over segments: within one, and the gap between them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distroc.data.labels import Labels
+from distroc.goals.confusion import Confusions, Population
+from distroc.goals.measures import quote
+from distroc.goals.objectives import Objective, Ratio
+from distroc.kernels.arrays import Array, Floats
+
+
+@dataclass(frozen=True)
+class InSegment(Objective):
+    """It is NaN where the segment lacks rows that the measure needs."""
+
+    measure: Objective
+    segments: Labels
+    segment: int
+    format = 2
+
+    def __post_init__(self) -> None:
+        for name in ("sign", "lowest", "highest", "skips_undefined"):
+            object.__setattr__(self, name, getattr(self.measure, name))
+
+    @property
+    def suffix(self) -> str:
+        return f" in {quote(self.segments[self.segment], always=True)}"
+
+    @property
+    def text(self) -> str:
+        return self.measure.text + self.suffix
+
+    def n_rows(self, population: Population) -> float:
+        """Those on which it rests: of its class, of the rarest class, or else of all."""
+        own = population.within(self.segment)
+        if (needed := self.measure.class_needed) is not None:
+            return float(own.support[needed])
+        if self.measure.averages:
+            return float(own.support[population.support > 0].min())
+        return float(own.support[own.row_weight > 0].sum())
+
+    def __call__(self, at: Confusions) -> Floats:
+        if not self.n_rows(at.population):
+            return np.full(at.counts.shape[2], np.nan)
+        return self.measure(at.within(self.segment))
+
+    def parts(self, support: Array) -> list["InSegment"]:
+        return [replace(self, measure=part) for part in self.measure.parts(support)]
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        if not self.n_rows(population):
+            return []
+        ratios = self.measure.ratios(population.within(self.segment))
+        return [replace(ratio, segment=self.segment) for ratio in ratios]
+
+    def trials(self, counts: Array, *, reweighted: bool) -> tuple[float, float] | None:
+        return self.measure.trials(counts[0, self.segment], reweighted=reweighted)
+
+    @property
+    def class_needed(self) -> int | None:
+        return self.measure.class_needed
+
+    @property
+    def is_within_class(self) -> bool:
+        return self.measure.is_within_class
+
+    @property
+    def is_merit(self) -> bool:
+        return self.measure.is_merit
+
+    @property
+    def pooled(self) -> Objective:
+        return self.measure
+
+
+@dataclass(frozen=True)
+class Gap(Objective):
+    """The largest difference between two segments; NaN if any of them has no value."""
+
+    measure: Objective
+    segments: Labels
+    sign, lowest, format = 1, 0.0, 2
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "highest", self.measure.highest - self.measure.lowest)
+
+    @property
+    def text(self) -> str:
+        return f"gap({self.measure.text})"
+
+    def __call__(self, at: Confusions) -> Floats:
+        return np.asarray(np.ptp([member(at) for member in members_of(self)], axis=0))
+
+    @property
+    def pooled(self) -> Objective:
+        return self.measure
+
+
+def members_of(measure: Objective) -> list[InSegment]:
+    """The measures within single segments of which it consists."""
+    if isinstance(measure, Gap):
+        places = range(len(measure.segments))
+        return [InSegment(measure.measure, measure.segments, at) for at in places]
+    return [measure] if isinstance(measure, InSegment) else []
