@@ -19,6 +19,8 @@ SUITES = [
     "points",
     "skeleton",
     "tuning",
+    "held_out",
+    "production",
     "fitting",
     "study",
     "scale",

@@ -186,7 +186,7 @@ class UnlabelledFlags:
         )
         order = class_order(tuple(like.labels), as_kind(like.kind), classes, kind)
         beside = further_columns(like, self.segment, self.amount, judged=False)
-        table = read_score_table(scores, classes, kind, split(self.columns), keep, beside)
+        table = read_score_table(scores, classes, kind, split(self.columns), keep, **beside)
         note_column(table.chosen_column)
         return replace(table, arrange=partial(in_order, order=order, kind=kind))
 

@@ -183,6 +183,7 @@ class LabelIndex:
 
     def __init__(self, labels: Sequence[Label], noun: str = "class") -> None:
         self.labels, self._noun = tuple(labels), noun
+        self._is_text = all(isinstance(label, str) for label in labels)
         self._exact = {label: position for position, label in enumerate(labels)}
         self._by_text = _unambiguous(tidy(label) for label in labels)
         self._by_number = _unambiguous(_number(label) for label in labels)
@@ -191,7 +192,7 @@ class LabelIndex:
     def of_value(self, value: Any) -> int | None:
         """The class of a label in an array, where text must be spelled as the class is."""
         position = self._exact.get(value, self._by_text.get(tidy(value)))
-        if position is None and not (isinstance(value, str) and isinstance(self.labels[0], str)):
+        if position is None and not (isinstance(value, str) and self._is_text):
             return self._by_number.get(_number(value))
         return position
 

@@ -112,7 +112,7 @@ def read_score_table(
     kind: ScoreKind,
     names: list[str] | None,
     keep: list[str],
-    beside: Mapping[str, str],
+    **beside: str,
 ) -> ScoreTable:
     """Open the scores of `labels` in a file, and the columns to `keep` beside them."""
     file = locate(source, None)

@@ -17,6 +17,7 @@ from distroc.goals.objectives import Cost
 from distroc.goals.segments import Gap, members_of
 from distroc.kernels.arrays import Array, Floats
 from distroc.rules.rule import Rule, count_rules, has_argmax
+from distroc.rules.stages import Temperature
 from distroc.tuning.prices import Priced, Pricing
 from distroc.tuning.recipe import Recipe, Setup
 from distroc.tuning.search.local import Search
@@ -70,6 +71,11 @@ class Family(ABC):
         rules = self.finalists(goal)
         index, rank = goal.best_of(count_rules(self.setup.rows, rules))
         return rules[index], rank
+
+    def shifted(self, offsets: Floats) -> Rule:
+        """Argmax of the log scores plus offsets, in this family's form."""
+        costs = -self.space.is_hit.astype(float)
+        return Rule.least_cost(self.space, self.kind, costs, Temperature(1.0, offsets))
 
     def _uncalibrated(self, goal: Goal) -> list[Rule]:
         """Plain argmax and the Bayes rule, in the form of a risk rule."""
@@ -184,6 +190,12 @@ class Weights(Family):
         plain = self.kind.plain(self.kind.n_parameters(len(goal.labels)))
         rule = Rule.weighted(self.space, self.kind, plain)
         return rule, [rule] * self.kind.has_columns
+
+    def shifted(self, offsets: Floats) -> Rule:
+        start = self.search.problem.start
+        return (
+            super().shifted(offsets) if start.name == "risk" else self.search.problem.rule(offsets)
+        )
 
     def improve(self, goal: Goal, budget: Budget) -> None:
         self.search.improve(goal, budget)

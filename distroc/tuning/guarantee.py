@@ -3,7 +3,8 @@
 One part of the rows tunes a sequence of ever less cautious rules. The other part tests them in that
 order, exactly, and the tests stop at the first failure. So the chance that any rule passes wrongly
 is at most that of one test, however many rules and constraints there are (Angelopoulos et al.,
-"Learn then Test"). A share of that chance is kept for a second start (Wiens's fallback procedure).
+"Learn then Test"). A share of that chance is kept for a second try: order statistics where recall
+floors compete, and else a second start in the sequence (Wiens's fallback procedure).
 """
 
 import math
@@ -20,18 +21,19 @@ from distroc.estimate import check_confidence
 from distroc.goals.confusion import Population
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
-from distroc.goals.measures import quote
+from distroc.goals.measures import Recall, quote
 from distroc.goals.objectives import Objective
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.families import Family
 from distroc.tuning.search.problem import Budget
+from distroc.tuning.tolerance import n_cuts, safe_offsets
 
 STEP_EFFORT = 0.002
 _MARGINS = np.arange(-2, 5.1, 0.25)  # in standard errors
 _OTHER_MARGIN = 1.5  # at most, of the constraints that must only hold on the rows at hand
 _TUNING_SHARE = 0.3  # where all classes are tested together
-_SECOND_SHARE = 0.2  # of the chance of error
+_SECOND_SHARE, _ORDER_SHARE = 0.2, 0.4  # of the chance of error: for a start, or for order statistics
 _MOST_CELLS = 2**25  # rules × cells of a table
 _MOST_ROWS = 10**9
 
@@ -171,6 +173,7 @@ class Guarantee:
                 own[:] = random.multivariate_hypergeometric(own.astype(np.int64), n_used)
                 aside[stratum] = aside[stratum] if is_mixed else n_used
             self._tested_shares[classes[strata]] = 1 - aside[strata].sum() / sizes[strata].sum()
+        self._sample = sample
         self._known, self._random = replace(rows, weights=weights)[weights > 0], random
         self._n_tested = (sizes - aside).reshape(-1, sample.n_segments).T
         # The strata's own sizes would tell of the tested rows, so only each group's is used.
@@ -209,7 +212,29 @@ class Guarantee:
         rules = rules[
             :: math.ceil(len(rules) / max(_MOST_CELLS // math.prod(tuner.space.shape), 16))
         ]
-        return rules[self._plan_tests(self._forecast(tuner, rules)) :]
+        floors = self._competing_floors(tuner)
+        rules = rules[self._plan_tests(self._forecast(tuner, rules), restart=not floors) :]
+        level = (1 - self._confidence - self._levels.sum()) / (len(floors) or 1)
+        if floors and level > 1e-9:
+            offsets = safe_offsets(tuner.kind, self._sample.rows, floors, level)
+            rules += [] if offsets is None else [tuner.shifted(offsets)]
+        return rules
+
+    def _competing_floors(self, tuner: Family) -> dict[int, float]:
+        """By class, if the claims are floors on several recalls, and the rows suffice for them."""
+        floors: dict[int, float] = {}
+        for claim in self._claims:
+            if type(claim.measure) is not Recall or not claim.constraint.is_floor:
+                return {}
+            true = claim.measure.places[0]
+            floors[true] = max(floors.get(true, 0), claim.limit)
+        level, sizes = (
+            (1 - self._confidence) * _ORDER_SHARE / len(floors),
+            self._support.sum(axis=0),
+        )
+        is_random = self._sample.is_whole or self._sample.n_segments == 1
+        enough = all(n_cuts(sizes[k], floor, level) >= len(floors) for k, floor in floors.items())
+        return floors if len(floors) > 1 and enough and is_random and tuner.kind.has_columns else {}
 
     def _forecast(self, tuner: Family, rules: list[Rule]) -> Floats:
         """Over (claim, figure, rule): the proportion, its trials in the test, and the trials of a
@@ -235,7 +260,7 @@ class Guarantee:
         ahead = np.arcsin(np.sqrt(proportions)) - np.arcsin(np.sqrt(needed.clip(0, 1)))
         return np.asarray((norm.cdf(2 * np.sqrt(sizes) * ahead) * (needed < 1)).prod(axis=0))
 
-    def _plan_tests(self, forecast: Floats) -> int:
+    def _plan_tests(self, forecast: Floats, *, restart: bool) -> int:
         """Share out the chance of error among the rules, and return where the tests start."""
         level = 1 - self._confidence
         whole, most, rest = (
@@ -245,7 +270,9 @@ class Guarantee:
         first = int((whole >= _NEAR * whole.max()).argmax())
         self._levels = np.zeros(len(whole) - first)
         hopeful = np.flatnonzero(rest[first:] >= min(_HOPE, 0.9 * rest[first:].max()))
-        if most[first] < 0.9 * whole[first] or not rest[first:].any():
+        if not restart:
+            self._levels[0] = level * (1 - _ORDER_SHARE)
+        elif most[first] < 0.9 * whole[first] or not rest[first:].any():
             self._levels[0] = level  # the rows barely suffice for one start
         else:
             self._levels[0] = level * (1 - _SECOND_SHARE)
@@ -262,6 +289,7 @@ class Guarantee:
                 passed.append(at)
             else:
                 level = 0
+        passed += range(len(self._levels), len(rules))  # from order statistics, it needs no test
         if passed:
             return np.array(passed)
         failed = next(c for c in self._claims if not c.holds(tables[..., 0], self._levels[0]))
