@@ -99,3 +99,24 @@ def all_confusions(truth, logs, sample_weight=None):
     points = np.stack(np.meshgrid([0], *[axis] * (n - 1)), axis=-1).reshape(-1, 1, n)
     chosen = np.unique((n * logs + points).argmax(axis=2), axis=0)
     return np.moveaxis([confusion(truth, row, n, sample_weight) for row in chosen], 0, -1)
+
+
+def exact_scores(n_rows, n_classes, seed=0):
+    """Each row once for each class, weighted by its probability: perfectly calibrated scores."""
+    chances = np.random.default_rng(seed).dirichlet(np.full(n_classes, 0.7), n_rows)
+    truth = np.tile(np.arange(n_classes), n_rows)
+    return truth, chances.repeat(n_classes, axis=0), chances.ravel()
+
+
+def linear_programme(losses, limits):
+    """The best of all randomised rules, and the multipliers of `limits` that sum to at most 0.
+
+    Each table is over (row, action).
+    """
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    one_each = sparse.kron(sparse.eye(len(losses)), np.ones((1, losses.shape[1])))
+    bounded = np.reshape(limits, (len(limits), -1))
+    best = linprog(losses.ravel(), bounded, np.zeros(len(limits)), one_each, np.ones(len(losses)))
+    return best.fun, -best.ineqlin.marginals

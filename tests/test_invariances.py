@@ -18,7 +18,7 @@ from distroc.tuning.families import FAMILIES
 from tests import oracles
 
 CLASSES = ("a", "b, c", "d")
-SPACE = DecisionSpace(CLASSES, CLASSES)
+SPACES = [DecisionSpace(CLASSES, CLASSES), DecisionSpace(CLASSES, ("ask", *CLASSES))]
 SUPPORT = np.array([30, 12, 7])
 PRIORS = [None, np.array([0.2, 0.3, 0.5])]
 COSTS = [[0, 1, 2], [3, 0, 1], [9, 4, 0]]
@@ -37,10 +37,13 @@ def at(space, counts, priors=None, support=SUPPORT):
 
 @pytest.fixture(params=MEASURES)
 def measures(request):
-    """One measure, with every choice of what it names."""
+    """One measure, with every choice of what it names, without an abstention and with one."""
     kind = MEASURES[request.param]
-    choices = (range(len(labels)) for labels in kind.choices(SPACE))
-    return [kind(SPACE, places) for places in product(*choices)]
+    return [
+        kind(space, places)
+        for space in SPACES
+        for places in product(*(range(len(labels)) for labels in kind.choices(space)))
+    ]
 
 
 def test_a_measure_reads_back_from_its_text(measures):
@@ -99,8 +102,12 @@ def suits(family, kind):
     return not FAMILIES[family].lacks(KINDS[kind], Goal.parse((0, 1, 2), {"costs": COSTS}))
 
 
+@pytest.mark.parametrize("calibration", [None, "matrix"])
 @pytest.mark.parametrize(("family", "kind"), [p for p in product(FAMILIES, KINDS) if suits(*p)])
-def test_a_rule_depends_on_the_rows_alone_and_survives_its_file(family, kind, tmp_path):
+def test_a_rule_depends_on_the_rows_alone_and_survives_its_file(
+    family, kind, calibration, tmp_path
+):
+    calibration = None if family == "weights" else calibration
     truth, values = oracles.noisy_scores(90, 3, 0)
     values = {"logit": np.log(values), "distance": 1 - values, "marker": values @ [0, 1, 2]}.get(
         kind, values
@@ -109,7 +116,7 @@ def test_a_rule_depends_on_the_rows_alone_and_survives_its_file(family, kind, tm
 
     def tuned(*columns, **options):
         scores = dr.Scores(*columns, kind=kind, **options)
-        return dr.optimize(scores, rule=family, costs=COSTS, effort=0.02)
+        return dr.optimize(scores, rule=family, costs=COSTS, effort=0.02, calibration=calibration)
 
     point = tuned(truth, values, sample_weight=times)
     decisions = point.predict(values)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from distroc.data.kinds import ScoreKind
-from distroc.decision.record import Outcome
+from distroc.decision.record import Outcome, Record
 from distroc.display import number, percent
 from distroc.errors import Arg, listing, warn
-from distroc.goals.confusion import pooled, support_of
+from distroc.goals.confusion import pooled, rates_of, support_of
 from distroc.goals.goal import FEW_ROWS, Goal
 from distroc.kernels.arrays import Array, Floats
 
@@ -83,10 +83,18 @@ def _figures(goal: Goal, counts: Array) -> dict[str, float]:
     return {measure.text: float(measure(at)[0]) for measure in goal.measures}
 
 
-def warn_of_other_model(argmax: Outcome | None, baseline: Outcome | None) -> None:
-    """Two points from the same scores agree on argmax's counts, whatever their further actions."""
-    cells = [np.sort(own.counts)[:, -len(own.counts) :] for own in (argmax, baseline) if own]
-    if not (cells[1:] and np.allclose(cells[0], cells[1])):
+def _argmax_rates(record: Record) -> Floats | None:
+    """Over (class, likeliest class), on the rows that chose the point. A marker has none."""
+    if record.argmax:
+        return rates_of(record.argmax.counts[:, record.goal.space.own_actions])
+    by_class = record.profile.by_class if record.profile and record.rule.kind.has_columns else {}
+    return by_class.get("likeliest")
+
+
+def warn_of_other_model(record: Record, baseline: Record) -> None:
+    """Two points from the same scores agree on what argmax does."""
+    own, other = map(_argmax_rates, (record, baseline))
+    if own is None or other is None or (np.abs(own - other) > 1e-7).any():
         warn(
             "the baseline's rule is applied to this point's scores, but may have been tuned on "
             "another model's. Give that model's scores of the same rows as ",

@@ -345,7 +345,7 @@ class OperatingPoint:
                         "baseline must have this point's kind, and its labels in order. For "
                         "another model's point, give that model's scores as baseline_scores=."
                     )
-                doubts.warn_of_other_model(self._record.argmax, baseline._record.argmax)
+                doubts.warn_of_other_model(self._record, baseline._record)
             other, _, other_rows = baseline._matched(baseline_scores or scores)
         else:
             other_rows = rows if baseline_scores is None else rows_of(baseline_scores)

@@ -65,8 +65,8 @@ def find_score_columns(table: FileTable, columns: Iterable[str], taken: list[str
     if shared := [name for name in found if name in taken]:
         raise InputError(
             Arg("columns"),
-            f" names {listing(shared)}, which holds the target or another input. "
-            "Name the score columns only.",
+            f" names {listing(shared)}, which holds the target or the sample weights, or the "
+            "segments or amounts. Name the score columns only.",
         )
     return found
 

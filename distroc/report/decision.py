@@ -27,7 +27,7 @@ from distroc.surface.sources.base import Source
 from distroc.surface.surface import Surface, size_in_words, source_of
 from distroc.tuning.tradeoff_curve import tradeoff_curve
 
-_SHIPPING = "To apply the rule, use the point's JSON file, which has all of its numbers in full."
+_SHIPPING = "The rule's numbers are rounded here, or left out. To apply it, use the point's file."
 _MOST_ACROSS = 50  # characters
 _MOST_CURVE_CELLS = 2500  # classes × actions, beyond which a curve would keep the reader waiting
 _MOST_DROPPED = 4  # constraints that are tried without, since each takes a search

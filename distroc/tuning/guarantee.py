@@ -32,8 +32,13 @@ from distroc.tuning.tolerance import n_cuts, safe_offsets
 STEP_EFFORT = 0.002
 _MARGINS = np.arange(-2, 5.1, 0.25)  # in standard errors
 _OTHER_MARGIN = 1.5  # at most, of the constraints that must only hold on the rows at hand
-_TUNING_SHARE = 0.3  # where all classes are tested together
-_SECOND_SHARE, _ORDER_SHARE = 0.2, 0.4  # of the chance of error: for a start, or for order statistics
+_TUNING_SHARE = 0.25  # where all classes are tested together
+_SECOND_SHARE, _ORDER_SHARE = (
+    0.2,
+    0.4,
+)  # of the chance of error: for a start, or for order statistics
+_NEAR = 0.9  # of the best chance to pass: the first start is the most cautious rule with so much
+_HOPE = 0.5  # the second is the least cautious one with this chance
 _MOST_CELLS = 2**25  # rules × cells of a table
 _MOST_ROWS = 10**9
 
@@ -310,9 +315,6 @@ class Guarantee:
                 own, n = counts[:, at].round().astype(np.int64), self._n_tested[tuple(stratum)]
                 counts[:, at] = self._random.multivariate_hypergeometric(own, n)
         return layers.reshape(tables.shape)
-
-
-_NEAR, _HOPE = 0.99, 0.5
 
 
 def _moved(constraint: Constraint, turn: float) -> Constraint:

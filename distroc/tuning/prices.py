@@ -101,6 +101,8 @@ class Pricing:
         self._actions, self._goal = np.zeros(len(rows), np.intp), goal
         self._population = Population.of(support_of(self._table()), goal.priors)
         self._terms: list[_Term] = []
+        # Where a ratio is only out of reach at another's price, to lean on it would cost more.
+        self._leans = len(goal.constraints) == 1
 
     def solve(self, goal: Goal, budget: Budget) -> Priced:
         self._goal, self._best = goal, Priced(np.empty(0), np.empty(0), Rank(np.inf, np.inf))
@@ -108,6 +110,12 @@ class Pricing:
         # A rule that is blind to the segment can narrow a gap only by moving all segments one way.
         for gap_sign in (1, -1) if has_gap and not self._sees else (1,):
             self._follow_levels(gap_sign, budget)
+        has_ratio = not all(own.measure.pooled.is_linear for own in goal.constraints)
+        if self._best.rank.miss and has_ratio and not self._leans:
+            self._leans, self._terms, nearest = True, [], self._best
+            return (
+                found if (found := self.solve(goal, budget)).rank.beats(nearest.rank) else nearest
+            )
         return self._best
 
     def pushed(self, start: Priced, places: Sequence[int], steps: Floats) -> list[Priced]:
@@ -205,12 +213,16 @@ class Pricing:
             return
         # Competing prices climb slowly in turn, so they all move at once.
         steps = _Steps(np.full(len(self._terms), 0.2))
+        prices = np.array([term.price for term in self._terms])
+        least = 1e-3 * np.where(prices > 0, prices, prices[prices > 0].min(initial=1.0))
         for _ in range(60):
             missed = self._misses() > 0
-            least = min((term.price for term in self._terms if term.price), default=1.0)
-            factors = np.exp(steps.along(np.where(missed, 1, -1)))
-            for term, factor, is_missed in zip(self._terms, factors, missed, strict=True):
-                term.price = min((term.price or least * is_missed) * factor, _HIGHEST_PRICE)
+            prices = np.maximum(prices, least * missed) * np.exp(
+                steps.along(np.where(missed, 1, -1))
+            )
+            prices = np.where(prices < least, 0, prices.clip(max=_HIGHEST_PRICE))
+            for term, price in zip(self._terms, prices.tolist(), strict=True):
+                term.price = price
             self._decide()
             self._record()
         for excess in np.geomspace(1e-4, 0.5, 25):
@@ -251,7 +263,8 @@ class Pricing:
         while True:
             slopes = self._risks(self._priced([replace(term, price=1.0)]), segment)
             term.price, miss = self._least_price(term, table, span, switches(risks, slopes))
-            if not miss or term.limit.measure.pooled.is_linear or term.n_leans == _MOST_LEANS:
+            may_lean = self._leans and not term.limit.measure.pooled.is_linear
+            if not miss or not may_lean or term.n_leans == _MOST_LEANS:
                 break
             # No price sheds the rows that seem good enough for a ratio and are not. Ask for more.
             term.level, term.n_leans = (term.level + (term.sign > 0)) / 2, term.n_leans + 1

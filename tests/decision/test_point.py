@@ -107,7 +107,7 @@ def test_a_function_is_saved_by_name_and_the_rule_still_works(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"distroc_format": 2}, "format 2"),
+        ({"distroc_format": 3}, "format 3"),
         ({"weights": [1, float("inf"), float("inf")]}, r"weights\[1\] is inf"),
         ({"weights": [1, 0, 1]}, "positive"),
         ({"weights": [1, 1]}, "3 numbers"),

@@ -169,3 +169,22 @@ def test_probabilities_that_appear_with_the_fit_are_offered():
     tuned = dr.TunedWeightsClassifierCV(StackingClassifier([("nb", GaussianNB())], cv=2), cv=2)
     likeliest = tuned.fit(X, Y).predict_proba(X).argmax(axis=1)
     np.testing.assert_array_equal(tuned.classes_[likeliest], tuned.predict(X))
+
+
+def test_the_tuner_abstains_and_takes_segments_and_amounts():
+    from sklearn.datasets import make_classification
+
+    X, y = make_classification(400, flip_y=0.2, random_state=0)
+    beside = {"segment": np.where(X[:, 0] > 0, "x", "y"), "amount": np.exp(X[:, 1])}
+    model = dr.TunedWeightsClassifierCV(
+        LogisticRegression(), abstain="ask", amount_costs=[[0, 1], [3, 0]], use_segment=True,
+        constraints="share[ask] <= 0.2 in each segment",
+    ).fit(X, y, **beside)  # fmt: skip
+    expected = model.operating_point_.predict(model.estimator_.predict_proba(X), **beside)
+    assert model.predict(X, **beside).tolist() == expected.tolist()
+    assert set(expected) == {0, 1, "ask"}
+    with pytest.raises(dr.InputError, match="needs each row's amount"):
+        model.predict(X)
+    model.set_params(amount_costs=None, use_segment=False, costs=1 - np.eye(2))
+    model.fit(X, y, segment=beside["segment"])
+    assert model.score(X, y) == np.mean([a == b for a, b in zip(model.predict(X), y, strict=True)])

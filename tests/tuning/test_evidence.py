@@ -10,6 +10,7 @@ TRUTH, SCORES = oracles.noisy_scores(400, 3)
 COSTS = np.array([[0, 1, 2], [6, 0, 1], [1, 9, 0]])
 
 
+@pytest.mark.slow
 def test_a_guaranteed_floor_is_missed_at_most_as_often_as_stated(monkeypatch):
     monkeypatch.setattr("distroc.tuning.guarantee.STEP_EFFORT", 1e-5)
     random, truth = np.random.default_rng(0), np.repeat([0, 1], [40, 80])
@@ -145,3 +146,16 @@ def test_auto_begins_no_more_folds_when_time_is_up(monkeypatch):
     point = dr.optimize(dr.Scores(TRUTH, SCORES), costs=COSTS, time_limit=1e-9)
     assert len(counted) == 1
     assert point.value <= COSTS[TRUTH, SCORES.argmax(axis=1)].mean()
+
+
+def test_optimize_keeps_the_results_of_its_folds():
+    scores, goal = dr.Scores(TRUTH, SCORES), {"costs": COSTS, "constraints": "recall[0] >= 0.9"}
+    folds = list(KFold(4).split(SCORES))
+    held_out = dr.optimize(scores, cv=folds, **goal).held_out
+    table = dr.cross_validate(scores, cv=folds, **goal)
+    assert held_out.values == pytest.approx(table.mean().to_dict())
+    assert held_out.constraints_met == {
+        k: sum(v) for k, v in table.attrs["constraints_met"].items()
+    }
+    gain = held_out.values["argmax"] - held_out.values[held_out.chosen]
+    assert held_out.gains["argmax"].value == pytest.approx(gain)

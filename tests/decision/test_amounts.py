@@ -1,0 +1,101 @@
+import dask.array as da
+import numpy as np
+import pytest
+
+import distroc as dr
+from tests import oracles
+
+ACTIONS = ["allow", "review", "block"]
+FIXED, PER_AMOUNT = np.array([[0, 2, 1], [0, 2, 0.0]]), np.array([[0, 0, 0.1], [1, 0, 0]])
+GOAL = {
+    "actions": ACTIONS,
+    "costs": FIXED,
+    "amount_costs": PER_AMOUNT,
+    "calibration": "temperature",
+}
+
+
+def drawn(n_rows, random, spread=1.0):
+    chances = random.beta(0.3, 2.5, n_rows)
+    return (random.random(n_rows) < chances) * 1, chances, random.lognormal(3, spread, n_rows)
+
+
+def row_costs(point, truth, chances, amounts):
+    chosen = np.searchsorted(sorted(ACTIONS), point.predict(chances, amount=amounts).astype(str))
+    chosen = np.argsort(ACTIONS)[chosen]
+    return FIXED[truth, chosen] + amounts * PER_AMOUNT[truth, chosen]
+
+
+def test_the_cost_is_that_of_a_linear_programme():
+    _, q, amounts = drawn(1500, np.random.default_rng(0))
+    both = np.c_[1 - q, q]
+    scores = dr.Scores(
+        np.tile([0, 1], 1500), q.repeat(2), sample_weight=both.ravel(), amount=amounts.repeat(2)
+    )
+    losses = (both @ FIXED + amounts[:, None] * (both @ PER_AMOUNT)) / 1500
+    best, (price,) = oracles.linear_programme(
+        losses, [np.tile([-0.02, 0.98, -0.02], (1500, 1)) / 1500]
+    )
+    point = dr.optimize(scores, constraints="share[review] <= 0.02", **GOAL)
+    assert point.value == pytest.approx(best, rel=1e-3)
+    assert point.prices["share[review] <= 0.02"] == pytest.approx(price, rel=0.1)
+
+
+@pytest.mark.parametrize("priors", [None, [0.5, 0.5]])
+def test_values_and_gains_are_means_over_the_rows(priors):
+    truth, chances, amounts = rows = drawn(800, np.random.default_rng(0))
+    scores = dr.Scores(truth, chances, amount=amounts)
+    point, other = (
+        dr.optimize(scores, priors=priors, constraints=c, **GOAL) for c in ([], "share[block] <= 0")
+    )
+    weights = None if priors is None else 1 / np.bincount(truth)[truth]
+    own, others = (np.average(row_costs(p, *rows), weights=weights) for p in (point, other))
+    assert point.value == pytest.approx(own)
+    assert point.counts.dtype == np.int64
+    lazy = dr.Scores(*(da.from_array(a, 300) for a in rows[:2]), amount=da.from_array(amounts, 300))
+    assert point.compare(lazy, other).value == pytest.approx(others - own)
+
+
+@pytest.mark.parametrize(("spread", "n_rows"), [(0.5, 200), (1.5, 300), (2, 2000)])
+def test_intervals_cover_with_heavy_tails(spread, n_rows, monkeypatch):
+    monkeypatch.setattr("distroc.decision.amounts.N_DRAWS", 600)
+    random = np.random.default_rng(0)
+    truth, chances, amounts = everyone = drawn(10**6, random, spread)
+    known = dr.Scores(truth[:3000], chances[:3000], amount=amounts[:3000])
+    point = dr.optimize(known, constraints="share[review] <= 0.02", **GOAL)
+    other = dr.optimize(known, constraints=["share[review] <= 0", "share[block] <= 0.1"], **GOAL)
+    cost = row_costs(point, *everyone).mean()
+    true, ends = [cost, row_costs(other, *everyone).mean() - cost], []
+    for rows in random.integers(10**6, size=(120, n_rows)):
+        scores = dr.Scores(truth[rows], chances[rows], amount=amounts[rows])
+        gain = point.compare(scores, other)
+        ends.append(
+            [point.evaluate(scores).intervals().loc["cost"], (gain.value, gain.low, gain.high)]
+        )
+    values, lows, highs = np.array(ends).transpose(2, 0, 1)
+    covered = ((lows <= true) & (true <= highs)).mean(axis=0)
+    widths = np.median(highs - lows, axis=0) / np.ptp(
+        np.quantile(values, [0.025, 0.975], axis=0), axis=0
+    )
+    print(covered, widths)
+    assert covered.min() >= 0.93
+    assert widths.max() < 4
+
+
+@pytest.mark.parametrize("bad", [np.nan, -1, np.inf])
+def test_a_bad_amount_is_an_error_that_names_its_row(bad):
+    truth, chances, amounts = drawn(200, np.random.default_rng(0))
+    point = dr.optimize(dr.Scores(truth, chances, amount=amounts), **GOAL)
+    amounts[150] = bad
+    for call in (
+        lambda: dr.Scores(truth, chances, amount=amounts, missing="drop"),
+        lambda: point.evaluate(dr.Scores(truth, chances, amount=da.from_array(amounts, 60))),
+        lambda: point.predict(chances, amount=amounts),
+    ):
+        with pytest.raises(dr.InputError, match=r"row 150 .* amount"):
+            call()
+
+
+def test_a_goal_with_amounts_needs_them():
+    with pytest.raises(dr.InputError, match="Give the scores amount="):
+        dr.optimize(dr.Scores([0, 1], [0.1, 0.9]), **GOAL)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import distroc as dr
+from distroc.data.kinds import KINDS, LOGIT, PROBABILITY
+from distroc.data.rows import Rows
+from distroc.rules.stages import MatrixScaling, Temperature
+from distroc.tuning.calibration import calibrate
+from distroc.tuning.search.problem import merged
+
+
+def drawn(n_rows, n_classes, seed=0):
+    random = np.random.default_rng(seed)
+    chances = random.dirichlet(np.ones(n_classes), n_rows)
+    return random.multinomial(1, chances).argmax(axis=1), chances
+
+
+def fitted(name, kind, truth, values, weights=None):
+    calibrator = calibrate(name, kind, merged(Rows(truth, values, weights)))
+    return calibrator, softmax(calibrator(kind.logs(values)), axis=1)
+
+
+@pytest.mark.parametrize("kind", ["probability", "logit", "distance"])
+def test_a_matrix_undoes_a_mixing_that_a_temperature_cannot(kind):
+    truth, chances = drawn(8000, 3)
+    logits = np.log(chances) @ [[1, 0.6, 0], [0, 1, 0], [-0.5, 0, 2]]
+    values = {"probability": softmax(logits, axis=1), "logit": 300 * logits, "distance": -logits}[
+        kind
+    ]
+    matrix, by_matrix = fitted("auto", KINDS[kind], truth, values)
+    _, by_temperature = fitted("temperature", KINDS[kind], truth, values)
+    assert isinstance(matrix, MatrixScaling)
+    assert np.abs(by_matrix - chances).mean() < 0.4 * np.abs(by_temperature - chances).mean()
+
+
+def test_few_rows_cost_a_matrix_little():
+    truth, chances = drawn(150, 6)
+    _, found = fitted("matrix", PROBABILITY, truth, chances)
+    assert np.abs(found - chances).mean() < 0.045
+    assert isinstance(fitted("auto", PROBABILITY, np.arange(6), chances[:6])[0], Temperature)
+
+
+def test_a_rounded_zero_keeps_a_chance_and_a_true_mask_does_not():
+    truth, chances = drawn(4000, 4)
+    rounded = chances.round(1)
+    _, found = fitted("auto", PROBABILITY, truth, rounded)
+    assert found[rounded == 0].mean() == pytest.approx(chances[rounded == 0].mean(), rel=0.3)
+    masked = (np.arange(4000)[:, None] % 4 == np.arange(4)) & (truth[:, None] != np.arange(4))
+    _, found = fitted("matrix", LOGIT, truth, np.where(masked, -1e9, np.log(chances)))
+    assert found[masked].mean() < 1e-3
+
+
+def test_sample_weights_move_the_probabilities():
+    truth, chances = drawn(6000, 3)
+    _, found = fitted("matrix", PROBABILITY, truth, chances, np.array([1, 1, 5.0])[truth])
+    expected = chances * [1, 1, 5]
+    assert np.abs(found - expected / expected.sum(axis=1, keepdims=True)).mean() < 0.02
+
+
+@pytest.mark.parametrize("n_classes", [2, 140, pytest.param(1000, marks=pytest.mark.slow)])
+def test_any_number_of_classes_is_calibrated(n_classes):
+    random, truth = np.random.default_rng(0), np.arange(3000) % n_classes
+    logits = random.normal(size=(3000, n_classes)) + 3 * np.eye(n_classes)[truth]
+    scores = dr.Scores(truth, logits, kind="logit")
+    point = dr.optimize(scores, metric="accuracy", rule="calibrated", calibration="matrix")
+    assert point.value >= (logits.argmax(axis=1) == truth).mean()
+    assert (point.predict(logits) == truth).mean() == pytest.approx(point.value)
+
+
+@pytest.mark.filterwarnings("ignore:the score columns may")
+@pytest.mark.parametrize(
+    "values",
+    [np.full((40, 3), 0.2), np.zeros((40, 3)), np.eye(3)[np.arange(40) % 2]],
+    ids=["equal", "zeros", "hard"],
+)
+def test_scores_with_little_in_them_are_calibrated(values):
+    scores = dr.Scores(np.arange(40) % 2, values, labels=[0, 1, 2])
+    point = dr.optimize(scores, costs=1 - np.eye(3), rule="calibrated", calibration="matrix")
+    assert point.value == (0 if values.max() == 1 else 0.5)
