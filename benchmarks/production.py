@@ -1,9 +1,9 @@
 """Rules in production
 
-- The credit data has real amounts and age bands. Each of its two models has 10 half splits. To allow
-  a default loses half of its bill, to block a payer a tenth, and a review costs 300. Up to 2% of rows
-  may have one. The rule by hand takes each row's least expected cost, at the model's probabilities,
-  with one multiplier for reviews, set on the tuning rows.
+- The credit data has real amounts and age bands. Each of its two models has 10 half splits. To
+  allow a default loses half of its bill, to block a payer a tenth, and a review costs 300. Up to 2%
+  of rows may have one. The rule by hand takes each row's least expected cost, at the model's
+  probabilities, with one multiplier for reviews, set on the tuning rows.
 - For the gap, a missed default costs 4 and a false alarm 1. fairlearn's `ThresholdOptimizer` has
   true positive rate parity, and gets the same costs through a resampled training set: each default
   four times. Its random decisions are averaged over 5 draws.
@@ -131,7 +131,7 @@ def credit() -> Iterator[Result]:
         )
         yield Result(
             "the same, with a recall gap of at most 0.01",
-            f"{cost:.4f} at a held-out gap of {gap:.3f}; fairlearn {peer_cost:.4f} at {peer_gap:.3f}",
+            f"{cost:.4f} at a gap of {gap:.3f}; fairlearn {peer_cost:.4f} at {peer_gap:.3f}",
             "no higher",
             bool(cost <= peer_cost and gap <= peer_gap + 0.005),
         )
@@ -218,7 +218,7 @@ def many_rows() -> Result:
         point = dr.optimize(
             scores, costs=random_costs(4, 0), abstain="ask", constraints=constraints
         )
-        assert point.constraints_met and point.counts.sum() == n_rows
+        assert (point.constraints_met, point.counts.sum()) == (True, n_rows)
         return point
 
     with TemporaryDirectory() as place, warnings.catch_warnings(action="ignore"):

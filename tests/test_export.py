@@ -238,3 +238,10 @@ def test_other_dialects_can_be_parsed(dialect):
 def test_bad_options_are_refused(arguments, message):
     with pytest.raises(dr.InputError, match=message):
         case("weights")[0].export(**arguments)
+
+
+def test_text_in_sqlite_is_a_missing_score():
+    with closing(sqlite3.connect(":memory:")) as database:
+        pd.DataFrame({"score": ["", "n/a", "9"]}).to_sql("scores", database)
+        decided = database.execute(case("thresholds")[0].export("sql", dialect="sqlite"))
+        assert [row[-1] for row in decided] == [None, None, LABELS[-1]]

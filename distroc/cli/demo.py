@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,12 +18,18 @@ from distroc.cli.output import points
 from distroc.cli.output.text import say, say_json, say_paragraphs, say_table
 from distroc.decision import describe
 from distroc.decision.point import record_of
-from distroc.display import number
+from distroc.display import number, percent
 from distroc.errors import InputError, shell_word
 
 CLASSES = ["slow", "moderate", "rapid"]
 COSTS = pd.DataFrame([[0, 1, 2], [3, 0, 1], [20, 8, 0]], index=CLASSES, columns=CLASSES)
 TARGET = "progression"
+ABSTAINING: dict[str, Any] = {
+    "abstain": "doctor",
+    "metric": "coverage",
+    "constraints": ["selective_accuracy >= 0.65"],
+    "confidence": 0.9,
+}
 TITLE = "Grading diabetes' progression, at example costs (patients of Efron et al. 2004)"
 
 
@@ -44,21 +51,25 @@ def run(out: Path | None, as_json: bool) -> None:
         reporting = pool.submit(_write_report, folder, out)
         if not as_json:
             _tell_of_weights(surface, point.evaluate(test))
-        tuned = dr.optimize(scores, cv="auto", **goal)
+        tuned = dr.optimize(scores, cv="auto", calibration="auto", **goal)
         tuned.save(folder / "tuned.json")
         if tuned.held_out and not as_json:
             say("`distroc tune` needs no surface. It tries other rules too, and cross-validates.")
             points.show_held_out(record_of(tuned), tuned.held_out)
             say(f"On the unseen patients, its choice costs {number(tuned.evaluate(test).value)}.")
+        careful = dr.optimize(scores, **ABSTAINING)
+        careful.save(folder / "careful.json")
+        if not as_json:
+            _tell_of_abstention(careful.evaluate(test))
         complete = dr.vus(scores).value
         volumes = sampling.result() | {"all possible points": complete}
         report = reporting.result()
     if as_json:
-        first, held_out, last = (
+        first, held_out, last, abstaining = (
             record_of(rule).to_json()
-            for rule in (point, point.evaluate(test), tuned.evaluate(test))
+            for rule in (point, point.evaluate(test), tuned.evaluate(test), careful.evaluate(test))
         )
-        more = {"volumes": volumes, "tuned": last, "report": str(report)}
+        more = {"volumes": volumes, "tuned": last, "careful": abstaining, "report": str(report)}
         say_json(first | {"held_out": held_out} | more)
         return
     say()
@@ -151,3 +162,14 @@ def _tell_of_weights(surface: dr.Surface, held_out: dr.OperatingPoint) -> None:
     )
     say(f"mean cost goes from {number(argmax.value)} to {number(tuned.value)}.")
     say()
+
+
+def _tell_of_abstention(held_out: dr.OperatingPoint) -> None:
+    counts = held_out.counts
+    say()
+    say("A rule may also send doubtful patients to a doctor, and decide as many others as it can.")
+    say_paragraphs(describe.describe_certificate(record_of(held_out)))
+    say(
+        f"Of the unseen patients it decides {percent(held_out.value, 0)}, and is right about "
+        f"{percent(counts.trace() / counts[:, :-1].sum(), 0)} of those."
+    )

@@ -147,14 +147,16 @@ def write(
             f"a query is limited to {MAX_CLASSES} classes, and to {MAX_TERMS:,} numbers in the "
             "rule. Export this one to Python or ONNX."
         )
-    query = _Query()
-    values, is_valid = _read(query, rule, _score_columns(rule, columns), segment, amount)
+    query, name = _Query(), type(language).__name__.lower()
+    values, is_valid = _read(
+        query, rule, _score_columns(rule, columns), segment, amount, name == "sqlite"
+    )
     (index,) = rule.export(query, values)
     actions = rule.space.actions
     as_text = len(set(map(type, actions))) > 1
     choice = _case((index.eq(at), _literal(own, as_text)) for at, own in enumerate(actions))
     decision = _case([(is_valid.eq(1), choice)])
-    nest = _in_layers if type(language).__name__.lower() in _WITH_EXCEPT else _for_each_row
+    nest = _in_layers if name in _WITH_EXCEPT else _for_each_row
     text = nest(query.steps, decision, _table(table)).sql(language, pretty=True)
     return f"-- A decision rule for scores of the kind {rule.kind!r}, {SIGNATURE}.\n{text}\n"
 
@@ -181,15 +183,19 @@ def _score_columns(rule: Rule, columns: Sequence[str] | None) -> list[str]:
 
 
 def _read(
-    query: _Query, rule: Rule, names: list[str], segment: str, amount: str
+    query: _Query, rule: Rule, names: list[str], segment: str, amount: str, is_lax: bool
 ) -> tuple[Values, exp.Column]:
     """The scores, with 0 for any that is not valid; and whether the row's inputs all are."""
 
     def column(name: str) -> exp.Column:
         return exp.column(exp.to_identifier(name, quoted=True), "distroc_0")
 
-    inputs: list[Node] = [exp.cast(column(name), "double") for name in names]
-    inputs += [exp.cast(column(amount), "double")] * ("amount" in rule.needs)
+    def number(name: str) -> Node:
+        """SQLite would read empty text, or any other, as 0."""
+        cast = exp.cast(column(name), "double")
+        return _case([(cast.eq(column(name)), cast.copy())]) if is_lax else cast
+
+    inputs = [*map(number, names), *[number(amount)] * ("amount" in rule.needs)]
     if "segment" in rule.needs:
         known = enumerate(rule.space.segments)
         inputs.append(

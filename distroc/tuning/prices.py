@@ -25,6 +25,7 @@ _HIGHEST_PRICE = 1e100
 _APART = 1e-9  # two prices that are nearer than this share may differ by rounding alone
 _TIE_BREAK = 1e-9  # where the goal does not care, a right prediction is worth this share
 _MOST_LEANS = 5
+_MOST_BISECTED = 3
 
 
 @dataclass(frozen=True)
@@ -209,9 +210,38 @@ class Pricing:
 
     def _settle(self, *, thoroughly: bool) -> None:
         self._decide()
-        if self._cycle(6 if thoroughly else 2) or not thoroughly:
+        if self._cycle(6 if thoroughly else 2, self._terms) or not thoroughly:
             return
-        # Competing prices climb slowly in turn, so they all move at once.
+        # Prices that compete climb slowly when they take turns.
+        if sum(term.price > 0 for term in self._terms) > _MOST_BISECTED or not self._bisect():
+            self._move_together()
+
+    def _bisect(self) -> bool:
+        """Find the least price of the worst miss, with the others swept anew at each trial."""
+        held = self._terms[int(self._misses().argmax())]
+        start, others = (
+            [term.price for term in self._terms],
+            [t for t in self._terms if t is not held],
+        )
+        low, high = held.price, np.inf
+        for _ in range(16 * bool(low)):
+            held.price = min(2 * low, (low + high) / 2)
+            self._decide()
+            self._cycle(2, others)
+            if held.miss(self._table()):
+                low = held.price
+            else:
+                high = held.price
+            if high < low * 1.002:
+                break
+        if high < np.inf and not self._best.rank.miss:
+            return True
+        for term, price in zip(self._terms, start, strict=True):
+            term.price = price
+        self._decide()
+        return False
+
+    def _move_together(self) -> None:
         steps = _Steps(np.full(len(self._terms), 0.2))
         prices = np.array([term.price for term in self._terms])
         least = 1e-3 * np.where(prices > 0, prices, prices[prices > 0].min(initial=1.0))
@@ -234,21 +264,19 @@ class Pricing:
                 term.price = min(max(term.price, before) * (1 + excess), _HIGHEST_PRICE)
             self._decide()
             self._record()
-        self._cycle(2)
+        self._cycle(2, self._terms)
 
-    def _cycle(self, n_cycles: int) -> bool:
+    def _cycle(self, n_cycles: int, terms: Sequence[_Term]) -> bool:
         """Sweep each price in turn. Tells whether they came to rest, with all constraints met."""
         for _ in range(n_cycles):
-            before, misses = [term.price for term in self._terms], self._misses()
+            before, misses = [term.price for term in terms], self._misses(terms)
             for at in np.argsort(-misses, kind="stable"):
                 if misses[at] or before[at]:
-                    self._sweep(self._terms[at])
+                    self._sweep(terms[at])
             self._record()
-            after = [term.price for term in self._terms]
-            at_rest = np.count_nonzero(np.add(before, after)) < 2 or np.allclose(
-                before, after, 1e-3, 0
-            )
-            if at_rest and not self._misses().any():
+            after = [term.price for term in terms]
+            is_alone = np.count_nonzero(np.add(before, after)) < 2
+            if (is_alone or np.allclose(before, after, 1e-3, 0)) and not self._misses(terms).any():
                 return True
         return False
 
@@ -333,9 +361,9 @@ class Pricing:
         cells, size = self._cells + self._actions, np.prod(self._shape[1:])
         return np.reshape([np.bincount(cells, own, size) for own in self._layers], self._shape)
 
-    def _misses(self) -> Floats:
+    def _misses(self, terms: Sequence[_Term] | None = None) -> Floats:
         table = self._table()
-        return np.array([term.miss(table) for term in self._terms])
+        return np.array([term.miss(table) for term in (self._terms if terms is None else terms)])
 
     def _record(self) -> None:
         table = self._table()
