@@ -9,7 +9,7 @@ a mean over sets is geometric. *0.1.0* is that release's own code, from the git 
 - Calibration has 3 splits, each with 8 cost matrices. The peers' probabilities go through the same
   Bayes rule. probmetrics runs in the Python that `PROBMETRICS_PYTHON` names, which needs
   `probmetrics`, `numba` and `torch<2.10`.
-- Floors and reviews have 3 splits, each with its own costs. Two classes of 40 tuning rows or more
+- Floors have 3 splits and reviews 6, each with its own costs. Two classes of 40 tuning rows or more
   get a floor halfway between argmax's recall and 1, but at most 0.98. A review costs 0, and up to
   15% of rows may have one. The yardstick predicts argmax, and reviews the least confident.
 - Guarantees are at 95%. 3,000 rows tune, in 4 draws from each set of 5,000 rows or more. The limit
@@ -246,7 +246,7 @@ def floors(cases: list[Case]) -> Iterator[Result]:
 def _review_ratio(case: Case) -> float:
     _, truth, values, kind = case
     tops, totals = _chances(values, kind).max(axis=1), np.full(2, 1e-9)
-    for seed in SPLITS:
+    for seed in range(6):
         (known, new), costs = halves(truth, seed), _costs(truth, seed)
         goal = {"costs": costs, "abstain": "review", "constraints": "share[review] <= 0.15"}
         point = dr.optimize(_scores(case, known), **goal).evaluate(_scores(case, new))

@@ -8,8 +8,10 @@
   true positive rate parity, and gets the same costs through a resampled training set: each default
   four times. Its random decisions are averaged over 5 draws.
 - For priors, half of each published output with up to ten classes is labelled. 2,000 rows are drawn
-  from the other half, 10 times, with shares from a flat Dirichlet distribution. The rule with known
-  priors is the same rule, tuned with the true shares.
+  from the other half, 10 times, with shares from a flat Dirichlet distribution. The distance is from
+  the shares among those rows. The rule with known priors is tuned with the true shares. For the
+  intervals, both samples are drawn with replacement from the whole set, and the truth is the shares
+  that were drawn from.
 - Monitoring has 40 points that are tuned on 3,000 rows of cifar10 or pathmnist. Tuning rows and
   batches are drawn with replacement.
 - The speeds are on synthetic scores. The three constraints are a recall, a precision and a share.
@@ -143,12 +145,16 @@ def _priors(job: tuple[Case, int]) -> list[float]:
     shares, costs = random.dirichlet(np.ones(n)), random_costs(n, seed)
     weights = (shares / np.bincount(truth[new]))[truth[new]]
     scores = dr.Scores(truth[known], values[known], kind=kind)
-    found = dr.estimate_priors(scores, values[random.choice(new, 2000, p=weights)])
+    batch = random.choice(new, 2000, p=weights)
+    found = dr.estimate_priors(scores, values[batch])
+    distance = np.abs(found["value"] - np.bincount(truth[batch], minlength=n) / 2000).sum() / 2
     goal = {"costs": costs, "rule": "calibrated", "calibration": "auto"}
     points = (dr.optimize(scores, priors=own, **goal) for own in (found["value"], shares))
     adapted, ideal = (weights @ costs[truth[new], point.predict(values[new])] for point in points)
-    covered = ((found["low"] <= shares) & (shares <= found["high"])).mean()
-    return [np.abs(found["value"] - shares).sum() / 2, covered, adapted, ideal]
+    known = random.integers(len(truth), size=len(known))
+    batch = random.choice(len(truth), 2000, p=(shares / np.bincount(truth))[truth])
+    found = dr.estimate_priors(dr.Scores(truth[known], values[known], kind=kind), values[batch])
+    return [distance, ((found["low"] <= shares) & (shares <= found["high"])).mean(), adapted, ideal]
 
 
 def priors() -> Iterator[Result]:
