@@ -8,10 +8,9 @@
   true positive rate parity, and gets the same costs through a resampled training set: each default
   four times. Its random decisions are averaged over 5 draws.
 - For priors, half of each published output with up to ten classes is labelled. 2,000 rows are drawn
-  from the other half, 10 times, with shares from a flat Dirichlet distribution. The distance is from
-  the shares among those rows. The rule with known priors is tuned with the true shares. For the
-  intervals, both samples are drawn with replacement from the whole set, and the truth is the shares
-  that were drawn from.
+  from the other half, 10 times, with shares from a flat Dirichlet distribution. The distance is
+  from the shares among those rows. The rule with known priors is tuned with the true shares. For
+  the intervals, both samples are drawn with replacement from the whole set.
 - Monitoring has 40 points that are tuned on 3,000 rows of cifar10 or pathmnist. Tuning rows and
   batches are drawn with replacement.
 - The speeds are on synthetic scores. The three constraints are a recall, a precision and a share.

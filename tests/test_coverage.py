@@ -83,6 +83,7 @@ POINTS = {  # classes, rows of each, recall, goal, widest
 
 
 @pytest.mark.parametrize("case", POINTS)
+@pytest.mark.slow
 def test_a_points_value(case):
     n_classes, n_rows, recall, keywords, widest = POINTS[case]
     goal, truth = goal_of(n_classes, **keywords), rates(n_classes, recall)
@@ -103,6 +104,7 @@ GAINS = {  # classes, rows of each, both recalls, the share decided apart, goal,
 
 
 @pytest.mark.parametrize("case", GAINS)
+@pytest.mark.slow
 def test_a_paired_gain(case):
     n_classes, n_rows, ours, theirs, apart, keywords, widest = GAINS[case]
     goal, own = goal_of(n_classes, **keywords), rates(n_classes, ours)
@@ -181,6 +183,7 @@ def test_a_volume(kind, n_classes, n_rows, gap, widest, monkeypatch):
     check_estimates([dr.vus(dr.Scores(truth, own, kind=kind)) for own in samples], volume, widest)
 
 
+@pytest.mark.slow
 def test_a_surfaces_sampled_volume(monkeypatch):
     surface = dr.roc_grid(dr.Scores(*oracles.noisy_scores(100, 3)), resolution=7).persist()
     exact = surface.volume().value

@@ -31,6 +31,7 @@ def demo(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo"))
     for spec in blocks(page, "toml"):

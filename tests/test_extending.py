@@ -25,6 +25,7 @@ print(point.value, point.intervals().shape, list(dr.cross_validate(scores, cv=2)
 """
 
 
+@pytest.mark.slow
 def test_a_measure_a_rule_and_a_format_take_one_file_each(tmp_path):
     shutil.copytree(ROOT / "distroc", tmp_path / "distroc")
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")

@@ -112,6 +112,7 @@ def test_each_class_is_fitted_against_the_rest(criterion):
     assert dr.vus(dr.Scores(Y3, values, kind="logit")).value > 0.4
 
 
+@pytest.mark.slow
 def test_any_chunking_agrees_and_predictions_are_lazy(client, no_compute, monkeypatch):
     monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 35)
     order, expected = (

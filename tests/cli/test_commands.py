@@ -117,6 +117,7 @@ def test_labels_stay_text(run):
     assert pd.read_csv("d.csv")["decision"].tolist() == [labels[0], "'=1+1", "-1"]
 
 
+@pytest.mark.slow
 def test_the_demo_lowers_the_held_out_cost(run):
     held_out = json.loads(run("demo --out demo --json").stdout)["held_out"]
     assert held_out["value"] < held_out["argmax"]["value"]
@@ -137,6 +138,7 @@ def test_a_named_scheduler_does_the_work(run, client):
     assert sum(after.values()) > sum(before.values())
 
 
+@pytest.mark.slow
 def test_a_killed_run_on_the_local_cluster_is_finished_by_the_same_command(run):
     command = [*DISTROC, *shlex.split("grid scores.csv --target y --out s.zarr --resolution 4001")]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:

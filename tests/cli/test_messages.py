@@ -37,6 +37,7 @@ def test_messages_name_flags(run, line, told):
     assert not re.search(r"\w=", message)
 
 
+@pytest.mark.slow
 def test_a_label_that_the_output_cannot_encode_is_escaped(run):
     pd.DataFrame({"y": ["<65", "≥65"] * 2, "≥65": [0.1, 0.9, 0.2, 0.8]}).to_csv(
         "s.csv", index=False

@@ -57,6 +57,7 @@ def test_values_and_gains_are_means_over_the_rows(priors):
 
 
 @pytest.mark.parametrize(("spread", "n_rows"), [(0.5, 200), (1.5, 300), (2, 2000)])
+@pytest.mark.slow
 def test_intervals_cover_with_heavy_tails(spread, n_rows, monkeypatch):
     monkeypatch.setattr("distroc.decision.amounts.N_DRAWS", 600)
     random = np.random.default_rng(0)

@@ -23,6 +23,7 @@ def tuned(random, n_rows=3000, kind="logit", **options):
 
 
 @pytest.mark.parametrize("n_known", [300, 5000])
+@pytest.mark.slow
 def test_like_batches_raise_few_alarms(n_known):
     random, alarms = np.random.default_rng(0), []
     for _ in range(40):

@@ -112,6 +112,7 @@ def test_what_cannot_be_drawn_is_refused(ax, solid):
             draw()
 
 
+@pytest.mark.slow
 def test_matplotlib_is_loaded_only_for_a_plot():
     code = (
         "import sys, distroc, distroc.cli.app; assert 'matplotlib' not in sys.modules; "

@@ -85,6 +85,7 @@ def test_a_cell_equals_a_fit_on_its_fold(spec, name, no_compute):
         assert any(np.allclose(cell, scikit_learns_measures(m, X[test], y[test])) for m in models)
 
 
+@pytest.mark.slow
 def test_shuffled_labels_give_chance_even_where_members_are_chosen(spec):
     random, datasets = np.random.default_rng(0), []
     for number in range(12):
@@ -128,6 +129,7 @@ def test_a_cell_of_surfaces_equals_the_direct_calls(spec):
 
 
 @pytest.mark.parametrize("kind", ["classifiers", "surfaces"])
+@pytest.mark.slow
 def test_threads_and_worker_processes_give_one_cube(spec, kind, client, monkeypatch):
     monkeypatch.setattr("distroc.study.datasets._KEPT_CELLS", 0)
     spec = (
@@ -139,6 +141,7 @@ def test_threads_and_worker_processes_give_one_cube(spec, kind, client, monkeypa
     assert on_workers.attrs["n_failed"] == 0
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_finished_by_the_same_command(folder):
     Path("study.toml").write_text(TOML)
     line = ["run", "study.toml", "--out", "s.zarr", "--workers", "0"]

@@ -139,6 +139,7 @@ def test_what_suits_no_grid_is_sent_to_the_skeleton(scores):
         dr.roc_grid(scores)
 
 
+@pytest.mark.slow
 def test_worker_processes_give_the_same_results(client, small_tiles, tmp_path):
     scores = dr.Scores(da.from_array(TRUTH, 30), da.from_array(SCORES, 70)).persist()
     surface = dr.roc_grid(scores, resolution=21)

@@ -1,0 +1,25 @@
+"""Points that format 2 wrote. Never write them again: every later release must open these."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import distroc as dr
+
+
+@pytest.mark.parametrize("name", ["matrix", "abstaining", "segments", "weights"])
+def test_points_decide_as_they_did_and_save_as_they_were(name, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format-2.zip"), tmp_path)
+    table, path = pd.read_csv(tmp_path / "scores.csv"), tmp_path / f"{name}.json"
+    point, document = dr.OperatingPoint.load(path), json.loads(path.read_bytes())
+    values, beside = table[point.labels], {"segment": table.site, "amount": table.bill}
+    assert point.predict(values, **beside).tolist() == table[name].tolist()
+    judged = point.evaluate(dr.Scores(table.y, values, **beside))
+    assert (judged.value, judged.constraints_met) == (pytest.approx(document["value"]), True)
+    assert not point.monitor(values, **beside).drifted
+    point.save(path)
+    assert document["distroc_format"] == 2
+    assert json.loads(path.read_bytes()).items() >= document.items()
