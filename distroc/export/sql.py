@@ -45,7 +45,8 @@ def _literal(label: Label, as_text: bool = False) -> Node:
 
 
 class _Query:
-    def __init__(self) -> None:
+    def __init__(self, dialect: str) -> None:
+        self.is_sqlite = dialect == "sqlite"
         self.steps: list[list[exp.Alias]] = []
         self.segment = self.amount = exp.column("unused")
 
@@ -94,6 +95,8 @@ class _Query:
 
     def _highest(self, values: Values) -> exp.Column:
         first, *others = (value.copy() for value in values)
+        if self.is_sqlite:
+            return self.step([exp.Max(this=first, expressions=others)])[0]
         return self.step([exp.Greatest(this=first, expressions=others, ignore_nulls=False)])[0]
 
     def centred(self, values: Values) -> Values:
@@ -147,10 +150,8 @@ def write(
             f"a query is limited to {MAX_CLASSES} classes, and to {MAX_TERMS:,} numbers in the "
             "rule. Export this one to Python or ONNX."
         )
-    query, name = _Query(), type(language).__name__.lower()
-    values, is_valid = _read(
-        query, rule, _score_columns(rule, columns), segment, amount, name == "sqlite"
-    )
+    query = _Query(name := type(language).__name__.lower())
+    values, is_valid = _read(query, rule, _score_columns(rule, columns), segment, amount)
     (index,) = rule.export(query, values)
     actions = rule.space.actions
     as_text = len(set(map(type, actions))) > 1
@@ -183,7 +184,7 @@ def _score_columns(rule: Rule, columns: Sequence[str] | None) -> list[str]:
 
 
 def _read(
-    query: _Query, rule: Rule, names: list[str], segment: str, amount: str, is_lax: bool
+    query: _Query, rule: Rule, names: list[str], segment: str, amount: str
 ) -> tuple[Values, exp.Column]:
     """The scores, with 0 for any that is not valid; and whether the row's inputs all are."""
 
@@ -193,7 +194,7 @@ def _read(
     def number(name: str) -> Node:
         """SQLite would read empty text, or any other, as 0."""
         cast = exp.cast(column(name), "double")
-        return _case([(cast.eq(column(name)), cast.copy())]) if is_lax else cast
+        return _case([(cast.eq(column(name)), cast.copy())]) if query.is_sqlite else cast
 
     inputs = [*map(number, names), *[number(amount)] * ("amount" in rule.needs)]
     if "segment" in rule.needs:

@@ -35,7 +35,7 @@ from distroc.tuning.search.problem import Budget
 from distroc.tuning.splits import Split, Splitter
 
 FOLD_EFFORT = 0.01  # of each tuning in a fold. Held-out results gain nothing from more
-_MOST_RIVAL_WORK = 2**23  # rows × classes², for which a calibration that was not asked for is tried
+_RIVAL_ROWS, _RIVAL_CLASSES = 8000, 30  # at most, for a calibration that was not asked for
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,12 @@ def tune_folds(
         rules: dict[str, Rule | None] = {**fixed_rules(recipe.kind, goal, support)}
         setup = Setup(recipe, known)
         rules |= {name: tuned(FAMILIES[name](setup), share) for name in families_for(recipe)}
-        other = replace(recipe, calibration="auto")
-        return Fold(
-            rows[split[1]], rules, tuned(Calibrated(Setup(other, known)), share) if rivals else None
-        )
+        if not rivals:
+            return Fold(rows[split[1]], rules)
+        few = known[:: len(known) // _RIVAL_ROWS + 1]
+        few = few if count_support(few, len(support))[support > 0].all() else known
+        rival = Calibrated(Setup(replace(recipe, calibration="auto"), few))
+        return Fold(rows[split[1]], rules, tuned(rival, share))
 
     with blas_on_one_thread():
         return [fold for fold in map_in_threads(tune, splits) if fold]
@@ -147,7 +149,7 @@ def folds_as_asked(recipe: Recipe, splitter: Splitter, cv: Any, budget: Budget) 
     if isinstance(cv, str) and cv == "auto" and (cv := splitter.usual_folds()) < 2:
         warn("there are no held-out results, which need two rows of each class, and two groups.")
         return []
-    is_quick = splitter.rows.values.size * len(recipe.goal.labels) <= _MOST_RIVAL_WORK
+    is_quick = len(recipe.goal.labels) <= _RIVAL_CLASSES
     rivals = recipe.keeps_format_1 and is_quick and "calibrated" in families_for(recipe)
     return tune_folds(recipe, splitter, cv, budget, rivals=rivals)
 

@@ -31,7 +31,10 @@ def safe_offsets(
 
     The rows' weights are whole numbers.
     """
-    logs, floored = centred(kind.finite_logs(rows.values)), list(floors)
+    logs, floored = kind.finite_logs(rows.values), list(floors)
+    fixed, logs = np.flatnonzero(np.isinf(logs.max(axis=1))), centred(logs)
+    logs[fixed] = 0  # no offset can overturn such a row, so it counts as lost
+    logs[fixed, rows.codes[fixed]] = -np.inf
     rest = np.delete(logs, floored, axis=1).max(axis=1, initial=-np.inf)
     rivals = np.column_stack([logs[:, floored], rest]).clip(min=-_FARTHEST)
     leads = np.full((len(floored), len(floored) + 1), -np.inf)  # each class needs over each rival
