@@ -158,43 +158,47 @@ class _Given(ClassifierMixin, BaseEstimator):
         return X
 
 
-def _structured(truth, chances, splits) -> np.ndarray:
-    if not (python := os.environ.get("PROBMETRICS_PYTHON")):
-        return np.full((len(splits), len(splits[0][1]), chances.shape[1]), np.nan)
+def _structured(cases: list[Case]) -> list[list[np.ndarray]]:
+    """By set and split."""
+    jobs = [
+        (_chances(values[known], kind), truth[known], _chances(values[new], kind))
+        for _, truth, values, kind in cases
+        for known, new in (halves(truth, seed) for seed in SPLITS)
+    ]
     with TemporaryDirectory() as folder:
-        given, found = Path(folder, "given.npz"), Path(folder, "found.npy")
-        known, new = zip(*splits, strict=True)
-        np.savez(given, truth=truth, chances=chances, known=known, new=new)
-        script = ROOT / "benchmarks/peers/structured_scaling.py"
-        subprocess.run([python, "-W", "ignore", script, given, found], check=True)
-        return np.load(found)
+        path, script = Path(folder, "jobs"), ROOT / "benchmarks/peers/structured_scaling.py"
+        path.write_bytes(pickle.dumps(jobs))
+        subprocess.run([os.environ["PROBMETRICS_PYTHON"], "-W", "ignore", script, path], check=True)
+        fitted = pickle.loads(path.read_bytes())
+    return [fitted[at : at + len(SPLITS)] for at in range(0, len(jobs), len(SPLITS))]
 
 
 PEERS = ["probmetrics", "sigmoid", "isotonic", "temperature"]
 
 
-def _calibration_costs(case: Case) -> list[float]:
-    """Ours, the release's, and the peers'."""
-    _, truth, values, kind = case
-    chances, splits = _chances(values, kind), [halves(truth, seed) for seed in SPLITS]
-    totals = np.zeros(2 + len(PEERS))
-    for seed, structured in zip(SPLITS, _structured(truth, chances, splits), strict=True):
-        known, new = splits[seed]
-        fitted = [_calibrated(case, known, new, name) for name in ("auto", "temperature")]
-        fitted.append(structured)
-        for method in PEERS[1:]:
-            model, every = FrozenEstimator(_Given().fit(chances, truth)), np.arange(len(known))
+def _calibration_costs(job: tuple[Case, list[np.ndarray]]) -> np.ndarray:
+    """Ours, with a temperature, and the peers' if the job has probmetrics' results."""
+    (_, truth, values, kind), structured = job
+    chances, totals = _chances(values, kind), []
+    for seed in SPLITS:
+        known, new = halves(truth, seed)
+        fitted = [_calibrated(job[0], known, new, name) for name in ("auto", "temperature")]
+        fitted += structured[seed : seed + 1]
+        for method in PEERS[1:] if structured else ():
+            # scikit-learn calibrates only the classes that have rows.
+            seen, codes = np.unique(truth[known], return_inverse=True)
+            own, every = chances[:, seen], np.arange(len(known))
+            model = FrozenEstimator(_Given().fit(own, codes))
             model = CalibratedClassifierCV(model, method=method, cv=[(every, every)])
-            fitted.append(model.fit(chances[known], truth[known]).predict_proba(chances[new]))
+            fitted.append(np.zeros_like(chances[new]))
+            fitted[-1][:, seen] = model.fit(own[known], codes).predict_proba(own[new])
         for costs in (_costs(truth, 8 * seed + at) for at in range(8)):
-            totals += [
-                costs[truth[new], (q @ costs).argmin(axis=1)].mean() + 0 * q[0, 0] for q in fitted
-            ]
-    return totals
+            totals.append([costs[truth[new], (q @ costs).argmin(axis=1)].mean() for q in fitted])
+    return np.mean(totals, axis=0)
 
 
 def calibration(cases: list[Case], binary: list[Case]) -> Iterator[Result]:
-    costs = each(_calibration_costs, cases)
+    costs = each(_calibration_costs, zip(cases, _structured(cases), strict=True))
     ratios = costs / costs[:, [1]]
     work = '`calibration="auto"`, as a share of the cost with a temperature'
     yield _ratios(work, cases, ratios[:, 0], 0.88, 1.03)
@@ -202,7 +206,7 @@ def calibration(cases: list[Case], binary: list[Case]) -> Iterator[Result]:
     shown = ", ".join(f"{name} {mean:.3f}" for name, mean in zip(PEERS, peers, strict=True))
     work = "the same, of probmetrics' structured matrix scaling and scikit-learn's calibrators"
     yield Result(work, shown, "ours the lowest", bool((ours < np.array(peers)).all()))
-    costs = each(_calibration_costs, binary)
+    costs = each(_calibration_costs, [(case, []) for case in binary])
     yield _ratios("ours, with two classes", binary, costs[:, 0] / costs[:, 1], None, None)
 
 

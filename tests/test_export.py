@@ -245,3 +245,13 @@ def test_text_in_sqlite_is_a_missing_score():
         pd.DataFrame({"score": ["", "n/a", "9"]}).to_sql("scores", database)
         decided = database.execute(case("thresholds")[0].export("sql", dialect="sqlite"))
         assert [row[-1] for row in decided] == [None, None, LABELS[-1]]
+
+
+def test_the_module_takes_a_frame_and_segments_as_predict_does():
+    truth, values = oracles.noisy_scores(200, 3)
+    sites = np.array(["N ", "S "] * 100)
+    scores = dr.Scores(2 - truth, values, labels=[2, 1, 0], segment=sites)
+    goal = {"costs": COSTS, "constraints": "share[0] <= 0.2 in each segment", "use_segment": True}
+    exec((point := dr.optimize(scores, **goal)).export("python"), module := {})
+    for frame in (pd.DataFrame(values), pd.DataFrame(values, columns=[0, 1, 2])):
+        assert list(module["decide"](frame, sites)) == list(point.predict(frame, segment=sites))

@@ -147,21 +147,21 @@ class DecisionFlags(ScoreFlags):
     amount: Amount = None
 
     def _beside(self, like: object) -> dict[str, Any]:
-        return further_columns(like, self.segment, self.amount, judged=True)
+        return further_columns(like, self.segment, self.amount)
 
 
-def further_columns(
-    like: object, segment: str | None, amount: str | None, *, judged: bool
-) -> dict[str, str]:
-    """Those that were named, and else the point's own where its rule, or its goal, needs them."""
+def further_columns(like: object, segment: str | None, amount: str | None) -> dict[str, str]:
+    """Those that were named; and else those that tuned, where the file has them."""
+    from distroc.data.scores import rows_of
     from distroc.decision.point import record_of
+    from distroc.io.select_columns import IfPresent
 
-    columns = {"segment": segment, "amount": amount}
-    if isinstance(like, dr.OperatingPoint):
-        record = record_of(like)
-        for name in [*record.rule.needs, *["segment"] * (judged and record.goal.needs_segments)]:
-            columns[name] = columns[name] or record.columns.get(name)
-    return {name: column for name, column in columns.items() if column}
+    known = record_of(like).columns if isinstance(like, dr.OperatingPoint) else {}
+    known = rows_of(like).further if isinstance(like, dr.Scores) else known
+    named = {"segment": segment, "amount": amount}
+    return {key: IfPresent(name) for key, name in known.items()} | {
+        key: name for key, name in named.items() if name
+    }
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ class UnlabelledFlags:
             as_kind(self.kind or like.kind),
         )
         order = class_order(tuple(like.labels), as_kind(like.kind), classes, kind)
-        beside = further_columns(like, self.segment, self.amount, judged=False)
+        beside = further_columns(like, self.segment, self.amount)
         table = read_score_table(scores, classes, kind, split(self.columns), keep, **beside)
         note_column(table.chosen_column)
         return replace(table, arrange=partial(in_order, order=order, kind=kind))

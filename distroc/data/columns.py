@@ -255,12 +255,16 @@ def transposed_captions(of_rows: object, of_columns: Iterable[object]) -> list[o
     return [*found, of_rows] if _PREDICTED.match(folded(of_rows)) else found
 
 
+def means_truth(caption: object) -> bool:
+    first = re.split(r"\s*[^\w ]| vs?\b", folded(caption))[0]  # of `true \\ predicted`
+    return bool(_TRUE.fullmatch(first))
+
+
 def warn_of_unknown_caption(place: str, of_rows: object, of_columns: Iterable[object]) -> None:
     """No list holds every word for a prediction, so only a word for the truth passes unsaid."""
     if of_rows is None or is_unnamed(str(of_rows)):
         return
-    first = re.split(r"\s*[^\w ]| vs?\b", folded(of_rows))[0]  # of `true \\ predicted`
-    if _TRUE.fullmatch(first) or any(_PREDICTED.match(folded(label)) for label in of_columns):
+    if means_truth(of_rows) or any(_PREDICTED.match(folded(label)) for label in of_columns):
         return
     warn(
         f"{place} has rows named {of_rows!r}, which are taken for the true classes, and its "

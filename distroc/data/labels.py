@@ -135,7 +135,8 @@ def as_actions(classes: Labels, actions: Any, abstain: Any) -> Labels:
 
 def label_array(labels: Sequence[Label]) -> Array:
     """Labels as an array that keeps their type. Text is held as objects, which never cuts it."""
-    return np.array(labels, dtype=object if any(isinstance(x, str) for x in labels) else None)
+    is_plain = not isinstance(labels[0], str) and len(set(map(type, labels))) == 1
+    return np.array(labels, dtype=None if is_plain else object)
 
 
 def tidy(name: object) -> str:

@@ -11,7 +11,7 @@ from distroc.data.scores import ScoredRows
 from distroc.data.summary import report_size
 from distroc.decision.amounts import Stakes
 from distroc.decision.intervals import parts_of_worst, resample, row_effects
-from distroc.errors import InputError, LimitError, warn
+from distroc.errors import InputError, LimitError, listing, warn
 from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined, z_score
 from distroc.goals.conditions import Scenario
 from distroc.goals.confusion import Population
@@ -170,6 +170,11 @@ def count_across(rule: Rule, rows: ScoredRows, baseline: Rule, other_rows: Score
         raise LimitError(f"baseline_scores is limited to {MAX_ROWS:,} rows, not {n_rows:,}.")
     decided, other = _decisions(rule, rows), _decisions(baseline, other_rows)
     index = LabelIndex(rule.space.actions, "action")
+    if unpriced := [own for own in baseline.space.actions if index.of_name(own) is None]:
+        raise InputError(
+            f"this point's goal cannot judge the baseline's action {listing(unpriced)}. Compare "
+            "the baseline with this point instead."
+        )
     actions = np.array([index.require(own, "the baseline") for own in baseline.space.actions])
     other = replace(other, codes=np.argsort(order)[other.codes], values=actions[other.values])
     for name, what in (("origins", "rows"), ("codes", "true classes"), ("weights", "weights")):

@@ -202,11 +202,8 @@ class OperatingPoint:
                 Term("optimize", "distroc tune"),
                 ".",
             )
-        rule.require(
-            [n for n, own in (("segment", segment), ("amount", amount)) if own is not None]
-        )
+        amount = rule.needed(segment=segment, amount=amount)["amount"]
         segment = segment if rule.space.segments else None
-        amount = amount if "amount" in rule.needs else None
         space = rule.space
         row_format = RowFormat(space.classes, rule.kind, None, False, space.segments, lenient=True)
         rows = unlabelled(row_format, y_score, segment, amount)

@@ -42,15 +42,17 @@ _MARKER = """\
     x = x.reshape(-1, 1)"""
 
 _COLUMNS = """\
-    names = [str(name) for name in getattr(y_score, "columns", ())]
-    if names[1:] and (names != [str(at) for at in range(len(names))] or str(LABELS[0]) in names):
+    columns = getattr(y_score, "columns", ())
+    names, numbers = list(map(str, columns)), list(map(str, range(len(columns))))
+    is_numbering = names == numbers and set(names) != set(map(str, LABELS))
+    if names[1:] and not is_numbering and type(columns).__name__ != "RangeIndex":
         first = str(LABELS[0])
         prefixes = [name[: len(name) - len(first)] for name in names if name.endswith(first)]
         found = [[prefix + str(label) for label in LABELS] for prefix in prefixes]
         found = [wanted for wanted in found if set(wanted) <= set(names)]
         if len(found) != 1:
             raise ValueError(f"y_score must have one column named after each of {{LABELS}}.")
-        y_score = y_score[[y_score.columns[names.index(name)] for name in found[0]]]
+        y_score = y_score[[columns[names.index(name)] for name in found[0]]]
     x = np.array(y_score, dtype=np.float64){lone}
     if x.shape[1:] != (len(LABELS),):
         raise ValueError(f"y_score must have a column for each of {{LABELS}}.")"""
@@ -74,12 +76,12 @@ _HELPERS = {
     # A matrix product would round a row differently depending on its neighbours.
     return sum(x[:, [at]] * matrices[segment, at] for at in range(x.shape[1]))""",
     "_segment": """
-    places = {str(name): at for at, name in enumerate(SEGMENTS)}
+    places = {str(name).strip(): at for at, name in enumerate(SEGMENTS)}
     places.update({name: at for at, name in enumerate(SEGMENTS)})
     if x is None or len(x) != n_rows:
         raise ValueError("the rule needs each row's segment.")
-    x = [name.strip() if isinstance(name, str) else name for name in x]
-    codes = [places.get(name, places.get(str(name))) for name in x]
+    x = list(x)
+    codes = [places.get(name, places.get(str(name).strip())) for name in x]
     if None in codes:
         raise ValueError(f"the rule has not seen the segment {x[codes.index(None)]!r}.")
     return np.array(codes, dtype=int)""",

@@ -7,7 +7,12 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from distroc.data.columns import is_unnamed, transposed_captions, warn_of_unknown_caption
+from distroc.data.columns import (
+    is_unnamed,
+    means_truth,
+    transposed_captions,
+    warn_of_unknown_caption,
+)
 from distroc.data.labels import (
     MAX_CLASSES,
     DecisionSpace,
@@ -210,10 +215,9 @@ def _read_matrix(table: TextTable, declared: list[Label]) -> _Table:
         )
     stored = table.names[: len(table.names) - len(table.index_names)]
     used = [at for at, name in enumerate(stored) if name or any(_texts(table, at))]
-    # An index, or else a column of notes.
-    spare = len(used) == table.n_rows + 2 or (
-        declared and used[1:] and holds_words(table.cells.column(used[1]))
-    )
+    spare = len(used) == table.n_rows + 2  # an index, or else a column of notes
+    if declared and used[1:]:  # or else the costs of an action, beside whole numbers as classes
+        spare = means_truth(table.names[used[1]]) or holds_words(table.cells.column(used[1]))
     if spare and _is_index(table, used[0]) and not looks_numeric(table.names[used[1]]):
         used = used[1:]
     corner, *columns = (table.names[at] for at in used)

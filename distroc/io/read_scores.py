@@ -18,7 +18,14 @@ from distroc.data.shards import rows_per_task
 from distroc.errors import Arg, InputError, RowError, check_choice, listing, warn
 from distroc.io import select_columns
 from distroc.io.delegated import read_on_worker
-from distroc.io.formats.npy import NpyFile, open_beside, open_scores, read_arrays, read_beside
+from distroc.io.formats.npy import (
+    NpyFile,
+    open_all_beside,
+    open_beside,
+    open_scores,
+    read_arrays,
+    read_beside,
+)
 from distroc.io.formats.parquet import ParquetTable
 from distroc.io.formats.tables import Cells, ColumnSelection, FileTable, header_with, open_table
 from distroc.io.formats.text import TextTable, looks_numeric, to_target
@@ -121,7 +128,7 @@ def read_score_table(
         arrange_columns(
             ScoreColumns(np.empty((0, array.n_columns)), None), labels, kind, by_position=True
         )
-        files = {name: open_beside(array, path, name, None) for name, path in beside.items()}
+        files = open_all_beside(array, beside, None)
         return ScoreTable(array, _beside=files)
 
     def names_classes(cells: Cells, _: object) -> bool:
@@ -129,7 +136,7 @@ def read_score_table(
 
     def select(table: FileTable) -> tuple[list[str], list[str], dict[str, str]]:
         others = find_columns(table, keep, "keep")
-        found = {key: select_columns.find_column(table, name, key) for key, name in beside.items()}
+        found = select_columns.find_beside(table, beside)
         if names is not None:
             return find_score_columns(table, names, [*found.values()]), others, found
         return choose_score_columns(table, labels, kind, [*found.values()], others), others, found
@@ -233,9 +240,7 @@ def read_scores(
     if file.format == "npy":
         opened = open_scores(file, names)
         truth = open_beside(opened, target, "target", storage_options)
-        files = {
-            key: open_beside(opened, path, key, storage_options) for key, path in beside.items()
-        }
+        files = open_all_beside(opened, beside, storage_options)
         read = partial(read_arrays, opened, truth, files, classes, score_kind, build)
     else:
         opened = ParquetTable.open(file) if file.format == "parquet" else file

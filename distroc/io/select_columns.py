@@ -28,6 +28,20 @@ class UnscoredClassError(InputError):
     label: Label
 
 
+class IfPresent(str):
+    """The name of a column that a file need not have."""
+
+
+def find_beside(table: FileTable, beside: Mapping[str, object]) -> dict[str, str]:
+    """By argument, the columns that go beside the scores."""
+    wanted = (
+        (key, own)
+        for key, own in beside.items()
+        if not isinstance(own, IfPresent) or own in table.names
+    )
+    return {argument: find_column(table, str(name), argument) for argument, name in wanted}
+
+
 def find_column(table: FileTable, wanted: object, argument: str) -> str:
     """The column's name as the file spells it."""
     return find_columns(table, [wanted], argument)[0]
@@ -80,7 +94,7 @@ def select(
     beside: Mapping[str, object],
 ) -> ColumnSelection:
     target = find_column(table, target, "target")
-    others = {argument: find_column(table, name, argument) for argument, name in beside.items()}
+    others = find_beside(table, beside)
     for argument, name in others.items():
         if name == target:
             raise InputError(

@@ -127,10 +127,14 @@ class Rule:
         if absent := [name for name in self.needs if name not in given]:
             raise InputError(f"the rule needs each row's {absent[0]}. Give ", Arg(absent[0]), ".")
 
+    def needed(self, **beside: Any) -> dict[str, Any]:
+        """The rows' segment and amount, with `None` for one on which it does not depend."""
+        self.require([name for name, column in beside.items() if column is not None])
+        return {name: column if name in self.needs else None for name, column in beside.items()}
+
     def predict(self, y_score: Any, check: Callable[[Floats], None], **beside: Any) -> Any:
         """`check` sees the scores before they are decided."""
-        self.require([name for name, column in beside.items() if column is not None])
-        beside = {name: column if name in self.needs else None for name, column in beside.items()}
+        beside = self.needed(**beside)
         row_format = RowFormat(self.space.classes, self.kind, None, segments=self.space.segments)
         if isinstance(rows := unlabelled(row_format, y_score, **beside), Rows):
             return self._label(check, rows)

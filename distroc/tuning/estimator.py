@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
+from distroc.data.containers import as_column
 from distroc.data.kinds import LOGIT, PROBABILITY, ScoreKind
 from distroc.data.labels import label_array
 from distroc.data.rows import RowFormat, Rows, check_lengths
@@ -263,29 +264,27 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         values[:, pd.Index(self.classes_).get_indexer(model.classes_)] = given
         return values
 
-    def _rule_and_rows(self, X: Any) -> tuple[Rule, Rows]:
+    def _rule_and_rows(self, X: Any, **beside: Any) -> tuple[Rule, Rows]:
+        """`beside` has the rows' segment and amount, where a decision is wanted."""
         check_is_fitted(self, "operating_point_")
         rule, scores = record_of(self.operating_point_).rule, self._scores_of(self.estimator_, X)
-        return rule, RowFormat(rule.space.classes, rule.kind, None).convert_scores(scores)
+        row_format = RowFormat(rule.space.classes, rule.kind, None, segments=rule.space.segments)
+        needed = rule.needed(**beside) if beside else {}
+        columns = {name: as_column(own, name) for name, own in needed.items() if own is not None}
+        return rule, row_format.convert_scores(scores, **columns)
 
     def predict(self, X: Any, *, segment: Any = None, amount: Any = None) -> Array:
         """The tuned rule's decisions, which are its actions."""
-        rule, rows = self._rule_and_rows(X)
-        actions = (
-            self.operating_point_.predict(rows.values, segment=segment, amount=amount)
-            if rule.needs
-            else label_array(rule.space.actions)[rule.decide(rows)]
-        )
-        return np.asarray(actions, self.classes_.dtype if rule.space.is_square else None)
+        rule, rows = self._rule_and_rows(X, segment=segment, amount=amount)
+        actions = self.classes_ if rule.space.is_square else label_array(rule.space.actions)
+        return np.asarray(actions[rule.decide(rows)])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, segment: Any = None, amount: Any = None
+    ) -> float:
         """The accuracy, in which an action that is no class counts as not found."""
-        check_is_fitted(self, "operating_point_")
-        if self.operating_point_.actions == self.operating_point_.labels:
-            return float(super().score(X, y, sample_weight))
-        return float(
-            np.average(self.predict(X) == column_or_1d(y).astype(object), weights=sample_weight)
-        )
+        found = self.predict(X, segment=segment, amount=amount) == column_or_1d(y).astype(object)
+        return float(np.average(found, weights=sample_weight))
 
     @available_if(
         lambda self: hasattr(getattr(self, "estimator_", self.estimator), "predict_proba")
@@ -299,12 +298,17 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         rule, rows = self._rule_and_rows(X)
         return np.exp(log_softmax(_logits(rule, rows)))
 
-    def decision_function(self, X: Any) -> Floats:
-        """Values whose largest is the decision; for two actions, the second's less the first's."""
-        rule, rows = self._rule_and_rows(X)
-        rule.require([])
+    def decision_function(self, X: Any, *, segment: Any = None, amount: Any = None) -> Floats:
+        """Values whose largest is the rule's choice among the classes.
+
+        For two classes, the second's less the first's.
+        """
+        rule, rows = self._rule_and_rows(X, segment=segment, amount=amount)
+        if (rule.space.own_actions < 0).any():
+            raise InputError("decision_function needs every class as an action. Use predict.")
         kind, merits = rule.choice.kind, rule.merits(rows)
         merits = kind.finite_logs(merits) + kind.offsets(rule.choice.parameters)
+        merits = merits[:, rule.space.own_actions]
         merits = np.nan_to_num(merits, neginf=-1e300, posinf=1e300)
         return np.asarray(merits[:, 1] - merits[:, 0]) if merits.shape[1] == 2 else merits
 

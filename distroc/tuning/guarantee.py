@@ -26,6 +26,7 @@ from distroc.goals.objectives import Objective
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.families import Family
+from distroc.tuning.recipe import Setup
 from distroc.tuning.search.problem import Budget
 from distroc.tuning.tolerance import n_cuts, safe_offsets
 
@@ -39,6 +40,7 @@ _SECOND_SHARE, _ORDER_SHARE = (
 )  # of the chance of error: for a start, or for order statistics
 _NEAR = 0.9  # of the best chance to pass: the first start is the most cautious rule with so much
 _HOPE = 0.5  # the second is the least cautious one with this chance
+_LEAST_HOPE_OF_OLD = 0.8  # of guaranteeing more than release 0.1.0 did, for a call that it took
 _MOST_CELLS = 2**25  # rules × cells of a table
 _MOST_ROWS = 10**9
 
@@ -81,18 +83,16 @@ def claims_of(goal: Goal, support: Array) -> list[Claim]:
 
 
 class Guarantee:
-    def __init__(self, goal: Goal, support: Array, confidence: float) -> None:
-        """`support` is over (segment, class)."""
+    def __init__(self, goal: Goal, support: Array, confidence: float, *, is_old: bool) -> None:
+        """`support` is over (segment, class). `is_old` says that release 0.1.0 took the call."""
         check_confidence(confidence)
         self._goal, self._support, self._confidence = goal, support, confidence
         claims = claims_of(goal, support.sum(axis=0))
-        # Release 0.1.0 covered these alone, and only warned of others beside them.
-        is_old = goal.format == 1 and any(claim.measure.is_within_class for claim in claims)
-        self._claims = []
+        self._is_old, self._claims = is_old, []
         for claim in claims:
             if not (fault := self._fault(claim)):
                 self._claims.append(claim)
-            elif claim.measure.is_within_class or not is_old:
+            elif claim.measure.is_within_class or not is_old:  # it only warned of the others
                 raise InputError(fault)
         if not self._claims:
             raise InputError(
@@ -100,14 +100,11 @@ class Guarantee:
                 " guarantees constraints on proportions, and there is none. Add one, "
                 f"like 'recall[{quote(goal.labels[-1])}] >= 0.9'.",
             )
-        self._places = sorted({claim.place for claim in self._claims})
         self._crosses = not all(claim.measure.is_within_class for claim in self._claims)
-        constraints = enumerate(goal.constraints)
-        if others := [str(own) for at, own in constraints if at not in self._places]:
-            warn(
-                Arg("confidence"),
-                f" does not cover {listing(others)}, which holds on these rows only.",
-            )
+
+    @property
+    def _places(self) -> list[int]:
+        return sorted({claim.place for claim in self._claims})
 
     @property
     def certificate(self) -> Certificate:
@@ -178,12 +175,20 @@ class Guarantee:
                 own[:] = random.multivariate_hypergeometric(own.astype(np.int64), n_used)
                 aside[stratum] = aside[stratum] if is_mixed else n_used
             self._tested_shares[classes[strata]] = 1 - aside[strata].sum() / sizes[strata].sum()
-        self._sample = sample
+        self._sample, self._weights = sample, weights
         self._known, self._random = replace(rows, weights=weights)[weights > 0], random
         self._n_tested = (sizes - aside).reshape(-1, sample.n_segments).T
         # The strata's own sizes would tell of the tested rows, so only each group's is used.
         totals = aside / (1 - self._tested_shares[classes])
         return replace(sample, support=totals).scaled(self._known)
+
+    def _widened(self) -> Rows:
+        """The tuning rows, with all those of the classes that are not tested after all."""
+        rows = self._sample.rows
+        is_tested = np.isin(rows.codes, [claim.measure.class_needed or 0 for claim in self._claims])
+        weights = np.where(is_tested, self._weights, rows.frequencies)
+        self._known = replace(rows, weights=weights)[weights > 0]
+        return self._sample.scaled(self._known)
 
     def _tuning_shares(self) -> dict[int, float]:
         """By class, or for all as 0: less than usual where a test needs more rows."""
@@ -200,11 +205,11 @@ class Guarantee:
         sizes = np.full(len(self._goal.constraints), np.inf)
         plain = self._forecast(tuner, [tuner.winner(self._goal)[0]])[..., 0]
         np.minimum.at(sizes, [claim.place for claim in self._claims], plain[:, 2])
-        rarest = np.bincount(self._known.codes, self._known.weights)
-        others = max(rarest[rarest > 0].min(), 1)
+        support = np.bincount(self._known.codes, self._known.weights)
+        rarest = max(support[support > 0].min(), 1)
 
         def tightened(margin: float) -> tuple[Constraint, ...]:
-            other = np.clip(margin, 0, _OTHER_MARGIN) / math.sqrt(others)
+            other = np.clip(margin, 0, _OTHER_MARGIN) / math.sqrt(rarest)
             pairs = zip(self._goal.constraints, sizes, strict=True)
             return tuple(
                 _moved(own, margin / math.sqrt(size) if size < np.inf else other)
@@ -217,8 +222,19 @@ class Guarantee:
         rules = rules[
             :: math.ceil(len(rules) / max(_MOST_CELLS // math.prod(tuner.space.shape), 16))
         ]
-        floors = self._competing_floors(tuner)
-        rules = rules[self._plan_tests(self._forecast(tuner, rules), restart=not floors) :]
+        forecast, floors = self._forecast(tuner, rules), self._competing_floors(tuner)
+        within = [claim for claim in self._claims if claim.measure.is_within_class]
+        is_hopeful = self._chances(forecast, 1 - self._confidence).max() >= _LEAST_HOPE_OF_OLD
+        if self._is_old and within != self._claims and not is_hopeful:
+            self._claims = within  # only the tuning rows have had a say, so the tests stay valid
+            return self.sequence(type(tuner)(Setup(tuner.setup.recipe, self._widened())), budget)
+        constraints = enumerate(self._goal.constraints)
+        if others := [str(own) for at, own in constraints if at not in self._places]:
+            warn(
+                Arg("confidence"),
+                f" does not cover {listing(others)}, which holds on these rows only.",
+            )
+        rules = rules[self._plan_tests(forecast, restart=not floors) :]
         level = (1 - self._confidence - self._levels.sum()) / (len(floors) or 1)
         if floors and level > 1e-9:
             offsets = safe_offsets(tuner.kind, self._sample.rows, floors, level)

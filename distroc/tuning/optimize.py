@@ -94,7 +94,9 @@ def optimize(
         )
     purpose = "the rule is settled and counted on all rows, but first fitted"
     sample = checked_sample(rows, parsed, recipe.seed, purpose)
-    guarantee = None if confidence is None else Guarantee(parsed, sample.by_segment, confidence)
+    guarantee = None
+    if confidence is not None:
+        guarantee = Guarantee(parsed, sample.by_segment, confidence, is_old=recipe.keeps_format_1)
     every = sample.scaled(sample.rows)
     known = guarantee.split(sample, recipe.seed) if guarantee else every
 

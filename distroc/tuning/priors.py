@@ -25,6 +25,7 @@ from distroc.tuning.search.problem import merged
 _MOST_PASSES = 30
 _PRECISION = 1e-4
 _LEAST_SHARE = 1e-9
+_MOST_ERROR = 0.15  # of a share that is worth stating
 _LEAST_SEEN = 1e-3  # a class of a smaller share would leave no trace in the features
 MAX_CLASSES = 200
 _MISFIT_ERRORS, _LEAST_MISFIT = 3.5, 0.02  # in standard errors, and in mean squared probability
@@ -84,17 +85,21 @@ def estimate_priors(scores: Scores, y_score: Any, *, confidence: float = 0.95) -
     before = support / support.sum()
     shares = _most_likely(shards, kind, calibrator, before)
 
-    features, weights = (
-        _features(held_out.values, before, shares.clip(min=_LEAST_SEEN)),
-        held_out.frequencies,
-    )
-    sums = _pass(shards, kind, calibrator, before, shares.clip(min=_LEAST_SEEN))
+    seen, weights = shares.clip(min=_LEAST_SEEN), held_out.frequencies
+    features = _features(held_out.values, before, seen)
+    sums = _pass(shards, kind, calibrator, before, seen)
     moments = (
         _moments(features[held_out.codes == k], weights[held_out.codes == k])
         for k in range(len(labels))
     )
     unbiased, errors, misfit, misfit_error = _solve(sums, list(moments), sizes, shares)
-    if abs(misfit) > max(_MISFIT_ERRORS * misfit_error, _LEAST_MISFIT):
+    if (unknown := errors > _MOST_ERROR).any():
+        warn(
+            f"the scores hardly tell {listing(labels[k] for k in np.flatnonzero(unknown))} from "
+            "other classes, so their shares cannot be estimated. Label some of the new rows."
+        )
+        unbiased, errors = shares, np.where(unknown, 1, errors + np.abs(unbiased - shares))
+    elif abs(misfit) > max(_MISFIT_ERRORS * misfit_error, _LEAST_MISFIT):
         warn(
             f"the new scores are {'sharper' if misfit > 0 else 'flatter'} than any mix of the "
             "labelled classes would be. So more than the shares has changed, and the estimate may "
@@ -190,7 +195,8 @@ def _solve(
     n = len(shares)
     means = np.array([own[-1] / own[-1, -1] for own in (*by_class, new)])
     # Turns a row's features into the shares that it speaks for, and a rest that averages 0.
-    mixing = np.linalg.pinv(means[:n, :n])
+    mixing = np.linalg.pinv(means[:n, :n], 1e-6)
+    unseen = np.abs(means[:n, :n] @ mixing - np.eye(n)).max(axis=0) > 1e-3
     reading = np.zeros((n + 2, n + 1))
     reading[:n, :n], reading[:n, n], reading[n, n] = mixing, -mixing @ means[:n, n], 1
     variances = np.zeros(n + 1)
@@ -200,4 +206,4 @@ def _solve(
             (own / own[-1, -1] @ reading * reading).sum(axis=0) - (mean @ reading) ** 2
         )
     found, errors = means[n] @ reading, np.sqrt(variances.clip(min=0))
-    return found[:n], errors[:n], float(found[n]), float(errors[n])
+    return found[:n], np.where(unseen, 1, errors[:n]), float(found[n]), float(errors[n])

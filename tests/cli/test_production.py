@@ -122,3 +122,14 @@ def test_tune_says_when_a_matrix_would_be_clearly_cheaper(run):
     line = "tune mixed.csv --target y --kind logit --costs costs.csv --cv 2 --effort 0.01"
     assert "--calibration auto would clearly" in run(line).stdout
     assert "would clearly" not in run(f"{line} --calibration auto").stdout
+
+
+def test_the_columns_that_tuned_a_point_are_never_taken_for_its_one_score(run, orders):
+    orders.drop(columns="p_fine").rename(columns={"p_fraud": "p"}).to_csv("one.csv", index=False)
+    line = "tune one.csv --target y --amount bill --segment shop --cv 0 --priors-from one.csv"
+    run(f"{line} --out p.json --rule calibrated")
+    assert "In each segment" in run("evaluate p.json one.csv --target y").stdout
+    pd.read_csv("one.csv").assign(shop="new").to_csv("new.csv", index=False)
+    assert "has not seen" in run("monitor p.json new.csv", 4).stdout
+    pd.read_csv("one.csv")[["p"]].to_csv("bare.csv", index=False)
+    run("monitor p.json bare.csv")

@@ -117,3 +117,29 @@ def test_xlsx_takes_the_sheet_with_costs(tmp_path):
 def test_the_classes_0_and_1_beside_notes_are_no_index(write):
     costs = read_costs(write(",0,1,why\n0,0,1,alarm\n1,5,0,missed\n"))
     assert costs.to_dict("index") == {0: {0: 0, 1: 1}, 1: {0: 5, 1: 0}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",review,0,1\n0,1,0,5\n1,0,9,0\n",
+        "true,1,0,review\n0,5,,1\n1,,9,0\n",
+        ",true,0,1,review\n0,0,0,5,1\n1,1,9,0,0\n",
+        "true,pred,cost\n0,1,5\n1,0,9\n0,Review,1\n1,review,0\n",
+    ],
+)
+def test_a_declared_action_has_its_column_wherever_it_stands(write, text):
+    costs = read_costs(write(text), actions=["review"])
+    assert costs.to_dict("split") == {
+        "index": [0, 1],
+        "columns": [0, 1, "review"],
+        "data": [[0, 5, 1], [9, 0, 0]],
+    }
+
+
+def test_actions_can_stand_in_place_of_the_classes_but_must_be_declared(write):
+    path = write(",allow,review,block\n0,0,3,5\n1,20,3,0\n")
+    costs = read_costs(path, ["block", "allow", "review"])
+    assert costs.to_dict("list") == {"block": [5, 0], "allow": [0, 20], "review": [3, 3]}
+    with pytest.raises(InputError, match="'review', which is not an action"):
+        read_costs(path, ["block", "allow", "reveiw"])

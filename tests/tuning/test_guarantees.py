@@ -117,3 +117,14 @@ def test_what_the_release_only_warned_of_still_gives_a_rule():
             scores, constraints=constraints, priors=[1, 1, 1], confidence=0.9, effort=0.01
         )
     assert point.rule == "weights"
+
+
+def test_a_call_of_the_release_keeps_its_guarantee_where_more_is_out_of_reach():
+    scores, accuracy = (
+        dr.Scores(TRUTH[:600], SCORES[:600]),
+        (SCORES.argmax(axis=1) == TRUTH)[:600].mean(),
+    )
+    constraints = ["recall[0] >= 0.7", f"accuracy >= {accuracy - 0.025:.3f}"]
+    with pytest.warns(dr.DistrocWarning, match="does not cover 'accuracy"):
+        point = dr.optimize(scores, costs=1 - np.eye(3), constraints=constraints, confidence=0.95)
+    assert point.constraints_met

@@ -55,3 +55,13 @@ def test_bad_input_is_refused():
         dr.estimate_priors(scores, np.eye(3))
     with pytest.raises(dr.InputError, match="not a marker"):
         dr.estimate_priors(dr.Scores([0, 1], [1, 2], kind="marker"), [1])
+
+
+@pytest.mark.filterwarnings("ignore:the score columns may")
+def test_classes_that_the_scores_cannot_tell_apart_get_no_interval():
+    random = np.random.default_rng(0)
+    (truth, known), (_, new) = drawn(random, SHARES[::-1], 2000), drawn(random, [0.5, 0, 0.5], 2000)
+    known, new = (np.eye(3)[own.argmax(axis=1).clip(max=1)] for own in (known, new))
+    with pytest.warns(dr.DistrocWarning, match="hardly tell"):
+        found = dr.estimate_priors(dr.Scores(truth, known), new)
+    assert found.loc[2, ["low", "high"]].tolist() == [0, 1]

@@ -245,5 +245,7 @@ def export(
             file.write(content.encode() if isinstance(content, str) else content)
         if as_json:
             say_json({"out": str(location), "format": language})
-        else:
-            _say_written(out)
+            return
+        _say_written(out)
+        if language == "sql" and not columns:
+            say("It reads a column named after each class, or `score`. Name others with --columns.")

@@ -1,7 +1,7 @@
 """NumPy's .npy files, of scores, labels or weights."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -19,7 +19,7 @@ from distroc.data.shards import read_runs, rows_per_task
 from distroc.errors import Arg, InputError, RowError
 from distroc.io.formats.text import to_target
 from distroc.io.paths import Format, InputFile, locate
-from distroc.io.select_columns import classes_among
+from distroc.io.select_columns import IfPresent, classes_among
 from distroc.kernels.arrays import Array, Floats
 from distroc.storage.location import PathOrUrl, StorageOptions
 
@@ -139,6 +139,13 @@ def read_arrays(
     except RowError as error:
         faulty = {"y_true": truth, **beside}.get(error.argument, scores)
         raise InputError(f"{faulty.where(error.row)} ", error.problem) from None
+
+
+def open_all_beside(
+    scores: NpyFile, paths: Mapping[str, PathOrUrl], storage_options: StorageOptions
+) -> dict[str, NpyFile]:
+    given = ((key, path) for key, path in paths.items() if not isinstance(path, IfPresent))
+    return {key: open_beside(scores, path, key, storage_options) for key, path in given}
 
 
 def read_beside(beside: dict[str, NpyFile], row_cells: int) -> dict[str, Any]:
