@@ -9,7 +9,7 @@ a mean over sets is geometric. *0.1.0* is that release's own code, from the git 
 - Calibration has 3 splits, each with 8 cost matrices. The peers' probabilities go through the same
   Bayes rule. probmetrics runs in the Python that `PROBMETRICS_PYTHON` names, which needs
   `probmetrics`, `numba` and `torch<2.10`.
-- Floors have 3 splits and reviews 6, each with its own costs. Two classes of 40 tuning rows or more
+- Floors have one split and reviews 6, each with its own costs. Two classes of 40 tuning rows or more
   get a floor halfway between argmax's recall and 1, but at most 0.98. A review costs 0, and up to
   15% of rows may have one. The yardstick predicts argmax, and reviews the least confident.
 - Guarantees are at 95%. 3,000 rows tune, in 4 draws from each set of 5,000 rows or more. The limit
@@ -59,7 +59,8 @@ warnings.simplefilter("ignore")
 results = []
 for truth, values, kind, new, options in pickle.load(sys.stdin.buffer):
     try:
-        results.append(dr.optimize(dr.Scores(truth, values, kind=kind), **options).predict(new))
+        scores = dr.Scores(truth, values, kind=kind, labels=range(values.shape[1]))
+        results.append(dr.optimize(scores, **options).predict(new))
     except dr.InfeasibleError:
         results.append(None)
 pickle.dump(results, sys.stdout.buffer)
@@ -210,34 +211,29 @@ def calibration(cases: list[Case], binary: list[Case]) -> Iterator[Result]:
     yield _ratios("ours, with two classes", binary, costs[:, 0] / costs[:, 1], None, None)
 
 
-def _floor_results(case: Case) -> np.ndarray:
+def _floor_results(job: tuple[int, Case]) -> np.ndarray:
     """Over (ours or the release's, cost or mean shortfall)."""
-    _, truth, values, kind = case
-    jobs, ours, results = [], [], []
-    for seed in SPLITS:
-        known, new = halves(truth, seed)
-        large = np.flatnonzero(np.bincount(truth[known]) >= 40)
-        floored = np.random.default_rng(seed).choice(large, 2, replace=False)
-        recalls = [(values[truth == k].argmax(axis=1) == k).mean() for k in floored]
-        limits = np.minimum(np.round((1 + np.array(recalls)) / 2, 3), 0.98)
-        texts = [f"recall[{k}] >= {limit}" for k, limit in zip(floored, limits, strict=True)]
-        goal = {"costs": _costs(truth, seed), "constraints": texts}
-        jobs.append((truth[known], values[known], kind, values[new], goal))
-        try:
-            point = dr.optimize(_scores(case, known), calibration="auto", **goal)
-            ours.append((point.predict(values[new]), truth[new], goal["costs"], floored, limits))
-        except dr.InfeasibleError:
-            ours.append((None,) * 5)
-    for (own, true, costs, floored, limits), other in zip(ours, _released(jobs), strict=True):
-        if own is not None and other is not None:
-            recalls = [[(d[true == k] == k).mean() for k in floored] for d in (own, other)]
-            shortfalls = (limits - recalls).clip(min=0).mean(axis=1)
-            results.append(np.c_[[costs[true, d].mean() for d in (own, other)], shortfalls])
-    return np.mean(results, axis=0) if results else np.full((2, 2), np.nan)
+    seed, (_, truth, values, kind) = job
+    (known, new), costs = halves(truth, seed), _costs(truth, seed)
+    large = np.flatnonzero(np.bincount(truth[known]) >= 40)
+    floored = np.random.default_rng(seed).choice(large, 2, replace=False)
+    recalls = [(values[truth == k].argmax(axis=1) == k).mean() for k in floored]
+    limits = np.minimum(np.round((1 + np.array(recalls)) / 2, 3), 0.98)
+    texts = [f"recall[{k}] >= {limit}" for k, limit in zip(floored, limits, strict=True)]
+    goal = {"costs": costs, "constraints": texts}
+    if (theirs := _released([(truth[known], values[known], kind, values[new], goal)])[0]) is None:
+        return np.full((2, 2), np.nan)
+    try:
+        ours = dr.optimize(_scores(job[1], known), calibration="auto", **goal).predict(values[new])
+    except dr.InfeasibleError:
+        return np.full((2, 2), np.nan)
+    recalls = [[(own[truth[new] == k] == k).mean() for k in floored] for own in (ours, theirs)]
+    shortfalls = (limits - recalls).clip(min=0).mean(axis=1)
+    return np.c_[[costs[truth[new], own].mean() for own in (ours, theirs)], shortfalls]
 
 
 def floors(cases: list[Case]) -> Iterator[Result]:
-    results = each(_floor_results, cases)
+    results = each(_floor_results, enumerate(cases))
     met = np.flatnonzero(~np.isnan(results[:, 0, 0]))
     costs, shortfalls = results[met].transpose(2, 1, 0)
     work = f"two recall floors, as a share of 0.1.0's cost, on the {len(met)} sets that allow them"
