@@ -9,9 +9,10 @@ a mean over sets is geometric. *0.1.0* is that release's own code, from the git 
 - Calibration has 3 splits, each with 8 cost matrices. The peers' probabilities go through the same
   Bayes rule. probmetrics runs in the Python that `PROBMETRICS_PYTHON` names, which needs
   `probmetrics`, `numba` and `torch<2.10`.
-- Floors have one split and reviews 6, each with its own costs. Two classes of 40 tuning rows or more
-  get a floor halfway between argmax's recall and 1, but at most 0.98. A review costs 0, and up to
-  15% of rows may have one. The yardstick predicts argmax, and reviews the least confident.
+- Floors have one split of each set, and reviews 6, each with its own costs. Two classes of 40
+  tuning rows or more get a floor halfway between argmax's recall and 1, but at most 0.98. A review
+  costs 0, and up to 15% of rows may have one. The yardstick predicts argmax, and reviews the least
+  confident.
 - Guarantees are at 95%. 3,000 rows tune, in 4 draws from each set of 5,000 rows or more. The limit
   halves argmax's errors, but is at most 0.98. *Best possible* is the best threshold for the judged
   rows, on the top score or on the top probability after calibration on all tuning rows. Precision
