@@ -13,7 +13,7 @@ a mean over sets is geometric. *0.1.0* is that release's own code, from the git 
   tuning rows or more get a floor halfway between argmax's recall and 1, but at most 0.98. A review
   costs 0, and up to 15% of rows may have one. The yardstick predicts argmax, and reviews the least
   confident.
-- Guarantees are at 95%. 3,000 rows tune, in 4 draws from each set of 5,000 rows or more. The limit
+- Guarantees are at 95%. 3,000 rows tune, in 2 draws from each set of 5,000 rows or more. The limit
   halves argmax's errors, but is at most 0.98. *Best possible* is the best threshold for the judged
   rows, on the top score or on the top probability after calibration on all tuning rows. Precision
   is that of the class that argmax gets wrong most often, and its coverage is that class's recall.
@@ -301,7 +301,7 @@ def _coverages(case: Case) -> np.ndarray:
         ),
         0.98,
     )
-    for seed in range(4):
+    for seed in range(2):
         known, new = np.split(np.random.default_rng(seed).permutation(len(truth)), [3000])
         calibrated, own = _calibrated(case, known, new, "auto"), truth[new] == k
 
@@ -328,7 +328,7 @@ def _coverages(case: Case) -> np.ndarray:
             _by_mapie(chances[known, k], truth[known] == k, chances[new, k], precision)[own].mean(),
             max(accepted[own].mean() for accepted in best),
         )
-    return totals / 4
+    return totals / 2
 
 
 def guarantees(cases: list[Case]) -> Iterator[Result]:

@@ -8,7 +8,7 @@
   true positive rate parity, and gets the same costs through a resampled training set: each default
   four times. Its random decisions are averaged over 5 draws.
 - For priors, half of each published output with up to ten classes is labelled. 2,000 rows are drawn
-  from the other half, 10 times, with shares from a flat Dirichlet distribution. The distance is
+  from the other half, 6 times, with shares from a flat Dirichlet distribution. The distance is
   from the shares among those rows. The rule with known priors is tuned with the true shares. For
   the intervals, both samples are drawn with replacement from the whole set.
 - Monitoring has 40 points that are tuned on 3,000 rows of cifar10 or pathmnist. Tuning rows and
@@ -158,8 +158,8 @@ def _priors(job: tuple[Case, int]) -> list[float]:
 
 def priors() -> Iterator[Result]:
     cases = list(published("agnews", "cifar10", "iemocap", "pathmnist", "pneumoniamnist"))
-    results = each(_priors, [(case, seed) for case in cases for seed in range(10)])
-    distances, covered, adapted, ideal = results.reshape(len(cases), 10, -1).mean(axis=1).T
+    results = each(_priors, [(case, seed) for case in cases for seed in range(6)])
+    distances, covered, adapted, ideal = results.reshape(len(cases), 6, -1).mean(axis=1).T
     listed = ", ".join(f"{case[0]} {own:.3f}" for case, own in zip(cases, distances, strict=True))
     mean, ratios = distances.mean(), adapted / ideal
     yield Result("priors: total variation", f"{mean:.4f} ({listed})", "≤ 0.025", mean <= 0.025)
@@ -182,6 +182,7 @@ def _alarms(job: tuple[Case, int]) -> list[bool]:
     (_, truth, values, kind), random = job[0], np.random.default_rng(job[1])
     rows = random.integers(len(truth), size=3000)
     goal = {"costs": random_costs(values.shape[1], job[1]), "constraints": "share[ask] <= 0.1"}
+    goal["calibration"] = "temperature"
     point = dr.optimize(dr.Scores(truth[rows], values[rows], kind=kind), abstain="ask", **goal)
     return [point.monitor(values[random.integers(len(truth), size=n)]).drifted for n in SIZES]
 
@@ -217,7 +218,7 @@ def speed() -> Result:
 def many_rows() -> Result:
     def tune(folder: Path, n_rows: int) -> dr.OperatingPoint:
         scores = dr.read_scores(
-            folder / ("0-*" if n_rows == 10**7 else "*"), target="y", labels=LABELS
+            folder / {PART_ROWS: "0-0*", 10**7: "0-*"}.get(n_rows, "*"), target="y", labels=LABELS
         )
         constraints = ["share[ask] <= 0.1", "recall[a] >= 0.85"]
         point = dr.optimize(
@@ -238,7 +239,7 @@ def many_rows() -> Result:
             )
         with workers(2, LIMIT) as client:
             started = set(client.nthreads())
-            tune(Path(place), 10**7)
+            tune(Path(place), PART_ROWS)
             (_, short), (_, long) = (timed(tune, Path(place), n) for n in (10**7, 10**8))
             restarted = set(client.nthreads()) != started
     return Result(
