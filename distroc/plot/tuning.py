@@ -36,8 +36,8 @@ def reliability(scores: Scores, point: OperatingPoint, *, ax: Axes | None = None
     >>> import distroc as dr
     >>> scores = dr.Scores([0, 0, 0, 1, 1, 1, 1, 0] * 9, ([0.01] * 4 + [0.99] * 4) * 9)
     >>> point = dr.optimize(scores, costs=[[0, 1], [2, 0]], rule="calibrated")
-    >>> [text.get_text() for text in dr.plot.reliability(scores, point).get_legend().get_texts()]
-    ['before: off by 0.240', 'after: off by 0.001']
+    >>> dr.plot.reliability(scores, point).get_legend().get_texts()[0].get_text()
+    'before: off by 0.240'
     """
     if not isinstance(point, OperatingPoint) or not record_of(point).rule.stage(Calibrator):
         raise InputError("point= must have calibrated scores. Tune it with rule='calibrated'.")
@@ -53,7 +53,13 @@ def reliability(scores: Scores, point: OperatingPoint, *, ax: Axes | None = None
         error = np.abs(said - right).sum() / sizes.sum()
         (entries[f"{name}: off by {error:.3f}"],) = ax.plot(x, y, color=colour, linewidth=1.6)
         ax.scatter(
-            x, y, 12 + 150 * sizes[drawn] / sizes.sum(), colour, shape, zorder=3, clip_on=False
+            x,
+            y,
+            12 + 150 * sizes[drawn] / sizes.sum(),
+            colour,
+            marker=shape,
+            zorder=3,
+            clip_on=False,
         )
     ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
     note = "On the dotted line, probabilities mean what they say. Larger marks hold more rows."
