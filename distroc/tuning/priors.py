@@ -1,5 +1,6 @@
 """`estimate_priors`: the classes' shares among rows that have no labels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -60,7 +61,7 @@ def estimate_priors(scores: Scores, y_score: Any, *, confidence: float = 0.95) -
     >>> dr.estimate_priors(scores, new)["value"].round(1).tolist()
     [0.9, 0.1]
     """
-    from scipy.special import ndtri
+    from scipy.special import stdtrit
 
     check_confidence(confidence)
     scored = rows_of(scores)
@@ -81,13 +82,14 @@ def estimate_priors(scores: Scores, y_score: Any, *, confidence: float = 0.95) -
         )
     rows = merged(replace(sample.scaled(sample.rows), columns={}))
     support, sizes = count_support(rows, len(labels)), _effective_sizes(sample.rows, len(labels))
-    calibrator, held_out = _cross_fitted(kind, rows)
+    (calibrator, *of_folds), held_out = _cross_fitted(kind, rows)
     before = support / support.sum()
     shares = _most_likely(shards, kind, calibrator, before)
 
     seen, weights = shares.clip(min=_LEAST_SEEN), held_out.frequencies
     features = _features(held_out.values, before, seen)
-    sums = _pass(shards, kind, calibrator, before, seen)
+    # The new rows must be seen through the same calibrators as the held-out ones.
+    sums = _pass(shards, kind, of_folds or [calibrator], before, seen)
     moments = (
         _moments(features[held_out.codes == k], weights[held_out.codes == k])
         for k in range(len(labels))
@@ -105,7 +107,7 @@ def estimate_priors(scores: Scores, y_score: Any, *, confidence: float = 0.95) -
             "labelled classes would be. So more than the shares has changed, and the estimate may "
             "be wrong. Label some of the new rows."
         )
-    reach = -ndtri((1 - confidence) / 2) * errors + 1 / sums[-1, -1]
+    reach = -stdtrit(max(sizes.min() - 1, 2), (1 - confidence) / 2) * errors + 1 / sums[-1, -1]
     value = (shares + unbiased).clip(min=_LEAST_SHARE)
     value /= value.sum()
     low, high = np.minimum(unbiased - reach, value), np.maximum(unbiased + reach, value)
@@ -119,8 +121,8 @@ def _effective_sizes(rows: Rows, n_classes: int) -> Floats:
     return np.asarray(sums if (rows.frequencies % 1 == 0).all() else sums**2 / squares, np.float64)
 
 
-def _cross_fitted(kind: ScoreKind, rows: Rows) -> tuple[Calibrator, Rows]:
-    """A calibrator; and the rows, with logits from calibrators that did not see them."""
+def _cross_fitted(kind: ScoreKind, rows: Rows) -> tuple[Sequence[Calibrator], Rows]:
+    """The calibrators of all rows and of each fold; and the rows, with held-out logits."""
 
     def fitted(held: Floats) -> tuple[Calibrator, Rows]:
         known, new = (replace(rows, weights=rows.frequencies * s)[s > 0] for s in (1 - held, held))
@@ -133,7 +135,7 @@ def _cross_fitted(kind: ScoreKind, rows: Rows) -> tuple[Calibrator, Rows]:
         calibrators, parts = zip(
             *map_in_threads(fitted, [np.zeros(len(rows)), *folds]), strict=True
         )
-    return calibrators[0], Rows.concatenate(parts)
+    return calibrators, Rows.concatenate(parts)
 
 
 def _features(logits: Floats, before: Floats, shares: Floats) -> Floats:
@@ -148,9 +150,11 @@ def _moments(features: Floats, weights: Floats) -> Floats:
 
 
 def _summarise(
-    rows: Rows, kind: ScoreKind, calibrator: Calibrator, before: Floats, shares: Floats
+    rows: Rows, kind: ScoreKind, calibrators: list[Calibrator], before: Floats, shares: Floats
 ) -> Floats:
-    return _moments(_features(calibrator(kind.logs(rows.values)), before, shares), rows.frequencies)
+    logs = kind.logs(rows.values)
+    features = sum(_features(own(logs), before, shares) for own in calibrators)
+    return _moments(np.divide(features, len(calibrators)), rows.frequencies)
 
 
 def _pass(shards: Shards, *arguments: Any) -> Floats:
@@ -171,7 +175,7 @@ def _most_likely(shards: Shards, kind: ScoreKind, calibrator: Calibrator, before
     step = np.full(n, 1 / n)
     for _ in range(_MOST_PASSES):
         shares = step
-        sums = _pass(shards, kind, calibrator, before, shares)
+        sums = _pass(shards, kind, [calibrator], before, shares)
         # For factors f on the shares, the loss is near fᵀHf / 2 - (2 mean - shares)ᵀf.
         hessian, means = sums[:n, :n] / sums[-1, -1], sums[-1, :n] / sums[-1, -1]
         damping = 1e-6 * shares

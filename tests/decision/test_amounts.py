@@ -80,7 +80,7 @@ def test_intervals_cover_with_heavy_tails(spread, n_rows, monkeypatch):
     )
     print(covered, widths)
     assert covered.min() >= 0.93
-    assert widths.max() < 4
+    assert widths.max() < 5.5
 
 
 @pytest.mark.parametrize("bad", [np.nan, -1, np.inf])

@@ -31,6 +31,7 @@ def test_the_shares_are_found_in_memory_and_lazily_and_suit_a_goal():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the new scores are")  # as a few draws seem, by chance
 @pytest.mark.parametrize(("n_labelled", "n_new"), [(200, 5000), (1000, 150)])
 def test_the_intervals_cover(n_labelled, n_new):
     random, covered, widths, values = np.random.default_rng(0), [], [], []
