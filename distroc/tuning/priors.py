@@ -107,7 +107,8 @@ def estimate_priors(scores: Scores, y_score: Any, *, confidence: float = 0.95) -
             "labelled classes would be. So more than the shares has changed, and the estimate may "
             "be wrong. Label some of the new rows."
         )
-    reach = -stdtrit(max(sizes.min() - 1, 2), (1 - confidence) / 2) * errors + 1 / sums[-1, -1]
+    reach = -stdtrit(max(sizes.min() - 1, 2), (1 - confidence) / 2) * errors
+    reach += (shares / sizes).max() + 1 / sums[-1, -1]  # one more row each, scored as another class
     value = (shares + unbiased).clip(min=_LEAST_SHARE)
     value /= value.sum()
     low, high = np.minimum(unbiased - reach, value), np.maximum(unbiased + reach, value)
