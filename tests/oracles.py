@@ -116,7 +116,10 @@ def linear_programme(losses, limits):
     from scipy import sparse
     from scipy.optimize import linprog
 
-    one_each = sparse.kron(sparse.eye(len(losses)), np.ones((1, losses.shape[1])))
-    bounded = np.reshape(limits, (len(limits), -1))
-    best = linprog(losses.ravel(), bounded, np.zeros(len(limits)), one_each, np.ones(len(losses)))
-    return best.fun, -best.ineqlin.marginals
+    # The dual has fewer variables: a value for each row, and the multipliers.
+    n, k = len(losses), len(limits)
+    by_row = sparse.kron(sparse.eye(n), np.ones((losses.shape[1], 1)))
+    terms = sparse.hstack([by_row, -n * np.reshape(limits, (k, -1)).T])
+    bounds = [(None, None)] * n + [(0, None)] * k
+    best = linprog(np.r_[-np.ones(n), np.zeros(k)], terms, n * losses.ravel(), bounds=bounds)
+    return -best.fun / n, best.x[n:]
