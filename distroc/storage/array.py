@@ -127,6 +127,8 @@ class StoredArray:
     def try_read(self, region: Region) -> Array | None:
         try:
             values = np.asarray(self.array[region])
+            if values.dtype.kind == "T":  # NumPy 2.0 corrupts long texts that it indexes by arrays
+                values = values.astype(object)
         except (ValueError, RuntimeError):  # from the checksum, or from the decompressor
             values = None
         self.store.check_owner()

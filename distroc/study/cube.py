@@ -116,8 +116,7 @@ class Cube:
         require_records(self.store, self.tiling)
 
     def read(self, name: str, block: Region) -> Array:
-        values = self.store.open(name).read(self._region(block))
-        return values.astype(object) if name == ERROR else values
+        return self.store.open(name).read(self._region(block))
 
     def data_set(self, block: Region) -> str:
         return self.spec.dataset[block[0].start].name
