@@ -5,9 +5,9 @@ import numpy as np
 from distroc.data.kinds import ScoreKind
 from distroc.decision.record import Outcome, Record
 from distroc.display import number, percent
-from distroc.errors import Arg, listing, warn
-from distroc.goals.confusion import pooled, rates_of, support_of
-from distroc.goals.goal import FEW_ROWS, Goal
+from distroc.errors import Arg, warn
+from distroc.goals.confusion import pooled, rates_of
+from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats
 
 ROWS_CHECKED = 1000
@@ -61,11 +61,6 @@ def warn_of_other_shares(goal: Goal, counts: Array) -> None:
                 ".",
             )
             return
-
-
-def warn_of_small_segments(goal: Goal, table: Array) -> None:
-    if small := goal.small_segments(support_of(table)):
-        warn(f"fewer than {FEW_ROWS} rows are too few to judge {listing(small, 4)}.")
 
 
 def _are_far(support: Array, priors: Floats) -> bool:

@@ -24,7 +24,7 @@ from distroc.display import CLASSES_SHOWN, as_html, cut_short
 from distroc.errors import Arg, InputError, Term, check_choice, listing
 from distroc.estimate import Estimate
 from distroc.goals.conditions import as_priors
-from distroc.goals.confusion import rates_of
+from distroc.goals.confusion import rates_of, support_of
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array, Floats
@@ -301,7 +301,7 @@ class OperatingPoint:
         record = Record.judge(rule, goal, counts[..., 0], argmax, certificate)
         if priors is None and not math.isnan(record.outcome.value):
             doubts.warn_of_other_shares(goal, record.outcome.table)
-        doubts.warn_of_small_segments(goal, record.outcome.table)
+        goal.check_segments(support_of(record.outcome.table), may_be_empty=True)
         profile = self._record.profile
         return OperatingPoint(replace(record, profile=profile, columns=self._record.columns))
 

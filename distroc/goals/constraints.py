@@ -53,6 +53,11 @@ class Constraint:
     def is_floor(self) -> bool:
         return self.operator.startswith(">")
 
+    @property
+    def binds_each_part(self) -> bool:
+        """Of a measure that is the worst of several. A ceiling on the least binds no single one."""
+        return self.is_floor == (self.measure.sign < 0)
+
     def shortfall(self, at: Confusions) -> Floats:
         """Below 0 where the constraint holds with room to spare."""
         return (self.limit - self.measure(at)) * (1 if self.is_floor else -1)
@@ -60,8 +65,7 @@ class Constraint:
     def ratios(self, population: Population) -> list[Ratio]:
         """Those that must each meet the limit; none if it has no such form."""
         ratios = self.measure.ratios(population)
-        # A ceiling on the least of several ratios binds no single one.
-        return ratios if self.is_floor == (self.measure.sign < 0) or len(ratios) == 1 else []
+        return ratios if self.binds_each_part or len(ratios) == 1 else []
 
     def forms(self, population: Population) -> list[Floats]:
         """Those that are at most 0 where it holds."""

@@ -173,21 +173,16 @@ class Goal:
                     f"{self.labels[needed]!r}. Add such rows, or use another measure."
                 )
 
-    def small_segments(self, support: Array) -> dict[str, float]:
-        """The measures within a segment that rest on too few rows, and those rows."""
+    def check_segments(self, support: Array, *, may_be_empty: bool = False) -> None:
+        """Refuse segments that cannot be judged, and name those that barely can."""
         population = Population.of(support, self.priors)
         sizes = {m.text: m.n_rows(population) for own in self.measures for m in members_of(own)}
-        return {text: size for text, size in sizes.items() if size < FEW_ROWS}
-
-    def check_segments(self, support: Array) -> None:
-        """Refuse segments that cannot be judged, and name those that barely can."""
-        small = self.small_segments(support)
-        if empty := [text for text, size in small.items() if not size]:
+        if (empty := [text for text, size in sizes.items() if not size]) and not may_be_empty:
             raise InputError(
                 f"there are no rows to judge {listing(empty, 4)}. Merge such a segment with "
                 "another, or write a constraint for each of the others."
             )
-        if small:
+        if small := [text for text, size in sizes.items() if size < FEW_ROWS]:
             warn(f"fewer than {FEW_ROWS} rows are too few to judge {listing(small, 4)}.")
 
     def warn_of_absent_classes(self, support: Array) -> None:

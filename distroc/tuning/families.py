@@ -99,7 +99,7 @@ class Calibrated(Family):
             return "scores for each class, not a marker"
         ones = np.ones(len(goal.labels))
         population, n_prices = Population.of(ones, None), 0
-        worst_ways = [True] + [c.is_floor == (c.measure.sign < 0) for c in goal.constraints]
+        worst_ways = [True] + [own.binds_each_part for own in goal.constraints]
         for measure, binds_all in zip(goal.measures, worst_ways, strict=True):
             parts = measure.pooled.parts(ones)
             if not parts[0].ratios(population):
@@ -192,10 +192,7 @@ class Weights(Family):
         return rule, [rule] * self.kind.has_columns
 
     def shifted(self, offsets: Floats) -> Rule:
-        start = self.search.problem.start
-        return (
-            super().shifted(offsets) if start.name == "risk" else self.search.problem.rule(offsets)
-        )
+        return self.search.problem.rule(offsets)
 
     def improve(self, goal: Goal, budget: Budget) -> None:
         self.search.improve(goal, budget)
@@ -231,6 +228,7 @@ class Weights(Family):
 
 class Risk(Weights):
     name, title, is_provable = "risk", "tuned risk", False
+    shifted = Family.shifted
 
     @classmethod
     def lacks(cls, kind: ScoreKind, goal: Goal) -> str | None:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distroc.data.rows import Rows
 from distroc.data.sampling import Sample
 from distroc.decision.intervals import clopper_pearson
 from distroc.decision.record import Certificate
@@ -26,7 +25,8 @@ from distroc.goals.objectives import Objective
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.families import Family
-from distroc.tuning.recipe import Setup
+from distroc.tuning.holdout import Holdout
+from distroc.tuning.recipe import Recipe, Setup
 from distroc.tuning.search.problem import Budget
 from distroc.tuning.tolerance import n_cuts, safe_offsets
 
@@ -34,15 +34,12 @@ STEP_EFFORT = 0.002
 _MARGINS = np.arange(-2, 5.1, 0.25)  # in standard errors
 _OTHER_MARGIN = 1.5  # at most, of the constraints that must only hold on the rows at hand
 _TUNING_SHARE = 0.25  # where all classes are tested together
-_SECOND_SHARE, _ORDER_SHARE = (
-    0.2,
-    0.4,
-)  # of the chance of error: for a start, or for order statistics
+_SECOND_SHARE = 0.2  # of the chance of error, for a second start
+_ORDER_SHARE = 0.4  # or for order statistics
 _NEAR = 0.9  # of the best chance to pass: the first start is the most cautious rule with so much
 _HOPE = 0.5  # the second is the least cautious one with this chance
 _LEAST_HOPE_OF_OLD = 0.8  # of guaranteeing more than release 0.1.0 did, for a call that it took
 _MOST_CELLS = 2**25  # rules × cells of a table
-_MOST_ROWS = 10**9
 
 
 @dataclass(frozen=True)
@@ -83,16 +80,17 @@ def claims_of(goal: Goal, support: Array) -> list[Claim]:
 
 
 class Guarantee:
-    def __init__(self, goal: Goal, support: Array, confidence: float, *, is_old: bool) -> None:
-        """`support` is over (segment, class). `is_old` says that release 0.1.0 took the call."""
+    def __init__(self, recipe: Recipe, sample: Sample, confidence: float) -> None:
         check_confidence(confidence)
-        self._goal, self._support, self._confidence = goal, support, confidence
-        claims = claims_of(goal, support.sum(axis=0))
-        self._is_old, self._claims = is_old, []
+        goal, is_old = recipe.goal, recipe.keeps_format_1
+        self._goal, self._support, self._confidence = goal, sample.by_segment, confidence
+        claims = claims_of(goal, self._support.sum(axis=0))
+        self._is_old, self._claims = is_old, list[Claim]()
+        self._levels = np.zeros(0)  # each rule's share of the chance of error
         for claim in claims:
             if not (fault := self._fault(claim)):
                 self._claims.append(claim)
-            elif claim.measure.is_within_class or not is_old:  # it only warned of the others
+            elif claim.measure.is_within_class or not is_old:  # 0.1.0 only warned of the others
                 raise InputError(fault)
         if not self._claims:
             raise InputError(
@@ -100,7 +98,9 @@ class Guarantee:
                 " guarantees constraints on proportions, and there is none. Add one, "
                 f"like 'recall[{quote(goal.labels[-1])}] >= 0.9'.",
             )
-        self._crosses = not all(claim.measure.is_within_class for claim in self._claims)
+        by_class = all(claim.measure.is_within_class for claim in self._claims)
+        shares = self._tuning_shares(by_class=by_class)
+        self.holdout = Holdout(sample, shares, recipe.seed, by_class=by_class)
 
     @property
     def _places(self) -> list[int]:
@@ -142,61 +142,13 @@ class Guarantee:
             f"on), and there are {size:,.0f}. Add rows, or lower the limit or the confidence.",
         )
 
-    def split(self, sample: Sample, seed: int) -> Rows:
-        """Set rows aside for tuning, and return them weighted to stand for all.
-
-        Each class that is tested is split at random, or all rows are if a claim spans classes.
-        """
-        rows, random = sample.rows, np.random.default_rng([seed, 1])
-        weights, sizes = rows.frequencies.copy(), sample.support.round().astype(np.int64)
-        classes = np.arange(len(sizes)) // sample.n_segments
-        groups = np.zeros_like(classes) if self._crosses else classes
-        is_mixed = self._crosses or sample.n_segments > 1
-        if (weights != weights.round()).any() or (
-            sizes if is_mixed else weights
-        ).sum() >= _MOST_ROWS:
-            raise InputError(
-                Arg("confidence"),
-                " counts rows exactly, so sample weights must be whole numbers, and the rows must "
-                "add up to less than 10⁹. For other class shares, use ",
-                Arg("priors"),
-                " instead.",
-            )
-        aside, self._tested_shares = sizes.copy(), np.zeros(len(self._goal.labels))
-        for group, share in self._tuning_shares().items():
-            strata = np.flatnonzero(groups == group)
-            n_aside = int(share * sizes[strata].sum() + 1e-6)
-            aside[strata] = (
-                random.multivariate_hypergeometric(sizes[strata], n_aside) if is_mixed else n_aside
-            )
-            for stratum in strata:
-                own = weights[sample.spans[stratum]]
-                n_used = min(aside[stratum], int(own.sum()))
-                own[:] = random.multivariate_hypergeometric(own.astype(np.int64), n_used)
-                aside[stratum] = aside[stratum] if is_mixed else n_used
-            self._tested_shares[classes[strata]] = 1 - aside[strata].sum() / sizes[strata].sum()
-        self._sample, self._weights = sample, weights
-        self._known, self._random = replace(rows, weights=weights)[weights > 0], random
-        self._n_tested = (sizes - aside).reshape(-1, sample.n_segments).T
-        # The strata's own sizes would tell of the tested rows, so only each group's is used.
-        totals = aside / (1 - self._tested_shares[classes])
-        return replace(sample, support=totals).scaled(self._known)
-
-    def _widened(self) -> Rows:
-        """The tuning rows, with all those of the classes that are not tested after all."""
-        rows = self._sample.rows
-        is_tested = np.isin(rows.codes, [claim.measure.class_needed or 0 for claim in self._claims])
-        weights = np.where(is_tested, self._weights, rows.frequencies)
-        self._known = replace(rows, weights=weights)[weights > 0]
-        return self._sample.scaled(self._known)
-
-    def _tuning_shares(self) -> dict[int, float]:
+    def _tuning_shares(self, *, by_class: bool) -> dict[int, float]:
         """By class, or for all as 0: less than usual where a test needs more rows."""
         shares: dict[int, float] = {}
         for claim in self._claims:
-            group = 0 if self._crosses else claim.measure.class_needed or 0
+            group = (claim.measure.class_needed or 0) if by_class else 0
             spare = 1 - claim.rows_needed(self._confidence) / self._size(claim)
-            shares[group] = min(shares.get(group, _TUNING_SHARE if self._crosses else 0.5), spare)
+            shares[group] = min(shares.get(group, 0.5 if by_class else _TUNING_SHARE), spare)
         return shares
 
     def sequence(self, tuner: Family, budget: Budget) -> list[Rule]:
@@ -205,7 +157,7 @@ class Guarantee:
         sizes = np.full(len(self._goal.constraints), np.inf)
         plain = self._forecast(tuner, [tuner.winner(self._goal)[0]])[..., 0]
         np.minimum.at(sizes, [claim.place for claim in self._claims], plain[:, 2])
-        support = np.bincount(self._known.codes, self._known.weights)
+        support = np.bincount(self.holdout.known.codes, self.holdout.known.weights)
         rarest = max(support[support > 0].min(), 1)
 
         def tightened(margin: float) -> tuple[Constraint, ...]:
@@ -219,15 +171,15 @@ class Guarantee:
         limits = {tuple(c.limit for c in own): own for own in map(tightened, _MARGINS)}
         goals = [replace(self._goal, constraints=own) for own in limits.values()]
         rules = tuner.path(goals, self._places, budget.share(STEP_EFFORT, of_time=1))[::-1]
-        rules = rules[
-            :: math.ceil(len(rules) / max(_MOST_CELLS // math.prod(tuner.space.shape), 16))
-        ]
+        most_rules = max(_MOST_CELLS // math.prod(tuner.space.shape), 16)
+        rules = rules[:: math.ceil(len(rules) / most_rules)]
         forecast, floors = self._forecast(tuner, rules), self._competing_floors(tuner)
         within = [claim for claim in self._claims if claim.measure.is_within_class]
         is_hopeful = self._chances(forecast, 1 - self._confidence).max() >= _LEAST_HOPE_OF_OLD
         if self._is_old and within != self._claims and not is_hopeful:
             self._claims = within  # only the tuning rows have had a say, so the tests stay valid
-            return self.sequence(type(tuner)(Setup(tuner.setup.recipe, self._widened())), budget)
+            rows = self.holdout.test_only([claim.measure.class_needed or 0 for claim in within])
+            return self.sequence(type(tuner)(Setup(tuner.setup.recipe, rows)), budget)
         constraints = enumerate(self._goal.constraints)
         if others := [str(own) for at, own in constraints if at not in self._places]:
             warn(
@@ -237,7 +189,7 @@ class Guarantee:
         rules = rules[self._plan_tests(forecast, restart=not floors) :]
         level = (1 - self._confidence - self._levels.sum()) / (len(floors) or 1)
         if floors and level > 1e-9:
-            offsets = safe_offsets(tuner.kind, self._sample.rows, floors, level)
+            offsets = safe_offsets(tuner.kind, self.holdout.sample.rows, floors, level)
             rules += [] if offsets is None else [tuner.shifted(offsets)]
         return rules
 
@@ -249,11 +201,9 @@ class Guarantee:
                 return {}
             true = claim.measure.places[0]
             floors[true] = max(floors.get(true, 0), claim.limit)
-        level, sizes = (
-            (1 - self._confidence) * _ORDER_SHARE / len(floors),
-            self._support.sum(axis=0),
-        )
-        is_random = self._sample.is_whole or self._sample.n_segments == 1
+        level = (1 - self._confidence) * _ORDER_SHARE / len(floors)
+        sizes = self._support.sum(axis=0)
+        is_random = self.holdout.sample.is_whole or self.holdout.sample.n_segments == 1
         enough = all(n_cuts(sizes[k], floor, level) >= len(floors) for k, floor in floors.items())
         return floors if len(floors) > 1 and enough and is_random and tuner.kind.has_columns else {}
 
@@ -261,12 +211,14 @@ class Guarantee:
         """Over (claim, figure, rule): the proportion, its trials in the test, and the trials of a
         proportion that is as uncertain as the difference between tuning and test.
         """
-        known, scaled = (count_rules(rows, rules) for rows in (self._known, tuner.setup.rows))
+        known, scaled = (
+            count_rules(rows, rules) for rows in (self.holdout.known, tuner.setup.rows)
+        )
         figures = np.zeros((len(self._claims), 3, len(rules)))
         for claim, own in zip(self._claims, figures, strict=True):
             for at in range(len(rules)):
                 (wins, total), n = claim.trials(scaled[..., at]), claim.trials(known[..., at])[1]
-                n_tested = total * self._tested_shares[claim.measure.class_needed or 0]
+                n_tested = total * self.holdout.tested_shares[claim.measure.class_needed or 0]
                 proportion = (n * wins / (total or 1) + 0.25) / (n + 0.5)
                 own[:, at] = proportion, n_tested, max(n * n_tested / (n + n_tested or 1), 1)
         return figures
@@ -302,7 +254,7 @@ class Guarantee:
 
     def passing(self, rules: list[Rule], tables: Array) -> Ints:
         """The places of the rules that pass, given their tables on all rows."""
-        tables = self._of_tested_rows(tables - count_rules(self._known, rules))
+        tables = self.holdout.tested(rules, tables)
         passed, level = [], 0.0
         for at, share in enumerate(self._levels):
             level += share
@@ -321,16 +273,6 @@ class Guarantee:
             f". The most promising one gave {wins:,.0f} of {total:,.0f} held-out rows. Add rows, "
             "relax a constraint, or lower the confidence.",
         )
-
-    def _of_tested_rows(self, tables: Array) -> Array:
-        """Of large input, rows were set aside that the sample does not hold. Leave as many out."""
-        layers = tables.reshape(*self._goal.space.layered_shape, -1).copy()
-        for stratum in np.argwhere(layers[0, ..., 0].sum(axis=2) > self._n_tested + 0.5):
-            counts = layers[0][tuple(stratum)]
-            for at in range(counts.shape[1]):
-                own, n = counts[:, at].round().astype(np.int64), self._n_tested[tuple(stratum)]
-                counts[:, at] = self._random.multivariate_hypergeometric(own, n)
-        return layers.reshape(tables.shape)
 
 
 def _moved(constraint: Constraint, turn: float) -> Constraint:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from distroc.decision.record import Certificate, Record
 from distroc.errors import Arg, InfeasibleError, InputError, warn
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
+from distroc.kernels.arrays import Array
 from distroc.rules.rule import count_beside_argmax
 from distroc.tuning.cross_validation import best_family, folds_as_asked, folds_for_choice, summarise
 from distroc.tuning.families import FAMILIES, Family, Weights, choices_for
@@ -94,11 +95,9 @@ def optimize(
         )
     purpose = "the rule is settled and counted on all rows, but first fitted"
     sample = checked_sample(rows, parsed, recipe.seed, purpose)
-    guarantee = None
-    if confidence is not None:
-        guarantee = Guarantee(parsed, sample.by_segment, confidence, is_old=recipe.keeps_format_1)
+    guarantee = None if confidence is None else Guarantee(recipe, sample, confidence)
     every = sample.scaled(sample.rows)
-    known = guarantee.split(sample, recipe.seed) if guarantee else every
+    known = guarantee.holdout.tuning_rows() if guarantee else every
 
     splitter = partial(Splitter, n_read=sample.n_read, groups=groups, seed=recipe.seed)
     folds = choosing = [] if cv is None else folds_as_asked(recipe, splitter(every), cv, budget)
@@ -109,16 +108,14 @@ def optimize(
     if guarantee:
         record = job.guaranteed(FAMILIES[family](setup), guarantee)
     else:
-        # Only weights can show that the constraints cannot be met.
-        is_last = family == "weights" or "weights" not in choices
-        found = job.best(FAMILIES[family](setup), explain=is_last)
-        found = found or job.best(FAMILIES[family := "weights"](setup), explain=True)
-        assert found is not None
+        found = job.best(FAMILIES[family](setup))
+        if isinstance(found, _Miss) and family != "weights" and "weights" in choices:
+            found = job.best(FAMILIES[family := "weights"](setup))  # only they can prove a miss
+        if isinstance(found, _Miss):
+            raise infeasible(found.tuner, parsed, found.nearest, found.proven, budget)
         record = found
-    if (
-        goal.get("abstain") is not None
-        and not record.outcome.counts[:, parsed.space.is_class].any()
-    ):
+    decided = record.outcome.counts[:, parsed.space.is_class]
+    if goal.get("abstain") is not None and not decided.any():
         warn(f"every row goes to {goal['abstain']!r}. Give that action a cost, or limit its share.")
     record = replace(record, profile=Profile.of(record.rule, parsed, every), columns=rows.further)
     return OperatingPoint(record, summarise(parsed, folds, family) if folds else None)
@@ -132,6 +129,12 @@ def _is_new(goal: Goal, rule: str, confidence: float | None) -> bool:
     return confidence is not None and not any(claim.measure.is_within_class for claim in claims)
 
 
+class _Miss(NamedTuple):
+    tuner: Family
+    nearest: Array  # the table that misses the constraints by the least
+    proven: bool
+
+
 @dataclass(frozen=True)
 class _Job:
     rows: ScoredRows
@@ -139,8 +142,7 @@ class _Job:
     goal: Goal
     budget: Budget
 
-    def best(self, tuner: Family, *, explain: bool) -> Record | None:
-        """Where it misses the constraints, an error that explains; or else `None`."""
+    def best(self, tuner: Family) -> Record | _Miss:
         goal, proof = self.goal, None
         if not self.is_whole and tuner.fits_counts(goal):
             rules, counts, argmax = settle(self.rows, tuner, goal, self.budget)
@@ -153,10 +155,8 @@ class _Job:
             counts, argmax = count_beside_argmax(self.rows, rules)
         index, (miss, loss) = goal.best_of(counts)
         proven = proof is not None and proof.is_complete
-        if miss and explain:
-            raise infeasible(tuner, goal, counts[..., index], proven, self.budget)
         if miss:
-            return None
+            return _Miss(tuner, counts[..., index], proven)
         if loss == np.inf:
             raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
         bound = -np.inf if proof is None else loss if proven else min(proof.bound, loss)

@@ -19,6 +19,7 @@ from distroc.goals.objectives import Ratio
 from distroc.goals.segments import Gap, members_of
 from distroc.kernels.arrays import Array, Floats
 from distroc.kernels.risk import switches
+from distroc.tuning.search.lagrangian import Steps
 from distroc.tuning.search.problem import Budget
 
 _HIGHEST_PRICE = 1e100
@@ -76,18 +77,6 @@ def _sums(own: Ratio, table: Floats) -> tuple[float, float]:
     return (own.numerator * layers[0]).sum() + more, (own.divisor * layers[0]).sum()
 
 
-class _Steps:
-    """They grow while they keep their direction, and halve when they turn."""
-
-    def __init__(self, sizes: Floats, growth: float = 1.2) -> None:
-        self._sizes, self._most, self._growth, self._signs = sizes, 4 * sizes, growth, 0 * sizes
-
-    def along(self, signs: Array) -> Floats:
-        factors = np.where(signs * self._signs < 0, 0.5, self._growth)
-        self._sizes, self._signs = np.minimum(self._sizes * factors, self._most), signs
-        return np.asarray(self._sizes * signs)
-
-
 class Pricing:
     """It keeps its prices, so that one goal's work serves the next with other limits."""
 
@@ -114,9 +103,8 @@ class Pricing:
         has_ratio = not all(own.measure.pooled.is_linear for own in goal.constraints)
         if self._best.rank.miss and has_ratio and not self._leans:
             self._leans, self._terms, nearest = True, [], self._best
-            return (
-                found if (found := self.solve(goal, budget)).rank.beats(nearest.rank) else nearest
-            )
+            found = self.solve(goal, budget)
+            return found if found.rank.beats(nearest.rank) else nearest
         return self._best
 
     def pushed(self, start: Priced, places: Sequence[int], steps: Floats) -> list[Priced]:
@@ -148,8 +136,8 @@ class Pricing:
             if isinstance(own.measure, Gap) and self._sees
         }
         middles = np.array([values.mean() for values in gaps.values()])
-        sliding = _Steps(np.array([np.ptp(values) / 4 for values in gaps.values()]), growth=1)
-        weighing, self._terms = _Steps(np.full(len(parts), 0.3)), earlier
+        sliding = Steps(np.array([np.ptp(values) / 4 for values in gaps.values()]), growth=1)
+        weighing, self._terms = Steps(np.full(len(parts), 0.3)), earlier
         n_rounds = max(1, 8 * (not objective.is_linear), 12 * bool(gaps))
         if parts[1:]:
             n_rounds = 40 if goal.constraints else 200
@@ -198,8 +186,8 @@ class Pricing:
 
     def _terms_of(self, place: int, limit: Constraint, gap_sign: int) -> list[_Term]:
         population, measure = self._population, limit.measure
-        ratios = [own for member in members_of(measure) for own in member.ratios(population)]
         if isinstance(measure, Gap):
+            ratios = [own for member in members_of(measure) for own in member.ratios(population)]
             levers = measure.pooled.ratios(population) * bool(ratios)
             return [_Term(place, limit, ratios, own, gap_sign > 0, gap_sign) for own in levers]
         levers = ratios = limit.ratios(population)
@@ -219,10 +207,8 @@ class Pricing:
     def _bisect(self) -> bool:
         """Find the least price of the worst miss, with the others swept anew at each trial."""
         held = self._terms[int(self._misses().argmax())]
-        start, others = (
-            [term.price for term in self._terms],
-            [t for t in self._terms if t is not held],
-        )
+        start = [term.price for term in self._terms]
+        others = [term for term in self._terms if term is not held]
         low, high = held.price, np.inf
         for _ in range(16 * bool(low)):
             held.price = min(2 * low, (low + high) / 2)
@@ -242,7 +228,7 @@ class Pricing:
         return False
 
     def _move_together(self) -> None:
-        steps = _Steps(np.full(len(self._terms), 0.2))
+        steps = Steps(np.full(len(self._terms), 0.2))
         prices = np.array([term.price for term in self._terms])
         least = 1e-3 * np.where(prices > 0, prices, prices[prices > 0].min(initial=1.0))
         for _ in range(60):
@@ -323,9 +309,8 @@ class Pricing:
         lows, highs = np.append(0, prices), np.append(prices, 3 * prices.max(initial=0) or 1)
         misses = np.where(highs > lows * (1 + _APART), term.misses(np.array(values)), np.inf)
         best = int(misses.argmin())
-        return float(
-            min(lows[best] / 2 + highs[best] / 2, 1e3 * lows[best] or np.inf)
-        ) if best else 0.0, misses[best]
+        middle = min(lows[best] / 2 + highs[best] / 2, 1e3 * lows[best] or np.inf)
+        return float(middle) if best else 0.0, misses[best]
 
     @cached_property
     def _labels(self) -> Rows:

@@ -82,20 +82,23 @@ class Setup:
     def __init__(self, recipe: Recipe, rows: Rows) -> None:
         self.recipe, self.rows = recipe, merged(rows)
         self._calibration = _Calibration(recipe, self.rows)
+        self._chances: list[Floats] = []  # which copies with the same rows share
 
     def but(self, *, rows: Rows | None = None, goal: Goal | None = None) -> "Setup":
         """With other rows or another goal, and the same calibration."""
         other = copy(self)
-        other.rows = self.rows if rows is None else merged(rows)
+        if rows is not None:
+            other.rows, other._chances = merged(rows), []
         other.recipe = replace(self.recipe, goal=goal or self.recipe.goal)
         return other
 
     def chances(self) -> Floats:
-        calibrator, shifts = self._calibration()
-        logits = calibrator(self.recipe.kind.logs(self.rows.values))
-        return softmax(
-            centred(logits + shifts[self.rows.segments if self.recipe.use_segment else 0])
-        )
+        if not self._chances:
+            calibrator, shifts = self._calibration()
+            logits = calibrator(self.recipe.kind.logs(self.rows.values))
+            logits = logits + shifts[self.rows.segments if self.recipe.use_segment else 0]
+            self._chances.append(softmax(centred(logits)))
+        return self._chances[0]
 
     def least_cost(self, costs: Floats) -> Rule:
         """Shifted chances rank the actions as do costs that are scaled, class by class."""

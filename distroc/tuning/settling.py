@@ -98,11 +98,8 @@ def settle(
     for number in range(_MOST_PASSES):
         margins = rule.choice.margins(rule.merits(sample))
         usual = margins[(margins > 0) & (margins < np.inf)]
-        widest, counted = (
-            float(np.median(usual)) if usual.size else 1.0,
-            [rule, *plain * (not rules)],
-        )
-        merge = partial(_merge, most_rows)
+        widest = float(np.median(usual)) if usual.size else 1.0
+        counted, merge = [rule, *plain * (not rules)], partial(_merge, most_rows)
         focus = scored.shards.aggregate(
             "settle", _focus, merge, counted, widest, most_rows
         ).unwrap()
@@ -114,15 +111,14 @@ def settle(
             break
 
         rows = _weighted(focus, rule)
-        exact, seen = (
-            _shortfalls(goal, own) for own in (tables[-1], count_rules(rows, [rule])[..., 0])
-        )
+        sampled = count_rules(rows, [rule])
+        exact, seen = _shortfalls(goal, tables[-1]), _shortfalls(goal, sampled[..., 0])
         tighter += 2 * exact.clip(min=0) * (number > 1)
         # Only sums of amounts differ between the sample and all rows, beyond rounding.
         aim = _stricter(goal, tighter + (exact - seen) * goal.space.has_amounts)
         tuner = type(tuner)(tuner.setup.but(rows=rows), rule)
         tuner.improve(aim, budget.share(0.15))
-        before = aim.best_of(count_rules(rows, [rule]))[1]
+        before = aim.best_of(sampled)[1]
         rule, rank = tuner.winner(aim)
         gain = before.loss - rank.loss + best.loss - goal.best_of(tables[-1][..., None])[1].loss
         if best.miss and not rank.beats(before):

@@ -108,11 +108,11 @@ def tradeoff_curve(
     folds = [(Setup(recipe, splitter.rows[known]), splitter.rows[new]) for known, new in splits]
     with blas_on_one_thread():
         tuning, *held_out = map_in_threads(tables, [(setup, setup.rows), *folds])
-    columns = {}
-    for prefix, own_tables in {
-        "": tuning,
-        **({"held_out_": sum(held_out)} if held_out else {}),
-    }.items():
+    columns, parts = (
+        {},
+        {"": tuning} | ({"held_out_": np.sum(held_out, axis=0)} if held_out else {}),
+    )
+    for prefix, own_tables in parts.items():
         figures = [
             (np.nan, np.nan) if np.isnan(t).any() else (whole.value(t), worst(t))
             for t in own_tables

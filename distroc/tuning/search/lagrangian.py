@@ -13,11 +13,21 @@ _MOST_CLASSES = 200  # for which a measure's slope is worked out
 Term = Floats | Callable[[Confusions], Floats]  # a form, or a function to take the slope of
 
 
-class Multipliers:
-    """A weight for each of the loss's forms, and for each of the constraints'.
+class Steps:
+    """They grow while they keep their direction, and halve when they turn."""
 
-    Each takes steps on a log scale, which grow while they keep their direction and else shrink.
-    """
+    def __init__(self, sizes: Floats, growth: float = 1.2, most: float | None = None) -> None:
+        self._sizes, self._growth, self._signs = sizes, growth, 0 * sizes
+        self._most = most or 4 * sizes
+
+    def along(self, signs: Array) -> Floats:
+        factors = np.where(signs * self._signs < 0, 0.5, self._growth)
+        self._sizes, self._signs = np.minimum(self._sizes * factors, self._most), signs
+        return np.asarray(self._sizes * signs)
+
+
+class Multipliers:
+    """A weight for each of the loss's forms, and for each of the constraints', on a log scale."""
 
     def __init__(self, goal: Goal, support: Array, counts: Floats) -> None:
         self._support, self._mean = support, counts
@@ -27,7 +37,7 @@ class Multipliers:
         spans = np.where(spans > 0, spans, 1.0)
         self._logs = np.log(0.3 * spans[: self._n_losses].mean() / spans)
         self._logs[: self._n_losses] = 0
-        self._steps = np.ones(len(spans))
+        self._steps = Steps(np.ones(len(spans)), most=2)
         self.best = self._weights()
 
     def aim_at(self, goal: Goal) -> None:
@@ -40,8 +50,7 @@ class Multipliers:
         ):
             self._terms += forms if forms else [constraint.shortfall]
         self.is_linear = np.array([not callable(term) for term in self._terms])
-        self._signs = np.zeros(len(self._terms))
-        self._steps = np.full(len(self._terms), 0.3)
+        self._steps = Steps(np.full(len(self._terms), 0.3), most=2)
 
     def costs(self) -> Floats:
         return np.tensordot(self._weights(), self._forms(), 1)
@@ -54,9 +63,7 @@ class Multipliers:
         if (dual := weights @ excess) > self._highest:
             self._highest, self.best = dual, weights
         excess[:n] -= weights[:n] @ excess[:n]
-        signs = np.sign(excess)
-        self._steps = (self._steps * np.where(signs * self._signs < 0, 0.5, 1.2)).clip(max=2)
-        self._logs, self._signs = (self._logs + signs * self._steps).clip(-200, 200), signs
+        self._logs = (self._logs + self._steps.along(np.sign(excess))).clip(-200, 200)
         self._mean = (self._mean + counts) / 2
 
     def _weights(self) -> Floats:
