@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from distroc.io.read_scores import read_scores as read_scores
     from distroc.ranking.auc import roc_auc_score as roc_auc_score
     from distroc.ranking.curve import roc_curve as roc_curve
-    from distroc.ranking.delong import auc_interval as auc_interval
-    from distroc.ranking.delong import compare_auc as compare_auc
+    from distroc.ranking.intervals import auc_interval as auc_interval
+    from distroc.ranking.intervals import compare_auc as compare_auc
     from distroc.ranking.pairwise import pairwise_auc as pairwise_auc
     from distroc.ranking.vus import vus as vus
     from distroc.report.write import write_report as write_report
@@ -36,15 +36,18 @@ if TYPE_CHECKING:
     from distroc.study.run import run_study as run_study
     from distroc.study.statistics import mean_ranks as mean_ranks
     from distroc.study.statistics import paired_test as paired_test
+    from distroc.study.tables import study_table as study_table
     from distroc.surface.constructors import roc_grid as roc_grid
     from distroc.surface.constructors import roc_points as roc_points
     from distroc.surface.skeleton.api import roc_skeleton as roc_skeleton
     from distroc.surface.surface import Surface as Surface
     from distroc.surface.surface import open_surface as open_surface
+    from distroc.tuning.compare_models import compare_models as compare_models
     from distroc.tuning.cross_validation import cross_validate as cross_validate
     from distroc.tuning.estimator import TunedWeightsClassifierCV as TunedWeightsClassifierCV
     from distroc.tuning.optimize import optimize as optimize
     from distroc.tuning.priors import estimate_priors as estimate_priors
+    from distroc.tuning.scorer import make_scorer as make_scorer
     from distroc.tuning.tradeoff_curve import tradeoff_curve as tradeoff_curve
 
 # Loaded on first use, so that `distroc --help` waits for none of the numerical libraries.
@@ -56,11 +59,13 @@ _HOMES = {
     "Scores": "data.scores",
     "Surface": "surface.surface",
     "TunedWeightsClassifierCV": "tuning.estimator",
-    "auc_interval": "ranking.delong",
+    "auc_interval": "ranking.intervals",
     "binary_measures": "classifiers.binary_measures",
-    "compare_auc": "ranking.delong",
+    "compare_auc": "ranking.intervals",
+    "compare_models": "tuning.compare_models",
     "cross_validate": "tuning.cross_validation",
     "estimate_priors": "tuning.priors",
+    "make_scorer": "tuning.scorer",
     "mean_ranks": "study.statistics",
     "open_study": "study.cube",
     "open_surface": "surface.surface",
@@ -76,6 +81,7 @@ _HOMES = {
     "roc_points": "surface.constructors",
     "roc_skeleton": "surface.skeleton.api",
     "run_study": "study.run",
+    "study_table": "study.tables",
     "tradeoff_curve": "tuning.tradeoff_curve",
     "vus": "ranking.vus",
     "write_report": "report.write",

@@ -94,13 +94,24 @@ def normal_quantile(confidence: float) -> float:
     return NormalDist().inv_cdf((1 + confidence) / 2)
 
 
-def difference(value: float, stderr: float, confidence: float, step: float = 0.0) -> Estimate:
-    """A difference with a normal interval, and the two-sided test of whether it is 0.
+def student_quantile(confidence: float, freedom: float) -> float:
+    """The same, where the standard error has so many degrees of freedom."""
+    from scipy.special import stdtrit
+
+    if freedom == math.inf:
+        return normal_quantile(confidence)
+    return float(stdtrit(freedom, (1 + confidence) / 2))
+
+
+def difference(
+    value: float, stderr: float, confidence: float, step: float = 0.0, freedom: float = math.inf
+) -> Estimate:
+    """A difference with its interval, and the two-sided test of whether it is 0.
 
     Both allow for one more row, which could move the difference by `step`.
     """
     error = math.hypot(stderr, step)
-    reach, clear = step + normal_quantile(confidence) * error, max(abs(value) - step, 0.0)
+    reach, clear = step + student_quantile(confidence, freedom) * error, max(abs(value) - step, 0.0)
     return Estimate(
         value=value,
         low=value - reach,
@@ -108,7 +119,7 @@ def difference(value: float, stderr: float, confidence: float, step: float = 0.0
         confidence=confidence,
         stderr=stderr,
         statistic=z_score(value, stderr),
-        pvalue=two_sided_pvalue(z_score(clear, error)),
+        pvalue=two_sided_pvalue(z_score(clear, error), freedom),
     )
 
 
@@ -116,8 +127,12 @@ def z_score(value: float, stderr: float) -> float:
     return value / stderr if stderr else math.copysign(math.inf, value) if value else 0.0
 
 
-def two_sided_pvalue(statistic: float) -> float:
-    return math.erfc(abs(statistic) / math.sqrt(2))
+def two_sided_pvalue(statistic: float, freedom: float = math.inf) -> float:
+    if freedom == math.inf:
+        return math.erfc(abs(statistic) / math.sqrt(2))
+    from scipy.special import stdtr
+
+    return float(2 * stdtr(freedom, -abs(statistic)))
 
 
 def share_interval(

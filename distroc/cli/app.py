@@ -46,6 +46,7 @@ for command in (
     surfaces.info,
     points.best,
     analyses.auc,
+    analyses.compare,
     analyses.run,
     analyses.report,
 ):

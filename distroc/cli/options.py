@@ -66,6 +66,12 @@ Missing = Annotated[
 Segment = Annotated[
     str | None, flag("Scores", "--segment", "COL", "Each row's segment, such as its site.")
 ]
+Group = Annotated[
+    str | None, Option(metavar="COL", help="Rows with one value here depend on each other.")
+]
+Calibration = Annotated[
+    str | None, Option(metavar="C", help="auto, matrix or temperature. Try auto first.")
+]
 Amount = Annotated[str | None, flag("Scores", "--amount", "COL", "What is at stake in each row.")]
 
 Costs = Annotated[

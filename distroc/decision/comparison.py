@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from distroc.data.groups import group_codes
 from distroc.data.labels import DecisionSpace, LabelIndex
 from distroc.data.rows import Rows
 from distroc.data.scores import ScoredRows
 from distroc.data.summary import report_size
 from distroc.decision.amounts import Stakes
+from distroc.decision.dependence import Dependence
 from distroc.decision.intervals import parts_of_worst, resample, row_effects
 from distroc.errors import InputError, LimitError, listing, warn
 from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined, z_score
@@ -162,13 +165,25 @@ def _gain_with_amounts(
     )
 
 
-def count_across(rule: Rule, rows: ScoredRows, baseline: Rule, other_rows: ScoredRows) -> Joint:
+def gain_in_memory(
+    goal: Goal, decided: Rows, other: Ints, groups: Ints | None, confidence: float
+) -> Estimate:
+    """Of the decisions that are the rows' values, over the other ones."""
+    check_confidence(confidence)
+    cells, layers = _joint(goal.space, decided, decided.values, other)
+    if groups is not None:
+        dependence = Dependence(goal, decided, groups, decided.values, other)
+        layers = layers / dependence.design_effects([goal.objective], confidence)[0]
+    return gain_of(goal, (cells, layers), confidence)
+
+
+def decided_by_both(
+    rule: Rule, rows: ScoredRows, baseline: Rule, other_rows: ScoredRows, groups: Any
+) -> tuple[Rows, Ints, Ints | None]:
     """The two may be sharded differently, so the decisions are paired in memory."""
     where = "the baseline's list of classes"
     order = LabelIndex(rule.space.classes).order_of(baseline.space.classes, where)
-    if (n_rows := sum(rows.shards.sizes or [0])) > MAX_ROWS:
-        raise LimitError(f"baseline_scores is limited to {MAX_ROWS:,} rows, not {n_rows:,}.")
-    decided, other = _decisions(rule, rows), _decisions(baseline, other_rows)
+    (decided, codes), (other, _) = decisions(rule, rows, groups), decisions(baseline, other_rows)
     index = LabelIndex(rule.space.actions, "action")
     if unpriced := [own for own in baseline.space.actions if index.of_name(own) is None]:
         raise InputError(
@@ -183,19 +198,24 @@ def count_across(rule: Rule, rows: ScoredRows, baseline: Rule, other_rows: Score
                 f"scores and baseline_scores differ in their {what}. Give the same rows in the "
                 "same order, and drop a row that lacks a score from both."
             )
-    return _joint(rule.space, decided, decided.values, other.values)
+    return decided, other.values, codes
 
 
-def _decisions(rule: Rule, rows: ScoredRows) -> Rows:
-    """Rows whose values are the rule's decisions."""
+def decisions(rule: Rule, rows: ScoredRows, groups: Any = None) -> tuple[Rows, Ints | None]:
+    """Rows whose values are the rule's decisions, and the group of each."""
+    if (n_rows := sum(rows.shards.sizes or [0])) > MAX_ROWS:
+        raise LimitError(
+            f"groups and baseline_scores are limited to {MAX_ROWS:,} rows, not {n_rows:,}."
+        )
     results = rows.shards.collect("decide", _decide, [rule] * len(rows.shards))
     starts = np.cumsum([0, *(result.n_read for result in results)])
     parts = zip(results, starts, strict=False)
     decided = Rows.concatenate([result.unwrap().with_origins(start) for result, start in parts])
     if rows.memory is not None:  # they were dropped before they were cut into shards
-        return decided.with_columns(origin=rows.memory.origins)
-    report_size(starts[-1], len(decided), decided.frequencies.sum())
-    return decided
+        decided, n_read = decided.with_columns(origin=rows.memory.origins), rows.n_read
+    else:
+        report_size(n_read := int(starts[-1]), len(decided), decided.frequencies.sum())
+    return decided, None if groups is None else group_codes(groups, n_read, decided.origins)
 
 
 def _decide(rows: Rows, rule: Rule) -> Rows:

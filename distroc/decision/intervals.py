@@ -9,12 +9,14 @@ The least or greatest of several estimates is biased, so it is bounded through i
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from distroc.decision.amounts import Stakes
+from distroc.decision.dependence import Dependence
 from distroc.errors import LimitError
 from distroc.estimate import check_confidence
 from distroc.goals.conditions import Scenario
@@ -32,7 +34,9 @@ _WORK = 2**25  # draws × cells
 _MOST_CELLS_TRIED = 400
 
 
-def intervals(goal: Goal, table: Array, value: float, confidence: float) -> pd.DataFrame:
+def intervals(
+    goal: Goal, table: Array, value: float, confidence: float, dependence: Dependence | None = None
+) -> pd.DataFrame:
     space, n_classes = goal.space, len(goal.labels)
     if n_classes > MAX_CLASSES:
         raise LimitError(f"intervals are limited to {MAX_CLASSES:,} classes, not {n_classes:,}.")
@@ -44,11 +48,14 @@ def intervals(goal: Goal, table: Array, value: float, confidence: float) -> pd.D
     predicted = np.flatnonzero(space.own_actions >= 0).tolist()
     usual: list[Objective] = [kind(space, (k,)) for kind in kinds for k in predicted]
     usual += [Share(space, (a,)) for a in np.flatnonzero(~space.is_class).tolist()]
-    rows: dict[str, tuple[float, ...]] = {}
+    distinct: dict[str, Objective] = {}
     for measure in [*goal.measures, *usual]:
-        if measure.text not in rows:
-            found = float(measure(at)[0]) if rows else value
-            rows[measure.text] = (found, *interval(goal.seeking(measure), table, tail))
+        distinct.setdefault(measure.text, measure)
+    measures, rows = list(distinct.values()), dict[str, tuple[float, ...]]()
+    effects = dependence.design_effects(measures, confidence) if dependence else repeat(1.0)
+    for measure, effect in zip(measures, effects, strict=False):
+        found = float(measure(at)[0]) if rows else value
+        rows[measure.text] = (found, *interval(goal.seeking(measure), table / effect, tail))
     frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
     return frame.rename_axis("measure")
 
@@ -146,6 +153,20 @@ def clopper_pearson(hits: float, total: float, tail: float) -> tuple[float, floa
     misses = total - hits
     low = betaincinv(hits, misses + 1, tail) if hits > 0 else 0.0
     return float(low), float(betaincinv(hits + 1, misses, 1 - tail) if misses > 0 else 1.0)
+
+
+def rate_bounds(counts: Array, tail: float, end: int) -> Floats:
+    """Clopper and Pearson's lower (0) or upper (1) end, of every rate in counts over (class, …)."""
+    from scipy.special import betaincinv
+
+    bounds = np.full(counts.shape, np.nan)
+    for own, result in zip(counts, bounds, strict=True):
+        if own.size and (total := float(own.sum(axis=0).max())):
+            distinct, places = np.unique(own, return_inverse=True)  # far fewer than the points
+            wins = (total - distinct).clip(min=0) if end else distinct.astype(np.float64)
+            low = np.where(wins > 0, betaincinv(wins, total - wins + 1, tail), 0)
+            result[...] = (1 - low if end else low)[places.reshape(own.shape)]
+    return bounds
 
 
 def _simulate(goal: Goal, counts: Floats, tails: tuple[float, float]) -> tuple[float, float]:

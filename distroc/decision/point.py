@@ -15,13 +15,14 @@ from distroc.data.labels import Label, LabelIndex
 from distroc.data.rows import RowFormat
 from distroc.data.scores import ScoredRows, Scores, rows_of, sharded, unlabelled
 from distroc.decision import describe, doubts
-from distroc.decision.comparison import count_across, gain_of, paired_gain
+from distroc.decision.comparison import decided_by_both, decisions, gain_in_memory, paired_gain
+from distroc.decision.dependence import Dependence
 from distroc.decision.intervals import MAX_CLASSES, by_segment, intervals
 from distroc.decision.monitoring import Monitoring, monitor
 from distroc.decision.record import HeldOut, Record, format_json
 from distroc.decision.release_pickles import released_record
 from distroc.display import CLASSES_SHOWN, as_html, cut_short
-from distroc.errors import Arg, InputError, Term, check_choice, listing
+from distroc.errors import Arg, InputError, Term, check_choice, collecting, listing
 from distroc.estimate import Estimate
 from distroc.goals.conditions import as_priors
 from distroc.goals.confusion import rates_of, support_of
@@ -312,6 +313,7 @@ class OperatingPoint:
         *,
         baseline_scores: Scores | None = None,
         confidence: float = 0.95,
+        groups: Any = None,
     ) -> Estimate:
         """The gain over another rule on the same rows, in this point's goal. Above 0 is better.
 
@@ -325,6 +327,8 @@ class OperatingPoint:
             Another model's scores of the same rows, to which the baseline is then applied.
         confidence : float
             The level of the interval.
+        groups : array-like of shape (N,), optional
+            Rows of one group, such as a patient's, may depend on each other.
 
         Examples
         --------
@@ -348,14 +352,26 @@ class OperatingPoint:
             other_rows = rows if baseline_scores is None else rows_of(baseline_scores)
             other = _fixed_rule(baseline, other_rows.kind, goal, rows)
             other_rows = other_rows.matched(goal.labels, other.kind)
-        if baseline_scores in (None, scores) and other.space == rule.space:
+        if baseline_scores in (None, scores) and other.space == rule.space and groups is None:
             return paired_gain(rule, other, goal, rows, confidence)
-        return gain_of(goal, count_across(rule, rows, other, other_rows), confidence)
+        paired = decided_by_both(rule, rows, other, other_rows, groups)
+        return gain_in_memory(goal, *paired, confidence)
 
-    def intervals(self, confidence: float = 0.95) -> pd.DataFrame:
+    def intervals(
+        self, confidence: float = 0.95, *, scores: Scores | None = None, groups: Any = None
+    ) -> pd.DataFrame:
         """Confidence intervals for the goal, its constraints, and each recall and precision.
 
-        They hold where the rows did not choose the point, so call this on what `evaluate` gives.
+        They hold where the rows did not choose the point, so give other `scores`, or call this on
+        what `evaluate` gives.
+
+        Parameters
+        ----------
+        confidence : float
+        scores : Scores, optional
+            The rows to judge the rule on, in place of those that it has counted.
+        groups : array-like of shape (N,), optional
+            Of `scores`. Rows of one group, such as a patient's, may depend on each other.
 
         Returns
         -------
@@ -369,7 +385,15 @@ class OperatingPoint:
         >>> point.evaluate(held_out).intervals().loc["recall[1]"].round(2).to_dict()
         {'value': 0.5, 'low': 0.36, 'high': 0.64}
         """
-        return intervals(self._record.goal, self._record.outcome.table, self.value, confidence)
+        if scores is None and groups is not None:
+            raise InputError("groups= needs the rows that it belongs to. Give them as scores=.")
+        record, dependence = (self if scores is None else self.evaluate(scores))._record, None
+        if scores is not None and groups is not None:
+            rule, goal, rows = self._matched(scores)
+            decided, codes = decisions(rule, rows, groups)
+            dependence = None if codes is None else Dependence(goal, decided, codes, decided.values)
+        outcome = record.outcome
+        return intervals(record.goal, outcome.table, outcome.value, confidence, dependence)
 
     def by_segment(self, confidence: float = 0.95) -> pd.DataFrame:
         """The rows, the goal's value and the constraints' measures in each segment.
@@ -462,11 +486,15 @@ def record_of(point: OperatingPoint) -> Record:
 
 
 def held_out_evidence(
-    point: OperatingPoint, scores: Scores, confidence: float
+    point: OperatingPoint, scores: Scores, confidence: float, groups: Any = None
 ) -> tuple[pd.DataFrame | None, Estimate | None]:
     """The intervals and the gain over argmax, where they exist, of what `evaluate(scores)` gave."""
     if len(point.labels) > MAX_CLASSES:
         return None, None
     comparable = point._record.argmax and math.isfinite(point.value)
-    table = point.intervals(confidence)
-    return table, point.compare(scores, confidence=confidence) if comparable else None
+    with collecting():  # `evaluate` has given its warnings
+        table = point.intervals(
+            confidence, scores=None if groups is None else scores, groups=groups
+        )
+    gain = point.compare(scores, confidence=confidence, groups=groups) if comparable else None
+    return table, gain

@@ -42,6 +42,7 @@ class FeatureTable:
     features: Floats
     codes: Ints
     labels: Labels
+    names: Sequence[str] = ()  # of the features
 
     @property
     def sizes(self) -> Ints:
@@ -60,8 +61,14 @@ def read_features(
     columns: Sequence[str] | None = None,
     labels: Sequence[Label] | None = None,
     storage_options: StorageOptions = None,
+    *,
+    others: Sequence[str] = (),
+    may_lack: bool = False,
 ) -> FeatureTable:
-    """Without `columns`, every column is a feature but the target, an index and identifiers."""
+    """Without `columns`, all are features but the target, `others`, an index and identifiers.
+
+    With `may_lack`, a missing value is NaN.
+    """
     file = locate(source, storage_options)
     if file.format == "npy":
         raise InputError(f"{file.name} has no named columns. Give a CSV, xlsx or Parquet table.")
@@ -70,7 +77,7 @@ def read_features(
         truth = find_column(table, target, "target")
         if columns is not None:
             return truth, find_columns(table, columns, "columns")
-        offered = offered_columns(table, [truth])
+        offered = offered_columns(table, [truth, *find_columns(table, others, "a key")])
         return truth, [name for name in offered if not identifies(table, name)]
 
     table = open_table(file, header_with([target]), select)
@@ -85,12 +92,14 @@ def read_features(
         raise
     features = np.concatenate([numbers for numbers, _ in parts])
     if columns is None:
-        features, names = _without_identifiers(table, truth, features, names)
+        features, names = _without_identifiers(
+            table, [truth, *find_columns(table, others, "a key")], features, names
+        )
         _check_size(table, truth, names)
     column = np.concatenate([to_target(pa.array(kept[truth]), given) for _, kept in parts])
     classes = given or _classes(column, table.is_text_label(truth), table.name)
     codes, stranger = encode(column, classes)
-    holes = ~np.isfinite(features)
+    holes = np.isinf(features) if may_lack else ~np.isfinite(features)
     place = names[int(holes[holes.any(axis=1).argmax()].argmax())]
     try:
         raise_first(
@@ -104,7 +113,7 @@ def read_features(
         )
     except RowError as error:
         raise InputError(f"{table.where(error.row)} ", error.problem) from None
-    return FeatureTable(np.ascontiguousarray(features), codes, classes)
+    return FeatureTable(np.ascontiguousarray(features), codes, classes, names)
 
 
 def _check_size(table: FileTable, truth: str, names: list[str]) -> None:
@@ -123,12 +132,12 @@ def _check_size(table: FileTable, truth: str, names: list[str]) -> None:
 
 
 def _without_identifiers(
-    table: FileTable, truth: str, features: Floats, names: list[str]
+    table: FileTable, known: list[str], features: Floats, names: list[str]
 ) -> tuple[Floats, list[str]]:
     """A file is often sorted by class, so that a row's number would give its class away."""
     is_kept = [not numbers_rows(column) for column in features.T]
     features, names = features.compress(is_kept, axis=1), list(compress(names, is_kept))
-    used = {truth, *names}
+    used = {*known, *names}
     if others := [name for name in table.names if name not in used and not is_unnamed(name)]:
         warn(
             f"{table.name}: {listing(others)} is taken for an identifier, and is no feature. List "

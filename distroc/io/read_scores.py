@@ -302,18 +302,21 @@ def _with_first_row(
     return InputError(error)
 
 
-def read_column(source: PathOrUrl, name: str, argument: str) -> pd.Series:
-    """The group of each row in a file of scores. Spellings of one name are one group."""
-    file = locate(source, None)
+def read_column(
+    source: PathOrUrl, name: str, argument: str, storage_options: StorageOptions = None
+) -> pd.Series:
+    """The name of each row's group, or the like. All spellings of one name become the first."""
+    file = locate(source, storage_options)
     if file.format == "npy":
-        values = open_beside(NpyFile.open(file), name, argument, None).values()
+        values = open_beside(NpyFile.open(file), name, argument, storage_options).values()
     else:
         select = partial(select_columns.find_column, wanted=name, argument=argument)
         table = open_table(file, header_with([name]), select)
         column = select(table)
         values = pd.concat(kept[column] for _, kept in table.batches([], [column]))
     codes, distinct = pd.factorize(values)
-    keys = [spelling_key(value) or None for value in distinct]
+    firsts: dict[str, Any] = {"": None}
+    keys = [firsts.setdefault(spelling_key(value), value) for value in distinct]
     return pd.Series(np.array([*keys, None], dtype=object)[codes], dtype=object)
 
 

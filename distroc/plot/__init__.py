@@ -5,7 +5,7 @@ The names below are public. Every submodule is private.
 
 from distroc.plot.curves import roc_curve
 from distroc.plot.matrices import confusion, pairwise_auc
-from distroc.plot.studies import study
+from distroc.plot.studies import critical_difference, study
 from distroc.plot.surface_3d import surface
 from distroc.plot.tradeoffs import tradeoff
 from distroc.plot.tuning import reliability, tradeoff_curve
@@ -13,6 +13,7 @@ from distroc.plot.weight_maps import weight_map
 
 __all__ = [
     "confusion",
+    "critical_difference",
     "pairwise_auc",
     "reliability",
     "roc_curve",

@@ -1,5 +1,6 @@
-"""A study's results: by data set, as paired differences, or along a setting."""
+"""A study's results: by data set, as paired differences, as ranks, or along a setting."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,12 @@ import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from distroc.errors import InputError, check_choice, listing
+from distroc.errors import InputError, listing
+from distroc.estimate import check_confidence
 from distroc.plot import style
-from distroc.study.statistics import direction, means_by_dataset, paired_test, select
+from distroc.study.describe import Summary
+from distroc.study.selection import direction, select
+from distroc.study.statistics import means_of, paired_test, signed_rank_tests
 
 
 def study(
@@ -21,12 +25,12 @@ def study(
     compare: Any = None,
     along: str | None = None,
     lower_is_better: bool | None = None,
+    choose: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean of each criterion or method, on each data set.
+    """The mean of each criterion, method or model, on each data set.
 
-    Other dimensions are averaged, so `.sel` a setting first to see that one. A mean that would
-    include a failed cell is left out.
+    A mean that would include a failed cell is left out.
 
     Parameters
     ----------
@@ -39,7 +43,7 @@ def study(
         intervals of `paired_test`.
     along : str, optional
         A dimension, such as `"n_points"`. Draw the means over all data sets along it instead.
-    lower_is_better : bool, optional
+    lower_is_better, choose : bool, optional
         As in `mean_ranks`.
     ax : Axes, optional
 
@@ -51,11 +55,11 @@ def study(
     >>> dr.plot.study(cube).get_xlabel()
     'mean auc (higher is better)'
     """
-    values, over = select(cube, variable, over)
+    values, over = select(cube, variable, over, choose, lower_is_better, along=along)
     name = str(values.name)
     if compare is not None and along is not None:
         raise InputError("compare= and along= are two different figures. Give one of them.")
-    is_loss = direction(values, lower_is_better) < 0
+    is_loss = direction(values) < 0
     measure = f"mean {name} ({'lower' if is_loss else 'higher'} is better)"
     series = values[over].values.tolist()
     looks: dict[Any, dict[str, Any]] = {
@@ -63,9 +67,8 @@ def study(
         for at, name in enumerate(series)
     }
     drawn: dict[Any, Artist] = {}
-    notes = []
+    notes = list(values.attrs["notes"])
     if along is not None:
-        check_choice("along", along, [str(dim) for dim in values.dims if dim != over])
         others = [dim for dim in values.dims if dim not in ("dataset", along, over)]
         each = values.mean(others, skipna=False).compute()
         if along != "dataset":
@@ -82,7 +85,7 @@ def study(
         words, title = (along, measure), f"By {along}"
         style.add_grid(ax)
     elif compare is None:
-        means = means_by_dataset(cube, name, over)
+        means = means_of(values, over)
         ax, rows = _rows(ax, means.index, len(series))
         for member, places in zip(series, rows, strict=True):
             (drawn[member],) = ax.plot(means[member], places, linestyle="", **looks[member])
@@ -90,7 +93,8 @@ def study(
     else:
         if not (rivals := [name for name in series if name != compare]):
             raise InputError(f"{over} has only {compare!r}, so there is nothing to compare.")
-        tests = {rival: paired_test(cube, compare, rival, name, over=over) for rival in rivals}
+        chosen = values.to_dataset().assign_attrs(cube.attrs)
+        tests = {rival: paired_test(chosen, compare, rival, name, over=over) for rival in rivals}
         means = pd.DataFrame({rival: test["difference"] for rival, test in tests.items()})
         ax, rows = _rows(ax, means.index, len(rivals))
         for (member, test), places in zip(tests.items(), rows, strict=True):
@@ -108,6 +112,89 @@ def study(
     style.dress(ax, *words, title, notes)
     style.add_legend(ax, dict(zip(style.short_names(drawn), drawn.values(), strict=True)))
     return ax
+
+
+def critical_difference(
+    cube: xr.Dataset,
+    variable: str | None = None,
+    *,
+    over: str | None = None,
+    lower_is_better: bool | None = None,
+    confidence: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Mean ranks across the data sets, with a bar under those that no test tells apart.
+
+    The test is Wilcoxon's signed ranks for each pair, with Holm's correction. Each fold has the
+    other settings that are best on the other folds.
+
+    Parameters
+    ----------
+    cube : Dataset
+        With one goal, or one number of points.
+    variable, over, lower_is_better
+        As in `study_table`.
+    confidence : float
+        The chance that no two that are alike are told apart.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import distroc as dr
+    >>> coords = {"dataset": ["pima", "sonar"], "criterion": ["lse", "auc"]}
+    >>> cube = xr.DataArray([[0.81, 0.83], [0.88, 0.9]], coords).to_dataset(name="auc")
+    >>> [name.get_text() for name in dr.plot.critical_difference(cube).get_yticklabels()]
+    ['auc (1.00)', 'lse (2.00)']
+    """
+    check_confidence(confidence)
+    summary = Summary.of(cube, variable, over, lower_is_better=lower_is_better)
+    if apart := summary.values.attrs["apart"]:
+        raise InputError(
+            f"the test needs one result for each data set. Select one {apart[0]}, like "
+            f"cube.sel({apart[0]}={cube[apart[0]].values.tolist()[0]!r})."
+        )
+    ranks = summary.ranks["mean_rank"]
+    means, n = summary.means.dropna()[ranks.index], len(ranks)
+    if min(means.shape) < 2:
+        raise InputError(f"it takes two data sets with results for every {summary.over}, of two.")
+    clear = signed_rank_tests(means) < 1 - confidence
+    ends = [
+        max(
+            b
+            for b in range(a, n)
+            if not any(clear[pair] for pair in combinations(range(a, b + 1), 2))
+        )
+        for a in range(n)
+    ]
+    bars = [(a, b) for a, b in enumerate(ends) if b > max([a, *ends[:a]])]
+
+    ax, bottom = style.axes_for(ax, ranks_size(n)), n - 0.2 + 0.4 * len(bars)
+    ax.hlines(range(n), 0.8, ranks, colors=style.FAINT, linewidth=0.8)
+    ax.vlines(ranks, range(n), bottom, colors=style.FAINT, linewidth=0.8)
+    ax.plot(ranks, range(n), "o", color=style.BLUE)
+    for number, (a, b) in enumerate(bars):
+        span = ranks.iloc[[a, b]] + [-0.02, 0.02]
+        ax.plot(span, [n - 0.2 + 0.4 * number] * 2, color=style.BLACK, linewidth=3.5, gid="alike")
+    names = (f"{name} ({rank:.2f})" for name, rank in zip(_names(ranks.index), ranks, strict=True))
+    ax.set_yticks(range(n), list(names))
+    ax.set_xticks(range(1, n + 1, n // 15 + 1))
+    ax.set(xlim=(0.8, n + 0.2), ylim=(bottom, -0.6))
+    ax.tick_params(axis="y", length=0)
+    notes = [
+        f"A bar joins those that Wilcoxon's test, with Holm's correction, does not tell apart at "
+        f"{100 * confidence:g}%.",
+        *summary.notes,
+    ]
+    if 2.0 ** (1 - len(means)) * len(clear) >= 1 - confidence:
+        notes.append("So few data sets cannot show any difference.")
+    title = f"Ranks by {summary.variable}, on {len(means)} data sets"
+    style.dress(ax, "mean rank (1 is best)", "", title, notes)
+    return ax
+
+
+def ranks_size(n_series: int) -> tuple[float, float]:
+    """In inches."""
+    return 6.4, min(2.2 + 0.32 * n_series, 40)
 
 
 def study_size(n_datasets: int, n_series: int) -> tuple[float, float]:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from distroc.data.columns import labels_for_lone_column, labels_in_column_order, match_columns
 from distroc.data.containers import ScoreColumns, as_column, to_floats
@@ -35,10 +36,14 @@ def to_rows(
     table: ScoreColumns,
     sample_weight: Any,
     argument: str = "y_score",
+    drop: bool = False,
 ) -> Rows | Shards:
-    """Checked rows. Those in memory are not copied, and lazy ones are checked in their tasks."""
+    """Checked rows. Those in memory are not copied, and lazy ones are checked in their tasks.
+
+    With `drop`, a row weighs 0 if it lacks its label or a score, and else 1.
+    """
     weights = None if sample_weight is None else as_column(sample_weight, "sample_weight")
-    convert = partial(_convert, encoder, argument)
+    convert = partial(_without_missing if drop else _convert, encoder, argument)
     if not any(map(is_lazy, (target, table.data, weights))):
         return convert(target, table.data, weights)
     columns = {"y_true": target, argument: table.data, "sample_weight": weights}
@@ -53,6 +58,16 @@ def _convert(
     weights = None if sample_weight is None else to_floats(sample_weight, "sample_weight")
     raise_first([weight_fault(weights)])
     return Rows(encoder(y_true), values, weights)
+
+
+def _without_missing(encoder: Encoder, argument: str, y_true: Any, y_score: Any, _: None) -> Rows:
+    check_lengths(**{"y_true": y_true, argument: y_score})
+    values = np.column_stack([to_floats(y_score, argument)])
+    known = ~(np.asarray(pd.isna(y_true)) | np.isnan(values).any(axis=1))
+    codes: Array = np.zeros(len(known), np.uint8)
+    if known.any():
+        codes = encoder(y_true.take(np.where(known, np.arange(len(known)), known.argmax())))
+    return Rows(codes, np.where(known[:, None], values, 0), known.astype(np.float64))
 
 
 def checked_scores(y_score: Any, argument: str) -> Floats:
@@ -108,6 +123,7 @@ def binary_rows(
     table: ScoreColumns,
     sample_weight: Any,
     argument: str = "y_score",
+    drop: bool = False,
 ) -> Rows | Shards:
     """Rows whose code is 1 for the class `positive`. `found` is from `two_classes`."""
     classes, second = found
@@ -125,8 +141,9 @@ def binary_rows(
             )
     in_memory = not is_lazy(table.data) and not is_lazy(sample_weight)
     if second is not None and position == 1 and in_memory:
-        return to_rows(np.asarray, second, table, sample_weight, argument)
-    return to_rows(partial(_is_class, classes, position), target, table, sample_weight, argument)
+        return to_rows(np.asarray, second, table, sample_weight, argument, drop)
+    encoder = partial(_is_class, classes, position)
+    return to_rows(encoder, target, table, sample_weight, argument, drop)
 
 
 def greater_label_rows(
@@ -135,36 +152,45 @@ def greater_label_rows(
     sample_weight: Any,
     labels: Iterable[Label] | None = None,
     argument: str = "y_score",
+    drop: bool = False,
+    pos_label: Label | None = None,
 ) -> Rows | Shards:
-    """Two classes, of which the greater is the positive one, as in scikit-learn."""
+    """Two classes, of which the greater is the positive one, as in scikit-learn.
+
+    Or else `pos_label` against all others.
+    """
     found = two_classes(target)
     classes = found[0]
+    if pos_label is not None:
+        positive = classes[LabelIndex(classes).require(pos_label, "pos_label")]
+        table = _column_of(positive, classes, table, labels) if table.n_columns > 1 else table
+        return binary_rows(target, found, positive, table, sample_weight, argument, drop)
     if len(classes) > 2:
         raise InputError(
             f"y_true has {len(classes)} classes ({listing(classes)}), but there is a score for "
             "only one. Give a column for each class to roc_auc_score, or select two classes."
         )
     if table.n_columns > 1:
-        table = _greater_column(classes, table, labels)
+        table = _column_of(classes[-1], classes, table, labels)
     elif labels is not None and len(classes) == 2 and as_labels(labels)[::-1] == classes:
         warn(
             f"one column scores the greater label, {classes[1]!r}, whatever the order of ",
             Arg("labels"),
             f", as in scikit-learn. For the other direction, give y_true == {classes[0]!r}.",
         )
-    return binary_rows(target, found, classes[-1], table, sample_weight, argument)
+    return binary_rows(target, found, classes[-1], table, sample_weight, argument, drop)
 
 
-def _greater_column(
-    found: Labels, table: ScoreColumns, labels: Iterable[Label] | None
+def _column_of(
+    positive: Label, found: Labels, table: ScoreColumns, labels: Iterable[Label] | None
 ) -> ScoreColumns:
-    """Of two columns, that of the greater label, so that their order alters nothing."""
+    """Of a column for each class, so that their order alters nothing."""
     if labels is None and len(found) == 1:
         return table.take([1])  # the AUC is NaN whichever it is
     order = _column_classes(found, table, labels)
     table, index = arrange_columns(table, order, LOGIT, by_position=True), LabelIndex(order)
     places = [index.require(label, "y_true") for label in found]
-    return ScoreColumns(table.take(places[-1:]).data, None)
+    return ScoreColumns(table.take([places[found.index(positive)]]).data, None)
 
 
 def _column_classes(found: Labels, table: ScoreColumns, labels: Iterable[Label] | None) -> Labels:
@@ -176,11 +202,17 @@ def _column_classes(found: Labels, table: ScoreColumns, labels: Iterable[Label] 
 
 
 def multiclass_rows(
-    target: Any, table: ScoreColumns, sample_weight: Any, labels: Iterable[Label] | None
+    target: Any,
+    table: ScoreColumns,
+    sample_weight: Any,
+    labels: Iterable[Label] | None,
+    argument: str = "y_score",
+    drop: bool = False,
 ) -> tuple[Labels, Rows | Shards]:
     classes = _column_classes(find_classes(target) if labels is None else (), table, labels)
     table = arrange_columns(table, classes, LOGIT, by_position=True)
-    return classes, to_rows(partial(class_codes, classes), target, table, sample_weight)
+    encoder = partial(class_codes, classes)
+    return classes, to_rows(encoder, target, table, sample_weight, argument, drop)
 
 
 def label_columns(rows: Rows) -> list[Column]:

@@ -1,5 +1,6 @@
-"""The report on a study: which criterion or method did best, and how surely."""
+"""The report on a study: which criterion, method or model did best, and how surely."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,21 +10,18 @@ import xarray as xr
 from distroc import plot
 from distroc.display import Block, Table, number
 from distroc.errors import InputError, listing
-from distroc.plot.studies import study_size
+from distroc.plot.studies import ranks_size, study_size
 from distroc.report.page import Page, Picture, Section
 from distroc.study import describe
-from distroc.study.statistics import (
-    defaults_of,
-    direction,
-    failures_of,
-    mean_ranks,
-    means_by_dataset,
-    paired_test,
-)
+from distroc.study.netcdf import attribute
+from distroc.study.selection import defaults_of, direction
+from distroc.study.spec import SCALINGS
+from distroc.study.statistics import failures_of, paired_test
 
 _LEVEL = 0.05
 _ERRORS_SHOWN = 50
-_ALSO_OF_SURFACES = ("held_out_volume", "cost_regret", "held_out_cost_regret")
+_ALSO_OF_SURFACES = ("held_out_cost_regret", "volume", "cost_regret")
+_KINDS = {"criterion": "classifiers", "method": "surfaces"}
 
 
 def study_page(cube: xr.Dataset) -> Page:
@@ -34,26 +32,28 @@ def study_page(cube: xr.Dataset) -> Page:
             f"'dataset' and {over!r}. Give what run_study or open_study gives, or a .sel of its "
             "settings."
         )
-    means, ranks = means_by_dataset(cube), mean_ranks(cube)
+    main, *further = describe.summaries(cube)
+    variable, over, means, ranks = main.variable, main.over, main.means, main.ranks
+    chosen = main.values.to_dataset().assign_attrs(cube.attrs)
     ranked = ranks["mean_rank"].dropna()
     winners = ranked.index[ranked == ranked.min()].tolist()
     whole = means.dropna().index
     n_splits = cube.sizes.get("repeat", 1) * cube.sizes.get("fold", 1)
     rivals = ranked.index[1:] if n_splits > 1 else []
-    tests = {rival: paired_test(cube, winners[0], rival) for rival in rivals}
+    tests = {rival: paired_test(chosen, winners[0], rival, variable, over=over) for rival in rivals}
 
-    sign = direction(cube[variable])
+    sign = direction(main.values)
     lead: list[Block] = [_tally(winners[0], rival, test, sign) for rival, test in tests.items()]
     if not winners:
         headline = "No data set gave every result, so there is no winner."
     elif len(ranked) == 1:
         mean = number(ranks["mean"].iloc[0])
-        headline = f"The only {over}, {winners[0]}, has a mean {variable} of {mean}."
+        headline = f"The only {over}, {winners[0]}, has a mean {variable} of {mean}{main.scope}."
     else:
         who = " and ".join(map(str, winners))
         who = f"{who} tie for first" if winners[1:] else f"The {over} {who} ranks first"
         where = f"{len(whole)} data set{'s' * (len(whole) > 1)}"
-        headline = f"{who} of {len(ranked)} by {variable}, on {where}."
+        headline = f"{who} of {len(ranked)} by {variable}, on {where}{main.scope}."
         if not tests:
             lead.append("With one split of each data set, no difference can be tested.")
         elif not any((test["holm"] < _LEVEL).any() for test in tests.values()):
@@ -63,29 +63,28 @@ def study_page(cube: xr.Dataset) -> Page:
         lead.append(f"Friedman's test {verdict} that the ranks differ (p = {pvalue:.2g}).")
     rows = [[name, number(mean), number(rank)] for name, (mean, rank) in ranks.iterrows()]
     lead.append(Table([[over, f"mean {variable}", "mean rank"], *rows]))
-    caveat = (
-        "Means are over all the study's settings, and one setting alone may rank them otherwise. "
-        "The winner was picked on the same results that test it, which flatters it."
-    )
-    if over == "method":
-        caveat += " A volume is on the rows that made the surface, so it is optimistic."
+    flattery = "The winner was picked on the same results that test it, which flatters it."
+    caveat = " ".join([*main.notes, flattery])
 
     size = study_size(len(means), len(means.columns))
-    by_dataset = Picture.of(
-        partial(plot.study, cube), f"The mean {variable} on each data set.", size
-    )
+    draw = partial(plot.study, chosen, variable, over=over)
+    pictures = [Picture.of(draw, f"The mean {variable} on each data set.", size)]
+    if len(whole) > 1 and len(ranked) > 1:
+        diagram = partial(plot.critical_difference, chosen.sel(dataset=whole), variable, over=over)
+        pictures.append(Picture.of(diagram, "The critical differences.", ranks_size(len(ranked))))
     failures = failures_of(cube)
+    by_setting = _by_setting(cube.sel(dataset=whole), variable) if winners else []
     sections = [
-        Section("By data set", describe.describe_means(cube, means, ranks), [by_dataset]),
-        _tests(cube, winners, tests),
-        Section("By setting", pictures=_by_setting(cube.sel(dataset=whole)) if winners else []),
+        Section("By data set", main.blocks(), pictures),
+        _tests(draw, winners, tests),
+        Section("Other comparisons", [block for own in further for block in own.blocks()]),
+        Section("By setting", pictures=by_setting),
         Section(
             "Failures", describe.describe_failures(failures, _ERRORS_SHOWN) or ["No cell failed."]
         ),
         Section("What was run", _design(cube)),
     ]
-    kind = "surfaces" if over == "method" else "classifiers"
-    return Page(f"Study of {kind}", headline, lead, caveat, sections)
+    return Page(f"Study of {_KINDS.get(over, 'decisions')}", headline, lead, caveat, sections)
 
 
 def _tally(winner: object, rival: object, test: pd.DataFrame, sign: int) -> str:
@@ -99,7 +98,9 @@ def _tally(winner: object, rival: object, test: pd.DataFrame, sign: int) -> str:
     )
 
 
-def _tests(cube: xr.Dataset, winners: list[Any], tests: dict[Any, pd.DataFrame]) -> Section:
+def _tests(
+    draw: Callable[..., object], winners: list[Any], tests: dict[Any, pd.DataFrame]
+) -> Section:
     if not tests:
         return Section("Paired tests")
     blocks: list[Block] = [
@@ -114,20 +115,20 @@ def _tests(cube: xr.Dataset, winners: list[Any], tests: dict[Any, pd.DataFrame])
         header = ["data set", "difference", "low", "high", "p"]
         blocks.append(Table([header, *rows], f"{winners[0]} less {rival}"))
     caption = "The paired differences. Unlike the p-values, their intervals are not adjusted."
-    size = study_size(cube.sizes["dataset"], len(tests))
-    picture = Picture.of(partial(plot.study, cube, compare=winners[0]), caption, size)
+    size = study_size(len(test), len(tests))
+    picture = Picture.of(partial(draw, compare=winners[0]), caption, size)
     return Section("Paired tests", blocks, [picture])
 
 
-def _by_setting(cube: xr.Dataset) -> list[Picture]:
-    variable = defaults_of(cube)[0]
+def _by_setting(cube: xr.Dataset, variable: str) -> list[Picture]:
     settings = ("n_hidden", "ridge", "n_points", "classifier")
     wanted = [(variable, dim) for dim in settings if cube.sizes.get(dim, 1) > 1]
     if "n_points" in cube.dims:
         wanted += [(name, "n_points") for name in _ALSO_OF_SURFACES if name in cube]
     return [
         Picture.of(
-            partial(plot.study, cube, name, along=dim), f"The mean {name} of the ranked data sets."
+            partial(plot.study, cube, name, along=dim, choose=True),
+            f"The mean {name} of the ranked data sets.",
         )
         for name, dim in wanted
     ]
@@ -140,14 +141,14 @@ def _design(cube: xr.Dataset) -> list[Block]:
         if dim in ("repeat", "fold")
         else listing(coordinate.values.ravel().tolist())
         for dim, coordinate in cube.coords.items()
-        if dim != "dataset"
+        if dim not in ("dataset", *SCALINGS)
     }
-    known, names = cube.attrs.get("data", {}), cube["dataset"].values.tolist()
+    known, names = attribute(cube, "data"), cube["dataset"].values.tolist()
     blocks: list[Block] = [facts]
     if unknown := [name for name in names if name not in known]:  # as after xr.concat
         blocks.append(f"The cube's attributes do not describe the data of {listing(unknown)}.")
     elif "spec" in cube.attrs:
-        facts.setdefault("seed", str(cube.attrs["spec"]["seed"]))
+        facts.setdefault("seed", str(attribute(cube, "spec")["seed"]))
     if data := {name: known[name] for name in names if name in known}:
         blocks.append(describe.describe_data(data))
     return blocks

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,12 +19,13 @@ from distroc.storage.location import Location
 
 FORMAT = 1
 
-_ROOT = "zarr.json"
+EARLIER = "earlier_"  # with a number, it names a copy of what the store held before
+ROOT = "zarr.json"
 
 
 def read_attributes(location: Location, retry_seconds: float = 0) -> dict[str, Any] | None:
     """The root attributes of a distroc store, or `None` if something else or nothing is there."""
-    content = Folder(location, retry_seconds).read(_ROOT)
+    content = Folder(location, retry_seconds).read(ROOT)
     try:
         attributes: dict[str, Any] = json.loads(content or b"")["attributes"]
         version = attributes["distroc_format"]
@@ -103,7 +105,7 @@ class Store:
         with store.released_if_refused():
             is_own = check_claim(location, fingerprint, overwrite=overwrite)
         if not is_own:
-            store.reset(attributes)
+            store.reset(attributes, keep_earlier=not overwrite)
         return store
 
     @contextmanager
@@ -136,14 +138,18 @@ class Store:
             self._lease.revoke(self.folder)
         return Store(self.location, self.fingerprint)
 
-    def reset(self, attributes: Mapping[str, Any]) -> None:
+    def reset(self, attributes: Mapping[str, Any], *, keep_earlier: bool = False) -> None:
         """Make the place this job's, with nothing written."""
         if earlier := read_attributes(self.location, self._retry_seconds):
             # It is disowned first, so that no half of it can be opened.
             self._put(earlier | {"fingerprint": None, "complete": False})
             self.delete([name for name in self.folder.names() if name in earlier["members"]])
+            self.delete([] if keep_earlier else self.earlier_names())
         identity = {"distroc_format": FORMAT, "fingerprint": self.fingerprint, "complete": False}
         self._put({**identity, **attributes})
+
+    def earlier_names(self) -> list[str]:
+        return sorted(name for name in self.folder.names() if re.fullmatch(rf"{EARLIER}\d+", name))
 
     def delete(self, keys: Sequence[str]) -> None:
         folder, lease = self.folder, self.hold()
@@ -161,7 +167,7 @@ class Store:
     def _put(self, attributes: dict[str, Any]) -> None:
         # This drops any consolidated metadata that a user added, which would go stale.
         root = {"attributes": attributes, "zarr_format": 3, "node_type": "group"}
-        self.hold().write(self.folder, _ROOT, json.dumps(root, indent=2).encode())
+        self.hold().write(self.folder, ROOT, json.dumps(root, indent=2).encode())
 
     def attributes(self) -> dict[str, Any]:
         """The root attributes, once it is sure that the place still holds this job."""

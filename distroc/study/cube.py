@@ -26,7 +26,8 @@ from distroc.storage.block_writer import (
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.storage.store import Store, read_attributes
 from distroc.storage.tiling import Region, Shape, Tiling, shape_of, tile_sizes
-from distroc.study.spec import Spec, parse_spec
+from distroc.study.read_spec import parse_spec
+from distroc.study.spec import SCALINGS, ClassifiersSpec, DecisionsSpec, Spec
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -53,8 +54,9 @@ class Cells:
         return not np.any(self.errors[index] != "")
 
     def put(self, index: Any, values: Mapping[str, Any]) -> None:
+        """Those that are done keep their values."""
         for name, array in self.values.items():
-            array[index] = values[name]
+            array[index] = np.where(self.errors[index] == "", array[index], values[name])
         self.errors[index] = ""
 
     @contextmanager
@@ -74,6 +76,15 @@ class Cube:
 
     store: Store
     spec: Spec
+    variables: tuple[str, ...]  # which an earlier release may have had fewer of
+
+    @classmethod
+    def of(cls, store: Store, spec: Spec | None = None) -> Cube:
+        attributes = store.attributes()
+        spec = spec or _stored_spec(store.location, attributes)
+        return cls(
+            store, spec, tuple(own for own in spec.variables if own in attributes["members"])
+        )
 
     @staticmethod
     def members(spec: Spec) -> list[str]:
@@ -98,22 +109,28 @@ class Cube:
 
     def _parts(self, _: Tiling, block: Region) -> Parts:
         region = self._region(block)
-        return [(name, region) for name in (*self.spec.variables, ERROR)]
+        return [(name, region) for name in (*self.variables, ERROR)]
 
     def _values(self, _: Tiling, cells: Cells) -> Sequence[Array]:
-        return [array.reshape(self._chunk) for array in (*cells.values.values(), cells.errors)]
+        arrays = [*(cells.values[name] for name in self.variables), cells.errors]
+        return [array.reshape(self._chunk) for array in arrays]
 
     def lay_out(self) -> None:
         axes = self.spec.axes()
         for dim, axis in axes.items():
             self.store.require_values(dim, [dim], label_array(axis))
         shape, chunks = list(map(len, axes.values())), self._chunk
-        for name in self.spec.variables:  # NaN is a failed cell's value, so it cannot be the fill
-            self.store.require(
-                name, list(axes), shape, np.float64, chunks=chunks, fill_value=-np.inf
-            )
+        for name in self.variables:  # NaN is a failed cell's value, so it cannot be the fill
+            options = {"chunks": chunks, "fill_value": -np.inf, "attributes": self._notes(name)}
+            self.store.require(name, list(axes), shape, np.float64, **options)
         self.store.require(ERROR, list(axes), shape, str, chunks=chunks, fill_value=NOT_RUN)
         require_records(self.store, self.tiling)
+
+    def _notes(self, name: str) -> dict[str, Any]:
+        """A variable's attributes. netCDF has no booleans."""
+        if not isinstance(self.spec, DecisionsSpec) or name == ERROR:
+            return {}
+        return {"long_name": name, "lower_is_better": int(self.spec.measures[name])}
 
     def read(self, name: str, block: Region) -> Array:
         return self.store.open(name).read(self._region(block))
@@ -141,27 +158,32 @@ class Cube:
         """Those that an earlier run left, so that only its failures are tried again."""
         cells = Cells.blank(self.spec)
         if self.writer.is_whole(block):
-            for name, array in (*cells.values.items(), (ERROR, cells.errors)):
+            for name in (*self.variables, ERROR):
+                array = cells.values.get(name, cells.errors)
                 array[...] = self.read(name, block).reshape(array.shape)
             for array in cells.values.values():  # a killed retry may have written only its values
                 array[cells.errors != ""] = np.nan
         return cells
 
     def to_xarray(self) -> xr.Dataset:
-        import xarray as xr
+        from distroc.study.netcdf import Dataset
 
         axes, blocks, variables = self.spec.axes(), self.tiling.blocks(), {}
         chunks = tile_sizes(tuple(map(len, axes.values())), self._chunk)
         stored = self.store.attributes()
         data = [stored["data"][dataset.name]["fingerprint"] for dataset in self.spec.dataset]
-        for name in (*self.spec.variables, ERROR):
+        for name in (*self.variables, ERROR):
             read = partial(lazy.call, name, self._read_of_data, name)
             parts = (read(block, data[block[0].start]) for block in blocks)
             values = lazy.to_array(name, parts, chunks, object if name == ERROR else float)
-            variables[name] = (list(axes), values)
+            variables[name] = (list(axes), values, self._notes(name))
         names = ("distroc_format", "kind", "spec", "data", "versions", "n_failed")
-        coords = {dim: label_array(axis) for dim, axis in axes.items()}
-        return xr.Dataset(variables, coords, {name: stored[name] for name in names})
+        coords: dict[str, Any] = {dim: label_array(axis) for dim, axis in axes.items()}
+        if isinstance(self.spec, ClassifiersSpec) and (swept := self.spec.sweep()):
+            named = [np.nan] * len(self.spec.criterion)
+            for key in SCALINGS:
+                coords[key] = ("criterion", named + [getattr(c, key)[0] for c in swept.values()])
+        return Dataset(variables, coords, {name: stored[name] for name in names})
 
 
 def _stored_spec(location: Location, attributes: Mapping[str, Any]) -> Spec:
@@ -204,10 +226,12 @@ def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> x
     if attributes is not None and "content" not in attributes and "spec" in attributes:
         import xarray as xr
 
+        from distroc.study.netcdf import Dataset
+
         # xarray wrote this copy, which has a cube's attributes but none of a store's records.
         options = None if location.is_local else dict(storage_options or {})
-        copy: xr.Dataset = xr.open_zarr(location.url, storage_options=options, consolidated=False)
-        return copy
+        copy = xr.open_zarr(location.url, storage_options=options, consolidated=False)
+        return Dataset(copy.data_vars, copy.coords, copy.attrs)
     if attributes is None or attributes.get("content") != "study":
         raise StoreError(
             f"there is no distroc study at {location}. Check the path, or make one with "
@@ -218,7 +242,7 @@ def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> x
 
 def open_cube(store: Store) -> xr.Dataset:
     location, attributes = store.location, store.attributes()
-    cube = Cube(store, _stored_spec(location, attributes))
+    cube = Cube.of(store)
     if not attributes["complete"]:
         raise StoreError(
             f"the study at {location} is unfinished: {len(recorded_blocks(cube.store)):,} of "

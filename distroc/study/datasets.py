@@ -1,23 +1,81 @@
 """A study's data sets. Tasks read the files, so the driver never holds or ships them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
-from distroc.errors import DistrocWarning, InputError, collecting, warn
-from distroc.io.read_features import FeatureTable, read_features
+import numpy as np
+import pandas as pd
+
+from distroc.data.groups import group_codes
+from distroc.data.labels import label_array
+from distroc.data.rows import Rows
+from distroc.data.scores import Scores, rows_of
+from distroc.errors import DistrocWarning, InputError, LimitError, collecting, warn
+from distroc.io.formats.text import sorted_labels
+from distroc.io.read_features import MAX_CELLS, FeatureTable, read_features
+from distroc.io.read_scores import read_column, read_scores
+from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.parallel import lazy
 from distroc.storage.location import StorageOptions
-from distroc.study.spec import DataSpec, Spec
+from distroc.storage.store import fingerprint
+from distroc.study.goals import read_goals
+from distroc.study.spec import DataSpec, DecisionData, Spec
 
 _KEPT_CELLS = 2**24  # of all data sets, between their check and their use
+
+
+@dataclass(frozen=True)
+class StudyData:
+    table: FeatureTable  # with no features, where the scores are given
+    scores: Mapping[str, Floats] = field(default_factory=dict)  # by model
+    kind: str = "probability"
+    groups: Ints | None = None
+    further: Mapping[str, Array] = field(default_factory=dict)  # "segment" and "amount"
+    categorical: Mapping[str, Array] = field(default_factory=dict)
+    goals: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # keywords of `optimize`
+
+    @property
+    def truth(self) -> Array:
+        return np.asarray(label_array(self.table.labels)[self.table.codes])
+
+    def frame(self) -> pd.DataFrame:
+        numbers = pd.DataFrame(self.table.features, columns=self.table.names, copy=False)
+        return numbers.assign(**self.categorical)
+
+    def scored(self, rows: Ints, values: Floats, kind: str) -> Scores:
+        further: dict[str, Any] = {name: own[rows] for name, own in self.further.items()}
+        return Scores(self.truth[rows], values, labels=self.table.labels, kind=kind, **further)
+
+    def facts(self) -> dict[str, Any]:
+        """The fingerprint covers all. Those of its parts tell which cells a change spares."""
+        table, rows = self.table, self.table.fingerprint()
+        facts: dict[str, Any] = {
+            "n_features": table.features.shape[1] + len(self.categorical),
+            "labels": list(table.labels),
+            "support": table.sizes.tolist(),
+        }
+        if not self.goals:
+            return {"fingerprint": rows} | facts
+        columns = [{"group": self.groups, **self.further}, self.categorical]
+        listed = [{k: own.tolist() for k, own in c.items() if own is not None} for c in columns]
+        parts = {
+            "rows": fingerprint({"table": rows, "names": table.names, "columns": listed}),
+            "scores": {k: fingerprint({"kind": self.kind}, own) for k, own in self.scores.items()},
+            "goals": {name: fingerprint(own) for name, own in self.goals.items()},
+        }
+        return {"fingerprint": fingerprint(parts)} | facts | parts
+
+    def __sizeof__(self) -> int:
+        return sum(own.nbytes for own in (self.table.features, *self.scores.values()))
 
 
 @dataclass(frozen=True)
 class _Inspection:
     facts: dict[str, Any]
     warnings: list[DistrocWarning]
-    table: FeatureTable | None  # a large one is read again when it is needed
+    data: StudyData | None  # a large one is read again when it is needed
 
 
 class DataSets:
@@ -26,45 +84,110 @@ class DataSets:
     def __init__(self, spec: Spec, storage_options: StorageOptions = None) -> None:
         most_cells = _KEPT_CELLS // len(spec.dataset)
         inspections = lazy.persist(
-            lazy.call("inspect", _inspect, data, storage_options, most_cells)
+            lazy.call("inspect", _inspect, spec, data, storage_options, most_cells)
             for data in spec.dataset
         )
         summary = attrgetter("facts", "warnings")
         found = lazy.compute(lazy.call("facts", summary, kept) for kept in inspections)
-        for _, warnings in found:
-            for message in warnings:
-                warn(message, category=type(message))
+        for message in {str(own): own for _, warnings in found for own in warnings}.values():
+            warn(message, category=type(message))
         self.facts = {
             data.name: facts for data, (facts, _) in zip(spec.dataset, found, strict=True)
         }
         for name, facts in self.facts.items():
             if obstacle := spec.obstacle(facts["labels"], facts["support"]):
                 warn(f"every cell of the data set {name!r} will fail: {obstacle}")
-        self.tables = [  # one task each, which all blocks of that data set share
-            lazy.call("read", _table, data, storage_options, kept)
+        self.contents = [  # one task each, which all blocks of that data set share
+            lazy.call("read", _contents, spec, data, storage_options, kept)
             for data, kept in zip(spec.dataset, inspections, strict=True)
         ]
 
 
-def _inspect(data: DataSpec, storage_options: StorageOptions, most_cells: float) -> _Inspection:
+def _inspect(spec: Spec, data: DataSpec, options: StorageOptions, most_cells: float) -> _Inspection:
     with collecting() as warnings:
         try:
-            table = read_features(
-                data.path, data.target, data.columns, data.labels, storage_options
-            )
+            if isinstance(data, DecisionData):
+                read = _with_columns(data, options)
+            else:
+                table = read_features(data.path, data.target, data.columns, data.labels, options)
+                read = StudyData(table)
+            if spec.goals():
+                read = replace(read, goals=read_goals(spec, data.name, _example(read), options))
         except InputError as error:
             raise type(error)(f"the data set {data.name!r}: ", error) from None
-    facts = {
-        "fingerprint": table.fingerprint(),
-        "n_features": table.features.shape[1],
-        "labels": list(table.labels),
-        "support": table.sizes.tolist(),
-    }
-    return _Inspection(facts, warnings, table if table.features.size <= most_cells else None)
+    is_small = read.__sizeof__() <= 8 * most_cells
+    return _Inspection(read.facts(), warnings, read if is_small else None)
 
 
-def _table(data: DataSpec, storage_options: StorageOptions, earlier: _Inspection) -> FeatureTable:
-    now = earlier if earlier.table else _inspect(data, storage_options, float("inf"))
-    if now.table is None or now.facts != earlier.facts:
+def _contents(
+    spec: Spec, data: DataSpec, options: StorageOptions, earlier: _Inspection
+) -> StudyData:
+    now = earlier if earlier.data else _inspect(spec, data, options, float("inf"))
+    if now.data is None or now.facts != earlier.facts:
         raise InputError(f"the data set {data.name!r} changed while the study ran. Run it again.")
-    return now.table
+    return now.data
+
+
+def _example(data: StudyData) -> Scores:
+    """Scores like those that its models will give, to check the further columns and the goals."""
+    n_rows, n_classes = len(data.table.codes), len(data.table.labels)
+    values = np.zeros(n_rows) if data.kind == "marker" else np.ones((n_rows, n_classes))
+    with collecting():
+        return data.scored(np.arange(n_rows), values, data.kind)
+
+
+def _with_columns(data: DecisionData, options: StorageOptions) -> StudyData:
+    first = data.path or next(iter(data.scores.values()))
+
+    def column(name: str, key: str) -> Array:
+        return np.asarray(read_column(first, name, key, options), object)
+
+    if data.scores:
+        read = _read_scores(data, options)
+    else:
+        others = [*filter(None, [data.group, data.segment]), *data.categorical]
+        numeric = data.columns and [name for name in data.columns if name not in data.categorical]
+        given = (data.path, data.target, numeric, data.labels, options)
+        further = {"segment": column(data.segment, "segment")} if data.segment else {}
+        if data.amount:
+            amounts = read_features(data.path, data.target, [data.amount], data.labels, options)
+            further["amount"] = amounts.features[:, 0]
+        read = StudyData(
+            read_features(*given, others=others, may_lack=True),
+            further=further,
+            categorical={name: column(name, "categorical") for name in data.categorical},
+        )
+    if not data.group:
+        return read
+    places = np.arange(len(read.table.codes))
+    return replace(read, groups=group_codes(column(data.group, "group"), len(places), places))
+
+
+def _read_scores(data: DecisionData, options: StorageOptions) -> StudyData:
+    keys = data.model_dump(include={"target", "columns", "labels", "kind", "segment", "amount"})
+    scored = {
+        name: rows_of(read_scores(path, **keys, storage_options=options))
+        for name, path in sorted(data.scores.items())
+    }
+    (first, like), gathered = next(iter(scored.items())), dict[str, Rows]()
+    if (n_cells := like.class_sizes().sum() * len(like.labels) * len(scored)) > MAX_CELLS:
+        raise LimitError(
+            f"it has {n_cells:,} scores, and a study holds at most {MAX_CELLS:,} of one data set."
+        )
+    # Sorted, as those of features are, so that no one file's columns decide their order.
+    labels = like.labels if data.labels or data.kind == "marker" else sorted_labels(like.labels)
+    for name, own in scored.items():
+        shards = own.matched(labels, own.kind).shards
+        gathered[name] = shards.aggregate("gather", lambda rows: rows, Rows.concatenate).unwrap()
+        if not np.array_equal(gathered[name].codes, gathered[first].codes):
+            raise InputError(
+                f"the scores of {first!r} and {name!r} differ in their true classes. Give the same "
+                "rows in the same order."
+            )
+    rows = gathered[first]
+    further = {"amount": rows.columns["amount"]} if data.amount else {}
+    if data.segment:
+        further["segment"] = label_array(like.segments)[rows.segments]
+    table = FeatureTable(np.empty((len(rows), 0)), rows.codes, labels)
+    scores = {name: own.values for name, own in gathered.items()}
+    return StudyData(table, scores, data.kind, further=further)

@@ -1,18 +1,25 @@
 """What a study's file may say. It is data: every name in it is looked up in a fixed table."""
 
+import json
 import math
-import tomllib
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import product
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
 
-from distroc.errors import InputError, LimitError, listing, suggestion
-from distroc.storage.location import Location, PathOrUrl, StorageOptions, without_credentials
+from distroc.classifiers.criteria import ScaledAUC
+from distroc.errors import LimitError, listing
+from distroc.storage.location import without_credentials
 
-MAX_CELLS = 10**9
-MAX_BLOCK_CELLS = 2**22
-MAX_BLOCKS = 10**6
+MAX_COMBINATIONS = 1000  # of a model's parameters, or of a scaling's
 
 # Never add to these: a later key counts only off its default, so that older stores still resume.
 _FIRST_KEYS = frozenset({
@@ -21,15 +28,10 @@ _FIRST_KEYS = frozenset({
 })  # fmt: skip
 _FIRST_DATA_KEYS = frozenset({"name", "path", "target", "columns", "labels"})
 
+SCALINGS = ("beta", "gamma", "u", "v")
+FIXED_RULES = ("argmax", "bayes")
+
 Item = TypeVar("Item")
-
-
-def _plain(value: Any) -> Any:
-    """A dict's NumPy values, tuples and ranges, as TOML would give them."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple | range) else value
 
 
 def _listed(value: Any) -> Any:
@@ -51,6 +53,31 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
+def _costs(value: Any) -> Any:
+    for own in value.values() if isinstance(value, dict) else [value]:
+        if not isinstance(own, str | list):
+            raise ValueError("give a file's path, a list of rows, or a table of such by data set")
+    return value
+
+
+def _moved(costs: Any, move: Callable[[str], str]) -> Any:
+    if isinstance(costs, dict):
+        return {name: _moved(own, move) for name, own in costs.items()}
+    return move(costs) if isinstance(costs, str) else costs
+
+
+def combinations(lists: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
+    """Each choice of one value from each list, by its text."""
+    if not 0 < (n := math.prod(map(len, lists.values()))) <= MAX_COMBINATIONS:
+        raise LimitError(
+            f"the lists of {listing(lists)} make {n:,} combinations, and there may be 1 to "
+            f"{MAX_COMBINATIONS:,}."
+        )
+    chosen = (dict(zip(lists, values, strict=True)) for values in product(*lists.values()))
+    return {", ".join(f"{key}={value}" for key, value in own.items()): own for own in chosen}
+
+
+Costs = Annotated[Any, AfterValidator(lambda value: value and _costs(value))]
 Axis = Annotated[list[Item], BeforeValidator(_listed), AfterValidator(_distinct)]
 Criterion = Literal["lse", "fld", "ter", "auc", "scaled"]
 Method = Literal["grid", "base", "tree", "adaptive"]
@@ -58,7 +85,8 @@ Classifier = Literal[
     "auc", "ter", "lse", "fld", "lda", "qda", "naive_bayes", "logistic", "knn", "decision_tree",
     "forest", "boosting", "svm", "mlp",
 ]  # fmt: skip
-_CHOICES = {"criterion": Criterion, "method": Method, "classifier": Classifier}
+RuleName = Literal["argmax", "bayes", "weights", "risk", "calibrated", "auto"]
+Kind = Literal["probability", "logit", "distance", "marker"]
 
 
 class _Strict(BaseModel):
@@ -71,15 +99,91 @@ class _Strict(BaseModel):
 
 class DataSpec(_Strict):
     name: str = Field(min_length=1)
-    path: Annotated[str, BeforeValidator(lambda path: getattr(path, "__fspath__", lambda: path)())]
+    path: str
     target: str
     columns: Axis[str] | None = None
     labels: Axis[Annotated[Any, AfterValidator(_label)]] | None = None
 
+    def with_paths(self, move: Callable[[str], str]) -> Self:
+        return self.model_copy(update={"path": move(self.path)})
+
+
+class DecisionData(DataSpec):
+    """Features for the models to fit, or each model's finished scores."""
+
+    path: str = ""
+    scores: dict[str, str] = {}
+    kind: Kind = "probability"
+    group: str | None = None
+    segment: str | None = None
+    amount: str | None = None
+    categorical: list[str] = []
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.path) == bool(self.scores):
+            raise ValueError("it needs either a path to features, or scores by model")
+        if (self.path and self.kind != "probability") or (self.scores and self.categorical):
+            raise ValueError("kind goes with scores, and categorical with a path")
+        return self
+
+    def with_paths(self, move: Callable[[str], str]) -> Self:
+        paths = {"path": self.path and move(self.path), "scores": _moved(self.scores, move)}
+        return self.model_copy(update=paths)
+
+
+class ModelSpec(_Strict):
+    name: str = Field(min_length=1)
+    estimator: str
+    params: dict[str, Any] = {}
+
+
+class EstimatorRecord(_Strict):
+    """What a store knows of a model: its code stays outside."""
+
+    name: str
+    estimator: str  # its class
+    fingerprint: str
+
+
+class GoalSpec(_Strict):
+    """Keywords of `optimize`. A table by data set may stand for any of the goal's own."""
+
+    name: str = Field(min_length=1)
+    costs: Costs = None
+    amount_costs: Costs = None
+    scenarios: list[dict[str, Any]] | None = None
+    priors: Any = None
+    metric: Any = None
+    constraints: Any = None
+    abstain: Any = None
+    actions: Any = None
+    calibration: str | None = None
+    use_segment: bool = False
+    confidence: Annotated[float, Field(gt=0, lt=1)] | None = None
+    effort: Annotated[float, Field(gt=0)] = 1.0
+
+    @model_validator(mode="after")
+    def _is_data(self) -> Self:
+        try:
+            json.dumps(dict(self))
+        except TypeError:
+            raise ValueError("it may hold only text, numbers, lists and tables") from None
+        return self
+
+    def with_paths(self, move: Callable[[str], str]) -> Self:
+        paths = {key: _moved(getattr(self, key), move) for key in ("costs", "amount_costs")}
+        if self.scenarios:
+            paths["scenarios"] = [
+                own | {"costs": _moved(own.get("costs"), move)} for own in self.scenarios
+            ]
+        return self.model_copy(update=paths)
+
 
 class Spec(_Strict):
-    variables: ClassVar[Mapping[str, bool]]  # whether lower is better
+    measures: ClassVar[Mapping[str, bool]]  # whether lower is better
     block_dims: ClassVar[tuple[str, ...]]  # a task for each combination of these
+    axis_keys: ClassVar[frozenset[str]]  # those that only some of the cells depend on
 
     kind: str
     dataset: Axis[DataSpec]
@@ -88,6 +192,25 @@ class Spec(_Strict):
 
     def axes(self) -> dict[str, list[Any]]:
         raise NotImplementedError
+
+    @property
+    def variables(self) -> list[str]:
+        return list(self.measures)
+
+    def goals(self) -> list[GoalSpec]:
+        return []
+
+    def data_key(self, facts: Mapping[str, Any]) -> str:
+        """What all the cells of one data set depend on."""
+        own = {"dataset", "repeats", *self.axis_keys}
+        shared = {key: value for key, value in self.identity().items() if key not in own}
+        return json.dumps([shared, facts.get("rows", facts["fingerprint"])], sort_keys=True)
+
+    def axis_inputs(
+        self, facts: Mapping[str, Any], variables: Collection[str]
+    ) -> dict[str, list[Any]]:
+        """What else the cells of that data set depend on, at each place of each other axis."""
+        return {dim: axis for dim, axis in self.axes().items() if dim != "dataset"}
 
     def obstacle(self, labels: Sequence[Any], sizes: Sequence[int]) -> str | None:
         """Why classes of these sizes can give no result, if so."""
@@ -114,20 +237,24 @@ class Spec(_Strict):
         """The number of blocks along each of `block_dims`."""
         return tuple(len(self.axes()[dim]) for dim in self.block_dims)
 
+    def with_paths(self, move: Callable[[str], str]) -> Self:
+        return self.model_copy(update={"dataset": [own.with_paths(move) for own in self.dataset]})
+
+    def _document(self) -> dict[str, Any]:
+        datasets = [data.telling(_FIRST_DATA_KEYS) for data in self.dataset]
+        return self.telling(_FIRST_KEYS) | {"dataset": datasets}
+
     def settings(self) -> dict[str, Any]:
-        settings: dict[str, Any] = self.model_dump()
-        for dataset in settings["dataset"]:
-            dataset["path"] = without_credentials(dataset["path"], dataset["path"])
-        return settings
+        return self.with_paths(lambda path: without_credentials(path, path))._document()
 
     def identity(self) -> dict[str, Any]:
         """What a store must share. Data may move, so paths are out; contents are checked apart."""
-        datasets = [data.telling(_FIRST_DATA_KEYS) | {"path": None} for data in self.dataset]
-        return self.telling(_FIRST_KEYS) | {"dataset": datasets}
+        document = self.with_paths(lambda _: "a file")._document()
+        return document | {"dataset": [data | {"path": None} for data in document["dataset"]]}
 
 
 class ClassifiersSpec(Spec):
-    variables: ClassVar[Mapping[str, bool]] = {
+    measures: ClassVar[Mapping[str, bool]] = {
         "auc": False,
         "accuracy": False,
         "precision": False,
@@ -137,6 +264,7 @@ class ClassifiersSpec(Spec):
         "total_error_rate": True,
     }
     block_dims = ("dataset", "repeat")
+    axis_keys = frozenset({"criterion", "n_hidden", "ridge", "members", *SCALINGS})
 
     criterion: Axis[Criterion] = ["lse", "fld", "ter", "auc"]
     n_hidden: Axis[Annotated[int, Field(ge=0, le=4096)]] = [100]
@@ -144,6 +272,29 @@ class ClassifiersSpec(Spec):
     folds: int = Field(10, ge=2, le=1000)
     members: int = Field(8, ge=1, le=1000)
     skew: Annotated[float, Field(gt=0)] | None = None
+    beta: Axis[float] | None = None
+    gamma: Axis[float] | None = None
+    u: Axis[float] | None = None
+    v: Axis[float] | None = None
+
+    @property
+    def variables(self) -> list[str]:
+        return [*self.measures, *["member"] * ("scaled" in self.criterion)]
+
+    def sweep(self) -> dict[str, ScaledAUC]:
+        """A criterion for each combination of the scalings, by its name."""
+        defaults = ScaledAUC.preset("auc")
+        if not any(getattr(self, key) for key in SCALINGS):
+            return {}
+        lists = {key: getattr(self, key) or getattr(defaults, key) for key in SCALINGS}
+        return {name: ScaledAUC(**own) for name, own in combinations(lists).items()}
+
+    def axis_inputs(
+        self, facts: Mapping[str, Any], variables: Collection[str]
+    ) -> dict[str, list[Any]]:
+        inputs = super().axis_inputs(facts, variables)
+        scaled = ["scaled", list(self.sweep()) or self.members, "member" in variables]
+        return inputs | {"criterion": [scaled if c == "scaled" else c for c in inputs["criterion"]]}
 
     def obstacle(self, labels: Sequence[Any], sizes: Sequence[int]) -> str | None:
         if self.skew is not None and len(labels) > 2:
@@ -156,7 +307,7 @@ class ClassifiersSpec(Spec):
     def axes(self) -> dict[str, list[Any]]:
         return {
             "dataset": [data.name for data in self.dataset],
-            "criterion": self.criterion,
+            "criterion": [*self.criterion, *self.sweep()],
             "n_hidden": self.n_hidden,
             "ridge": self.ridge,
             "repeat": list(range(self.repeats)),
@@ -165,17 +316,43 @@ class ClassifiersSpec(Spec):
 
 
 class SurfacesSpec(Spec):
-    variables: ClassVar[Mapping[str, bool]] = {
+    measures: ClassVar[Mapping[str, bool]] = {
         f"{rows}{name}": lower
         for rows in ("", "held_out_")
         for name, lower in {"volume": False, "vus": False, "cost_regret": True}.items()
     } | {"actual_points": False}
     block_dims = ("dataset", "classifier", "repeat")
+    axis_keys = frozenset({"classifier", "method", "n_points", "costs", "log10_range"})
 
     classifier: Axis[Classifier] = ["lda"]
     method: Axis[Method] = ["grid", "adaptive"]
     n_points: Axis[Annotated[int, Field(ge=1, le=10**6)]] = [1000]
     cost_matrices: int = Field(10, ge=1, le=1000)
+    costs: Costs = None
+    log10_range: list[Annotated[float, Field(ge=-300, le=300)]] = Field(
+        [-3.0, 3.0], min_length=2, max_length=2
+    )
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.log10_range[0] >= self.log10_range[1]:
+            raise ValueError("log10_range must rise")
+        return self
+
+    def goals(self) -> list[GoalSpec]:
+        return [] if self.costs is None else [GoalSpec(name="costs", costs=self.costs)]
+
+    def with_paths(self, move: Callable[[str], str]) -> Self:
+        return super().with_paths(move).model_copy(update={"costs": _moved(self.costs, move)})
+
+    def data_key(self, facts: Mapping[str, Any]) -> str:
+        return super().data_key({"fingerprint": facts["fingerprint"]})  # which covers the costs
+
+    def axis_inputs(
+        self, facts: Mapping[str, Any], variables: Collection[str]
+    ) -> dict[str, list[Any]]:
+        methods = [[own, self.log10_range] if own == "grid" else own for own in self.method]
+        return super().axis_inputs(facts, variables) | {"method": methods}
 
     def _least_rows(self) -> tuple[int, str]:
         return 6, "three parts"
@@ -190,69 +367,66 @@ class SurfacesSpec(Spec):
         }
 
 
-KINDS: dict[str, type[Spec]] = {"classifiers": ClassifiersSpec, "surfaces": SurfacesSpec}
+class DecisionsSpec(Spec):
+    measures: ClassVar[Mapping[str, bool]] = {
+        "loss": True,
+        "constraints_met": False,
+        "accuracy": False,
+        "balanced_accuracy": False,
+        "auc": False,
+        "log_loss": True,
+        "fit_seconds": True,
+    }
+    block_dims = ("dataset", "model", "repeat", "fold")
+    axis_keys = frozenset({"model", "estimators", "goal", "rule"})
+
+    dataset: Axis[DecisionData]  # type: ignore[assignment]
+    model: Axis[ModelSpec] = []
+    estimators: list[EstimatorRecord] = []
+    goal: Axis[GoalSpec] = [GoalSpec(name="balanced_accuracy")]
+    rule: Axis[RuleName] = ["argmax", "auto"]
+    folds: int = Field(5, ge=2, le=1000)
+    tuning_folds: int = Field(5, ge=2, le=1000)
+    refit: bool = True
+
+    def goals(self) -> list[GoalSpec]:
+        return self.goal
+
+    def with_paths(self, move: Callable[[str], str]) -> Self:
+        goals = [own.with_paths(move) for own in self.goal]
+        return super().with_paths(move).model_copy(update={"goal": goals})
+
+    def _document(self) -> dict[str, Any]:
+        """The estimators stand for the models, whose parameters may be private."""
+        return {key: own for key, own in super()._document().items() if key != "model"}
+
+    def _least_rows(self) -> tuple[int, str]:
+        return self.folds, f"{self.folds} folds"
+
+    def axes(self) -> dict[str, list[Any]]:
+        scored = (name for data in self.dataset for name in data.scores)
+        return {
+            "dataset": [data.name for data in self.dataset],
+            "model": list(dict.fromkeys([*(own.name for own in self.estimators), *scored])),
+            "goal": [goal.name for goal in self.goal],
+            "rule": self.rule,
+            "repeat": list(range(self.repeats)),
+            "fold": list(range(self.folds)),
+        }
+
+    def axis_inputs(
+        self, facts: Mapping[str, Any], variables: Collection[str]
+    ) -> dict[str, list[Any]]:
+        inputs = super().axis_inputs(facts, variables)
+        models = facts["scores"] or {own.name: own.fingerprint for own in self.estimators}
+        return inputs | {
+            "model": [models.get(name) for name in inputs["model"]],
+            "goal": [facts["goals"][name] for name in inputs["goal"]],
+        }
 
 
-def load_spec(
-    source: PathOrUrl | Mapping[str, Any], data: PathOrUrl | None, storage_options: StorageOptions
-) -> Spec:
-    """With its paths made absolute: from `data` if given, else from the file's own folder."""
-    name, folder = "the spec", Location.of(".")
-    if not isinstance(source, Mapping):
-        location = Location.of(source, storage_options)
-        name, folder = str(location), Location.of(location.url.rpartition("/")[0] or "/")
-        source = _read_toml(location)
-    folder = folder if data is None else Location.of(data)
-    try:
-        spec = parse_spec(source)
-    except InputError as error:
-        raise type(error)(f"{name}: ", error) from None
-    datasets = [data.model_copy(update={"path": folder.join(data.path)}) for data in spec.dataset]
-    return spec.model_copy(update={"dataset": datasets})
-
-
-def _read_toml(location: Location) -> dict[str, Any]:
-    if (content := location.read_bytes()) is None:
-        raise InputError(f"{location} is not a file. Give a study's TOML file.")
-    try:
-        return tomllib.loads(content.decode("utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{location} is not TOML in UTF-8: {error}") from None
-
-
-def parse_spec(document: Mapping[str, Any]) -> Spec:
-    if not isinstance(kind := document.get("kind"), str) or kind not in KINDS:  # a key, not a flag
-        raise InputError(f"kind={kind!r} is not known. {suggestion(kind, KINDS)}")
-    model = KINDS[kind]
-    try:
-        spec = model.model_validate(_plain(document))
-    except ValidationError as error:
-        problems = (_describe(problem, model) for problem in error.errors(include_url=False))
-        raise InputError("\n  ".join(dict.fromkeys(problems))) from None
-    n_blocks = math.prod(spec.block_shape)
-    if spec.n_cells > min(MAX_CELLS, MAX_BLOCK_CELLS * n_blocks) or n_blocks > MAX_BLOCKS:
-        raise LimitError(
-            f"it has {spec.n_cells:,} cells in {n_blocks:,} tasks. The limits are {MAX_CELLS:,} "
-            f"cells, {MAX_BLOCKS:,} tasks and {MAX_BLOCK_CELLS:,} cells in one. Split the study."
-        )
-    return spec
-
-
-def _describe(problem: Any, model: type[Spec]) -> str:
-    place, value = problem["loc"], problem["input"]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
-    if problem["type"] == "missing":
-        return f"{key} is missing."
-    if problem["type"] == "extra_forbidden":
-        known = (DataSpec if len(place) > 1 else model).model_fields
-        hint = " Keys for the whole study go above the first [[dataset]]." * (
-            len(place) > 1 and place[-1] in model.model_fields
-        )
-        return f"the key {key} is not known.{hint or ' ' + suggestion(place[-1], known)}"
-    if problem["type"] == "literal_error":
-        return f"{key} = {value!r} is not known. {suggestion(value, get_args(_CHOICES[place[0]]))}"
-    if problem["type"] == "model_type":
-        return f"{key} must be a [[dataset]] table, with a name, a path and a target."
-    if problem["type"] == "value_error":
-        return f"{key} is wrong: {problem['ctx']['error']}."
-    return f"{key} = {value!r} is wrong: it {problem['msg'].partition(' ')[2]}."
+KINDS: dict[str, type[Spec]] = {
+    "classifiers": ClassifiersSpec,
+    "surfaces": SurfacesSpec,
+    "decisions": DecisionsSpec,
+}

@@ -15,7 +15,7 @@ from distroc.data.scores import Scores, rows_of
 from distroc.decision.point import OperatingPoint
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number
 from distroc.errors import DistrocError, InputError, listing
-from distroc.estimate import Estimate
+from distroc.estimate import Estimate, check_confidence
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array
@@ -99,6 +99,21 @@ class Surface:
         A boundary is labelled by the class above it. See `OperatingPoint.thresholds`.
         """
         return views.parameters(self._source, "thresholds")
+
+    def intervals(self, confidence: float = 0.95) -> xr.Dataset:
+        """The `low` and `high` end of every rate at every point, lazily (Clopper and Pearson).
+
+        Each holds for one point that these rows did not choose, and not for all points at once.
+
+        Examples
+        --------
+        >>> import distroc as dr
+        >>> surface = dr.roc_grid(dr.Scores(["a", "b"] * 10, [0.1, 0.9] * 10), axes=[[1]])
+        >>> surface.intervals().low.sel(true="a", pred="a").values.round(2)
+        array([0.69])
+        """
+        check_confidence(confidence)
+        return views.intervals(self._source, confidence)
 
     def metric(self, name: str | Callable[[Array], Any], *, priors: Any = None) -> xr.DataArray:
         """A measure at every point, lazily. It is NaN where it is undefined.

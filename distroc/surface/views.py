@@ -12,6 +12,7 @@ import pandas as pd
 
 from distroc.data.kinds import TAKING, ScoreKind
 from distroc.data.labels import Labels, label_array
+from distroc.decision.intervals import rate_bounds
 from distroc.errors import LimitError
 from distroc.goals.confusion import rates_of, ratio
 from distroc.goals.goal import Goal
@@ -23,7 +24,7 @@ from distroc.parallel.lazy_array import array_of
 from distroc.storage.tiling import Region, Shape, Tiling, tile_sizes
 from distroc.surface.points import Grid, Points
 from distroc.surface.sources.base import Source
-from distroc.surface.sources.layout import CELL_DIMS, parameter_dim
+from distroc.surface.sources.layout import CELL_DIMS, axis_attributes, parameter_dim
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,7 +45,9 @@ def _from_blocks(
     import xarray as xr  # slow to load, and queries do without it
 
     points, tiling, labels = source.points, source.tiling, label_array(source.labels)
-    coords = {dim: labels[1:] if dim == "boundary" else labels for dim in class_dims}
+    coords: dict[str, Any] = {
+        dim: labels[1:] if dim == "boundary" else labels for dim in class_dims
+    }
     lengths = [len(classes) for classes in coords.values()]
     chunks = [(length,) for length in lengths] + tile_sizes(tiling.shape, tiling.block)
     if isinstance(points, Grid) and tiling.n_blocks * source.tasks_per_block > _LISTED_TASKS:
@@ -54,7 +57,9 @@ def _from_blocks(
     else:
         data = da.empty((*lengths, 0), dtype=dtype)
     if isinstance(points, Grid):
-        coords |= dict(zip(points.dims, points.weights, strict=True))
+        named = axis_attributes(source.labels)
+        for dim, weights in zip(points.dims, points.weights, strict=True):
+            coords[dim] = (dim, weights, named[dim])
     return xr.DataArray(data, coords, (*class_dims, *points.dims), name)
 
 
@@ -85,6 +90,15 @@ def counts(source: Source) -> xr.DataArray:
 
 def rates(source: Source) -> xr.DataArray:
     return _map_counts(source, "rates", rates_of, CELL_DIMS, np.float64)
+
+
+def intervals(source: Source, confidence: float) -> xr.Dataset:
+    bounds = (partial(rate_bounds, tail=(1 - confidence) / 2, end=end) for end in (0, 1))
+    low, high = (
+        _map_counts(source, name, own, CELL_DIMS, np.float64)
+        for name, own in zip(("low", "high"), bounds, strict=True)
+    )
+    return low.to_dataset().assign(high=high).assign_attrs(confidence=confidence)
 
 
 def parameters(source: Source, name: str) -> xr.DataArray:

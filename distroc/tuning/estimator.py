@@ -1,12 +1,10 @@
 """`TunedWeightsClassifierCV`: a scikit-learn classifier whose decisions are tuned for a goal."""
 
-import math
 from copy import copy
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import sklearn
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
@@ -17,38 +15,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
 from distroc.data.containers import as_column
-from distroc.data.kinds import LOGIT, PROBABILITY, ScoreKind
 from distroc.data.labels import label_array
 from distroc.data.rows import RowFormat, Rows, check_lengths
 from distroc.data.scores import Scores
 from distroc.decision.point import record_of
-from distroc.errors import InputError, listing, warn
+from distroc.errors import InputError, warn
 from distroc.kernels.arrays import Array, Floats
 from distroc.kernels.softmax import log_softmax
 from distroc.rules.rule import Rule
 from distroc.rules.stages import Calibrator
+from distroc.tuning.model_scores import ModelScores
 from distroc.tuning.optimize import optimize
-
-
-def _scores_pairs(model: Any, X: Any) -> bool:
-    """Three classes make three pairs, so the shape cannot tell. The model's own predictions do."""
-    values, chosen = np.asarray(model.decision_function(X)), model.predict(X)
-    if len(model.classes_) < 3 or values.shape[1:] != (math.comb(len(model.classes_), 2),):
-        return False
-    if len(model.classes_) > 3:
-        return True
-    winners = np.where(values > 0, [0, 0, 1], [1, 2, 2])
-    votes = (winners[..., None] == np.arange(3)).sum(axis=1)
-    as_pairs, as_classes = (
-        np.mean(np.take(model.classes_, merits.argmax(axis=1)) == chosen)
-        for merits in (votes, values)
-    )
-    return bool(as_pairs > max(as_classes, 0.9))
-
-
-def _is_by_row(value: Any, n_rows: int) -> bool:
-    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
-    return shape[:1] == (n_rows,)
 
 
 def _logits(rule: Rule, rows: Rows) -> Floats:
@@ -168,11 +145,13 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
             self.estimator if self._is_prefit else clone(self.estimator).fit(X, y, **fit_params)
         )
         self.classes_ = self.estimator_.classes_
-        self._check_scores(_safe_indexing(X, np.arange(len(y))[:: len(y) // 1000 + 1]))
+        scoring = ModelScores.of(self.estimator_, self.classes_)
+        scoring.check(self.estimator_, X, len(y))
         if self._is_prefit:
-            rows, values = np.arange(len(y)), self._scores_of(self.estimator, X)
+            rows, values = np.arange(len(y)), scoring(self.estimator, X)
         else:
-            rows, values = self._out_of_fold(X, y, fit_params, split_params)
+            splits = self._splitter(y, "groups" in split_params).split(X, y, **split_params)
+            rows, values = scoring.out_of_fold(self.estimator, X, y, splits, fit_params)
         given = {"sample_weight": sample_weight, "segment": segment, "amount": amount}
         beside = {key: _safe_indexing(own, rows) for key, own in given.items() if own is not None}
         if self.confidence is not None and len(np.unique(rows)) < len(rows):
@@ -180,7 +159,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         options = self.get_params(deep=False)
         del options["estimator"], options["cv"]
         self.operating_point_ = optimize(
-            Scores(y[rows], values, labels=self.classes_, kind=self._kind.name, **beside),
+            Scores(y[rows], values, labels=self.classes_, kind=scoring.kind.name, **beside),
             groups=None if groups is None else np.asarray(groups)[rows],
             **options,
         )
@@ -215,59 +194,11 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
             return StratifiedGroupKFold(5 if self.cv is None else self.cv)
         return check_cv(self.cv, y, classifier=True)
 
-    def _out_of_fold(
-        self, X: Any, y: Array, fit_params: dict[str, Any], split_params: dict[str, Any]
-    ) -> tuple[Array, Floats]:
-        rows, values = [], []
-        square = get_tags(self.estimator).input_tags.pairwise
-        for train, test in self._splitter(y, "groups" in split_params).split(X, y, **split_params):
-            fold_params = {
-                name: _safe_indexing(value, train) if _is_by_row(value, len(y)) else value
-                for name, value in fit_params.items()
-            }
-            known, new = (_safe_indexing(X, part) for part in (train, test))
-            if square:
-                known, new = (_safe_indexing(part, train, axis=1) for part in (known, new))
-            values.append(
-                self._scores_of(clone(self.estimator).fit(known, y[train], **fold_params), new)
-            )
-            rows.append(test)
-        return np.concatenate(rows), np.concatenate(values)
-
-    @property
-    def _kind(self) -> ScoreKind:
-        return PROBABILITY if hasattr(self.estimator_, "predict_proba") else LOGIT
-
-    def _check_scores(self, X: Any) -> None:
-        model = self.estimator_
-        if self._kind.multiplies:
-            return
-        if not hasattr(model, "decision_function"):
-            raise InputError(f"{type(model).__name__} needs predict_proba or decision_function.")
-        if _scores_pairs(model, X):
-            raise InputError(
-                "the estimator scores pairs of classes, and must give one score for each of "
-                f"{listing(model.classes_)}. Set decision_function_shape='ovr'."
-            )
-
-    def _scores_of(self, model: Any, X: Any) -> Floats:
-        """A column for each of `classes_`. A class that the model never saw has no chance."""
-        probable = self._kind.multiplies
-        given = np.asarray(model.predict_proba(X) if probable else model.decision_function(X))
-        if given.ndim == 1:
-            given = np.column_stack([np.zeros(len(given)), given])
-        if given.shape[1] != len(model.classes_):
-            raise InputError(
-                f"the estimator must give one score for each of {listing(model.classes_)}."
-            )
-        values = np.full((len(given), len(self.classes_)), 0.0 if probable else -np.inf)
-        values[:, pd.Index(self.classes_).get_indexer(model.classes_)] = given
-        return values
-
     def _rule_and_rows(self, X: Any, **beside: Any) -> tuple[Rule, Rows]:
         """`beside` has the rows' segment and amount, where a decision is wanted."""
         check_is_fitted(self, "operating_point_")
-        rule, scores = record_of(self.operating_point_).rule, self._scores_of(self.estimator_, X)
+        rule = record_of(self.operating_point_).rule
+        scores = ModelScores.of(self.estimator_, self.classes_)(self.estimator_, X)
         row_format = RowFormat(rule.space.classes, rule.kind, None, segments=rule.space.segments)
         needed = rule.needed(**beside) if beside else {}
         columns = {name: as_column(own, name) for name, own in needed.items() if own is not None}

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from distroc.data.containers import as_column
-from distroc.data.rows import Rows, factorize
+from distroc.data.groups import group_codes
+from distroc.data.rows import Rows
 from distroc.data.sampling import Sample, take_sample
 from distroc.data.scores import ScoredRows
 from distroc.errors import Arg, InputError
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Ints
-from distroc.parallel.lazy import is_lazy
 
 N_FOLDS = 5
 
@@ -33,29 +32,17 @@ class Splitter:
         """`groups`, like the positions in a `cv`, goes by the `n_read` rows that the user gave."""
         self.rows, self.seed = rows, seed
         self._origins, self._n_read = rows.origins, n_read
-        self._groups = None if groups is None else self._codes_of(groups)
+        self.groups = None if groups is None else group_codes(groups, n_read, rows.origins)
 
     @classmethod
     def of_sample(cls, rows: ScoredRows, goal: Goal, groups: Any, seed: int) -> "Splitter":
         sample = checked_sample(rows, goal, seed, "the rules are cross-validated")
         return cls(sample.scaled(sample.rows), sample.n_read, groups, seed)
 
-    def _codes_of(self, groups: Any) -> Ints:
-        column = as_column(groups, "groups")
-        codes = factorize(column.compute() if is_lazy(column) else column)[0]
-        if len(codes) != self._n_read:
-            raise InputError(
-                f"groups has {len(codes):,} rows, and the scores {self._n_read:,}. Give one for "
-                "each."
-            )
-        if (codes := codes[self._origins]).min() < 0:
-            raise InputError("groups has missing values. Give such a row a group of its own.")
-        return codes
-
     def most_folds(self) -> int:
         """Each fold needs a row of each class, and a group."""
         sizes = np.bincount(self.rows.codes)
-        n_groups = len(self.rows if self._groups is None else np.unique(self._groups))
+        n_groups = len(self.rows if self.groups is None else np.unique(self.groups))
         return int(min(sizes[sizes > 0].min(), n_groups))
 
     def usual_folds(self) -> int:
@@ -85,15 +72,15 @@ class Splitter:
             raise InputError(
                 Arg("cv", n_folds),
                 f" must be 2 or more, and at most {most:,}: each fold needs a row of "
-                f"each class{'' if self._groups is None else ', and a group'}.",
+                f"each class{'' if self.groups is None else ', and a group'}.",
             )
-        splitter = StratifiedKFold if self._groups is None else StratifiedGroupKFold
+        splitter = StratifiedKFold if self.groups is None else StratifiedGroupKFold
         return splitter(n_folds, shuffle=True, random_state=self.seed % 2**32)
 
     def _split_by(self, cv: Any) -> list[Split]:
         """It sees the rows in the order in which they were read."""
         order = np.argsort(self._origins)
-        groups = None if self._groups is None else self._groups[order]
+        groups = None if self.groups is None else self.groups[order]
         parts = cv.split(order, self.rows.codes[order], groups)
         try:
             return [(order[train], order[test]) for train, test in parts]

@@ -21,8 +21,9 @@ import distroc as dr
 from distroc.classifiers.solver import Solver
 from distroc.cli.app import app
 from distroc.storage.block_writer import BlockWriter
+from distroc.study.read_spec import parse_spec
 from distroc.study.run import identity_of
-from distroc.study.spec import KINDS, ClassifiersSpec, DataSpec, parse_spec
+from distroc.study.spec import KINDS, ClassifiersSpec, DataSpec
 
 TOML = """kind = "classifiers"
 n_hidden = [5, 20]

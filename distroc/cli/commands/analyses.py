@@ -1,7 +1,9 @@
-"""Commands that ship no rule: the demo, AUCs, studies and reports."""
+"""Commands that ship no rule: the demo, AUCs, comparisons, studies and reports."""
 
+import pkgutil
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -44,6 +46,47 @@ def auc(
             show_auc(rows, confidence, as_json)
 
 
+def compare(
+    scores: Annotated[
+        list[str], typer.Argument(metavar="SCORES…", help="Each model's file, of the same rows.")
+    ],
+    target: opt.Target,
+    goal: opt.GoalFlags,
+    cv: Annotated[int, Option(metavar="K", help="The number of folds.")] = 5,
+    group: opt.Group = None,
+    confidence: opt.Level = 0.95,
+    calibration: opt.Calibration = None,
+    seed: opt.Seed = 0,
+    as_json: opt.Json = False,
+    *,
+    reading: opt.DecisionFlags,
+    cluster: Cluster,
+) -> None:
+    """Tune a rule for each model, and see whose decisions are best on held-out rows."""
+    with session.command(), cluster.joined():
+        from distroc.cli.output.ranking import show_comparison
+        from distroc.io.read_scores import read_column
+        from distroc.storage.location import without_credentials
+
+        names = [without_credentials(path, path) for path in scores]
+        if len(set(names)) < max(len(names), 2):
+            raise InputError("give two or more different files, one for each model.")
+        keywords = goal.keywords()
+        models = {name: reading.read(own, target) for name, own in zip(names, scores, strict=True)}
+        groups = read_column(scores[0], group, "group") if group else None
+        with cluster.local():
+            table = dr.compare_models(
+                models,
+                cv=cv,
+                groups=groups,
+                confidence=confidence,
+                random_state=seed,
+                calibration=calibration,
+                **keywords,
+            )
+        show_comparison(table, confidence, bool(goal.require), as_json)
+
+
 def run(
     spec: Annotated[str, typer.Argument(metavar="SPEC", help="A study's TOML file.")],
     out: opt.StoreOut = None,
@@ -51,6 +94,13 @@ def run(
         str | None,
         Option(metavar="DIR", help="Where the data sets' paths start. Default: by SPEC."),
     ] = None,
+    models: Annotated[
+        str | None,
+        Option(metavar="MODULE:NAME", help="Your own estimators: a dict in a Python module."),
+    ] = None,
+    extend: Annotated[
+        bool, Option("--extend", help="Grow the store to a changed spec, and keep what holds.")
+    ] = False,
     overwrite: opt.Overwrite = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only check the spec and its data, and show the size.")
@@ -63,23 +113,34 @@ def run(
     with session.command(), cluster.joined():
         from distroc.cli.output import studies
         from distroc.storage.location import Location
-        from distroc.storage.store import check_claim
-        from distroc.study.run import identity_of
-        from distroc.study.spec import load_spec
+        from distroc.study.run import check_store, load_study
 
-        parsed = load_spec(spec, data, None)
+        given = _imported(models) if models else None
+        parsed, _ = load_study(spec, given, data)
         if out:
-            check_claim(Location.of(out), identity_of(parsed), overwrite=overwrite)
+            check_store(parsed, Location.of(out), extend=extend, overwrite=overwrite)
         if dry_run:
             studies.show_plan(parsed, as_json)
             return
         if not out:
             raise InputError("--out is missing. Name the store to write, like --out results.zarr.")
         with cluster.local(by_default=True), session.progress_bars():
-            cube = dr.run_study(spec, out, data=data, overwrite=overwrite)
+            cube = dr.run_study(
+                spec, out, data=data, models=given, extend=extend, overwrite=overwrite
+            )
         studies.show_summary(cube, as_json)
     if cube.attrs["n_failed"]:
         raise typer.Exit(1)
+
+
+def _imported(name: str) -> Any:
+    sys.path.insert(0, str(Path.cwd()))  # as `python -m` would
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"--models {name} cannot be loaded: {error}. For MODELS in mine.py, give mine:MODELS."
+        ) from None
 
 
 def report(

@@ -49,9 +49,7 @@ def tune(
     confidence: Annotated[
         float | None, Option(metavar="P", help="Guarantee constraints on proportions, on new data.")
     ] = None,
-    calibration: Annotated[
-        str | None, Option(metavar="C", help="auto, matrix or temperature. Try auto first.")
-    ] = None,
+    calibration: opt.Calibration = None,
     use_segment: Annotated[
         bool, Option("--use-segment", help="Let the rule see the segment.")
     ] = False,
@@ -62,9 +60,7 @@ def tune(
         int | None,
         Option(metavar="K", help="Folds of the held-out results; 0 for none. Default: 5."),
     ] = None,
-    group: Annotated[
-        str | None, Option(metavar="COL", help="Rows with one value here stay in one fold.")
-    ] = None,
+    group: opt.Group = None,
     effort: Annotated[float, Option(metavar="X", help="Scales the work of the search.")] = 1.0,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="End the search.")] = None,
     seed: opt.Seed = 0,
@@ -131,6 +127,7 @@ def evaluate(
     check: Annotated[
         bool, Option("--check", help="Exit with 4 if a constraint is missed.")
     ] = False,
+    group: opt.Group = None,
     as_json: opt.Json = False,
     *,
     reading: opt.DecisionFlags,
@@ -142,9 +139,11 @@ def evaluate(
         rows = reading.read(scores, target, like=rule)
         with cluster.local():
             from distroc.cli.output.points import show_evaluation
+            from distroc.io.read_scores import read_column
 
+            groups = read_column(scores, group, "group") if group else None
             shares = priors if priors in (None, "observed") else opt.parse_priors(priors)
-            judged = show_evaluation(rule, rows, shares, confidence, as_json)
+            judged = show_evaluation(rule, rows, shares, groups, confidence, as_json)
         if check and not judged.constraints_met:
             session.fail_check("the point misses a constraint, or these rows cannot judge one.")
 

@@ -29,15 +29,17 @@ def show_point(point: OperatingPoint, *more: list[Block]) -> None:
 
 
 def show_evaluation(
-    rule: OperatingPoint, scores: Scores, priors: Any, confidence: float, as_json: bool
+    rule: OperatingPoint, scores: Scores, priors: Any, groups: Any, confidence: float, as_json: bool
 ) -> OperatingPoint:
     check_confidence(confidence)
     point = rule.evaluate(scores, priors=priors)
-    table, gain = held_out_evidence(point, scores, confidence)
+    table, gain = held_out_evidence(point, scores, confidence, groups)
     goal, observed = record_of(point).goal, point.value
     if not math.isnan(observed):
         observed = goal.with_priors(None).value(record_of(point).outcome.table)
     segments = point.by_segment(confidence) if goal.space.segments else None
+    if segments is not None and groups is not None:
+        warn("the intervals by segment take the rows as independent, so they may be too narrow.")
     if as_json:
         intervals = None if table is None else table.to_dict("index")
         more = {"intervals": intervals, "gain": gain and estimate_json(gain)}

@@ -1,10 +1,11 @@
-"""Prints AUCs and the volume under the surface."""
+"""Prints how well models rank and decide: AUCs, volumes and comparisons."""
 
 import math
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from distroc.cli.output.text import say, say_json, say_table, strict
 from distroc.data.scores import Scores, rows_of
@@ -64,6 +65,32 @@ def show_auc(scores: Scores, confidence: float, as_json: bool) -> None:
         say(f"Volume under the surface: {in_words(volume)}.")
         chance = chance_volume(len(labels))
         say(f"Chance is 1/{len(labels)}!" + (f" = {chance:.3g}." if chance else ""))
+
+
+def show_comparison(
+    table: pd.DataFrame, confidence: float, has_limits: bool, as_json: bool
+) -> None:
+    if as_json:
+        say_json(strict({**table.attrs, "models": table.reset_index().to_dict("records")}))
+        return
+    level, best, rest = f"{100 * confidence:g}% interval", table.index[0], table[1:]
+    rows = [
+        ["model", f"held-out {table.attrs['goal']}", "less the best", level, "AUC", "constraints"]
+    ]
+    for name, own in table.iterrows():
+        span = "" if math.isnan(own.low) else f"{number(own.low)} to {number(own.high)}"
+        figures = [number(own.value), "" if name == best else number(own.difference), span]
+        rows.append(
+            [name, *figures, _decimals(own.auc), "met" if own.constraints_met else "missed"]
+        )
+    say_table(row if has_limits else row[:-1] for row in rows)
+    say()
+    if math.isnan(table.value.iloc[0]):
+        say("No model has a rule that meets the constraints.")
+    elif close := rest.index[rest.pvalue >= 1 - confidence].tolist():
+        say(f"{best} is ahead, but these rows do not tell it from {', '.join(close)}.")
+    else:
+        say(f"{best} is clearly the best.")
 
 
 def _decimals(auc: float) -> str:

@@ -1,6 +1,7 @@
 """Prints what a study will take, and a summary of its results."""
 
 import math
+from typing import Any
 
 import xarray as xr
 from dask.utils import format_bytes
@@ -8,8 +9,9 @@ from dask.utils import format_bytes
 from distroc.cli.output.text import say, say_facts, say_json, say_paragraphs, say_table, strict
 from distroc.study import describe
 from distroc.study.datasets import DataSets
+from distroc.study.selection import APART, select
 from distroc.study.spec import Spec
-from distroc.study.statistics import defaults_of, failures_of, mean_ranks, means_by_dataset
+from distroc.study.statistics import failures_of, means_of, ranks_of
 
 _ERRORS_SHOWN = 5
 
@@ -22,10 +24,11 @@ def show_plan(spec: Spec, as_json: bool) -> None:
         say_json(plan | {"disk_bytes": n_bytes, "data": data})
         return
     shape = " × ".join(f"{size} {dim}" for dim, size in sizes.items())
+    *dims, last = spec.block_dims
     say_facts(
         {
             "cells": f"{spec.n_cells:,} ({shape})",
-            "tasks": f"{n_blocks:,}, one for each {' and '.join(spec.block_dims)}",
+            "tasks": f"{n_blocks:,}, one for each {', '.join(dims)} and {last}",
             "disk": f"about {format_bytes(n_bytes)}",
         }
     )
@@ -34,14 +37,26 @@ def show_plan(spec: Spec, as_json: bool) -> None:
 
 
 def show_summary(cube: xr.Dataset, as_json: bool) -> None:
-    variable = defaults_of(cube)[0]
-    means, ranks, failures = means_by_dataset(cube), mean_ranks(cube), failures_of(cube)
-    if as_json:
-        summary = {"kind": cube.attrs["kind"], "n_cells": cube[variable].size, "variable": variable}
-        summary |= {"means": means.to_dict("index"), "mean_ranks": ranks["mean_rank"].to_dict()}
-        say_json(strict(summary | {"n_failed": cube.attrs["n_failed"], "failures": failures}))
+    summaries, failures = describe.summaries(cube), failures_of(cube)
+    if not as_json:
+        tables = (own.blocks() for own in summaries)
+        say_paragraphs(*tables, describe.describe_failures(failures, _ERRORS_SHOWN))
         return
-    say_paragraphs(
-        describe.describe_means(cube, means, ranks),
-        describe.describe_failures(failures, _ERRORS_SHOWN),
-    )
+    document = {"kind": cube.attrs["kind"], "n_cells": cube["error"].size}
+    document |= _as_json(*select(cube, None, None))
+    document["summaries"] = [
+        _as_json(own.values, own.over)
+        | {dim: own.cube[dim].item() for dim in APART if dim in own.cube.coords}
+        for own in summaries
+    ]
+    say_json(strict(document | {"n_failed": cube.attrs["n_failed"], "failures": failures}))
+
+
+def _as_json(values: xr.DataArray, over: str) -> dict[str, Any]:
+    return {
+        "variable": values.name,
+        "over": over,
+        "means": means_of(values, over).to_dict("index"),
+        "mean_ranks": ranks_of(values, over)["mean_rank"].to_dict(),
+        "notes": values.attrs["notes"],
+    }

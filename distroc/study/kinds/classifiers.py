@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
@@ -43,11 +44,12 @@ def run_repeat(spec: ClassifiersSpec, table: FeatureTable, repeat: int, cells: C
     for place, size in enumerate(spec.n_hidden):  # one that is too large must not fail the others
         with cells.attempt(np.s_[:, place]):
             _check_width(spec, table, size or table.features.shape[1])
-            fitting[place] = True
+            fitting[place] = not cells.is_done(np.s_[:, place])
+    ridges = np.flatnonzero([not cells.is_done(np.s_[:, :, at]) for at in range(len(spec.ridge))])
     for places in filter(len, (np.flatnonzero(fitting & mask) for mask in (sizes == 0, sizes > 0))):
         with cells.attempt(np.s_[:, places]):
             projection = scaling.with_units(int(sizes[places].max()) or None, seed)
-            _Sweep(spec, table, folds, projection, seed).fill(places, cells)
+            _Sweep(spec, table, folds, projection, ridges, seed).fill(places, cells)
 
 
 def _n_groups(spec: ClassifiersSpec) -> int:
@@ -71,11 +73,13 @@ class _Sweep:
         table: FeatureTable,
         folds: Ints,
         projection: Projection,
+        ridges: Ints,
         seed: int,
     ) -> None:
         self._spec, self._table, self._folds, self._projection = spec, table, folds, projection
-        self._ridges = np.array(spec.ridge)
-        self._members = ScaledAUC.sample(spec.members, random_state=seed)
+        self._ridge_places, self._ridges = ridges, np.array(spec.ridge)[ridges]
+        self._swept = spec.sweep()
+        self._members = [*self._swept.values()] or ScaledAUC.sample(spec.members, random_state=seed)
         n_groups, width = _n_groups(spec), projection.width
         order = np.lexsort((np.random.default_rng(seed).random(len(folds)), folds, table.codes))
         self._groups = np.argsort(order) % n_groups
@@ -103,18 +107,17 @@ class _Sweep:
     def _fill_fold(self, places: Ints, cells: Cells, fold: int) -> None:
         spec = self._spec
         for place in places:
-            width, solved = spec.n_hidden[place] or self._projection.width, {}
+            width, solved, members = spec.n_hidden[place] or self._projection.width, {}, {}
             with cells.attempt(np.s_[:, place, :, fold]):
                 solvers = self._solvers(fold, width, without=None)
-                for at, name in enumerate(spec.criterion):
+                for at, name in enumerate([*spec.criterion, *self._swept]):
                     with cells.attempt(np.s_[at, place, :, fold]):
                         if not cells.is_done(np.s_[at, place, :, fold]):
-                            solved[at] = self._fit(name, solvers, fold, width)
+                            solved[at], members[at] = self._fit(name, solvers, fold, width)
                 measures = self._judge(list(solved.values()), self._folds == fold) if solved else {}
                 for number, at in enumerate(solved):
-                    cells.put(
-                        np.s_[at, place, :, fold], {k: v[number] for k, v in measures.items()}
-                    )
+                    own = {name: values[number] for name, values in measures.items()}
+                    cells.put((at, place, self._ridge_places, fold), own | {"member": members[at]})
 
     def _solvers(self, fold: int, width: int, without: int | None) -> list[Solver]:
         return solvers_of(
@@ -130,24 +133,26 @@ class _Sweep:
         )
         return np.stack(coefficients, axis=1), np.stack(intercepts, axis=1)
 
-    def _fit(self, name: str, solvers: Sequence[Solver], fold: int, width: int) -> Models:
+    def _fit(
+        self, name: str, solvers: Sequence[Solver], fold: int, width: int
+    ) -> tuple[Models, Any]:
+        """And for each ridge the member that was chosen, if any."""
         if name != "scaled":
-            return self._solve(solvers, ScaledAUC.preset(name))
+            return self._solve(solvers, self._swept.get(name) or ScaledAUC.preset(name)), np.nan
         aucs = np.zeros((len(self._members), len(self._ridges)))
         for group in range(N_GROUPS):
             rows = (self._folds != fold) & (self._groups == group)
             if len(np.unique(self._table.codes[rows])) < len(self._table.labels):
                 raise InputError("a class has too few training rows to choose a scaled member by.")
             inner = self._solvers(fold, width, without=group)
-            aucs += self._judge([self._solve(inner, member) for member in self._members], rows)[
-                "auc"
-            ]
+            models = [self._solve(inner, member) for member in self._members]
+            aucs += self._judge(models, rows)["auc"]
         best = aucs.argmax(axis=0)
         solved = {at: self._solve(solvers, self._members[at]) for at in set(best)}
         coefficients, intercepts = (
             [solved[at][part][r] for r, at in enumerate(best)] for part in (0, 1)
         )
-        return np.array(coefficients), np.array(intercepts)
+        return (np.array(coefficients), np.array(intercepts)), best
 
     def _judge(self, solved: Sequence[Models], rows: Array) -> dict[str, Floats]:
         """Each measure on some rows, over (criterion, ridge)."""

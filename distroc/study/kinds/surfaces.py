@@ -6,28 +6,16 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from sklearn import (
-    discriminant_analysis,
-    ensemble,
-    linear_model,
-    naive_bayes,
-    neighbors,
-    neural_network,
-    svm,
-    tree,
-)
 from sklearn.model_selection import StratifiedKFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-from distroc.classifiers.criteria import NAMES
-from distroc.classifiers.estimator import ClosedFormClassifier
 from distroc.data.scores import Scores
 from distroc.errors import LimitError
 from distroc.io.read_features import FeatureTable
 from distroc.kernels.arrays import Floats, Ints
 from distroc.ranking.vus import vus
 from distroc.study.cube import Cells
+from distroc.study.datasets import StudyData
+from distroc.study.models import make_classifier
 from distroc.study.spec import SurfacesSpec
 from distroc.surface.constructors import roc_grid
 from distroc.surface.skeleton.api import roc_skeleton
@@ -36,24 +24,6 @@ from distroc.tuning.optimize import optimize
 
 MAX_GRID_COUNTS = 2**28
 _EFFORT = 0.05  # of the search for the best cost
-
-
-def make_classifier(name: str, seed: int) -> Any:
-    if name in NAMES:
-        return ClosedFormClassifier(name, random_state=seed)
-    models = {
-        "lda": discriminant_analysis.LinearDiscriminantAnalysis(),
-        "qda": discriminant_analysis.QuadraticDiscriminantAnalysis(reg_param=0.01),
-        "naive_bayes": naive_bayes.GaussianNB(),
-        "logistic": linear_model.LogisticRegression(max_iter=1000),
-        "knn": neighbors.KNeighborsClassifier(15),
-        "decision_tree": tree.DecisionTreeClassifier(min_samples_leaf=5, random_state=seed),
-        "forest": ensemble.RandomForestClassifier(random_state=seed),
-        "boosting": ensemble.HistGradientBoostingClassifier(random_state=seed),
-        "svm": svm.SVC(),
-        "mlp": neural_network.MLPClassifier(max_iter=1000, random_state=seed),
-    }
-    return make_pipeline(StandardScaler(), models[name])
 
 
 @dataclass(frozen=True)
@@ -84,9 +54,10 @@ class _Part:
 
 
 def run_split(
-    spec: SurfacesSpec, table: FeatureTable, classifier: int, repeat: int, cells: Cells
+    spec: SurfacesSpec, data: StudyData, classifier: int, repeat: int, cells: Cells
 ) -> None:
     """`cells` is over (method, n_points)."""
+    table = data.table
     seed, n_classes = spec.random_state(repeat), len(table.labels)
     thirds = StratifiedKFold(3, shuffle=True, random_state=seed).split(table.codes, table.codes)
     training, *others = (rows for _, rows in thirds)
@@ -94,13 +65,15 @@ def run_split(
     model.fit(table.features[training], table.codes[training])
     shape = (spec.cost_matrices, n_classes, n_classes)
     matrices = 10 ** np.random.default_rng(seed).random(shape) * (1 - np.eye(n_classes))
+    if data.goals:
+        matrices = np.array([data.goals["costs"]["costs"]])
     seen, unseen = (_Part.of(model, table, rows, matrices, seed) for rows in others)
 
     for (i, method), (j, n_points) in product(enumerate(spec.method), enumerate(spec.n_points)):
         if cells.is_done((i, j)):
             continue
         with cells.attempt((i, j)):
-            surface = _surface(seen.scores, method, n_points, seed).persist()
+            surface = _surface(seen.scores, method, n_points, spec.log10_range, seed).persist()
             points = [surface.best(costs=costs) for costs in matrices]
             measured = seen.measures(surface, [point.value for point in points], len(others[0]))
             costs = [point.evaluate(unseen.scores).value for point in points]
@@ -109,7 +82,7 @@ def run_split(
             cells.put((i, j), measured | {"actual_points": surface.n_points})
 
 
-def _surface(scores: Scores, method: str, n_points: int, seed: int) -> Surface:
+def _surface(scores: Scores, method: str, n_points: int, span: list[float], seed: int) -> Surface:
     if method != "grid":
         return roc_skeleton(scores, n_points=n_points, method=method, random_state=seed)
     # The grid gets the benefit of rounding: an odd resolution, with at least so many points.
@@ -119,4 +92,4 @@ def _surface(scores: Scores, method: str, n_points: int, seed: int) -> Surface:
         raise LimitError(
             f"the grid of {n_classes} classes would have {size:,} points: too many for a study."
         )
-    return roc_grid(scores, resolution=resolution)
+    return roc_grid(scores, resolution=resolution, log10_range=(span[0], span[1]))

@@ -23,6 +23,15 @@ def parameter_dim(name: str) -> str:
     return "boundary" if name == "thresholds" else "label"
 
 
+def axis_attributes(labels: Labels) -> dict[str, dict[str, str]]:
+    """Which class each axis of a grid belongs to. They are text, which netCDF can hold."""
+    return {
+        f"{name}_{k}": {"label": str(label), "long_name": f"{name} of {label}"}
+        for name in ("weight", "offset")
+        for k, label in enumerate(labels[1:], start=1)
+    }
+
+
 def block_writer(store: Store, tiling: Tiling) -> BlockWriter:
     return BlockWriter(store, tiling, _block_parts, _block_values)
 
@@ -87,8 +96,10 @@ def lay_out(store: Store, source: Source, facts: SurfaceMetadata, tiling: Tiling
         name, width = points.kind.parameter_name, points.kind.n_parameters(cells[0])
         own_dims = (parameter_dim(name), *dims)
         store.require(name, own_dims, (width, *tiling.shape), np.float64, chunks=(width, *chunk))
+    named = axis_attributes(source.labels)
     for name, (small_dims, values) in _small_arrays(source.labels, points, facts).items():
-        store.require_values(name, small_dims, values, chunks=offset_chunks.get(name, values.shape))
+        options = {"chunks": offset_chunks.get(name, values.shape), "attributes": named.get(name)}
+        store.require_values(name, small_dims, values, **options)
     store.require(
         COUNTS,
         (*CELL_DIMS, *dims),

@@ -1,0 +1,67 @@
+"""A study's goals, as they apply to one data set."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.errors import InputError, listing, warn
+from distroc.goals.goal import Goal
+from distroc.goals.keywords import KEYWORDS
+from distroc.io.read_costs import read_costs
+from distroc.storage.location import StorageOptions
+from distroc.study.spec import GoalSpec, Spec
+from distroc.tuning.families import choices_for, families_for, fixed_rules
+from distroc.tuning.recipe import Recipe
+
+
+def read_goals(
+    spec: Spec, name: str, example: Scores, options: StorageOptions
+) -> dict[str, dict[str, Any]]:
+    """Keywords of `optimize`, with what the files hold in place of their paths."""
+    rows, goals = rows_of(example), {}
+    for goal in spec.goals():
+        try:
+            parsed = Goal.of(rows, _keywords(goal, name, options))
+            parsed.check(rows.class_sizes())
+            tuning = goal.model_dump(exclude={"name", *KEYWORDS}, exclude_defaults=True)
+            goals[goal.name] = parsed.keywords() | tuning
+            suited = suited_rules(rows, goals[goal.name])
+        except InputError as error:
+            raise type(error)(f"the goal {goal.name!r}: ", error) from None
+        if others := [rule for rule in spec.axes().get("rule", ()) if rule not in suited]:
+            warn(f"the rule {listing(others)} does not suit the goal {goal.name!r}, so it is NaN.")
+    return goals
+
+
+def goal_of(rows: ScoredRows, keywords: Mapping[str, Any]) -> Goal:
+    return Goal.of(rows, {key: own for key, own in keywords.items() if key in KEYWORDS})
+
+
+def suited_rules(rows: ScoredRows, keywords: Mapping[str, Any]) -> list[str]:
+    goal, use_segment = goal_of(rows, keywords), keywords.get("use_segment", False)
+    recipe = Recipe.of(rows.kind, goal, keywords.get("calibration"), use_segment, 0)
+    choices_for("auto", recipe)
+    return [*fixed_rules(rows.kind, goal, rows.class_sizes()), *families_for(recipe), "auto"]
+
+
+def _keywords(goal: GoalSpec, name: str, options: StorageOptions) -> dict[str, Any]:
+    def for_data_set(key: str, value: Any) -> Any:
+        if not isinstance(value, dict) or (
+            key == "priors" and not any(isinstance(own, list | dict) for own in value.values())
+        ):
+            return value
+        if name not in value:
+            raise InputError(f"its table of {key} has {listing(value)}, but not this data set.")
+        return value[name]
+
+    def with_files(given: Mapping[str, Any]) -> dict[str, Any]:
+        own = {key: for_data_set(key, value) for key, value in given.items()}
+        for key in ("costs", "amount_costs"):
+            if isinstance(own.get(key), str):
+                own[key] = read_costs(own[key], actions, storage_options=options)
+        return own
+
+    abstain, listed = (for_data_set(key, getattr(goal, key)) for key in ("abstain", "actions"))
+    actions = [*(listed if isinstance(listed, list) else []), *[abstain] * (abstain is not None)]
+    keywords = with_files(goal.model_dump(include=set(KEYWORDS)))
+    return keywords | {"scenarios": goal.scenarios and list(map(with_files, goal.scenarios))}

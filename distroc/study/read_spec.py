@@ -1,0 +1,118 @@
+"""Reads a study's spec, and names what is wrong in it."""
+
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from distroc.errors import InputError, LimitError, suggestion
+from distroc.storage.location import Location, PathOrUrl, StorageOptions
+from distroc.study.spec import (
+    KINDS,
+    Classifier,
+    Criterion,
+    DataSpec,
+    DecisionData,
+    DecisionsSpec,
+    GoalSpec,
+    Kind,
+    Method,
+    ModelSpec,
+    RuleName,
+    Spec,
+)
+
+MAX_CELLS = 10**9
+MAX_BLOCK_CELLS = 2**22
+MAX_BLOCKS = 10**6
+
+_CHOICES = {
+    "criterion": Criterion,
+    "method": Method,
+    "classifier": Classifier,
+    "rule": RuleName,
+    "dataset": Kind,
+}
+_TABLES: dict[str, type[BaseModel]] = {"model": ModelSpec, "goal": GoalSpec}
+
+
+def load_spec(
+    source: PathOrUrl | Mapping[str, Any], data: PathOrUrl | None, storage_options: StorageOptions
+) -> Spec:
+    """With its paths made absolute: from `data` if given, else from the file's own folder."""
+    name, folder = "the spec", Location.of(".")
+    if not isinstance(source, Mapping):
+        location = Location.of(source, storage_options)
+        name, folder = str(location), Location.of(location.url.rpartition("/")[0] or "/")
+        source = _read_toml(location)
+    try:
+        spec = parse_spec(source)
+    except InputError as error:
+        raise type(error)(f"{name}: ", error) from None
+    return spec.with_paths((folder if data is None else Location.of(data)).join)
+
+
+def _read_toml(location: Location) -> dict[str, Any]:
+    if (content := location.read_bytes()) is None:
+        raise InputError(f"{location} is not a file. Give a study's TOML file.")
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{location} is not TOML in UTF-8: {error}") from None
+
+
+def parse_spec(document: Mapping[str, Any]) -> Spec:
+    if not isinstance(kind := document.get("kind"), str) or kind not in KINDS:  # a key, not a flag
+        raise InputError(f"kind={kind!r} is not known. {suggestion(kind, KINDS)}")
+    model = KINDS[kind]
+    try:
+        spec = model.model_validate(_plain(document))
+    except ValidationError as error:
+        problems = (_describe(problem, model) for problem in error.errors(include_url=False))
+        raise InputError("\n  ".join(dict.fromkeys(problems))) from None
+    check_size(spec)
+    return spec
+
+
+def check_size(spec: Spec) -> None:
+    n_blocks = math.prod(spec.block_shape)
+    if spec.n_cells > min(MAX_CELLS, MAX_BLOCK_CELLS * n_blocks) or n_blocks > MAX_BLOCKS:
+        raise LimitError(
+            f"it has {spec.n_cells:,} cells in {n_blocks:,} tasks. The limits are {MAX_CELLS:,} "
+            f"cells, {MAX_BLOCKS:,} tasks and {MAX_BLOCK_CELLS:,} cells in one. Split the study."
+        )
+
+
+def _describe(problem: Any, model: type[Spec]) -> str:
+    place, value = problem["loc"], problem["input"]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
+    if problem["type"] == "missing":
+        return f"{key} is missing."
+    if problem["type"] == "extra_forbidden":
+        data = DecisionData if model is DecisionsSpec else DataSpec
+        known = (_TABLES.get(place[0], data) if len(place) > 1 else model).model_fields
+        hint = " Keys for the whole study go above the first [[dataset]]." * (
+            len(place) > 1 and place[-1] in model.model_fields
+        )
+        return f"the key {key} is not known.{hint or ' ' + suggestion(place[-1], known)}"
+    if problem["type"] == "literal_error":
+        return f"{key} = {value!r} is not known. {suggestion(value, get_args(_CHOICES[place[0]]))}"
+    if problem["type"] == "model_type":
+        needs = {"model": "a name and an estimator", "goal": "a name"}
+        need = needs.get(place[0], "a name, a path and a target")
+        return f"{key} must be a [[{place[0]}]] table, with {need}."
+    if problem["type"] == "value_error":
+        return f"{key or 'it'} is wrong: {problem['ctx']['error']}."
+    return f"{key} = {value!r} is wrong: it {problem['msg'].partition(' ')[2]}."
+
+
+def _plain(value: Any) -> Any:
+    """A dict's NumPy values, tuples and ranges, as TOML would give them."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple | range) else value
