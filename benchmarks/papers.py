@@ -29,18 +29,13 @@ def _show(title: str, table: pd.DataFrame) -> None:
 
 
 def _criteria(cube) -> None:
-    best = cube.auc.mean(["dataset", "repeat", "fold"]).argmax(["n_hidden", "ridge"])
-    tuned = cube.isel(best)
-    _show("Each criterion's best setting", tuned[["n_hidden", "ridge"]].to_pandas())
-    ranks = dr.mean_ranks(tuned)
+    ranks = dr.mean_ranks(cube, choose=True)
     _show(f"Ranks; {ranks.attrs}", ranks)
-    _show("Ranks by total error rate", dr.mean_ranks(tuned, "total_error_rate"))
-    best = cube.auc.mean(["repeat", "fold"]).argmax(["n_hidden", "ridge"])
-    _show("Ranks at each data set's own best setting", dr.mean_ranks(cube.isel(best)))
+    _show("Ranks by total error rate", dr.mean_ranks(cube, "total_error_rate", choose=True))
     for name in ("lse", "fld", "ter", "auc"):
-        _show(f"scaled less {name}", dr.paired_test(tuned, "scaled", name))
+        _show(f"scaled less {name}", dr.paired_test(cube, "scaled", name, choose=True))
     figure = Figure(figsize=(8, 6), layout="constrained")
-    dr.plot.study(tuned, compare="scaled", ax=figure.subplots())
+    dr.plot.study(cube, compare="scaled", choose=True, ax=figure.subplots())
     figure.savefig(FIGURES / "criteria.png", dpi=100)
 
 

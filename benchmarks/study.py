@@ -8,22 +8,41 @@ it, and ours includes writing the store and all seven measures.
   no refit. Its workers are started beforehand.
 - The large cube has 2 data sets of 300 rows, 4 criteria, 10 sizes, 250 ridges, 5 repeats and 10
   folds. Tasks are counted by a Dask callback, against a cube of a hundredth of the cells.
+- The study of decisions has logistic regression, a forest and boosting; the tables vehicle,
+  thyroid, pima and heart; three cost matrices; and all rules but `risk`. The loop is one
+  `cross_val_score` of the tuner, or of the plain model, for each combination. Both sides use all
+  cores and `effort=0.01`, and must give the same losses.
 """
 
+import os
 from collections.abc import Iterator
-from itertools import count
+from functools import partial
+from itertools import count, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 from dask.callbacks import Callback
-from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import distroc as dr
 from benchmarks.fitting import synthetic_rows
-from benchmarks.harness import GIB, Result, duration, in_new_process, seconds, speedup
+from benchmarks.harness import (
+    DATA,
+    GIB,
+    Result,
+    duration,
+    in_new_process,
+    random_costs,
+    seconds,
+    speedup,
+    workers,
+)
 
 RIDGES = np.logspace(-6, 2, 20)
 
@@ -31,6 +50,8 @@ RIDGES = np.logspace(-6, 2, 20)
 def run() -> Iterator[Result]:
     with TemporaryDirectory() as place:
         yield _against_grid_search(Path(place))
+        if DATA.is_dir():
+            yield _against_a_loop(Path(place))
         (small, _), _ = in_new_process(_large_cube, Path(place), 1, 25)
         (large, time_s), peak = in_new_process(_large_cube, Path(place), 10, 250)
     yield Result(
@@ -74,6 +95,52 @@ def _against_grid_search(folder: Path) -> Result:
     np.testing.assert_allclose(best, theirs(RIDGES[:1]), atol=1e-3)
     work = "20,000 rows, 200 units, 10 folds, 2 criteria × 20 ridges"
     return speedup(work, seconds(ours), seconds(theirs, 1), "`GridSearchCV`", 50)
+
+
+def _cost(costs: np.ndarray, is_bayes: bool, model, X, y) -> float:
+    if is_bayes:
+        return costs[y, (model.predict_proba(X) @ costs).argmin(axis=1)].mean()
+    return costs[y, model.predict(X)].mean()
+
+
+def _against_a_loop(folder: Path) -> Result:
+    models = {
+        "logistic": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
+        "forest": RandomForestClassifier(30, random_state=0),
+        "boosting": HistGradientBoostingClassifier(max_iter=20, random_state=0),
+    }
+    paths = {
+        name: DATA / f"features/{name}.csv.gz" for name in ("vehicle", "thyroid", "pima", "heart")
+    }
+    sizes = {name: pd.read_csv(path)["label"].nunique() for name, path in paths.items()}
+    goals = [{name: random_costs(n, seed) for name, n in sizes.items()} for seed in range(3)]
+    rules, losses = ["argmax", "bayes", "weights", "calibrated", "auto"], []
+    spec = {
+        "kind": "decisions",
+        "rule": rules,
+        "dataset": [{"name": name, "path": own, "target": "label"} for name, own in paths.items()],
+        "goal": [{"name": str(at), "costs": own, "effort": 0.01} for at, own in enumerate(goals)],
+    }
+
+    def loop():
+        cv = StratifiedKFold(5, shuffle=True, random_state=0)
+        for name, model, goal, rule in product(paths, models.values(), goals, rules):
+            X = pd.read_csv(paths[name])
+            y = np.unique(X.pop("label"), return_inverse=True)[1]
+            if rule not in ("argmax", "bayes"):
+                model = dr.TunedWeightsClassifierCV(model, costs=goal[name], rule=rule, effort=0.01)
+            scoring = partial(_cost, goal[name], rule == "bayes")
+            losses.append(cross_val_score(model, X, y, cv=cv, scoring=scoring, n_jobs=-1))
+
+    def ours():
+        return dr.run_study(spec, folder / "decisions.zarr", models=models)
+
+    baseline = seconds(loop, 1)
+    with workers(os.cpu_count(), "4GiB"):
+        time_s = seconds(ours, 1)
+    np.testing.assert_allclose(ours().loss.values.reshape(-1, 5), losses)
+    work = "decisions: 3 models × 4 data sets × 3 goals × 5 rules × 5 folds"
+    return speedup(work, time_s, baseline, "the scikit-learn loop", 3)
 
 
 def _large_cube(folder: Path, n_sizes: int, n_ridges: int) -> tuple[int, float]:

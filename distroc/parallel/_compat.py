@@ -18,6 +18,7 @@ HOMES = {
     "get_dependencies": "dask.core",
     "get_scheduler": "dask.base",
     "natural_sort_key": "dask.utils",
+    "tokenize": "dask.base",
     "ClosedClientError": "distributed.client",
     "CommClosedError": "distributed.comm",
     "NoValidWorkerError": "distributed.scheduler",

@@ -6,7 +6,6 @@ from typing import Any, get_args
 
 import cloudpickle
 import numpy as np
-from dask.base import tokenize
 from sklearn import (
     discriminant_analysis,
     ensemble,
@@ -24,6 +23,7 @@ from sklearn.preprocessing import StandardScaler
 from distroc.classifiers.criteria import NAMES
 from distroc.classifiers.estimator import ClosedFormClassifier
 from distroc.errors import Arg, InputError, listing, suggestion
+from distroc.parallel._compat import tokenize
 from distroc.storage.store import fingerprint
 from distroc.study.spec import Classifier, DecisionsSpec, EstimatorRecord, ModelSpec, combinations
 

@@ -13,7 +13,8 @@ class Dataset(xr.Dataset):  # type: ignore[no-untyped-call]
 
     def to_netcdf(self, *arguments: Any, **options: Any) -> Any:
         texts = {key: json.dumps(attribute(self, key)) for key in _NESTED if key in self.attrs}
-        return xr.Dataset.to_netcdf(self.assign_attrs(texts), *arguments, **options)
+        loaded = {name: own.compute() for name, own in self.items() if own.dtype == object}
+        return xr.Dataset.to_netcdf(self.assign(loaded).assign_attrs(texts), *arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """So that a pickle names no private class."""

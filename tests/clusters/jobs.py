@@ -16,6 +16,7 @@ JOBS = {
     "skeleton": "skeleton {data}/scores.parquet --target y --points 300 --out {out}/skeleton.zarr",
     "auc": "auc {data}/scores.parquet --target y --json",
     "study": "run {data}/study.toml --out {out}/study.zarr",
+    "decisions": "run {data}/decisions.toml --out {out}/decisions.zarr",
 }
 STUDY = """kind = "classifiers"
 n_hidden = [5, 20]
@@ -25,6 +26,17 @@ folds = 3
 name = "blobs"
 path = "features.csv"
 target = "label"
+"""
+DECISIONS = f"""kind = "decisions"
+folds = 2
+rule = ["argmax", "calibrated"]
+{STUDY[STUDY.index("[[dataset]]") :]}
+[[model]]
+name = "bayes"
+estimator = "naive_bayes"
+[[goal]]
+name = "cheap"
+costs = [[0, 1], [4, 0]]
 """
 
 
@@ -43,6 +55,7 @@ def write_inputs(folder):
     table = pd.DataFrame(features).add_prefix("x").assign(label=labels)
     table.to_csv(folder / "features.csv", index=False)
     (folder / "study.toml").write_text(STUDY)
+    (folder / "decisions.toml").write_text(DECISIONS)
 
 
 def result(job, out, stdout="", storage_options=None):
@@ -63,7 +76,11 @@ def run_locally(job, data, out):
 def assert_same(job, found, expected):
     if job == "auc":
         assert found == expected
-    elif job == "study":  # sums of floats depend on the number of BLAS threads
-        xr.testing.assert_allclose(found.drop_vars("error"), expected.drop_vars("error"))
+    elif "error" in found:  # sums of floats depend on the number of BLAS threads
+        cubes = (
+            own.drop_vars(["error", "fit_seconds"], errors="ignore") for own in (found, expected)
+        )
+        xr.testing.assert_allclose(*cubes)
+        assert (found.error == "").all()
     else:
         xr.testing.assert_identical(found, expected)

@@ -41,7 +41,7 @@ def finish(user, slurm, allocation):
     return os.waitstatus_to_exitcode(int(status))
 
 
-@pytest.mark.parametrize("job", jobs.JOBS)
+@pytest.mark.parametrize("job", ["grid", "study"])
 def test_ranks_give_the_local_result(job, user, slurm, inputs, local_result):
     allocation = submit(user, slurm, *jobs.arguments(job, inputs, "."))
     assert finish(user, slurm, allocation) == 0

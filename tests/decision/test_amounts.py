@@ -78,7 +78,6 @@ def test_intervals_cover_with_heavy_tails(spread, n_rows, monkeypatch):
     widths = np.median(highs - lows, axis=0) / np.ptp(
         np.quantile(values, [0.025, 0.975], axis=0), axis=0
     )
-    print(covered, widths)
     assert covered.min() >= 0.93
     assert widths.max() < 5.5
 

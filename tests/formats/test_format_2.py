@@ -1,4 +1,4 @@
-"""Points that format 2 wrote. Never write them again: every later release must open these."""
+"""What release 0.2.0 wrote. Never write them again: every later release must open these."""
 
 import json
 import shutil
@@ -23,3 +23,16 @@ def test_points_decide_as_they_did_and_save_as_they_were(name, tmp_path):
     point.save(path)
     assert document["distroc_format"] == 2
     assert json.loads(path.read_bytes()).items() >= document.items()
+
+
+def test_a_study_of_decisions_opens_whole_and_extends(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("decisions.zip"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    expected = pd.read_csv("decisions.csv", keep_default_na=False)
+    for cube in (
+        dr.open_study("decisions.zarr").load(),
+        dr.run_study("study.toml", "decisions.zarr", extend=True),  # or its times would differ
+    ):
+        pd.testing.assert_frame_equal(
+            cube.to_dataframe().reset_index(), expected, check_dtype=False
+        )

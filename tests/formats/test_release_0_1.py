@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import joblib
@@ -114,3 +115,11 @@ def test_an_unfinished_study_resumes():
     resumed, fresh = (dr.run_study("study.toml", store) for store in ("study.zarr", "fresh.zarr"))
     xr.testing.assert_allclose(resumed.drop_vars("error"), fresh.drop_vars("error"))
     assert resumed.attrs["n_failed"] == 0
+
+
+@pytest.mark.usefixtures("table")
+def test_a_study_extends():
+    spec = tomllib.loads(Path("study.toml").read_text()) | {"repeats": 1, "ridge": [3.0, 1e-4]}
+    stores = ("study.zarr", "fresh.zarr")
+    grown, fresh = (dr.run_study(spec, store, extend=True) for store in stores)
+    xr.testing.assert_allclose(grown.drop_vars("error"), fresh.drop_vars("error"))

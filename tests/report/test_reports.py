@@ -171,7 +171,9 @@ def test_a_study_names_its_winner_and_its_failures(studied):
     store = studied("classifiers", n_hidden=[2, 8], folds=3)
     assert "cells failed" in run(f"report {store} --out r.html").stderr
     with pytest.warns(dr.DistrocWarning):
-        means = dr.open_study(store).auc[:2].mean(["n_hidden", "ridge", "repeat", "fold"])
+        aucs = dr.open_study(store).auc[:2].load()
+    best = (aucs.sum("fold") - aucs).argmax("n_hidden")  # on the other folds
+    means = aucs.isel(n_hidden=best).mean(["ridge", "repeat", "fold"])
     ranks = means.to_pandas().round(6).rank(axis=1, ascending=False).mean()
     text = read()
     assert f"{ranks.idxmin()} " in text.partition("first")[0]

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import cloudpickle
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,7 +108,7 @@ def test_all_goals_and_rules_share_the_fits(study, refit, sizes, monkeypatch):
 def test_noise_gives_chance_though_the_model_learns_its_rows_by_heart(study, grouped):
     random, n = np.random.default_rng(0), 900
     table = pd.DataFrame(random.normal(size=(n, 2)), columns=["x", "z"])
-    table["label"] = random.integers(2, size=n)
+    table["label"] = random.permutation(n) % 2
     data = {"name": "noise", "path": "noise.csv", "target": "label"}
     if grouped:  # a patient's rows are copies, which would give each other away
         table, data["group"] = (
@@ -187,8 +188,8 @@ def test_workers_and_a_seed_give_the_same_cube(study, client):
     study["model"] = [{"name": "f", "estimator": "forest", "params": {"n_estimators": 3}}]
     models = {"own": make_pipeline(FunctionTransformer(lambda X: X * 2), GaussianNB())}
     far = dr.run_study(study, "far.zarr", models=models).load()
-    client.close()
-    near = dr.run_study(study, "near.zarr", models=models)
+    with dask.config.set(scheduler="threads"):
+        near = dr.run_study(study, "near.zarr", models=models).load()
     xr.testing.assert_equal(far.drop_vars("fit_seconds"), near.drop_vars("fit_seconds"))
 
 

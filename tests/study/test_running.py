@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from typer.testing import CliRunner
 
 import distroc as dr
+from distroc.classifiers.projection import Projection
 from distroc.classifiers.solver import Solver
 from distroc.cli.app import app
 from distroc.storage.block_writer import BlockWriter
@@ -65,7 +66,7 @@ def test_a_cell_equals_a_fit_on_its_fold(spec, name, no_compute):
     dr.run_study(spec, "s.zarr")
     with no_compute():
         cube = dr.open_study("s.zarr").sel(dataset=name, repeat=1, fold=2)
-    cube = cube.drop_vars("error").to_dataarray().load()
+    cube = cube.drop_vars(["error", "member"]).to_dataarray().load()
     X, y = read(name)
     X = StandardScaler().fit_transform(X)
     train, test = list(StratifiedKFold(3, shuffle=True, random_state=2001).split(X, y))[2]
@@ -328,3 +329,16 @@ def test_a_paired_test_refuses_averaged_splits(small, dim):
     assert dr.paired_test(cube.isel({dim: 0}), "lse", "auc").pvalue.notna().all()
     with pytest.raises(dr.InputError, match=f"lost its dimension '{dim}'"):
         dr.paired_test(cube.mean(dim, keep_attrs=True), "lse", "auc")
+
+
+def test_equal_rows_tie_however_a_product_rounds_them(spec, monkeypatch):
+    table = pd.read_csv("two.csv")[:4]
+    table.loc[[*table.index] * 30].assign(label=np.arange(120) // 4 % 2).to_csv("two.csv")
+    spec |= {"dataset": spec["dataset"][:1], "criterion": "lse", "n_hidden": 3, "ridge": 1}
+    exact, scores = dr.run_study(spec, "exact.zarr").auc.values, Projection.scores
+
+    def by_place(self, features, *model):
+        return scores(self, features, *model) + 1e-15 * np.arange(len(features))[:, None]
+
+    monkeypatch.setattr(Projection, "scores", by_place)
+    np.testing.assert_array_equal(dr.run_study(spec, "rounded.zarr").auc, exact)

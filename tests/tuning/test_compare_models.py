@@ -59,7 +59,6 @@ def test_equal_models_are_told_apart_no_more_often_than_stated(n_classes, groups
         pvalues.append(
             dr.compare_models(models, groups=groups, cv=3, confidence=0.9, **goal).pvalue.min()
         )
-    print(np.mean(np.less(pvalues, 0.1)))
     assert 0 < np.mean(np.less(pvalues, 0.1)) <= 0.1 + 0.03
 
 
@@ -80,7 +79,19 @@ def test_the_command_compares_files(tmp_path, monkeypatch):
     for name, shift in (("old", 0.3), ("new", 3)):
         table = pd.DataFrame(logits(random, truth, shift), columns=["a", "b"])
         table.assign(y=np.take(["a", "b"], truth), site=np.arange(200) // 4).to_csv(f"{name}.csv")
-    flags = "compare old.csv new.csv --target y --kind logit --metric accuracy --group site".split()
+    flags = [
+        "compare",
+        "old.csv",
+        "new.csv",
+        "--target",
+        "y",
+        "--kind",
+        "logit",
+        "--metric",
+        "accuracy",
+        "--group",
+        "site",
+    ]
     assert "new.csv is clearly the best." in CliRunner().invoke(app, flags).stdout
     new, old = json.loads(CliRunner().invoke(app, [*flags, "--json"]).stdout)["models"]
     assert (new["model"], new["low"]) == ("new.csv", None)

@@ -40,7 +40,6 @@ def test_the_intervals_cover(n_labelled, n_new):
         covered.append((found["low"] <= SHARES) & (found["high"] >= SHARES))
         widths.append(found["high"] - found["low"])
         values.append(found["value"])
-    print(np.mean(covered), np.mean(widths) / np.std(values, axis=0).mean() / 3.92)
     assert np.mean(covered) >= 0.92
     assert np.mean(widths) < 1.8 * 2 * 1.96 * np.std(values, axis=0).mean()
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import StratifiedKFold
 
 from distroc.classifiers.binary_measures import table_measures
@@ -79,6 +80,7 @@ class _Sweep:
         self._spec, self._table, self._folds, self._projection = spec, table, folds, projection
         self._ridge_places, self._ridges = ridges, np.array(spec.ridge)[ridges]
         self._swept = spec.sweep()
+        self._hashes = pd.util.hash_pandas_object(pd.DataFrame(table.features + 0.0), index=False)
         self._members = [*self._swept.values()] or ScaledAUC.sample(spec.members, random_state=seed)
         n_groups, width = _n_groups(spec), projection.width
         order = np.lexsort((np.random.default_rng(seed).random(len(folds)), folds, table.codes))
@@ -157,13 +159,15 @@ class _Sweep:
     def _judge(self, solved: Sequence[Models], rows: Array) -> dict[str, Floats]:
         """Each measure on some rows, over (criterion, ridge)."""
         coefficients, intercepts = map(np.concatenate, zip(*solved, strict=True))
-        features, codes = self._table.features[rows], self._table.codes[rows]
+        # Equal rows are scored once. BLAS rounds a row by its place, which would break their ties.
+        _, distinct, copies = np.unique(self._hashes[rows], return_index=True, return_inverse=True)
+        features, codes = self._table.features[rows][distinct], self._table.codes[rows]
         step, parts = max(_SCORE_CELLS // (len(codes) * intercepts.shape[1]), 1), []
         for start in range(0, len(intercepts), step):
             own, constants = coefficients[start : start + step], intercepts[start : start + step]
             scores = self._projection.scores(
                 features, own.reshape(constants.size, -1), constants.ravel()
-            )
+            )[copies]
             parts.append(_measures(scores.T.reshape(*constants.shape, -1), codes, self._spec.skew))
         return {
             name: np.concatenate([part[name] for part in parts]).reshape(len(solved), -1)
