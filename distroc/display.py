@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _ROUNDING = 1e-12  # of sums of weights
 CLASSES_SHOWN = 30  # in a page
+CLASSES_PRINTED = 12  # in a terminal
 
 
 def printable(value: object) -> str:
@@ -57,11 +58,11 @@ def by_class(
     return Table([["class", *columns], *rows], caption)
 
 
-def cut_short(n_classes: int) -> list[Block]:
+def cut_short(n_classes: int, most: int = CLASSES_SHOWN) -> list[Block]:
     """What to say below tables that leave classes out."""
-    if n_classes <= CLASSES_SHOWN:
+    if n_classes <= most:
         return []
-    return [f"Only the first {CLASSES_SHOWN} of {n_classes:,} classes are shown."]
+    return [f"Only the first {most} of {n_classes:,} classes are shown."]
 
 
 @cache

@@ -27,7 +27,7 @@ from distroc.data.sampling import as_seed
 from distroc.data.shards import Shards
 from distroc.errors import InputError, listing
 from distroc.kernels.arrays import Array, Floats
-from distroc.parallel.lazy import is_lazy
+from distroc.parallel import is_lazy
 
 
 class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

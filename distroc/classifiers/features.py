@@ -24,7 +24,7 @@ from distroc.data.shards import Shards
 from distroc.data.summary import add_arrays
 from distroc.errors import InputError, LimitError, RowError, listing
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.parallel.lazy import is_lazy
+from distroc.parallel import is_lazy
 from distroc.parallel.threads import blas_on_one_thread, map_in_threads
 
 MAX_MOMENT_CELLS = 2**27  # classes × width²

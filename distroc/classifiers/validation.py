@@ -10,7 +10,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from distroc.classifiers.features import checked_features, feature_table
 from distroc.data.containers import as_table
 from distroc.errors import InputError, listing
-from distroc.parallel.lazy import is_lazy
+from distroc.parallel import is_lazy
 
 
 def validated_features(estimator: Any, X: Any, *, reset: bool) -> Any:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from distroc.data.deferred import pd
 from distroc.errors import InputError, RowError
 from distroc.kernels.arrays import Array, Floats
-from distroc.parallel.lazy import is_lazy
+from distroc.parallel import is_lazy
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from distroc.data.containers import as_column
 from distroc.data.rows import factorize
 from distroc.errors import Arg, InputError
 from distroc.kernels.arrays import Floats, Ints
-from distroc.parallel.lazy import is_lazy
+from distroc.parallel import is_lazy
 
 
 def group_codes(groups: Any, n_read: int, used: Ints) -> Ints:

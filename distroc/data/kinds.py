@@ -46,6 +46,8 @@ class ScoreKind:
     def finite_logs(self, values: Floats) -> Floats:
         """`logs` whose differences cannot overflow. True infinities stay."""
         logs = self.logs(values)
+        if self.multiplies or max(logs.max(initial=0), -logs.min(initial=0)) <= 1e290:
+            return np.ascontiguousarray(logs)
         return np.ascontiguousarray(np.where(np.isinf(logs), logs, logs.clip(-1e290, 1e290)))
 
     def other_column(self, lone: Floats) -> Floats:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from distroc.data.containers import to_floats
+from distroc.data.deferred import pd
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import POWERS, DecisionSpace, LabelIndex, Labels
 from distroc.errors import Arg, InputError, Message, RowError, listing

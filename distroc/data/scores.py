@@ -1,9 +1,11 @@
 """`Scores`: true labels and a classifier's outputs, checked once."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,14 +30,23 @@ from distroc.data.labels import (
     spelling_key,
 )
 from distroc.data.rows import RowFormat, Rows, factorize
-from distroc.data.shards import Shards
 from distroc.data.summary import RowSummary
 from distroc.display import CLASSES_SHOWN, as_html, by_class, cut_short, number
 from distroc.errors import Arg, InputError, LimitError, check_choice, listing, warn
 from distroc.kernels.arrays import Array, count_dtype
-from distroc.parallel.lazy import is_lazy
+from distroc.parallel import is_lazy
+
+if TYPE_CHECKING:
+    from distroc.data.shards import Shards
 
 _ORDER_CHECK_ROWS = 50_000
+
+
+def _shards() -> type[Shards]:
+    """It needs Dask, which a process that only applies a rule does without."""
+    from distroc.data.shards import Shards
+
+    return Shards
 
 
 @dataclass
@@ -79,7 +90,7 @@ class ScoredRows:
             self._summary, self.support = found, found.support
         return self._summary
 
-    def matched(self, labels: Labels, kind: ScoreKind) -> "ScoredRows":
+    def matched(self, labels: Labels, kind: ScoreKind) -> ScoredRows:
         """The same rows, with their classes in the order of a rule's."""
         order = class_order(labels, kind, self.labels, self.kind)
         if order == sorted(order):
@@ -90,7 +101,7 @@ class ScoredRows:
         rows = replace(self, labels=labels, shards=shards, memory=memory, support=support)
         return replace(rows, one_column=False, _summary=None)
 
-    def with_segments(self, segments: Labels) -> "ScoredRows":
+    def with_segments(self, segments: Labels) -> ScoredRows:
         """The same rows, with their segments numbered as in a list that has them all."""
         if segments == self.segments:
             return self
@@ -169,12 +180,12 @@ class Scores:
         rows = support = None
         if any(map(is_lazy, (target, table.data, *beside.values()))):
             columns = {"y_true": target, "y_score": table.data, **beside}
-            shards = Shards.of_dask(row_format.convert, len(classes), **columns)
+            shards = _shards().of_dask(row_format.convert, len(classes), **columns)
         else:
             rows = row_format.convert(target, table.data, **beside)
             _report(rows, len(target), classes, score_kind)
             support = summary.count_support(rows, len(classes))
-            shards = Shards.of_memory(rows, len(classes))
+            shards = _shards().of_memory(rows, len(classes))
         weighted, lone = sample_weight is not None, table.n_columns == 1
         n_read = 0 if rows is None else len(target)
         self._rows = ScoredRows(classes, score_kind, weighted, lone, shards, rows, support, n_read)
@@ -191,7 +202,7 @@ class Scores:
         """What the scores are: `probability`, `logit`, `distance` or `marker`."""
         return self._rows.kind.name
 
-    def persist(self) -> "Scores":
+    def persist(self) -> Scores:
         """The same scores, read and checked once and kept in memory: the workers', if any."""
         persisted = copy.copy(self)
         persisted._rows = replace(self._rows, shards=self._rows.shards.persist())
@@ -268,12 +279,12 @@ def unlabelled(row_format: RowFormat, y_score: Any, segment: Any, amount: Any) -
     convert = replace(row_format, names=table.names).convert_scores
     columns = {"y_score": table.data, **_as_columns(segment=segment, amount=amount)}
     if any(map(is_lazy, columns.values())):
-        return Shards.of_dask(convert, len(labels), **columns)
+        return _shards().of_dask(convert, len(labels), **columns)
     return convert(**columns)
 
 
 def sharded(rows: Rows | Shards, n_classes: int) -> Shards:
-    return Shards.of_memory(rows, n_classes) if isinstance(rows, Rows) else rows
+    return _shards().of_memory(rows, n_classes) if isinstance(rows, Rows) else rows
 
 
 def find_classes(target: Any) -> Labels:
@@ -299,7 +310,7 @@ def _find_distinct(column: Any) -> list[Any]:
     if not is_lazy(column):
         return _distinct(column)
     return list(
-        Shards.of_dask(_distinct, 1, y_true=column).aggregate("labels", list, _union).unwrap()
+        _shards().of_dask(_distinct, 1, y_true=column).aggregate("labels", list, _union).unwrap()
     )
 
 

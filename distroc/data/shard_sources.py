@@ -16,9 +16,8 @@ from dask.task_spec import TaskRef
 from distroc.data.shard_result import ShardResult
 from distroc.data.streams import Stream
 from distroc.errors import InputError
-from distroc.parallel import _compat
+from distroc.parallel import _compat, is_lazy
 from distroc.parallel.graph import Graph, LazyValues
-from distroc.parallel.lazy import is_lazy
 
 BATCH_SHARDS = 8  # of a file, which one task reads in turn
 HELD_SHARDS = 16  # of a large row group, which one task may read and hand out

@@ -23,9 +23,9 @@ from distroc.data.shard_sources import (
 from distroc.data.streams import Stream
 from distroc.errors import InputError, RowError
 from distroc.kernels.arrays import Array
-from distroc.parallel import lazy
+from distroc.parallel import is_lazy, lazy
 from distroc.parallel.graph import FAN_IN, Graph, LazyValues
-from distroc.parallel.lazy import Lazy, is_lazy
+from distroc.parallel.lazy import Lazy
 from distroc.parallel.lazy_array import array_of, maker_of
 
 SHARD_CELLS = 2**21  # 16 MiB of scores

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
+from distroc.data.deferred import pd
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels
 from distroc.data.rows import Rows

@@ -19,6 +19,7 @@ from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undef
 from distroc.goals.conditions import Scenario
 from distroc.goals.confusion import Population
 from distroc.goals.goal import Goal
+from distroc.goals.objectives import Cost
 from distroc.kernels.arrays import Floats, Ints
 from distroc.rules.rule import Rule
 
@@ -84,14 +85,29 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
             np.add.at(table, (true, pred), amounts)
         return counts
 
-    def losses_of(counts: Floats) -> Floats:
+    def losses_of(amounts: Floats) -> Floats:
         """Over (rule, part, draw)."""
-        both = [goal.confusions(table) for table in counts]
+        if isinstance(goal.objective, Cost):  # of the cells that occur, which may be few of many
+            sizes = np.bincount(true, amounts[:, 0], n_classes)
+            prices = [
+                (s.costs, Population.of(sizes, s.priors).row_share[true, 0])
+                for s in goal.objective.scenarios
+            ]
+            return np.array(
+                [
+                    [
+                        np.einsum("i,ij->j", costs[true, pred] * shares, amounts)
+                        for costs, shares in prices
+                    ]
+                    for pred in preds
+                ]
+            )
+        both = [goal.confusions(table) for table in counts_of(amounts)]
         losses = np.array([[part.losses(at) for part in parts] for at in both])
         return np.where(np.isfinite(losses), losses, np.nan)
 
     counts = counts_of(joint[1][0, :, None])
-    own, other = losses_of(counts)[..., 0]
+    own, other = losses_of(joint[1][0, :, None])[..., 0]
     value = float(other.max() - own.max())
     if math.isnan(value):
         warn(f"the gain is NaN, because {goal.name} is undefined for one of the rules.")
@@ -99,7 +115,7 @@ def gain_of(goal: Goal, joint: Joint, confidence: float) -> Estimate:
     draws = resample(
         true, joint[1][0], np.full(n_classes, goal.objective.weighs_classes(goal.priors))
     )
-    drawn = np.concatenate([losses_of(counts_of(amounts)) for amounts in draws], axis=2)
+    drawn = np.concatenate(list(map(losses_of, draws)), axis=2)
     stderr = float(np.std(drawn[1].max(axis=0) - drawn[0].max(axis=0), ddof=1))
 
     # From here on, the arrays are over (own part, other's part).

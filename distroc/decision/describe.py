@@ -1,17 +1,19 @@
 """A goal, a rule and its results in words and tables."""
 
+from __future__ import annotations
+
 import math
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
+from distroc.data.deferred import pd
 from distroc.data.labels import DecisionSpace, Label
 from distroc.decision.record import Record
-from distroc.display import Block, Table, number, percent
+from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
 from distroc.errors import listing
 from distroc.estimate import Estimate, in_words
-from distroc.goals.confusion import pooled, rates_of
+from distroc.goals.confusion import Population, pooled, rates_of, ratio
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
 from distroc.goals.segments import members_of
@@ -21,6 +23,7 @@ from distroc.rules.stages import MatrixScaling
 
 _PRIORS_SHOWN = 12
 _PRICES_SHOWN = 6
+_WORST_SHOWN = 6
 
 
 def describe_goal(goal: Goal) -> list[Block]:
@@ -66,8 +69,8 @@ def _dearest(costs: Array, space: DecisionSpace, unit: str) -> str:
     )
 
 
-def describe_rule(rule: Rule, most: int | None = None) -> list[Block]:
-    """`most` limits the classes that are shown, here and below."""
+def describe_rule(rule: Rule, most: int = CLASSES_PRINTED) -> list[Block]:
+    """Of more than `most` classes only the notable ones are shown, here and below."""
     if rule.prices is not None and not rule.choice.parameters.any():
         how = "a matrix" if rule.stage(MatrixScaling) else "a temperature"
         needs = f" for the row's {' and '.join(rule.needs)}" * bool(rule.needs)
@@ -77,8 +80,13 @@ def describe_rule(rule: Rule, most: int | None = None) -> list[Block]:
             f"cost{needs}{priced}."
         ]
     summary = next(s.summary for s in (*rule.front[::-1], rule.choice) if s.summary)
-    shown, noun = parameters(rule, most), "class" if rule.space.is_square else "action"
-    table = Table([[noun, *shown], [rule.choice.kind.parameter, *shown.values()]])
+    shown, noun = parameters(rule), "class" if rule.space.is_square else "action"
+    caption = ""
+    if len(shown) > most:
+        labels, rising = list(shown), rule.choice.parameters.argsort(kind="stable")
+        caption = f"The lowest and the highest of {len(shown):,}"
+        shown = {labels[at]: shown[labels[at]] for at in (*rising[:3], *rising[-3:])}
+    table = Table([[noun, *shown], [rule.choice.kind.parameter, *shown.values()]], caption)
     return [
         f"Rule: predict {summary}."
         if rule.space.is_square
@@ -114,14 +122,14 @@ def describe_prices(record: Record) -> list[Block]:
     return told
 
 
-def parameters(rule: Rule, most: int | None) -> dict[Label, str]:
+def parameters(rule: Rule, most: int | None = None) -> dict[Label, str]:
     """A threshold goes by the class above it, and has more digits: its scale may start anywhere."""
     values, digits = rule.choice.parameters, 4 if rule.kind.has_columns else 7
     labels = rule.space.actions[-len(values) :][:most]
     return {label: f"{value:.{digits}g}" for label, value in zip(labels, values, strict=False)}
 
 
-def describe_results(record: Record, most: int | None = None) -> list[Block]:
+def describe_results(record: Record, most: int = CLASSES_PRINTED) -> list[Block]:
     """Each confusion matrix, and last the goal's values side by side."""
     goal, argmax = record.goal, record.argmax
     outcomes = {"this point": record.outcome} | ({"plain argmax": argmax} if argmax else {})
@@ -130,11 +138,41 @@ def describe_results(record: Record, most: int | None = None) -> list[Block]:
         rows.append(
             [str(constraint), *(_standing(goal, constraint, o.table) for o in outcomes.values())]
         )
+    counts = {name: outcome.counts for name, outcome in outcomes.items()}
+    if len(goal.labels) > most:
+        return [*_worst_classes(goal.space, counts), _worst_confusions(record), Table(rows)]
     matrices = (
-        _confusion(name.capitalize(), outcome.counts, goal.space, most)
-        for name, outcome in outcomes.items()
+        _confusion(name.capitalize(), own, goal.space, most) for name, own in counts.items()
     )
     return [*matrices, Table(rows)]
+
+
+def _worst_classes(space: DecisionSpace, counts: dict[str, Array]) -> list[Block]:
+    support = counts["this point"].sum(axis=1)
+    recalls = [ratio((own * space.is_hit).sum(axis=1), support) for own in counts.values()]
+    judged = np.flatnonzero((support > 0) & (space.own_actions >= 0))
+    rows = [
+        [space.classes[at], number(support[at]), *(percent(own[at]) for own in recalls)]
+        for at in judged[recalls[0][judged].argsort(kind="stable")[:_WORST_SHOWN]]
+    ]
+    caption = f"The lowest recalls, of {len(space.classes):,} classes"
+    return [Table([["class", "rows", *counts], *rows], caption)] if rows else []
+
+
+def _worst_confusions(record: Record) -> Table:
+    goal, counts = record.goal, record.outcome.counts
+    stakes, caption = counts * ~goal.space.is_hit, "The commonest confusions"
+    if goal.cost and not goal.space.has_amounts:
+        population = Population.of(counts.sum(axis=1), None)
+        stakes = stakes * np.max([own.numerator for own in goal.cost.ratios(population)], axis=0)
+        caption = "The costliest confusions"
+    cells = np.flatnonzero(stakes > 0)
+    cells = cells[(-stakes.flat[cells]).argsort(kind="stable")[:_WORST_SHOWN]]
+    rows = [
+        [goal.labels[true], goal.space.actions[action], number(counts[true, action])]
+        for true, action in zip(*np.unravel_index(cells, counts.shape), strict=True)
+    ]
+    return Table([["true", "action", "rows"], *rows], caption)
 
 
 def corner(space: DecisionSpace) -> str:
@@ -200,7 +238,13 @@ def describe_certificate(record: Record, rows: str = "these rows") -> list[Block
     return []
 
 
-def describe_intervals(table: pd.DataFrame, confidence: float) -> Table:
+def describe_intervals(
+    table: pd.DataFrame, confidence: float, goal: Goal, most: int = CLASSES_PRINTED
+) -> Table:
+    if len(goal.labels) > most:
+        asked = table.index.isin([goal.name, *(own.text for own in goal.measures)])
+        worst = table["value"].where(~asked).rank(method="first") <= _WORST_SHOWN
+        table = table[asked | worst]
     rows = ([name, *map(number, row)] for name, row in zip(table.index, table.values, strict=True))
     caption = f"With {100 * confidence:g}% intervals, which hold if other rows chose the point"
     return Table([["", "value", "low", "high"], *rows], caption)

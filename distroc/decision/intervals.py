@@ -7,14 +7,16 @@ Clopper and Pearson's interval, and it allows for a costly error that this sampl
 The least or greatest of several estimates is biased, so it is bounded through its parts' intervals.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from distroc.data.deferred import pd
 from distroc.decision.amounts import Stakes
 from distroc.decision.dependence import Dependence
 from distroc.errors import LimitError

@@ -4,17 +4,18 @@ Rows are counted in a few histograms. One of them has drifted if it differs beyo
 permutation test, and also by enough to matter.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
+from distroc.data.deferred import pd
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels
 from distroc.data.rows import Rows
-from distroc.data.shards import Shards
 from distroc.data.summary import count_support, report_size
 from distroc.display import CLASSES_SHOWN, Block, Table, as_html, number, percent
 from distroc.errors import listing
@@ -23,6 +24,9 @@ from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Floats, Ints
 from distroc.kernels.softmax import centred
 from distroc.rules.rule import Rule
+
+if TYPE_CHECKING:
+    from distroc.data.shards import Shards
 
 FALSE_ALARMS = 0.02  # the chance of one, over all histograms
 MOST_PAIRED = 100  # classes, for which there are histograms over pairs
@@ -45,7 +49,7 @@ class Profile:
     by_class: Histograms  # the shares of "likeliest" and "lead", with a row for each true class
 
     @classmethod
-    def of(cls, rule: Rule, goal: Goal, rows: Rows) -> "Profile":
+    def of(cls, rule: Rule, goal: Goal, rows: Rows) -> Profile:
         support = count_support(rows, len(goal.labels))
         weights = rows.frequencies * Population.of(support, goal.priors).row_weight[rows.codes]
         rows, (likeliest, _, lead) = replace(rows, weights=weights), _ranked(rule.kind, rows.values)
@@ -68,7 +72,7 @@ class Profile:
         return {"n_rows": self.n_rows, **listed}
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Profile":
+    def from_json(cls, document: Mapping[str, Any]) -> Profile:
         parts = (document[name].items() for name in ("edges", "shares", "by_class"))
         arrays = ({key: np.array(own, np.float64) for key, own in part} for part in parts)
         return cls(float(document["n_rows"]), *arrays)

@@ -1,5 +1,7 @@
 """`OperatingPoint`: the decision rule that a user ships."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -8,8 +10,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from distroc.data.deferred import pd
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, LabelIndex
 from distroc.data.rows import RowFormat
@@ -21,7 +23,7 @@ from distroc.decision.intervals import MAX_CLASSES, by_segment, intervals
 from distroc.decision.monitoring import Monitoring, monitor
 from distroc.decision.record import HeldOut, Record, format_json
 from distroc.decision.release_pickles import released_record
-from distroc.display import CLASSES_SHOWN, as_html, cut_short
+from distroc.display import CLASSES_SHOWN, as_html
 from distroc.errors import Arg, InputError, Term, check_choice, collecting, listing
 from distroc.estimate import Estimate
 from distroc.goals.conditions import as_priors
@@ -281,7 +283,7 @@ class OperatingPoint:
             goal = Goal.of(rows, goal.keywords())
         return replace(rule, space=goal.space), goal, rows
 
-    def evaluate(self, scores: Scores, *, priors: Any = None) -> "OperatingPoint":
+    def evaluate(self, scores: Scores, *, priors: Any = None) -> OperatingPoint:
         """The same rule and goal, with the counts and the value that they give on other data.
 
         Parameters
@@ -309,7 +311,7 @@ class OperatingPoint:
     def compare(
         self,
         scores: Scores,
-        baseline: "str | OperatingPoint" = "argmax",
+        baseline: str | OperatingPoint = "argmax",
         *,
         baseline_scores: Scores | None = None,
         confidence: float = 0.95,
@@ -417,7 +419,7 @@ class OperatingPoint:
             file.write(text.encode())
 
     @classmethod
-    def load(cls, path: PathOrUrl, *, storage_options: StorageOptions = None) -> "OperatingPoint":
+    def load(cls, path: PathOrUrl, *, storage_options: StorageOptions = None) -> OperatingPoint:
         """Read a point that `save` wrote.
 
         Examples
@@ -463,7 +465,6 @@ class OperatingPoint:
             *describe.describe_prices(record),
             *describe.describe_certificate(record),
             *describe.describe_results(record, CLASSES_SHOWN),
-            *cut_short(len(self.labels)),
         ]
         return str(as_html(blocks, "Operating point"))
 

@@ -1,14 +1,16 @@
 """Costs and priors, checked and put in the order of the labels."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import getitem
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from distroc.data.columns import transposed_captions, warn_of_unknown_caption
+from distroc.data.deferred import pd
 from distroc.data.labels import DecisionSpace, Label, LabelIndex, Labels
 from distroc.errors import Arg, InputError, listing
 from distroc.kernels.arrays import Floats
@@ -55,15 +57,11 @@ def as_costs(costs: Any, space: DecisionSpace, abstain: Any, argument: str = "co
         costs = pd.DataFrame.from_dict(dict(costs), orient="index")
     elif hasattr(costs, "to_pandas"):
         costs = costs.to_pandas()
-    if (
-        isinstance(costs, pd.DataFrame)
-        and costs.columns.name == "true"
-        and costs.index.name == "pred"
-    ):
+    if _is_frame(costs) and costs.columns.name == "true" and costs.index.name == "pred":
         costs = costs.T
     if abstain is not None and _lacks(costs, abstain, len(given)):
         given.remove(abstain)
-    if isinstance(costs, pd.DataFrame):
+    if _is_frame(costs):
         if captions := transposed_captions(costs.index.name, [costs.columns.name]):
             raise InputError(
                 f"{argument} has an axis named {captions[0]!r}, which suggests a row for each "
@@ -88,8 +86,12 @@ def as_costs(costs: Any, space: DecisionSpace, abstain: Any, argument: str = "co
     return np.insert(numbers, space.actions.index(abstain), 0, axis=1)
 
 
+def _is_frame(costs: Any) -> bool:
+    return hasattr(costs, "iloc") and bool(costs.ndim == 2)
+
+
 def _lacks(costs: Any, action: Label, n_actions: int) -> bool:
-    if isinstance(costs, pd.DataFrame):
+    if _is_frame(costs):
         named = any(LabelIndex([action]).of_name(name) == 0 for name in costs.columns)
         return not named and costs.shape[1] < n_actions
     return np.asarray(costs, dtype=object).shape[1:] == (n_actions - 1,)
@@ -112,7 +114,7 @@ def as_priors(priors: Any, classes: LabelIndex, argument: str = "priors") -> Flo
     if isinstance(priors, Mapping):
         values = list(priors.values())
         priors = [values[at] for at in classes.order_of(priors, argument)]
-    elif isinstance(priors, pd.Series):
+    elif hasattr(priors, "iloc") and priors.ndim == 1:
         priors = priors.iloc[_order(priors.index, classes, argument) or slice(None)]
     shares = _numbers(priors, argument, classes.labels)
     total = shares.sum()

@@ -1,40 +1,34 @@
-"""The expected cost of each action, and the prices at which the cheapest changes."""
+"""Products that give each action's expected cost, and the prices at which the cheapest changes."""
 
 import numpy as np
 
 from distroc.kernels.arrays import Floats, Ints
 from distroc.kernels.compile import kernel
 
-
-@kernel
-def expected_costs(logits: Floats, costs: Floats) -> Floats:
-    """softmax(logits) @ costs, where each row's highest logit is 0.
-
-    BLAS would round a row differently depending on its neighbours, and so could change a decision.
-    """
-    risks = np.zeros((len(logits), costs.shape[1]))
-    for row in range(len(logits)):
-        total = 0.0
-        for true in range(logits.shape[1]):
-            share = np.exp(logits[row, true])
-            total += share
-            for pred in range(costs.shape[1]):
-                risks[row, pred] += share * costs[true, pred]
-        for pred in range(costs.shape[1]):
-            risks[row, pred] /= total
-    return risks
+_BLOCK_ROWS = 32  # which share four rows of the matrix while those are in the cache
 
 
 @kernel
-def product(values: Floats, matrix: Floats) -> Floats:
-    """values @ matrix, likewise rounded the same whatever a row's neighbours."""
-    result = np.zeros((len(values), matrix.shape[1]))
-    for row in range(len(values)):
-        for inner in range(len(matrix)):
-            value = values[row, inner]
-            for column in range(matrix.shape[1]):
-                result[row, column] += value * matrix[inner, column]
-    return result
+def add_product(result: Floats, values: Floats, matrix: Floats) -> None:
+    """Adds values @ matrix, term by term in order."""
+    n_fours = len(matrix) // 4 * 4
+    for start in range(0, len(values), _BLOCK_ROWS):
+        stop = min(start + _BLOCK_ROWS, len(values))
+        for i in range(0, n_fours, 4):
+            for row in range(start, stop):
+                a, b, c, d = (
+                    values[row, i],
+                    values[row, i + 1],
+                    values[row, i + 2],
+                    values[row, i + 3],
+                )
+                for k in range(matrix.shape[1]):
+                    total = result[row, k] + a * matrix[i, k] + b * matrix[i + 1, k]
+                    result[row, k] = total + c * matrix[i + 2, k] + d * matrix[i + 3, k]
+        for i in range(n_fours, len(matrix)):
+            for row in range(start, stop):
+                for k in range(matrix.shape[1]):
+                    result[row, k] += values[row, i] * matrix[i, k]
 
 
 @kernel

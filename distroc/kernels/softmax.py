@@ -9,7 +9,10 @@ def centred(logits: Floats) -> Floats:
     """Logits less their row's highest. Infinities that are highest together tie at 0."""
     highest = logits.max(axis=1, keepdims=True)
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.where(logits == highest, 0.0, logits - highest)
+        shifted: Floats = logits - highest
+    if np.isinf(highest).any():
+        shifted[logits == highest] = 0
+    return shifted
 
 
 def softmax(shifted: Floats) -> Floats:

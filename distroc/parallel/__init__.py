@@ -2,3 +2,11 @@
 
 It is the only package that imports Dask's internals.
 """
+
+
+def is_lazy(value: object) -> bool:
+    if not hasattr(type(value), "__dask_graph__"):  # which spares the import
+        return False
+    import dask
+
+    return bool(dask.is_dask_collection(value))

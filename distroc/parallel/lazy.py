@@ -10,7 +10,6 @@ from itertools import product
 from typing import Any
 from uuid import uuid4
 
-import dask
 import numpy as np
 from dask.task_spec import Alias, TaskRef
 
@@ -104,7 +103,3 @@ def to_frame(parts: Iterable[Lazy], meta: Any) -> Any:
     graph = Graph()
     delayed = [Delayed(ref.key, graph.tasks) for ref in list(map(graph.add, parts))]
     return dd.from_delayed(delayed, meta=meta, verify_meta=False)
-
-
-def is_lazy(value: object) -> bool:
-    return bool(dask.is_dask_collection(value))

@@ -24,7 +24,7 @@ from distroc.data.scores import arrange_columns, find_classes
 from distroc.data.shards import Shards
 from distroc.errors import Arg, InputError, listing, warn
 from distroc.kernels.arrays import Array, Floats
-from distroc.parallel.lazy import is_lazy
+from distroc.parallel import is_lazy
 from distroc.ranking.sorting import Column
 
 Encoder = Callable[[Any], Array]

@@ -75,7 +75,9 @@ def decision_page(
     *matrices, standing = describe.describe_results(record_of(shown), CLASSES_SHOWN)
     how, *parameters = describe.describe_rule(record.rule, CLASSES_SHOWN)
     upright = [
-        Table(list(zip(*own.rows, strict=True))) for own in parameters if isinstance(own, Table)
+        Table(list(zip(*own.rows, strict=True)), own.caption)
+        for own in parameters
+        if isinstance(own, Table)
     ]
     if record_of(shown).goal.space.segments:
         segments = describe.describe_segments(shown.by_segment(confidence), confidence)
@@ -91,12 +93,13 @@ def decision_page(
         *upright * is_brief,
         standing,
     ]
-    reading = f"On {rows}. A row is a true class, and a column is what the rule decides."
-    left_out = cut_short(len(goal.labels))
+    reading = f"On {rows}."
+    if len(goal.labels) <= CLASSES_SHOWN:
+        reading += " A row is a true class, and a column is what the rule decides."
     sections = [
-        Section("The rule", [] if is_brief or not upright else [how, *upright, *left_out]),
+        Section("The rule", [] if is_brief or not upright else [how, *upright]),
         Section("What the constraints cost", describe.describe_prices(record)),
-        Section("What it gets right and wrong", [reading, *map(_narrowed, matrices), *left_out]),
+        Section("What it gets right and wrong", [reading, *map(_narrowed, matrices)]),
         Section("In each segment", segments),
         Section("How sure this is", evidence),
         Section("What it assumes", _assumptions(goal, shown.counts.sum(axis=1))),
@@ -213,13 +216,7 @@ def _evidence(
     chosen = replace(chosen, caption="Where it was chosen")
     if intervals is None:
         return [chosen]
-    hidden = {
-        f"{name}[{quote(label)}]"
-        for name in ("recall", "precision")
-        for label in goal.labels[CLASSES_SHOWN:]
-    } - {measure.text for measure in goal.measures}
-    table = describe.describe_intervals(intervals.drop(list(hidden), errors="ignore"), confidence)
-    return [table, chosen, *cut_short(len(goal.labels))]
+    return [describe.describe_intervals(intervals, confidence, goal, CLASSES_SHOWN), chosen]
 
 
 def _assumptions(goal: Goal, support: Array) -> list[Block]:

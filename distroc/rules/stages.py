@@ -16,6 +16,24 @@ from distroc.kernels.softmax import centred, softmax
 from distroc.rules.operations import Operations
 
 STAGES: dict[str, type["Stage"]] = {}
+_FEW_ROWS = 256  # are multiplied sooner than numba is loaded
+
+
+def _product(values: Floats, matrix: Floats) -> Floats:
+    """BLAS would round a row differently by its neighbours, and so could change a decision."""
+    if len(matrix) == matrix.shape[1] and np.count_nonzero(matrix) == np.count_nonzero(
+        matrix.diagonal()
+    ):
+        return np.asarray(values * matrix.diagonal())
+    result = np.zeros((len(values), matrix.shape[1]))
+    if len(values) <= _FEW_ROWS:
+        for column, row in zip(values.T, matrix, strict=True):
+            result += column[:, None] * row
+        return result
+    from distroc.kernels.risk import add_product
+
+    add_product(result, np.ascontiguousarray(values), np.ascontiguousarray(matrix))
+    return result
 
 
 class Stage(ABC):
@@ -88,9 +106,10 @@ class ExpectedCost(Stage):
     summary = "the class whose expected cost, less its offset, is lowest"
 
     def __call__(self, values: Floats) -> Floats:
-        from distroc.kernels.risk import expected_costs
-
-        return -expected_costs(values, np.ascontiguousarray(self.costs))
+        shares = np.exp(values)
+        risks = _product(shares, self.costs)
+        risks /= -shares.cumsum(axis=1)[:, -1:]  # in order too
+        return risks
 
     def export(self, ops: Operations, values: Any) -> Any:
         return ops.product(ops.softmax(values), -self.costs)
@@ -196,12 +215,10 @@ class MatrixScaling(Calibrator):
     name = "matrix"
 
     def logits(self, logs: Floats) -> Floats:
-        from distroc.kernels.risk import product
-
         chances, logits = softmax(self.sharpness * logs), self.shifts
         for floor, matrix in zip(self.floors, self.matrices, strict=True):
             values = np.log(chances + floor)
-            logits = logits + (product(values, matrix) if matrix.ndim == 2 else values * matrix)
+            logits = logits + (_product(values, matrix) if matrix.ndim == 2 else values * matrix)
         return logits
 
     def export_logits(self, ops: Operations, logs: Any) -> Any:

@@ -18,11 +18,7 @@ class Dataset(xr.Dataset):  # type: ignore[no-untyped-call]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """So that a pickle names no private class."""
-        return xr.Dataset, (
-            dict(self.data_vars.variables),
-            self.coords.to_dataset().coords,
-            self.attrs,
-        )
+        return xr.Dataset.copy, (xr.Dataset(self.data_vars, self.coords, self.attrs),)
 
 
 def attribute(cube: xr.Dataset, key: str) -> Any:

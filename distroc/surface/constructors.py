@@ -15,7 +15,7 @@ from distroc.data.labels import Labels
 from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.errors import Arg, InputError, LimitError, Message, Term, listing
 from distroc.kernels.arrays import Floats
-from distroc.parallel.lazy import is_lazy
+from distroc.parallel import is_lazy
 from distroc.surface.points import Grid, Listed
 from distroc.surface.sources.counted import MAX_COUNTS, CountedSource
 from distroc.surface.store import SKELETON

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from distroc.decision import describe
 from distroc.decision.point import OperatingPoint, record_of
-from distroc.display import Block, as_html, printable
+from distroc.display import CLASSES_SHOWN, Block, as_html, printable
 from distroc.errors import DistrocError, LimitError, collecting
 from distroc.goals.goal import Goal
 from distroc.goals.measures import Recall, quote
@@ -99,8 +99,11 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
 
 def _describe(point: OperatingPoint) -> list[Block]:
     record = record_of(point)
-    *matrices, values = describe.describe_results(record)
-    rule, priors = describe.describe_rule(record.rule), describe.describe_priors(record.goal)
+    *matrices, values = describe.describe_results(record, CLASSES_SHOWN)
+    rule, priors = (
+        describe.describe_rule(record.rule, CLASSES_SHOWN),
+        describe.describe_priors(record.goal),
+    )
     return [values, *matrices, *rule, *priors]
 
 

@@ -14,6 +14,7 @@ from distroc.rules.stages import Calibrator, Temperature
 
 CALIBRATIONS = ("temperature", "matrix", "auto")
 _N_FOLDS = 5
+_FEW_CLASSES = 128
 _ENOUGH_HELD_OUT = 3000  # rows
 _LEAST_MASK = 500.0  # a probability of 1e-300 is 691 behind
 _JUMP = 100.0
@@ -52,22 +53,27 @@ def fit_temperature(kind: ScoreKind, rows: Rows) -> Temperature:
     truth, shares = (np.arange(len(logs)), rows.codes), weights / weights.sum()
     ridge = _PRIOR_ROWS / len(logs)
 
-    def loss(x: Floats) -> tuple[float, Floats]:
+    # With many classes the loss hardly curves along one shift, so shifts take longer steps.
+    steps = np.append(1, np.full(n_classes, 1 if n_classes <= _FEW_CLASSES else n_classes**0.5))
+    is_barred, logits = not possible.all(), np.empty_like(logs)
+
+    def loss(scaled: Floats) -> tuple[float, Floats]:
+        x = scaled * steps
         sharpness = np.exp(x[0])
-        logits = sharpness * logs + x[1:] + barred
-        logits -= logits.max(axis=1, keepdims=True)
-        chances = np.exp(logits)
+        table = np.multiply(sharpness, logs, out=logits)
+        table += x[1:] + barred if is_barred else x[1:]
+        table -= table.max(axis=1, keepdims=True)
+        own, chances = table[truth], np.exp(table, out=table)
         totals = chances.sum(axis=1)
         chances *= (shares / totals)[:, None]
         chances[truth] -= shares
         slope = np.append(sharpness * np.einsum("ij,ij->", chances, logs), chances.sum(axis=0))
-        value = (shares * (np.log(totals) - logits[truth])).sum() + ridge * (x @ x) / 2
-        return float(value), slope + ridge * x
+        value = (shares * (np.log(totals) - own)).sum() + ridge * (x @ x) / 2
+        return float(value), (slope + ridge * x) * steps
 
-    start, bounds = np.zeros(n_classes + 1), [(-20, 20)] * (n_classes + 1)
-    x = minimize(
-        loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 100}
-    ).x
+    start, bounds = np.zeros(n_classes + 1), np.outer(1 / steps, [-20, 20])
+    options = {"maxiter": 100} if n_classes <= _FEW_CLASSES else {"maxiter": 30, "ftol": 1e-4}
+    x = steps * minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     return Temperature(float(np.exp(x[0]) / unit), x[1:] - x[1])
 
 

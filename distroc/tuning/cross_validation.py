@@ -35,6 +35,7 @@ from distroc.tuning.search.problem import Budget
 from distroc.tuning.splits import Split, Splitter
 
 FOLD_EFFORT = 0.01  # of each tuning in a fold. Held-out results gain nothing from more
+_FOLD_WORK = 2 * 10**10  # scores × actions × folds, at an effort of up to 1
 _RIVAL_ROWS, _RIVAL_CLASSES = 8000, 30  # at most, for a calibration that was not asked for
 
 
@@ -65,11 +66,18 @@ def tune_folds(
     budget: Budget | None = None,
     *,
     rivals: bool = False,
+    may_skip: bool = False,
 ) -> list[Fold]:
-    """When time is up, the folds that have not begun are left out."""
+    """When time is up, the folds that have not begun are left out.
+
+    With `may_skip`, so are those beyond the effort, which only very many classes use up.
+    """
     goal = recipe.goal
     rows, splits = splitter.rows, splitter.splits(cv)
     share = budget.share(FOLD_EFFORT) if budget else Budget(FOLD_EFFORT)
+    if may_skip:
+        work = rows.values.size * len(goal.space.actions)
+        splits = splits[: max(int(_FOLD_WORK * max(share.effort / FOLD_EFFORT, 1) / work), 2)]
 
     def tune(split: Split) -> Fold | None:
         if share.is_late and split is not splits[0]:
@@ -141,17 +149,17 @@ def folds_for_choice(recipe: Recipe, splitter: Splitter, budget: Budget) -> list
     """Of the tuning itself, where the rows allow it."""
     if (n_folds := splitter.usual_folds()) >= 2:
         with suppress(InputError):  # one group holds all rows of a class that the goal needs
-            return tune_folds(recipe, splitter, n_folds, budget)
+            return tune_folds(recipe, splitter, n_folds, budget, may_skip=True)
     return []
 
 
 def folds_as_asked(recipe: Recipe, splitter: Splitter, cv: Any, budget: Budget) -> list[Fold]:
-    if isinstance(cv, str) and cv == "auto" and (cv := splitter.usual_folds()) < 2:
+    if (is_auto := isinstance(cv, str) and cv == "auto") and (cv := splitter.usual_folds()) < 2:
         warn("there are no held-out results, which need two rows of each class, and two groups.")
         return []
     is_quick = len(recipe.goal.labels) <= _RIVAL_CLASSES
     rivals = recipe.keeps_format_1 and is_quick and "calibrated" in families_for(recipe)
-    return tune_folds(recipe, splitter, cv, budget, rivals=rivals)
+    return tune_folds(recipe, splitter, cv, budget, rivals=rivals, may_skip=is_auto)
 
 
 def summarise(goal: Goal, folds: Sequence[Fold], chosen: str) -> HeldOut:

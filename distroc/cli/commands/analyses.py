@@ -1,5 +1,6 @@
 """Commands that ship no rule: the demo, AUCs, comparisons, studies and reports."""
 
+import math
 import pkgutil
 import sys
 from pathlib import Path
@@ -14,6 +15,8 @@ from distroc.cli import session
 from distroc.cli.cluster import Cluster, Workers
 from distroc.cli.output.text import say, say_json
 from distroc.errors import InputError, collecting
+
+_FEW_TASKS = 8  # of a study, which do not repay the start of processes
 
 
 def demo(
@@ -124,7 +127,10 @@ def run(
             return
         if not out:
             raise InputError("--out is missing. Name the store to write, like --out results.zarr.")
-        with cluster.local(by_default=True), session.progress_bars():
+        with (
+            cluster.local(by_default=math.prod(parsed.block_shape) > _FEW_TASKS),
+            session.progress_bars(),
+        ):
             cube = dr.run_study(
                 spec, out, data=data, models=given, extend=extend, overwrite=overwrite
             )

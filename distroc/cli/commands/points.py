@@ -1,5 +1,6 @@
 """Commands that choose, judge and apply operating points."""
 
+import time
 from typing import Annotated, Any
 
 from typer import Option
@@ -9,6 +10,7 @@ from distroc.cli import options as opt
 from distroc.cli import session
 from distroc.cli.cluster import Cluster
 from distroc.cli.output.text import say, say_json, say_table
+from distroc.display import CLASSES_PRINTED
 from distroc.errors import InputError, check_choice
 
 
@@ -62,7 +64,9 @@ def tune(
     ] = None,
     group: opt.Group = None,
     effort: Annotated[float, Option(metavar="X", help="Scales the work of the search.")] = 1.0,
-    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="End the search.")] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="For the whole command.")
+    ] = None,
     seed: opt.Seed = 0,
     out: opt.PointOut = None,
     as_json: opt.Json = False,
@@ -71,6 +75,7 @@ def tune(
     cluster: Cluster,
 ) -> None:
     """Find the best operating point, and see what it gives on rows that did not tune it."""
+    start = time.monotonic()
     with session.command(), cluster.joined():
         from distroc.cli.output import points
         from distroc.io.read_scores import read_column
@@ -88,6 +93,8 @@ def tune(
                 with new.placing_errors():
                     priors = dr.estimate_priors(rows, new.load()["y_score"])
                 keywords["priors"] = priors["value"]
+            if time_limit is not None and time_limit > 0:
+                time_limit = max(time_limit - (time.monotonic() - start), 1e-3)
             point = dr.optimize(
                 rows,
                 rule=rule,
@@ -180,7 +187,11 @@ def apply(
             )
             return
         say(f"Wrote {totals.total():,} rows to {location}:")
-        say_table([["decision", *rule.actions], ["rows", *(f"{n:,}" for n in chosen)]])
+        shown = rule.actions
+        if len(shown) > CLASSES_PRINTED:
+            say(f"The commonest of {len(shown):,} actions:")
+            shown = sorted(shown, key=lambda action: -totals[action])[: CLASSES_PRINTED // 2]
+        say_table([["decision", *shown], ["rows", *(f"{totals[own]:,}" for own in shown)]])
 
 
 def monitor(

@@ -10,6 +10,16 @@ from distroc.cli import session
 from distroc.cli.cluster import Cluster
 from distroc.errors import InputError, check_choice
 
+# Processes take seconds to start. They repay that by reading and packing in parallel.
+_MANY_SHARDS, _MANY_COUNTS = 64, 2**30
+
+
+def _is_large(scores: "dr.Scores", n_points: int) -> bool:
+    from distroc.data.scores import rows_of
+
+    rows = rows_of(scores)
+    return len(rows.shards) > _MANY_SHARDS or n_points * len(rows.labels) ** 2 > _MANY_COUNTS
+
 
 def grid(
     scores: opt.ScoresFile,
@@ -51,7 +61,8 @@ def grid(
             surfaces.show_plan(surface, location, as_json)
             return
         check_place(source_of(surface), location)
-        with cluster.local(by_default=True), session.progress_bars():
+        is_large = _is_large(rows, surface.n_points)
+        with cluster.local(by_default=is_large), session.progress_bars():
             surface = surface.save(location.url, overwrite=overwrite)
         surfaces.show_store(surface, location, as_json)
 
@@ -81,7 +92,7 @@ def skeleton(
         location, origin = Location.of(out), dr.open_surface(start) if start else None
         rows = reading.read(scores, target, like=origin)
         check_skeleton(rows_of(rows), points, location)
-        with cluster.local(by_default=True), session.progress_bars():
+        with cluster.local(by_default=_is_large(rows, points)), session.progress_bars():
             surface = dr.roc_skeleton(
                 rows,
                 n_points=points,

@@ -13,7 +13,7 @@ from distroc.decision import describe
 from distroc.decision.monitoring import Monitoring, describe_monitoring
 from distroc.decision.point import OperatingPoint, held_out_evidence, record_of
 from distroc.decision.record import HeldOut, Record
-from distroc.display import Block, Table, number, percent
+from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
 from distroc.errors import warn
 from distroc.estimate import check_confidence
 from distroc.goals.goal import Goal
@@ -53,7 +53,7 @@ def show_evaluation(
     show_point(
         point,
         [unweighted] * (number(observed) != number(point.value)),
-        [] if table is None else [describe.describe_intervals(table, confidence)],
+        [] if table is None else [describe.describe_intervals(table, confidence, goal)],
         [] if segments is None else describe.describe_segments(segments, confidence),
         [] if gain is None else describe.describe_gain(gain, goal),
     )
@@ -83,7 +83,8 @@ def show_tuned(point: OperatingPoint, priors: pd.DataFrame | None, as_json: bool
         say_json(record.to_json() | more | estimated)
         return
     if priors is not None:
-        rows = ([label, *map(percent, shares)] for label, *shares in priors.itertuples())
+        largest = priors[priors["value"].rank(method="first", ascending=False) <= CLASSES_PRINTED]
+        rows = ([label, *map(percent, shares)] for label, *shares in largest.itertuples())
         say_paragraphs([Table([["class", *priors], *rows], "Estimated priors, with 95% intervals")])
         say()
     show_point(point)

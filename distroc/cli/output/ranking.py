@@ -9,13 +9,12 @@ import pandas as pd
 
 from distroc.cli.output.text import say, say_json, say_table, strict
 from distroc.data.scores import Scores, rows_of
-from distroc.display import number
+from distroc.display import CLASSES_PRINTED, number
 from distroc.estimate import Estimate, in_words
 from distroc.kernels.arrays import Floats
 from distroc.ranking import pairwise
 from distroc.ranking.vus import chance_volume, vus
 
-MOST_CLASSES_SHOWN = 12
 PAIRS_SHOWN = 5
 _AVERAGES = {
     "ovo_macro": "one against one (Hand and Till)",
@@ -98,7 +97,7 @@ def _decimals(auc: float) -> str:
 
 
 def _show_matrix(labels: list[Any], matrix: Floats) -> None:
-    if len(labels) > MOST_CLASSES_SHOWN:
+    if len(labels) > CLASSES_PRINTED:
         say(f"The matrix of {len(labels):,} classes is too wide to show; --json has it.")
     else:
         say("AUC of each class against each other one:")

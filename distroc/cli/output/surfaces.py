@@ -6,9 +6,9 @@ from typing import Any
 from dask.utils import format_bytes
 
 from distroc.cli.output.ranking import estimate_json
-from distroc.cli.output.text import say, say_facts, say_json, say_table
+from distroc.cli.output.text import say, say_facts, say_json, say_paragraphs, say_table
 from distroc.data.scores import Scores, rows_of
-from distroc.display import number
+from distroc.display import CLASSES_PRINTED, cut_short, number
 from distroc.errors import InputError
 from distroc.estimate import Estimate
 from distroc.ranking.vus import vus
@@ -89,7 +89,8 @@ def show_store(
         }
     )
     say()
-    say_table(describe_classes(source).rows)
+    left_out = cut_short(len(source.labels), CLASSES_PRINTED)
+    say_paragraphs([describe_classes(source, CLASSES_PRINTED), *left_out])
 
 
 def measure(surface: Surface, scores: Scores | None) -> dict[str, Estimate]:

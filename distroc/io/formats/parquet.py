@@ -20,7 +20,7 @@ from distroc.io.formats.tables import ColumnSelection
 from distroc.io.formats.text import SAMPLE_ROWS, NotNumbersError, check_width, to_coded_target
 from distroc.io.paths import Format, InputFile
 from distroc.kernels.arrays import Array, Floats
-from distroc.parallel.lazy import is_lazy
+from distroc.parallel import is_lazy
 
 _BATCH_CELLS = 2**17  # decoded at a time, so that they fit the cache
 

@@ -1,14 +1,17 @@
 """The confusion matrix at each of some scattered points."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import kernel
+from distroc.kernels.counting.rounded import LANES, count_rounded
 
 _TILE_CELLS = 2048  # 16 KiB of scores, which leaves room in the first cache
 _LEAST_TILE_ROWS = 64
+_ROUNDED_ACTIONS, _ROUNDED_POINTS = 5, 48  # with fewer, float64 is as fast
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,12 @@ class Counter:
         starts = np.append(0, np.bincount(codes, minlength=n_classes).cumsum())
         return cls(columns, starts, None if weights is None else weights[order], multiply)
 
+    def __len__(self) -> int:
+        return self.columns.shape[1]
+
+    def __sizeof__(self) -> int:
+        return 2 * self.columns.nbytes  # with the logs
+
     def count(self, parameters: Floats) -> Array:
         """Counts over (class, action, point), for parameters over (point, action or boundary)."""
         is_marker = len(self.columns) == 1
@@ -39,11 +48,32 @@ class Counter:
         if is_marker:
             self._count_intervals(counts, parameters)
             return counts
-        weights = np.empty(0, dtype) if self.weights is None else self.weights
-        tile_rows = max(_TILE_CELLS // n_actions // 32 * 32, _LEAST_TILE_ROWS)
+        is_small = n_actions < _ROUNDED_ACTIONS or len(parameters) < _ROUNDED_POINTS
+        if self.weights is not None or is_small:
+            self._count_exactly(counts, parameters)
+            return counts
+        for start in range(0, len(parameters), LANES):
+            span = slice(start, start + LANES)
+            points = parameters[span]
+            if len(points) < _ROUNDED_POINTS or not count_rounded(
+                counts, start, self._with_logs, points, self.multiply
+            ):
+                self._count_exactly(own := np.ascontiguousarray(counts[..., span]), points)
+                counts[..., span] = own
+        return counts
+
+    @cached_property
+    def _with_logs(self) -> tuple[Array, ...]:
+        """With the logs over (row, action), and each row's leader."""
+        with np.errstate(divide="ignore"):
+            logs = (np.log if self.multiply else np.positive)(self.columns.T, order="C")
+        return self.columns, logs, logs.argmax(axis=1), self.starts
+
+    def _count_exactly(self, counts: Array, parameters: Floats) -> None:
+        weights = np.empty(0, counts.dtype) if self.weights is None else self.weights
+        tile_rows = max(_TILE_CELLS // parameters.shape[1] // 32 * 32, _LEAST_TILE_ROWS)
         table = np.array(parameters, order="C")
         _count(counts, self.columns, self.starts, weights, table, self.multiply, tile_rows)
-        return counts
 
     def _count_intervals(self, counts: Array, thresholds: Floats) -> None:
         for true, row in enumerate(counts):

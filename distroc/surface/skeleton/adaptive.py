@@ -1,8 +1,7 @@
 """Adaptive rounds: ask the surface so far, vary its best points, and keep those that add most."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
@@ -11,13 +10,12 @@ from numpy.random import Generator
 from distroc.data.kinds import ScoreKind
 from distroc.data.sampling import Sample
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.geometry.dominance import Tree
-from distroc.parallel.threads import blas_on_one_thread, map_in_threads, stage
+from distroc.kernels.counting.rounded import LANES
+from distroc.parallel.threads import map_in_threads, stage
 from distroc.surface.analysis.pareto import pareto_front
 from distroc.surface.analysis.rays import find_best_per_probe
-from distroc.surface.skeleton.probes import Marks, Probes, rounded_rates, signatures_of
+from distroc.surface.skeleton.probes import COST_SHARE, Leaders, Marks, Probes
 from distroc.surface.skeleton.proposals import space_of
-from distroc.surface.skeleton.rounds import History
 from distroc.surface.sources.base import Source
 from distroc.surface.sources.subset import whole_ranges
 
@@ -28,11 +26,8 @@ MOST_CANDIDATES = 2**13  # in a round, likewise
 MOST_PER_POINT = 32
 FIRST_SHARE = 0.06  # of the points, for the first round
 START_SHARE = 0.75  # of the points, at most, for those of `start`
-_BATCH_CELLS = 2**20
-_PARENT_RAYS = 2**10
+_BATCH_CELLS = 2**23
 _WHOLE_START_POINTS = 2**22  # a larger surface's front would not fit the budget
-
-Result = TypeVar("Result")
 
 
 class Sampler:
@@ -43,27 +38,30 @@ class Sampler:
         self._space, self._support, self._seed = space_of(kind, sample), support, seed
         self._counter = rows.counter(kind, len(support))
         self._affordable = min(ROUND_WORK // rows.values.size, MOST_CANDIDATES)
-        self._seen = np.empty(0, np.uint64)  # the signatures of the points so far
+        self._rounds: list[Floats] = []
+        self._marks: list[Marks] = []  # of each round, without costs
 
-    def grow(self, history: History, n_points: int, start: Source | None) -> None:
-        if history.n_rounds < N_ROUNDS:
-            for run in history.runs():
-                table = run.source.points.within(run.selection.region).table()
-                self._seen = np.append(self._seen, self._signatures(table))
-        step = stage("Sampling", N_ROUNDS, history.n_rounds)
-        for number in range(history.n_rounds, N_ROUNDS):
+    def grow(self, done: Sequence[Floats], n_points: int, start: Source | None) -> Iterator[Floats]:
+        """The points of each round that follows those that are done."""
+        step = stage("Sampling", N_ROUNDS, len(done))
+        for number in range(len(done), N_ROUNDS):
             random = np.random.default_rng([self._seed, number])
             probes = Probes.draw(self._support, n_points, random)
-            with blas_on_one_thread():
-                if number:
-                    quota = -(-(n_points - len(self._seen)) // (N_ROUNDS - number))
-                    points = self._next_round(history, probes, quota, random)
-                else:
-                    points = self._first_round(start, probes, n_points, random)
-            self._seen = np.append(self._seen, self._signatures(points))
-            history.append(points)
+            for points in done[len(self._rounds) :]:
+                self._keep(points, self.assess(points, probes.without_costs))
+            if number:
+                quota = -(-(n_points - sum(map(len, self._rounds))) // (N_ROUNDS - number))
+                self._keep(*self._next_round(probes, quota, random))
+            else:
+                points = self._first_round(start, probes, n_points, random)
+                self._keep(points, self.assess(points, probes.without_costs))
+            yield self._rounds[-1]
             if step:
                 step()
+
+    def _keep(self, points: Floats, marks: Marks) -> None:
+        self._rounds.append(points)
+        self._marks.append(Marks(marks.recalls, marks.costs[:, :0].copy(), marks.signatures))
 
     def _first_round(
         self, start: Source | None, probes: Probes, n_points: int, random: Generator
@@ -73,10 +71,11 @@ class Sampler:
             first = np.concatenate([first, self._inherit(start, probes, n_points)])
         if not len(first):
             first = self._space.tree(1, random)
-        first = first[~pd.Index(self._signatures(first)).duplicated()][:n_points]
+        signatures = self.assess(first, probes.without_costs).signatures
+        first = first[~pd.Index(signatures).duplicated()][:n_points]
         pool = _Pool(self, probes, first)
         pool.add(self._space.tree(self._n_candidates(quota), random))
-        return np.concatenate([first, pool.choose(min(quota, n_points - len(first)), random)])
+        return np.concatenate([first, pool.choose(min(quota, n_points - len(first)), random)[0]])
 
     def _inherit(self, start: Source, probes: Probes, n_points: int) -> Floats:
         """All of a small surface; else its front if that fits; and its best for the probes."""
@@ -90,17 +89,17 @@ class Sampler:
         champions = find_best_per_probe(whole_ranges(start), probes.champions).values
         pool = _Pool(self, probes, np.concatenate([kept, champions[:1]]))
         pool.add(np.unique(champions, axis=0))
-        return np.concatenate([kept, pool.choose(max(n_points // 3 - len(kept), 0), None)])
+        return np.concatenate([kept, pool.choose(max(n_points // 3 - len(kept), 0), None)[0]])
 
-    def _next_round(
-        self, history: History, probes: Probes, quota: int, random: Generator
-    ) -> Floats:
-        if not quota:
-            return self._space.first[:0]
-        champions = find_best_per_probe(history.runs(), probes.champions).values
-        pool = _Pool(self, probes, np.unique(champions, axis=0))
+    def _next_round(self, probes: Probes, quota: int, random: Generator) -> tuple[Floats, Marks]:
+        # A round starts with its picks for costs. Only the latest of those are counted again.
+        sizes = np.array(list(map(len, self._rounds)))
+        firsts = zip(sizes.cumsum() - sizes, np.ceil(COST_SHARE * sizes).astype(int), strict=True)
+        cheap = np.concatenate([start + np.arange(n) for start, n in firsts])
+        known = Marks.concatenate(self._marks), cheap[-2 * probes.costs.shape[1] :]
+        pool = _Pool(self, probes, np.concatenate(self._rounds), known)
         size = -(-self._n_candidates(quota) // GENERATIONS)
-        for _ in range(GENERATIONS):
+        for _ in range(GENERATIONS if quota else 0):
             fresh = self._space.tree(size // 16, random)
             varied = self._space.vary(pool.parents(size - len(fresh), random), random)
             pool.add(np.concatenate([varied, fresh]))
@@ -109,54 +108,64 @@ class Sampler:
     def _n_candidates(self, quota: int) -> int:
         return max(min(self._affordable, MOST_PER_POINT * quota), quota + quota // 2, 16)
 
-    def assess(self, points: Floats, judge: Callable[[Array], Result]) -> list[Result]:
-        """`judge(counts)` for batches of the points, counted on the sample."""
-        size = min(max(_BATCH_CELLS // len(self._support) ** 2, 1), 128)
+    def assess(self, points: Floats, probes: Probes) -> Marks:
+        """Of points that are counted on the sample."""
+        if not len(points):
+            recalls = np.empty((0, len(self._support)), np.int16)
+            return Marks(recalls, probes.costs[:0], np.empty(0, np.uint64))
+        size = min(_BATCH_CELLS // len(self._support) ** 2, LANES)
         batches = [points[start : start + size] for start in range(0, len(points), size)]
-        return map_in_threads(lambda batch: judge(self._counter.count(batch)), batches)
-
-    def is_new(self, signatures: Array) -> Array:
-        return np.asarray(~pd.Index(signatures).isin(self._seen))
-
-    def _signatures(self, points: Floats) -> Array:
-        found = self.assess(points, lambda counts: signatures_of(rounded_rates(counts)))
-        return np.concatenate([self._seen[:0], *found])
+        return Marks.concatenate(
+            map_in_threads(lambda batch: probes.mark(self._counter.count(batch)), batches)
+        )
 
 
 class _Pool:
     """One round's known points, and after them its candidates."""
 
-    def __init__(self, sampler: Sampler, probes: Probes, known: Floats) -> None:
-        self._sampler, self._probes, self._n_known = sampler, probes, len(known)
-        self._points, self._marks = known, Marks.concatenate(sampler.assess(known, probes.mark))
+    def __init__(
+        self,
+        sampler: Sampler,
+        probes: Probes,
+        points: Floats,
+        known: tuple[Marks, Ints] | None = None,
+    ) -> None:
+        """`known` has the points' marks, and tells which of them to judge by the costs."""
+        self._sampler, self._probes, self._points = sampler, probes, points
+        marks, cheap = known or (
+            sampler.assess(points, probes.without_costs),
+            np.arange(len(points)),
+        )
+        self._known, self._seen = Leaders(probes), marks.signatures
+        self._known.meet_rays(marks.recalls, 0)
+        self._known.meet_costs(sampler.assess(points[cheap], probes).costs, cheap)
+        self._leaders, self._n_known = deepcopy(self._known), len(points)
+        self._marks = [sampler.assess(points[:0], probes)]
 
     def add(self, points: Floats) -> None:
-        found = self._sampler.assess(points, self._probes.mark)
-        marks = Marks.concatenate([self._marks, *found])
-        kept = self._sampler.is_new(marks.signatures) & ~pd.Index(marks.signatures).duplicated()
-        kept[: self._n_known] = True
-        self._points = np.concatenate([self._points, points])[kept]
-        self._marks = marks[np.flatnonzero(kept)]
+        marks = self._sampler.assess(points, self._probes)
+        repeated = pd.Index(np.append(self._seen, marks.signatures)).duplicated()
+        new = np.flatnonzero(~repeated[len(self._seen) :])
+        self._marks.append(marks[new])
+        self._seen = np.append(self._seen, marks.signatures[new])
+        self._points = np.concatenate([self._points, points[new]])
 
     def parents(self, n_points: int, random: Generator) -> Floats:
-        """The best points of random probes."""
-        rays = random.permutation(self._probes.factors)[:_PARENT_RAYS]
-        _, best = replace(self._probes, factors=rays).best_of(self._marks)
-        by_ray, by_cost = best[: len(rays)], best[len(rays) :]
-        sources = [random.choice(part, n_points) for part in (by_ray, np.unique(by_ray), by_cost)]
+        """The best points of random probes, once the latest candidates have met them."""
+        latest, leaders = self._marks[-1], self._leaders
+        first = len(self._points) - len(latest.costs)
+        leaders.meet_rays(latest.recalls, first)
+        leaders.meet_costs(latest.costs, np.arange(first, len(self._points)))
+        owners = leaders.by_ray, np.unique(leaders.by_ray), leaders.by_cost
+        sources = [random.choice(part, n_points) for part in owners]
         chosen: Ints = np.choose(random.choice(3, n_points, p=[0.3, 0.3, 0.4]), sources)
         return self._points[chosen]
 
-    def choose(self, n_points: int, random: Generator | None) -> Floats:
-        """The candidates that add most. With `random`, others fill up, non-dominated ones first."""
-        places = np.arange(len(self._points))
-        known, candidates = places[: self._n_known], places[self._n_known :]
-        chosen = candidates[
-            self._probes.pick(self._marks[known], self._marks[candidates], n_points)
-        ]
+    def choose(self, n_points: int, random: Generator | None) -> tuple[Floats, Marks]:
+        """The candidates that add most. With `random`, others fill up."""
+        marks = Marks.concatenate(self._marks)
+        chosen = self._known.pick(marks, n_points)
         if random is not None and len(chosen) < n_points:
-            rest = random.permutation(np.setdiff1d(candidates, chosen))
-            front = Tree.of(self._marks.recalls, places).front().ranks
-            rest = rest[np.argsort(~np.isin(rest, front), kind="stable")]
+            rest = random.permutation(np.setdiff1d(np.arange(len(marks.costs)), chosen))
             chosen = np.concatenate([chosen, rest])[:n_points]
-        return self._points[chosen]
+        return self._points[self._n_known + chosen], marks[chosen]

@@ -1,5 +1,6 @@
 """`roc_skeleton`: a surface of points that follow the rows' own ties."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
@@ -18,8 +19,8 @@ from distroc.surface.points import Listed
 from distroc.surface.skeleton.adaptive import Sampler
 from distroc.surface.skeleton.exhaustive import cell_points, cells_fit, complete_points
 from distroc.surface.skeleton.proposals import space_of
-from distroc.surface.skeleton.rounds import History, MemoryHistory, StoredHistory
-from distroc.surface.sources.base import Source
+from distroc.surface.skeleton.rounds import StoredRounds
+from distroc.surface.sources.base import PersistedSource, Source
 from distroc.surface.sources.counted import CountedSource, metadata_of
 from distroc.surface.store import Plan, check_not_read, check_place
 from distroc.surface.surface import Surface, source_of
@@ -60,7 +61,7 @@ def roc_skeleton(
     start : Surface, optional
         A surface to refine, which is read a block at a time. Its points count towards `n_points`.
     store : path or fsspec URL, optional
-        Where to write each round as it is done. The same call finishes an interrupted run.
+        Where to write it as it grows. The same call finishes an interrupted run.
     random_state : int
         A seed gives the same points for any chunking of the rows.
     overwrite, storage_options
@@ -94,16 +95,19 @@ def roc_skeleton(
     if points is not None and location is None:
         return Surface(CountedSource(rows, Listed(rows.kind, points)))
 
-    history: History
+    def rounds_after(done: list[Floats]) -> Iterable[Floats]:
+        if points is not None:
+            return [] if done else [points]
+        sampler = Sampler(rows.kind, _sample(rows, seed), facts.support, seed)
+        return sampler.grow(done, n_points, origin)
+
     if location is None:
-        history = MemoryHistory(rows, n_points)
-    else:
-        history = StoredHistory(rows, n_points, location, facts, overwrite)
-    if points is None:
-        Sampler(rows.kind, _sample(rows, seed), facts.support, seed).grow(history, n_points, origin)
-    elif not history.n_rounds:
-        history.append(points)
-    return Surface(history.finish())
+        listed = Listed(rows.kind, np.concatenate(list(rounds_after([]))))
+        return Surface(PersistedSource(CountedSource(rows, listed)))
+    stored = StoredRounds(rows, n_points, location, facts, overwrite)
+    for drawn in rounds_after(stored.done()):
+        stored.append(drawn)
+    return Surface(stored.finish())
 
 
 def check_skeleton(

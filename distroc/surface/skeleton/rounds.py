@@ -1,8 +1,7 @@
-"""The rounds of a skeleton so far, counted on all rows: in memory, or in a store."""
+"""The rounds of a skeleton so far, counted on all rows into a store."""
 
-from abc import ABC, abstractmethod
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,61 +12,21 @@ from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.storage.location import Location
 from distroc.storage.store import Store
-from distroc.storage.tiling import Region, Tiling, tiles
+from distroc.storage.tiling import Region, Tiling
 from distroc.surface.points import Listed
-from distroc.surface.sources.base import PersistedSource, Source, SurfaceMetadata
+from distroc.surface.sources.base import Source, SurfaceMetadata
 from distroc.surface.sources.counted import CountedSource, scattered_tiling
 from distroc.surface.sources.layout import attributes_of, block_writer, lay_out
 from distroc.surface.sources.stored import StoredPoints, StoredSource
-from distroc.surface.sources.subset import PointMask, PointRange, SubsetSource, join_points
+from distroc.surface.sources.subset import join_points
 from distroc.surface.store import write_points
 
 
-class History(ABC):
-    """Both kinds give the same runs, so that the sampler draws the same points from them."""
+class StoredRounds:
+    """Rounds gather until they fill a block, since each pass over the rows has its cost.
 
-    def __init__(self, rows: ScoredRows, most_points: int) -> None:
-        self._rows, self._tiling = rows, scattered_tiling(most_points, len(rows.labels))
-        self._rounds: list[int] = []  # the number of points after each
-
-    @property
-    def n_rounds(self) -> int:
-        return len(self._rounds)
-
-    def _runs(self, source: Source, start: int, stop: int) -> list[PointRange]:
-        spans = (span for (span,) in tiles((stop - start,), self._tiling.block))
-        regions = ((slice(start + span.start, start + span.stop),) for span in spans)
-        return [PointRange(source, PointMask.whole(region)) for region in regions]
-
-    @abstractmethod
-    def runs(self) -> list[PointRange]: ...
-
-    @abstractmethod
-    def append(self, points: Floats) -> None: ...
-
-    @abstractmethod
-    def finish(self) -> Source: ...
-
-
-class MemoryHistory(History):
-    def __init__(self, rows: ScoredRows, most_points: int) -> None:
-        super().__init__(rows, most_points)
-        self._kept: list[PointRange] = []
-
-    def runs(self) -> list[PointRange]:
-        return self._kept
-
-    def append(self, points: Floats) -> None:
-        source = PersistedSource(CountedSource(self._rows, Listed(self._rows.kind, points)))
-        self._kept += self._runs(source, 0, len(points))
-        self._rounds.append(sum(run.selection.size for run in self._kept))
-
-    def finish(self) -> Source:
-        return SubsetSource(self._kept[0].source, self._kept)
-
-
-class StoredHistory(History):
-    """A round's points are written, then listed in `rounds`, then counted."""
+    Their points are then written, listed in `rounds`, and counted.
+    """
 
     def __init__(
         self,
@@ -77,8 +36,8 @@ class StoredHistory(History):
         facts: SurfaceMetadata,
         overwrite: bool,
     ) -> None:
-        super().__init__(rows, most_points)
-        self._facts = facts
+        self._rows, self._facts, self._pending = rows, facts, list[Floats]()
+        self._tiling = scattered_tiling(most_points, len(rows.labels))
         attributes = attributes_of(CountedSource(rows, self._no_points()), facts)
         attributes |= {"tiling": vars(replace(self._tiling, shape=(0,))), "rounds": []}
         self._store = Store.claim(location, facts.fingerprint, attributes, overwrite=overwrite)
@@ -86,8 +45,7 @@ class StoredHistory(History):
         self._tiling, self._rounds = Tiling.from_json(earlier["tiling"]), earlier["rounds"]
         self._lay_out()
         try:
-            for block in self._tiling.blocks():
-                self._counted().points.within(block).table()
+            self.done()
         except StoreError:  # only the sampler can draw lost points again
             self._store.check_owner()
             self._store.reset(attributes)
@@ -106,16 +64,23 @@ class StoredHistory(History):
     def _lay_out(self) -> None:
         lay_out(self._store, self._counted(), self._facts, self._tiling)
 
-    def runs(self) -> list[PointRange]:
-        source = StoredSource(self._store, growing=True)
-        spans = pairwise([0, *self._rounds])
-        return [run for start, stop in spans for run in self._runs(source, start, stop)]
+    def done(self) -> list[Floats]:
+        """The points of each round that is written."""
+        if not self._rounds:
+            return []
+        return np.split(self._counted().points.table(), self._rounds[:-1])
 
     def append(self, points: Floats) -> None:
+        self._pending.append(points)
+        if sum(map(len, self._pending)) >= self._tiling.block[0]:
+            self._write()
+
+    def _write(self) -> None:
         self._store.shut_out_earlier_tasks()
-        (start,) = self._tiling.shape
-        stop, listed = start + len(points), Listed(self._rows.kind, points)
-        self._tiling, self._rounds = replace(self._tiling, shape=(stop,)), [*self._rounds, stop]
+        (start,), points = self._tiling.shape, np.concatenate(self._pending)
+        ends = [start + end for end in accumulate(map(len, self._pending))]
+        stop, listed, self._pending = ends[-1], Listed(self._rows.kind, points), []
+        self._tiling, self._rounds = replace(self._tiling, shape=(stop,)), self._rounds + ends
         self._lay_out()
         if len(points):
             write_points(self._store, (slice(start, stop),), listed)
@@ -134,4 +99,6 @@ class StoredHistory(History):
         block_writer(self._store, self._tiling).fill(blocks, count, "Counting")
 
     def finish(self) -> Source:
+        if self._pending:
+            self._write()
         return StoredSource(self._store.finish())

@@ -11,7 +11,7 @@ import numpy as np
 from distroc.data.rows import Rows
 from distroc.data.scores import ScoredRows
 from distroc.data.shard_result import ShardResult
-from distroc.data.shards import SHARD_CELLS
+from distroc.data.shards import SHARD_CELLS, Shards
 from distroc.data.summary import report_size
 from distroc.errors import LimitError
 from distroc.kernels.arrays import Array, flat_points
@@ -27,6 +27,7 @@ MAX_COUNTS = 4 * 10**12  # points × classes²
 MAX_SCATTERED = 10**8
 BLOCK_POINTS = 2**14  # of scattered points, which cost far more than a grid's
 _CHECKED_POINTS = 16
+_LEAST_ROWS_PER_CLASS = 16  # in a shard of rows in memory
 _TASK_CELLS = 2**27  # points × scores
 
 
@@ -37,11 +38,18 @@ class CountedSource(Source):
 
     def __init__(self, rows: ScoredRows, points: Points) -> None:
         self.labels, self.points, self._rows = rows.labels, points, rows
-        n_classes = len(rows.labels)
+        n_classes, self._shards = len(rows.labels), rows.shards
         if isinstance(points, Grid):
             self.tiling = Tiling.plan(points.shape, n_classes**2)
         else:
             self.tiling = scattered_tiling(points.shape[0], n_classes)
+            if rows.memory is not None:
+                # With many classes, a usual shard's tables would be far larger than the shard.
+                width = min(n_classes, SHARD_CELLS // (_LEAST_ROWS_PER_CLASS * n_classes))
+                self._shards = (
+                    Shards.of_memory(rows.memory, width) if width < n_classes else rows.shards
+                )
+            self._shards = self._shards.transformed("arrange", Rows.counter, points.kind, n_classes)
 
     def __getstate__(self) -> dict[str, Any]:
         """The shards hold the rows already."""
@@ -53,7 +61,7 @@ class CountedSource(Source):
 
     @property
     def tasks_per_block(self) -> int:
-        return self._rows.shards.n_reduce_tasks + 1
+        return self._shards.n_reduce_tasks + 1
 
     def at(self, points: Points) -> "CountedSource":
         return CountedSource(self._rows, points)
@@ -65,10 +73,10 @@ class CountedSource(Source):
         return metadata_of(self._rows, {"points": self.points.identity()})
 
     def counts(self, region: Region) -> Lazy:
-        rows, dtype = self._rows, self.dtype
+        dtype = self.dtype
         add = partial(_add, dtype=dtype)
         results = [
-            rows.shards.reduce("count", _count, add, self.points.within(part), dtype)
+            self._shards.reduce("count", _count, add, self.points.within(part), dtype)
             for part in self._parts(region)
         ]
         # Rows that no summary has seen are reported on by the first block.
@@ -79,13 +87,13 @@ class CountedSource(Source):
         """Scattered points are split too, where the shards alone would leave threads idle."""
         if isinstance(self.points, Grid):
             return [region]
-        shards, (span,) = self._rows.shards, region
+        shards, (span,) = self._shards, region
         n_points = span.stop - span.start
         cells = max(shards.sizes) * len(self.labels) if shards.sizes else SHARD_CELLS
         per_thread = 1 if shards.reread else 4
         wanted = math.ceil(per_thread * n_threads() / len(shards.batch_lengths))
         n_parts = max(min(math.ceil(n_points * cells / _TASK_CELLS), wanted, n_points), 1)
-        edges = [span.start + n_points * part // n_parts for part in range(n_parts + 1)]
+        edges = [*range(span.start, span.stop, math.ceil(n_points / n_parts)), span.stop]
         return [(slice(start, stop),) for start, stop in pairwise(edges)]
 
 
@@ -122,14 +130,14 @@ def metadata_of(rows: ScoredRows, settings: dict[str, object]) -> SurfaceMetadat
     return SurfaceMetadata(summary.n_rows, summary.support, summary.argmax_counts, digest)
 
 
-def _count(rows: Rows, points: Points, dtype: np.dtype[Any]) -> Array:
-    from distroc.kernels.counting.grid import count_box
-
+def _count(rows: Any, points: Points, dtype: np.dtype[Any]) -> Array:
+    """For scattered points, the rows are arranged in a `Counter`."""
     if isinstance(points, Grid):
+        from distroc.kernels.counting.grid import count_box
+
         values, axes = points.kind.signed(rows.values), points.parameter_axes()
         return count_box(rows.codes, values, rows.weights, axes, points.kind.multiplies)
-    table = points.table()
-    counts = rows.counter(points.kind, table.shape[1] + (not points.kind.has_columns)).count(table)
+    counts: Array = rows.count(points.table())
     return counts.astype(dtype) if dtype.itemsize < counts.itemsize else counts
 
 

@@ -18,6 +18,7 @@ WORK = 2 * 10**9  # at effort 1. A unit is a nanosecond or two of one core
 KICKS = 1200  # at effort 1: how many in a row may find nothing before the search ends
 _SLICE = 10**8  # of work, between looks at the clock
 _N_CHAINS = 2
+_MOST_CENTRED = 256  # classes, since that takes C³ steps
 _LINE_CELLS = 2**14
 _EXACT_LINE_CELLS = 2**21
 
@@ -43,6 +44,8 @@ class Search:
 
     def centred(self, offsets: Floats) -> Floats:
         """The middle of the cell in which every row keeps its class."""
+        if len(offsets) > _MOST_CENTRED:
+            return offsets
         return middle(cell_of(self.problem.logs, offsets), offsets, self.problem.scale)
 
     def improve(self, goal: Goal, budget: Budget) -> None:
@@ -59,7 +62,7 @@ class Search:
         p, (start, seed) = self.problem, job
         rows = (p.logs, p.columns, p.codes, p.weights)
         # Enough work for a few passes over the classes, however little is asked for.
-        work = max(work, min(40 * p.logs.size, 10 * _SLICE))
+        work = max(work, min(40 * p.logs.size, _SLICE / 2))
         costs = np.ascontiguousarray(costs)
         return descend(*rows, costs, start, p.scale, p.tolerance, int(work), int(kicks), seed)
 
