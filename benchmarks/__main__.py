@@ -18,6 +18,7 @@ SUITES = [
     "auc",
     "points",
     "skeleton",
+    "release",
     "tuning",
     "held_out",
     "production",

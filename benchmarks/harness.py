@@ -3,6 +3,7 @@
 import logging
 import resource
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +16,9 @@ from typing import Any
 
 import numpy as np
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+ROOT = Path(__file__).resolve().parents[1]
+DATA = ROOT.parent / "shared" / "data"
+RELEASE = "94cd0eb"  # 0.1.0
 GIB = 2**30
 
 
@@ -62,6 +65,12 @@ def memory(work: str, peak: int, most_gib: float) -> Result:
     )
 
 
+def unpack_release(folder: str | Path) -> None:
+    """Python imports the release in place of this tree when it runs in that folder."""
+    archive = subprocess.check_output(["git", "archive", RELEASE, "distroc"], cwd=ROOT)
+    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+
+
 def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
     result = function(*arguments)
     status = Path("/proc/self/status")
@@ -105,6 +114,16 @@ def synthetic(n_rows: int, n_classes: int, seed: int = 0) -> tuple[np.ndarray, n
     truth = random.integers(n_classes, size=n_rows)
     logits = random.normal(size=(n_rows, n_classes))
     logits[np.arange(n_rows), truth] += 2
+    scores = np.exp(logits)
+    return truth, scores / scores.sum(axis=1, keepdims=True)
+
+
+def confident(n_rows: int, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Like a network's output, in float32: Gaussians of width 2, with 8 added to the true one."""
+    random = np.random.default_rng(0)
+    truth = random.integers(n_classes, size=n_rows)
+    logits = 2 * random.standard_normal((n_rows, n_classes), np.float32)
+    logits[np.arange(n_rows), truth] += 8
     scores = np.exp(logits)
     return truth, scores / scores.sum(axis=1, keepdims=True)
 

@@ -42,13 +42,12 @@ from threadpoolctl import threadpool_limits
 
 import distroc as dr
 from benchmarks.classifiers import Case, published, trained
-from benchmarks.harness import DATA, Result
+from benchmarks.harness import DATA, ROOT, Result, unpack_release
 from distroc.data.scores import rows_of
 from distroc.goals.goal import Goal
 from distroc.rules.stages import Calibrator
 from distroc.tuning.recipe import Recipe, Setup
 
-ROOT, RELEASE = Path(__file__).resolve().parents[1], "94cd0eb"
 MODELS = ["naive Bayes", "logistic", "forest"]
 TABLES = "letter optdigits satimage shuttle thyroid vehicle waveform wine-quality-white"
 BINARY = "banana german heart ionosphere mammography phoneme pima sonar spambase wdbc yeast4"
@@ -82,11 +81,6 @@ def run() -> Iterator[Result]:
         yield from reviews(cases, binary)
         yield from guarantees([case for case in cases if len(case[1]) >= 5000])
         yield two_floors(next(published("pathmnist")))
-
-
-def unpack_release(folder: str) -> None:
-    archive = subprocess.check_output(["git", "archive", RELEASE, "distroc"], cwd=ROOT)
-    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
 
 
 def _released(jobs: list[tuple]) -> list[np.ndarray | None]:

@@ -40,9 +40,10 @@ from benchmarks.harness import (
     seconds,
     speedup,
     synthetic,
+    unpack_release,
     workers,
 )
-from benchmarks.held_out import each, halves, unpack_release
+from benchmarks.held_out import each, halves
 from benchmarks.jobs import LABELS, LIMIT, PART_ROWS, timed
 
 ACTIONS = ["allow", "review", "block"]

@@ -1,27 +1,43 @@
 """What a user waits for
 
-- Each command runs in a new process, on the demo's files. Its first run starts from an empty cache
-  of compiled kernels. The later time is the median of three, none of which may add to that cache.
-  numba keeps the cache beside the package, else in your home folder, or in `NUMBA_CACHE_DIR`.
-  Another kind of input, such as weighted rows, compiles some kernels once more.
+- Each command runs in a new process, on the demo's files, in turn with release 0.1.0. Its first run
+  starts from an empty cache of compiled kernels, and the later time is the median of three.
+  Compiling is the difference. "The imports" are those of dask.array, xarray, zarr and numba.
+- The large file has 50,000 rows of 1,000 classes. A NumPy pass loads it and applies Bayes' rule.
 - `explore` works on the store of "Grids and stores", on Dask's threads. A time runs from setting a
   control to the finished HTML. There are 30 moves, of a random cost, prior or recall floor in turn,
   and each adds to those before it.
 """
 
+import io
 import os
 import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
+import pandas as pd
 
 import distroc as dr
-from benchmarks.harness import Result, duration, seconds, synthetic
+from benchmarks.harness import (
+    ROOT,
+    Result,
+    confident,
+    duration,
+    in_new_process,
+    memory,
+    random_costs,
+    seconds,
+    speedup,
+    synthetic,
+    unpack_release,
+)
 
 SCORES = "validation.csv --target progression"
 COMMANDS = [
@@ -33,31 +49,80 @@ COMMANDS = [
 ]
 
 
+MOST_IMPORTS = {"grid": 1.8, "skeleton": 2.3}
+ONE_ROW = "import distroc; distroc.OperatingPoint.load('tuned.json').predict([[0.2, 0.3, 0.5]])"
+
+
 def run() -> Iterator[Result]:
-    with TemporaryDirectory() as place:
+    with TemporaryDirectory() as place, TemporaryDirectory() as release:
         folder = Path(place)
+        unpack_release(release)
         _distroc("demo --out .", folder)
-        yield from (_first_and_later(command, folder) for command in COMMANDS)
+        imports = seconds(partial(_python, folder, "-c", "import dask.array, xarray, zarr, numba"))
+        for command in COMMANDS:
+            yield from _first_and_later(command, folder, release, imports)
+        one_row, plain = (
+            seconds(partial(_python, folder, "-c", c), 9) for c in (ONE_ROW, "import numpy")
+        )
+        work = "a new process loads a point and predicts one row"
+        yield _multiple(work, one_row, plain, "the import of NumPy", 3.5)
+        yield from many_classes(folder)
         yield _exploring(folder / "large.zarr")
+
+
+def _python(folder: Path, *arguments: str, **env: str) -> None:
+    env = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""} | env
+    subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=env, capture_output=True, check=True
+    )
 
 
 def _distroc(command: str, folder: Path, **env: str) -> None:
     words = [mkdtemp(dir=folder) if word == "{new}" else word for word in command.split()]
-    arguments = [sys.executable, "-m", "distroc", *words]
-    subprocess.run(arguments, cwd=folder, env=os.environ | env, capture_output=True, check=True)
+    _python(folder, "-m", "distroc", *words, **env)
 
 
-def _first_and_later(command: str, folder: Path) -> Result:
-    cache = Path(mkdtemp(dir=folder))
-    once = partial(_distroc, command, folder, NUMBA_CACHE_DIR=str(cache))
-    first, compiled = seconds(once, 1), set(cache.rglob("*.nbc"))
-    later = seconds(once, 3)
-    return Result(
-        f"`distroc {command.split()[0]}`",
-        f"{duration(first)} at first, with compiling; later {duration(later)}",
-        "later runs compile nothing",
-        set(cache.rglob("*.nbc")) == compiled,
+def _multiple(work: str, ours: float, unit: float, name: str, most: float | None) -> Result:
+    measured = f"{duration(ours)}, or {ours / unit:.1f}× {name}"
+    return Result(work, measured, f"≤ {most}×" if most else "", most and ours <= most * unit)
+
+
+def _first_and_later(command: str, folder: Path, release: str, imports: float) -> Iterator[Result]:
+    name, times = command.split()[0], []
+    for tree in (str(ROOT), release):
+        cache = mkdtemp(dir=folder)
+        _distroc("--help", folder, PYTHONPATH=tree)
+        once = partial(_distroc, command, folder, NUMBA_CACHE_DIR=cache, PYTHONPATH=tree)
+        times.append((seconds(once, 1), seconds(once, 3)))
+    (first, later), (first_before, before) = times
+    result = _multiple(f"`distroc {name}`", later, imports, "the imports", MOST_IMPORTS.get(name))
+    yield replace(result, measured=f"{result.measured}; 0.1.0 takes {duration(before)}")
+    target = 2 if name in ("demo", "tune") else None
+    yield speedup(
+        "compiling, on its first run", first - later, first_before - before, "0.1.0", target
     )
+
+
+def _tune_in_place(folder: Path) -> None:
+    from distroc.cli.app import app
+
+    os.chdir(folder)
+    with redirect_stdout(io.StringIO()):
+        app(["tune", "s.npy", "--target", "y.npy", "--costs", "c.csv"], standalone_mode=False)
+
+
+def many_classes(folder: Path) -> Iterator[Result]:
+    truth, values = confident(50_000, 1000)
+    np.save(folder / "s.npy", values)
+    np.save(folder / "y.npy", truth)
+    pd.DataFrame(costs := random_costs(1000, 0)).to_csv(folder / "c.csv")
+    one_pass = seconds(lambda: (np.load(folder / "s.npy") @ costs).argmin(axis=1), 3)
+    _, peak = in_new_process(_tune_in_place, folder)
+    ours = seconds(partial(_distroc, "tune s.npy --target y.npy --costs c.csv", folder), 1)
+    yield _multiple(
+        "`distroc tune`, with costs, on the large file", ours, one_pass, "one NumPy pass", 16
+    )
+    yield memory("the same", peak, 2)
 
 
 def _exploring(store: Path) -> Result:

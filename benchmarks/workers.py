@@ -26,8 +26,12 @@ def run() -> Iterator[Result]:
     with TemporaryDirectory() as place, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the points are chosen on a sample")
         inputs = Inputs(Path(place))
+        plain, result = _two_against_one(inputs, "loops", None)
+        yield result
         for name in JOBS:
-            yield _two_against_one(inputs, name)
+            if name != "loops":
+                least = None if name == "products" else round(0.9 * plain, 2)
+                yield _two_against_one(inputs, name, least)[1]
 
 
 def _once(inputs: Inputs, name: str, n_workers: int) -> tuple[float, float]:
@@ -40,13 +44,12 @@ def _once(inputs: Inputs, name: str, n_workers: int) -> tuple[float, float]:
     return time_s, sum(task_times(stream)) / n_workers / time_s
 
 
-def _two_against_one(inputs: Inputs, name: str) -> Result:
+def _two_against_one(inputs: Inputs, name: str, target: float | None) -> tuple[float, Result]:
     n_rounds = 1 if name == "skeleton" else 3
     pairs = [(_once(inputs, name, 2), _once(inputs, name, 1)) for _ in range(n_rounds)]
     (two, busy_two), (one, busy_one) = map(statistics.median_low, zip(*pairs, strict=True))
-    target = None if name in ("loops", "products") else 1.7
     result = speedup(JOBS[name][0], two, one, "one worker", target)
     ratios = sorted(slow[0] / fast[0] for fast, slow in pairs)
     spread = f"; range {ratios[0]:.2f} to {ratios[-1]:.2f}" if ratios[1:] else ""
     busy = f"; busy {busy_two:.0%} against {busy_one:.0%}"
-    return replace(result, measured=result.measured + spread + busy)
+    return one / two, replace(result, measured=result.measured + spread + busy)

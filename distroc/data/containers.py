@@ -100,7 +100,7 @@ def _to_numpy(values: Any, argument: str) -> Array:
         return np.asarray(_from_tensor(values))
     if isinstance(values, list | tuple) and values and hasattr(values[0], "requires_grad"):
         values = [_to_numpy(row, argument) for row in values]
-    if np.ma.isMaskedArray(values):
+    if hasattr(values, "mask") and np.ma.isMaskedArray(values):  # numpy.ma loads slowly
         return np.where(np.ma.getmaskarray(values), None, values.data)  # type: ignore[no-any-return,call-overload]
     try:
         array = np.asarray(values)

@@ -28,6 +28,11 @@ def fusing_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"contract"})
 
 
+def helper(function: Function) -> Function:
+    """For what only kernels call. It compiles sooner, and a call from Python would crash."""
+    return _compile(function, no_cpython_wrapper=True)
+
+
 def inlined_kernel(function: Function) -> Function:
     """For a helper in a hot loop, where passing its arrays would cost more than its work."""
     return _compile(function, forceinline=True)
@@ -78,7 +83,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
+        function
+    )
     with suppress(Exception):  # no folder is writable, as in a read-only container
         compiled._cache = _Cache(function)
     return cast(Function, compiled)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import helper, kernel
 
 
 def digest_rows(codes: Ints, values: Floats, weights: Floats | None) -> Array:
@@ -13,7 +13,7 @@ def digest_rows(codes: Ints, values: Floats, weights: Floats | None) -> Array:
     return _digest(codes, np.ascontiguousarray(columns).view(np.uint64), weight_bits)
 
 
-@kernel
+@helper
 def _mix(state: np.uint64) -> np.uint64:
     """The output function of SplitMix64."""
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -30,6 +30,7 @@ from distroc.rules.stages import (
 )
 
 S = TypeVar("S", bound=Stage)
+_MANY_CLASSES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +102,12 @@ class Rule:
         """What it must know of a row beside its scores: its "amount" or its "segment"."""
         return risk.needs if (risk := self.stage(RowCost)) else []
 
+    @property
+    def is_screened(self) -> bool:
+        """Whether it has so many classes that `decide` is much faster than `merits`."""
+        is_risk = len(self.front) > 1 and type(self.front[-1]) is ExpectedCost
+        return is_risk and len(self.space.classes) > _MANY_CLASSES
+
     def with_parameters(self, parameters: Floats) -> "Rule":
         return replace(self, choice=replace(self.choice, parameters=parameters))
 
@@ -116,6 +123,11 @@ class Rule:
         return rows.values
 
     def decide(self, rows: Rows) -> Ints:
+        if self.is_screened:
+            *before, risk = self.front
+            assert isinstance(risk, ExpectedCost)
+            logits = self.merits(rows, before[-1])
+            return self.choice(risk.screened(logits, self.choice.parameters))
         return self.choice(self.merits(rows))
 
     def export(self, ops: Operations, values: Any) -> Any:
@@ -168,10 +180,14 @@ def count_rules(rows: Rows, rules: Sequence[Rule]) -> Array:
     done: dict[tuple[Stage, ...], Rows] = {(): rows}
     space = rules[0].space
     for (front, kind), group in groupby(rules, key=lambda rule: (rule.front, rule.choice.kind)):
+        alike = list(group)
+        if alike[0].is_screened and not alike[2:]:
+            parts += [rows.tally(space, rule.decide(rows))[..., None] for rule in alike]
+            continue
         done = {stages: own for stages, own in done.items() if stages == front[: len(stages)]}
         for n in range(len(done), len(front) + 1):
             done[front[:n]] = replace(rows, values=front[n - 1].apply(done[front[: n - 1]]))
-        choices, merits = [rule.choice for rule in group], done[front]
+        choices, merits = [rule.choice for rule in alike], done[front]
         if len(space.shape) == 2 and choices[2:]:
             parameters = np.array([choice.parameters for choice in choices])
             parts.append(merits.counter(kind, len(space.classes)).count(parameters))

@@ -17,6 +17,7 @@ from distroc.rules.operations import Operations
 
 STAGES: dict[str, type["Stage"]] = {}
 _FEW_ROWS = 256  # are multiplied sooner than numba is loaded
+_NEGLIGIBLE = -40.0  # a logit; lower ones would make subnormal products, which are slow
 
 
 def _product(values: Floats, matrix: Floats) -> Floats:
@@ -110,6 +111,21 @@ class ExpectedCost(Stage):
         risks = _product(shares, self.costs)
         risks /= -shares.cumsum(axis=1)[:, -1:]  # in order too
         return risks
+
+    def screened(self, values: Floats, offsets: Floats, dtype: type = np.float32) -> Floats:
+        """Values that lead to the same choice, sooner: BLAS serves where one action is clear."""
+        scale = np.abs(self.costs).max() or 1.0
+        shares = np.exp(np.maximum(values, _NEGLIGIBLE), dtype=dtype)
+        rough = shares @ (self.costs / scale).astype(dtype)
+        merits = rough * (-scale / shares.sum(axis=1, keepdims=True, dtype=np.float64))
+        # A bound on the rounding of sums in any order, for two actions, both ways of computing.
+        doubt = 4 * (len(self.costs) + 64) * np.finfo(dtype).eps * scale
+        shifted = merits + offsets
+        least = shifted.max(axis=1, keepdims=True) - doubt - np.abs(offsets).max() * 2.0**-48
+        if (close := (shifted >= least).sum(axis=1) != 1).any():
+            rest = values[close]
+            merits[close] = self(rest) if dtype is float else self.screened(rest, offsets, float)
+        return np.asarray(merits)
 
     def export(self, ops: Operations, values: Any) -> Any:
         return ops.product(ops.softmax(values), -self.costs)

@@ -13,8 +13,6 @@ from typing import IO, Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 from uuid import uuid4
 
-import fsspec
-
 from distroc.errors import DistrocError, InputError, StorageError
 
 # A URL's user and password, and its query, which may hold a signature.
@@ -147,6 +145,8 @@ class Location:
 
     def filesystem(self) -> tuple[Any, str]:
         """The fsspec file system, and the path within it."""
+        import fsspec  # a process that only loads a local point does without it
+
         if self.is_local:
             return fsspec.filesystem("file"), self.url
         try:
@@ -200,6 +200,12 @@ class Location:
 
     def read_bytes(self, most: int | None = None) -> bytes | None:
         """The file's content, or `None` if no file is there."""
+        if self.is_local:
+            with self.reaching():
+                if not Path(self.url).is_file():
+                    return None
+                with Path(self.url).open("rb") as file:
+                    return file.read(most)
         filesystem, path = self.filesystem()
         # fsspec's `isfile` would take storage that is down for a missing file.
         with suppress(FileNotFoundError, NotADirectoryError), self.reaching():

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import helper, kernel
 from distroc.kernels.counting.rounded import LANES, count_rounded
 
 _TILE_CELLS = 2048  # 16 KiB of scores, which leaves room in the first cache
@@ -48,14 +48,16 @@ class Counter:
         if is_marker:
             self._count_intervals(counts, parameters)
             return counts
-        is_small = n_actions < _ROUNDED_ACTIONS or len(parameters) < _ROUNDED_POINTS
+        # Of many actions, rounding also passes over most, so it pays for fewer points.
+        least = np.clip(10 * _ROUNDED_POINTS // n_actions, 4, _ROUNDED_POINTS)
+        is_small = n_actions < _ROUNDED_ACTIONS or len(parameters) < least
         if self.weights is not None or is_small:
             self._count_exactly(counts, parameters)
             return counts
         for start in range(0, len(parameters), LANES):
             span = slice(start, start + LANES)
             points = parameters[span]
-            if len(points) < _ROUNDED_POINTS or not count_rounded(
+            if len(points) < least or not count_rounded(
                 counts, start, self._with_logs, points, self.multiply
             ):
                 self._count_exactly(own := np.ascontiguousarray(counts[..., span]), points)
@@ -87,7 +89,7 @@ class Counter:
             row[:] = np.diff(ends, axis=0, prepend=0, append=total)
 
 
-@kernel
+@helper
 def _find_winners(
     winners: Array, best: Floats, tile: Floats, n_rows: int, point: Floats, multiply: bool
 ) -> None:
@@ -146,7 +148,7 @@ def _count(
                 counts[true, pred, point] = sums[point, pred]
 
 
-@kernel
+@helper
 def _tally_few(sums: Array, winners: Array, n_rows: int) -> None:
     """Counts up to 8 classes in the bytes of one word, which vectorises as a table cannot."""
     for start in range(0, n_rows, 224):

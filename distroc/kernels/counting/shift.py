@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import helper, kernel
 
 _ROUNDING = 16 * float(np.finfo(np.float64).eps)  # covers a log, a product and a few sums
 _MOST_SLACK = 1e-3  # of a step; beyond it, too many rows would be near a tie
@@ -113,7 +113,7 @@ def _enter(
     return left_out
 
 
-@kernel
+@helper
 def _find_leads(
     own: Floats,
     other: Floats,
@@ -136,7 +136,7 @@ def _find_leads(
         doubts[r] += np.floor(min(max(gap + margin, least), most)) - leads[r]
 
 
-@kernel
+@helper
 def _find_entries(
     leads: Floats, lengths: Ints, strides: Ints, firsts: Floats, points: Floats
 ) -> None:

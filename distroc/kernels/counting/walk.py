@@ -7,15 +7,15 @@ every point with the same index on j's axis and a lower or equal index on all th
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import helper, kernel
 
 
-@kernel
+@helper
 def _weigh(score: float, parameter: float, multiply: bool) -> float:
     return score * parameter if multiply else score + parameter
 
 
-@kernel
+@helper
 def _winner(weighted: Floats) -> int:
     winner, highest = 0, weighted[0]
     for k in range(1, len(weighted)):

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import helper, kernel
 
 _LEAF_POINTS = 32
 _OPEN, _BEATEN, _STANDS = 0, 1, 2
@@ -106,7 +106,7 @@ def _kd_order(columns: Floats, n_leaves: int) -> Ints:
     return order
 
 
-@kernel
+@helper
 def _select(values: Floats, order: Ints, low: int, high: int, middle: int) -> None:
     """Hoare's selection, which moves `order` along with `values`."""
     while low < high:
@@ -126,7 +126,7 @@ def _select(values: Floats, order: Ints, low: int, high: int, middle: int) -> No
             high = right
 
 
-@kernel
+@helper
 def _excess(upper: Array, row: int, keys: Array, point: int) -> int:
     """1 if `upper[row]` dominates `keys[point]`, 0 if it equals it, and else -1."""
     above = 0
@@ -178,7 +178,7 @@ def _strike(
         states[point] = _BEATEN if beaten else _STANDS
 
 
-@kernel
+@helper
 def _merit(keys: Floats, row: int, factors: Floats, probe: int, linear: bool, bar: float) -> float:
     """The sum or the minimum of keys × factors. A minimum stops once it is down to `bar`."""
     merit = 0.0 if linear else np.inf

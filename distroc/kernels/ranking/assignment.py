@@ -8,7 +8,7 @@ nothing make the assignments that tie with it.
 import numpy as np
 
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import helper, kernel
 
 _ROUNDING = 8 * float(np.finfo(np.float64).eps)
 _MOST_STEPS = 20_000  # of counting tied assignments one by one; enough for any 7 classes
@@ -42,7 +42,7 @@ def tuple_credits(logs: Floats, tuples: Ints, seed: int) -> Floats:
     return credits
 
 
-@kernel
+@helper
 def _fill_gains(
     logs: Floats, tuples: Ints, at: int, own: Floats, gains: Floats, tolerance: float
 ) -> bool:
@@ -57,7 +57,7 @@ def _fill_gains(
     return True
 
 
-@kernel
+@helper
 def _find_levels(gains: Floats, tolerance: float, levels: Floats, work: Array) -> bool:
     """Bellman-Ford: offsets under which every row prefers its class. False if a cycle gains."""
     n = len(levels)
@@ -88,7 +88,7 @@ def _find_levels(gains: Floats, tolerance: float, levels: Floats, work: Array) -
     return False
 
 
-@kernel
+@helper
 def _trim(tight: Bools, work: Array) -> int:
     """Put in `work[0]` the rows that may lie on a cycle of tight moves, and return their number."""
     n_core = len(tight)
@@ -111,7 +111,7 @@ def _trim(tight: Bools, work: Array) -> int:
             work[0, a] = work[1, a]
 
 
-@kernel
+@helper
 def _count_assignments(tight: Bools, core: Ints) -> float:
     """The assignments that use tight moves only: by backtracking, or estimated if very many."""
     n = len(core)
@@ -138,7 +138,7 @@ def _count_assignments(tight: Bools, core: Ints) -> float:
     return found
 
 
-@kernel
+@helper
 def _estimate_assignments(tight: Bools, core: Ints) -> float:
     """Knuth's estimate from random descents. It is exact where rows tie in whole blocks."""
     n, total = len(core), 0.0

@@ -7,10 +7,10 @@ distinct value. Where k neighbouring classes tie, a tuple counts 1/k!.
 import numpy as np
 
 from distroc.kernels.arrays import Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import helper, kernel
 
 
-@kernel
+@helper
 def _continues(values: Floats, codes: Ints, entry: int) -> bool:
     """Whether an entry ties with the one before it, and is of the next class."""
     return bool(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import helper, kernel
 
 _TILE = 1024
 _SEARCH_STEPS = 16  # what a binary search costs, in steps of a merge
@@ -35,7 +35,7 @@ def place_in_groups(values: Array, codes: Array, starts: Ints, grouped: Array) -
         places[codes[row]] += 1
 
 
-@kernel
+@helper
 def _search(keys: Floats, rising: Floats, below: Ints) -> None:
     """How many of `rising` are below each key. All keys halve together, with no branch."""
     below[: len(keys)] = 0
@@ -47,7 +47,7 @@ def _search(keys: Floats, rising: Floats, below: Ints) -> None:
         size -= half
 
 
-@kernel
+@helper
 def _merge(keys: Floats, rising: Floats, at: int, below: Ints) -> None:
     """The same for rising keys, of which the first has `at` or more below it."""
     k = 0
@@ -92,7 +92,7 @@ def doubled_wins(
     return count, total
 
 
-@kernel
+@helper
 def _end_of_tie(rising: Floats, first: int) -> int:
     """Gallops, so that short and long ties are both cheap."""
     last, step = first, 1

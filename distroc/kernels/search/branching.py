@@ -8,7 +8,7 @@ of any form reaches that form's limit.
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.compile import inlined_kernel, kernel
+from distroc.kernels.compile import helper, inlined_kernel, kernel
 
 _MOST_DEPTH = 200
 _POSSIBLE = _MOST_DEPTH + 1
@@ -67,7 +67,7 @@ def cell_of(logs: Floats, offsets: Floats) -> Floats:
     return region
 
 
-@kernel
+@helper
 def _least_over_pairs(pairs: Ints, ties: Floats, changes: Floats, n_pairs: int) -> float:
     """The sum, over pairs of classes, of a lower bound on the changes below the best threshold.
 
@@ -103,7 +103,7 @@ def _least_over_pairs(pairs: Ints, ties: Floats, changes: Floats, n_pairs: int) 
     return bound
 
 
-@kernel
+@helper
 def _middle_tie(pairs: Ints, ties: Floats, n_rows: int, pair: int) -> float:
     """The median of an even sample of one pair's ties. It overwrites `ties`."""
     n_own = 0

@@ -9,7 +9,7 @@ its best class outside the group to its best class inside. `logs` is over (row, 
 import numpy as np
 
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import helper, kernel
 
 _HALF = 256  # buckets on each side of 0: eight to an octave, up to 2¹² times the scale
 _ROUNDING = 1e-13
@@ -32,7 +32,7 @@ def line_events(logs: Floats, offsets: Floats, group: Bools) -> tuple[Floats, In
     return ties, below, above
 
 
-@kernel
+@helper
 def _rank(logs: Floats, offsets: Floats, row: int, leaders: Ints, values: Floats) -> None:
     """Find a row's two highest classes."""
     first, second, top, runner_up = 0, 1, -np.inf, -np.inf
@@ -45,7 +45,7 @@ def _rank(logs: Floats, offsets: Floats, row: int, leaders: Ints, values: Floats
     leaders[row, 0], leaders[row, 1], values[row, 0], values[row, 1] = first, second, top, runner_up
 
 
-@kernel
+@helper
 def _sort_by(order: Ints, keys: Floats) -> None:
     """Shell's sort. numba's own would add seconds to the first call's compilation."""
     gap = len(order)
@@ -105,7 +105,7 @@ def _best_shift(ties: Floats, changes: Floats, scale: float, tolerance: float) -
     return float(last + scale if total < best else shift)
 
 
-@kernel
+@helper
 def _group_events(
     logs: Floats,
     offsets: Floats,
@@ -126,7 +126,7 @@ def _group_events(
         rivals[row], ties[row] = rival, values[row, 0] - value
 
 
-@kernel
+@helper
 def _class_events(
     column: Floats, offset: float, k: int, leaders: Ints, values: Floats, rivals: Ints, ties: Floats
 ) -> None:
@@ -213,7 +213,7 @@ def descend(
         offsets = _kick(best, values, scale)
 
 
-@kernel
+@helper
 def _draw_group(group: Bools, leaders: Ints, codes: Array) -> None:
     """Classes that are confused with each other, since one of them can hardly move alone."""
     member = np.random.randint(len(group))
@@ -229,7 +229,7 @@ def _draw_group(group: Bools, leaders: Ints, codes: Array) -> None:
                 return
 
 
-@kernel
+@helper
 def _kick(offsets: Floats, values: Floats, scale: float) -> Floats:
     row = np.random.randint(len(values))
     margin = values[row, 0] - values[row, 1]

@@ -8,7 +8,7 @@ pairs, from `spans[i, j, 0]` to `spans[i, j, 1]`. A gap has the index of its low
 import numpy as np
 
 from distroc.kernels.arrays import Floats, Ints
-from distroc.kernels.compile import kernel
+from distroc.kernels.compile import helper, kernel
 
 _TOLERANCE = 1e-13  # equal ratios can have unequal logs
 _MARGIN = 0.05  # of a gap, at each end, that stays free
@@ -65,7 +65,7 @@ def find_ties(
     return edges[:end], chances[:end], spans, overlaps
 
 
-@kernel
+@helper
 def _draw(weights: Floats, uniform: float) -> int:
     left, chosen = uniform * weights.sum(), 0
     for at in range(len(weights)):
@@ -76,7 +76,7 @@ def _draw(weights: Floats, uniform: float) -> int:
     return chosen
 
 
-@kernel
+@helper
 def _within(edges: Floats, gap: int, uniform: float) -> float:
     return float(
         edges[gap] + (edges[gap + 1] - edges[gap]) * (_MARGIN + (1 - 2 * _MARGIN) * uniform)

@@ -26,7 +26,7 @@ MOST_CANDIDATES = 2**13  # in a round, likewise
 MOST_PER_POINT = 32
 FIRST_SHARE = 0.06  # of the points, for the first round
 START_SHARE = 0.75  # of the points, at most, for those of `start`
-_BATCH_CELLS = 2**23
+_BATCH_CELLS = 2**25
 _WHOLE_START_POINTS = 2**22  # a larger surface's front would not fit the budget
 
 
