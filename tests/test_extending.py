@@ -18,8 +18,8 @@ import pandas as pd
 import distroc as dr
 
 rows = {"y": list("aabb"), "a": [0.9, 0.4, 0.6, 0.1], "b": [0.1, 0.6, 0.4, 0.9]}
-pd.DataFrame(rows).to_json("scores.jsonl", orient="records", lines=True)
-scores = dr.read_scores("scores.jsonl", target="y")
+pd.DataFrame(rows).to_orc("scores.orc")
+scores = dr.read_scores("scores.orc", target="y")
 point = dr.optimize(scores, rule="balanced", metric="miss_rate[b]")
 print(point.value, point.intervals().shape, list(dr.cross_validate(scores, cv=2)))
 """

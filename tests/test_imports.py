@@ -1,4 +1,6 @@
 import ast
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -20,3 +22,14 @@ def test_any_module_can_be_the_first_that_a_worker_imports():
     }
     order = list(TopologicalSorter(needs).static_order())
     assert order.index("distroc.data.streams") < order.index("distroc.data.shards")
+
+
+def test_a_process_that_only_predicts_loads_no_heavy_library(tmp_path):
+    scores = distroc.Scores(["a", "b"] * 50, [0.2, 0.7, 0.6, 0.9] * 25)
+    distroc.optimize(scores, costs=[[0, 1], [3, 0]], rule="calibrated").save(tmp_path / "p.json")
+    code = (
+        "import sys, distroc; print(*distroc.OperatingPoint.load(sys.argv[1]).predict([[0, 1]]));"
+        "print(*{'dask', 'fsspec', 'numba', 'pandas', 'pyarrow', 'scipy'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "p.json"], text=True)
+    assert printed.split() == ["b"]

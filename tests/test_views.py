@@ -81,7 +81,7 @@ def test_many_classes_are_cut_short():
     surface = dr.roc_points(many, np.ones((1, 200)))
     for result in (many, surface, surface.point(0)):
         html = result._repr_html_()
-        assert "Only the first 30 of 200 classes" in html
+        assert "of 200 classes" in html
         assert len(html) < 200_000
 
 

@@ -1,7 +1,7 @@
 """The arguments and flags that commands share, and how their text is read."""
 
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, is_dataclass, replace
 from functools import partial, wraps
 from inspect import Parameter, signature
@@ -12,9 +12,10 @@ from typer import Argument, Option
 
 import distroc as dr
 from distroc.cli.output.text import note_column
-from distroc.errors import InputError
+from distroc.errors import InputError, Term
 
 if TYPE_CHECKING:
+    from distroc.io.paths import Dialect
     from distroc.io.read_scores import ScoreTable
 
 
@@ -24,7 +25,11 @@ def flag(panel: str, name: str, metavar: str, help: str, **more: Any) -> Any:
 
 
 ScoresFile = Annotated[
-    str, Argument(metavar="SCORES", help="CSV, TSV, xlsx, Parquet or .npy; a path or a URL.")
+    str,
+    Argument(
+        metavar="SCORES",
+        help="CSV, JSON Lines, xlsx, Parquet, Feather, .npy or .npz; a path or URL.",
+    ),
 ]
 StorePath = Annotated[str, Argument(metavar="STORE", help="A stored surface.")]
 PointFile = Annotated[str, Argument(metavar="POINT", help="An operating point's JSON file.")]
@@ -69,6 +74,24 @@ Segment = Annotated[
 Group = Annotated[
     str | None, Option(metavar="COL", help="Rows with one value here depend on each other.")
 ]
+TruthFile = Annotated[
+    str | None, flag("Scores", "--truth", "FILE", "A second file, which holds the true classes.")
+]
+On = Annotated[
+    str | None, flag("Scores", "--on", "COL", "The ids that join --truth to the scores.")
+]
+Encoding = Annotated[
+    str, flag("Files", "--encoding", "NAME", "Of text, such as cp1252 or utf-16. Default: utf-8.")
+]
+Sep = Annotated[str | None, flag("Files", "--sep", "CHAR", "The scores' delimiter, or `tab`.")]
+Decimal = Annotated[str | None, flag("Files", "--decimal", ".|,", "The scores' decimal mark.")]
+Sheet = Annotated[str | None, flag("Files", "--sheet", "NAME", "The scores' worksheet.")]
+CostsEncoding = Annotated[
+    str | None, flag("Files", "--costs-encoding", "NAME", "For costs. Default: as --encoding.")
+]
+CostsSep = Annotated[str | None, flag("Files", "--costs-sep", "CHAR", "For costs.")]
+CostsDecimal = Annotated[str | None, flag("Files", "--costs-decimal", ".|,", "For costs.")]
+CostsSheet = Annotated[str | None, flag("Files", "--costs-sheet", "NAME", "For costs.")]
 Calibration = Annotated[
     str | None, Option(metavar="C", help="auto, matrix or temperature. Try auto first.")
 ]
@@ -116,16 +139,51 @@ def parse_labels(texts: list[str] | None) -> Any:
     return (items := split(texts)) and typed_labels(items)
 
 
+def _dialect(encoding: str, sep: str | None, decimal: str | None, sheet: str | None) -> "Dialect":
+    from distroc.io.paths import Dialect
+
+    return Dialect(encoding, "\t" if sep in ("tab", r"\t") else sep, decimal, sheet)
+
+
 @dataclass(frozen=True)
-class ScoreFlags:
+class FileFlags:
     kind: Kind = None
     columns: Columns = None
     labels: Labels = None
+    encoding: Encoding = "utf-8"
+    sep: Sep = None
+    decimal: Decimal = None
+    sheet: Sheet = None
+
+    @property
+    def dialect(self) -> "Dialect":
+        return _dialect(self.encoding, self.sep, self.decimal, self.sheet)
+
+    def score_columns(self, like: object) -> list[str] | None:
+        """Those that were named; and else those that tuned, where the file has them."""
+        from distroc.io.select_columns import IfPresent
+
+        if self.columns or self.labels:
+            return split(self.columns)
+        return [IfPresent(name) for name in _tuned_on(like)[0]] or None
+
+
+@dataclass(frozen=True)
+class ScoreFlags(FileFlags):
     sample_weight: SampleWeight = None
     missing: Missing = "raise"
+    truth: TruthFile = None
+    on: On = None
 
     def _beside(self, like: object) -> dict[str, Any]:
         return {}
+
+    def column(self, scores: str, name: str, argument: str) -> Any:
+        """A further column of the scores or their truth."""
+        from distroc.io.read_scores import locate_truth, read_column
+
+        truth = locate_truth(self.truth, self.on, self.dialect, None, self.missing == "drop")
+        return read_column(scores, name, argument, None, self.dialect, truth)
 
     def read(
         self, scores: str, target: str, like: "dr.OperatingPoint | dr.Surface | None" = None
@@ -135,12 +193,15 @@ class ScoreFlags:
 
         rows = dr.read_scores(
             scores,
-            target=target,
+            target=(split([target]) if self.truth else target) if target else None,
             kind=self.kind or (like.kind if like else "probability"),
-            columns=split(self.columns),
+            columns=self.score_columns(like),
             labels=parse_labels(self.labels) or (like.labels if like else None),
             sample_weight=self.sample_weight,
             missing=self.missing,
+            truth=self.truth,
+            on=self.on,
+            **vars(self.dialect),
             **self._beside(like),
         )
         note_column(rows_of(rows).chosen_column)
@@ -156,14 +217,23 @@ class DecisionFlags(ScoreFlags):
         return further_columns(like, self.segment, self.amount)
 
 
-def further_columns(like: object, segment: str | None, amount: str | None) -> dict[str, str]:
-    """Those that were named; and else those that tuned, where the file has them."""
+def _tuned_on(like: object) -> tuple[tuple[str, ...], Mapping[str, str]]:
+    """The columns of scores, and the further ones."""
     from distroc.data.scores import rows_of
     from distroc.decision.point import record_of
+
+    if isinstance(like, dr.OperatingPoint):
+        return record_of(like).score_columns, record_of(like).columns
+    if isinstance(like, dr.Scores):
+        return rows_of(like).score_columns, rows_of(like).further
+    return (), {}
+
+
+def further_columns(like: object, segment: str | None, amount: str | None) -> dict[str, str]:
+    """Those that were named; and else those that tuned, where the file has them."""
     from distroc.io.select_columns import IfPresent
 
-    known = record_of(like).columns if isinstance(like, dr.OperatingPoint) else {}
-    known = rows_of(like).further if isinstance(like, dr.Scores) else known
+    known = _tuned_on(like)[1]
     named = {"segment": segment, "amount": amount}
     return {key: IfPresent(name) for key, name in known.items()} | {
         key: name for key, name in named.items() if name
@@ -171,10 +241,7 @@ def further_columns(like: object, segment: str | None, amount: str | None) -> di
 
 
 @dataclass(frozen=True)
-class UnlabelledFlags:
-    kind: Kind = None
-    columns: Columns = None
-    labels: Labels = None
+class UnlabelledFlags(FileFlags):
     segment: Segment = None
     amount: Amount = None
 
@@ -192,7 +259,8 @@ class UnlabelledFlags:
         )
         order = class_order(tuple(like.labels), as_kind(like.kind), classes, kind)
         beside = further_columns(like, self.segment, self.amount)
-        table = read_score_table(scores, classes, kind, split(self.columns), keep, **beside)
+        names = self.score_columns(like)
+        table = read_score_table(scores, classes, kind, names, keep, self.dialect, **beside)
         note_column(table.chosen_column)
         return replace(table, arrange=partial(in_order, order=order, kind=kind))
 
@@ -221,16 +289,32 @@ class GoalFlags:
     abstain: Abstain = None
     actions: Actions = None
     amount_costs: AmountCosts = None
+    costs_encoding: CostsEncoding = None
+    costs_sep: CostsSep = None
+    costs_decimal: CostsDecimal = None
+    costs_sheet: CostsSheet = None
 
     @property
     def files(self) -> list[str]:
         return list(filter(None, [*(self.costs or []), self.amount_costs]))
 
-    def keywords(self) -> dict[str, Any]:
-        """Repeated costs or priors are scenarios, paired in order."""
+    def _read_costs(self, path: str, encoding: str) -> Any:
         declared = [*(split(self.actions) or []), *filter(None, [self.abstain])]
+        saved = (
+            self.costs_encoding or encoding,
+            self.costs_sep,
+            self.costs_decimal,
+            self.costs_sheet,
+        )
+        try:
+            return dr.read_costs(path, declared, **vars(_dialect(*saved)))
+        except InputError as error:
+            raise type(error)(*map(_for_costs, error.parts)) from None
+
+    def keywords(self, encoding: str) -> dict[str, Any]:
+        """Repeated costs or priors are scenarios, paired in order."""
         given: dict[str, list[Any]] = {
-            "costs": [dr.read_costs(path, declared) for path in self.costs or []],
+            "costs": [self._read_costs(path, encoding) for path in self.costs or []],
             "priors": [parse_priors(text) for text in self.priors or []],
         }
         goal = {name: values[0] for name, values in given.items() if len(values) == 1}
@@ -242,9 +326,16 @@ class GoalFlags:
             rows = zip(*varied.values(), strict=True)
             goal["scenarios"] = [dict(zip(varied, row, strict=True)) for row in rows]
         if self.amount_costs:
-            goal["amount_costs"] = dr.read_costs(self.amount_costs, declared)
+            goal["amount_costs"] = self._read_costs(self.amount_costs, encoding)
         goal |= {"abstain": self.abstain, "actions": split(self.actions)}
         return goal | {"metric": self.metric, "constraints": self.require}
+
+
+def _for_costs(part: str | Term) -> str | Term:
+    """In a message about a cost file, the flag that is for such files."""
+    if isinstance(part, Term) and part.argument in ("encoding", "sep", "decimal", "sheet"):
+        return part._replace(command_line="--costs" + part.command_line[1:])
+    return part
 
 
 def check_point_output(out: str | None) -> None:

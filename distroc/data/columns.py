@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product, zip_longest
 
 from distroc.data.labels import Label, Labels, as_labels, folded, spelling_key, tidy
 from distroc.errors import Arg, InputError, listing, warn
 
+EVERY_CLASS = "Keep every class's score, not the top few: in a pipeline, with top_k=None."
 _UNNAMED = re.compile(
     r"""
     | Unnamed:\ \d+(\.\d+)? | __index_level_\d+__  # pandas
@@ -16,6 +18,7 @@ _UNNAMED = re.compile(
     """,
     re.VERBOSE,
 )
+_WORD_END = re.compile(r"(?=[\W_])(?![.,]\d)|(?<=[a-z])(?=[A-Z])|(?<=\d)(?=[^\W\d])|$")
 _TRUE = re.compile(r"(y_)?(true|truth|actual|observed|reference)([ _](class|label))?")
 _PREDICTED = re.compile(r"(y_|\.)?pred(icted|iction)?(\b|_)")
 
@@ -30,10 +33,17 @@ _NORMALISERS: tuple[Callable[[object], str], ...] = (tidy, folded, _unpadded)
 
 @dataclass(frozen=True)
 class ColumnMatch:
-    """The columns that are named after classes, behind one common prefix."""
+    """The columns whose names are one pattern around a class's name, as in `P (y=cat)`."""
 
     prefix: str
+    suffix: str
     positions: tuple[int | None, ...]  # per class
+
+    def inside(self, name: object) -> str | None:
+        """What a column's name holds in the place of a class's, if it has this pattern."""
+        start, end = (re.escape(own).replace(r"\ ", r"\s+") for own in (self.prefix, self.suffix))
+        found = re.fullmatch(f"{start}(.+){end}", tidy(name), re.IGNORECASE)
+        return found and found[1]
 
     @property
     def n_found(self) -> int:
@@ -49,11 +59,14 @@ class ColumnMatch:
 
 
 def match_columns(names: Sequence[object], labels: Sequence[Label]) -> ColumnMatch:
-    """The prefix that finds a column for the most classes. Exact spelling is preferred."""
-    best = ColumnMatch("", (None,) * len(labels))
-    for normalise in _NORMALISERS:
-        matches = _matches(names, labels, normalise)
-        complete = [match for match in matches if match.complete]
+    """The pattern that finds a column for the most classes.
+
+    A class's name at the end of a column's is preferred, and so is its exact spelling.
+    """
+    best = ColumnMatch("", "", (None,) * len(labels))
+    for loosely, normalise in product((False, True), _NORMALISERS):
+        matches = _matches(names, labels, normalise, loosely)
+        complete = {match.positions: match for match in matches if match.complete}.values()
         if len(complete) > 1:
             sets = " and ".join(
                 f"[{listing((names[at] for at in match.found), 3)}]" for match in complete
@@ -70,57 +83,55 @@ def match_columns(names: Sequence[object], labels: Sequence[Label]) -> ColumnMat
     times = Counter(tidy(name) for name in names)
     if repeated := [names[at] for at in best.found if times[tidy(names[at])] > 1]:
         raise InputError(f"more than one column is named {listing(repeated)}. Keep one of them.")
-    return best if best.complete else _match_before_suffix(names, labels) or best
+    return best
 
 
-def _match_before_suffix(names: Sequence[object], labels: Sequence[Label]) -> ColumnMatch | None:
-    """As in `P (y=a)`. Not among further columns, where `x1_mean` and `x2_mean` may be anything."""
-    if len(names) != len(labels) or len(names) < 2:
-        return None
-    texts = [folded(name) for name in names]
-    for length in range(1, len(texts[0])):
-        if not all(text.endswith(texts[0][-length:]) for text in texts):
-            break
-        if not texts[0][-length].isdigit():
-            for match in _matches([text[:-length] for text in texts], labels, folded):
-                if match.complete:
-                    return match
-    return None
+def _spellings(label: Label, loosely: bool = False) -> list[str]:
+    """A label's text, then a whole number's other forms, then the names that programs make of it.
 
-
-def _spellings(label: Label) -> list[str]:
-    """A label's text, and for a whole number also its other spelling, with or without `.0`."""
-    whole = re.fullmatch(r"(-?\d+)([.,]0)?", str(label))
-    return [str(label)] if not whole else [str(label), whole[1] if whole[2] else f"{label}.0"]
+    R makes `very.low` of `very low`, and `X1st` of `1st`.
+    """
+    text = str(label)
+    if re.fullmatch(r"-?[\d.,e+]+", text) and re.fullmatch(r"-?\d+", key := spelling_key(text)):
+        return [text, *([f"{text}.0"] if text.lstrip("-").isdigit() else [key, f"{key}.0"])]
+    valid = re.sub(r"\W", ".", text)
+    return [text, *[valid, re.sub(r"\W", "_", text), re.sub(r"^(?=[\d._])", "X", valid)] * loosely]
 
 
 def _matches(
-    names: Sequence[object], labels: Sequence[Label], normalise: Callable[[object], str]
+    names: Sequence[object],
+    labels: Sequence[Label],
+    normalise: Callable[[object], str],
+    loosely: bool,
 ) -> list[ColumnMatch]:
     classes: dict[str, int] = {}
-    for rank in (0, 1):
-        for position, label in enumerate(labels):
-            for spelling in _spellings(label)[rank : rank + 1]:
+    for spellings in zip_longest(*(_spellings(label, loosely) for label in labels)):
+        for position, spelling in enumerate(spellings):
+            if spelling:
                 classes.setdefault(normalise(spelling), position)
-    longest = max(map(len, classes), default=0)
-    by_prefix: dict[str, dict[int, int]] = {}
+    lengths = set(map(len, classes)) - {0}
+    patterns: dict[tuple[str, str], dict[int, int]] = {}
     for column, name in enumerate(map(normalise, names)):
-        for cut in range(max(len(name) - longest, 0), len(name)):
-            prefix, ending = name[:cut], name[cut:]
-            splits_a_number = prefix[-1:].isdigit() and ending[0].isdigit()
-            if ending in classes and not splits_a_number:
-                by_prefix.setdefault(prefix, {}).setdefault(classes[ending], column)
-    most = max(map(len, by_prefix.values()), default=0)
+        ends = [found.start() for found in _WORD_END.finditer(name)] if loosely else [len(name)]
+        for end, length in product(ends, lengths):
+            if length > end or name[(start := end - length) : end] not in classes:
+                continue
+            if not (name[start - 1 : start].isdigit() and name[start].isdigit()):  # one number
+                found = patterns.setdefault((name[:start], name[end:]), {})
+                found.setdefault(classes[name[start:end]], column)
+    # One column alone shows no pattern.
+    patterns = {own: found for own, found in patterns.items() if len(found) > 1 or not own[1]}
+    most = max(map(len, patterns.values()), default=0)
     return [
-        ColumnMatch(prefix, tuple(found.get(position) for position in range(len(labels))))
-        for prefix, found in sorted(by_prefix.items())
+        ColumnMatch(*pattern, tuple(found.get(position) for position in range(len(labels))))
+        for pattern, found in sorted(patterns.items())
         if len(found) == most
     ]
 
 
 def names_class(name: object, label: Label, normalise: Callable[[object], str] = folded) -> bool:
     """Whether a lone column is named after a class: bare, or after a separator."""
-    endings = "|".join(re.escape(normalise(spelling)) for spelling in _spellings(label))
+    endings = "|".join(re.escape(normalise(spelling)) for spelling in _spellings(label, True))
     not_decimals = r"(?!(?<=\d\.)\d)"  # `model_v2.0` is not named after the class 0
     named = re.fullmatch(rf"(.*[_.:= ])?{not_decimals}({endings})", normalise(name))
     return isinstance(name, str) and named is not None
@@ -178,13 +189,8 @@ def select_columns(
     match = match_columns(names, labels)
     if match.complete:
         return match.found
-    by_name = match.n_found > 1 or any(
-        names_class(names[at], label)
-        for label, at in zip(labels, match.positions, strict=True)
-        if at is not None
-    )
-    if by_position and not by_name and len(names) == len(labels):
-        _warn_of_hinted_order(names, labels)
+    if by_position and not is_partly_named(names, labels) and len(names) == len(labels):
+        warn_of_hinted_order(names, labels)
         return None
     absent = [label for label, at in zip(labels, match.positions, strict=True) if at is None]
     raise InputError(
@@ -192,21 +198,37 @@ def select_columns(
         "them after the classes, or give unnamed columns in the order of the labels (",
         Arg("labels"),
         ").",
+        f" {EVERY_CLASS}" * (match.n_found == len(names)),
     )
 
 
-def _warn_of_hinted_order(names: Sequence[object], labels: Labels) -> None:
+def is_partly_named(names: Sequence[object], labels: Labels) -> bool:
+    """Whether some columns plainly end in the names of classes."""
+    matches = (
+        own for normalise in _NORMALISERS for own in _matches(names, labels, normalise, False)
+    )
+    match = max(matches, key=lambda match: match.n_found, default=None)
+    return match is not None and (
+        match.n_found > 1
+        or any(
+            names_class(names[at], label)
+            for label, at in zip(labels, match.positions, strict=True)
+            if at is not None
+        )
+    )
+
+
+def warn_of_hinted_order(names: Sequence[object], labels: Labels) -> None:
     """As `dog_score` and `prob_of_cat` hint at their classes: too faintly to act on."""
     classes = {_words(label): label for label in labels}
-    hinted = []
-    for words in map(_words, names):
-        if not (mentioned := [label for label in classes if label in words]):
-            return
-        hinted.append(classes[max(mentioned, key=len)])
-    if len(set(hinted)) == len(labels) and hinted != list(labels):
+    mentioned = ([own for own in classes if own in words] for words in map(_words, names))
+    hinted = {at: classes[max(own, key=len)] for at, own in enumerate(mentioned) if own}
+    is_telling = len(set(hinted.values())) == len(hinted) >= max(len(labels) - 1, 2)
+    if is_telling and any(label != labels[at] for at, label in hinted.items()):
         warn(
             f"the columns {listing(names)} are taken to score {listing(labels)}, in this order, "
-            f"but their names suggest {listing(hinted)}. Reorder them, or name them as classes."
+            f"but their names suggest {listing(hinted.values())}. Reorder them, or name them as "
+            "classes."
         )
 
 
@@ -218,8 +240,7 @@ def labels_in_column_order(names: Sequence[object], found: Labels) -> Labels:
     for column, name in enumerate(names):
         if column in labels:
             continue
-        label = label_like(found[0], tidy(name)[len(match.prefix) :])
-        if label is None or not folded(name).startswith(match.prefix.casefold()):
+        if (text := match.inside(name)) is None or (label := label_like(found[0], text)) is None:
             raise InputError(
                 f"the column {name!r} is not named after a class; the classes are "
                 f"{listing(found)}. Leave it out, or list every class in ",
@@ -234,6 +255,15 @@ def labels_in_column_order(names: Sequence[object], found: Labels) -> Labels:
         )
         labels[column] = label
     return as_labels([labels[column] for column in range(len(names))], "the columns")
+
+
+def one_hot_labels(names: Sequence[Label], score_names: Sequence[object] | None) -> Labels:
+    """The classes of one-hot columns: their names, less a prefix that the scores' names lack."""
+    if score_names and not match_columns(score_names, names).complete:
+        cuts = [found.end() for found in re.finditer(r"[\W_]", str(names[0]))]
+        shared = [cut for cut in cuts if len({str(name)[:cut] for name in names}) == 1]
+        names = [str(name)[max(shared) :] for name in names] if shared else names
+    return as_labels(names, "the one-hot columns")
 
 
 def label_like(example: Label, text: str) -> Label | None:

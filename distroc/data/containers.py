@@ -50,6 +50,8 @@ def _library(value: object) -> str:
 def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) -> ScoreColumns:
     """`rows_like` is the target, whose dimension tells the rows of an xarray object."""
     names, given = None, type(y_score).__name__
+    if argument != "X" and (cells := _unpacked(y_score, argument)):
+        return cells
     if _library(y_score) == "xarray":
         y_score, names = _from_xarray(y_score, getattr(rows_like, "dims", ()))
     elif _library(y_score) in ("polars", "pyarrow"):
@@ -73,6 +75,36 @@ def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) 
         default = isinstance(getattr(y_score, "columns", None), pd.RangeIndex)
         return ScoreColumns(y_score, None, numbered=len(names) > 1 and not default)
     return ScoreColumns(y_score, names)
+
+
+def _unpacked(values: Any, argument: str) -> ScoreColumns | None:
+    """The table of a column that has a row's list or records in each cell."""
+    is_column = _library(values) in ("pandas", "polars", "pyarrow", "numpy") and (
+        getattr(values, "ndim", 1) == 1 and not hasattr(values, "columns")
+    )
+    if not (is_column or isinstance(values, list | tuple)) or not hasattr(values, "__len__"):
+        return None
+    first: Any = next(iter(values), None)
+    first = first.as_py() if hasattr(first, "as_py") else first
+    is_list = isinstance(first, list | tuple | np.ndarray) or _library(first) == "polars"
+    has_records = is_list and getattr(first, "ndim", 1) and isinstance(next(iter(first), 0), dict)
+    if not (isinstance(first, dict) or has_records or (is_column and is_list)):
+        return None
+    import pyarrow as pa
+
+    from distroc.data.vectors import Vector
+
+    try:
+        column = values.to_arrow() if _library(values) == "polars" else values
+        column = column if _library(column) == "pyarrow" else pa.array(column)
+    except (pa.ArrowException, TypeError) as error:
+        raise InputError(f"the rows of {argument} differ in form: {error}.") from None
+    if (vector := Vector.of(column)) is None:
+        raise InputError(
+            f"{argument} holds {column.type} in each row. Give a list of numbers, or of records "
+            "with a 'label' and a 'score'."
+        )
+    return ScoreColumns(vector.numbers(column, argument), vector.labels)
 
 
 def _from_xarray(array: Any, row_dims: tuple[Any, ...]) -> tuple[Any, list[Any] | None]:

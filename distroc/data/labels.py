@@ -149,10 +149,17 @@ def folded(name: object) -> str:
     return " ".join(tidy(name).translate(_INVISIBLE).casefold().split())
 
 
+def without_exponent(text: str) -> str:
+    """`np.savetxt` writes the label 1 as `1.000000000000000000e+00`."""
+    if re.fullmatch(r"-?\d\.\d{6,}e\+\d\d", text) and (number := Decimal(text)) == int(number):
+        return str(int(number))
+    return text
+
+
 def spelling_key(name: object) -> str:
     """What is left of a label whichever program saved it: `01`, `1.0` and `TRUE` are all `1`."""
-    text = folded(name)
-    if whole := re.fullmatch(r"(-?)([0-9]+)(?:[.,]0)?", text):
+    text = without_exponent(folded(name))
+    if whole := re.fullmatch(r"(-?)([0-9]+)(?:[.,](?:00?|0000+))?", text):  # 1,000 may be 1000
         return whole[1] + (whole[2].lstrip("0") or "0")
     return {"true": "1", "false": "0"}.get(text, text)
 

@@ -236,6 +236,8 @@ def factorize(y_true: Any) -> tuple[Ints, list[Any]]:
 
 def encode(y_true: Any, labels: Labels) -> tuple[Ints, RowError | None]:
     """Each row's class, and the first row, if any, whose label is none of `labels`."""
+    if y_true.ndim == 2:
+        return one_hot_codes(to_floats(y_true, "y_true"))
     indices, distinct = factorize(y_true)
     positions = list(map(LabelIndex(labels).of_value, distinct))
     fault = None
@@ -250,6 +252,15 @@ def encode(y_true: Any, labels: Labels) -> tuple[Ints, RowError | None]:
             ".",
         )
     return np.array([*(at or 0 for at in positions), MISSING], dtype=np.int32)[indices], fault
+
+
+def one_hot_codes(marks: Floats) -> tuple[Ints, RowError | None]:
+    """The place of each row's 1, and the first row that is not one-hot. No 1 is no label."""
+    is_one = marks == 1
+    wrong = (is_one.sum(axis=1) > 1) | ~(is_one | (marks == 0) | np.isnan(marks)).all(axis=1)
+    problem = f"has the one-hot truth {marks[wrong.argmax()].tolist()}." if wrong.any() else ""
+    codes = np.where(is_one.any(axis=1), is_one.argmax(axis=1), MISSING).astype(np.int32)
+    return codes, first_fault(wrong, "y_true", problem, " Give one class a 1, and the others 0.")
 
 
 def weight_fault(weights: Floats | None) -> RowError | None:

@@ -15,6 +15,7 @@ from distroc.data.columns import (
     labels_for_lone_column,
     labels_in_column_order,
     match_columns,
+    one_hot_labels,
     select_columns,
 )
 from distroc.data.containers import ScoreColumns, as_column, as_table
@@ -63,6 +64,7 @@ class ScoredRows:
     n_read: int = 0  # of rows in memory, with those that were dropped
     chosen_column: str | None = None  # a file's lone score column, if the user did not name it
     segments: Labels = ()
+    score_columns: tuple[str, ...] = ()  # their names, if they had any, in the order of the labels
     further: dict[str, str] = field(default_factory=dict)  # "segment" and "amount": their columns
     _summary: RowSummary | None = field(default=None, repr=False)
 
@@ -99,7 +101,7 @@ class ScoredRows:
         shards = self.shards.transformed("reorder", Rows.reordered, order)
         support = None if self.support is None else self.support[order]
         rows = replace(self, labels=labels, shards=shards, memory=memory, support=support)
-        return replace(rows, one_column=False, _summary=None)
+        return replace(rows, one_column=False, score_columns=(), _summary=None)
 
     def with_segments(self, segments: Labels) -> ScoredRows:
         """The same rows, with their segments numbered as in a list that has them all."""
@@ -126,12 +128,13 @@ class Scores:
 
     Parameters
     ----------
-    y_true : array-like of shape (N,)
-        The true class of each row: a list, or a NumPy, pandas, polars, xarray or Dask object.
+    y_true : array-like of shape (N,) or (N, C)
+        The true class of each row, or one-hot columns: a list, or a NumPy, pandas, polars, xarray
+        or Dask object.
     y_score : array-like of shape (N, C) or (N,)
-        A column per class. Named columns are matched to classes by name, bare or behind one
-        common prefix. Unnamed columns stand for `labels`. N values are a marker, or score the
-        second of two labels.
+        A column per class, or for each row a list of ``{"label": …, "score": …}`` records. Names
+        are matched to classes, bare or inside one shared pattern such as `p_cat`. Unnamed columns
+        stand for `labels`. N values are a marker, or score the second of two labels.
     labels : sequence, optional
         The classes, in order. By default they are those in `y_true`: in the order of the named
         columns, else sorted.
@@ -168,12 +171,16 @@ class Scores:
         score_kind = as_kind(kind)
         check_choice("missing", missing, ("raise", "drop"))
         table = as_table(y_score, rows_like=y_true)
-        target = as_column(y_true, "y_true")
+        truth = as_table(y_true, "y_true")
         beside = _as_columns(sample_weight=sample_weight, segment=segment, amount=amount)
         segments = () if segment is None else _find_segments(beside["segment"])
-        classes = (
-            _default_labels(target, table, score_kind) if labels is None else as_labels(labels)
-        )
+        if truth.n_columns == 1:
+            target = truth.column()
+            classes = as_labels(
+                _default_labels(target, table, score_kind) if labels is None else labels
+            )
+        else:
+            classes, target = _one_hot(truth, table, labels, score_kind)
         table = arrange_columns(table, classes, score_kind, by_position=True)
         row_format = RowFormat(classes, score_kind, table.names, missing == "drop", segments)
 
@@ -190,6 +197,8 @@ class Scores:
         n_read = 0 if rows is None else len(target)
         self._rows = ScoredRows(classes, score_kind, weighted, lone, shards, rows, support, n_read)
         self._rows.segments = segments
+        if all(isinstance(name, str) for name in table.names or ()):
+            self._rows.score_columns = tuple(table.names or ())
         self._rows.further = {n: n for n in ("segment", "amount") if beside[n] is not None}
 
     @property
@@ -264,18 +273,25 @@ def _as_columns(**given: Any) -> dict[str, Any]:
 
 
 def unlabelled(row_format: RowFormat, y_score: Any, segment: Any, amount: Any) -> Rows | Shards:
-    """Checked rows to decide. Named columns are matched to the classes by name."""
-    labels, kind, table = row_format.labels, row_format.kind, as_table(y_score)
+    """Checked rows to decide: the format's columns if all are there, else those of the classes."""
+    labels, kind, known = row_format.labels, row_format.kind, list(row_format.names or ())
+    if len(known) == 1 and known[0] in getattr(y_score, "columns", ()):
+        y_score = y_score[known[0]]
+    table = as_table(y_score)
+    names = table.names or []
     if kind.has_columns and not is_lazy(table.data) and table.data.shape == (len(labels),):
         # With two classes, plain numbers are two rows. Those indexed by class are not.
         index = getattr(y_score, "indexes", {None: getattr(table.data, "index", ())})
-        names = [name for names in index.values() for name in names if isinstance(name, str)]
-        if len(labels) > 2 or match_columns(names, labels).complete:
+        indexed = [name for own in index.values() for name in own if isinstance(name, str)]
+        if len(labels) > 2 or match_columns(indexed, labels).complete:
             raise InputError(
                 "y_score looks like one row, with a score for each class. Give a table of "
                 "rows, such as [row] or row.to_frame().T."
             )
-    table = arrange_columns(table, labels, kind, by_position=False)
+    if known[1:] and set(known) <= set(names) and len(set(names)) == len(names):
+        table = table.take([names.index(name) for name in known])
+    else:
+        table = arrange_columns(table, labels, kind, by_position=False)
     convert = replace(row_format, names=table.names).convert_scores
     columns = {"y_score": table.data, **_as_columns(segment=segment, amount=amount)}
     if any(map(is_lazy, columns.values())):
@@ -331,6 +347,34 @@ def _default_labels(target: Any, table: ScoreColumns, kind: ScoreKind) -> Labels
     if table.n_columns > 1:
         return labels_in_column_order(table.names, found)
     return labels_for_lone_column(table.names[0], found)
+
+
+def _one_hot(
+    truth: ScoreColumns, table: ScoreColumns, labels: Iterable[Label] | None, kind: ScoreKind
+) -> tuple[Labels, Any]:
+    """The classes, and the truth's columns in their order."""
+    named = table.names if table.n_columns > 1 else None
+    if labels is not None:
+        classes = as_labels(labels)
+    elif truth.names:
+        classes = one_hot_labels(truth.names, named)
+        if table.n_columns == 1 and table.names and kind.has_columns:
+            classes = labels_for_lone_column(table.names[0], classes)
+    else:
+        classes = tuple(range(truth.n_columns))
+        if named and not match_columns(named, classes).complete:
+            classes = as_labels(named, "the columns")
+    if truth.names:
+        columns = select_columns(truth.names, classes, by_position=True)
+        truth = truth if columns is None else truth.take(columns)
+    elif truth.numbered and set(classes) == set(range(truth.n_columns)):
+        truth = truth.take([int(label) for label in classes])
+    if truth.n_columns != len(classes):
+        raise InputError(
+            f"y_true has {truth.n_columns} columns, and there are {len(classes)} classes. Give a "
+            "label for each row, or a one-hot column for each class."
+        )
+    return classes, truth.data
 
 
 def arrange_columns(

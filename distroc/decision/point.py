@@ -176,9 +176,8 @@ class OperatingPoint:
         Named columns are matched to classes by name, and unnamed ones follow `labels`. A rule that
         does not depend on the rows' `segment` or `amount` ignores them.
         """
-        return self._record.rule.predict(
-            y_score, self._check_scores, segment=segment, amount=amount
-        )
+        rule, names = self._record.rule, self._record.score_columns
+        return rule.predict(y_score, names, self._check_scores, segment=segment, amount=amount)
 
     def monitor(self, y_score: Any, *, segment: Any = None, amount: Any = None) -> Monitoring:
         """Whether new scores resemble those that tuned the rule. It needs no labels.
@@ -207,8 +206,8 @@ class OperatingPoint:
             )
         amount = rule.needed(segment=segment, amount=amount)["amount"]
         segment = segment if rule.space.segments else None
-        space = rule.space
-        row_format = RowFormat(space.classes, rule.kind, None, False, space.segments, lenient=True)
+        space, names = rule.space, self._record.score_columns
+        row_format = RowFormat(space.classes, rule.kind, names, False, space.segments, lenient=True)
         rows = unlabelled(row_format, y_score, segment, amount)
         return monitor(rule, profile, sharded(rows, len(space.classes)))
 
@@ -305,8 +304,8 @@ class OperatingPoint:
         if priors is None and not math.isnan(record.outcome.value):
             doubts.warn_of_other_shares(goal, record.outcome.table)
         goal.check_segments(support_of(record.outcome.table), may_be_empty=True)
-        profile = self._record.profile
-        return OperatingPoint(replace(record, profile=profile, columns=self._record.columns))
+        kept = {key: getattr(self._record, key) for key in ("profile", "columns", "score_columns")}
+        return OperatingPoint(replace(record, **kept))
 
     def compare(
         self,

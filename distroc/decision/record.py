@@ -109,6 +109,7 @@ class Record:
     certificate: Certificate
     profile: Profile | None = None  # of the scores that tuned it
     columns: Mapping[str, str] = field(default_factory=dict)  # which held its segments and amounts
+    score_columns: tuple[str, ...] = ()  # likewise its scores, in the order of the classes
 
     @classmethod
     def judge(
@@ -143,6 +144,7 @@ class Record:
             "prices": rule.prices,
             "segments": list(rule.space.segments) or None,
             "columns": dict(self.columns) or None,
+            "score_columns": list(self.score_columns) or None,
             "profile": self.profile and self.profile.to_json(),
         }
         return {
@@ -185,6 +187,7 @@ class Record:
             ),
             Profile.from_json(document["profile"]) if "profile" in document else None,
             document.get("columns", {}),
+            tuple(document.get("score_columns", ())),
         )
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from distroc.data.columns import label_like, match_columns, names_class
+from distroc.data.columns import ColumnMatch, label_like, match_columns, names_class
 from distroc.data.kinds import ScoreKind
-from distroc.data.labels import LabelIndex, Labels, folded
+from distroc.data.labels import LabelIndex, Labels
 from distroc.errors import InputError, warn
 from distroc.io.formats.tables import FileTable
 from distroc.io.select_columns import first_numbers, offered_columns
@@ -21,7 +21,8 @@ def warn_of_confidence(
     table: FileTable, scores: Sequence[str], labels: Labels, kind: ScoreKind, taken: Sequence[str]
 ) -> None:
     """Of two classes, the predicted one never has less than a half."""
-    if not kind.multiplies or len(scores) > 1 or names_class(scores[0], labels[1]):
+    is_lone = len(scores) == 1 and scores[0] not in table.vectors
+    if not kind.multiplies or not is_lone or names_class(scores[0], labels[1]):
         return
     if (first := first_numbers(table, scores[0])) is None or (first < 0.5).any():
         return
@@ -60,13 +61,13 @@ def _are_confidences(values: Floats, predicted: pd.Series, labels: Labels) -> bo
 def ignored_classes(
     table: FileTable, scores: list[str], labels: Labels, kind: ScoreKind, taken: list[str]
 ) -> list[str]:
-    """The other columns that have the scores' prefix, or that complete their sums."""
+    """The other columns that have the scores' pattern, or that complete their sums."""
     if len(scores) < 2:
         return []
     offered = offered_columns(table, [*scores, *taken])
     ignored = [name for name in dict.fromkeys(offered) if table.may_hold_numbers(name)]
-    prefix = match_columns(scores, labels).prefix.casefold()
-    suspects = [name for name in ignored if _has_prefix(folded(name), prefix, labels)]
+    match = match_columns(scores, labels)
+    suspects = [name for name in ignored if _has_pattern(name, match, labels)]
     if not ignored or not kind.multiplies:
         return suspects
     shortfall = 1 - table.sample(scores).sum(axis=1)
@@ -75,11 +76,11 @@ def ignored_classes(
     return suspects or _completing_row_sums(table, shortfall, ignored)
 
 
-def _has_prefix(name: str, prefix: str, labels: Labels) -> bool:
-    """Beside `p0` and `p1`, the column `p2` has their prefix, and `predict` only starts alike."""
-    if not prefix or not name.startswith(prefix):
+def _has_pattern(name: str, match: ColumnMatch, labels: Labels) -> bool:
+    """Beside `p0` and `p1`, the column `p2` has their pattern, and `predict` only starts alike."""
+    if not match.prefix + match.suffix or (inside := match.inside(name)) is None:
         return False
-    return not prefix[-1].isalpha() or label_like(labels[0], name[len(prefix) :]) is not None
+    return not match.prefix[-1:].isalpha() or label_like(labels[0], inside) is not None
 
 
 def _completing_row_sums(table: FileTable, shortfall: Floats, ignored: list[str]) -> list[str]:

@@ -21,7 +21,7 @@ from fsspec.compression import compr
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import infer_compression
 
-from distroc.errors import DistrocError, InputError, LimitError, listing
+from distroc.errors import Arg, DistrocError, InputError, LimitError, check_choice, listing
 from distroc.parallel import _compat
 from distroc.storage.location import Location, PathOrUrl, StorageOptions, retry, without_credentials
 
@@ -43,6 +43,32 @@ class Format:
     name: str
     suffixes: tuple[str, ...]
     open: Callable[..., Any]  # from the file, a test of a header, and one of a worksheet
+    is_text: bool = False  # and so may be compressed
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a text file or a workbook was saved. `None` leaves it to the file's content."""
+
+    encoding: str = "utf-8"
+    sep: str | None = None
+    decimal: str | None = None
+    sheet: str | int | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            "a".encode(self.encoding)
+        except (LookupError, TypeError):
+            raise InputError(
+                Arg("encoding", self.encoding), " is not known. Try cp1252, utf-16 or utf-8."
+            ) from None
+        if self.sep is not None and not re.fullmatch(r"[\t\x01\x1f -!#-~]", str(self.sep)):
+            raise InputError(Arg("sep", self.sep), " must be one ASCII character, such as ';'.")
+        if self.decimal is not None:
+            check_choice("decimal", self.decimal, (".", ","))
+
+
+PLAIN = Dialect()
 
 
 @cache
@@ -65,6 +91,7 @@ class InputFile:
     format: str
     compression: str | None = None
     root: str = field(default="", repr=False)  # the folder that holds what the user named
+    dialect: Dialect = field(default=PLAIN, repr=False)
     version: tuple[Any, ...] | None = field(default=None, repr=False)
     retry_seconds: float = field(default=0, repr=False)
 
@@ -167,6 +194,23 @@ class InputFile:
             left -= len(content)
         return contents
 
+    def to_utf8(self, content: bytes) -> bytes:
+        encoding = self.dialect.encoding
+        try:
+            text = content.decode(encoding)
+        except UnicodeError as error:
+            text = content[: getattr(error, "start", 0)].decode(encoding, "replace") + "\0"
+        if (wrong := text.find("\0")) >= 0:
+            line = text.count("\n", 0, wrong) + 1
+            raise InputError(
+                f"{self.name}, line {line} is not {encoding.upper()} text. Give its encoding: ",
+                Arg("encoding", "cp1252"),
+                " for Excel's CSV in Western languages, or ",
+                Arg("encoding", "utf-16"),
+                " for its Unicode Text and for PowerShell. Or save the file as UTF-8.",
+            )
+        return text.removeprefix("\ufeff").encode()
+
     def _read_up_to(self, limit: int) -> bytes | None:
         with self.reading():
             if (self.filesystem.size(self.paths[0]) or 0) > limit:
@@ -189,7 +233,10 @@ class InputFile:
 
 
 def locate(
-    source: PathOrUrl, storage_options: StorageOptions, argument: str = "source"
+    source: PathOrUrl,
+    storage_options: StorageOptions,
+    argument: str = "source",
+    dialect: Dialect = PLAIN,
 ) -> InputFile:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         given = "empty" if isinstance(source, str) else f"a {type(source).__name__}"
@@ -208,14 +255,18 @@ def locate(
     file_format, compression = next(iter(files.values()))
     if file_format is None:
         raise InputError(
-            f"{name} has no known extension. Save it as .csv or .tsv (plain, .gz, .bz2, .xz or "
-            ".zip), .xlsx, .parquet or .npy."
+            f"{name} has no known extension. Save it as .csv, .tsv or .jsonl (plain, .gz, .bz2, "
+            ".xz or .zip), .xlsx, .parquet, .feather, .npy or .npz."
         )
+    if dialect.sheet is not None and file_format != "xlsx":
+        raise InputError(f"{name} is no workbook. Leave ", Arg("sheet"), " out.")
     # A web server has no folders to look into.
     if file_format == "parquet" and paths != [path] and "://" not in path:
         with _finding(name, location):
             _refuse_logged_table(_logs_above(filesystem, found))
-    return InputFile(name, location, filesystem, tuple(files), file_format, compression, root)
+    return InputFile(
+        name, location, filesystem, tuple(files), file_format, compression, root, dialect
+    )
 
 
 def _format_of(path: str) -> _Format:
@@ -227,7 +278,7 @@ def _format_of(path: str) -> _Format:
     if inner == "parquet" and (compression or file_name.suffix in _PARQUET_CODECS):
         return inner, None
     if compression:
-        return "text" if inner == "text" else None, compression
+        return inner if inner and formats()[inner].is_text else None, compression
     return known.get(file_name.suffix), None
 
 

@@ -30,14 +30,19 @@ from distroc.errors import Arg, InputError, LimitError, listing
 from distroc.io.formats.tables import Cells
 from distroc.io.formats.text import TextTable, holds_words, looks_numeric, to_target, typed_labels
 from distroc.io.identifiers import is_identifier
-from distroc.io.paths import formats, locate
+from distroc.io.paths import Dialect, formats, locate
+from distroc.io.select_columns import refuse_vectors
 from distroc.kernels.arrays import Bools, Floats, Ints
 from distroc.storage.location import PathOrUrl, StorageOptions
 
 _Table = tuple[list[str], list[Label], Floats]  # the classes, the actions and the costs
 
 _DECLARING = (" An action that is no class must be among ", Arg("actions"), ".")
-_LONG_NAMES = ("true", "pred", "cost")
+_LONG_NAMES = (  # of each column, the first that a file has
+    ("true", "truth", "actual"),
+    ("pred", "estimate", "predicted", "prediction"),
+    ("cost",),
+)
 _FORMS = """\
 Write a row for each true class and a column for each predicted class, or a row for each pair:
     true,cat,dog        true,pred,cost
@@ -49,12 +54,17 @@ def read_costs(
     path: PathOrUrl,
     actions: Iterable[Label] | None = None,
     *,
+    encoding: str = "utf-8",
+    sep: str | None = None,
+    decimal: str | None = None,
+    sheet: str | int | None = None,
     storage_options: StorageOptions = None,
 ) -> pd.DataFrame:
     """Read a cost matrix from a CSV, TSV or xlsx file.
 
     The file holds a labelled matrix with a row for each true class and a column for each
-    predicted class, or the columns `true`, `pred` and `cost`. A correct decision costs 0 unless
+    predicted class, or the columns `true`, `pred` and `cost` (or `truth` and `estimate`).
+    A correct decision costs 0 unless
     the file says otherwise; every error needs a cost. Negative costs are gains.
 
     Parameters
@@ -64,6 +74,8 @@ def read_costs(
     actions : sequence, optional
         Those that the file may price, beside the classes or in their place. Without them, a
         column that is no class is an error.
+    encoding, sep, decimal, sheet
+        How the file was saved, as in `read_scores`.
     storage_options : dict, optional
         Passed to the fsspec file system of a URL.
 
@@ -85,7 +97,7 @@ def read_costs(
     ill   0.0  20.0
     well  1.0   0.0
     """
-    file = locate(path, storage_options, "path")
+    file = locate(path, storage_options, "path", Dialect(encoding, sep, decimal, sheet))
     if file.format not in ("text", "xlsx"):
         raise InputError(f"{file.name} is not a CSV, TSV or xlsx file. Save the costs as one.")
     if isinstance(actions, str):
@@ -121,7 +133,7 @@ def _own_cells(classes: list[str], actions: list[Label]) -> Bools:
 
 
 def _is_long(names: Cells) -> bool:
-    return set(_LONG_NAMES) <= set(map(folded, names))
+    return all(set(own) & set(map(folded, names)) for own in _LONG_NAMES)
 
 
 def _is_header(declared: list[Label], cells: Cells, below: Sequence[Cells]) -> bool:
@@ -154,6 +166,7 @@ def _first_repeat(codes: Ints) -> int | None:
 
 def _costs(table: TextTable, names: list[str], on_diagonal: Bools) -> Floats:
     """The columns as finite numbers, with 0 for an empty cell on the diagonal."""
+    refuse_vectors(table, names)
     costs = table.numbers(names)
     for row, column in np.argwhere(~np.isfinite(costs)).tolist():
         text = table.column(names[column])[row].as_py().strip()
@@ -168,9 +181,10 @@ def _costs(table: TextTable, names: list[str], on_diagonal: Bools) -> Floats:
 
 def _read_pairs(table: TextTable, declared: list[Label]) -> _Table:
     header = [folded(name) for name in table.names]
-    if repeated := [name for name in _LONG_NAMES if header.count(name) > 1]:
+    wanted = [next(name for name in own if name in header) for own in _LONG_NAMES]
+    if repeated := [name for name in wanted if header.count(name) > 1]:
         raise InputError(f"{table.name} has more than one column {listing(repeated)}. Keep one.")
-    true, pred, cost = map(header.index, _LONG_NAMES)
+    true, pred, cost = map(header.index, wanted)
     (trues, true_names), (preds, pred_names) = _labels(table, true), _labels(table, pred)
     is_declared = LabelIndex(declared).of_name
     names = _shared_classes(true_names, [n for n in pred_names if is_declared(n) is None])

@@ -22,12 +22,13 @@ from distroc.io.formats.text import (
     typed_labels,
 )
 from distroc.io.identifiers import may_identify_rows, numbers_rows
-from distroc.io.paths import locate
+from distroc.io.paths import PLAIN, Dialect, locate
 from distroc.io.select_columns import (
     find_column,
     find_columns,
     identifies,
     offered_columns,
+    refuse_vectors,
     without_respellings,
 )
 from distroc.kernels.arrays import Array, Floats, Ints
@@ -64,12 +65,13 @@ def read_features(
     *,
     others: Sequence[str] = (),
     may_lack: bool = False,
+    dialect: Dialect = PLAIN,
 ) -> FeatureTable:
     """Without `columns`, all are features but the target, `others`, an index and identifiers.
 
     With `may_lack`, a missing value is NaN.
     """
-    file = locate(source, storage_options)
+    file = locate(source, storage_options, dialect=dialect)
     if file.format == "npy":
         raise InputError(f"{file.name} has no named columns. Give a CSV, xlsx or Parquet table.")
 
@@ -85,6 +87,7 @@ def read_features(
     given = None if labels is None else as_labels(labels)
     _check_size(table, truth, names)
     try:
+        refuse_vectors(table, names)
         parts = list(table.batches(names, [truth]))
     except NotNumbersError as error:
         if columns is None:

@@ -1,7 +1,8 @@
 """`read_scores`: a file of true classes and scores, or of scores alone for decisions."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import Label, Labels, as_labels, spelling_key
 from distroc.data.scores import Scores, arrange_columns, rows_of
 from distroc.data.shards import rows_per_task
-from distroc.errors import Arg, InputError, RowError, check_choice, listing, warn
+from distroc.errors import Arg, InputError, RowError, check_choice, collecting, listing, warn
 from distroc.io import select_columns
 from distroc.io.delegated import read_on_worker
 from distroc.io.formats.npy import (
@@ -28,10 +29,11 @@ from distroc.io.formats.npy import (
 )
 from distroc.io.formats.parquet import ParquetTable
 from distroc.io.formats.tables import Cells, ColumnSelection, FileTable, header_with, open_table
-from distroc.io.formats.text import TextTable, looks_numeric, to_target
+from distroc.io.formats.text import TextTable, looks_numeric, placing_errors, to_target, with_header
 from distroc.io.heuristics import ignored_classes, warn_of_confidence
-from distroc.io.paths import InputFile, locate
-from distroc.io.select_columns import choose_score_columns, find_columns, find_score_columns
+from distroc.io.paths import PLAIN, Dialect, InputFile, locate
+from distroc.io.select_columns import IfPresent, choose_score_columns, find_columns, named_columns
+from distroc.io.truth import Truth
 from distroc.parallel.cluster import active_client
 from distroc.storage.location import PathOrUrl, StorageOptions
 
@@ -41,7 +43,7 @@ class ScoreTable:
     _file: FileTable | NpyFile
     _scores: Sequence[str] = ()
     _keep: Sequence[str] = ()
-    _by_position: bool = True
+    _header: Sequence[Label] | None = None  # without it, the scores are in the classes' order
     chosen_column: str | None = None  # the lone score column, if the user did not name it
     _beside: Mapping[str, Any] = field(default_factory=dict)  # columns, or .npy files
     arrange: Callable[[Any], Any] = lambda scores: scores  # puts the columns in a rule's order
@@ -56,12 +58,8 @@ class ScoreTable:
             row_cells = self._file.n_columns + len(self._beside)
             beside = read_beside(dict(self._beside), row_cells)
             return {"y_score": self.arrange(self._file.numbers(row_cells)), **beside}
-        loaded = self._file.load(ColumnSelection(None, list(self._scores), (), self._beside))
-        if self._by_position:
-            scores = loaded["y_score"]
-            loaded["y_score"] = (
-                scores.to_numpy() if isinstance(scores, pd.DataFrame) else scores.data
-            )
+        chosen = ColumnSelection(None, list(self._scores), (), self._beside, self._header)
+        loaded = self._file.load(chosen)
         return loaded | {"y_score": self.arrange(loaded["y_score"])}
 
     def batches(self) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
@@ -85,22 +83,16 @@ class ScoreTable:
             [*self._keep, *filter(None, [segment])],
         )
         for numbers, kept in self._file.batches(numeric, others):
-            scores = numbers[:, : len(self._scores)]
-            named = pd.DataFrame(scores, columns=self._scores, copy=False)
+            scores = numbers[:, :-1] if amount else numbers
             inputs = {
-                "y_score": self.arrange(scores if self._by_position else named),
+                "y_score": self.arrange(with_header(scores, self._header)),
                 "amount": numbers[:, -1] if amount else None,
                 "segment": kept[segment] if segment else None,
             }
             yield inputs, kept[list(dict.fromkeys(self._keep))]
 
-    @contextmanager
-    def placing_errors(self, n_before: int = 0) -> Iterator[None]:
-        """Gives a row's error its place in the file, where so many rows came before these."""
-        try:
-            yield
-        except RowError as error:
-            raise InputError(f"{self._file.where(n_before + error.row)} ", error.problem) from None
+    def placing_errors(self, n_before: int = 0) -> AbstractContextManager[None]:
+        return placing_errors(self._file.where, n_before)
 
 
 def in_order(scores: Any, order: list[int], kind: ScoreKind) -> Any:
@@ -119,30 +111,32 @@ def read_score_table(
     kind: ScoreKind,
     names: list[str] | None,
     keep: list[str],
+    dialect: Dialect = PLAIN,
     **beside: str,
 ) -> ScoreTable:
     """Open the scores of `labels` in a file, and the columns to `keep` beside them."""
-    file = locate(source, None)
+    file = locate(source, None, dialect=dialect)
     if file.format == "npy":
-        array = open_scores(file, names or keep)
+        array = open_scores(file, _insisted(names) or keep)
         arrange_columns(
             ScoreColumns(np.empty((0, array.n_columns)), None), labels, kind, by_position=True
         )
         files = open_all_beside(array, beside, None)
         return ScoreTable(array, _beside=files)
 
-    def names_classes(cells: Cells, _: object) -> bool:
-        return match_columns(cells, labels).complete
+    def is_header(cells: Cells, below: Sequence[Cells]) -> bool:
+        is_named = bool(names) and header_with(names or ())(cells, below)
+        return is_named or (not _insisted(names) and match_columns(cells, labels).complete)
 
-    def select(table: FileTable) -> tuple[list[str], list[str], dict[str, str]]:
+    def select(table: FileTable) -> tuple[list[str], list[str], dict[str, str], bool]:
         others = find_columns(table, keep, "keep")
         found = select_columns.find_beside(table, beside)
-        if names is not None:
-            return find_score_columns(table, names, [*found.values()]), others, found
-        return choose_score_columns(table, labels, kind, [*found.values()], others), others, found
+        named = named_columns(table, names, [*found.values()])
+        scores = named or choose_score_columns(table, labels, kind, [*found.values()], others)
+        return scores, others, found, bool(named)
 
-    table = open_table(file, header_with(names) if names else names_classes, select)
-    scores, others, found = select(table)
+    table = open_table(file, is_header, select)
+    scores, others, found, is_named = select(table)
     if isinstance(table, TextTable):
         if not table.recognised and any(map(looks_numeric, scores)):
             raise InputError(f"{table.name} starts with numbers. Add a header that names them.")
@@ -151,10 +145,12 @@ def read_score_table(
                 f"skipped {table.n_skipped:,} empty row(s) in {table.name}, so the results do not "
                 "line up with its rows. Keep an id column to match them."
             )
+    header = select_columns.header_of(table, scores, labels)
+    empty = np.empty((0, len(header or labels)))
     arrange_columns(
-        ScoreColumns(np.empty((0, len(scores))), scores), labels, kind, by_position=True
+        ScoreColumns(empty, list(header) if header else None), labels, kind, by_position=True
     )
-    if names is None and (
+    if not _insisted(names) and (
         ignored := ignored_classes(table, scores, labels, kind, [*others, *found.values()])
     ):
         warn(
@@ -165,15 +161,21 @@ def read_score_table(
             " to confirm that.",
         )
     warn_of_confidence(table, scores, labels, kind, [*found.values()])
-    by_position = len(scores) == 1 or not match_columns(scores, labels).complete
-    chosen = scores[0] if names is None and len(scores) == 1 else None
-    return ScoreTable(table, scores, others, by_position, chosen, found)
+    if header and (len(header) == 1 or not match_columns(header, labels).complete):
+        header = None
+    chosen = scores[0] if not is_named and len(scores) == 1 else None
+    return ScoreTable(table, scores, others, header, chosen, found)
+
+
+def _insisted(names: list[str] | None) -> list[str] | None:
+    """The names that a user gave, as against those that a point remembers."""
+    return None if names and isinstance(names[0], IfPresent) else names
 
 
 def read_scores(
     source: PathOrUrl,
     *,
-    target: PathOrUrl,
+    target: PathOrUrl | Sequence[str] | None = None,
     columns: Iterable[str] | None = None,
     labels: Iterable[Label] | None = None,
     kind: str = "probability",
@@ -181,25 +183,32 @@ def read_scores(
     missing: str = "raise",
     segment: PathOrUrl | None = None,
     amount: PathOrUrl | None = None,
+    encoding: str = "utf-8",
+    sep: str | None = None,
+    decimal: str | None = None,
+    sheet: str | int | None = None,
+    truth: PathOrUrl | None = None,
+    on: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Scores:
     """Read true labels and a classifier's outputs from a file.
 
-    Text and xlsx files are read into memory. Parquet and `.npy` files of more than about two
-    million cells stay lazy, but for one pass over the target if `labels` is not given. On a
-    cluster, the rows behind a URL are read by the workers, whatever their format.
+    Parquet and `.npy` files of more than about two million cells stay lazy, but for one pass over
+    the target if `labels` is not given. Other formats are read into memory. On a cluster, the rows
+    behind a URL are read by the workers, whatever their format.
 
     Parameters
     ----------
     source : str or path
-        A path or fsspec URL: CSV or TSV (also compressed), xlsx, `.npy` or Parquet. Text and
-        Parquet may also be a folder of parts, or a glob.
+        A path or fsspec URL: CSV, TSV or JSON Lines (also compressed), xlsx, Parquet, Feather,
+        `.npy` or `.npz`. CSV and Parquet may also be a folder of parts, or a glob.
     target : str or path
-        The column of true classes. For `.npy` scores, the `.npy` file of them.
+        The column of true classes. For `.npz`, their array; for `.npy`, their own file. With
+        `truth` it may also be a list of one-hot columns, and by default it is all but `on`.
     columns : sequence of str, optional
-        The score columns. By default, those named after the classes, bare or behind one common
-        prefix; or the only numeric column. Columns that are not named after classes stand for
-        `labels`, in order.
+        The score columns, or one column with a list in each cell. By default, those named after
+        the classes, bare or inside one shared pattern; or the only one that fits. Columns that are
+        not all named after classes stand for `labels`, in order.
     labels : sequence, optional
         The classes, in order. By default they are those in the target: in the order of their
         columns, else sorted.
@@ -211,6 +220,17 @@ def read_scores(
         What to do with rows that lack a label or a score.
     segment, amount : str or path, optional
         The columns, or `.npy` files, of each row's segment and amount, as in `Scores`.
+    encoding : str
+        Of a text file, such as `cp1252` or `utf-16`. It is never guessed.
+    sep, decimal : str, optional
+        A text file's delimiter and decimal mark. By default its content tells them.
+    sheet : str or int, optional
+        A worksheet's name, or its place counting from 0. By default, the one that fits.
+    truth : str or path, optional
+        A second file, in the same encoding, that holds the target.
+    on : str, optional
+        The column of ids that both files have. Repeated ids are an error, and so are scores with
+        no truth, unless `missing` is `drop`.
     storage_options : dict, optional
         Passed to the fsspec file system of a URL.
 
@@ -233,25 +253,52 @@ def read_scores(
     classes = None if labels is None else as_labels(labels)
     names = None if columns is None else _as_names(columns)
     build = partial(Scores, kind=kind, missing=missing)
-    file = locate(source, storage_options)
+    dialect = Dialect(encoding, sep, decimal, sheet)
+    file = locate(source, storage_options, dialect=dialect)
+    second = locate_truth(truth, on, dialect, storage_options, missing == "drop")
+    if second is None and not isinstance(target, str | int | os.PathLike):
+        raise InputError(
+            Arg("target"), " must name the column of true classes, unless ", Arg("truth"), " does."
+        )
     given = {"sample_weight": sample_weight, "segment": segment, "amount": amount}
     beside = {name: column for name, column in given.items() if column is not None}
     opened: InputFile | NpyFile | ParquetTable
     if file.format == "npy":
-        opened = open_scores(file, names)
-        truth = open_beside(opened, target, "target", storage_options)
+        if second:
+            raise InputError(f"{file.name} has no ids. Give a .npy file as ", Arg("target"), ".")
+        opened = open_scores(file, _insisted(names))
+        labelled = open_beside(opened, str(target), "target", storage_options)
         files = open_all_beside(opened, beside, storage_options)
-        read = partial(read_arrays, opened, truth, files, classes, score_kind, build)
+        read = partial(read_arrays, opened, labelled, files, classes, score_kind, build)
     else:
         opened = ParquetTable.open(file) if file.format == "parquet" else file
-        read = partial(_read_table, opened, str(target), names, classes, score_kind, beside, build)
+        targets = None if target is None else _as_names(target)
+        wanted = (targets, names, classes, score_kind, beside, build)
+        read = partial(_read_table, opened, second, *wanted)
     is_lazy = not isinstance(opened, InputFile) and opened.n_rows > rows_per_task(row_cells=2)
-    return read_on_worker(read) if file.is_remote and not is_lazy and active_client() else read()
+    is_remote = file.is_remote and (second is None or second.file.is_remote)
+    return read_on_worker(read) if is_remote and not is_lazy and active_client() else read()
+
+
+def locate_truth(
+    truth: PathOrUrl | None,
+    on: str | None,
+    dialect: Dialect,
+    storage_options: StorageOptions = None,
+    may_lack: bool = False,
+) -> Truth | None:
+    if (truth is None) != (on is None):
+        raise InputError(Arg("truth"), " and ", Arg("on"), " go together: a file, and its ids.")
+    if truth is None:
+        return None
+    file = locate(truth, storage_options, "truth", Dialect(dialect.encoding))
+    return Truth(file, str(on), may_lack)
 
 
 def _read_table(
     file: InputFile | ParquetTable,
-    target: str,
+    truth: Truth | None,
+    targets: list[str] | None,
     names: list[str] | None,
     classes: Labels | None,
     kind: ScoreKind,
@@ -261,7 +308,15 @@ def _read_table(
     def select(table: FileTable) -> ColumnSelection:
         return select_columns.select(table, target, names, classes, kind, beside)
 
-    table = open_table(file, header_with([target]), select)
+    table: FileTable
+    if truth:
+        needed = [truth.on, *(_insisted(names) or ())]
+        table = open_table(file, header_with(needed), lambda t: find_columns(t, needed, "on"))
+        table = truth.join(table, targets, [*map(str, beside.values())])
+        target = table.truth.names[0]
+    else:
+        target = str(targets and targets[0])
+        table = open_table(file, header_with([target]), select)
     try:
         chosen = select(table)
     except select_columns.UnscoredClassError as error:
@@ -275,9 +330,11 @@ def _read_table(
             place += f", column {column!r}"
         raise InputError(f"{place} ", error.problem) from None
     rows_of(scores).further = {key: chosen.beside[key] for key in rows_of(scores).further}
+    if chosen.header != chosen.scores:  # `Scores` saw other names, or none
+        rows_of(scores).score_columns = tuple(chosen.scores)
     taken = [str(chosen.target), *chosen.scores, *chosen.beside.values()]
     warn_of_confidence(table, chosen.scores, chosen.labels, kind, taken)
-    if names is None and len(chosen.scores) == 1:
+    if len(chosen.scores) == 1 and not (_insisted(names) or names == chosen.scores):
         rows_of(scores).chosen_column = chosen.scores[0]
     guessed = classes is None and names is None
     if guessed and (ignored := ignored_classes(table, chosen.scores, chosen.labels, kind, taken)):
@@ -303,16 +360,24 @@ def _with_first_row(
 
 
 def read_column(
-    source: PathOrUrl, name: str, argument: str, storage_options: StorageOptions = None
+    source: PathOrUrl,
+    name: str,
+    argument: str,
+    storage_options: StorageOptions = None,
+    dialect: Dialect = PLAIN,
+    truth: Truth | None = None,
 ) -> pd.Series:
     """The name of each row's group, or the like. All spellings of one name become the first."""
-    file = locate(source, storage_options)
+    file = locate(source, storage_options, dialect=dialect)
     if file.format == "npy":
         values = open_beside(NpyFile.open(file), name, argument, storage_options).values()
     else:
-        select = partial(select_columns.find_column, wanted=name, argument=argument)
-        table = open_table(file, header_with([name]), select)
-        column = select(table)
+        first = truth.on if truth else name
+        select = partial(select_columns.find_column, wanted=first, argument=argument)
+        table: FileTable = open_table(file, header_with([first]), select)
+        with collecting():  # reading the scores has told of the ids
+            table = truth.join(table, [], [name]) if truth else table
+        column = select_columns.find_column(table, name, argument)
         values = pd.concat(kept[column] for _, kept in table.batches([], [column]))
     codes, distinct = pd.factorize(values)
     firsts: dict[str, Any] = {"": None}
@@ -320,5 +385,6 @@ def read_column(
     return pd.Series(np.array([*keys, None], dtype=object)[codes], dtype=object)
 
 
-def _as_names(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else [str(name) for name in names]
+def _as_names(names: object) -> list[str]:
+    listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    return [name if isinstance(name, IfPresent) else str(name) for name in listed]

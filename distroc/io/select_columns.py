@@ -1,21 +1,25 @@
 """Chooses a file's classes and its score columns."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from distroc.data.columns import (
+    EVERY_CLASS,
     ColumnMatch,
+    is_partly_named,
     is_unnamed,
     labels_for_lone_column,
     labels_in_column_order,
     match_columns,
+    warn_of_hinted_order,
 )
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, Labels, folded, grouped, spelling_key, tidy
 from distroc.errors import Arg, InputError, Message, listing, suggestion, warn
 from distroc.io.formats.tables import ColumnSelection, FileTable
-from distroc.io.formats.text import looks_missing, sorted_labels, typed_labels
+from distroc.io.formats.text import NotNumbersError, looks_missing, sorted_labels, typed_labels
 from distroc.io.identifiers import is_identifier, may_be_decisions, may_identify_rows
 from distroc.kernels.arrays import Floats
 
@@ -39,7 +43,16 @@ def find_beside(table: FileTable, beside: Mapping[str, object]) -> dict[str, str
         for key, own in beside.items()
         if not isinstance(own, IfPresent) or own in table.names
     )
-    return {argument: find_column(table, str(name), argument) for argument, name in wanted}
+    found = {argument: find_column(table, str(name), argument) for argument, name in wanted}
+    refuse_vectors(table, found.values())
+    return found
+
+
+def refuse_vectors(table: FileTable, names: Iterable[str]) -> None:
+    if lists := [name for name in names if name in table.vectors]:
+        raise NotNumbersError(
+            f"{table.name} holds lists in {listing(lists)}, where a row needs one value."
+        )
 
 
 def find_column(table: FileTable, wanted: object, argument: str) -> str:
@@ -48,7 +61,7 @@ def find_column(table: FileTable, wanted: object, argument: str) -> str:
 
 
 def find_columns(table: FileTable, wanted: Iterable[object], argument: str) -> list[str]:
-    spellings: list[Callable[[object], str]] = [str, tidy, folded]
+    spellings: list[Callable[[object], str]] = [str, tidy, folded, _words_only]
     spelled = {spelling: grouped(table.names, spelling) for spelling in spellings}
 
     def find(name: object) -> str:
@@ -72,8 +85,17 @@ def find_columns(table: FileTable, wanted: Iterable[object], argument: str) -> l
     return list(map(find, wanted))
 
 
-def find_score_columns(table: FileTable, columns: Iterable[str], taken: list[str]) -> list[str]:
+def _words_only(name: object) -> str:
+    """R saves the column `true class` as `true.class`."""
+    return re.sub(r"^# |[ ._]", "", folded(name))
+
+
+def named_columns(table: FileTable, columns: Sequence[str] | None, taken: list[str]) -> list[str]:
+    """The score columns that the user named, or those that tuned a point; else none."""
+    if columns is None or any(isinstance(n, IfPresent) and n not in table.names for n in columns):
+        return []
     found = find_columns(table, columns, "columns")
+    refuse_vectors(table, found if found[1:] else ())
     if not found or len(set(found)) < len(found):
         raise InputError(Arg("columns", found), " must name each score column once.")
     if shared := [name for name in found if name in taken]:
@@ -101,15 +123,19 @@ def select(
                 Arg("target"), " and ", Arg(argument), f" both name {target!r}. Name two columns."
             )
     taken = [target, *others.values()]
-    named = None if columns is None else find_score_columns(table, columns, taken)
+    named = named_columns(table, columns, taken)
     if labels is not None:
         scores = named or choose_score_columns(table, labels, kind, taken)
-        return ColumnSelection(target, scores, labels, others)
+        return ColumnSelection(target, scores, labels, others, header_of(table, scores, labels))
 
     offered = named or offered_columns(table, taken)
     numeric = named or _may_be_scores(table, offered)
+    names, n_scores = list[Label](offered), len(numeric)
+    vectors = [table.vectors[name] for name in offered if name in table.vectors]
+    if kind.has_columns and len(vectors) == 1 and n_scores <= 1:
+        names, n_scores = vectors[0].labels or [], vectors[0].width
     place = f"{table.name}, column {target!r}"
-    found = classes_among(table.classes(target), offered, len(numeric), kind, place)
+    found = classes_among(table.classes(target), names, n_scores, kind, place)
     found = sorted_labels(typed_labels(found) if table.is_text_label(target) else found)
     scores = named or choose_score_columns(table, found, kind, taken)
     if not kind.has_columns:
@@ -120,14 +146,36 @@ def select(
                 Arg("labels"),
                 ".",
             )
-        return ColumnSelection(target, scores, found, others)
-    if len(scores) == 1:
+    elif scores[0] in table.vectors:
+        if header := header_of(table, scores, found):
+            found = labels_in_column_order(header, found)
+    elif len(scores) == 1:
         found = labels_for_lone_column(scores[0], found)
     elif _match(table, scores, found).complete:
         found = labels_in_column_order(scores, found)
     else:
         raise _no_columns_error(table, scores, found)
-    return ColumnSelection(target, scores, found, others)
+    return ColumnSelection(target, scores, found, others, header_of(table, scores, found))
+
+
+def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[Label] | None:
+    """The names by which the scores are paired with the classes; `None` to pair them in order."""
+    if (vector := table.vectors.get(scores[0])) is None:
+        is_listed = len(scores) == len(labels) and not _match(table, scores, labels).complete
+        if is_listed and is_partly_named(scores, labels):
+            warn_of_hinted_order(scores, labels)
+            return None
+        return scores
+    place = f"{table.name} has {vector.width} score(s) in each cell of {scores[0]!r}"
+    if vector.width < len(labels):
+        raise InputError(f"{place}, and the classes {listing(labels)}. {EVERY_CLASS}")
+    if vector.labels is None and vector.width > len(labels):
+        raise InputError(
+            f"{place}, but only the classes {listing(labels)}. List every class in ",
+            Arg("labels"),
+            ", in the order of the scores.",
+        )
+    return vector.labels
 
 
 def choose_score_columns(
@@ -153,11 +201,15 @@ def choose_score_columns(
         match = _match(table, offered, labels)
         named = [offered[at] for at in sorted(match.found)]
         # `level_0` and `level_1` may be pandas' index, and no scores of the classes 0 and 1.
-        if match.complete and not all(identifies(table, name) for name in named):
+        is_numeric = not match.suffix or all(map(table.may_hold_numbers, named))
+        if match.complete and is_numeric and not all(identifies(table, name) for name in named):
             _warn_of_twins(table, named, offered)
             return named
     numeric = [name for name in _may_be_scores(table, offered) if name not in aside]
-    if len(numeric) == 1 and (not kind.has_columns or len(labels) == 2):
+    is_lone = len(numeric) == 1 and (not kind.has_columns or len(labels) == 2)
+    if kind.has_columns and (vector := _choose_vector(table, offered, labels, kind, is_lone)):
+        return [vector]
+    if is_lone:
         _warn_if_no_score(table, numeric[0])
         _warn_of_measured_index(table, numeric[0], [name for name in offered if name not in aside])
         return numeric
@@ -170,6 +222,38 @@ def choose_score_columns(
             ".",
         )
     raise _no_columns_error(table, offered, labels)
+
+
+def _choose_vector(
+    table: FileTable, offered: Sequence[str], labels: Labels, kind: ScoreKind, has_rival: bool
+) -> str | None:
+    """Only records, or lists that sum to 1, are likelier to be the scores than a lone number."""
+    vectors = {name: table.vectors[name] for name in offered if name in table.vectors}
+    fitting = [name for name, own in vectors.items() if own.width == len(labels)]
+    heads = {name: table.sample([name]) for name in fitting}
+    likely = [
+        name
+        for name in fitting
+        if kind.multiplies and not (np.abs(heads[name].sum(axis=1) - 1) > 0.02).any()
+    ]
+    if not (found := likely or ([] if has_rival else fitting or list(vectors))):
+        return None
+    if found[1:]:
+        raise InputError(
+            f"{table.name} has lists that may be the scores in {listing(found)}. Name one in ",
+            Arg("columns"),
+            ".",
+        )
+    head = heads.get(name := found[0], np.empty((0, 0)))
+    if vectors[name].labels is None and len(head) >= 10 and (np.diff(head) <= 0).all():
+        warn(
+            f"{table.name}: the lists in {name!r} are taken to follow the classes, but they fall "
+            "in every row, as if sorted by score. Put them in the order of the classes, or name "
+            "the column in ",
+            Arg("columns"),
+            " to confirm that they are.",
+        )
+    return name
 
 
 def offered_columns(table: FileTable, taken: Sequence[str]) -> list[str]:
@@ -219,10 +303,8 @@ def _warn_if_no_score(table: FileTable, name: str) -> None:
         doubt = "like an identifier it has another whole number in each row"
     elif may_be_decisions(values):
         doubt = "like a column of classes it holds only 0 and 1"
-    elif table.vector_names:
-        doubt = (
-            f"the scores may be in {listing(table.vector_names)}, whose values need a column each"
-        )
+    elif table.vectors:
+        doubt = f"the scores may be in {listing(table.vectors)}"
     else:
         return
     warn(
@@ -277,7 +359,7 @@ def _no_columns_error(table: FileTable, names: Sequence[str], labels: Labels) ->
 
 
 def classes_among(
-    found: Labels, names: Sequence[str], n_scores: int, kind: ScoreKind, place: str
+    found: Labels, names: Sequence[Label], n_scores: int, kind: ScoreKind, place: str
 ) -> Labels:
     """A label such as `NA`, or `Cat` beside `cat`, is a class if it has a score column.
 

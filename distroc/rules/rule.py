@@ -144,10 +144,12 @@ class Rule:
         self.require([name for name, column in beside.items() if column is not None])
         return {name: column if name in self.needs else None for name, column in beside.items()}
 
-    def predict(self, y_score: Any, check: Callable[[Floats], None], **beside: Any) -> Any:
-        """`check` sees the scores before they are decided."""
+    def predict(
+        self, y_score: Any, names: Sequence[str], check: Callable[[Floats], None], **beside: Any
+    ) -> Any:
+        """`names` are the columns that tuned it. `check` sees the scores that it decides."""
         beside = self.needed(**beside)
-        row_format = RowFormat(self.space.classes, self.kind, None, segments=self.space.segments)
+        row_format = RowFormat(self.space.classes, self.kind, names, segments=self.space.segments)
         if isinstance(rows := unlabelled(row_format, y_score, **beside), Rows):
             return self._label(check, rows)
         return rows.to_array(partial(self._label, check), label_array(self.space.actions).dtype)

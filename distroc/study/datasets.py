@@ -109,10 +109,10 @@ def _inspect(spec: Spec, data: DataSpec, options: StorageOptions, most_cells: fl
             if isinstance(data, DecisionData):
                 read = _with_columns(data, options)
             else:
-                table = read_features(data.path, data.target, data.columns, data.labels, options)
-                read = StudyData(table)
+                given = (data.path, data.target, data.columns, data.labels, options)
+                read = StudyData(read_features(*given, dialect=data.dialect))
             if spec.goals():
-                read = replace(read, goals=read_goals(spec, data.name, _example(read), options))
+                read = replace(read, goals=read_goals(spec, data, _example(read), options))
         except InputError as error:
             raise type(error)(f"the data set {data.name!r}: ", error) from None
     is_small = read.__sizeof__() <= 8 * most_cells
@@ -140,7 +140,7 @@ def _with_columns(data: DecisionData, options: StorageOptions) -> StudyData:
     first = data.path or next(iter(data.scores.values()))
 
     def column(name: str, key: str) -> Array:
-        return np.asarray(read_column(first, name, key, options), object)
+        return np.asarray(read_column(first, name, key, options, data.dialect), object)
 
     if data.scores:
         read = _read_scores(data, options)
@@ -150,10 +150,11 @@ def _with_columns(data: DecisionData, options: StorageOptions) -> StudyData:
         given = (data.path, data.target, numeric, data.labels, options)
         further = {"segment": column(data.segment, "segment")} if data.segment else {}
         if data.amount:
-            amounts = read_features(data.path, data.target, [data.amount], data.labels, options)
+            wanted = (data.path, data.target, [data.amount], data.labels, options)
+            amounts = read_features(*wanted, dialect=data.dialect)
             further["amount"] = amounts.features[:, 0]
         read = StudyData(
-            read_features(*given, others=others, may_lack=True),
+            read_features(*given, others=others, may_lack=True, dialect=data.dialect),
             further=further,
             categorical={name: column(name, "categorical") for name in data.categorical},
         )
@@ -165,6 +166,7 @@ def _with_columns(data: DecisionData, options: StorageOptions) -> StudyData:
 
 def _read_scores(data: DecisionData, options: StorageOptions) -> StudyData:
     keys = data.model_dump(include={"target", "columns", "labels", "kind", "segment", "amount"})
+    keys |= vars(data.dialect)
     scored = {
         name: rows_of(read_scores(path, **keys, storage_options=options))
         for name, path in sorted(data.scores.items())

@@ -9,19 +9,19 @@ from distroc.goals.goal import Goal
 from distroc.goals.keywords import KEYWORDS
 from distroc.io.read_costs import read_costs
 from distroc.storage.location import StorageOptions
-from distroc.study.spec import GoalSpec, Spec
+from distroc.study.spec import DataSpec, GoalSpec, Spec
 from distroc.tuning.families import choices_for, families_for, fixed_rules
 from distroc.tuning.recipe import Recipe
 
 
 def read_goals(
-    spec: Spec, name: str, example: Scores, options: StorageOptions
+    spec: Spec, data: DataSpec, example: Scores, options: StorageOptions
 ) -> dict[str, dict[str, Any]]:
     """Keywords of `optimize`, with what the files hold in place of their paths."""
     rows, goals = rows_of(example), {}
     for goal in spec.goals():
         try:
-            parsed = Goal.of(rows, _keywords(goal, name, options))
+            parsed = Goal.of(rows, _keywords(goal, data, options))
             parsed.check(rows.class_sizes())
             tuning = goal.model_dump(exclude={"name", *KEYWORDS}, exclude_defaults=True)
             goals[goal.name] = parsed.keywords() | tuning
@@ -44,21 +44,23 @@ def suited_rules(rows: ScoredRows, keywords: Mapping[str, Any]) -> list[str]:
     return [*fixed_rules(rows.kind, goal, rows.class_sizes()), *families_for(recipe), "auto"]
 
 
-def _keywords(goal: GoalSpec, name: str, options: StorageOptions) -> dict[str, Any]:
+def _keywords(goal: GoalSpec, data: DataSpec, options: StorageOptions) -> dict[str, Any]:
     def for_data_set(key: str, value: Any) -> Any:
         if not isinstance(value, dict) or (
             key == "priors" and not any(isinstance(own, list | dict) for own in value.values())
         ):
             return value
-        if name not in value:
+        if data.name not in value:
             raise InputError(f"its table of {key} has {listing(value)}, but not this data set.")
-        return value[name]
+        return value[data.name]
 
     def with_files(given: Mapping[str, Any]) -> dict[str, Any]:
         own = {key: for_data_set(key, value) for key, value in given.items()}
         for key in ("costs", "amount_costs"):
             if isinstance(own.get(key), str):
-                own[key] = read_costs(own[key], actions, storage_options=options)
+                own[key] = read_costs(
+                    own[key], actions, encoding=data.encoding, storage_options=options
+                )
         return own
 
     abstain, listed = (for_data_set(key, getattr(goal, key)) for key in ("abstain", "actions"))

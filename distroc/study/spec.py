@@ -17,6 +17,7 @@ from pydantic import (
 
 from distroc.classifiers.criteria import ScaledAUC
 from distroc.errors import LimitError, listing
+from distroc.io.paths import Dialect
 from distroc.storage.location import without_credentials
 
 MAX_COMBINATIONS = 1000  # of a model's parameters, or of a scaling's
@@ -103,6 +104,14 @@ class DataSpec(_Strict):
     target: str
     columns: Axis[str] | None = None
     labels: Axis[Annotated[Any, AfterValidator(_label)]] | None = None
+    encoding: str = "utf-8"
+    sep: str | None = None
+    decimal: str | None = None
+    sheet: str | int | None = None
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.encoding, self.sep, self.decimal, self.sheet)
 
     def with_paths(self, move: Callable[[str], str]) -> Self:
         return self.model_copy(update={"path": move(self.path)})

@@ -117,7 +117,10 @@ def optimize(
     decided = record.outcome.counts[:, parsed.space.is_class]
     if goal.get("abstain") is not None and not decided.any():
         warn(f"every row goes to {goal['abstain']!r}. Give that action a cost, or limit its share.")
-    record = replace(record, profile=Profile.of(record.rule, parsed, every), columns=rows.further)
+    profile = Profile.of(record.rule, parsed, every)
+    record = replace(
+        record, profile=profile, columns=rows.further, score_columns=rows.score_columns
+    )
     return OperatingPoint(record, summarise(parsed, folds, family) if folds else None)
 
 

@@ -168,7 +168,7 @@ def test_the_first_bad_row_is_named_in_any_partitioning():
         ([0, 1], np.eye(2), {"kind": "marker"}, "one value for each row"),
         ([0, 1], [[1, 0], [1]], {}, "differ in length"),
         ([0, 1], np.ones((2, 2, 2)), {}, "3 dimensions"),
-        (np.eye(2), np.eye(2), {}, "y_true has 2 columns"),
+        (np.ones((2, 2)), np.eye(2), {}, "row 0 .* has the one-hot truth"),
         ([], [], {"labels": [0, 1]}, "no rows"),
         (["a", "b"], pd.DataFrame(np.eye(2), columns=["a", "x"]), {}, "named after 'b'"),
         (np.arange(6000) / 7, np.zeros(6000), {}, "limit is 5,000 classes"),

@@ -36,9 +36,10 @@ def broken_calls(then, now):
     """The released parameters that are gone, moved or changed, and new ones without a default."""
     variadic = [own for own in now if own[1].startswith("VAR")]
     positional = [own for own in then if own[1] in POSITIONAL]
+    kept = [*now, *([*own[:2], None] for own in now)]  # one that was required may get a default
     return [
         *(own for own, new in zip(positional, now, strict=False) if own != new),
-        *(own for own in then if own not in now and own[:2] != ["goal", "VAR_KEYWORD"]),
+        *(own for own in then if own not in kept and own[:2] != ["goal", "VAR_KEYWORD"]),
         *(own for own in now if own not in then + variadic and own[2] is None),
     ]
 
@@ -63,7 +64,9 @@ def test_the_goals_keywords_stay_where_they_were_taken():
 def test_the_flags_stay():
     now = interface.flags()
     for command, then in RELEASED["flags"].items():
-        assert {flag: now[command].get(flag) for flag in then} == then, command
+        for flag, released in then.items():
+            relaxed = {"required": True, "default": None} if released["required"] else {}
+            assert now[command][flag] | relaxed == released, (command, flag)
         assert not [flag for flag in now[command].keys() - then if now[command][flag]["required"]]
 
 

@@ -110,7 +110,7 @@ def test_xlsx_takes_the_sheet_with_costs(tmp_path):
     pd.testing.assert_frame_equal(read_costs(tmp_path / "costs.xlsx"), EXPECTED)
     book.copy_worksheet(sheet)
     book.save(tmp_path / "costs.xlsx")
-    with pytest.raises(InputError, match="each of the sheets 'costs', 'costs Copy'"):
+    with pytest.raises(InputError, match="each of 'costs', 'costs Copy'"):
         read_costs(tmp_path / "costs.xlsx")
 
 

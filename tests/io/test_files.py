@@ -37,7 +37,9 @@ def test_a_real_name_is_not_a_pattern(write):
     assert_clean(read_scores(write(CLEAN, "s[1].CSV"), target="y"))
 
 
-@pytest.mark.parametrize("name", ["s.csv.gz", "s.xlsx", "s.parquet", "s.npy", "s.json"])
+@pytest.mark.parametrize(
+    "name", ["s.csv.gz", "s.xlsx", "s.parquet", "s.npy", "s.npz", "s.ipc", "s.xml"]
+)
 @pytest.mark.parametrize("content", [b"", CLEAN])
 def test_corrupt_and_unknown_files(write, name, content):
     with pytest.raises(InputError, match=f"{name} (cannot be read|is empty|has no known ext)"):

@@ -28,7 +28,7 @@ def test_npy(tmp_path, frame, no_compute, monkeypatch, cells, layout):
     [
         (np.array(["a", "b"], object), "type object.*astype"),
         (np.array([0, 1, 1]), "each of the 2 rows"),
-        (np.eye(2), "2 value"),
+        (np.ones((2, 2)), r"y.npy, row 0 .* one-hot truth \[1.0, 1.0\]"),
         (np.array([0, 7]), r"y.npy, row 1 .* has the label 7"),
     ],
 )

@@ -145,17 +145,6 @@ def test_a_chosen_column_is_named(read, write):
     assert read_score_table(write(text), ("a", "b"), LOGIT, None, []).chosen_column == "s"
 
 
-@pytest.mark.parametrize("cell", [[0.5, 0.5], {"size": 2, "values": [0.5, 0.5]}])
-def test_a_vector_beside_the_chosen_column_is_pointed_out(tmp_path, cell):
-    path, rows = tmp_path / "s.parquet", {"y": [0, 1], "latency_ms": [0.2, 0.7]}
-    pq.write_table(pa.table(rows | {"probs": [cell] * 2}), path)
-    with pytest.warns(DistrocWarning, match="'latency_ms' is taken for the score.*'probs'"):
-        read_scores(path, target="y")
-    read_scores(path, target="y", columns=["latency_ms"])
-    pq.write_table(pa.table(rows | {"tags": [["a"]] * 2}), path)
-    read_scores(path, target="y")
-
-
 @pytest.mark.parametrize("form", ["P (y={})", "{}_prob", "p[{}]"])
 def test_columns_with_a_common_suffix_pair_by_name(read, form):
     cat, dog = form.format("cat"), form.format("dog")

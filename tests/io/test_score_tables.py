@@ -62,7 +62,7 @@ def test_table_batches_are_bounded(tmp_path, frame):
     ("name", "labels"),
     [
         *((name, ["cat", "dog"]) for name in ("cat_prob", "P(cat)", "probCat", "p_not_dog")),
-        ("p.not.spam", ["not spam", "spam"]),
+        ("p.not.spam.", ["not spam", "spam"]),
         ("p0", [0, 1]),
         ("p_0", [False, True]),
     ],

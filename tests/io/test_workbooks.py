@@ -7,7 +7,7 @@ from tests.io.samples import ROWS, assert_clean
 def test_xlsx_takes_the_sheet_with_the_columns(workbook):
     summary = [["y", "n", "share"], ["cat", 1, 0.3], ["dog", 2, 0.7]]
     assert_clean(read_scores(workbook(summary=summary, data=[["Title"], [], *ROWS]), target="y"))
-    with pytest.raises(InputError, match="each of the sheets 'one', 'two'"):
+    with pytest.raises(InputError, match="each of 'one', 'two'"):
         read_scores(workbook(one=ROWS, two=ROWS), target="y")
 
 

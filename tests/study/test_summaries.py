@@ -102,7 +102,7 @@ def test_cubes_and_surfaces_go_to_netcdf(spec):
         dr.write_report(copy, "report.html")
     assert cube.attrs["spec"]["seed"] == 2
     assert b"distroc" not in pickle.dumps(cube.load().drop_attrs())
-    xr.testing.assert_identical(pickle.loads(pickle.dumps(cube)), cube)
+    assert pickle.loads(pickle.dumps(cube)).identical(cube)
 
     surface = dr.roc_grid(dr.Scores(["ill", "well"], [0.2, 0.7]), resolution=3).save("g.zarr")
     surface.to_xarray().to_netcdf("surface.nc")

@@ -1,3 +1,5 @@
+import warnings
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -109,3 +111,28 @@ def test_points_may_be_a_grids_or_one_threshold():
     np.testing.assert_array_equal(again.counts, grid.counts.values.reshape(3, 3, 6))
     one = dr.roc_points(dr.Scores([0, 1], [0.2, 0.7]), thresholds=0.5)
     np.testing.assert_array_equal(one.counts[..., 0], np.eye(2))
+
+
+@pytest.mark.parametrize("kind", ["probability", "logit"])
+@pytest.mark.parametrize(
+    ("n_rows", "n_classes", "n_points"), [(40_000, 7, 130), (600, 12, 300), (600, 150, 5)]
+)
+@pytest.mark.parametrize("spread", [0, 1e-4, 1, 100])
+def test_many_classes_are_counted_exactly_in_spite_of_rounding(
+    kind, n_rows, n_classes, n_points, spread
+):
+    random = np.random.default_rng(0)
+    truth = np.append(np.arange(n_classes), np.zeros(n_rows - n_classes, int))
+    logs, offsets = (random.normal(size=(n, n_classes)) for n in (n_rows, n_points))
+    offsets *= spread
+    # Rows that tie at some point, or nearly; and extremes.
+    logs[:100] = -offsets[random.integers(n_points, size=100)] + (logs[:100] > 1) * 1e-15
+    logs[100:150] = random.choice([-np.inf, -700, 0, 700], (50, n_classes))
+    logs[150:160] = -np.inf
+    scores, points = (np.exp(logs), np.exp(offsets)) if kind == "probability" else (logs, offsets)
+    scores[160:170] *= 1e15
+    with warnings.catch_warnings(action="ignore"):  # of the noise's column order, and overflow
+        given = {"weights" if kind == "probability" else "offsets": points}
+        counts = dr.roc_points(dr.Scores(truth, scores, kind=kind), **given).counts
+        expected = oracles.point_counts(kind, truth, scores, points)
+    np.testing.assert_array_equal(counts, expected)

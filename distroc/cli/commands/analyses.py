@@ -33,7 +33,7 @@ def demo(
 
 def auc(
     scores: opt.ScoresFile,
-    target: opt.Target,
+    target: opt.Target = "",
     confidence: opt.Level = 0.95,
     as_json: opt.Json = False,
     *,
@@ -53,8 +53,8 @@ def compare(
     scores: Annotated[
         list[str], typer.Argument(metavar="SCORES…", help="Each model's file, of the same rows.")
     ],
-    target: opt.Target,
     goal: opt.GoalFlags,
+    target: opt.Target = "",
     cv: Annotated[int, Option(metavar="K", help="The number of folds.")] = 5,
     group: opt.Group = None,
     confidence: opt.Level = 0.95,
@@ -68,15 +68,18 @@ def compare(
     """Tune a rule for each model, and see whose decisions are best on held-out rows."""
     with session.command(), cluster.joined():
         from distroc.cli.output.ranking import show_comparison
-        from distroc.io.read_scores import read_column
         from distroc.storage.location import without_credentials
 
         names = [without_credentials(path, path) for path in scores]
         if len(set(names)) < max(len(names), 2):
             raise InputError("give two or more different files, one for each model.")
-        keywords = goal.keywords()
+        keywords = goal.keywords(reading.encoding)
         models = {name: reading.read(own, target) for name, own in zip(names, scores, strict=True)}
-        groups = read_column(scores[0], group, "group") if group else None
+        if reading.on:
+            first, *others = (reading.column(own, reading.on, "on").astype(str) for own in scores)
+            if not all(map(first.equals, others)):
+                raise InputError("the files' ids differ, or differ in order. Sort them by id.")
+        groups = reading.column(scores[0], group, "group") if group else None
         with cluster.local():
             table = dr.compare_models(
                 models,
@@ -172,7 +175,7 @@ def report(
         from distroc.storage.location import Location
         from distroc.storage.store import read_attributes
 
-        if bool(held_out) != bool(target):
+        if bool(held_out) != bool(target or reading.truth):
             raise InputError("--held-out and --target go together. Give both, or neither.")
         opt.check_output(out, store)
         location, origin = Location.of(out), Location.of(store)
@@ -183,7 +186,7 @@ def report(
                 like = dr.OperatingPoint.load(store)
             elif (read_attributes(origin) or {}).get("content") != "study":
                 like = dr.open_surface(store)
-            result, keywords = like or dr.open_study(store), goal.keywords()
+            result, keywords = like or dr.open_study(store), goal.keywords(reading.encoding)
             rows = reading.read(held_out, target, like=like) if held_out else None
         with cluster.local():
             page = write(result, location, rows, confidence, title, keywords, warned)

@@ -19,6 +19,7 @@ def best(
     goal: opt.GoalFlags,
     out: opt.PointOut = None,
     as_json: opt.Json = False,
+    encoding: opt.Encoding = "utf-8",
     *,
     cluster: Cluster,
 ) -> None:
@@ -29,7 +30,7 @@ def best(
 
         opt.check_output(out, store, *goal.files)
         opt.check_point_output(out)
-        surface, keywords = dr.open_surface(store), goal.keywords()
+        surface, keywords = dr.open_surface(store), goal.keywords(encoding)
         with cluster.joined(), cluster.local():
             point = surface.best(**keywords)
         if out:
@@ -45,8 +46,8 @@ def best(
 
 def tune(
     scores: opt.ScoresFile,
-    target: opt.Target,
     goal: opt.GoalFlags,
+    target: opt.Target = "",
     rule: Annotated[str, Option(metavar="R", help="auto, weights, risk or calibrated.")] = "auto",
     confidence: Annotated[
         float | None, Option(metavar="P", help="Guarantee constraints on proportions, on new data.")
@@ -78,18 +79,20 @@ def tune(
     start = time.monotonic()
     with session.command(), cluster.joined():
         from distroc.cli.output import points
-        from distroc.io.read_scores import read_column
 
-        opt.check_output(out, scores, *goal.files, *filter(None, [priors_from]))
+        opt.check_output(out, scores, *goal.files, *filter(None, [priors_from, reading.truth]))
         if priors_from and goal.priors:
             raise InputError("give --priors or --priors-from, not both.")
         opt.check_point_output(out)
-        keywords, rows = goal.keywords(), reading.read(scores, target)
-        groups = read_column(scores, group, "group") if group else None
+        keywords, rows = goal.keywords(reading.encoding), reading.read(scores, target)
+        groups = reading.column(scores, group, "group") if group else None
         with cluster.local():
             priors = None
             if priors_from:
-                new = opt.UnlabelledFlags(columns=reading.columns).open(priors_from, rows, [])
+                alike = opt.UnlabelledFlags(
+                    encoding=reading.encoding, sep=reading.sep, decimal=reading.decimal
+                )
+                new = alike.open(priors_from, rows, [])
                 with new.placing_errors():
                     priors = dr.estimate_priors(rows, new.load()["y_score"])
                 keywords["priors"] = priors["value"]
@@ -125,7 +128,7 @@ def _say_written(out: str | None) -> None:
 def evaluate(
     point: opt.PointFile,
     scores: opt.ScoresFile,
-    target: opt.Target,
+    target: opt.Target = "",
     confidence: opt.Level = 0.95,
     priors: Annotated[
         str | None,
@@ -146,9 +149,8 @@ def evaluate(
         rows = reading.read(scores, target, like=rule)
         with cluster.local():
             from distroc.cli.output.points import show_evaluation
-            from distroc.io.read_scores import read_column
 
-            groups = read_column(scores, group, "group") if group else None
+            groups = reading.column(scores, group, "group") if group else None
             shares = priors if priors in (None, "observed") else opt.parse_priors(priors)
             judged = show_evaluation(rule, rows, shares, groups, confidence, as_json)
         if check and not judged.constraints_met:

@@ -23,7 +23,7 @@ def _is_large(scores: "dr.Scores", n_points: int) -> bool:
 
 def grid(
     scores: opt.ScoresFile,
-    target: opt.Target,
+    target: opt.Target = "",
     out: opt.StoreOut = None,
     resolution: Annotated[
         int | None, Option(metavar="R", help="Weights per class. Default: about a million points.")
@@ -69,8 +69,8 @@ def grid(
 
 def skeleton(
     scores: opt.ScoresFile,
-    target: opt.Target,
     out: Annotated[str, Option(metavar="STORE", help="The Zarr store to write, or to finish.")],
+    target: opt.Target = "",
     points: Annotated[int, Option(metavar="N", help="The most points to keep.")] = 10_000,
     method: Annotated[str, Option(metavar="NAME", help="adaptive, tree or base.")] = "adaptive",
     start: Annotated[str | None, Option(metavar="STORE", help="A surface to refine.")] = None,
@@ -123,7 +123,7 @@ def info(
         from distroc.cli.output import surfaces
         from distroc.storage.location import Location
 
-        if bool(scores) != bool(target):
+        if bool(scores) != bool(target or reading.truth):
             raise InputError("--scores and --target go together. Give both, or neither.")
         surface = dr.open_surface(store)
         rows = reading.read(scores, target, like=surface) if scores else None

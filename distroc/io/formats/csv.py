@@ -1,6 +1,5 @@
 """CSV and TSV files, in one piece or in parts."""
 
-import codecs
 import csv
 import io
 import re
@@ -26,15 +25,16 @@ MAX_TEXT_BYTES = 512 * 2**20
 MAX_LINE_BYTES = 4 * 2**20
 _HEAD_LINES = 10_000  # with the empty ones
 _FRACTION = re.compile(r"-?0?[.,]\d+|-\d+[.,]\d+|\d+[.,]\d{3,}")  # R names a repeated row `7.1`
+_SAVETXT_HEADER = re.compile(rb"# [^\n]*\n[-+.\d][-+.,;\t \denaif]*\r?\n")  # above numbers only
 _DELIMITERS = "\t;,| "  # of two that fit equally well, the first is the rarer inside a cell
 
 
 def read_text(source: InputFile, is_header: HeaderTest, *_: object) -> TextTable:
     files = list(zip(source.split(), source.contents(MAX_TEXT_BYTES), strict=True))
     if len(files) == 1:
-        return parse_csv(source.name, files[0][1], is_header)
+        return parse_csv(source, files[0][1], is_header)
     filled = [(file, content) for file, content in files if content] or files[:1]
-    parts = [_with_keys(parse_csv(file.name, text, is_header), file) for file, text in filled]
+    parts = [_with_keys(parse_csv(file, text, is_header), file) for file, text in filled]
     return _joined(parts, source.name)
 
 
@@ -124,11 +124,12 @@ class _Text:
         return f"line {next(islice(self.filled_records(), row, None)).first_line}"
 
 
-def parse_csv(name: str, content: bytes, is_header: HeaderTest) -> TextTable:
-    content = content.removeprefix(codecs.BOM_UTF8)
-    _check_text(name, content)
+def parse_csv(file: InputFile, content: bytes, is_header: HeaderTest) -> TextTable:
+    name, content = file.name, file.to_utf8(content)
+    content = content[2:] if _SAVETXT_HEADER.match(content) else content
+    check_lines(name, content)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))  # no reader has its own
-    text, head, at, recognised = _find_layout(name, content, is_header)
+    text, head, at, recognised = _find_layout(name, content, file.dialect.sep, is_header)
     header, below = head[at], head[at + 1 :]
     body = _Text(text.name, text.content, text.delimiter, header.last_line)
     names = [tidy(cell) for cell in header.cells]
@@ -140,21 +141,11 @@ def parse_csv(name: str, content: bytes, is_header: HeaderTest) -> TextTable:
     cells, n_skipped = _without_empty_rows(cells)
     commas = text.delimiter == ";"
     above = head[at - 1].cells if at else []
-    return TextTable(name, names, cells, body.place_of, n_skipped, recognised, above, commas)
+    facts = (n_skipped, recognised, above, commas, file.dialect.decimal)
+    return TextTable(name, names, cells, body.place_of, *facts)
 
 
-def _check_text(name: str, content: bytes) -> None:
-    try:
-        content.decode()
-        wrong = content.find(b"\0")
-    except UnicodeDecodeError as error:
-        wrong = error.start
-    if wrong >= 0:
-        line = content.count(b"\n", 0, wrong) + 1
-        raise InputError(
-            f"{name}, line {line} is not UTF-8 text. Save the file as UTF-8: in Excel as "
-            "'CSV UTF-8', in PowerShell with -Encoding utf8, in R with fileEncoding='UTF-8'."
-        )
+def check_lines(name: str, content: bytes) -> None:
     for start in range(0, len(content) - MAX_LINE_BYTES, MAX_LINE_BYTES):
         if all(content.find(end, start, start + MAX_LINE_BYTES + 1) < 0 for end in b"\n\r"):
             raise LimitError(
@@ -164,13 +155,13 @@ def _check_text(name: str, content: bytes) -> None:
 
 
 def _find_layout(
-    name: str, content: bytes, is_header: HeaderTest
+    name: str, content: bytes, sep: str | None, is_header: HeaderTest
 ) -> tuple[_Text, list[_Record], int, bool]:
     """The text with its delimiter, its first records, and `find_header`'s answer for them."""
     if declared := re.match(rb'(?i)"?sep=([\t;,| :])"?[\t;, ]*[\r\n]', content):
-        texts = [_Text(name, content, declared[1].decode(), start=1)]
+        texts = [_Text(name, content, sep or declared[1].decode(), start=1)]
     else:
-        texts = [_Text(name, content, delimiter) for delimiter in _DELIMITERS]
+        texts = [_Text(name, content, delimiter) for delimiter in sep or _DELIMITERS]
     heads = [(text, head) for text in texts if (head := text.head())]
     if not heads:
         raise InputError(f"{name} is empty. It needs a header and rows below it.")
@@ -275,4 +266,4 @@ def _without_empty_rows(cells: Any) -> tuple[Any, int]:
     return cells.filter(filled), int(rows[-1] + 1 - rows[0] - len(rows)) if len(rows) else 0
 
 
-FORMAT = Format("text", (".csv", ".tsv", ".tab", ".txt"), read_text)
+FORMAT = Format("text", (".csv", ".tsv", ".tab", ".txt"), read_text, is_text=True)

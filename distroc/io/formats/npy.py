@@ -17,7 +17,7 @@ from distroc.data.labels import Labels
 from distroc.data.scores import Scores, find_classes
 from distroc.data.shards import read_runs, rows_per_task
 from distroc.errors import Arg, InputError, RowError
-from distroc.io.formats.text import to_target
+from distroc.io.formats.text import from_one_hot, placing_errors, to_target
 from distroc.io.paths import Format, InputFile, locate
 from distroc.io.select_columns import IfPresent, classes_among
 from distroc.kernels.arrays import Array, Floats
@@ -65,7 +65,8 @@ class NpyFile:
 
     def target(self, labels: Labels | None, row_cells: int) -> Any:
         read = partial(self._read_target, labels)
-        dtype = self.dtype.newbyteorder("=") if self.dtype.kind in "biuf" else object
+        is_plain = self.dtype.kind in "biuf" and self.n_columns == 1
+        dtype = self.dtype.newbyteorder("=") if is_plain else object
         return read_runs(read, *self._runs(row_cells), row_cells, dtype=dtype)
 
     def numbers(self, row_cells: int) -> Any:
@@ -86,7 +87,9 @@ class NpyFile:
 
     def _read_target(self, labels: Labels | None, rows: range) -> list[Array]:
         values = self._read(rows).astype(self.dtype.newbyteorder("="), copy=False)
-        with self.source.reading():
+        with self.source.reading(), placing_errors(self.where, rows.start):
+            if self.n_columns > 1:
+                return [from_one_hot(values.astype(np.float64), labels)]
             return [to_target(pa.array(values), labels)]
 
     def _read_numbers(self, rows: range) -> list[Floats]:
@@ -127,7 +130,10 @@ def read_arrays(
 ) -> Scores:
     row_cells = scores.n_columns + 1 + len(beside)
     if labels is None:
-        found = find_classes(truth.target(None, row_cells))
+        is_one_hot = truth.n_columns > 1
+        found = find_classes(
+            np.arange(truth.n_columns) if is_one_hot else truth.target(None, row_cells)
+        )
         labels = classes_among(found, [], scores.n_columns, kind, truth.name)
     try:
         return build(
@@ -165,7 +171,7 @@ def open_beside(
         )
     source = locate(path, storage_options, argument)
     file = NpyFile.open(source, text_allowed=argument not in ("sample_weight", "amount"))
-    if (file.n_rows, file.n_columns) != (scores.n_rows, 1):
+    if file.n_rows != scores.n_rows or (file.n_columns > 1 and argument != "target"):
         raise InputError(
             f"{file.name} has {file.n_rows:,} rows of {file.n_columns} value(s). ",
             Arg(argument),

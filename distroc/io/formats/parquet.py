@@ -1,9 +1,9 @@
 """Reads the columns of a Parquet table by row groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,23 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distroc.data.containers import check_fits_float64
 from distroc.data.labels import Labels
 from distroc.data.scores import find_classes
 from distroc.data.shards import read_runs, rows_per_task
+from distroc.data.vectors import Vector, is_numeric
 from distroc.errors import InputError
+from distroc.io.formats import arrow
 from distroc.io.formats.tables import ColumnSelection
-from distroc.io.formats.text import SAMPLE_ROWS, NotNumbersError, check_width, to_coded_target
+from distroc.io.formats.text import (
+    HEAD_ROWS,
+    SAMPLE_ROWS,
+    check_width,
+    placing_errors,
+    to_coded_target,
+    with_header,
+)
 from distroc.io.paths import Format, InputFile
 from distroc.kernels.arrays import Array, Floats
-from distroc.parallel import is_lazy
 
 _BATCH_CELLS = 2**17  # decoded at a time, so that they fit the cache
 
@@ -32,26 +39,36 @@ class _RowGroups:
     file: InputFile
     sizes: dict[int, int]  # rows in each group
     keys: dict[str, str | None]  # the columns that the file's folders stand for
+    start: int = 0  # the file's rows before these
 
     @property
     def n_rows(self) -> int:
         return sum(self.sizes.values())
 
-    def batches(
-        self, names: Sequence[str], n_rows: int, *, coded: bool = False
-    ) -> Iterator[dict[str, Any]]:
-        """With `coded`, text comes as a dictionary and indices into it."""
-        stored = [name for name in dict.fromkeys(names) if name not in self.keys]
+    def where(self, row: int) -> str:
+        return f"{self.file.name}, {arrow.row_number(self.start + row)}"
+
+    def read(
+        self,
+        convert: Callable[[dict[str, Any]], Any],
+        names: Sequence[str],
+        n_rows: int,
+        *,
+        coded: bool = False,
+    ) -> Iterator[Any]:
+        """Each batch of columns, converted. With `coded`, text comes as a dictionary and codes."""
+        stored, n_read = [name for name in dict.fromkeys(names) if name not in self.keys], 0
         with self.file.open() as file:
             # Without these options Arrow holds whole row groups, or the whole file, in memory.
             parquet = pq.ParquetFile(
                 file, pre_buffer=False, buffer_size=2**20, read_dictionary=stored if coded else None
             )
             for batch in parquet.iter_batches(n_rows, list(self.sizes), stored, use_threads=False):
-                yield {
-                    name: self._key(name, batch.num_rows) if name in self.keys else batch[name]
-                    for name in names
-                }
+                keys = {name: self._key(name, len(batch)) for name in names if name in self.keys}
+                with placing_errors(self.where, n_read):
+                    converted = convert(keys | {name: batch[name] for name in stored})
+                yield converted
+                n_read += len(batch)
 
     def _key(self, name: str, n_rows: int) -> Any:
         return pa.repeat(pa.scalar(self.keys[name], pa.string()), n_rows)
@@ -76,14 +93,15 @@ class ParquetTable:
     @property
     def index_names(self) -> list[str]:
         """The columns that pandas saved as its index, and the partition keys."""
-        saved = (self.schemas[0].pandas_metadata or {}).get("index_columns", [])
-        return [*(name for name in saved if isinstance(name, str)), *self.files[0].keys]
+        return [*arrow.saved_index(self.schemas[0]), *self.files[0].keys]
 
-    @property
-    def vector_names(self) -> list[str]:
-        """The columns with several fractions in a cell: lists, structs, and Spark's vectors."""
-        nested = (field for field in self.schemas[0] if pa.types.is_nested(field.type))
-        return [field.name for field in nested if _holds_fractions(field.type)]
+    @cached_property
+    def vectors(self) -> dict[str, Vector]:
+        """Nested columns of text or bytes, which may be large, are not read."""
+        schema = self.schemas[0]
+        names = [n for n in arrow.nested_names(schema) if _holds_numbers(self._type(schema, n))]
+        head = next(self.files[0].read(dict, names, HEAD_ROWS)) if names else {}
+        return {name: vector for name in names if (vector := Vector.of(head[name]))}
 
     @property
     def n_rows(self) -> int:
@@ -94,14 +112,14 @@ class ParquetTable:
             if row < groups.n_rows:
                 break
             row -= groups.n_rows
-        return f"{groups.file.name}, row {row} (counting from 0)"
+        return groups.where(row)
 
     def is_text_label(self, name: str) -> bool:
         """Whether the column's labels were stored with no type of their own."""
         return name in self.files[0].keys
 
     def may_hold_numbers(self, name: str) -> bool:
-        return name not in self.files[0].keys and _is_numeric(self._type(self.schemas[0], name))
+        return name not in self.files[0].keys and is_numeric(self._type(self.schemas[0], name))
 
     def classes(self, target: str) -> Labels:
         self._check([], [target])
@@ -109,15 +127,21 @@ class ParquetTable:
         return find_classes(read_runs(read, *self._runs(row_cells), row_cells, dtype=object))
 
     def sample(self, names: Sequence[str]) -> Floats:
-        return _as_matrix(next(self.files[0].batches(names, SAMPLE_ROWS)), names)
+        groups, convert = self.files[0], partial(_as_matrix, names, self.vectors.get(names[0]))
+        first: Floats = next(groups.read(partial(convert, groups.file.name), names, SAMPLE_ROWS))
+        return first
+
+    def _width(self, names: Sequence[str]) -> int:
+        return sum(self.vectors[name].width if name in self.vectors else 1 for name in names)
 
     def load(self, chosen: ColumnSelection) -> dict[str, Any]:
         """The arguments of `Scores`."""
         self._check(chosen.numeric, [name for name, _ in chosen.labelled.values()])
-        row_cells = len(chosen.numeric) + len(chosen.labelled)
+        row_cells = self._width(chosen.numeric) + len(chosen.labelled)
         runs = (*self._runs(row_cells), row_cells)
-        scores = read_runs(partial(_read_numbers, chosen.scores), *runs, len(chosen.scores))
-        loaded = {"y_score": _named(scores, chosen.scores)}
+        read = partial(_read_numbers, chosen.scores, self.vectors.get(chosen.scores[0]))
+        scores = read_runs(read, *runs, self._width(chosen.scores))
+        loaded = {"y_score": with_header(scores, chosen.header)}
         for key, column in chosen.labelled.items():
             loaded[key] = read_runs(partial(_read_target, *column), *runs, dtype=object)
         for key, name in chosen.measured.items():
@@ -126,24 +150,18 @@ class ParquetTable:
 
     def batches(self, scores: Sequence[str], keep: Sequence[str]) -> Iterator[tuple[Floats, Any]]:
         self._check(scores, keep)
-        names = [*scores, *keep]
-        for file in self.files:
-            for batch in file.batches(names, rows_per_task(len(names))):
-                numbers = (
-                    _as_matrix(batch, scores) if scores else np.empty((len(batch[keep[0]]), 0))
-                )
-                others = {name: self._kept(name, batch[name]) for name in keep}
-                yield numbers, pd.DataFrame(others, index=range(len(numbers)))
+        vector = self.vectors.get(scores[0]) if scores else None
 
-    def _kept(self, name: str, column: Any) -> Any:
-        """In Arrow's types, since NumPy's would turn large ids into floats beside a null."""
-        if pa.types.is_nested(column.type):
-            raise InputError(
-                f"{self.name} holds {column.type} in column {name!r}. Name a column with one "
-                "value in each row."
-            )
-        coded = pa.types.is_dictionary(column.type)
-        return pd.arrays.ArrowExtensionArray(column.dictionary_decode() if coded else column)
+        def convert(file: str, batch: dict[str, Any]) -> tuple[Floats, Any]:
+            others = {name: arrow.kept_column(batch[name], name, file) for name in keep}
+            if not scores:
+                return np.empty((len(batch[keep[0]]), 0)), pd.DataFrame(others)
+            numbers = _as_matrix(scores, vector, file, batch)
+            return numbers, pd.DataFrame(others, index=range(len(numbers)))
+
+        n_rows = rows_per_task(self._width(scores) + len(keep))
+        for groups in self.files:
+            yield from groups.read(partial(convert, groups.file.name), [*scores, *keep], n_rows)
 
     @staticmethod
     def _type(schema: Any, name: str) -> Any:
@@ -159,11 +177,8 @@ class ParquetTable:
                 )
             for name in numeric:
                 held = pa.string() if name in groups.keys else self._type(schema, name)
-                if not _is_numeric(held):
-                    raise NotNumbersError(
-                        f"{groups.file.name} holds {held} in column {name!r}. Save it as numbers, "
-                        "with a column for each class."
-                    )
+                if not (name in self.vectors and pa.types.is_nested(held)):
+                    arrow.check_numeric(held, name, groups.file.name)
 
     def _runs(self, row_cells: int) -> tuple[list[list[_RowGroups]], list[int]]:
         """Neighbouring row groups, also of different files, gathered up to a shard's size."""
@@ -171,14 +186,16 @@ class ParquetTable:
         runs: list[list[_RowGroups]] = []
         sizes: list[int] = []
         for file in self.files:
+            start = 0
             for group, n_rows in file.sizes.items():
                 if not runs or sizes[-1] + n_rows > limit:
                     runs.append([])
                     sizes.append(0)
                 if not runs[-1] or runs[-1][-1].file is not file.file:
-                    runs[-1].append(replace(file, sizes={}))
+                    runs[-1].append(replace(file, sizes={}, start=start))
                 runs[-1][-1].sizes[group] = n_rows
                 sizes[-1] += n_rows
+                start += n_rows
         return runs, sizes
 
 
@@ -193,55 +210,39 @@ def _read_footer(source: InputFile) -> tuple[_RowGroups, Any]:
     return _RowGroups(source, {at: n for at, n in enumerate(counts) if n}, keys), schema
 
 
-def _is_numeric(held: Any) -> bool:
-    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
-    return pa.types.is_null(held) or any(test(held) for test in tests)
-
-
-def _holds_fractions(held: Any) -> bool:
+def _holds_numbers(held: Any) -> bool:
     inner = (held.field(at).type for at in range(held.num_fields))
-    return (
-        pa.types.is_floating(held) or pa.types.is_decimal(held) or any(map(_holds_fractions, inner))
-    )
+    return is_numeric(held) or any(map(_holds_numbers, inner))
 
 
 def _read_target(name: str, labels: Labels | None, run: list[_RowGroups]) -> Iterator[Array]:
+    def convert(batch: dict[str, Any]) -> Any:
+        return to_coded_target(batch[name], labels)
+
     for groups in run:
-        with groups.file.reading():
-            for batch in groups.batches([name], _BATCH_CELLS, coded=True):
-                yield to_coded_target(batch[name], labels)
+        yield from groups.read(convert, [name], _BATCH_CELLS, coded=True)
 
 
-def _read_numbers(names: Sequence[str], run: list[_RowGroups]) -> Iterator[Floats]:
+def _read_numbers(
+    names: Sequence[str], vector: Vector | None, run: list[_RowGroups]
+) -> Iterator[Floats]:
+    n_rows = max(_BATCH_CELLS // (vector.width if vector else len(names)), 1024)
     for groups in run:
-        for batch in groups.batches(names, max(_BATCH_CELLS // len(names), 1024)):
-            for name, column in batch.items():
-                if pa.types.is_integer(column.type):
-                    place = f"{groups.file.name}, column {name!r}"
-                    check_fits_float64(np.asarray(column.drop_null()), place)
-            yield _as_matrix(batch, names)
+        yield from groups.read(partial(_as_matrix, names, vector, groups.file.name), names, n_rows)
 
 
 def _read_column(name: str, run: list[_RowGroups]) -> Iterator[Floats]:
-    return map(np.ravel, _read_numbers([name], run))
+    return map(np.ravel, _read_numbers([name], None, run))
 
 
-def _as_matrix(batch: dict[str, Any], names: Sequence[str]) -> Floats:
-    return np.column_stack([_as_floats(batch[name]) for name in names])
-
-
-def _as_floats(column: Any) -> Any:
-    if pa.types.is_decimal(column.type):  # Arrow rounds text to the nearest float, but not these
-        column = column.cast(pa.string())
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-
-
-def _named(scores: Any, names: list[str]) -> Any:
-    if not is_lazy(scores):
-        return pd.DataFrame(scores, columns=names, copy=False)
-    import xarray as xr  # unlike a Dask frame, it keeps the lengths of the blocks
-
-    return xr.DataArray(scores, dims=("row", "label"), coords={"label": names})
+def _as_matrix(
+    names: Sequence[str], vector: Vector | None, file: str, batch: dict[str, Any]
+) -> Floats:
+    """Only the first column may be a `vector`."""
+    if vector is None:
+        return arrow.as_matrix({name: batch[name] for name in names}, file)
+    first = vector.numbers(batch[names[0]], f"column {names[0]!r}")
+    return np.hstack([first, _as_matrix(names[1:], None, file, batch)]) if names[1:] else first
 
 
 FORMAT = Format("parquet", (".parquet", ".parq", ".pq"), ParquetTable.open)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
-from distroc.data.labels import Labels, folded
-from distroc.errors import InputError, collecting
+from distroc.data.labels import Label, Labels, folded
+from distroc.data.vectors import Vector
+from distroc.errors import InputError, collecting, listing
 from distroc.io.paths import InputFile, formats
 from distroc.kernels.arrays import Floats
 
@@ -19,6 +20,7 @@ class ColumnSelection:
     scores: list[str]
     labels: Labels
     beside: Mapping[str, str]  # the columns of "sample_weight", "segment" and "amount", if any
+    header: Sequence[Label] | None = None  # the names that tell the scores' classes, if any do
 
     @property
     def labelled(self) -> dict[str, tuple[str, Labels | None]]:
@@ -47,7 +49,7 @@ class FileTable(Protocol):
     @property
     def index_names(self) -> list[str]: ...
     @property
-    def vector_names(self) -> Sequence[str]: ...
+    def vectors(self) -> Mapping[str, Vector]: ...
     @property
     def n_rows(self) -> int: ...
     def where(self, row: int) -> str: ...
@@ -61,9 +63,23 @@ class FileTable(Protocol):
     ) -> Iterator[tuple[Floats, Any]]: ...
 
 
+Table = TypeVar("Table", bound=FileTable)
+TableTest: TypeAlias = Callable[[Any], bool]
+
+
 def header_with(names: Iterable[str]) -> HeaderTest:
     wanted = set(map(folded, names))
     return lambda cells, _: wanted <= set(map(folded, cells))
+
+
+def fitting_table(
+    file: InputFile, tables: Mapping[str, Table], fits: TableTest, *remedy: object
+) -> Table:
+    """Of a file's tables, the one that fits. If none does, the largest will tell what it lacks."""
+    fitting = [name for name in tables if len(tables) > 1 and fits(tables[name])]
+    if len(fitting) > 1:
+        raise InputError(f"{file.name} has such a table in each of {listing(fitting)}. ", *remedy)
+    return tables[max(fitting or tables, key=lambda name: tables[name].n_rows)]
 
 
 def open_table(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -21,18 +22,20 @@ from distroc.data.labels import (
     check_class_count,
     folded,
     tidy,
+    without_exponent,
 )
+from distroc.data.rows import one_hot_codes
 from distroc.data.scores import find_classes
-from distroc.errors import InputError, LimitError, RowError
+from distroc.data.vectors import DECIMAL, NUMBER, Vector
+from distroc.errors import Arg, InputError, LimitError, RowError
 from distroc.io.formats.tables import Cells, ColumnSelection, HeaderTest
 from distroc.kernels.arrays import Array, Floats
+from distroc.parallel import is_lazy
 
 # How R, pandas, databases and spreadsheets write a missing value.
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
 _BOOLEANS = ("false", "true")
-_DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-_NUMBER = rf"(?i)^({_DECIMAL}|[+-]?(inf|infinity|nan))$"
-_MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}[\s\pZ]*%?$"
 _MOST_SPELLINGS = 10 * MAX_CLASSES  # more are refused before each is looked at
 
 
@@ -45,14 +48,15 @@ def looks_missing(label: object) -> bool:
 
 
 def looks_numeric(text: str) -> bool:
-    return re.fullmatch(_DECIMAL, text.replace(",", ".")) is not None
+    return re.fullmatch(DECIMAL, text.replace(",", ".")) is not None
 
 
 def typed_labels(texts: Iterable[Label]) -> Labels:
     """Labels read as text: integers if each is spelled as Python spells one."""
     labels = tuple(texts)
-    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in labels):
-        return tuple(int(label) for label in labels)
+    plain = [without_exponent(str(label)) for label in labels]
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in plain):
+        return tuple(map(int, plain)) if len(set(plain)) == len(set(labels)) else labels
     return labels
 
 
@@ -65,6 +69,10 @@ def sorted_labels(labels: Sequence[Label]) -> Labels:
 
 def to_target(column: Any, labels: Labels | None) -> Array:
     """An Arrow column as `y_true`, spelled as `labels` are. `NA` is missing unless it is one."""
+    if pa.types.is_nested(column.type):
+        if (vector := Vector.of(column)) is None:
+            raise RowError(0, f"has {column.type} as a label. Give one label, or a one-hot list.")
+        return from_one_hot(vector.numbers(column, "the truth"), vector.labels or labels)
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
@@ -76,6 +84,18 @@ def to_target(column: Any, labels: Labels | None) -> Array:
         column = column.cast(pa.large_string())
     distinct = pc.unique(column)
     return np.take(_cleaned(distinct, labels), np.asarray(pc.index_in(column, distinct)))
+
+
+def from_one_hot(marks: Floats, labels: Sequence[Label] | None) -> Array:
+    """Each row's label. The columns stand for `labels`, or else for 0, 1, and so on."""
+    codes, fault = one_hot_codes(marks)
+    if fault:
+        raise fault
+    names = range(marks.shape[1]) if labels is None else labels
+    if len(names) != marks.shape[1]:
+        problem = f"has {marks.shape[1]} one-hot values, and there are {len(names)} classes."
+        raise RowError(0, problem, " List every class in ", Arg("labels"), ".")
+    return np.array([*names, None], dtype=object)[codes]
 
 
 def to_coded_target(column: Any, labels: Labels | None) -> Any:
@@ -111,26 +131,37 @@ def holds_words(column: Any) -> bool:
     return bool(texts) and not any(re.match(r"(?i)\W*(\d|inf\b)", text) for text in texts)
 
 
-def to_numbers(columns: Mapping[str, Any], *, expect_commas: bool) -> Floats:
+def to_numbers(
+    columns: Mapping[str, Any], *, expect_commas: bool, decimal: str | None = None
+) -> Floats:
     """Text columns as a matrix, each number correctly rounded, and NaN where one is missing.
 
-    All columns share one decimal mark. `expect_commas` says that the file's dialect is one in
-    which `1.000` may be a thousand.
+    All columns share one `decimal` mark. Where it is not given, `expect_commas` says that the
+    file's dialect is one in which `1.000` may be a thousand.
     """
-    if not expect_commas:
+    if decimal == "." or not (expect_commas or decimal):
         try:
             return _parse(columns.values())
         except pa.ArrowInvalid:
             pass  # not plain numbers throughout, so look closer
     texts = {name: _tidy_numbers(column) for name, column in columns.items()}
+    percent = {name: pc.ends_with(text, "%") for name, text in texts.items()}
     pointed = {name: pc.replace_substring(text, ",", ".") for name, text in texts.items()}
+    for name in texts:
+        if pc.all(percent[name]).as_py():  # among other numbers, one with a sign is a slip
+            pointed[name] = pc.replace_substring_regex(pointed[name], r"[\s\pZ]*%$", "e-2")
     try:
         numbers = _parse(pointed.values())
     except pa.ArrowInvalid:
-        wrong = {name: pc.invert(_matches(text, _NUMBER)) for name, text in pointed.items()}
-        _refuse(texts, wrong, "which is not a number. Write it without units or thousands marks.")
+        wrong = {name: pc.invert(_matches(text, NUMBER)) for name, text in pointed.items()}
+        remedy = "Write it without units or thousands marks, and % in all its column or in none."
+        _refuse(texts, wrong, f"which is not a number. {remedy}")
         raise
-    _check_decimal_mark(texts, expect_commas)
+    if decimal:
+        other = {name: pc.match_substring(t, ",."[decimal == ","]) for name, t in texts.items()}
+        _refuse(texts, other, f"but the decimal mark is {decimal!r}. Remove thousands marks.")
+    else:
+        _check_decimal_mark(texts, expect_commas)
     return numbers
 
 
@@ -171,21 +202,18 @@ def _check_decimal_mark(texts: Mapping[str, Any], expect_commas: bool) -> None:
     rarer = min(used, key=evidence.__getitem__)
     if any(evidence.values()):
         problem = "but other numbers have another decimal mark. Use one, and no thousands marks."
-    else:
-        problem = (
-            f"where {rarer!r} may mark decimals or thousands. Remove it if it marks thousands; "
-            "else add a 0 at the end."
-        )
-    _refuse(texts, marked[rarer], problem)
+        _refuse(texts, marked[rarer], problem)
+    problem = f"where {rarer!r} may mark decimals or thousands. Remove it if it marks thousands; "
+    _refuse(texts, marked[rarer], problem, "else give ", Arg("decimal", rarer), ".")
 
 
-def _refuse(texts: Mapping[str, Any], wrong: Mapping[str, Any], problem: str) -> None:
+def _refuse(texts: Mapping[str, Any], wrong: Mapping[str, Any], *problem: object) -> None:
     """Raise for the first cell that is `wrong`, if any is."""
     rows = {name: pc.index(cells, True).as_py() for name, cells in wrong.items()}
     if faulty := [name for name, row in rows.items() if row >= 0]:
         name = min(faulty, key=rows.__getitem__)
         value = texts[name][rows[name]].as_py()
-        raise RowError(rows[name], f"has {value!r} in column {name!r}, {problem}")
+        raise RowError(rows[name], f"has {value!r} in column {name!r}, ", *problem)
 
 
 HEAD_ROWS = 100  # the header is among this many rows that are not empty
@@ -201,12 +229,12 @@ class TextTable:
     names: list[str]
     cells: Any  # an Arrow table of strings, with a column for each name
     place_of: Callable[[int], str]  # a row as its user sees it, such as "line 7"
-    n_skipped: int  # rows of empty cells that lay between the others
-    recognised: bool  # whether the header passed the caller's test
-    above: Cells  # the row above the header, if any
+    n_skipped: int = 0  # rows of empty cells that lay between the others
+    recognised: bool = True  # whether the header passed the caller's test
+    above: Cells = field(default_factory=list)  # the row above the header, if any
     expect_commas: bool = False
+    decimal: str | None = None
     index_names: list[str] = field(default_factory=list)  # partition keys
-    vector_names: Sequence[str] = ()  # text has none
 
     @property
     def n_rows(self) -> int:
@@ -222,22 +250,39 @@ class TextTable:
     def column(self, name: str) -> Any:
         return self.cells.column(self._places[name])
 
+    @cached_property
+    def vectors(self) -> Mapping[str, Vector]:
+        found = {name: Vector.of(self.column(name)[:HEAD_ROWS]) for name in self.names}
+        return {name: vector for name, vector in found.items() if vector}
+
     def is_text_label(self, name: str) -> bool:
         """Whether the column's labels were stored with no type of their own."""
         return True
 
     def may_hold_numbers(self, name: str) -> bool:
-        return not holds_words(self.column(name)[:SAMPLE_ROWS])
+        return name not in self.vectors and not holds_words(self.column(name)[:SAMPLE_ROWS])
+
+    def target(self, name: str, labels: Labels | None) -> Array:
+        with placing_errors(self.where):
+            return to_target(self.column(name), labels)
 
     def classes(self, target: str) -> Labels:
-        return find_classes(to_target(self.column(target), None))
+        return find_classes(self.target(target, None))
 
     def numbers(self, names: Sequence[str], n_rows: int | None = None) -> Floats:
+        """Only the first may be a vector, which gives several columns."""
         columns = {name: self.column(name)[:n_rows] for name in names}
-        try:
-            return to_numbers(columns, expect_commas=self.expect_commas)
-        except RowError as error:
-            raise NotNumbersError(f"{self.where(error.row)} ", error.problem) from None
+        parts = []
+        with placing_errors(self.where, kind=NotNumbersError):
+            if names and (vector := self.vectors.get(names[0])):
+                parts.append(vector.numbers(columns.pop(names[0]), f"column {names[0]!r}"))
+            if columns:
+                parts.append(self._plain_numbers(columns))
+        empty = np.empty((self.n_rows, 0))[:n_rows]
+        return parts[0] if len(parts) == 1 else np.hstack([empty, *parts])
+
+    def _plain_numbers(self, columns: Mapping[str, Any]) -> Floats:
+        return to_numbers(columns, expect_commas=self.expect_commas, decimal=self.decimal)
 
     def sample(self, names: Sequence[str]) -> Floats:
         return self.numbers(names, SAMPLE_ROWS)
@@ -246,17 +291,40 @@ class TextTable:
         """The arguments of `Scores`."""
         names = list(dict.fromkeys(chosen.numeric))
         numbers = self.numbers(names)
-        scores = pd.DataFrame(numbers[:, : len(chosen.scores)], columns=chosen.scores, copy=False)
+        scores = numbers[:, : numbers.shape[1] - len(names) + len(chosen.scores)]
         return (
-            {"y_score": scores}
-            | {key: to_target(self.column(n), own) for key, (n, own) in chosen.labelled.items()}
-            | {key: numbers[:, names.index(name)] for key, name in chosen.measured.items()}
+            {"y_score": with_header(scores, chosen.header)}
+            | {key: self.target(*column) for key, column in chosen.labelled.items()}
+            | {key: numbers[:, names.index(n) - len(names)] for key, n in chosen.measured.items()}
         )
 
     def batches(self, scores: Sequence[str], keep: Sequence[str]) -> Iterator[tuple[Floats, Any]]:
-        others = {name: self.column(name).to_pandas() for name in keep}
-        numbers = self.numbers(scores) if scores else np.empty((self.n_rows, 0))
-        yield numbers, pd.DataFrame(others, index=range(self.n_rows))
+        others = {name: self._kept(name) for name in keep}
+        yield self.numbers(scores), pd.DataFrame(others, index=range(self.n_rows))
+
+    def _kept(self, name: str) -> Any:
+        return self.column(name).to_pandas()
+
+
+@contextmanager
+def placing_errors(
+    where: Callable[[int], str], n_before: int = 0, kind: type[InputError] = InputError
+) -> Iterator[None]:
+    """Gives a row's error its place in the file, where so many rows came before these."""
+    try:
+        yield
+    except RowError as error:
+        raise kind(f"{where(n_before + error.row)} ", error.problem) from None
+
+
+def with_header(scores: Any, header: Sequence[Label] | None) -> Any:
+    if header is None:
+        return scores
+    if not is_lazy(scores):
+        return pd.DataFrame(scores, columns=list(header), copy=False)
+    import xarray as xr  # unlike a Dask frame, it keeps the lengths of the blocks
+
+    return xr.DataArray(scores, dims=("row", "label"), coords={"label": list(header)})
 
 
 def check_width(n_columns: int, name: str) -> None:

@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections.abc import Callable
 from typing import Any
 from zipfile import ZipFile
 
@@ -10,8 +9,8 @@ import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from distroc.data.labels import tidy
-from distroc.errors import InputError, LimitError, listing
-from distroc.io.formats.tables import HeaderTest
+from distroc.errors import Arg, InputError, LimitError, suggestion
+from distroc.io.formats.tables import HeaderTest, TableTest, fitting_table
 from distroc.io.formats.text import HEAD_ROWS, TextTable, find_header
 from distroc.io.paths import Format, InputFile
 
@@ -20,17 +19,14 @@ MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_SHEET_CELLS = 2**25  # from A1 to the last one in use
 
 
-def read_workbook(
-    source: InputFile, is_header: HeaderTest, fits: Callable[[TextTable], bool]
-) -> TextTable:
-    """The one visible sheet with the wanted header. Among several, the one that `fits`."""
+def read_workbook(source: InputFile, is_header: HeaderTest, fits: TableTest) -> TextTable:
+    """The sheet that is asked for; or the visible one with the wanted header, which `fits`."""
     (content,) = source.contents(MAX_XLSX_BYTES)
     _check_unpacked_size(source, content)
     with source.reading(), CalamineWorkbook.from_filelike(io.BytesIO(content)) as workbook:
         sheets = {
-            sheet.name: workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
-            for sheet in workbook.sheets_metadata
-            if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+            name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            for name in _sheet_names(source, workbook.sheets_metadata)
         }
     tables = {
         sheet: table
@@ -39,15 +35,18 @@ def read_workbook(
     }
     if not tables:
         raise InputError(f"{source.name} is empty. It needs a header and rows below it.")
-    wanted = [sheet for sheet in tables if tables[sheet].recognised] or list(tables)
-    fitting = [sheet for sheet in wanted if len(wanted) > 1 and fits(tables[sheet])]
-    if len(fitting) > 1:
-        raise InputError(
-            f"{source.name} has such a table on each of the sheets {listing(fitting)}. Hide the "
-            "others, or save the one to read as a file of its own."
-        )
-    # If none fits, the caller's own checks will say what the likeliest lacks.
-    return tables[max(fitting or wanted, key=lambda sheet: tables[sheet].n_rows)]
+    wanted = {sheet: table for sheet, table in tables.items() if table.recognised} or tables
+    return fitting_table(source, wanted, fits, "Name one of these sheets in ", Arg("sheet"), ".")
+
+
+def _sheet_names(source: InputFile, sheets: list[Any]) -> list[str]:
+    sheets = [sheet for sheet in sheets if sheet.typ == SheetTypeEnum.WorkSheet]
+    if (wanted := source.dialect.sheet) is None:
+        return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    names = [sheet.name for sheet in sheets]
+    if found := [name for at, name in enumerate(names) if wanted in (name, at)]:
+        return found
+    raise InputError(f"{source.name} has no sheet {wanted!r}. {suggestion(wanted, names)}")
 
 
 def _check_unpacked_size(source: InputFile, content: bytes) -> None:

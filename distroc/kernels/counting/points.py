@@ -34,7 +34,7 @@ class Counter:
         return cls(columns, starts, None if weights is None else weights[order], multiply)
 
     def __len__(self) -> int:
-        return self.columns.shape[1]
+        return len(self.columns[0])
 
     def __sizeof__(self) -> int:
         return 2 * self.columns.nbytes  # with the logs
@@ -65,7 +65,7 @@ class Counter:
         return counts
 
     @cached_property
-    def _with_logs(self) -> tuple[Array, ...]:
+    def _with_logs(self) -> tuple[Floats, Floats, Ints, Ints]:
         """With the logs over (row, action), and each row's leader."""
         with np.errstate(divide="ignore"):
             logs = (np.log if self.multiply else np.positive)(self.columns.T, order="C")

@@ -17,7 +17,11 @@ _MOST_DOUBTS = LANES // 8  # for each row. With more near ties, float64 alone is
 
 
 def count_rounded(
-    counts: Array, first: int, rows: tuple[Array, ...], points: Floats, multiply: bool
+    counts: Array,
+    first: int,
+    rows: tuple[Floats, Floats, Ints, Ints],
+    points: Floats,
+    multiply: bool,
 ) -> bool:
     """Fills counts over (class, action, point) from the point `first` on.
 
@@ -32,13 +36,13 @@ def count_rounded(
     table = np.rint(offsets / step).astype(np.int16).take(np.arange(LANES), axis=0, mode="clip")
     # Beyond this top score, a product may overflow or a sum be rounded by part of a step.
     safe = (600 if multiply else 1e12 * step) - size
-    bounds = table.min(axis=0) - _SLACK, table.max(axis=0)
-    rule = np.ascontiguousarray(points), multiply, table.T.copy(), *bounds, 1 / step, safe
+    lows, highs = table.min(axis=0) - _SLACK, table.max(axis=0)
+    rule = np.ascontiguousarray(points), multiply, table.T.copy(), lows, highs, 1 / step, safe
     return _count(counts, first, *rows, *rule)
 
 
 @inlined_kernel
-def _find_tops(tops: Array, table: Array, rivals: Ints, merits: Array, n_rivals: int) -> None:
+def _find_tops(tops: Array, table: Array, rivals: Array, merits: Array, n_rivals: int) -> None:
     for lane in range(LANES):
         tops[lane] = -(2**15)
     for at in range(0, n_rivals, 2):
@@ -110,7 +114,7 @@ def _count(
                             own, point = values[k, row], points[lane, k]
                             value = own * point if multiply else own + point
                             if winner < 0 or value > best:
-                                winner, best = np.int64(k), value
+                                winner, best = int(k), value
                     tally[winner, lane] += 1
             patience += _MOST_DOUBTS
             if patience < 0:

@@ -49,7 +49,7 @@ def _keys(n_cells: int) -> Array:
 @cache
 def _worth(power: float) -> Floats:
     """What each merit is worth, by its bits."""
-    return np.exp(power / _STEPS * np.arange(2**16).astype(np.int16))
+    return np.asarray(np.exp(power / _STEPS * np.arange(2**16).astype(np.int16)))
 
 
 def _log_steps(values: Floats) -> Array:

@@ -1,0 +1,161 @@
+"""A row's scores in one cell: a list, Spark's vector, or records of a label and its score."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distroc.data.columns import EVERY_CLASS
+from distroc.data.labels import Label, check_class_count
+from distroc.errors import RowError, listing
+from distroc.kernels.arrays import Floats, Ints
+
+DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+NUMBER = rf"(?i)^({DECIMAL}|[+-]?(inf|infinity|nan))$"
+_LIST_IN_TEXT = r"^\s*[\[{]\s*(np\.float|[-+.]?\d|-?inf|nan)"
+
+
+@dataclass(frozen=True)
+class Vector:
+    """What the cells of such a column hold."""
+
+    width: int
+    labels: list[Label] | None = None  # of records
+
+    @classmethod
+    def of(cls, column: Any) -> "Vector | None":
+        """By the first filled cell. `None` for any other column."""
+        if is_text(column.type):
+            column = column.filter(pc.match_substring_regex(column, _LIST_IN_TEXT))
+        first = column.drop_null()[:1]
+        if not len(first) or (cells := _cells(first)) is None:
+            return None
+        if cells.labels is None:
+            return cls(int(cells.lengths[0])) if cells.lengths[0] > 1 else None
+        labels = sorted(pc.unique(cells.labels.drop_null()).to_pylist())
+        return cls(len(labels), labels)
+
+    def numbers(self, column: Any, place: str) -> Floats:
+        """A column for each class, with NaN for an empty cell. `place` is for messages."""
+        check_class_count(self.width)
+        numbers = np.full((len(column), self.width), np.nan)
+        if (cells := _cells(column)) is None:
+            raise RowError(0, f"has {column.type} in {place}, unlike the rows before it.")
+        rows, lengths = cells.rows, cells.lengths
+        if self.width < 2:
+            raise RowError(0, f"has the score of only one class in {place}. {EVERY_CLASS}")
+        if (wrong := (lengths != self.width) & (lengths >= 0)).any():
+            row = int(wrong.argmax())
+            problem = f"has {lengths[row]} scores in {place}, and the first has {self.width}."
+            raise RowError(row, f"{problem} {EVERY_CLASS}")
+        places = cells.places if self.labels is None else self._places(cells, place)
+        if (wrong := (places < 0) | (places >= self.width)).any():
+            raise RowError(int(rows[wrong.argmax()]), f"has an index past its size in {place}.")
+        numbers[lengths >= 0] = 0  # a sparse vector leaves its zeros out
+        if is_text(cells.values.type):
+            at = pc.index(pc.match_substring_regex(cells.values, NUMBER), False).as_py()
+            if at >= 0:
+                problem = f"has {cells.values[at].as_py()!r} in {place}, which is not a number."
+                raise RowError(int(rows[at]), f"{problem} Write a whole list of numbers.")
+        numbers[rows, places] = as_floats(cells.values)
+        return numbers
+
+    def _places(self, cells: "_Cells", place: str) -> Ints:
+        known = pa.array(self.labels).cast(cells.labels.type)
+        places = np.asarray(pc.index_in(cells.labels, known).fill_null(-1))
+        complete = np.sort(places.reshape(-1, self.width)) == np.arange(self.width)
+        if not complete.all():
+            start = int(complete.all(axis=1).argmin()) * self.width
+            own = cells.labels[start : start + self.width].to_pylist()
+            raise RowError(
+                int(cells.rows[start]),
+                f"has scores for {listing(own)} in {place}, and the first has them for "
+                f"{listing(self.labels or ())}. {EVERY_CLASS}",
+            )
+        return places
+
+
+@dataclass(frozen=True)
+class _Cells:
+    lengths: Ints  # of each row; -1 if it is empty
+    rows: Ints  # of each value
+    places: Ints  # likewise, within its row
+    values: Any
+    labels: Any = None
+
+    @classmethod
+    def of(cls, lists: Any) -> "_Cells":
+        lengths = np.asarray(pc.list_value_length(lists).fill_null(-1), np.intp)
+        sizes = lengths.clip(min=0)
+        rows = np.repeat(np.arange(len(sizes)), sizes)
+        places = np.arange(len(rows)) - (sizes.cumsum() - sizes)[rows]
+        return cls(lengths, rows, places, lists.flatten())
+
+
+def _cells(column: Any) -> _Cells | None:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if is_text(column.type):
+        bare = pc.replace_substring_regex(column, r"np\.float\d+\(|\)", "")
+        bare = pc.utf8_trim(bare, "[]{} \t\r\n")
+        bare = pc.if_else(pc.is_in(bare, pa.array(["", "NA"], bare.type)), None, bare)
+        return _Cells.of(pc.split_pattern_regex(bare, r"\s*,\s*|\s+"))
+    if pa.types.is_struct(column.type):
+        return _of_struct(dict(zip(column.type.names, column.flatten(), strict=True)))
+    if not is_list(column.type):
+        return None
+    cells = _Cells.of(column)
+    if is_numeric(held := cells.values.type):
+        return cells
+    if pa.types.is_struct(held) and {"label", "score"} <= set(held.names):
+        scores, labels = (pc.struct_field(cells.values, name) for name in ("score", "label"))
+        return _Cells(cells.lengths, cells.rows, cells.places, scores, labels)
+    return None
+
+
+def _of_struct(fields: dict[str, Any]) -> _Cells | None:
+    if {"type", "size", "indices", "values"} == set(fields):  # Spark's, dense or sparse
+        cells = _Cells.of(fields["values"])
+        is_sparse = np.asarray(fields["type"].fill_null(1)) == 0
+        if is_sparse.any():
+            indices = fields["indices"].filter(is_sparse).flatten()
+            cells.places[is_sparse[cells.rows]] = np.asarray(indices)
+            cells.lengths[is_sparse] = np.asarray(fields["size"].filter(is_sparse))
+        return cells
+    if {"labels", "scores"} <= set(fields):  # a zero-shot pipeline's
+        if not all(is_list(fields[name].type) for name in ("labels", "scores")):
+            return None
+        cells, labels = _Cells.of(fields["scores"]), _Cells.of(fields["labels"])
+        lengths = np.where(cells.lengths == labels.lengths, cells.lengths, 0)
+        return _Cells(lengths, cells.rows, cells.places, cells.values, labels.values)
+    if {"label", "score"} <= set(fields):  # only the top class, which `numbers` refuses
+        rows = np.arange(len(fields["label"]))
+        return _Cells(np.ones_like(rows), rows, 0 * rows, fields["score"], fields["label"])
+    if len(fields) < 2 or not all(is_numeric(own.type) for own in fields.values()):
+        return None
+    values = np.column_stack(list(map(as_floats, fields.values())))  # a field for each class
+    rows, places = np.indices(values.shape).reshape(2, -1)
+    lengths, labels = np.full(len(values), len(fields)), pa.array(list(fields)).take(places)
+    return _Cells(lengths, rows, places, pa.array(values.ravel()), labels)
+
+
+def is_text(held: Any) -> bool:
+    return bool(pa.types.is_string(held) or pa.types.is_large_string(held))
+
+
+def is_list(held: Any) -> bool:
+    tests = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return any(test(held) for test in tests)
+
+
+def is_numeric(held: Any) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
+    return pa.types.is_null(held) or any(test(held) for test in tests)
+
+
+def as_floats(column: Any) -> Floats:
+    if pa.types.is_decimal(column.type):  # Arrow rounds text to the nearest float, but not these
+        column = column.cast(pa.string())
+    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))

@@ -1,0 +1,54 @@
+"""NumPy's .npz files. Arrays of one length are a table's columns, and a matrix is one of lists."""
+
+import io
+from typing import Any
+from zipfile import ZipFile
+
+import numpy as np
+import pyarrow as pa
+
+from distroc.errors import Arg, InputError, listing
+from distroc.io.formats.arrow import MAX_BYTES, ArrowTable, check_unpacked
+from distroc.io.formats.tables import TableTest, fitting_table
+from distroc.io.paths import Format, InputFile
+from distroc.kernels.arrays import Array
+
+
+def read_arrays(file: InputFile, _: object, fits: TableTest) -> ArrowTable:
+    (content,) = file.contents(MAX_BYTES)
+    by_length: dict[int, dict[str, Any]] = {}
+    pickled = []
+    with file.reading():
+        check_unpacked(sum(own.file_size for own in ZipFile(io.BytesIO(content)).infolist()), file)
+        arrays = np.load(io.BytesIO(content), allow_pickle=False)
+        for name in arrays.files:
+            try:
+                array = arrays[name]
+            except ValueError:
+                pickled.append(name)
+                continue
+            if array.ndim in (1, 2) and array.size and array.dtype.kind in "biufUS":
+                by_length.setdefault(len(array), {})[name] = _as_column(array)
+    tables = {}
+    for length, columns in by_length.items():
+        part = f"arrays of {length:,} rows"
+        name = f"{file.name} ({part})" if len(by_length) > 1 else file.name
+        tables[part] = ArrowTable.of(name, pa.table(columns))
+    if pickled and not any(map(fits, tables.values())):
+        raise InputError(
+            f"{file.name} holds pickled objects in {listing(pickled)}, which are not read. Save "
+            "text with .astype(str)."
+        )
+    if not tables:
+        raise InputError(f"{file.name} has no array with a value or a row for each sample.")
+    return fitting_table(file, tables, fits, "Name the scores' array in ", Arg("columns"), ".")
+
+
+def _as_column(array: Array) -> Any:
+    flat = array.astype(array.dtype.newbyteorder("="), copy=False).ravel()
+    values = pa.array(flat.astype(np.float32) if flat.dtype == np.float16 else flat)
+    width = array.size // len(array)
+    return pa.FixedSizeListArray.from_arrays(values, width) if width > 1 else values
+
+
+FORMAT = Format("npz", (".npz",), read_arrays)
