@@ -61,7 +61,13 @@ class Message(BaseException):
 
 
 class DistrocError(Message, Exception):
-    """Base of every error that distroc raises."""
+    """Base of every error that distroc raises.
+
+    See Also
+    --------
+    InputError : A wrong argument or file.
+    StorageError : A failed disk or object store.
+    """
 
     # Dask would send along the error that was being handled. That one may quote keys, and if it
     # cannot be unpickled, this one arrives as a bare `Exception`.
@@ -69,7 +75,13 @@ class DistrocError(Message, Exception):
 
 
 class InputError(DistrocError, ValueError):
-    """An argument or a file is wrong. The message names it and the remedy."""
+    """An argument or a file is wrong. The message names it and the remedy.
+
+    See Also
+    --------
+    LimitError : A job that is too large.
+    StoreError : A path that cannot be used.
+    """
 
 
 class RowError(InputError):
@@ -88,23 +100,48 @@ class RowError(InputError):
 
 
 class LimitError(InputError):
-    """The job is past a stated limit of size, or past the free disk."""
+    """The job is past a stated limit of size, or past the free disk.
+
+    See Also
+    --------
+    InputError : Its base class.
+    """
 
 
 class StoreError(InputError):
-    """A path holds no store that can be used as asked."""
+    """A path holds no store that can be used as asked.
+
+    See Also
+    --------
+    StorageError : The storage itself failed.
+    """
 
 
 class StorageError(DistrocError, OSError):
-    """A disk or an object store failed: it is full, down, or refuses access."""
+    """A disk or an object store failed: it is full, down, or refuses access.
+
+    See Also
+    --------
+    StoreError : The storage works, but holds something else.
+    """
 
 
 class InfeasibleError(DistrocError):
-    """No operating point meets the constraints. The message shows the nearest miss."""
+    """No operating point meets the constraints. The message shows the nearest miss.
+
+    See Also
+    --------
+    tradeoff_curve : Shows which limits can be met.
+    """
 
 
 class DistrocWarning(Message, UserWarning):
-    """The result stands, but may not be what was meant."""
+    """The result stands, but may not be what was meant.
+
+    See Also
+    --------
+    InputError : Raised where no result can stand.
+    """
 
 
 _collected: ContextVar[list[DistrocWarning] | None] = ContextVar("collected", default=None)

@@ -16,6 +16,7 @@ class Estimate:
     Attributes
     ----------
     value : float
+        The number itself.
     low, high : float
         An interval at the level `confidence`, which covers both errors below as far as known.
     stderr : float or None
@@ -24,6 +25,11 @@ class Estimate:
         The standard error of any Monte Carlo step; 0 when the value is exact.
     statistic, pvalue : float or None
         For a comparison: `value / stderr`, and a two-sided p-value that agrees with the interval.
+
+    See Also
+    --------
+    auc_interval : Gives one for an AUC.
+    OperatingPoint.compare : Gives one for a gain.
 
     Examples
     --------

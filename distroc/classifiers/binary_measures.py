@@ -52,6 +52,7 @@ def binary_measures(
     y_score : array-like of shape (N,)
         A row is predicted positive where this is above `threshold`.
     threshold : float
+        A row with a higher score is predicted positive.
     skew : float, optional
         The ratio s of negatives to positives, by which accuracy, precision and the F-measure are
         reweighted. By default, that observed.
@@ -63,6 +64,15 @@ def binary_measures(
     dict
         With the keys `auc`, `accuracy`, `precision`, `recall`, `specificity`, `f_measure` and
         `total_error_rate`.
+
+    See Also
+    --------
+    ClosedFormClassifier : The models of the same paper.
+
+    References
+    ----------
+    Toh and Tan, "Exploiting the relationships among several binary classifiers via data
+    transformation", Pattern Recognition 47, 2014.
 
     Examples
     --------

@@ -33,10 +33,20 @@ class ScaledAUC:
     Parameters
     ----------
     beta, gamma, u, v : float, or a sequence with one for each copy
+        The scalings of the two classes, and the shifts by their means.
     copy_weight : float or sequence
         Each copy's weight, above 0. `"negatives"` and `"positives"` stand for the classes' sizes.
     threshold : {"midpoint", "zero"}
         The score above which a row is positive: halfway between the classes' means, or 0.
+
+    See Also
+    --------
+    ClosedFormClassifier : Takes one as its criterion.
+
+    References
+    ----------
+    Toh and Tan, "Exploiting the relationships among several binary classifiers via data
+    transformation", Pattern Recognition 47, 2014.
 
     Examples
     --------
@@ -78,14 +88,44 @@ class ScaledAUC:
             )
 
     def copies(self, n_negatives: float, n_positives: float) -> Floats:
-        """β, γ, u, v and the weight, each over the copies."""
+        """β, γ, u, v and the weight, each over the copies.
+
+        Parameters
+        ----------
+        n_negatives, n_positives : float
+            The sizes of the two classes, on which a weight may depend.
+
+        Returns
+        -------
+        array
+            The five quantities, each with a value for each copy.
+
+        See Also
+        --------
+        preset : The named members.
+        """
         sizes: dict[Any, float] = dict(zip(_SIZES, (n_negatives, n_positives), strict=True))
         weights = [sizes.get(weight, weight) for weight in np.array(self.copy_weight, dtype=object)]
         return np.array([self.beta, self.gamma, self.u, self.v, weights], dtype=np.float64)
 
     @classmethod
     def preset(cls, name: str) -> "ScaledAUC":
-        """`lse`, `fld`, `ter` or `auc`."""
+        """One of the four named criteria, as a member of the family.
+
+        Parameters
+        ----------
+        name : {"lse", "fld", "ter", "auc"}
+            Least squares, Fisher's discriminant, the total error rate, or the AUC.
+
+        Returns
+        -------
+        ScaledAUC
+            The member that equals that criterion.
+
+        See Also
+        --------
+        sample : Draw other members.
+        """
         check_choice("criterion", name, NAMES)
         return cls(*_PRESETS[name])
 
@@ -94,6 +134,22 @@ class ScaledAUC:
         """A list of new members, each of two copies; or one member, without `n_members`.
 
         One copy leans on the negatives and one on the positives, so scores rise towards the latter.
+
+        Parameters
+        ----------
+        n_members : int, optional
+            How many to draw.
+        random_state : int
+            The same seed gives the same members.
+
+        Returns
+        -------
+        ScaledAUC or list of ScaledAUC
+            The new members.
+
+        See Also
+        --------
+        preset : The named members.
         """
         if n_members is not None and not (isinstance(n_members, Integral) and n_members > 0):
             raise InputError(f"n_members={n_members!r} must be a whole number, 1 or more.")

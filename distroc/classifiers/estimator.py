@@ -53,9 +53,21 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
     Attributes
     ----------
     classes_ : ndarray
+        The classes, sorted.
     coef_ : ndarray of shape (1 or C, n_hidden)
+        The weight of each unit.
     intercept_ : ndarray of shape (1 or C,)
         `decision_function(X)` is `project(X) @ coef_.T + intercept_`.
+
+    See Also
+    --------
+    ScaledAUC : A criterion of your own.
+    binary_measures : The measures of its paper.
+
+    References
+    ----------
+    Toh and Tan, "Exploiting the relationships among several binary classifiers via data
+    transformation", Pattern Recognition 47, 2014.
 
     Examples
     --------
@@ -82,7 +94,26 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Sample weights count as frequencies."""
+        """Fit the model, in one pass over the rows and one more to scale them.
+
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+        y : array-like of shape (N,)
+            The true classes.
+        sample_weight : array-like of shape (N,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+
+        See Also
+        --------
+        partial_fit : Add rows in batches.
+        """
         with self._all_or_nothing():
             projection, moments = self._summarise(X, y, sample_weight, None)
             if len(moments) < 2:
@@ -92,9 +123,29 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
             return self._solve(projection, moments, None)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows. `classes` may list all classes; one with no rows yet is never predicted.
+        """Add a batch of rows to the fit.
 
         `criterion` and `ridge` may change between calls. A refused batch changes nothing.
+
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+        y : array-like of shape (N,)
+            The true classes.
+        classes : sequence, optional
+            All classes. One with no rows yet is never predicted.
+        sample_weight : array-like of shape (N,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+            The classifier, fitted to all rows so far.
+
+        See Also
+        --------
+        fit : Start afresh.
         """
         earlier: ByClass = getattr(self, "_moments", {})
         listed = self._listed if earlier else None
@@ -181,22 +232,86 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         return self
 
     def project(self, X: Any) -> Any:
-        """The hidden units' outputs; with `n_hidden=None`, the scaled features."""
+        """The hidden units' outputs; with `n_hidden=None`, the scaled features.
+
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+
+        Returns
+        -------
+        array of shape (N, units)
+            It is lazy for Dask input.
+
+        See Also
+        --------
+        decision_function : A linear function of these.
+        """
         check_is_fitted(self, "coef_")
         return self._map(X, self._projection, np.float64, (self._projection.width,))
 
     def decision_function(self, X: Any) -> Any:
-        """A score for each class, or for the second of two. They suit `Scores(kind="logit")`."""
+        """A score for each class, or for the second of two. They suit `Scores(kind="logit")`.
+
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+
+        Returns
+        -------
+        array of shape (N, C) or (N,)
+            It is lazy for Dask input.
+
+        See Also
+        --------
+        predict : The classes that they give.
+        """
         decide = self._decider()
         return self._map(X, decide, np.float64, self.intercept_.shape[: len(self.classes_) > 2])
 
     def predict(self, X: Any) -> Any:
-        """The class of the highest score."""
+        """The class of the highest score.
+
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+
+        Returns
+        -------
+        array of shape (N,)
+            The predicted classes. It is lazy for Dask input.
+
+        See Also
+        --------
+        decision_function : The scores.
+        """
         decide = self._decider()
         return self._map(X, partial(_labels, decide, self.classes_), self.classes_.dtype, ())
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy. Dask input is counted shard by shard."""
+        """The accuracy. Dask input is counted shard by shard.
+
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+        y : array-like of shape (N,)
+            The true classes.
+        sample_weight : array-like of shape (N,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            The share of rows that are predicted rightly.
+
+        See Also
+        --------
+        binary_measures : Further measures.
+        """
         decide = self._decider()
         predict = partial(_labels, decide, np.arange(len(self.classes_)))
         features = Features(self._to_predict(X), y, sample_weight)

@@ -192,6 +192,7 @@ def pair_matrix(X: Any, y: Any, *, sample_weight: Any = None) -> Floats:
     Parameters
     ----------
     X : array-like of shape (N, D)
+        The features.
     y : array-like of shape (N,)
         Two classes. Which is the positive one does not matter.
     sample_weight : array-like of shape (N,), optional
@@ -200,6 +201,16 @@ def pair_matrix(X: Any, y: Any, *, sample_weight: Any = None) -> Floats:
     Returns
     -------
     ndarray of shape (D, D)
+        The mean over pairs.
+
+    See Also
+    --------
+    ClosedFormClassifier : Solves with it.
+
+    References
+    ----------
+    Toh and Tan, "Exploiting the relationships among several binary classifiers via data
+    transformation", Pattern Recognition 47, 2014.
 
     Examples
     --------

@@ -149,6 +149,11 @@ class Scores:
     amount : array-like of shape (N,), optional
         What is at stake in each row, for a goal with `amount_costs`.
 
+    See Also
+    --------
+    read_scores : The same from a file.
+    optimize : Find the rule to ship.
+
     Examples
     --------
     >>> import distroc as dr
@@ -212,7 +217,17 @@ class Scores:
         return self._rows.kind.name
 
     def persist(self) -> Scores:
-        """The same scores, read and checked once and kept in memory: the workers', if any."""
+        """The same scores, read and checked once and kept in memory: the workers', if any.
+
+        Returns
+        -------
+        Scores
+            Scores whose later passes read no file.
+
+        See Also
+        --------
+        Surface.persist : The same for counts.
+        """
         persisted = copy.copy(self)
         persisted._rows = replace(self._rows, shards=self._rows.shards.persist())
         if self._rows.memory is None:

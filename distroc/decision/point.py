@@ -41,6 +41,11 @@ class OperatingPoint:
     Get one from `optimize`, `Surface.best`, `Surface.point` or `OperatingPoint.load`; the
     constructor is private. Its arrays follow the order of `labels`.
 
+    See Also
+    --------
+    optimize : Tune one for a goal.
+    Surface.best : Pick one from a surface.
+
     Examples
     --------
     >>> import distroc as dr
@@ -171,10 +176,27 @@ class OperatingPoint:
         return self._held_out
 
     def predict(self, y_score: Any, *, segment: Any = None, amount: Any = None) -> Any:
-        """The action that the rule takes for each row, as an array: a lazy one for Dask input.
+        """The action that the rule takes for each row.
 
-        Named columns are matched to classes by name, and unnamed ones follow `labels`. A rule that
-        does not depend on the rows' `segment` or `amount` ignores them.
+        A frame that has the columns which tuned the rule is read by those. Other named columns are
+        matched to classes by name, and unnamed ones follow `labels`. A rule that does not depend on
+        `segment` or `amount` ignores them.
+
+        Parameters
+        ----------
+        y_score : array-like of shape (N, C) or (N,)
+            The scores, in any form that `Scores` takes.
+        segment, amount : array-like of shape (N,), optional
+            Each row's segment and amount, for a goal that has them.
+
+        Returns
+        -------
+        array of shape (N,)
+            Each row's action. It is lazy for Dask input.
+
+        See Also
+        --------
+        export : The same rule, to run without distroc.
         """
         rule, names = self._record.rule, self._record.score_columns
         return rule.predict(y_score, names, self._check_scores, segment=segment, amount=amount)
@@ -182,9 +204,22 @@ class OperatingPoint:
     def monitor(self, y_score: Any, *, segment: Any = None, amount: Any = None) -> Monitoring:
         """Whether new scores resemble those that tuned the rule. It needs no labels.
 
+        Parameters
+        ----------
+        y_score : array-like of shape (N, C) or (N,)
+            The scores, in any form that `Scores` takes.
+        segment, amount : array-like of shape (N,), optional
+            Each row's segment and amount, for a goal that has them.
+
         Returns
         -------
-        An object with `.drifted`, the `.findings` in words, and the shares of the `.actions`
+        Monitoring
+            An object with `.drifted`, the `.findings` in words, and the shares of the `.actions`.
+
+        See Also
+        --------
+        estimate_priors : The new shares of the classes.
+        evaluate : Judge the rule once there are labels.
 
         Examples
         --------
@@ -239,6 +274,15 @@ class OperatingPoint:
         segment, amount : str, optional
             Its columns of those; by default, named as in the file that tuned the rule.
 
+        Returns
+        -------
+        str or bytes
+            The module's or the query's text, or the model's bytes.
+
+        See Also
+        --------
+        save : Store the point for distroc itself.
+
         Examples
         --------
         >>> import distroc as dr
@@ -288,9 +332,20 @@ class OperatingPoint:
         Parameters
         ----------
         scores : Scores
+            The true classes and the scores.
         priors : "observed", mapping or array-like, optional
             The classes' shares at which the rule is judged: these rows' own, or those given. By
             default they are the goal's, with a warning if these rows' are far from them.
+
+        Returns
+        -------
+        OperatingPoint
+            The same rule, whose `counts` and `value` are those of `scores`.
+
+        See Also
+        --------
+        intervals : How sure those results are.
+        compare : The gain over another rule.
         """
         rule, goal, rows = self._matched(scores)
         if isinstance(priors, str):
@@ -331,6 +386,15 @@ class OperatingPoint:
         groups : array-like of shape (N,), optional
             Rows of one group, such as a patient's, may depend on each other.
 
+        Returns
+        -------
+        Estimate
+            The gain, with its interval and p-value.
+
+        See Also
+        --------
+        compare_models : Tune and compare several models.
+
         Examples
         --------
         >>> import distroc as dr
@@ -369,6 +433,7 @@ class OperatingPoint:
         Parameters
         ----------
         confidence : float
+            The level of the intervals.
         scores : Scores, optional
             The rows to judge the rule on, in place of those that it has counted.
         groups : array-like of shape (N,), optional
@@ -376,7 +441,17 @@ class OperatingPoint:
 
         Returns
         -------
-        DataFrame with a row per measure, and the columns `value`, `low` and `high`
+        pandas.DataFrame
+            A row per measure, with the columns `value`, `low` and `high`.
+
+        See Also
+        --------
+        by_segment : The same within each segment.
+
+        References
+        ----------
+        Clopper and Pearson, "The use of confidence or fiducial limits illustrated in the case of
+        the binomial", Biometrika 26, 1934.
 
         Examples
         --------
@@ -399,11 +474,20 @@ class OperatingPoint:
     def by_segment(self, confidence: float = 0.95) -> pd.DataFrame:
         """The rows, the goal's value and the constraints' measures in each segment.
 
+        Parameters
+        ----------
+        confidence : float
+            The level of the intervals.
+
         Returns
         -------
-        DataFrame with a row per segment
-            Each measure has its interval in `"<measure> low"` and `"<measure> high"`. Constraints
-            over segments add `too_few_rows`, and `constraints_met` for the segment's own.
+        pandas.DataFrame
+            A row per segment. Each measure has its interval in `"<measure> low"` and
+            `"<measure> high"`. Constraints over segments add `too_few_rows`, and `constraints_met`.
+
+        See Also
+        --------
+        intervals : The same for all rows together.
         """
         if not self._record.goal.space.segments:
             raise InputError(
@@ -412,7 +496,19 @@ class OperatingPoint:
         return by_segment(self._record.goal, self._record.outcome.table, confidence)
 
     def save(self, path: PathOrUrl, *, storage_options: StorageOptions = None) -> None:
-        """Write the point as strict JSON."""
+        """Write the point as strict JSON.
+
+        Parameters
+        ----------
+        path : path or fsspec URL
+            The file to write, or to replace.
+        storage_options : dict, optional
+            Passed to the fsspec file system of a URL.
+
+        See Also
+        --------
+        load : Read it again.
+        """
         text = format_json(self._record.to_json())
         with Location.of(path, storage_options).replacing() as file:
             file.write(text.encode())
@@ -420,6 +516,22 @@ class OperatingPoint:
     @classmethod
     def load(cls, path: PathOrUrl, *, storage_options: StorageOptions = None) -> OperatingPoint:
         """Read a point that `save` wrote.
+
+        Parameters
+        ----------
+        path : path or fsspec URL
+            The JSON file.
+        storage_options : dict, optional
+            Passed to the fsspec file system of a URL.
+
+        Returns
+        -------
+        OperatingPoint
+            The stored point.
+
+        See Also
+        --------
+        save : Write one.
 
         Examples
         --------

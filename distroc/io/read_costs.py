@@ -84,6 +84,10 @@ def read_costs(
     pandas.DataFrame
         The costs, over `true` and `pred`. The classes come in the order of the rows.
 
+    See Also
+    --------
+    optimize : Takes the result as its costs.
+
     Examples
     --------
     >>> import pathlib, tempfile

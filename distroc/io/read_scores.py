@@ -237,6 +237,12 @@ def read_scores(
     Returns
     -------
     Scores
+        The checked rows.
+
+    See Also
+    --------
+    Scores : The same from arrays and frames.
+    read_costs : Read the costs of errors.
 
     Examples
     --------

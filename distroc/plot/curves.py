@@ -59,11 +59,22 @@ def roc_curve(
     Parameters
     ----------
     result : Scores or Surface
+        The scores, or a surface of them.
     classes : list of labels, optional
         Those to draw: up to 100. Of more than six, the six weakest get a colour and a name.
     point : OperatingPoint, optional
         Marked for each named class, as is plain argmax.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    distroc.roc_curve : The numbers.
 
     Examples
     --------

@@ -31,9 +31,20 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
     Parameters
     ----------
     point : OperatingPoint
+        The rule, with its counts.
     argmax : bool
         Draw plain argmax's matrix on the same rows instead.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    distroc.OperatingPoint.counts : The numbers.
 
     Examples
     --------
@@ -81,7 +92,18 @@ def pairwise_auc(scores: Scores | xr.DataArray, *, ax: Axes | None = None) -> Ax
     Parameters
     ----------
     scores : Scores, or what `distroc.pairwise_auc` gave
+        The true classes and the scores.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    distroc.pairwise_auc : The numbers.
 
     Examples
     --------

@@ -46,6 +46,16 @@ def study(
     lower_is_better, choose : bool, optional
         As in `mean_ranks`.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    distroc.study_table : The numbers.
 
     Examples
     --------
@@ -137,6 +147,20 @@ def critical_difference(
     confidence : float
         The chance that no two that are alike are told apart.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    distroc.mean_ranks : The numbers.
+
+    References
+    ----------
+    Demšar, "Statistical comparisons of classifiers over multiple data sets", JMLR 7, 2006.
 
     Examples
     --------

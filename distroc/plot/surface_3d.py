@@ -32,12 +32,22 @@ def surface(
     Parameters
     ----------
     surface : Surface
+        The points to draw.
     classes : three labels, optional
         Along x, y and z. They are needed if more have rows, and the others' recalls are then free.
     point : OperatingPoint, optional
         Marked, as is plain argmax.
     ax : Axes, optional
         Made with `projection="3d"`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    distroc.Surface.volume : The volume under it.
 
     Examples
     --------

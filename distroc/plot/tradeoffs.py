@@ -44,14 +44,25 @@ def tradeoff(
     Parameters
     ----------
     surface : Surface
+        The points to draw.
     x, y : str
         Measures, such as `"recall[a]"` and `"precision[a]"`, or `"cost"`.
     point : OperatingPoint, optional
         Marked, as is plain argmax. Its goal gives the costs, priors and constraints.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
     **goal
         `costs`, `priors`, `scenarios` or `constraints`, as for `Surface.best`, in place of the
         point's.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    tradeoff_curve : The same for tuned rules, with no surface.
 
     Examples
     --------

@@ -30,6 +30,20 @@ def reliability(scores: Scores, point: OperatingPoint, *, ax: Axes | None = None
     point : OperatingPoint
         With a `risk` rule.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    distroc.optimize : Fits the calibration.
+
+    References
+    ----------
+    Guo, Pleiss, Sun and Weinberger, "On calibration of modern neural networks", ICML, 2017.
 
     Examples
     --------
@@ -99,6 +113,16 @@ def tradeoff_curve(
     point : OperatingPoint, optional
         Marked, if it has the same goal and a constraint on that measure.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    distroc.tradeoff_curve : Computes the curve.
 
     Examples
     --------

@@ -186,6 +186,7 @@ def weight_map(
     Parameters
     ----------
     surface : Surface
+        The points to draw.
     metric : str or callable, optional
         Such as `"mcc"` or `"cost"`. By default, the goal of `point`, or else `"balanced_accuracy"`.
     classes : one or two labels, optional
@@ -193,9 +194,19 @@ def weight_map(
     point : OperatingPoint, optional
         Marked, as is plain argmax.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
     **goal
         `costs`, `priors`, `scenarios` or `constraints`, as for `Surface.best`, in place of the
         point's.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    distroc.Surface.metric : The numbers.
 
     Examples
     --------

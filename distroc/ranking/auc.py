@@ -64,7 +64,20 @@ def roc_auc_score(
 
     Returns
     -------
-    float, or an array if `average` is None
+    float or ndarray
+        The AUC; with `average=None`, one for each class.
+
+    See Also
+    --------
+    auc_interval : With an interval.
+    pairwise_auc : For each pair of classes.
+
+    References
+    ----------
+    Fawcett, "An introduction to ROC analysis", Pattern Recognition Letters 27, 2006.
+
+    Hand and Till, "A simple generalisation of the area under the ROC curve for multiple class
+    classification problems", Machine Learning 45, 2001.
 
     Examples
     --------

@@ -42,6 +42,15 @@ def roc_curve(
     fpr, tpr, thresholds : arrays
         The rates when `y_score >= threshold` is called positive. The first point calls none.
 
+    See Also
+    --------
+    roc_auc_score : The area under it.
+    plot.roc_curve : Draw it.
+
+    References
+    ----------
+    Fawcett, "An introduction to ROC analysis", Pattern Recognition Letters 27, 2006.
+
     Examples
     --------
     >>> import distroc as dr

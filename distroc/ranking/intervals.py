@@ -72,6 +72,23 @@ def auc_interval(
     labels : sequence, optional
         The classes of the columns.
 
+    Returns
+    -------
+    Estimate
+        The AUC, with its interval and standard error.
+
+    See Also
+    --------
+    compare_auc : Test the difference of two.
+    roc_auc_score : The AUC alone.
+
+    References
+    ----------
+    DeLong, DeLong and Clarke-Pearson, "Comparing the areas under two or more correlated receiver
+    operating characteristic curves", Biometrics 44, 1988.
+
+    Obuchowski, "Nonparametric analysis of clustered ROC curve data", Biometrics 53, 1997.
+
     Examples
     --------
     >>> import distroc as dr
@@ -131,6 +148,16 @@ def compare_auc(
     -------
     Estimate
         With the test's `statistic` and two-sided `pvalue`.
+
+    See Also
+    --------
+    auc_interval : The interval of one AUC.
+    compare_models : Compare decisions instead of rankings.
+
+    References
+    ----------
+    DeLong, DeLong and Clarke-Pearson, "Comparing the areas under two or more correlated receiver
+    operating characteristic curves", Biometrics 44, 1988.
 
     Examples
     --------

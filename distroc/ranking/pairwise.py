@@ -34,10 +34,22 @@ def pairwise_auc(scores: Scores) -> xr.DataArray:
     Parameters
     ----------
     scores : Scores
+        The true classes and the scores.
 
     Returns
     -------
-    DataArray over `true` and `other`, with a NaN diagonal
+    xarray.DataArray
+        The AUCs over `true` and `other`, with a NaN diagonal.
+
+    See Also
+    --------
+    vus : One number for all classes at once.
+    plot.pairwise_auc : Draw it.
+
+    References
+    ----------
+    Hand and Till, "A simple generalisation of the area under the ROC curve for multiple class
+    classification problems", Machine Learning 45, 2001.
 
     Examples
     --------

@@ -137,10 +137,25 @@ def vus(scores: Scores, *, confidence: float = 0.95, random_state: Any = 0) -> E
     Parameters
     ----------
     scores : Scores
+        The true classes and the scores.
     confidence : float
         The level of the interval.
     random_state : int
         Fixes the sample.
+
+    Returns
+    -------
+    Estimate
+        The volume, with its interval.
+
+    See Also
+    --------
+    pairwise_auc : The AUC of each pair.
+    Surface.volume : The volume of the points at hand.
+
+    References
+    ----------
+    Mossman, "Three-way ROCs", Medical Decision Making 19, 1999.
 
     Examples
     --------

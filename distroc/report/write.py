@@ -43,10 +43,15 @@ def write_report(
     confidence : float
         The level of those intervals.
     title : str, optional
+        The page's heading.
     storage_options : dict, optional
         For fsspec.
     **goal
         For a surface, as in `Surface.best`.
+
+    See Also
+    --------
+    OperatingPoint.evaluate : The same results as numbers.
 
     Examples
     --------

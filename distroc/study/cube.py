@@ -208,6 +208,15 @@ def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> x
     storage_options : dict, optional
         For fsspec.
 
+    Returns
+    -------
+    xarray.Dataset
+        The cube.
+
+    See Also
+    --------
+    run_study : Make or finish one.
+
     Examples
     --------
     >>> import tempfile

@@ -47,6 +47,7 @@ def run_study(
     spec : path or dict
         A TOML file, or what it would hold.
     store : path or fsspec URL
+        The Zarr store.
     data : path or fsspec URL, optional
         The folder that the data sets' paths start from. By default, the spec's own.
     models : mapping of names to scikit-learn classifiers, optional
@@ -59,6 +60,16 @@ def run_study(
         Replace a distroc store of another spec, or of other data.
     storage_options : dict, optional
         For fsspec, wherever a URL is given. They are not stored.
+
+    Returns
+    -------
+    xarray.Dataset
+        The cube of results.
+
+    See Also
+    --------
+    open_study : Open it again.
+    study_table : Summarise it.
 
     Examples
     --------

@@ -50,6 +50,7 @@ def mean_ranks(
     Parameters
     ----------
     cube : Dataset
+        What `run_study` or `open_study` gave.
     variable : str, optional
         By default `auc`, `volume` or `loss`, by the study's kind.
     over : str, optional
@@ -64,9 +65,19 @@ def mean_ranks(
 
     Returns
     -------
-    DataFrame with the columns `mean` and `mean_rank`, best first
-        With three or more of them, `attrs["friedman_pvalue"]` tests whether any differ.
-        `attrs["notes"]` says what became of the other settings.
+    pandas.DataFrame
+        The columns `mean` and `mean_rank`, best first. With three or more of them,
+        `attrs["friedman_pvalue"]` tests whether any differ. `attrs["notes"]` says what became of
+        the other settings.
+
+    See Also
+    --------
+    paired_test : Test two on each data set.
+    plot.critical_difference : Draw the ranks.
+
+    References
+    ----------
+    Demšar, "Statistical comparisons of classifiers over multiple data sets", JMLR 7, 2006.
 
     Examples
     --------
@@ -137,14 +148,32 @@ def paired_test(
 ) -> pd.DataFrame:
     """`a` less `b` on each data set, by Nadeau and Bengio's corrected resampled t-test.
 
-    Splits share rows, so a plain t-test would find differences that are not there. `variable`,
-    `over` and `choose` are as in `mean_ranks`.
+    Splits share rows, so a plain t-test would find differences that are not there.
+
+    Parameters
+    ----------
+    cube : Dataset
+        What `run_study` or `open_study` gave.
+    a, b : str
+        The two models, rules, criteria or methods.
+    variable, over, choose
+        As in `mean_ranks`.
+    confidence : float
+        The level of the intervals.
 
     Returns
     -------
-    DataFrame with a row per data set
-        The columns are `difference`, `low`, `high`, `pvalue`, and `holm`: the p-value, adjusted for
-        the number of data sets.
+    pandas.DataFrame
+        A row per data set. The columns are `difference`, `low`, `high`, `pvalue`, and `holm`: the
+        p-value, adjusted for the number of data sets.
+
+    See Also
+    --------
+    mean_ranks : Compare across the data sets.
+
+    References
+    ----------
+    Nadeau and Bengio, "Inference for the generalization error", Machine Learning 52, 2003.
 
     Examples
     --------

@@ -42,12 +42,23 @@ def study_table(
     Parameters
     ----------
     cube : Dataset
+        What `run_study` or `open_study` gave.
     variable, over, lower_is_better
         As in `mean_ranks`, but the default variable is always a held-out one.
     format : {"markdown", "latex"}
         LaTeX needs the package `booktabs`.
     digits : int
         After the decimal point.
+
+    Returns
+    -------
+    str
+        The table, as Markdown or LaTeX.
+
+    See Also
+    --------
+    mean_ranks : The ranks as a frame.
+    paired_test : Whether two differ.
 
     Examples
     --------

@@ -52,6 +52,21 @@ def roc_grid(
     axes : list of C−1 lists, optional
         Rising weights for each class but the first, in place of the two arguments above.
 
+    Returns
+    -------
+    Surface
+        A lazy surface, over one dimension for each class but the first.
+
+    See Also
+    --------
+    roc_skeleton : For many classes, and extreme scores.
+    roc_points : For points of your own.
+
+    References
+    ----------
+    Landgrebe and Paclik, "The ROC skeleton for multiclass ROC estimation", Pattern Recognition
+    Letters 31, 2010.
+
     Examples
     --------
     >>> import distroc as dr
@@ -174,12 +189,22 @@ def roc_points(
     Parameters
     ----------
     scores : Scores
+        The true classes and the scores.
     weights : array-like of shape (M, C) or (C,)
         Positive, finite class weights.
     offsets : array-like of shape (M, C) or (C,)
         Their logs.
     thresholds : array-like of shape (M, C−1) or (C−1,)
         For a marker, rising in each row. For two classes of any kind, M values will do.
+
+    Returns
+    -------
+    Surface
+        A lazy surface over `point`.
+
+    See Also
+    --------
+    roc_grid : For a grid of points, which is far faster.
 
     Examples
     --------

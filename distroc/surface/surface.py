@@ -42,6 +42,12 @@ class Surface:
     Get one from `roc_grid`, `roc_skeleton`, `roc_points` or `open_surface`; the constructor is
     private. Its arrays are lazy.
 
+    See Also
+    --------
+    roc_grid : Count a grid of weights.
+    roc_skeleton : Sample the points that matter.
+    open_surface : Open a stored one.
+
     Examples
     --------
     >>> import distroc as dr
@@ -105,6 +111,25 @@ class Surface:
 
         Each holds for one point that these rows did not choose, and not for all points at once.
 
+        Parameters
+        ----------
+        confidence : float
+            The level of the intervals.
+
+        Returns
+        -------
+        xarray.Dataset
+            The variables `low` and `high`, with the dimensions of `rates`.
+
+        See Also
+        --------
+        OperatingPoint.intervals : Those of one point, for any measure.
+
+        References
+        ----------
+        Clopper and Pearson, "The use of confidence or fiducial limits illustrated in the case of
+        the binomial", Biometrika 26, 1934.
+
         Examples
         --------
         >>> import distroc as dr
@@ -124,6 +149,15 @@ class Surface:
             Such as `"mcc"` or `"recall[a]"`, or a function of (M, C, C) counts.
         priors : list or mapping, optional
             The classes' shares in deployment. By default, those observed.
+
+        Returns
+        -------
+        xarray.DataArray
+            A value for each point.
+
+        See Also
+        --------
+        best : The point with the best value.
 
         Examples
         --------
@@ -145,10 +179,19 @@ class Surface:
         ----------
         **goal
 
+        Returns
+        -------
+        OperatingPoint
+            The best point that meets the constraints.
+
         Raises
         ------
         InfeasibleError
             If no point meets the constraints.
+
+        See Also
+        --------
+        optimize : Search with no surface, and among more kinds of rule.
 
         Examples
         --------
@@ -164,9 +207,22 @@ class Surface:
     ) -> Explorer:
         """A notebook widget: move costs, priors and recall floors, and see the best point follow.
 
-        The arguments are as for `best`, and say where the controls start; by default every error
-        costs 1. The widget's `.point` is the point on show. It needs the extra `notebooks`.
-        A lazy surface is first computed into memory, up to 1 GiB. The limit is 30 classes.
+        It needs the extra `notebooks`. A lazy surface is first computed into memory, up to 1 GiB.
+        The limit is 30 classes.
+
+        Parameters
+        ----------
+        costs, priors, constraints : optional
+            Where the controls start, as in `best`. By default every error costs 1.
+
+        Returns
+        -------
+        ipywidgets.VBox
+            The widget. Its `.point` is the point on show.
+
+        See Also
+        --------
+        best : The same search, for one goal.
         """
         if not find_spec("ipywidgets"):
             raise DistrocError("explore needs ipywidgets. Install distroc's extra `notebooks`.")
@@ -179,10 +235,23 @@ class Surface:
     def point(
         self, index: int | Sequence[int] | Mapping[str, Any], **goal: Unpack[GoalKeywords]
     ) -> OperatingPoint:
-        """One point, with the value of `goal` there.
+        """One point, with the value of a goal there.
 
-        `index` is a position for each point dimension, as a tuple or by name (which is what
-        xarray's `argmax(...)` gives), or one number that counts through all points in C order.
+        Parameters
+        ----------
+        index : int, tuple or mapping
+            A position for each point dimension, in order or by name, as xarray's `argmax(...)`
+            gives. Or one number that counts through all points in C order.
+        **goal
+
+        Returns
+        -------
+        OperatingPoint
+            That point.
+
+        See Also
+        --------
+        best : Find the best one.
         """
         parsed = Goal.parse(self._source.labels, goal)
         position = self._position(index)
@@ -211,6 +280,22 @@ class Surface:
 
         Those of a large grid come block by block, as do those of `pareto`.
 
+        Parameters
+        ----------
+        constraints : str or list of str
+            Such as `"recall[a] >= 0.95"`.
+        priors : list or mapping, optional
+            The classes' shares in deployment. By default, those observed.
+
+        Returns
+        -------
+        Surface
+            The points that qualify.
+
+        See Also
+        --------
+        best : The best of them.
+
         Examples
         --------
         >>> import distroc as dr
@@ -225,8 +310,21 @@ class Surface:
     def pareto(self, space: str = "recall") -> Surface:
         """The distinct points that no other dominates, as a surface over `point`.
 
-        `space` is `"recall"` for the C recalls, or `"errors"` for all C(C−1) error rates. Of equal
-        points, the one whose centred offsets are shortest stays.
+        Of equal points, the one whose centred offsets are shortest stays.
+
+        Parameters
+        ----------
+        space : {"recall", "errors"}
+            Compare points by their C recalls, or by all C(C−1) error rates.
+
+        Returns
+        -------
+        Surface
+            The Pareto front.
+
+        See Also
+        --------
+        volume : The volume under it.
 
         Examples
         --------
@@ -251,6 +349,15 @@ class Surface:
         random_state : int
             Fixes the sample.
 
+        Returns
+        -------
+        Estimate
+            The volume, with a `numerical_error` if it was sampled.
+
+        See Also
+        --------
+        vus : The volume of the complete surface.
+
         Examples
         --------
         >>> import distroc as dr
@@ -261,27 +368,74 @@ class Surface:
         return surface_volume(self._source, mixtures=hull, seed=as_seed(random_state))
 
     def evaluate(self, other_scores: Scores) -> Surface:
-        """The same points on other scores, lazily."""
+        """The same points on other scores, lazily.
+
+        Parameters
+        ----------
+        other_scores : Scores
+            Other rows, of the same classes and kind.
+
+        Returns
+        -------
+        Surface
+            The same rules, with their counts on those rows.
+
+        See Also
+        --------
+        OperatingPoint.evaluate : The same for one point.
+        """
         rows = rows_of(other_scores).matched(self._source.labels, self._source.points.kind)
         return Surface(CountedSource(rows, self._source.points))
 
     def to_xarray(self) -> xr.Dataset:
-        """`counts`, `rates`, and `weights` and `offsets` or a marker's `thresholds`, lazily."""
+        """`counts`, `rates`, and `weights` and `offsets` or a marker's `thresholds`, lazily.
+
+        Returns
+        -------
+        xarray.Dataset
+            Those arrays together.
+
+        See Also
+        --------
+        to_dataframe : A row for each point.
+        """
         dataset = self.counts.to_dataset().assign_attrs(kind=self.kind).assign(rates=self.rates)
         if not self._source.points.kind.has_columns:
             return dataset.assign(thresholds=self.thresholds)
         return dataset.assign(weights=self.weights, offsets=self.offsets)
 
     def to_dataframe(self, *, lazy: bool = False) -> Any:
-        """A pandas frame with a row per point, indexed as `point` takes it; with `lazy`, Dask's.
+        """A table with a row per point, indexed as `point` takes it.
 
-        Its columns are what the rule uses (`weight[a]`, `offset[a]` or `threshold[a]`), then
-        `recall[a]`, then `count[a, b]` for true a and predicted b.
+        Parameters
+        ----------
+        lazy : bool
+            Give a Dask frame, which may be larger than memory.
+
+        Returns
+        -------
+        pandas.DataFrame or dask.dataframe.DataFrame
+            Its columns are what the rule uses (`weight[a]`, `offset[a]` or `threshold[a]`), then
+            `recall[a]`, then `count[a, b]` for true a and predicted b.
+
+        See Also
+        --------
+        to_xarray : The same as labelled arrays.
         """
         return views.to_dataframe(self._source, in_memory=not lazy)
 
     def persist(self) -> Surface:
-        """The same surface, computed and kept in memory: the workers', if there are any."""
+        """The same surface, computed and kept in memory: the workers', if there are any.
+
+        Returns
+        -------
+        Surface
+            A surface whose questions need no more counting.
+
+        See Also
+        --------
+        save : Keep it on disk.
+        """
         return Surface(PersistedSource(self._source))
 
     def save(
@@ -303,6 +457,15 @@ class Surface:
             Replace a distroc store of other inputs. Nothing else is ever replaced.
         storage_options : dict, optional
             For fsspec. They are not stored.
+
+        Returns
+        -------
+        Surface
+            The stored surface.
+
+        See Also
+        --------
+        open_surface : Open it again.
         """
         location = Location.of(store, storage_options)
         return Surface(save(self._source, location, overwrite=overwrite))
@@ -326,8 +489,18 @@ def open_surface(store: PathOrUrl, *, storage_options: StorageOptions = None) ->
     Parameters
     ----------
     store : path or fsspec URL
+        The Zarr store.
     storage_options : dict, optional
         For fsspec.
+
+    Returns
+    -------
+    Surface
+        The stored surface.
+
+    See Also
+    --------
+    Surface.save : Store one.
 
     Examples
     --------

@@ -50,10 +50,15 @@ def compare_models(
 
     Returns
     -------
-    DataFrame with a row per model, best first
-        `value` is the goal's on all folds together, and `constraints_met` is judged there too.
-        `difference` is that value less the best model's, with `low`, `high` and `pvalue`. `auc`
-        is the mean over pairs of classes.
+    pandas.DataFrame
+        A row per model, best first. `value` is the goal's on all folds together, and
+        `constraints_met` is judged there too. `difference` is that value less the best model's,
+        with `low`, `high` and `pvalue`. `auc` is the mean over pairs of classes.
+
+    See Also
+    --------
+    compare_auc : Compare rankings instead of decisions.
+    run_study : Compare models on many data sets.
 
     Examples
     --------

@@ -198,6 +198,7 @@ def cross_validate(
     Parameters
     ----------
     scores : Scores
+        The true classes and the scores.
     cv : int, splitter or iterable of (train, test) indices
         A number gives that many shuffled, stratified folds.
     groups : array-like of shape (N,), optional
@@ -208,9 +209,14 @@ def cross_validate(
 
     Returns
     -------
-    DataFrame with a row per fold
-        Its columns are those of `argmax`, `bayes`, `calibrated`, `weights` and `risk` that suit
-        the goal. `attrs["constraints_met"]` tells for each rule in which folds they held.
+    pandas.DataFrame
+        A row per fold. Its columns are those of `argmax`, `bayes`, `calibrated`, `weights` and
+        `risk` that suit the goal. `attrs["constraints_met"]` tells for each rule in which folds
+        they held.
+
+    See Also
+    --------
+    optimize : Tune the rule on all rows.
 
     Examples
     --------

@@ -53,8 +53,16 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
     Attributes
     ----------
     estimator_ : classifier
+        The fitted estimator.
     operating_point_ : OperatingPoint
+        The tuned rule.
     classes_ : ndarray
+        The classes, sorted.
+
+    See Also
+    --------
+    optimize : Tune a rule on finished scores.
+    make_scorer : Judge any estimator by a goal.
 
     Examples
     --------
@@ -120,11 +128,31 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         amount: Any = None,
         **params: Any,
     ) -> Self:
-        """Sample weights count in the tuning, and go to the estimator.
+        """Tune the rule on out-of-fold scores, and then fit the estimator on all rows.
 
-        With metadata routing, they and `params` go where they are requested. Without it, `groups`
-        goes to the splitter, and the rest to the estimator. Where `cv` is a number, each group
-        stays in one fold.
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+        y : array-like of shape (N,)
+            The true classes.
+        sample_weight : array-like of shape (N,), optional
+            They count in the tuning, and go to the estimator.
+        segment, amount : array-like of shape (N,), optional
+            Each row's segment and amount, for a goal that has them.
+        **params
+            With metadata routing, they and the weights go where they are requested. Without it,
+            `groups` goes to the splitter, and the rest to the estimator. Where `cv` is a number,
+            each group stays in one fold.
+
+        Returns
+        -------
+        self
+            The fitted tuner.
+
+        See Also
+        --------
+        predict : Its decisions.
         """
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
@@ -205,7 +233,24 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         return rule, row_format.convert_scores(scores, **columns)
 
     def predict(self, X: Any, *, segment: Any = None, amount: Any = None) -> Array:
-        """The tuned rule's decisions, which are its actions."""
+        """The tuned rule's decisions, which are its actions.
+
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+        segment, amount : array-like of shape (N,), optional
+            Each row's segment and amount, for a goal that has them.
+
+        Returns
+        -------
+        array of shape (N,)
+            Each row's action.
+
+        See Also
+        --------
+        OperatingPoint.predict : The same from scores.
+        """
         rule, rows = self._rule_and_rows(X, segment=segment, amount=amount)
         actions = self.classes_ if rule.space.is_square else label_array(rule.space.actions)
         return np.asarray(actions[rule.decide(rows)])
@@ -213,7 +258,28 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, segment: Any = None, amount: Any = None
     ) -> float:
-        """The accuracy, in which an action that is no class counts as not found."""
+        """The accuracy, in which an action that is no class counts as not found.
+
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+        y : array-like of shape (N,)
+            The true classes.
+        sample_weight : array-like of shape (N,), optional
+            How many times each row counts.
+        segment, amount : array-like of shape (N,), optional
+            Each row's segment and amount, for a goal that has them.
+
+        Returns
+        -------
+        float
+            The share of rows that are predicted rightly.
+
+        See Also
+        --------
+        make_scorer : Judge by a goal instead.
+        """
         found = self.predict(X, segment=segment, amount=amount) == column_or_1d(y).astype(object)
         return float(np.average(found, weights=sample_weight))
 
@@ -225,6 +291,20 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
 
         A risk rule often chooses another class than the likeliest, so do not take the argmax of
         these: use `predict`. The estimator's own are `estimator_.predict_proba(X)`.
+
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+
+        Returns
+        -------
+        array of shape (N, C)
+            A probability for each class. The likeliest is not always the decision.
+
+        See Also
+        --------
+        predict : The decisions.
         """
         rule, rows = self._rule_and_rows(X)
         return np.exp(log_softmax(_logits(rule, rows)))
@@ -233,6 +313,22 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         """Values whose largest is the rule's choice among the classes.
 
         For two classes, the second's less the first's.
+
+        Parameters
+        ----------
+        X : array-like of shape (N, D)
+            The features.
+        segment, amount : array-like of shape (N,), optional
+            Each row's segment and amount, for a goal that has them.
+
+        Returns
+        -------
+        array of shape (N, C) or (N,)
+            The values.
+
+        See Also
+        --------
+        predict : The decisions, among all actions.
         """
         rule, rows = self._rule_and_rows(X, segment=segment, amount=amount)
         if (rule.space.own_actions < 0).any():

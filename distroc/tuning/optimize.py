@@ -48,6 +48,7 @@ def optimize(
     Parameters
     ----------
     scores : Scores
+        The true classes and the scores.
     rule : {"auto", "weights", "risk", "calibrated"}
         `weights` tunes class weights, or a marker's thresholds; only it has `.bound` and `.proven`.
         `calibrated` fits probabilities to the rows, gives each constraint a price, and takes the
@@ -60,6 +61,7 @@ def optimize(
     time_limit : float, optional
         Seconds after which the search ends early.
     random_state : int
+        The same seed gives the same result.
     groups : array-like of shape (N,), optional
         Rows of one group stay in one fold.
     cv : "auto", int, splitter or iterable of (train, test) indices, optional
@@ -72,10 +74,29 @@ def optimize(
         Let the rule look at a row's segment.
     **goal
 
+    Returns
+    -------
+    OperatingPoint
+        The rule, with its results on these rows.
+
     Raises
     ------
     InfeasibleError
         If no point meets the constraints. It says whether that is proven, and what would do.
+
+    See Also
+    --------
+    cross_validate : What each rule gives on held-out rows.
+    tradeoff_curve : The best value at each limit on a measure.
+
+    References
+    ----------
+    Elkan, "The foundations of cost-sensitive learning", IJCAI, 2001.
+
+    Guo, Pleiss, Sun and Weinberger, "On calibration of modern neural networks", ICML, 2017.
+
+    Angelopoulos, Bates, Candès, Jordan and Lei, "Learn then Test: calibrating predictive algorithms
+    to achieve risk control", 2021.
 
     Examples
     --------

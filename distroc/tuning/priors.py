@@ -48,8 +48,21 @@ def estimate_priors(scores: Scores, y_score: Any, *, confidence: float = 0.95) -
 
     Returns
     -------
-    DataFrame of `value`, `low` and `high`, by label
-        Its `value` suits `priors=`.
+    pandas.DataFrame
+        The columns `value`, `low` and `high`, by label. Its `value` suits `priors=`.
+
+    See Also
+    --------
+    optimize : Takes the shares as its priors.
+    OperatingPoint.monitor : Tells whether they have changed.
+
+    References
+    ----------
+    Saerens, Latinne and Decaestecker, "Adjusting the outputs of a classifier to new a priori
+    probabilities", Neural Computation 14, 2002.
+
+    Lipton, Wang and Smola, "Detecting and correcting for label shift with black box predictors",
+    ICML, 2018.
 
     Examples
     --------

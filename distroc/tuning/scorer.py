@@ -28,6 +28,15 @@ def make_scorer(**goal: Unpack[GoalKeywords]) -> "Scorer":
     ----------
     **goal
 
+    Returns
+    -------
+    callable
+        A scorer for `scoring=`. Higher is better.
+
+    See Also
+    --------
+    TunedWeightsClassifierCV : Tune an estimator for the same goal.
+
     Examples
     --------
     >>> from sklearn.dummy import DummyClassifier

@@ -45,6 +45,7 @@ def tradeoff_curve(
     Parameters
     ----------
     scores : Scores
+        The true classes and the scores.
     measure : str
         Such as `"coverage"`. It gets a floor if more of it is better, and else a ceiling. To
         choose, write a constraint without its number: `"rate[fraud, block] >="`. It replaces the
@@ -52,15 +53,25 @@ def tradeoff_curve(
     limits : list of float, optional
         By default, from what the goal gives anyway to the measure's best value.
     cv : int, splitter or iterable of (train, test) indices, or None for no held-out results
+        The folds of the held-out results.
     groups, random_state, calibration, use_segment
         As in `optimize`.
     **goal
 
     Returns
     -------
-    DataFrame with a row per limit
-        `value` and `measure` are those on the tuning rows, and `held_out_value` and
-        `held_out_measure` on all folds together. All are NaN where the limit cannot be met.
+    pandas.DataFrame
+        A row per limit. `value` and `measure` are those on the tuning rows, and `held_out_value`
+        and `held_out_measure` on all folds together. All are NaN where the limit cannot be met.
+
+    See Also
+    --------
+    plot.tradeoff_curve : Draw it.
+    optimize : Tune the rule for one limit.
+
+    References
+    ----------
+    El-Yaniv and Wiener, "On the foundations of noise-free selective classification", JMLR 11, 2010.
 
     Examples
     --------

@@ -53,6 +53,7 @@ def roc_skeleton(
     Parameters
     ----------
     scores : Scores
+        The true classes and the scores.
     n_points : int
         The most points to keep.
     method : {"adaptive", "tree", "base"}
@@ -66,6 +67,21 @@ def roc_skeleton(
         A seed gives the same points for any chunking of the rows.
     overwrite, storage_options
         As in `Surface.save`.
+
+    Returns
+    -------
+    Surface
+        A surface over `point`.
+
+    See Also
+    --------
+    roc_grid : For few classes.
+    vus : The volume that it approaches.
+
+    References
+    ----------
+    Landgrebe and Paclik, "The ROC skeleton for multiclass ROC estimation", Pattern Recognition
+    Letters 31, 2010.
 
     Examples
     --------
