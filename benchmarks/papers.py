@@ -1,4 +1,4 @@
-"""Run both papers' experiments, print the tables of docs/experiments.md, and draw its figures."""
+"""Run both papers' experiments, for the tables and figures of docs/methods/experiments.md."""
 
 import argparse
 from pathlib import Path

@@ -1,5 +1,5 @@
+import inspect
 import re
-import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -8,10 +8,11 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
+import distroc as dr
 from distroc.cli.app import app
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -30,7 +31,7 @@ def demo(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 @pytest.mark.slow
 def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo"))
@@ -50,13 +51,36 @@ def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, mon
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_api_reference_is_current():
-    reference = runpy.run_path(str(ROOT / "docs/reference.py"))
-    assert reference["page"]() == reference["PAGE"].read_text(encoding="utf-8")
+PUBLIC = {name: getattr(dr, name) for name in dr.__all__ if name != "plot"}
+PUBLIC |= {f"plot.{name}": getattr(dr.plot, name) for name in dr.plot.__all__}
+METHODS = {
+    f"{name}.{own}": getattr(value, own)
+    for name, value in PUBLIC.items()
+    if inspect.isclass(value)
+    for own in vars(value)
+    if callable(getattr(value, own, None)) and not re.match(r"_|set_|get_", own)
+}
+
+
+def test_the_api_reference_lists_every_public_name():
+    page = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r"(?m)^   ([\w.]+)$", page)) == sorted(PUBLIC)
+
+
+def test_every_public_name_has_a_full_docstring():
+    for name, value in (PUBLIC | METHODS).items():
+        text = inspect.getdoc(value)
+        assert "See Also\n---" in text, name
+        if inspect.isclass(value):
+            continue
+        signature = inspect.signature(value)
+        assert "Returns\n---" in text or signature.return_annotation in (None, "None"), name
+        listed = re.findall(r"\w+", " ".join(re.findall(r"(?m)^([\w, *]+?)(?: : |$)", text)))
+        assert set(signature.parameters) - {"self"} <= set(listed), name
 
 
 def test_every_command_and_flag_is_described():
-    text = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs/reference/command-line.md").read_text(encoding="utf-8")
     described = set(re.findall(r"--[\w-]+", text))
     for name, command in get_command(app).commands.items():
         assert f"| `{name} " in text

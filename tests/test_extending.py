@@ -1,4 +1,4 @@
-"""The recipes of docs/architecture.md: each one file, which a copy of the package then knows."""
+"""The recipes of the architecture page: each one file, which a copy of the package then knows."""
 
 import re
 import shutil
@@ -28,7 +28,7 @@ print(point.value, point.intervals().shape, list(dr.cross_validate(scores, cv=2)
 @pytest.mark.slow
 def test_a_measure_a_rule_and_a_format_take_one_file_each(tmp_path):
     shutil.copytree(ROOT / "distroc", tmp_path / "distroc")
-    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/development/architecture.md").read_text(encoding="utf-8")
     recipes = re.findall(r"```python\n# (distroc/\S+)\n(.*?)```", page, re.DOTALL)
     assert len(recipes) == 3
     for path, code in recipes:

@@ -1,27 +1,33 @@
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-NOTEBOOKS = sorted((Path(__file__).resolve().parents[1] / "notebooks").glob("*.ipynb"))
-each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+ROOT = Path(__file__).resolve().parents[1]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
-@each_notebook
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_no_output_is_committed(path):
     assert not any(cell.get("outputs") for cell in json.loads(path.read_bytes())["cells"])
 
 
 @pytest.mark.notebooks
-@each_notebook
-def test_it_runs_without_a_stray_warning_and_draws(path, tmp_path, monkeypatch):
-    nbclient, nbformat = map(pytest.importorskip, ["nbclient", "nbformat"])
+def test_the_site_builds_with_no_warning_and_each_notebook_draws(tmp_path, monkeypatch):
+    pytest.importorskip("myst_nb")
     monkeypatch.delenv("MPLBACKEND", raising=False)
-    notebook = nbformat.read(path, as_version=4)
-    nbclient.execute(notebook, cwd=str(tmp_path), timeout=900)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    printed = "".join(output.get("text", "") for output in outputs)
-    assert set(re.findall(r"\w+Warning", printed)) <= {"DistrocWarning"}, printed
-    assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert not list(tmp_path.iterdir())
+    build = [sys.executable, "-m", "sphinx", "-W", "-q", "-c", "docs", ".", tmp_path / "site"]
+    done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert sorted((ROOT / "notebooks").glob("[!.]*")) == NOTEBOOKS  # none has left a file
+    for path in NOTEBOOKS:
+        cells = json.loads((tmp_path / "jupyter_execute/notebooks" / path.name).read_bytes())[
+            "cells"
+        ]
+        outputs = [output for cell in cells for output in cell.get("outputs", [])]
+        printed = "".join("".join(output.get("text", "")) for output in outputs)
+        assert set(re.findall(r"\w+Warning", printed)) <= {"DistrocWarning"}, printed
+        assert any("image/png" in output.get("data", {}) for output in outputs), path.name

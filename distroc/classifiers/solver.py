@@ -1,4 +1,4 @@
-"""The one solver, as docs/classifiers.md derives it."""
+"""The one solver, as docs/methods/classifiers.md derives it."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""What an operating point consists of, and its JSON document, which docs/formats.md describes."""
+"""An operating point's parts, and its JSON document, which docs/reference/formats.md describes."""
 
 import json
 import math

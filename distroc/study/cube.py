@@ -1,4 +1,4 @@
-"""A study's results in a Zarr store: format 1, which docs/formats.md describes."""
+"""A study's results in a Zarr store: format 1, which docs/reference/formats.md describes."""
 
 from __future__ import annotations
 

@@ -49,7 +49,9 @@ def bucket(namespace, minio, inputs):
 
 def documented_overlay(folder):
     """The manual's kustomization, which runs a study."""
-    [text] = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/kubernetes.md").read_text(), re.S)
+    [text] = re.findall(
+        r"```yaml\n(.*?)```", (REPOSITORY / "docs/scaling/kubernetes.md").read_text(), re.S
+    )
     text = text.replace("../deploy/kubernetes", os.path.relpath(MANIFESTS, folder))
     (folder / "kustomization.yaml").write_text(text)
     return folder

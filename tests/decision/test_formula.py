@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:the scores look like probabiliti
 
 @pytest.fixture(scope="module")
 def decide():
-    page = (Path(__file__).parents[2] / "docs/formats.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/formats.md").read_text(encoding="utf-8")
     names = {}
     exec(re.search(r"(import json\n.*?)\npoint = ", page, re.DOTALL)[1], names)
     return names["decide"]

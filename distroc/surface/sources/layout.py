@@ -1,4 +1,4 @@
-"""The arrays and attributes of a stored surface: format 1, which docs/formats.md describes."""
+"""A stored surface's arrays and attributes, which docs/reference/formats.md describes."""
 
 from collections.abc import Sequence
 from typing import Any

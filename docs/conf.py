@@ -1,0 +1,43 @@
+"""Sphinx's settings. The source folder is the repository, so that links work in both places."""
+
+import distroc
+
+project, release = "distroc", distroc.__version__
+root_doc = "docs/index"
+include_patterns = ["docs/**.md", "docs/**.rst", "notebooks/*.ipynb", "CONTRIBUTING.md"]
+exclude_patterns = [".*", "docs/templates", "site"]
+extensions = ["myst_nb", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
+templates_path = ["templates"]
+
+myst_heading_anchors = 3
+nb_execution_mode = "force"
+nb_execution_raise_on_error = True
+nb_execution_timeout = 900
+nb_merge_streams = True
+
+default_role = "py:obj"
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"  # the docstrings give the types in words
+numpydoc_show_class_members = False
+toc_object_entries_show_parents = "hide"
+
+html_theme = "pydata_sphinx_theme"
+html_title = f"distroc {release}"
+html_extra_path = ["templates/index.html"]
+html_show_copyright = html_show_sourcelink = False
+html_theme_options = {"header_links_before_dropdown": 7, "navbar_align": "left"}
+html_sidebars = {"docs/getting-started": []}
+
+
+def _without_private_constructor(app, what, name, value, options, signature, returned):
+    made_by_distroc = (distroc.Estimate, distroc.OperatingPoint, distroc.Surface, BaseException)
+    return ("", None) if isinstance(value, type) and issubclass(value, made_by_distroc) else None
+
+
+def _is_from_scikit_learn(app, what, name, value, skip, options):
+    return name.endswith(("_request", "_routing")) or None
+
+
+def setup(app):
+    app.connect("autodoc-process-signature", _without_private_constructor)
+    app.connect("autodoc-skip-member", _is_from_scikit_learn)
