@@ -171,7 +171,7 @@ def _help() -> Result:
     time_s = seconds(lambda: subprocess.run(command, capture_output=True, check=True))
     return Result(
         "`distroc --help`",
-        f"{duration(time_s)}; loads {', '.join(heavy) or 'none'}",
+        f"{duration(time_s)}; loads {', '.join(heavy) or 'no heavy library'}",
         "none of dask, numba, xarray, scikit-learn",
         not heavy,
     )

@@ -1,5 +1,7 @@
 """Sphinx's settings. The source folder is the repository, so that links work in both places."""
 
+from pathlib import Path
+
 import distroc
 
 project, release = "distroc", distroc.__version__
@@ -7,7 +9,7 @@ root_doc = "docs/index"
 include_patterns = ["docs/**.md", "docs/**.rst", "notebooks/*.ipynb", "CONTRIBUTING.md"]
 exclude_patterns = [".*", "docs/templates", "site"]
 extensions = ["myst_nb", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
-templates_path = ["templates"]
+templates_path = [str(Path(__file__).with_name("templates"))]
 
 myst_heading_anchors = 3
 nb_execution_mode = "force"

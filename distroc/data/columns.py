@@ -58,13 +58,15 @@ class ColumnMatch:
         return [position for position in self.positions if position is not None]
 
 
-def match_columns(names: Sequence[object], labels: Sequence[Label]) -> ColumnMatch:
+def match_columns(
+    names: Sequence[object], labels: Sequence[Label], *, only_at_end: bool = False
+) -> ColumnMatch:
     """The pattern that finds a column for the most classes.
 
     A class's name at the end of a column's is preferred, and so is its exact spelling.
     """
     best = ColumnMatch("", "", (None,) * len(labels))
-    for loosely, normalise in product((False, True), _NORMALISERS):
+    for loosely, normalise in product((False,) if only_at_end else (False, True), _NORMALISERS):
         matches = _matches(names, labels, normalise, loosely)
         complete = {match.positions: match for match in matches if match.complete}.values()
         if len(complete) > 1:

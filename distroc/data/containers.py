@@ -18,6 +18,7 @@ class ScoreColumns:
     data: Any
     names: list[Any] | None  # None for unnamed columns
     numbered: bool = False  # whether the columns were given the names 0, 1, … on purpose
+    is_ordered: bool = True  # records are not, so only their names can tell their classes
 
     @property
     def n_columns(self) -> int:
@@ -77,6 +78,23 @@ def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) 
     return ScoreColumns(y_score, names)
 
 
+def cells_of(frame: Any, name: str) -> Any:
+    """A frame's column of this name, if it has one; with the names beside lists of scores."""
+    names = list(getattr(frame, "column_names", getattr(frame, "columns", ())))
+    if name not in names:
+        return frame
+    for other in {"labels", "classes"}.intersection(names) if not is_lazy(frame) else ():
+        import pyarrow as pa
+
+        from distroc.data.vectors import as_records, ranked_lists
+
+        pair = {own: frame[own] for own in (other, name)}
+        table = pa.table(frame[[*pair]] if _library(frame) == "polars" else pair)
+        if ranked_lists(table.schema):
+            return as_records(*table.columns)
+    return frame[name]
+
+
 def _unpacked(values: Any, argument: str) -> ScoreColumns | None:
     """The table of a column that has a row's list or records in each cell."""
     is_column = _library(values) in ("pandas", "polars", "pyarrow", "numpy") and (
@@ -87,7 +105,10 @@ def _unpacked(values: Any, argument: str) -> ScoreColumns | None:
     first: Any = next(iter(values), None)
     first = first.as_py() if hasattr(first, "as_py") else first
     is_list = isinstance(first, list | tuple | np.ndarray) or _library(first) == "polars"
-    has_records = is_list and getattr(first, "ndim", 1) and isinstance(next(iter(first), 0), dict)
+    has_records = (
+        is_list and getattr(first, "ndim", 1) > 0 and isinstance(next(iter(first), 0), dict)
+    )
+    is_list |= argument == "y_score" and isinstance(first, str) and first.startswith("[")
     if not (isinstance(first, dict) or has_records or (is_column and is_list)):
         return None
     import pyarrow as pa
@@ -104,7 +125,9 @@ def _unpacked(values: Any, argument: str) -> ScoreColumns | None:
             f"{argument} holds {column.type} in each row. Give a list of numbers, or of records "
             "with a 'label' and a 'score'."
         )
-    return ScoreColumns(vector.numbers(column, argument), vector.labels)
+    return ScoreColumns(
+        vector.numbers(column, argument), vector.labels, is_ordered=vector.labels is None
+    )
 
 
 def _from_xarray(array: Any, row_dims: tuple[Any, ...]) -> tuple[Any, list[Any] | None]:

@@ -18,7 +18,7 @@ from distroc.data.columns import (
     one_hot_labels,
     select_columns,
 )
-from distroc.data.containers import ScoreColumns, as_column, as_table
+from distroc.data.containers import ScoreColumns, as_column, as_table, cells_of
 from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import (
     MAX_CLASSES,
@@ -64,7 +64,7 @@ class ScoredRows:
     n_read: int = 0  # of rows in memory, with those that were dropped
     chosen_column: str | None = None  # a file's lone score column, if the user did not name it
     segments: Labels = ()
-    score_columns: tuple[str, ...] = ()  # their names, if they had any, in the order of the labels
+    score_columns: tuple[str, ...] = ()  # their names, if worth keeping, in the order of the labels
     further: dict[str, str] = field(default_factory=dict)  # "segment" and "amount": their columns
     _summary: RowSummary | None = field(default=None, repr=False)
 
@@ -202,7 +202,7 @@ class Scores:
         n_read = 0 if rows is None else len(target)
         self._rows = ScoredRows(classes, score_kind, weighted, lone, shards, rows, support, n_read)
         self._rows.segments = segments
-        if all(isinstance(name, str) for name in table.names or ()):
+        if not lone and all(isinstance(name, str) for name in table.names or ()):
             self._rows.score_columns = tuple(table.names or ())
         self._rows.further = {n: n for n in ("segment", "amount") if beside[n] is not None}
 
@@ -290,8 +290,7 @@ def _as_columns(**given: Any) -> dict[str, Any]:
 def unlabelled(row_format: RowFormat, y_score: Any, segment: Any, amount: Any) -> Rows | Shards:
     """Checked rows to decide: the format's columns if all are there, else those of the classes."""
     labels, kind, known = row_format.labels, row_format.kind, list(row_format.names or ())
-    if len(known) == 1 and known[0] in getattr(y_score, "columns", ()):
-        y_score = y_score[known[0]]
+    y_score = cells_of(y_score, str(known[0])) if len(known) == 1 else y_score
     table = as_table(y_score)
     names = table.names or []
     if kind.has_columns and not is_lazy(table.data) and table.data.shape == (len(labels),):
@@ -417,7 +416,7 @@ def arrange_columns(
     if table.numbered and set(labels) == set(range(table.n_columns)):
         return table.take([int(label) for label in labels])
     if table.names is not None and table.n_columns > 1:
-        columns = select_columns(table.names, labels, by_position=by_position)
+        columns = select_columns(table.names, labels, by_position=by_position and table.is_ordered)
         return table if columns is None else table.take(columns)
     if table.n_columns != len(labels):
         remedy = "List the class of every column in ", Arg("labels"), ", also those with no rows."

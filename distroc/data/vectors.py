@@ -14,7 +14,7 @@ from distroc.kernels.arrays import Floats, Ints
 
 DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 NUMBER = rf"(?i)^({DECIMAL}|[+-]?(inf|infinity|nan))$"
-_LIST_IN_TEXT = r"^\s*[\[{]\s*(np\.float|[-+.]?\d|-?inf|nan)"
+_LIST_IN_TEXT = r"^\s*[\[{]\s*(np\.float|[-+.]?\d|-?inf|nan)[^:]*[\]}]\s*$"
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,13 @@ class Vector:
     def of(cls, column: Any) -> "Vector | None":
         """By the first filled cell. `None` for any other column."""
         if is_text(column.type):
-            column = column.filter(pc.match_substring_regex(column, _LIST_IN_TEXT))
+            column = column.filter(pc.match_substring_regex(column, r"[\d(\[]"))  # not `NA`
+            if not pc.all(pc.match_substring_regex(column, _LIST_IN_TEXT)).as_py():
+                return None  # such as the bands `[0,40)` and `[40,99]`
         first = column.drop_null()[:1]
         if not len(first) or (cells := _cells(first)) is None:
+            return None
+        if is_text(cells.values.type) and _first_word(cells.values) >= 0:
             return None
         if cells.labels is None:
             return cls(int(cells.lengths[0])) if cells.lengths[0] > 1 else None
@@ -54,11 +58,9 @@ class Vector:
         if (wrong := (places < 0) | (places >= self.width)).any():
             raise RowError(int(rows[wrong.argmax()]), f"has an index past its size in {place}.")
         numbers[lengths >= 0] = 0  # a sparse vector leaves its zeros out
-        if is_text(cells.values.type):
-            at = pc.index(pc.match_substring_regex(cells.values, NUMBER), False).as_py()
-            if at >= 0:
-                problem = f"has {cells.values[at].as_py()!r} in {place}, which is not a number."
-                raise RowError(int(rows[at]), f"{problem} Write a whole list of numbers.")
+        if is_text(cells.values.type) and (at := _first_word(cells.values)) >= 0:
+            problem = f"has {cells.values[at].as_py()!r} in {place}, which is not a number."
+            raise RowError(int(rows[at]), f"{problem} Write a whole list of numbers.")
         numbers[rows, places] = as_floats(cells.values)
         return numbers
 
@@ -92,6 +94,11 @@ class _Cells:
         rows = np.repeat(np.arange(len(sizes)), sizes)
         places = np.arange(len(rows)) - (sizes.cumsum() - sizes)[rows]
         return cls(lengths, rows, places, lists.flatten())
+
+
+def _first_word(texts: Any) -> int:
+    """The place of the first that is no number, or -1."""
+    return int(pc.index(pc.match_substring_regex(texts, NUMBER), False).as_py())
 
 
 def _cells(column: Any) -> _Cells | None:
@@ -139,6 +146,19 @@ def _of_struct(fields: dict[str, Any]) -> _Cells | None:
     rows, places = np.indices(values.shape).reshape(2, -1)
     lengths, labels = np.full(len(values), len(fields)), pa.array(list(fields)).take(places)
     return _Cells(lengths, rows, places, pa.array(values.ravel()), labels)
+
+
+def ranked_lists(schema: Any) -> list[str]:
+    """Two columns that belong together, as a zero-shot pipeline writes them: names, and scores."""
+    lists = {own.name: own.type.value_type for own in schema if is_list(own.type)}
+    names = [name for name in ("labels", "classes") if name in lists and is_text(lists[name])]
+    scores = [name for name in ("scores", "probabilities") if name in lists]
+    return [names[0], scores[0]] if names and scores else []
+
+
+def as_records(labels: Any, scores: Any) -> Any:
+    """Such columns as one."""
+    return pa.table({"labels": labels, "scores": scores}).to_struct_array().combine_chunks()
 
 
 def is_text(held: Any) -> bool:

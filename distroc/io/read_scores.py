@@ -29,7 +29,14 @@ from distroc.io.formats.npy import (
 )
 from distroc.io.formats.parquet import ParquetTable
 from distroc.io.formats.tables import Cells, ColumnSelection, FileTable, header_with, open_table
-from distroc.io.formats.text import TextTable, looks_numeric, placing_errors, to_target, with_header
+from distroc.io.formats.text import (
+    TextTable,
+    looks_numeric,
+    placing_errors,
+    sorted_labels,
+    to_target,
+    with_header,
+)
 from distroc.io.heuristics import ignored_classes, warn_of_confidence
 from distroc.io.paths import PLAIN, Dialect, InputFile, locate
 from distroc.io.select_columns import IfPresent, choose_score_columns, find_columns, named_columns
@@ -126,7 +133,10 @@ def read_score_table(
 
     def is_header(cells: Cells, below: Sequence[Cells]) -> bool:
         is_named = bool(names) and header_with(names or ())(cells, below)
-        return is_named or (not _insisted(names) and match_columns(cells, labels).complete)
+        try:
+            return is_named or (not _insisted(names) and match_columns(cells, labels).complete)
+        except InputError:  # several sets of columns, among which `select` chooses
+            return True
 
     def select(table: FileTable) -> tuple[list[str], list[str], dict[str, str], bool]:
         others = find_columns(table, keep, "keep")
@@ -161,6 +171,15 @@ def read_score_table(
             " to confirm that.",
         )
     warn_of_confidence(table, scores, labels, kind, [*found.values()])
+    if header is None and not is_named and labels != sorted_labels(labels):
+        warn(
+            f"{table.name}: the lists in {scores[0]!r} are taken to follow the point's classes, "
+            f"{listing(labels)}. Name the column in ",
+            Arg("columns"),
+            " to confirm that, and give any other order in ",
+            Arg("labels"),
+            ".",
+        )
     if header and (len(header) == 1 or not match_columns(header, labels).complete):
         header = None
     chosen = scores[0] if not is_named and len(scores) == 1 else None
@@ -336,7 +355,8 @@ def _read_table(
             place += f", column {column!r}"
         raise InputError(f"{place} ", error.problem) from None
     rows_of(scores).further = {key: chosen.beside[key] for key in rows_of(scores).further}
-    if chosen.header != chosen.scores:  # `Scores` saw other names, or none
+    # A lone number that distroc chose should not outrank the classes' own columns in other files.
+    if _insisted(names) or chosen.header != chosen.scores:
         rows_of(scores).score_columns = tuple(chosen.scores)
     taken = [str(chosen.target), *chosen.scores, *chosen.beside.values()]
     warn_of_confidence(table, chosen.scores, chosen.labels, kind, taken)

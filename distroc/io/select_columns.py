@@ -17,9 +17,16 @@ from distroc.data.columns import (
 )
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, Labels, folded, grouped, spelling_key, tidy
+from distroc.data.vectors import is_text
 from distroc.errors import Arg, InputError, Message, listing, suggestion, warn
 from distroc.io.formats.tables import ColumnSelection, FileTable
-from distroc.io.formats.text import NotNumbersError, looks_missing, sorted_labels, typed_labels
+from distroc.io.formats.text import (
+    NotNumbersError,
+    TextTable,
+    looks_missing,
+    sorted_labels,
+    typed_labels,
+)
 from distroc.io.identifiers import is_identifier, may_be_decisions, may_identify_rows
 from distroc.kernels.arrays import Floats
 
@@ -44,7 +51,7 @@ def find_beside(table: FileTable, beside: Mapping[str, object]) -> dict[str, str
         if not isinstance(own, IfPresent) or own in table.names
     )
     found = {argument: find_column(table, str(name), argument) for argument, name in wanted}
-    refuse_vectors(table, found.values())
+    refuse_vectors(table, [name for key, name in found.items() if key != "segment"])
     return found
 
 
@@ -166,9 +173,21 @@ def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[L
             warn_of_hinted_order(scores, labels)
             return None
         return scores
+    if isinstance(table, TextTable) and vector.labels is None and _has_ranked_names(table):
+        raise InputError(
+            f"{table.name} has lists of class names beside {scores[0]!r}, whose order may differ "
+            "by row. Save it as JSON Lines or Parquet, where they are paired with the scores."
+        )
     place = f"{table.name} has {vector.width} score(s) in each cell of {scores[0]!r}"
     if vector.width < len(labels):
-        raise InputError(f"{place}, and the classes {listing(labels)}. {EVERY_CLASS}")
+        raise InputError(
+            f"{place}, and the classes {listing(labels)}. Correct any misspelt label. {EVERY_CLASS}"
+        )
+    if vector.labels and not match_columns(vector.labels, labels).complete:
+        raise InputError(
+            f"{table.name} has scores for {listing(vector.labels)} in {scores[0]!r}, and the "
+            f"classes {listing(labels)}. Spell the true classes as the scores' labels are."
+        )
     if vector.labels is None and vector.width > len(labels):
         raise InputError(
             f"{place}, but only the classes {listing(labels)}. List every class in ",
@@ -176,6 +195,15 @@ def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[L
             ", in the order of the scores.",
         )
     return vector.labels
+
+
+def _has_ranked_names(table: TextTable) -> bool:
+    columns = (table.column(name) for name in ("labels", "classes") if name in table.names)
+    return any(
+        re.match(r"\[['\"]", str(own[0])) and len(own.unique()) > 1
+        for own in columns
+        if is_text(own.type)
+    )
 
 
 def choose_score_columns(
@@ -198,19 +226,28 @@ def choose_score_columns(
             ", also those with no rows.",
         )
     if kind.has_columns:
-        match = _match(table, offered, labels)
-        named = [offered[at] for at in sorted(match.found)]
+        names = offered
+        if not _match(table, offered, labels, only_at_end=True).complete:
+            names = [name for name in offered if table.may_hold_numbers(name)]
+        match = _match(table, names, labels)
+        named = [names[at] for at in sorted(match.found)]
         # `level_0` and `level_1` may be pandas' index, and no scores of the classes 0 and 1.
-        is_numeric = not match.suffix or all(map(table.may_hold_numbers, named))
-        if match.complete and is_numeric and not all(identifies(table, name) for name in named):
+        if match.complete and not all(identifies(table, name) for name in named):
             _warn_of_twins(table, named, offered)
+            if match.suffix and may_be_decisions(table.sample(named)):
+                warn(
+                    f"{table.name}: {listing(named)} are taken for the scores, but like one-hot "
+                    "truth they hold only 0 and 1. Name the score columns in ",
+                    Arg("columns"),
+                    ".",
+                )
             return named
     numeric = [name for name in _may_be_scores(table, offered) if name not in aside]
     is_lone = len(numeric) == 1 and (not kind.has_columns or len(labels) == 2)
     if kind.has_columns and (vector := _choose_vector(table, offered, labels, kind, is_lone)):
         return [vector]
     if is_lone:
-        _warn_if_no_score(table, numeric[0])
+        _warn_if_no_score(table, numeric[0], [name for name in offered if name in table.vectors])
         _warn_of_measured_index(table, numeric[0], [name for name in offered if name not in aside])
         return numeric
     if not kind.has_columns:
@@ -234,7 +271,9 @@ def _choose_vector(
     likely = [
         name
         for name in fitting
-        if kind.multiplies and not (np.abs(heads[name].sum(axis=1) - 1) > 0.02).any()
+        if kind.multiplies
+        and not (np.abs(heads[name].sum(axis=1) - 1) > 0.02).any()
+        and not may_be_decisions(heads[name])  # one-hot truth
     ]
     if not (found := likely or ([] if has_rival else fitting or list(vectors))):
         return None
@@ -296,15 +335,15 @@ def first_numbers(table: FileTable, name: str) -> Floats | None:
         return None
 
 
-def _warn_if_no_score(table: FileTable, name: str) -> None:
+def _warn_if_no_score(table: FileTable, name: str, lists: list[str]) -> None:
     if (values := first_numbers(table, name)) is None:
         return
     if may_identify_rows(values):
         doubt = "like an identifier it has another whole number in each row"
     elif may_be_decisions(values):
         doubt = "like a column of classes it holds only 0 and 1"
-    elif table.vectors:
-        doubt = f"the scores may be in {listing(table.vectors)}"
+    elif lists:
+        doubt = f"the scores may be in {listing(lists)}"
     else:
         return
     warn(
@@ -326,9 +365,9 @@ def identifies(table: FileTable, name: str) -> bool:
     return values is None or not np.any(np.abs(np.modf(values)[0]) > 0)
 
 
-def _match(table: FileTable, names: Sequence[str], labels: Labels) -> ColumnMatch:
+def _match(table: FileTable, names: Sequence[str], labels: Labels, **options: bool) -> ColumnMatch:
     try:
-        return match_columns(names, labels)
+        return match_columns(names, labels, **options)
     except InputError as error:
         raise InputError(f"in {table.name}, ", error) from None
 

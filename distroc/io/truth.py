@@ -74,7 +74,9 @@ class Truth:
         columns |= {name: table.column(name) for name in beside}
         own_on = find_column(scores, self.on, "on")
         rows = self._rows(scores, own_on, table, on)
-        cells = pa.table({name: column.take(rows) for name, column in columns.items()})
+        # A row with no truth is dropped for its label, so any row's weight will do for it.
+        places = {name: rows.fill_null(0) if name in beside else rows for name in columns}
+        cells = pa.table({name: column.take(places[name]) for name, column in columns.items()})
 
         def place_of(row: int) -> str:
             return table.place_of(rows[row].as_py() or 0)
@@ -91,9 +93,10 @@ class Truth:
             first = scores.where(pc.index(rows.is_null(), True).as_py())
             raise InputError(
                 f"{truth.name} lacks {len(lacking):,} of the {len(ids):,} ids of the scores, such "
-                f"as {_some(lacking)} ({first}). Its own look like {_some(known)}. Spell them "
-                "alike, or leave such rows out with ",
-                Arg("missing", "drop"),
+                f"as {_some(lacking)} ({first}). Its own look like {_some(known)}. "
+                "Spell them alike",
+                *(", or leave such rows out with ", Arg("missing", "drop"))
+                * (len(lacking) < len(ids)),
                 ".",
             )
         if len(spare := known.filter(pc.invert(pc.is_in(known, ids)))):
@@ -111,7 +114,11 @@ def _some(ids: Any) -> str:
 def _ids(table: FileTable, name: str) -> Any:
     """As text, so that a number in one file meets its digits in the other."""
     parts = (pa.table(kept)[name].cast(pa.large_string()) for _, kept in table.batches([], [name]))
-    ids = pc.utf8_trim_whitespace(pa.concat_arrays([part.combine_chunks() for part in parts]))
+    try:
+        ids = pc.utf8_trim_whitespace(pa.concat_arrays([part.combine_chunks() for part in parts]))
+    except pa.ArrowException:
+        raise InputError(f"{table.name} has bytes as ids in {name!r}. Save them as text.") from None
+    ids = pc.replace_substring_regex(ids, r"^(\d+)\.0$", r"\1")  # pandas, beside a missing value
     if (row := pc.index(pc.equal(ids.fill_null(""), ""), True).as_py()) >= 0:
         raise InputError(f"{table.where(row)} has no id in column {name!r}. Fill it in.")
     firsts = np.asarray(pc.index_in(ids, ids))

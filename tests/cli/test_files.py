@@ -71,3 +71,21 @@ def test_scores_and_costs_each_have_their_encoding(run):
     assert "--encoding utf-16" in run(f"{tune} --costs-encoding cp1252", 2).stderr
     run(f"{tune} --costs-encoding cp1252 --encoding utf-16")
     assert "é" in decisions(run, "scores.csv", "--encoding utf-16")
+
+
+def test_a_lone_column_is_remembered_only_if_it_was_named(run):
+    frame = pd.DataFrame({"y": [0, 1] * 10, "score": [0.2, 0.8] * 10})
+    frame.to_csv("lone.csv", index=False)
+    both = frame.assign(p_0=frame.score, p_1=1 - frame.score)
+    both.to_csv("both.csv", index=False)
+    for flags, expected in (("", [1, 0] * 10), ("--columns score", [0, 1] * 10)):
+        run(f"tune lone.csv --target y --cv 0 --out point.json {flags}")
+        predicted = dr.OperatingPoint.load("point.json").predict(both).tolist()
+        assert predicted == decisions(run, "both.csv") == expected
+
+
+def test_lists_for_a_point_of_another_order_state_their_reading(run):
+    run(f"tune scores.csv --target y --labels c,b,a {TUNE}")
+    pd.DataFrame({"p": [[0.7, 0.2, 0.1]]}).to_parquet("lists.parquet")
+    done = run("apply point.json lists.parquet --out decided.csv")
+    assert "taken to follow the point's classes, 'c', 'b', 'a'" in done.stderr

@@ -311,3 +311,49 @@ def test_a_sheet_by_name_or_place(workbook):
 def test_costs_of_yardstick(write):
     costs = read_costs(write("truth,estimate,cost\nill,well,20\nwell,ill,1\n"))
     assert costs.to_numpy().tolist() == [[0, 20], [1, 0]]
+
+
+def test_ranked_lists_are_paired_with_their_names_or_refused(tmp_path, read):
+    table = pa.Table.from_pylist(ZERO_SHOT).append_column("y", [Y])
+    for name in ("s.parquet", "s.feather"):
+        assert_clean(scores := read_scores(save(table, tmp_path / name), target="y"))
+    point = dr.optimize(scores, costs=[[0, 1], [1, 0]], rule="weights")
+    for frame in (table, table.to_pandas(), pl.from_arrow(table)):
+        assert point.predict(frame).tolist() == Y
+    with pytest.raises(InputError, match="lists of class names beside 'scores'"):
+        read(table.to_pandas().to_csv(), columns=["scores"])
+
+
+def test_records_are_never_paired_by_place(tmp_path):
+    with pytest.raises(InputError, match="no column is named after 0, 1"):
+        Scores([0, 1, 1], RECORDS, labels=[0, 1])
+    path = save(pa.table({"y": [0, 1, 1], "p": RECORDS}), tmp_path / "s.parquet")
+    with pytest.raises(InputError, match="Spell the true classes as"):
+        read_scores(path, target="y", labels=[0, 1])
+
+
+def test_an_archive_s_classes_give_the_order(tmp_path):
+    np.savez(tmp_path / "s.npz", y=Y, p=np.fliplr(VALUES), classes=["dog", "cat"])
+    assert_clean(read_scores(tmp_path / "s.npz", target="y"))
+
+
+def test_one_hot_lists_are_the_truth_and_not_the_scores(tmp_path, read):
+    frame = pd.DataFrame({"y": [0, 1] * 5, "hot": [[1, 0], [0, 1]] * 5, "s": [0.25, 0.75] * 5})
+    frame.to_parquet(path := tmp_path / "s.parquet")
+    with pytest.warns(DistrocWarning, match="'s' is taken for the score"):
+        read_scores(path, target="y")
+    for scores in (
+        read_scores(path, target="hot", columns="s"),
+        read(frame.to_csv(), target="hot", columns="s"),
+    ):
+        assert (scores.labels, codes(scores)) == ([0, 1], [0, 1] * 5)
+    with pytest.warns(DistrocWarning, match="like one-hot truth"):
+        read("y,a_true,b_true,u,v\n" + "a,1,0,.5,.5\nb,0,1,.5,.5\n" * 5)
+
+
+def test_text_that_only_looks_like_lists_or_scores(read, write):
+    text = 'y,age,s,a_note,b_note,a_url,b_url\na,"[0,40)",.25,u,v,w,x\nb,"[40,99]",.75,u,v,w,x\n'
+    assert rows_of(read(text, segment="age")).segments == ("[0,40)", "[40,99]")
+    assert read(text, target="age").labels == ["[0,40)", "[40,99]"]
+    rows = [{"y": "NaN?", "s": 0.25, "x": float("nan")}, {"y": "b", "s": 0.5, "x": 1}]
+    assert read_scores(write(lines(rows), "s.jsonl"), target="y", columns="s").labels[0] == "NaN?"

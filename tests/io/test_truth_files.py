@@ -22,6 +22,7 @@ def join(write):
     [
         (TRUTH, "y"),
         (TRUTH, None),
+        ("id,y\n9.0,dog\n7.0,cat\n8.0,dog\n", "y"),
         ("ID;age;y\n 9;1;dog\n7;2;cat\n8;3;dog\n", "y"),
         ("id,dog,cat\n9,1.0,0.0\n7,0.0,1.0\n8,1.0,0.0\n", None),
         ("id,is_dog,is_cat,age\n9,1,0,5\n7,0,1,5\n8,1,0,5\n", ["is_dog", "is_cat"]),
@@ -64,3 +65,7 @@ def test_parquet_scores_stay_lazy(tmp_path, frame, small_shards, name):
     scores = read_scores(tmp_path / "s.parquet", truth=tmp_path / name, on="id", sample_weight="w")
     assert rows_of(scores).memory is None
     assert_holds(scores, frame, weighted=True)
+    pd.concat([frame, frame[:1].assign(id=0)]).drop(columns=["y", "w"]).to_csv(tmp_path / "s.csv")
+    options = {"truth": tmp_path / name, "on": "id", "sample_weight": "w", "missing": "drop"}
+    with pytest.warns(DistrocWarning, match="dropped 1 of 121"):
+        assert_holds(read_scores(tmp_path / "s.csv", **options), frame, weighted=True)

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from distroc.data.containers import check_fits_float64
-from distroc.data.vectors import Vector, as_floats, is_list, is_numeric
+from distroc.data.vectors import Vector, as_floats, as_records, is_list, is_numeric, ranked_lists
 from distroc.errors import InputError, LimitError
 from distroc.io.formats.text import NotNumbersError, TextTable, check_width
 from distroc.io.paths import Format, InputFile
@@ -28,6 +28,9 @@ class ArrowTable(TextTable):
     @classmethod
     def of(cls, name: str, cells: Any, place_of: Callable[[int], str] = row_number) -> "ArrowTable":
         check_width(cells.num_columns, name)
+        if pair := ranked_lists(cells.schema):
+            records = as_records(*cells.select(pair).columns)
+            cells = cells.drop_columns(pair[1]).append_column(pair[1], records)
         return cls(name, cells.column_names, cells, place_of, index_names=saved_index(cells.schema))
 
     @cached_property
@@ -104,7 +107,7 @@ def read_feather(file: InputFile, *_: object) -> ArrowTable:
         else:
             stored = reader = pa.ipc.open_stream(content)
         for batch in stored:
-            check_unpacked(n_bytes := n_bytes + batch.nbytes, file)
+            check_unpacked(n_bytes := n_bytes + batch.get_total_buffer_size(), file)
             batches.append(batch)
         schema = pa.schema(map(_without_views, reader.schema), reader.schema.metadata)
         return ArrowTable.of(file.name, pa.Table.from_batches(batches, reader.schema).cast(schema))

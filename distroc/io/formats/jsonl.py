@@ -6,7 +6,6 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.json
 
-from distroc.data.vectors import is_list
 from distroc.errors import InputError
 from distroc.io.formats.arrow import ArrowTable
 from distroc.io.formats.csv import MAX_LINE_BYTES, MAX_TEXT_BYTES, check_lines
@@ -16,11 +15,12 @@ from distroc.io.paths import Format, InputFile
 def read_lines(file: InputFile, *_: object) -> ArrowTable:
     content = file.to_utf8(*file.contents(MAX_TEXT_BYTES))
     if not content.strip() or (".json." in f"{file.name}." and re.match(rb"\s*\[", content)):
-        raise InputError(
-            f"{file.name} is not JSON Lines. Write each row on a line of its own, in a .jsonl file."
-        )
+        raise _not_lines(file)
     check_lines(file.name, content)
     content = re.sub(rb"(?m)^[ \t]*(\[.*\])[ \t]*\r?$", rb'{"scores":\1}', content)
+
+    if b"NaN" in content:  # Python writes it, but it is no JSON
+        content = re.sub(rb'("(?:[^"\\]|\\.)*")|NaN', lambda found: found[1] or b"null", content)
 
     def read(text: list[str]) -> pa.Table:
         schema = pa.schema(dict.fromkeys(text, pa.string()))
@@ -39,12 +39,15 @@ def read_lines(file: InputFile, *_: object) -> ArrowTable:
         # Arrow turns text that looks like a date into a time.
         if dates := [own.name for own in cells.schema if pa.types.is_timestamp(own.type)]:
             cells = read(dates).select(cells.column_names)
-    pair = ["labels", "scores"]  # of a zero-shot pipeline, in another order in each row
-    if all(name in cells.column_names and is_list(cells[name].type) for name in pair):
-        cells = cells.drop_columns(pair).append_column(
-            "scores", cells.select(pair).to_struct_array()
-        )
+    if len(cells) == 1 and all(pa.types.is_struct(own.type) for own in cells.schema):
+        raise _not_lines(file)  # as pandas' `to_json` writes by default
     return ArrowTable.of(file.name, cells, place_of)
+
+
+def _not_lines(file: InputFile) -> InputError:
+    return InputError(
+        f"{file.name} is not JSON Lines. Write each row on a line of its own, in a .jsonl file."
+    )
 
 
 FORMAT = Format("jsonl", (".jsonl", ".ndjson", ".json"), read_lines, is_text=True)

@@ -16,7 +16,7 @@ from distroc.kernels.arrays import Array
 
 def read_arrays(file: InputFile, _: object, fits: TableTest) -> ArrowTable:
     (content,) = file.contents(MAX_BYTES)
-    by_length: dict[int, dict[str, Any]] = {}
+    found: dict[str, Array] = {}
     pickled = []
     with file.reading():
         check_unpacked(sum(own.file_size for own in ZipFile(io.BytesIO(content)).infolist()), file)
@@ -28,7 +28,11 @@ def read_arrays(file: InputFile, _: object, fits: TableTest) -> ArrowTable:
                 pickled.append(name)
                 continue
             if array.ndim in (1, 2) and array.size and array.dtype.kind in "biufUS":
-                by_length.setdefault(len(array), {})[name] = _as_column(array)
+                found[name] = array
+    by_length: dict[int, dict[str, Any]] = {}
+    classes = _classes(found)
+    for name, array in found.items():
+        by_length.setdefault(len(array), {})[name] = _as_column(array, classes)
     tables = {}
     for length, columns in by_length.items():
         part = f"arrays of {length:,} rows"
@@ -44,7 +48,16 @@ def read_arrays(file: InputFile, _: object, fits: TableTest) -> ArrowTable:
     return fitting_table(file, tables, fits, "Name the scores' array in ", Arg("columns"), ".")
 
 
-def _as_column(array: Array) -> Any:
+def _classes(arrays: dict[str, Array]) -> list[str]:
+    """The array `classes` names the matrices' columns, if another holds such names as its rows."""
+    texts = {name: own for name, own in arrays.items() if own.dtype.kind == "U" and own.ndim == 1}
+    classes = texts.pop("classes", np.empty(0, str))
+    return classes.tolist() if any(np.isin(own, classes).all() for own in texts.values()) else []
+
+
+def _as_column(array: Array, classes: list[str]) -> Any:
+    if array.shape[1:] == (len(classes),):
+        return pa.StructArray.from_arrays([_as_column(own, []) for own in array.T], classes)
     flat = array.astype(array.dtype.newbyteorder("="), copy=False).ravel()
     values = pa.array(flat.astype(np.float32) if flat.dtype == np.float16 else flat)
     width = array.size // len(array)

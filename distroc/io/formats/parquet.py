@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from distroc.data.labels import Labels
 from distroc.data.scores import find_classes
 from distroc.data.shards import read_runs, rows_per_task
-from distroc.data.vectors import Vector, is_numeric
+from distroc.data.vectors import Vector, as_records, is_numeric, ranked_lists
 from distroc.errors import InputError
 from distroc.io.formats import arrow
 from distroc.io.formats.tables import ColumnSelection
@@ -39,6 +39,7 @@ class _RowGroups:
     file: InputFile
     sizes: dict[int, int]  # rows in each group
     keys: dict[str, str | None]  # the columns that the file's folders stand for
+    pair: list[str]  # the columns of `ranked_lists`, if it has them
     start: int = 0  # the file's rows before these
 
     @property
@@ -58,15 +59,20 @@ class _RowGroups:
     ) -> Iterator[Any]:
         """Each batch of columns, converted. With `coded`, text comes as a dictionary and codes."""
         stored, n_read = [name for name in dict.fromkeys(names) if name not in self.keys], 0
+        is_paired = bool(self.pair) and self.pair[1] in stored
+        stored = list(dict.fromkeys([*stored, *self.pair[:is_paired]]))
         with self.file.open() as file:
             # Without these options Arrow holds whole row groups, or the whole file, in memory.
             parquet = pq.ParquetFile(
                 file, pre_buffer=False, buffer_size=2**20, read_dictionary=stored if coded else None
             )
             for batch in parquet.iter_batches(n_rows, list(self.sizes), stored, use_threads=False):
-                keys = {name: self._key(name, len(batch)) for name in names if name in self.keys}
+                columns = {name: self._key(name, len(batch)) for name in names if name in self.keys}
+                columns |= {name: batch[name] for name in stored}
+                if is_paired:
+                    columns[self.pair[1]] = as_records(*map(columns.get, self.pair))
                 with placing_errors(self.where, n_read):
-                    converted = convert(keys | {name: batch[name] for name in stored})
+                    converted = convert(columns)
                 yield converted
                 n_read += len(batch)
 
@@ -123,8 +129,11 @@ class ParquetTable:
 
     def classes(self, target: str) -> Labels:
         self._check([], [target])
-        read, row_cells = partial(_read_target, target, None), 2
+        read, row_cells = self._target_reader(target, None), 2
         return find_classes(read_runs(read, *self._runs(row_cells), row_cells, dtype=object))
+
+    def _target_reader(self, name: str, labels: Labels | None) -> Callable[..., Iterator[Array]]:
+        return partial(_read_target, name, labels, name not in arrow.nested_names(self.schemas[0]))
 
     def sample(self, names: Sequence[str]) -> Floats:
         groups, convert = self.files[0], partial(_as_matrix, names, self.vectors.get(names[0]))
@@ -143,7 +152,7 @@ class ParquetTable:
         scores = read_runs(read, *runs, self._width(chosen.scores))
         loaded = {"y_score": with_header(scores, chosen.header)}
         for key, column in chosen.labelled.items():
-            loaded[key] = read_runs(partial(_read_target, *column), *runs, dtype=object)
+            loaded[key] = read_runs(self._target_reader(*column), *runs, dtype=object)
         for key, name in chosen.measured.items():
             loaded[key] = read_runs(partial(_read_column, name), *runs)
         return loaded
@@ -207,7 +216,8 @@ def _read_footer(source: InputFile) -> tuple[_RowGroups, Any]:
     counts = (metadata.row_group(at).num_rows for at in range(metadata.num_row_groups))
     check_width(len(schema), source.name)
     keys = source.partition_keys(schema.names)
-    return _RowGroups(source, {at: n for at, n in enumerate(counts) if n}, keys), schema
+    sizes = {at: n for at, n in enumerate(counts) if n}
+    return _RowGroups(source, sizes, keys, ranked_lists(schema)), schema
 
 
 def _holds_numbers(held: Any) -> bool:
@@ -215,12 +225,14 @@ def _holds_numbers(held: Any) -> bool:
     return is_numeric(held) or any(map(_holds_numbers, inner))
 
 
-def _read_target(name: str, labels: Labels | None, run: list[_RowGroups]) -> Iterator[Array]:
+def _read_target(
+    name: str, labels: Labels | None, coded: bool, run: list[_RowGroups]
+) -> Iterator[Array]:
     def convert(batch: dict[str, Any]) -> Any:
         return to_coded_target(batch[name], labels)
 
     for groups in run:
-        yield from groups.read(convert, [name], _BATCH_CELLS, coded=True)
+        yield from groups.read(convert, [name], _BATCH_CELLS, coded=coded)
 
 
 def _read_numbers(

@@ -264,6 +264,8 @@ class TextTable:
 
     def target(self, name: str, labels: Labels | None) -> Array:
         with placing_errors(self.where):
+            if name in self.vectors and np.isin(self.sample([name]), (0, 1)).all():
+                return from_one_hot(self.numbers([name]), self.vectors[name].labels or labels)
             return to_target(self.column(name), labels)
 
     def classes(self, target: str) -> Labels:

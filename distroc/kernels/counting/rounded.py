@@ -37,8 +37,8 @@ def count_rounded(
     # Beyond this top score, a product may overflow or a sum be rounded by part of a step.
     safe = (600 if multiply else 1e12 * step) - size
     lows, highs = table.min(axis=0) - _SLACK, table.max(axis=0)
-    rule = np.ascontiguousarray(points), multiply, table.T.copy(), lows, highs, 1 / step, safe
-    return _count(counts, first, *rows, *rule)
+    points, table = np.ascontiguousarray(points), table.T.copy()
+    return _count(counts, first, *rows, points, multiply, table, lows, highs, 1 / step, safe)
 
 
 @inlined_kernel
