@@ -88,11 +88,17 @@ def cells_of(frame: Any, name: str) -> Any:
 
         from distroc.data.vectors import as_records, ranked_lists
 
-        pair = {own: frame[own] for own in (other, name)}
-        table = pa.table(frame[[*pair]] if _library(frame) == "polars" else pair)
+        table = pa.table({own: _to_arrow(frame[own]) for own in (other, name)})
         if ranked_lists(table.schema):
             return as_records(*table.columns)
     return frame[name]
+
+
+def _to_arrow(column: Any) -> Any:
+    import pyarrow as pa
+
+    column = column.to_arrow() if _library(column) == "polars" else column
+    return column if _library(column) == "pyarrow" else pa.array(column)
 
 
 def _unpacked(values: Any, argument: str) -> ScoreColumns | None:
@@ -116,8 +122,7 @@ def _unpacked(values: Any, argument: str) -> ScoreColumns | None:
     from distroc.data.vectors import Vector
 
     try:
-        column = values.to_arrow() if _library(values) == "polars" else values
-        column = column if _library(column) == "pyarrow" else pa.array(column)
+        column = _to_arrow(values)
     except (pa.ArrowException, TypeError) as error:
         raise InputError(f"the rows of {argument} differ in form: {error}.") from None
     if (vector := Vector.of(column)) is None:
