@@ -140,7 +140,8 @@ def test_a_named_scheduler_does_the_work(run, client):
 
 @pytest.mark.slow
 def test_a_killed_run_on_the_local_cluster_is_finished_by_the_same_command(run):
-    command = [*DISTROC, *shlex.split("grid scores.csv --target y --out s.zarr --resolution 4001")]
+    line = "grid scores.csv --target y --out s.zarr --resolution 4001 --workers 2"
+    command = [*DISTROC, *shlex.split(line)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while not any(Path("s.zarr/records/points/c").glob("*/[0-9]")):
             assert process.poll() is None

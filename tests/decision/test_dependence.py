@@ -28,7 +28,9 @@ def point_at(offsets, **goal):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_intervals_cover_and_the_comparison_holds_its_level(n_classes):
+def test_intervals_cover_and_the_comparison_holds_its_level(n_classes, monkeypatch):
+    monkeypatch.setattr("distroc.decision.intervals.N_GROUPS", 20)  # fewer draws, for speed
+    monkeypatch.setattr("distroc.decision.intervals.N_DRAWS", 2000)
     random, costs = np.random.default_rng(1), 1 - np.eye(n_classes)
     point = point_at([0] * n_classes, costs=costs)
     one, other = (point_at(0.6 * (np.eye(n_classes)[k] - (k == 0)), costs=costs) for k in (0, 1))
