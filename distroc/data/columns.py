@@ -10,6 +10,7 @@ from distroc.data.labels import Label, Labels, as_labels, folded, spelling_key, 
 from distroc.errors import Arg, InputError, listing, warn
 
 EVERY_CLASS = "Keep every class's score, not the top few: in a pipeline, with top_k=None."
+NAME_LISTS = ("labels", "classes")  # columns whose lists may name the scores beside them
 _UNNAMED = re.compile(
     r"""
     | Unnamed:\ \d+(\.\d+)? | __index_level_\d+__  # pandas

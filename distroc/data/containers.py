@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.columns import NAME_LISTS
 from distroc.data.deferred import pd
 from distroc.errors import InputError, RowError
 from distroc.kernels.arrays import Array, Floats
@@ -83,7 +84,7 @@ def cells_of(frame: Any, name: str) -> Any:
     names = list(getattr(frame, "column_names", getattr(frame, "columns", ())))
     if name not in names:
         return frame
-    for other in {"labels", "classes"}.intersection(names) if not is_lazy(frame) else ():
+    for other in set(NAME_LISTS).intersection(names) if not is_lazy(frame) else ():
         import pyarrow as pa
 
         from distroc.data.vectors import as_records, ranked_lists

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distroc.data.columns import EVERY_CLASS
+from distroc.data.columns import EVERY_CLASS, NAME_LISTS
 from distroc.data.labels import Label, check_class_count
 from distroc.errors import RowError, listing
 from distroc.kernels.arrays import Floats, Ints
@@ -151,7 +151,7 @@ def _of_struct(fields: dict[str, Any]) -> _Cells | None:
 def ranked_lists(schema: Any) -> list[str]:
     """Two columns that belong together, as a zero-shot pipeline writes them: names, and scores."""
     lists = {own.name: own.type.value_type for own in schema if is_list(own.type)}
-    names = [name for name in ("labels", "classes") if name in lists and is_text(lists[name])]
+    names = [name for name in NAME_LISTS if name in lists and is_text(lists[name])]
     scores = [name for name in ("scores", "probabilities") if name in lists]
     return [names[0], scores[0]] if names and scores else []
 

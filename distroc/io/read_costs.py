@@ -64,8 +64,8 @@ def read_costs(
 
     The file holds a labelled matrix with a row for each true class and a column for each
     predicted class, or the columns `true`, `pred` and `cost` (or `truth` and `estimate`).
-    A correct decision costs 0 unless
-    the file says otherwise; every error needs a cost. Negative costs are gains.
+    A correct decision costs 0 unless the file says otherwise; every error needs a cost. Negative
+    costs are gains.
 
     Parameters
     ----------

@@ -7,6 +7,7 @@ import numpy as np
 
 from distroc.data.columns import (
     EVERY_CLASS,
+    NAME_LISTS,
     ColumnMatch,
     is_partly_named,
     is_unnamed,
@@ -198,7 +199,7 @@ def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[L
 
 
 def _has_ranked_names(table: TextTable) -> bool:
-    columns = (table.column(name) for name in ("labels", "classes") if name in table.names)
+    columns = (table.column(name) for name in NAME_LISTS if name in table.names)
     return any(
         re.match(r"\[['\"]", str(own[0])) and len(own.unique()) > 1
         for own in columns
@@ -264,7 +265,7 @@ def choose_score_columns(
 def _choose_vector(
     table: FileTable, offered: Sequence[str], labels: Labels, kind: ScoreKind, has_rival: bool
 ) -> str | None:
-    """Only records, or lists that sum to 1, are likelier to be the scores than a lone number."""
+    """Only cells whose scores sum to 1 are likelier to be the scores than a lone number."""
     vectors = {name: table.vectors[name] for name in offered if name in table.vectors}
     fitting = [name for name, own in vectors.items() if own.width == len(labels)]
     heads = {name: table.sample([name]) for name in fitting}

@@ -17,6 +17,7 @@ from distroc.data.labels import Labels
 from distroc.data.scores import Scores, find_classes
 from distroc.data.shards import read_runs, rows_per_task
 from distroc.errors import Arg, InputError, RowError
+from distroc.io.formats.arrow import row_number
 from distroc.io.formats.text import from_one_hot, placing_errors, to_target
 from distroc.io.paths import Format, InputFile, locate
 from distroc.io.select_columns import IfPresent, classes_among
@@ -61,7 +62,7 @@ class NpyFile:
         return self.source.name
 
     def where(self, row: int) -> str:
-        return f"{self.name}, row {row} (counting from 0)"
+        return f"{self.name}, {row_number(row)}"
 
     def target(self, labels: Labels | None, row_cells: int) -> Any:
         read = partial(self._read_target, labels)

@@ -145,10 +145,9 @@ def to_numbers(
         except pa.ArrowInvalid:
             pass  # not plain numbers throughout, so look closer
     texts = {name: _tidy_numbers(column) for name, column in columns.items()}
-    percent = {name: pc.ends_with(text, "%") for name, text in texts.items()}
     pointed = {name: pc.replace_substring(text, ",", ".") for name, text in texts.items()}
-    for name in texts:
-        if pc.all(percent[name]).as_py():  # among other numbers, one with a sign is a slip
+    for name, text in texts.items():
+        if pc.all(pc.ends_with(text, "%")).as_py():  # among plain numbers, a percentage is a slip
             pointed[name] = pc.replace_substring_regex(pointed[name], r"[\s\pZ]*%$", "e-2")
     try:
         numbers = _parse(pointed.values())
