@@ -30,7 +30,6 @@ from unittest.mock import patch
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.storage import LocalStore
 
 import distroc as dr
 from benchmarks.harness import (
@@ -44,6 +43,7 @@ from benchmarks.harness import (
     speedup,
     synthetic,
 )
+from distroc.storage.lease import Folder
 from distroc.surface.surface import source_of
 
 SAMPLED_POINTS = 40
@@ -149,7 +149,7 @@ def _querying(store: Path) -> Iterator[Result]:
         index = scan(costs, edges)
         scans.append(time.perf_counter() - start)
         ours.append(seconds(partial(best, costs), 3))
-        with patch.object(LocalStore, "get", autospec=True, side_effect=LocalStore.get) as get:
+        with patch.object(Folder, "read", autospec=True, side_effect=Folder.read) as get:
             value = best(costs).value
         n_read = sum(call.args[1].startswith("counts/c/") for call in get.call_args_list)
         shares.append(n_read / tiling.n_chunks)
@@ -158,7 +158,7 @@ def _querying(store: Path) -> Iterator[Result]:
     work = "`.best(costs=…)` on that store"
     yield speedup(work, statistics.median(ours), statistics.median(scans), "the xarray scan", 10)
     measured = f"reads {min(shares):.1%} to {max(shares):.1%} of {tiling.n_chunks:,} chunks"
-    yield Result("the same", measured, "≤ 10%", max(shares) <= 0.1)
+    yield Result("the same", measured, "≤ 10%", 0 < max(shares) <= 0.1)
 
 
 def _help() -> Result:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -174,11 +175,8 @@ def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[L
             warn_of_hinted_order(scores, labels)
             return None
         return scores
-    if isinstance(table, TextTable) and vector.labels is None and _has_ranked_names(table):
-        raise InputError(
-            f"{table.name} has lists of class names beside {scores[0]!r}, whose order may differ "
-            "by row. Save it as JSON Lines or Parquet, where they are paired with the scores."
-        )
+    if isinstance(table, TextTable) and vector.labels is None:
+        vector = replace(vector, labels=_names_beside(table, scores[0]))
     place = f"{table.name} has {vector.width} score(s) in each cell of {scores[0]!r}"
     if vector.width < len(labels):
         raise InputError(
@@ -198,13 +196,20 @@ def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[L
     return vector.labels
 
 
-def _has_ranked_names(table: TextTable) -> bool:
-    columns = (table.column(name) for name in NAME_LISTS if name in table.names)
-    return any(
-        re.match(r"\[['\"]", str(own[0])) and len(own.unique()) > 1
-        for own in columns
-        if is_text(own.type)
-    )
+def _names_beside(table: TextTable, scores: str) -> list[Label] | None:
+    """The class names that a column of text lists for the scores, alike in every row."""
+    for column in (table.column(name) for name in NAME_LISTS if name in table.names):
+        if not (is_text(column.type) and re.match(r"\[['\"]", first := str(column[0]))):
+            continue
+        if len(column.unique()) > 1:
+            raise InputError(
+                f"{table.name} has lists of class names beside {scores!r}, whose order may differ "
+                "by row. Save it as JSON Lines or Parquet, where they are paired with the scores."
+            )
+        names = [name for _, name in re.findall(r"(['\"])(.*?)\1", first)]
+        if len(names) == table.vectors[scores].width:
+            return names
+    return None
 
 
 def choose_score_columns(

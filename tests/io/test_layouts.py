@@ -357,3 +357,13 @@ def test_text_that_only_looks_like_lists_or_scores(read, write):
     assert read(text, target="age").labels == ["[0,40)", "[40,99]"]
     rows = [{"y": "NaN?", "s": 0.25, "x": float("nan")}, {"y": "b", "s": 0.5, "x": 1}]
     assert read_scores(write(lines(rows), "s.jsonl"), target="y", columns="s").labels[0] == "NaN?"
+
+
+@pytest.mark.parametrize("names", ["['dog', 'cat']", "['dog' 'cat']", '["dog","cat"]'])
+@pytest.mark.parametrize("options", [{}, {"labels": ["cat", "dog"]}, {"columns": ["scores"]}])
+def test_a_csv_pairs_lists_with_names_that_every_row_repeats(read, names, options):
+    table = pd.DataFrame({"y": Y, "labels": names, "scores": [row[::-1] for row in VALUES]})
+    scores = read(table.to_csv(index=False), **options)
+    assert [scores.labels[code] for code in codes(scores)] == Y
+    cats = rows_of(scores).memory.values[:, scores.labels.index("cat")]
+    assert cats.tolist() == [row[0] for row in VALUES]
