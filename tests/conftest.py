@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,14 @@ from hypothesis import HealthCheck, settings
 from tests.minio import Minio
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# Test processes share the cores, so idle threads must not spin. Those started from here inherit this.
+os.environ.update(
+    OPENBLAS_THREAD_TIMEOUT="4",
+    OMP_WAIT_POLICY="passive",
+    DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
+)
+gc.set_threshold(50_000, 20, 100)  # a full collection walks every object of the libraries
 
 settings.register_profile(
     "seeded",

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import venv
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -34,7 +35,7 @@ def wheel(environment, folder):
     return next(folder.glob("distroc-*.whl"))
 
 
-def git_url(environment, folder):
+def git_url(folder):
     """Of the files as they are now, committed or not."""
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     run(*git, "init", cwd=folder)
@@ -43,21 +44,34 @@ def git_url(environment, folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_demo_runs_and_compiles_only_once(source, environment, tmp_path_factory, tmp_path):
-    pip, distroc = environment / "bin/pip", environment / "bin/distroc"
-    run(pip, "install", source(environment, tmp_path_factory.mktemp("source")), cwd=tmp_path)
+@contextmanager
+def installed(source, environment):
+    pip = environment / "bin/pip"
+    run(pip, "install", "--no-compile", source, cwd=environment)
     (package,) = environment.glob("lib/*/site-packages/distroc")
-    assert (package / "py.typed").exists()
-
-    def compiled():
-        return {path: path.stat().st_mtime_ns for path in package.rglob("*.nb[ci]")}
-
-    run(distroc, "demo", "--out", "first", cwd=tmp_path)
-    first = compiled()
-    run(distroc, "demo", "--out", "second", cwd=tmp_path)
-    assert first
-    assert compiled() == first
-    assert "rapid" in (tmp_path / "second/report.html").read_text(encoding="utf-8")
-    run(pip, "uninstall", "--yes", "distroc", cwd=tmp_path)
+    yield package
+    run(pip, "uninstall", "--yes", "distroc", cwd=environment)
     shutil.rmtree(package, ignore_errors=True)
+
+
+def test_the_demo_runs_from_a_wheel_and_compiles_only_once(environment, tmp_path):
+    with installed(wheel(environment, tmp_path), environment) as package:
+
+        def demo(out):
+            run(environment / "bin/distroc", "demo", "--out", out, cwd=tmp_path)
+            return {path: path.stat().st_mtime_ns for path in package.rglob("*.nb[ci]")}
+
+        first = demo("first")
+        assert first
+        assert demo("second") == first
+    assert "rapid" in (tmp_path / "second/report.html").read_text(encoding="utf-8")
+
+
+def test_git_installs_every_file_of_the_package(environment, tmp_path):
+    def files(folder):
+        paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+        return {path for path in paths if "__pycache__" not in path.parts}
+
+    with installed(git_url(tmp_path), environment) as package:
+        assert files(package) == files(ROOT / "distroc")
+        assert "tune" in run(environment / "bin/distroc", "--help", cwd=tmp_path)

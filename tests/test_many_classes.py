@@ -22,6 +22,7 @@ def test_screening_leads_to_the_exact_choice(unit):
             np.testing.assert_array_equal(chosen, (stage(logits) + offsets).argmax(axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::distroc.errors.DistrocWarning")
 def test_commands_print_about_a_screen(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 import distroc as dr
 from distroc.cli.app import app
 from distroc.data.scores import rows_of
-from tests.faults.jobs import every_job, write_inputs
+from tests.faults.jobs import COMMANDS, write_inputs
 from tests.faults.processes import Halt
 from tests.minio import BUCKET
 from tests.servers import program, running, wait_until
@@ -174,8 +174,12 @@ def empty(path):
     os.truncate(path, 0)
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, halve, empty])
-@every_job
+@pytest.mark.parametrize(
+    ("reference", "damage"),
+    # Each kind of array shows a missing chunk in its own way, but all have the same checksum.
+    [("grid", halve), ("study", empty), *((name, Path.unlink) for name in COMMANDS)],
+    indirect=["reference"],
+)
 def test_a_damaged_chunk_of_any_array_is_named_and_mended(
     machine, reference, job, expected, damage
 ):

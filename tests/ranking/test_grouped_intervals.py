@@ -25,6 +25,7 @@ def options_for(n_classes, values, multi_class="ovo"):
     return (values[:, 1], {}) if n_classes == 2 else (values, {"multi_class": multi_class})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("one_class_each", [True, False])
 @pytest.mark.parametrize(("n_classes", "multi_class"), [(2, "raise"), (3, "ovo"), (4, "ovr")])
 def test_clustered_intervals_cover(n_classes, multi_class, one_class_each):
@@ -37,6 +38,7 @@ def test_clustered_intervals_cover(n_classes, multi_class, one_class_each):
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("design", ["grouped", "rows", "unpaired", "unpaired groups"])
 def test_the_tests_hold_their_level(n_classes, design):

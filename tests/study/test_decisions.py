@@ -184,6 +184,7 @@ def test_a_worker_that_lacks_a_package_says_so(folder, monkeypatch):
         unpacked(packed, 0)
 
 
+@pytest.mark.slow
 def test_workers_and_a_seed_give_the_same_cube(study, client):
     study["model"] = [{"name": "f", "estimator": "forest", "params": {"n_estimators": 3}}]
     models = {"own": make_pipeline(FunctionTransformer(lambda X: X * 2), GaussianNB())}

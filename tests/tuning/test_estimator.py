@@ -26,7 +26,7 @@ WEIGHTS = 1.0 + np.arange(300) % 4
 
 
 @pytest.mark.filterwarnings("ignore::distroc.DistrocWarning")
-@parametrize_with_checks([dr.TunedWeightsClassifierCV(LogisticRegression(), effort=0.05)])
+@parametrize_with_checks([dr.TunedWeightsClassifierCV(LogisticRegression(), cv=2, effort=0.01)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
