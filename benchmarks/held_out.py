@@ -9,7 +9,7 @@ a mean over sets is geometric. *0.1.0* is that release's own code, from the git 
 - Calibration has 3 splits, each with 8 cost matrices. The peers' probabilities go through the same
   Bayes rule. probmetrics runs in the Python that `PROBMETRICS_PYTHON` names, which needs
   `probmetrics`, `numba` and `torch<2.10`.
-- Floors have one split of each set, and reviews 6, each with its own costs. Two classes of 40
+- Floors have 3 splits of each set, and reviews 6, each with its own costs. Two classes of 40
   tuning rows or more get a floor halfway between argmax's recall and 1, but at most 0.98. A review
   costs 0, and up to 15% of rows may have one. The yardstick predicts argmax, and reviews the least
   confident.
@@ -34,7 +34,7 @@ from tempfile import TemporaryDirectory
 import dask.config
 import numpy as np
 from scipy.special import softmax
-from scipy.stats import gmean
+from scipy.stats import gmean, sem
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
@@ -228,13 +228,17 @@ def _floor_results(job: tuple[int, Case]) -> np.ndarray:
 
 
 def floors(cases: list[Case]) -> Iterator[Result]:
-    results = each(_floor_results, enumerate(cases))
-    met = np.flatnonzero(~np.isnan(results[:, 0, 0]))
-    costs, shortfalls = results[met].transpose(2, 1, 0)
+    results = each(_floor_results, enumerate(cases * len(SPLITS)))
+    results = results.reshape(len(SPLITS), len(cases), 2, 2)
+    met = np.flatnonzero(~np.isnan(results[..., 0, 0]).all(axis=0))
+    costs, shortfalls = np.nanmean(results[:, met], axis=0).transpose(2, 1, 0)
     work = f"two recall floors, as a share of 0.1.0's cost, on the {len(met)} sets that allow them"
     yield _ratios(work, [cases[at] for at in met], costs[0] / costs[1], 0.8, None)
     ours, theirs = shortfalls.mean(axis=1)
-    measured = f"{ours:.4f} against {theirs:.4f}"
+    error = sem(shortfalls[0] - shortfalls[1])
+    measured = (
+        f"{ours:.4f} against {theirs:.4f}; the difference has a standard error of {error:.4f}"
+    )
     yield Result("the floors' mean shortfall", measured, "no more", bool(ours <= theirs))
 
 

@@ -10,7 +10,7 @@ from tests.minio import Minio
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
-# Test processes share the cores, so idle threads must not spin. Those started from here inherit this.
+# Test processes share the cores, so idle threads must not spin. Their children inherit this.
 os.environ.update(
     OPENBLAS_THREAD_TIMEOUT="4",
     OMP_WAIT_POLICY="passive",

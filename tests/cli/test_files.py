@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from pyarrow import csv
 
 import distroc as dr
 
@@ -17,7 +18,7 @@ def decisions(run, name, flags=""):
 @pytest.fixture
 def clean(run):
     run(f"tune scores.csv --target y {TUNE}")
-    return pd.read_csv("scores.csv", float_precision="round_trip"), decisions(run, "scores.csv")
+    return csv.read_csv("scores.csv").to_pandas(), decisions(run, "scores.csv")
 
 
 def test_a_point_remembers_its_columns(run, clean):

@@ -4,8 +4,8 @@ import random
 import shutil
 import time
 
-import pandas as pd
 import pytest
+from pyarrow import csv, parquet
 
 from tests.faults.jobs import every_job
 from tests.faults.processes import Halt, client_of_many_tasks
@@ -69,8 +69,7 @@ def test_a_worker_is_killed_mid_write(machine, job, expected):
 @pytest.mark.parametrize("reference", ["grid", "skeleton"], indirect=True)
 def test_a_worker_is_killed_between_waves_of_a_parquet_job(machine, job, expected, tmp_path):
     rows = tmp_path / "scores.parquet"
-    table = pd.read_csv(job.data / "scores.csv", float_precision="round_trip")
-    table.to_parquet(rows, row_group_size=70)
+    parquet.write_table(csv.read_csv(job.data / "scores.csv"), rows, row_group_size=70)
     on = "--scheduler", machine.scheduler()[1]
     worker = machine.worker(on[1], halt=Halt(5))
     client = machine.start(client_of_many_tasks, [job.kind, rows, *job.arguments[2:], *on])
