@@ -218,7 +218,7 @@ def critical_difference(
 
 def ranks_size(n_series: int) -> tuple[float, float]:
     """In inches."""
-    return 6.4, min(2.2 + 0.32 * n_series, 40)
+    return 7.5, min(2.2 + 0.32 * n_series, 40)
 
 
 def study_size(n_datasets: int, n_series: int) -> tuple[float, float]:
