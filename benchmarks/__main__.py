@@ -34,7 +34,7 @@ INTRODUCTION = """# Performance
 
 Each figure is measured in the same run as its baseline. A time is a median, unless the work takes
 many seconds. The notes below each table give its method. This command measures all of them again,
-in a few hours, and rewrites this page:
+in about 90 minutes, and rewrites this page:
 
 ```sh
 .venv/bin/pip install -e ".[bench]" && .venv/bin/python -m benchmarks --write
