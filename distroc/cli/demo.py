@@ -51,7 +51,7 @@ def run(out: Path | None, as_json: bool) -> None:
         reporting = pool.submit(_write_report, folder, out)
         if not as_json:
             _tell_of_weights(surface, point.evaluate(test))
-        tuned = dr.optimize(scores, cv="auto", calibration="auto", **goal)
+        tuned = dr.optimize(scores, cv="auto", **goal)
         tuned.save(folder / "tuned.json")
         if tuned.held_out and not as_json:
             say("`distroc tune` needs no surface. It tries other rules too, and cross-validates.")

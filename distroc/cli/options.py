@@ -92,9 +92,7 @@ CostsEncoding = Annotated[
 CostsSep = Annotated[str | None, flag("Files", "--costs-sep", "CHAR", "For costs.")]
 CostsDecimal = Annotated[str | None, flag("Files", "--costs-decimal", ".|,", "For costs.")]
 CostsSheet = Annotated[str | None, flag("Files", "--costs-sheet", "NAME", "For costs.")]
-Calibration = Annotated[
-    str | None, Option(metavar="C", help="auto, matrix or temperature. Try auto first.")
-]
+Calibration = Annotated[str, Option(metavar="C", help="auto, matrix or temperature.")]
 Amount = Annotated[str | None, flag("Scores", "--amount", "COL", "What is at stake in each row.")]
 
 Costs = Annotated[

@@ -40,6 +40,7 @@ from distroc.parallel import is_lazy
 if TYPE_CHECKING:
     from distroc.data.shards import Shards
 
+WEIGHT_TYPES = ("sampling", "frequency")
 _ORDER_CHECK_ROWS = 50_000
 
 
@@ -66,6 +67,7 @@ class ScoredRows:
     segments: Labels = ()
     score_columns: tuple[str, ...] = ()  # their names, if worth keeping, in the order of the labels
     further: dict[str, str] = field(default_factory=dict)  # "segment" and "amount": their columns
+    has_sampling_weights: bool = False  # whether each row is one draw, whatever its weight
     _summary: RowSummary | None = field(default=None, repr=False)
 
     @property
@@ -141,7 +143,10 @@ class Scores:
     kind : {"probability", "logit", "distance", "marker"}
         What the scores are. It is never guessed.
     sample_weight : array-like of shape (N,), optional
-        How many times each row counts.
+        How much each row counts.
+    weight_type : {"sampling", "frequency"}
+        What the weights mean for intervals, tests and guarantees. With `"sampling"`, each row is
+        one draw, whatever its weight. With `"frequency"`, a row of weight 3 is three draws.
     missing : {"raise", "drop"}
         What to do with rows that lack a label or a score.
     segment : array-like of shape (N,), optional
@@ -169,11 +174,13 @@ class Scores:
         labels: Iterable[Label] | None = None,
         kind: str = "probability",
         sample_weight: Any = None,
+        weight_type: str = "sampling",
         missing: str = "raise",
         segment: Any = None,
         amount: Any = None,
     ) -> None:
         score_kind = as_kind(kind)
+        check_choice("weight_type", weight_type, WEIGHT_TYPES)
         check_choice("missing", missing, ("raise", "drop"))
         table = as_table(y_score, rows_like=y_true)
         truth = as_table(y_true, "y_true")
@@ -202,6 +209,7 @@ class Scores:
         n_read = 0 if rows is None else len(target)
         self._rows = ScoredRows(classes, score_kind, weighted, lone, shards, rows, support, n_read)
         self._rows.segments = segments
+        self._rows.has_sampling_weights = weighted and weight_type == "sampling"
         if not lone and all(isinstance(name, str) for name in table.names or ()):
             self._rows.score_columns = tuple(table.names or ())
         self._rows.further = {n: n for n in ("segment", "amount") if beside[n] is not None}

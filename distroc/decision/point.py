@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -75,7 +75,9 @@ class OperatingPoint:
             self._record = Record.from_json(state["document"], state["function"])
         else:
             self._record = released_record(state)
-        self._held_out = HeldOut(**state["held_out"]) if state.get("held_out") else None
+        self._held_out = None
+        if state.get("held_out"):
+            self._held_out = HeldOut(*(state["held_out"][key.name] for key in fields(HeldOut)))
 
     @property
     def labels(self) -> list[Label]:
@@ -94,7 +96,7 @@ class OperatingPoint:
 
     @property
     def rule(self) -> str:
-        """The form of the rule: `weights`, `risk`, or `thresholds` for a marker."""
+        """The form of the rule: `calibrated`, `weights`, `risk`, or `thresholds` for a marker."""
         return self._record.rule.name
 
     @property
@@ -122,10 +124,8 @@ class OperatingPoint:
         return self._parameters("thresholds")
 
     def _parameters(self, name: str) -> Floats:
-        if self.rule == "risk" and name != "offsets":
-            raise InputError(
-                f"a risk rule has no {name}. Apply it with .predict, or tune with rule='weights'."
-            )
+        if self.rule == "calibrated" or (self.rule == "risk" and name != "offsets"):
+            return self._record.rule.equivalent_parameters(name)
         choice = self._record.rule.choice
         return np.array(getattr(choice.kind, name)(choice.parameters))
 
@@ -565,7 +565,10 @@ class OperatingPoint:
         if rule.prices is not None and not rule.choice.parameters.any():
             actions = listing(rule.space.actions)
             return f"<OperatingPoint: {self._record.goal.name} {value}; least risk among {actions}>"
-        name = "least risk, with " * (self.rule == "risk") + rule.choice.kind.parameter_name
+        name = (
+            "least risk, with " * (self.rule in ("risk", "calibrated"))
+            + rule.choice.kind.parameter_name
+        )
         return f"<OperatingPoint: {self._record.goal.name} {value}; {name} {listed}>"
 
     def _repr_html_(self) -> str:

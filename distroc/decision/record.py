@@ -18,7 +18,7 @@ from distroc.goals.goal import Goal
 from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array, Floats, widen
 from distroc.rules.rule import Rule
-from distroc.rules.stages import STAGES, Choice, MatrixScaling, RowCost, Temperature
+from distroc.rules.stages import STAGES, Choice, Temperature
 
 FORMATS = (1, 2)
 
@@ -85,8 +85,6 @@ class HeldOut:
         The paired gain of the chosen rule over `argmax` and `bayes`.
     measures : dict of float
         By constraint, its measure under the chosen rule.
-    calibration_gain : Estimate, optional
-        The paired gain of `calibration="auto"` over the chosen rule, where that was not asked for.
     """
 
     folds: int
@@ -95,7 +93,6 @@ class HeldOut:
     constraints_met: dict[str, int]
     gains: dict[str, Estimate]
     measures: dict[str, float]
-    calibration_gain: Estimate | None
 
 
 @dataclass(frozen=True)
@@ -137,7 +134,6 @@ class Record:
         rule, keywords = self.rule, self.goal.keywords()
         if callable(keywords.get("metric")):
             keywords["metric"] = {"function": self.goal.name}
-        form = _format_1(rule) if self.goal.format == 1 else None
         stages = [{"stage": stage.name, **stage.to_json()} for stage in rule.stages]
         further = {
             "guaranteed": self.certificate.guaranteed,
@@ -148,11 +144,13 @@ class Record:
             "profile": self.profile and self.profile.to_json(),
         }
         return {
-            "distroc_format": 1 if form else 2,
+            "distroc_format": FORMATS[-1],
             "content": "operating_point",
             "labels": list(self.goal.labels),
             "kind": rule.kind.name,
-            **(form or {"rule": "stages", "actions": list(rule.space.actions), "stages": stages}),
+            "rule": "stages",
+            "actions": list(rule.space.actions),
+            "stages": stages,
             "goal": keywords,
             **self.outcome.to_json(),
             "argmax": self.argmax and self.argmax.to_json(),
@@ -193,15 +191,6 @@ class Record:
 
 def _floats(numbers: Any) -> Floats:
     return np.array(numbers, dtype=np.float64)
-
-
-def _format_1(rule: Rule) -> dict[str, Any] | None:
-    """The rule's keys, if that format can hold it."""
-    if rule.stage(MatrixScaling) or rule.stage(RowCost):
-        return None
-    risk = {key: value for stage in rule.front[::-1] for key, value in stage.to_json().items()}
-    parameters = {rule.choice.kind.parameter_name: rule.choice.parameters.tolist()}
-    return {"rule": rule.name, **parameters, **({"risk": risk} if risk else {})}
 
 
 def _stage_of(document: Mapping[str, Any]) -> Any:

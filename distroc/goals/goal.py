@@ -107,14 +107,6 @@ class Goal:
         return {name: keywords[name] for name in KEYWORDS if keywords.get(name) is not None}
 
     @property
-    def format(self) -> int:
-        """The first that can hold it, of a point's file."""
-        limits_cost = any(isinstance(own.measure, Cost) for own in self.constraints)
-        if limits_cost or self.space.has_amounts or not self.space.is_square:
-            return 2
-        return max(measure.format for measure in self.measures)
-
-    @property
     def cost(self) -> Cost | None:
         """Whether it is the objective, or is limited."""
         return next((m.pooled for m in self.measures if isinstance(m.pooled, Cost)), None)

@@ -144,14 +144,14 @@ class Accuracy(Proportion):
 
 
 class Coverage(Proportion):
-    name, format = "coverage", 2
+    name = "coverage"
 
     def cells(self) -> tuple[Bools, Bools]:
         return self.space.is_class[None], _EVERY
 
 
 class SelectiveAccuracy(Proportion):
-    name, format = "selective_accuracy", 2
+    name = "selective_accuracy"
 
     def cells(self) -> tuple[Bools, Bools]:
         return self.space.is_hit, self.space.is_class[None]
@@ -293,7 +293,8 @@ class _PrecisionIfAny(Precision):
 
 
 class MinPrecision(Measure):
-    name, format, skips_undefined = "min_precision", 2, True
+    name = "min_precision"
+    skips_undefined = True
 
     def _precisions(self, at: Confusions) -> Floats:
         own = self.space.own_actions

@@ -43,7 +43,6 @@ class Objective(ABC):
     averages: ClassVar[bool] = False  # over the classes that have rows
     needs_hits: ClassVar[bool] = False  # it is 0 if any one class has none
     skips_undefined: ClassVar[bool] = False  # it is the worst of those parts that have a value
-    format: ClassVar[int] = 1  # the first that can hold it, of a point's file
 
     @property
     @abstractmethod

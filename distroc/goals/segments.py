@@ -18,7 +18,6 @@ class InSegment(Objective):
     measure: Objective
     segments: Labels
     segment: int
-    format = 2
 
     def __post_init__(self) -> None:
         for name in ("sign", "lowest", "highest", "skips_undefined"):
@@ -81,7 +80,8 @@ class Gap(Objective):
 
     measure: Objective
     segments: Labels
-    sign, lowest, format = 1, 0.0, 2
+    sign = 1
+    lowest = 0.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "highest", self.measure.highest - self.measure.lowest)

@@ -225,7 +225,7 @@ def weight_map(
     ax = style.axes_for(ax)
     heights = Heights.of(source, parsed, lattice, is_gain=arguments.is_gain(parsed, point))
     every_mark = arguments.marks_on(source, point)
-    marks = [mark for mark in every_mark if mark.rule.name != "risk"]
+    marks = [mark for mark in every_mark if mark.rule.name not in ("risk", "calibrated")]
     is_grid, is_line = isinstance(source.points, Grid), len(lattice.shown) == 1
 
     def locate(mark: arguments.Mark) -> Floats:

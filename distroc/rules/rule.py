@@ -93,6 +93,8 @@ class Rule:
 
     @property
     def name(self) -> str:
+        if self.prices is not None:
+            return "calibrated"
         if self.stage(ExpectedCost):
             return "risk"
         return "weights" if self.kind.has_columns else "thresholds"
@@ -110,6 +112,14 @@ class Rule:
 
     def with_parameters(self, parameters: Floats) -> "Rule":
         return replace(self, choice=replace(self.choice, parameters=parameters))
+
+    def equivalent_parameters(self, name: str) -> Floats:
+        """Return the `thresholds`, `weights` or `offsets` that take the same decisions."""
+        raise InputError(
+            f"a {self.name} rule has no {name}. Apply it with .predict, or tune with ",
+            Arg("rule", "weights"),
+            ".",
+        )
 
     def is_like(self, other: "Rule") -> bool:
         return [s.to_json() for s in self.stages] == [s.to_json() for s in other.stages]

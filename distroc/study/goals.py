@@ -10,7 +10,7 @@ from distroc.goals.keywords import KEYWORDS
 from distroc.io.read_costs import read_costs
 from distroc.storage.location import StorageOptions
 from distroc.study.spec import DataSpec, GoalSpec, Spec
-from distroc.tuning.families import choices_for, families_for, fixed_rules
+from distroc.tuning.families import families_for, family_for, fixed_rules
 from distroc.tuning.recipe import Recipe
 
 
@@ -39,8 +39,8 @@ def goal_of(rows: ScoredRows, keywords: Mapping[str, Any]) -> Goal:
 
 def suited_rules(rows: ScoredRows, keywords: Mapping[str, Any]) -> list[str]:
     goal, use_segment = goal_of(rows, keywords), keywords.get("use_segment", False)
-    recipe = Recipe.of(rows.kind, goal, keywords.get("calibration"), use_segment, 0)
-    choices_for("auto", recipe)
+    recipe = Recipe.of(rows.kind, goal, keywords.get("calibration", "auto"), use_segment, 0)
+    family_for("auto", recipe)
     return [*fixed_rules(rows.kind, goal, rows.class_sizes()), *families_for(recipe), "auto"]
 
 

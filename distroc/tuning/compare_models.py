@@ -17,8 +17,8 @@ from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Ints
 from distroc.ranking.pairwise import mean_over_pairs, pairwise_matrix
-from distroc.tuning.cross_validation import best_family, judge_counts, tune_folds
-from distroc.tuning.families import choices_for
+from distroc.tuning.cross_validation import judge_counts, tune_folds
+from distroc.tuning.families import family_for
 from distroc.tuning.recipe import Recipe
 from distroc.tuning.splits import Split, Splitter
 
@@ -31,7 +31,7 @@ def compare_models(
     groups: Any = None,
     confidence: float = 0.95,
     random_state: Any = 0,
-    calibration: str | None = None,
+    calibration: str = "auto",
     use_segment: bool = False,
     **goal: Unpack[GoalKeywords],
 ) -> pd.DataFrame:
@@ -78,7 +78,7 @@ def compare_models(
         try:
             rows[name] = rows_of(given).matched(first.labels, rows_of(given).kind)
             options = calibration, use_segment, random_state
-            recipes[name] = Recipe.of(rows[name].kind, parsed, *options, is_new=True)
+            recipes[name] = Recipe.of(rows[name].kind, parsed, *options)
             random_state = recipes[name].seed  # the same for all, also where it was drawn
             splitters[name] = Splitter.of_sample(rows[name], parsed, groups, random_state)
         except DistrocError as error:
@@ -145,13 +145,10 @@ class _Result:
 
     @classmethod
     def of(cls, recipe: Recipe, splitter: Splitter, splits: list[Split]) -> "_Result":
-        """A fold has no say in which family of rules decides its rows."""
         origins, goal = splitter.rows.origins, recipe.goal
-        choices, decided, tables = choices_for("auto", recipe), [], []
+        family, decided, tables = family_for("auto", recipe), [], []
         folds = tune_folds(recipe, splitter, [(origins[a], origins[b]) for a, b in splits])
         for fold, (_, new) in zip(folds, splits, strict=True):
-            found = [name for name in choices if fold.rules[name]] or choices
-            family = best_family(found, goal, [other for other in folds if other is not fold])
             if (rule := fold.rules[family]) is None:
                 return cls(None, math.nan, False)
             decided.append(rule.decide(splitter.rows[new]))

@@ -1,8 +1,7 @@
 """`cross_validate`: what each rule gives on rows that did not tune it."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -14,7 +13,7 @@ from distroc.data.scores import Scores, rows_of
 from distroc.data.summary import count_support
 from distroc.decision.comparison import count_jointly, gain_of, merge_joints
 from distroc.decision.record import HeldOut
-from distroc.errors import InputError, collecting, warn
+from distroc.errors import InputError, warn
 from distroc.estimate import Estimate
 from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal
@@ -24,10 +23,9 @@ from distroc.parallel.threads import blas_on_one_thread, map_in_threads
 from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.families import (
     FAMILIES,
-    Calibrated,
     Family,
-    choices_for,
     families_for,
+    family_for,
     fixed_rules,
 )
 from distroc.tuning.recipe import Recipe, Setup
@@ -36,14 +34,12 @@ from distroc.tuning.splits import Split, Splitter
 
 FOLD_EFFORT = 0.01  # of each tuning in a fold. Held-out results gain nothing from more
 _FOLD_WORK = 2 * 10**10  # scores × actions × folds, at an effort of up to 1
-_RIVAL_ROWS, _RIVAL_CLASSES = 8000, 30  # at most, for a calibration that was not asked for
 
 
 @dataclass(frozen=True)
 class Fold:
     held_out: Rows
     rules: dict[str, Rule | None]  # None where no point met the constraints
-    rival: Rule | None = None  # the calibrated rule, had the calibration been `auto`
 
     @cached_property
     def counts(self) -> dict[str, Array | None]:
@@ -65,7 +61,6 @@ def tune_folds(
     cv: Any,
     budget: Budget | None = None,
     *,
-    rivals: bool = False,
     may_skip: bool = False,
 ) -> list[Fold]:
     """When time is up, the folds that have not begun are left out.
@@ -91,12 +86,7 @@ def tune_folds(
         rules: dict[str, Rule | None] = {**fixed_rules(recipe.kind, goal, support)}
         setup = Setup(recipe, known)
         rules |= {name: tuned(FAMILIES[name](setup), share) for name in families_for(recipe)}
-        if not rivals:
-            return Fold(rows[split[1]], rules)
-        few = known[:: len(known) // _RIVAL_ROWS + 1]
-        few = few if count_support(few, len(support))[support > 0].all() else known
-        rival = Calibrated(Setup(replace(recipe, calibration="auto"), few))
-        return Fold(rows[split[1]], rules, tuned(rival, share))
+        return Fold(rows[split[1]], rules)
 
     with blas_on_one_thread():
         return [fold for fold in map_in_threads(tune, splits) if fold]
@@ -119,47 +109,18 @@ def pooled_counts(folds: Sequence[Fold], name: str) -> Array | None:
     return np.sum(known, axis=0) if 0 < len(known) == len(counts) else None
 
 
-def pooled_gain(goal: Goal, folds: Sequence[Fold], name: str | None, baseline: str) -> Estimate:
-    """Paired row by row; without a name, of the rivals. It takes the folds' rules as given."""
-    pairs = ((f.held_out, f.rules[name] if name else f.rival, f.rules[baseline]) for f in folds)
+def pooled_gain(goal: Goal, folds: Sequence[Fold], name: str, baseline: str) -> Estimate:
+    """Paired row by row. It takes the folds' rules as given."""
+    pairs = ((fold.held_out, fold.rules[name], fold.rules[baseline]) for fold in folds)
     joints = [count_jointly(rows, rule, other) for rows, rule, other in pairs if rule and other]
     return gain_of(goal, merge_joints(joints), 0.95)
-
-
-def best_family(choices: list[str], goal: Goal, folds: Sequence[Fold]) -> str:
-    """By the loss on all held-out rows.
-
-    A search must beat calibration by a standard error, and miss the constraints by no more.
-    """
-    known = {name: own for name in choices if (own := pooled_counts(folds, name)) is not None}
-    if not known:
-        return "weights" if "weights" in choices else choices[0]
-    at = goal.confusions(np.stack(list(known.values()), axis=-1))
-    losses, misses = goal.losses(at), goal.misses(at)
-    if "calibrated" not in known:
-        return list(known)[losses.argmin()]
-    best = list(known)[np.where(misses <= misses[0], losses, np.inf).argmin()]
-    if best == "calibrated":
-        return best
-    gain = pooled_gain(goal, folds, best, "calibrated")
-    return best if gain.value > (gain.stderr or 0) else "calibrated"
-
-
-def folds_for_choice(recipe: Recipe, splitter: Splitter, budget: Budget) -> list[Fold]:
-    """Of the tuning itself, where the rows allow it."""
-    if (n_folds := splitter.usual_folds()) >= 2:
-        with suppress(InputError):  # one group holds all rows of a class that the goal needs
-            return tune_folds(recipe, splitter, n_folds, budget, may_skip=True)
-    return []
 
 
 def folds_as_asked(recipe: Recipe, splitter: Splitter, cv: Any, budget: Budget) -> list[Fold]:
     if (is_auto := isinstance(cv, str) and cv == "auto") and (cv := splitter.usual_folds()) < 2:
         warn("there are no held-out results, which need two rows of each class, and two groups.")
         return []
-    is_quick = len(recipe.goal.labels) <= _RIVAL_CLASSES
-    rivals = recipe.keeps_format_1 and is_quick and "calibrated" in families_for(recipe)
-    return tune_folds(recipe, splitter, cv, budget, rivals=rivals, may_skip=is_auto)
+    return tune_folds(recipe, splitter, cv, budget, may_skip=is_auto)
 
 
 def summarise(goal: Goal, folds: Sequence[Fold], chosen: str) -> HeldOut:
@@ -172,14 +133,11 @@ def summarise(goal: Goal, folds: Sequence[Fold], chosen: str) -> HeldOut:
         for name in ("argmax", "bayes")
         if np.isfinite([values.get(name, np.nan), values[chosen]]).all()
     }
-    measures, rival = {}, None
+    measures = {}
     if (table := tables[chosen]) is not None:
         at = goal.confusion(table)
         measures = {str(own): float(own.measure(at)[0]) for own in goal.constraints}
-    if np.isfinite(values[chosen]) and all(fold.rival for fold in folds):
-        with collecting():  # it is only a hint
-            rival = pooled_gain(goal, folds, None, chosen)
-    return HeldOut(len(folds), chosen, values, met, gains, measures, rival)
+    return HeldOut(len(folds), chosen, values, met, gains, measures)
 
 
 @takes_goal
@@ -189,7 +147,7 @@ def cross_validate(
     cv: Any = 5,
     groups: Any = None,
     random_state: Any = 0,
-    calibration: str | None = None,
+    calibration: str = "auto",
     use_segment: bool = False,
     **goal: Unpack[GoalKeywords],
 ) -> pd.DataFrame:
@@ -228,7 +186,7 @@ def cross_validate(
     rows = rows_of(scores)
     parsed = Goal.of(rows, goal)
     recipe = Recipe.of(rows.kind, parsed, calibration, use_segment, random_state)
-    choices_for("auto", recipe)
+    family_for("auto", recipe)
     folds = tune_folds(recipe, Splitter.of_sample(rows, parsed, groups, recipe.seed), cv)
     parsed.warn_of_absent_classes(rows.class_sizes())
     judged = {

@@ -94,7 +94,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         abstain: Any = None,
         actions: Any = None,
         amount_costs: Any = None,
-        calibration: str | None = None,
+        calibration: str = "auto",
         use_segment: bool = False,
     ) -> None:
         self.estimator = estimator
@@ -117,6 +117,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A parameter that its release lacked has its default."""
         super().__setstate__(vars(TunedWeightsClassifierCV(None)) | state)
+        self.calibration = self.calibration or "auto"
 
     def fit(
         self,

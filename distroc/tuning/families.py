@@ -254,19 +254,18 @@ def families_for(recipe: Recipe) -> list[str]:
     return [name for name in FAMILIES if not _lack(name, recipe)]
 
 
-def choices_for(rule: str, recipe: Recipe) -> list[str]:
-    """The families among which `rule=` lets the folds choose."""
+def family_for(rule: str, recipe: Recipe) -> str:
+    """Return the family that `rule=` asks for. `auto` is the first that suits the goal."""
     check_choice("rule", rule, ["auto", *FAMILIES])
-    if not (suited := families_for(recipe)):
+    suited = families_for(recipe)
+    if not suited:
         lacks = _lack("calibrated", recipe), ", and ", _lack("weights", recipe)
         raise InputError("no rule suits this goal: ", *lacks, ".")
     if rule == "auto":
-        # Programs read the `.weights` and the `.proven` of a point for a metric.
-        is_bound = recipe.keeps_format_1 and not recipe.goal.scenarios
-        return [name for name in suited if not (is_bound and name == "calibrated")]
-    if lack := _lack(rule, recipe):
-        raise InputError(lack, ". Use ", Arg("rule", "auto"), ".")
-    return [rule]
+        return suited[0]
+    if rule not in suited:
+        raise InputError(_lack(rule, recipe), ". Use ", Arg("rule", "auto"), ".")
+    return rule
 
 
 def fixed_rules(kind: ScoreKind, goal: Goal, support: Array) -> dict[str, Rule]:

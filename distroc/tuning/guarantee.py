@@ -26,7 +26,7 @@ from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.families import Family
 from distroc.tuning.holdout import Holdout
-from distroc.tuning.recipe import Recipe, Setup
+from distroc.tuning.recipe import Recipe
 from distroc.tuning.search.problem import Budget
 from distroc.tuning.tolerance import n_cuts, safe_offsets
 
@@ -38,7 +38,6 @@ _SECOND_SHARE = 0.2  # of the chance of error, for a second start
 _ORDER_SHARE = 0.4  # or for order statistics
 _NEAR = 0.9  # of the best chance to pass: the first start is the most cautious rule with so much
 _HOPE = 0.5  # the second is the least cautious one with this chance
-_LEAST_HOPE_OF_OLD = 0.8  # of guaranteeing more than release 0.1.0 did, for a call that it took
 _MOST_CELLS = 2**25  # rules × cells of a table
 
 
@@ -82,15 +81,12 @@ def claims_of(goal: Goal, support: Array) -> list[Claim]:
 class Guarantee:
     def __init__(self, recipe: Recipe, sample: Sample, confidence: float) -> None:
         check_confidence(confidence)
-        goal, is_old = recipe.goal, recipe.keeps_format_1
+        goal = recipe.goal
         self._goal, self._support, self._confidence = goal, sample.by_segment, confidence
-        claims = claims_of(goal, self._support.sum(axis=0))
-        self._is_old, self._claims = is_old, list[Claim]()
+        self._claims = claims_of(goal, self._support.sum(axis=0))
         self._levels = np.zeros(0)  # each rule's share of the chance of error
-        for claim in claims:
-            if not (fault := self._fault(claim)):
-                self._claims.append(claim)
-            elif claim.measure.is_within_class or not is_old:  # 0.1.0 only warned of the others
+        for claim in self._claims:
+            if fault := self._fault(claim):
                 raise InputError(fault)
         if not self._claims:
             raise InputError(
@@ -174,12 +170,6 @@ class Guarantee:
         most_rules = max(_MOST_CELLS // math.prod(tuner.space.shape), 16)
         rules = rules[:: math.ceil(len(rules) / most_rules)]
         forecast, floors = self._forecast(tuner, rules), self._competing_floors(tuner)
-        within = [claim for claim in self._claims if claim.measure.is_within_class]
-        is_hopeful = self._chances(forecast, 1 - self._confidence).max() >= _LEAST_HOPE_OF_OLD
-        if self._is_old and within != self._claims and not is_hopeful:
-            self._claims = within  # only the tuning rows have had a say, so the tests stay valid
-            rows = self.holdout.test_only([claim.measure.class_needed or 0 for claim in within])
-            return self.sequence(type(tuner)(Setup(tuner.setup.recipe, rows)), budget)
         constraints = enumerate(self._goal.constraints)
         if others := [str(own) for at, own in constraints if at not in self._places]:
             warn(

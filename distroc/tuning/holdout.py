@@ -1,6 +1,6 @@
 """Splits the rows into those that tune a guaranteed rule, and those that test it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -45,7 +45,7 @@ class Holdout:
                 own[:] = draw(own.astype(np.int64), n_used)
                 aside[stratum] = aside[stratum] if is_mixed else n_used
             self.tested_shares[classes[strata]] = 1 - aside[strata].sum() / sizes[strata].sum()
-        self._weights, self.known = weights, replace(sample.rows, weights=weights)[weights > 0]
+        self.known = replace(sample.rows, weights=weights)[weights > 0]
         self._n_tested = (sizes - aside).reshape(-1, sample.n_segments).T
         # The strata's own sizes would tell of the tested rows, so only each group's is used.
         self._totals = aside / (1 - self.tested_shares[classes])
@@ -53,13 +53,6 @@ class Holdout:
     def tuning_rows(self) -> Rows:
         """Weighted to stand for all."""
         return replace(self.sample, support=self._totals).scaled(self.known)
-
-    def test_only(self, classes: Collection[int]) -> Rows:
-        """Let all rows of the other classes tune too, and return the tuning rows."""
-        rows = self.sample.rows
-        weights = np.where(np.isin(rows.codes, list(classes)), self._weights, rows.frequencies)
-        self.known = replace(rows, weights=weights)[weights > 0]
-        return self.sample.scaled(self.known)
 
     def tested(self, rules: list[Rule], tables: Array) -> Array:
         """The rules' tables on the tested rows, given those on all rows."""

@@ -15,9 +15,9 @@ from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array
 from distroc.rules.rule import count_beside_argmax
-from distroc.tuning.cross_validation import best_family, folds_as_asked, folds_for_choice, summarise
-from distroc.tuning.families import FAMILIES, Family, Weights, choices_for
-from distroc.tuning.guarantee import Guarantee, claims_of
+from distroc.tuning.cross_validation import folds_as_asked, summarise
+from distroc.tuning.families import FAMILIES, Family, Weights, families_for, family_for
+from distroc.tuning.guarantee import Guarantee
 from distroc.tuning.infeasible import infeasible
 from distroc.tuning.recipe import Recipe, Setup
 from distroc.tuning.search.branch_and_bound import Proof
@@ -37,7 +37,7 @@ def optimize(
     random_state: Any = 0,
     groups: Any = None,
     cv: Any = None,
-    calibration: str | None = None,
+    calibration: str = "auto",
     use_segment: bool = False,
     **goal: Unpack[GoalKeywords],
 ) -> OperatingPoint:
@@ -53,7 +53,7 @@ def optimize(
         `weights` tunes class weights, or a marker's thresholds; only it has `.bound` and `.proven`.
         `calibrated` fits probabilities to the rows, gives each constraint a price, and takes the
         action of least expected cost. `risk` tunes an offset for each class's expected cost
-        instead. `auto` chooses by cross-validation.
+        instead. `auto` is `calibrated` wherever that suits the goal, and else `weights`.
     confidence : float, optional
         Make the constraints on proportions hold on new data with this probability.
     effort : float
@@ -67,9 +67,8 @@ def optimize(
     cv : "auto", int, splitter or iterable of (train, test) indices, optional
         Cross-validate every rule on these folds, and keep the results in the point's `.held_out`.
         `"auto"` is five folds, or as many as the rows allow.
-    calibration : {"auto", "matrix", "temperature"}, optional
-        `auto` picks by held-out loss. It is the default, but for a call that release 0.1.0 took:
-        that keeps `temperature`, so that its file keeps format 1.
+    calibration : {"auto", "matrix", "temperature"}
+        `auto` picks the calibrator with the lower held-out log loss.
     use_segment : bool
         Let the rule look at a row's segment.
     **goal
@@ -107,9 +106,8 @@ def optimize(
     """
     rows, budget = rows_of(scores), Budget.of(effort, time_limit)
     parsed = Goal.of(rows, goal)
-    is_new = _is_new(parsed, rule, confidence)
-    recipe = Recipe.of(rows.kind, parsed, calibration, use_segment, random_state, is_new=is_new)
-    choices = choices_for(rule, recipe)
+    recipe = Recipe.of(rows.kind, parsed, calibration, use_segment, random_state)
+    family = family_for(rule, recipe)
     if confidence is not None and groups is not None:
         raise InputError(
             Arg("confidence"), " needs independent rows, so it cannot be used with groups."
@@ -121,16 +119,14 @@ def optimize(
     known = guarantee.holdout.tuning_rows() if guarantee else every
 
     splitter = partial(Splitter, n_read=sample.n_read, groups=groups, seed=recipe.seed)
-    folds = choosing = [] if cv is None else folds_as_asked(recipe, splitter(every), cv, budget)
-    if choices[1:] and (cv is None or guarantee):  # whose test rows must have no say
-        choosing = folds_for_choice(recipe, splitter(known), budget)
-    family, setup = best_family(choices, parsed, choosing), Setup(recipe, known)
+    folds = [] if cv is None else folds_as_asked(recipe, splitter(every), cv, budget)
+    setup = Setup(recipe, known)
     job = _Job(rows, sample.is_whole, parsed, budget)
     if guarantee:
         record = job.guaranteed(FAMILIES[family](setup), guarantee)
     else:
         found = job.best(FAMILIES[family](setup))
-        if isinstance(found, _Miss) and family != "weights" and "weights" in choices:
+        if isinstance(found, _Miss) and rule == "auto" and "weights" in families_for(recipe)[1:]:
             found = job.best(FAMILIES[family := "weights"](setup))  # only they can prove a miss
         if isinstance(found, _Miss):
             raise infeasible(found.tuner, parsed, found.nearest, found.proven, budget)
@@ -143,14 +139,6 @@ def optimize(
         record, profile=profile, columns=rows.further, score_columns=rows.score_columns
     )
     return OperatingPoint(record, summarise(parsed, folds, family) if folds else None)
-
-
-def _is_new(goal: Goal, rule: str, confidence: float | None) -> bool:
-    """Whether release 0.1.0 would have refused these arguments for this goal."""
-    if rule == "calibrated" and (goal.constraints or not goal.scenarios):
-        return True
-    claims = [] if confidence is None else claims_of(goal, np.ones(len(goal.labels)))
-    return confidence is not None and not any(claim.measure.is_within_class for claim in claims)
 
 
 class _Miss(NamedTuple):

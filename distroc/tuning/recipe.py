@@ -27,31 +27,19 @@ class Recipe:
     calibration: str
     use_segment: bool
     seed: int
-    keeps_format_1: bool  # as promised to each call that release 0.1.0 took
 
     @classmethod
     def of(
-        cls,
-        kind: ScoreKind,
-        goal: Goal,
-        calibration: str | None,
-        use_segment: bool,
-        random_state: Any,
-        *,
-        is_new: bool = False,
+        cls, kind: ScoreKind, goal: Goal, calibration: str, use_segment: bool, random_state: Any
     ) -> Self:
-        """`is_new` says that the call's other arguments would not have been valid in 0.1.0."""
-        if calibration is not None:
-            check_choice("calibration", calibration, CALIBRATIONS)
-            if not kind.has_columns:
-                raise InputError(Arg("calibration"), " needs scores for each class, not a marker.")
+        check_choice("calibration", calibration, CALIBRATIONS)
+        if calibration != "auto" and not kind.has_columns:
+            raise InputError(Arg("calibration"), " needs scores for each class, not a marker.")
         if use_segment and not goal.space.segments:
             raise InputError(
                 Arg("use_segment", True), " needs segments. Give the scores ", Arg("segment"), "."
             )
-        is_old = not (is_new or calibration or goal.space.segments) and goal.format == 1
-        calibration = calibration or ("temperature" if is_old else "auto")
-        return cls(kind, goal, calibration, bool(use_segment), as_seed(random_state), is_old)
+        return cls(kind, goal, calibration, bool(use_segment), as_seed(random_state))
 
 
 @dataclass

@@ -18,7 +18,7 @@ from distroc.kernels.arrays import Floats
 from distroc.parallel.threads import blas_on_one_thread, map_in_threads
 from distroc.rules.rule import count_rules
 from distroc.tuning.cross_validation import FOLD_EFFORT, tuned
-from distroc.tuning.families import FAMILIES, choices_for
+from distroc.tuning.families import FAMILIES, family_for
 from distroc.tuning.recipe import Recipe, Setup
 from distroc.tuning.search.problem import Budget
 from distroc.tuning.splits import Splitter
@@ -36,7 +36,7 @@ def tradeoff_curve(
     cv: Any = 5,
     groups: Any = None,
     random_state: Any = 0,
-    calibration: str | None = None,
+    calibration: str = "auto",
     use_segment: bool = False,
     **goal: Unpack[GoalKeywords],
 ) -> pd.DataFrame:
@@ -84,8 +84,8 @@ def tradeoff_curve(
     rows = rows_of(scores)
     free, varied = _goals(rows, measure, goal)
     whole = replace(free, constraints=(*free.constraints, *varied))
-    recipe = Recipe.of(rows.kind, whole, calibration, use_segment, random_state, is_new=True)
-    family, budget = FAMILIES[choices_for("auto", recipe)[0]], Budget(FOLD_EFFORT)
+    recipe = Recipe.of(rows.kind, whole, calibration, use_segment, random_state)
+    family, budget = FAMILIES[family_for("auto", recipe)], Budget(FOLD_EFFORT)
     splitter = Splitter.of_sample(rows, whole, groups, recipe.seed)
     splits = [] if cv is None else splitter.splits(cv)
 

@@ -58,7 +58,7 @@ def compare(
     cv: Annotated[int, Option(metavar="K", help="The number of folds.")] = 5,
     group: opt.Group = None,
     confidence: opt.Level = 0.95,
-    calibration: opt.Calibration = None,
+    calibration: opt.Calibration = "auto",
     seed: opt.Seed = 0,
     as_json: opt.Json = False,
     *,

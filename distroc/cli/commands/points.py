@@ -52,7 +52,7 @@ def tune(
     confidence: Annotated[
         float | None, Option(metavar="P", help="Guarantee constraints on proportions, on new data.")
     ] = None,
-    calibration: opt.Calibration = None,
+    calibration: opt.Calibration = "auto",
     use_segment: Annotated[
         bool, Option("--use-segment", help="Let the rule see the segment.")
     ] = False,

@@ -116,8 +116,7 @@ def _warn_of_missed_folds(goal: Goal, held_out: HeldOut) -> None:
 
 def _held_out_json(held_out: HeldOut) -> Any:
     gains = {name: estimate_json(gain) for name, gain in held_out.gains.items()}
-    rival = held_out.calibration_gain and estimate_json(held_out.calibration_gain)
-    return strict(vars(held_out) | {"gains": gains, "calibration_gain": rival})
+    return strict(vars(held_out) | {"gains": gains})
 
 
 def show_held_out(record: Record, held_out: HeldOut) -> None:
@@ -132,9 +131,6 @@ def show_held_out(record: Record, held_out: HeldOut) -> None:
     say()
     say(f"Chosen: {titles[held_out.chosen]}.")
     clear = [name for name, gain in gains.items() if gain.low > 0]
-    if (rival := held_out.calibration_gain) and rival.low > 0:
-        span = f"{number(rival.low)} to {number(rival.high)}"
-        say(f"--calibration auto would clearly do better: by {number(rival.value)} ({span}).")
     if goal.constraints:
         if record.certificate.confidence is not None:
             say("The folds are tuned without the guarantee, so their constraints only just hold.")
