@@ -1,6 +1,6 @@
 """A rule in other languages, each of which has the `Operations` that its stages need."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -11,7 +11,13 @@ FORMATS = {"python": ".py", "sql": ".sql", "onnx": ".onnx"}
 SIGNATURE = "exported by distroc"  # near the start of each
 
 
-def export(rule: Rule, format: str, options: Mapping[str, Any], columns: Mapping[str, str]) -> Any:
+def export(
+    rule: Rule,
+    format: str,
+    options: Mapping[str, Any],
+    columns: Mapping[str, str],
+    score_columns: Sequence[str] = (),
+) -> Any:
     """`columns` held the segments and amounts that tuned the rule."""
     check_choice("format", format, FORMATS)
     if options and format != "sql":
