@@ -182,7 +182,13 @@ def _gain_with_amounts(
 
 
 def gain_in_memory(
-    goal: Goal, decided: Rows, other: Ints, groups: Ints | None, confidence: float
+    goal: Goal,
+    decided: Rows,
+    other: Ints,
+    groups: Ints | None,
+    confidence: float,
+    *,
+    has_sampling_weights: bool = False,
 ) -> Estimate:
     """Of the decisions that are the rows' values, over the other ones."""
     check_confidence(confidence)

@@ -201,7 +201,9 @@ class OperatingPoint:
         rule, names = self._record.rule, self._record.score_columns
         return rule.predict(y_score, names, self._check_scores, segment=segment, amount=amount)
 
-    def monitor(self, y_score: Any, *, segment: Any = None, amount: Any = None) -> Monitoring:
+    def monitor(
+        self, y_score: Any, *, segment: Any = None, amount: Any = None, missing: str = "raise"
+    ) -> Monitoring:
         """Whether new scores resemble those that tuned the rule. It needs no labels.
 
         Parameters
@@ -210,6 +212,8 @@ class OperatingPoint:
             The scores, in any form that `Scores` takes.
         segment, amount : array-like of shape (N,), optional
             Each row's segment and amount, for a goal that has them.
+        missing : {"raise", "drop"}
+            What to do with rows that lack a score, a segment or an amount.
 
         Returns
         -------
@@ -231,7 +235,9 @@ class OperatingPoint:
         >>> point.monitor(logits[:500]).drifted, list(point.monitor(3 * logits).findings)
         (False, ['scale'])
         """
-        rule, profile = self._record.rule, self._record.profile
+        check_choice("missing", missing, ("raise", "drop"))
+        rule = self._record.rule
+        profile = self._record.profile
         if profile is None:
             raise InputError(
                 "this point lacks the summary of its tuning scores, as do those of release 0.1.0 "
@@ -241,8 +247,15 @@ class OperatingPoint:
             )
         amount = rule.needed(segment=segment, amount=amount)["amount"]
         segment = segment if rule.space.segments else None
-        space, names = rule.space, self._record.score_columns
-        row_format = RowFormat(space.classes, rule.kind, names, False, space.segments, lenient=True)
+        space = rule.space
+        row_format = RowFormat(
+            space.classes,
+            rule.kind,
+            self._record.score_columns,
+            drop_missing=missing == "drop",
+            segments=space.segments,
+            lenient=True,
+        )
         rows = unlabelled(row_format, y_score, segment, amount)
         return monitor(rule, profile, sharded(rows, len(space.classes)))
 
@@ -255,6 +268,7 @@ class OperatingPoint:
         columns: Sequence[str] | None = None,
         segment: str | None = None,
         amount: str | None = None,
+        output: str | None = None,
     ) -> Any:
         """The rule, to run without distroc. A row with a missing score gets no decision.
 
@@ -273,6 +287,8 @@ class OperatingPoint:
             marker, or scores the second of two classes.
         segment, amount : str, optional
             Its columns of those; by default, named as in the file that tuned the rule.
+        output : str, optional
+            The name of the query's column of decisions. By default, `decision`.
 
         Returns
         -------
@@ -299,9 +315,11 @@ class OperatingPoint:
             "columns": columns,
             "segment": segment,
             "amount": amount,
+            "output": output,
         }
         options = {name: value for name, value in given.items() if value is not None}
-        return export(self._record.rule, format, options, self._record.columns)
+        record = self._record
+        return export(record.rule, format, options, record.columns, record.score_columns)
 
     @property
     def _check_scores(self) -> Callable[[Floats], None]:
@@ -471,7 +489,9 @@ class OperatingPoint:
         outcome = record.outcome
         return intervals(record.goal, outcome.table, outcome.value, confidence, dependence)
 
-    def by_segment(self, confidence: float = 0.95) -> pd.DataFrame:
+    def by_segment(
+        self, confidence: float = 0.95, *, scores: Scores | None = None, groups: Any = None
+    ) -> pd.DataFrame:
         """The rows, the goal's value and the constraints' measures in each segment.
 
         Parameters
@@ -489,13 +509,17 @@ class OperatingPoint:
         --------
         intervals : The same for all rows together.
         """
+        if scores is not None:
+            return self.evaluate(scores).by_segment(confidence)
         if not self._record.goal.space.segments:
             raise InputError(
                 "the point's rows had no segments. Give the scores ", Arg("segment"), "."
             )
         return by_segment(self._record.goal, self._record.outcome.table, confidence)
 
-    def save(self, path: PathOrUrl, *, storage_options: StorageOptions = None) -> None:
+    def save(
+        self, path: PathOrUrl, *, overwrite: bool = False, storage_options: StorageOptions = None
+    ) -> None:
         """Write the point as strict JSON.
 
         Parameters

@@ -10,6 +10,7 @@ import numpy as np
 
 from distroc.data.kinds import as_kind
 from distroc.data.labels import DecisionSpace, as_labels
+from distroc.data.scores import ScoredRows
 from distroc.decision.monitoring import Profile
 from distroc.errors import InputError, warn
 from distroc.estimate import Estimate
@@ -37,6 +38,15 @@ class Outcome:
         if len(table) > 1 and table.ndim == 4 and (counts == counts.round()).all():
             counts = counts.astype(np.int64)  # only the amounts made them floats
         return cls(counts, value, None if table.ndim == 2 else widen(table))
+
+    @property
+    def has_intervals(self) -> bool:
+        return True
+
+    def status_of(self, goal: Goal, constraint: Any) -> str:
+        from distroc.decision.describe import status_of
+
+        return status_of(goal, constraint, self.table)
 
     @property
     def table(self) -> Array:
@@ -116,6 +126,9 @@ class Record:
         counts: Array,
         argmax_counts: Array | None,
         certificate: Certificate | None = None,
+        *,
+        has_sampling_weights: bool = False,
+        chosen: bool = True,
     ) -> "Record":
         """Where the rows cannot give the goal's value, it is NaN."""
         support = pooled(counts).sum(axis=1)
@@ -129,6 +142,10 @@ class Record:
         goal.warn_of_absent_classes(support)
         outcome, *argmax = map(Outcome.of, matrices, values)
         return cls(rule, goal, outcome, next(iter(argmax), None), certificate or Certificate())
+
+    def with_weights_of(self, rows: ScoredRows) -> "Record":
+        """Add what the intervals need to know about these rows' sampling weights."""
+        return self
 
     def to_json(self) -> dict[str, Any]:
         rule, keywords = self.rule, self.goal.keywords()
