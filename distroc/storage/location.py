@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -60,7 +61,7 @@ _OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://", "abf
 _IN_USE = (5, 32)  # Windows' codes for a file that a reader or a virus scanner has open
 _RENAME_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
 # What a file URL has before its path: this machine's name, and a slash before a drive.
-_BEFORE_PATH = re.compile(r"^file://(localhost(?=/))?" + "(/(?=.:))?" * (os.name == "nt"))
+_BEFORE_PATH = re.compile(r"^(file|local)://(localhost(?=/))?" + "(/(?=.:))?" * (os.name == "nt"))
 
 
 def retry(seconds: float, request: Callable[..., Result], *arguments: Any) -> Result:
@@ -91,6 +92,26 @@ def _rename(source: str, target: str) -> None:
         time.sleep(pause)
 
 
+@contextmanager
+def _open_like(draft: str, original: str) -> Iterator[IO[bytes]]:
+    """Create a file with the owner, group, mode and access list of another."""
+    status = Path(original).stat()
+
+    def open_privately(path: str, flags: int) -> int:
+        return os.open(path, flags, status.st_mode & 0o600)
+
+    with open(draft, "xb", opener=open_privately) as file:
+        # The draft stays private if it cannot have the group, whose rights would go to another.
+        with suppress(OSError):
+            if sys.platform != "win32":
+                os.chown(draft, -1, status.st_gid)
+            shutil.copystat(original, draft)
+            os.utime(draft)
+            if sys.platform != "win32":
+                os.chown(draft, status.st_uid, -1)  # which only root may change
+        yield file
+
+
 def _check_copied(filesystem: Any, source: str, target: str) -> None:
     filesystem.invalidate_cache()
     if filesystem.size(target) != filesystem.size(source):
@@ -117,7 +138,7 @@ class Location:
         if not isinstance(place, str | os.PathLike) or not os.fspath(place):
             raise InputError(f"{place!r} is not a path or a URL.")
         url = os.fspath(place)
-        if url.startswith("file://"):
+        if url.startswith(("file://", "local://")):
             url = _path_of(url)
         if "://" not in url:
             return cls(str(Path(url).expanduser().resolve()), {})
@@ -220,22 +241,33 @@ class Location:
         path = Path(self.url)
         return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
 
-    @contextmanager
-    def replacing(self) -> Iterator[IO[bytes]]:
-        """A file to write, which takes this place only when it is whole."""
+    def check_writable(self) -> None:
+        """Refuse a place where no file can be written."""
+        if self.is_local and not Path(self.url).parent.is_dir():
+            raise InputError(f"the folder {Path(self.url).parent} does not exist. Create it first.")
         filesystem, path = self.filesystem()
-        if self.is_local and not Path(path).parent.is_dir():
-            raise InputError(f"the folder {Path(path).parent} does not exist. Create it first.")
-        partial = f"{path}.{uuid4().hex}.partial"
         with self.reaching():
             if filesystem.exists(path) and not filesystem.isfile(path):
                 raise InputError(f"{self} exists and is not a file. Choose another path.")
+
+    @contextmanager
+    def replacing(self) -> Iterator[IO[bytes]]:
+        """Open a draft, which takes this place only when it is whole.
+
+        On a disk, the draft has the permissions of the file that it replaces from the start.
+        """
+        self.check_writable()
+        filesystem, path = self.filesystem()
+        draft = f"{path}.{uuid4().hex}.partial"
+        with self.reaching():
             try:
-                with filesystem.open(partial, "wb") as file:
+                is_replacement = self.is_local and Path(path).exists()
+                opened = _open_like(draft, path) if is_replacement else filesystem.open(draft, "wb")
+                with opened as file:
                     yield file
-                self.publish(filesystem, partial, path)
+                self.publish(filesystem, draft, path)
             except FileNotFoundError:
                 raise InputError(f"the bucket or folder of {self} does not exist.") from None
             finally:
-                if filesystem.exists(partial):
-                    filesystem.rm_file(partial)
+                if filesystem.exists(draft):
+                    filesystem.rm_file(draft)
