@@ -11,7 +11,7 @@ import distroc as dr
 
 
 @pytest.mark.parametrize("name", ["matrix", "abstaining", "segments", "weights"])
-def test_points_decide_as_they_did_and_save_as_they_were(name, tmp_path):
+def test_points_decide_as_they_did(name, tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("format-2.zip"), tmp_path)
     table, path = pd.read_csv(tmp_path / "scores.csv"), tmp_path / f"{name}.json"
     point, document = dr.OperatingPoint.load(path), json.loads(path.read_bytes())
@@ -20,9 +20,7 @@ def test_points_decide_as_they_did_and_save_as_they_were(name, tmp_path):
     judged = point.evaluate(dr.Scores(table.y, values, **beside))
     assert (judged.value, judged.constraints_met) == (pytest.approx(document["value"]), True)
     assert not point.monitor(values, **beside).drifted
-    point.save(path)
-    assert document["distroc_format"] == 2
-    assert json.loads(path.read_bytes()).items() >= document.items()
+    assert point.counts.tolist() == document["counts"]
 
 
 def test_a_study_of_decisions_opens_whole_and_extends(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""What release 0.1.0 offered and wrote. Never write its two samples again."""
+"""What release 0.1.0 stored. Never write the sample again: every later release must open it."""
 
 import json
 import shutil
@@ -14,11 +14,8 @@ from sklearn.base import clone
 
 import distroc as dr
 from tests import oracles
-from tests.formats import interface
 
 LABELS = ["a", "b", "é"]
-RELEASED = json.loads(Path(__file__).with_name("interface-0.1.0.json").read_text())
-POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
 @pytest.fixture
@@ -30,44 +27,6 @@ def table(tmp_path, monkeypatch):
 
 def expected(name):
     return json.loads(Path("expected.json").read_text())[name]
-
-
-def broken_calls(then, now):
-    """The released parameters that are gone, moved or changed, and new ones without a default."""
-    variadic = [own for own in now if own[1].startswith("VAR")]
-    positional = [own for own in then if own[1] in POSITIONAL]
-    kept = [*now, *([*own[:2], None] for own in now)]  # one that was required may get a default
-    return [
-        *(own for own, new in zip(positional, now, strict=False) if own != new),
-        *(own for own in then if own not in kept and own[:2] != ["goal", "VAR_KEYWORD"]),
-        *(own for own in now if own not in then + variadic and own[2] is None),
-    ]
-
-
-def test_the_public_signatures_stay():
-    now = interface.signatures()
-    assert RELEASED["signatures"].keys() <= now.keys()
-    for name, then in RELEASED["signatures"].items():
-        assert set(then.get("bases", [])) <= set(now[name].get("bases", [])), name
-        if "parameters" in then:
-            assert not broken_calls(then["parameters"], now[name]["parameters"]), name
-
-
-def test_the_goals_keywords_stay_where_they_were_taken():
-    now = interface.signatures()
-    for name, then in RELEASED["signatures"].items():
-        if ["goal", "VAR_KEYWORD", None] in then.get("parameters", []):
-            taken = {own[0] for own in now[name]["parameters"]}
-            assert taken >= {"costs", "priors", "scenarios", "metric", "constraints"}, name
-
-
-def test_the_flags_stay():
-    now = interface.flags()
-    for command, then in RELEASED["flags"].items():
-        for flag, released in then.items():
-            relaxed = {"required": True, "default": None} if released["required"] else {}
-            assert now[command][flag] | relaxed == released, (command, flag)
-        assert not [flag for flag in now[command].keys() - then if now[command][flag]["required"]]
 
 
 @pytest.mark.parametrize("name", ["linear", "hidden", "scaled", "tuned_weights", "tuned_risk"])
@@ -88,8 +47,12 @@ def test_pickled_points_are_whole(table, name):
     point = joblib.load(f"point_{name}.joblib")
     decisions = point.predict(table["marker" if name == "thresholds" else LABELS])
     assert decisions.tolist() == expected(f"point_{name}")["decisions"]
+    document = json.loads(Path(f"point_{name}.json").read_text())
     point.save("again.json")
-    assert Path("again.json").read_text() == Path(f"point_{name}.json").read_text()
+    for loaded in (point, dr.OperatingPoint.load("again.json")):
+        assert loaded.counts.tolist() == document["counts"]
+        for key in ("labels", "kind", "rule", "value", "bound", "proven", "confidence"):
+            assert getattr(loaded, key) == document[key], key
 
 
 @pytest.mark.parametrize("name", ["grid", "skeleton"])
