@@ -12,14 +12,8 @@ from distroc.classifiers.moments import Moments, check_finite, total
 from distroc.classifiers.projection import Projection
 from distroc.data.containers import ScoreColumns, as_column, as_table, to_floats
 from distroc.data.labels import Label, as_labels, check_class_count
-from distroc.data.rows import (
-    MISSING,
-    check_lengths,
-    factorize,
-    first_fault,
-    raise_first,
-    weight_fault,
-)
+from distroc.data.readers import MISSING, factorize, first_fault, weight_fault
+from distroc.data.rows import check_lengths, raise_first
 from distroc.data.shards import Shards
 from distroc.data.summary import add_arrays
 from distroc.errors import InputError, LimitError, RowError, listing
@@ -34,13 +28,13 @@ _SPAN_ROWS = 2**13
 ByClass = dict[Label, Moments]
 
 
-def checked_features(features: Any) -> Array:
+def checked_features(X: Any) -> Array:
     """Finite numbers over (row, feature). An array of floats is not copied."""
-    floats = isinstance(features, np.ndarray) and features.dtype.kind == "f"
-    table = features if floats and not np.ma.isMaskedArray(features) else to_floats(features, "X")
+    floats = isinstance(X, np.ndarray) and X.dtype.kind == "f"
+    table = X if floats and not np.ma.isMaskedArray(X) else to_floats(X, "X")
     if table.size and not np.isfinite([table.min(), table.max()]).all():
         row, column = np.argwhere(~np.isfinite(table))[0]
-        value, name = table[row, column], getattr(features, "columns", range(column + 1))[column]
+        value, name = table[row, column], getattr(X, "columns", range(column + 1))[column]
         raise RowError(
             int(row),
             f"has {'NaN' if np.isnan(value) else value} in column {name!r} of X. Impute it, or "
@@ -58,8 +52,8 @@ class Batch:
     weights: Floats | None
 
     @classmethod
-    def of(cls, features: Any, y: Any, sample_weight: Any) -> "Batch":
-        check_lengths(X=features, y=y, sample_weight=sample_weight)
+    def of(cls, X: Any, y: Any, sample_weight: Any) -> "Batch":
+        check_lengths(X=X, y=y, sample_weight=sample_weight)
         codes, labels = factorize(y)
         weights = None if sample_weight is None else to_floats(sample_weight, "sample_weight")
         unlabelled = first_fault(
@@ -68,7 +62,7 @@ class Batch:
         raise_first([unlabelled, weight_fault(weights)])
         if fractions := [label for label in labels if isinstance(label, float) and label % 1]:
             raise InputError(f"y holds continuous values such as {fractions[0]}. Give classes.")
-        return cls(checked_features(features), codes, list(as_labels(labels, "y")), weights)
+        return cls(checked_features(X), codes, list(as_labels(labels, "y")), weights)
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -6,10 +6,29 @@ from typing import Any
 import numpy as np
 
 from distroc.data.containers import as_column
-from distroc.data.rows import factorize
+from distroc.data.deferred import pd
+from distroc.data.readers import factorize
 from distroc.errors import Arg, InputError
 from distroc.kernels.arrays import Floats, Ints
 from distroc.parallel import is_lazy
+
+NO_GROUP = np.iinfo(np.int64).min
+
+
+def group_keys(column: Any) -> Ints:
+    """Return an int64 for each row that depends on its value alone, so that shards agree.
+
+    A whole number is its own key, whatever its type. Any other value's is a hash of its text.
+    """
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":
+        return np.asarray(column).astype(np.int64)
+    indices, distinct = factorize(column, "groups")
+    texts = np.array([str(value) for value in distinct], dtype=object)
+    keys = pd.util.hash_array(texts, categorize=False).view(np.int64)
+    for place, value in enumerate(distinct):
+        if isinstance(value, int | float | np.number) and abs(value) < 2**63 and value % 1 == 0:
+            keys[place] = int(value)
+    return np.append(keys, NO_GROUP)[indices]
 
 
 def group_codes(groups: Any, n_read: int, used: Ints) -> Ints:

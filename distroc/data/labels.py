@@ -144,9 +144,14 @@ def tidy(name: object) -> str:
     return unicodedata.normalize("NFC", str(name)).strip()
 
 
+def visible(name: object) -> str:
+    """Return text without marks of no width, and with one space for any run of spaces."""
+    return " ".join(tidy(name).translate(_INVISIBLE).split())
+
+
 def folded(name: object) -> str:
-    """Also without letter case or marks of no width, and with one space for any run of spaces."""
-    return " ".join(tidy(name).translate(_INVISIBLE).casefold().split())
+    """Return the visible text, without letter case."""
+    return visible(name).casefold()
 
 
 def without_exponent(text: str) -> str:

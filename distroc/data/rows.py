@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distroc.data.containers import to_floats
-from distroc.data.deferred import pd
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import POWERS, DecisionSpace, LabelIndex, Labels
+from distroc.data.readers import MAX_AMOUNT as MAX_AMOUNT
+from distroc.data.readers import MISSING as MISSING
+from distroc.data.readers import READERS
+from distroc.data.readers import factorize as factorize
+from distroc.data.readers import first_fault as first_fault
+from distroc.data.readers import weight_fault as weight_fault
 from distroc.errors import Arg, InputError, Message, RowError, listing
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from distroc.kernels.counting.points import Counter
 
-MISSING = -1
-MAX_AMOUNT = 1e50  # whose fourth power is summed
 _DROP_HINT = Message("Fill it in, or leave such rows out with ", Arg("missing", "drop"), ".")
 
 
@@ -57,6 +60,19 @@ class Rows:
 
     def with_origins(self, start: int = 0) -> "Rows":
         return self.with_columns(origin=self.origins + start)
+
+    def read_between(self, start: int, stop: int) -> "Rows":
+        """Return the rows whose origins are from `start` to `stop`, as if they were read alone."""
+        if "origin" not in self.columns:
+            return self[start:stop]
+        return self[slice(*self.origins.searchsorted([start, stop]))].with_origins(-start)
+
+    @property
+    def groups(self) -> Ints | None:
+        """Each row's group, numbered from 0 among these rows; `None` if there are no groups."""
+        if "group" not in self.columns:
+            return None
+        return np.unique(self.columns["group"], return_inverse=True)[1]
 
     @property
     def frequencies(self) -> Floats:
@@ -118,61 +134,52 @@ class RowFormat:
     segments: Labels = ()
     lenient: bool = False  # whether strange scores and segments pass, so as to be reported
 
-    def convert(
-        self, y_true: Any, y_score: Any, sample_weight: Any, segment: Any = None, amount: Any = None
-    ) -> Rows:
-        """Checked rows that share no memory with the input. An error names the first bad row."""
-        check_lengths(y_true=y_true, y_score=y_score, sample_weight=sample_weight)
+    def convert(self, y_true: Any, y_score: Any, **columns: Any) -> Rows:
+        """Return checked rows that share no memory with the input.
+
+        Each of `columns` is read by its entry in `READERS`, unless it is `None`. An error names
+        the first bad row.
+        """
+        check_lengths(y_true=y_true, y_score=y_score, **columns)
         codes, unknown = encode(y_true, self.labels)
+        return self._read(codes, unknown, y_score, columns)
+
+    def convert_scores(self, y_score: Any, **columns: Any) -> Rows:
+        """Return checked rows without labels, for a decision."""
+        check_lengths(y_score=y_score, **columns)
+        return self._read(None, None, y_score, columns)
+
+    def _read(
+        self, codes: Ints | None, unknown: RowError | None, y_score: Any, columns: Mapping[str, Any]
+    ) -> Rows:
         raw = to_floats(y_score, "y_score")
-        weights = None if sample_weight is None else to_floats(sample_weight, "sample_weight")
-        missing = codes == MISSING
-        columns, faults = self._further(raw, segment, amount)
-        faults += [unknown, self._value_fault(raw), weight_fault(weights)]
+        readings = {
+            name: READERS[name](column, self)
+            for name, column in columns.items()
+            if column is not None
+        }
+        faults = [unknown, self._value_fault(raw), *(read.fault for read in readings.values())]
+        missing = {name: read.missing for name, read in readings.items()}
+        if codes is None:
+            codes = np.full(len(raw), MISSING, np.int8)
+            remedy = Message("Fill it in, or leave the row out.")
+        else:
+            missing = {"y_true": codes == MISSING, **missing}
+            remedy = _DROP_HINT
         if not self.drop_missing:
-            faults += [first_fault(missing, "y_true", "has no label. ", _DROP_HINT)]
-            faults += [self._missing_fault(raw, _DROP_HINT)]
+            for name, is_missing in missing.items():
+                noun = "label" if name == "y_true" else name
+                faults.append(first_fault(is_missing, name, f"has no {noun}. ", remedy))
+            faults.append(self._missing_fault(raw, remedy))
         raise_first(faults)
-        rows = Rows(codes, self._widen(raw), None if weights is None else weights.copy(), columns)
-        if self.drop_missing:
-            return rows.with_origins()[~(missing | np.isnan(_as_columns(raw)).any(axis=1))]
-        return rows
 
-    def convert_scores(self, y_score: Any, segment: Any = None, amount: Any = None) -> Rows:
-        """Checked rows without labels, for a decision."""
-        raw = to_floats(y_score, "y_score")
-        hint = "Fill it in, or leave the row out."
-        columns, faults = self._further(raw, segment, amount)
-        raise_first([self._value_fault(raw), self._missing_fault(raw, hint), *faults])
-        return Rows(np.full(len(raw), MISSING, np.int8), self._widen(raw), None, columns)
-
-    def _further(
-        self, raw: Floats, segment: Any, amount: Any
-    ) -> tuple[dict[str, Array], list[RowError | None]]:
-        check_lengths(y_score=raw, segment=segment, amount=amount)
-        columns: dict[str, Array] = {}
-        faults = []
-        if segment is not None:
-            indices, distinct = factorize(segment)
-            places = map(LabelIndex(self.segments).of_value, distinct)
-            other = len(self.segments)
-            codes = np.array([*(other if at is None else at for at in places), MISSING])[indices]
-            faults.append(first_fault(codes == MISSING, "segment", "has no segment. Fill it in."))
-            if (unseen := codes == other).any() and not self.lenient:
-                problem = (
-                    f"has the segment {distinct[indices[unseen.argmax()]]!r}, which the rule has "
-                    f"not seen. It knows {listing(self.segments)}."
-                )
-                faults.append(first_fault(unseen, "segment", problem))
-            columns["segment"] = codes.astype(np.int32)
-        if amount is not None:
-            amounts = columns["amount"] = to_floats(amount, "amount").copy()
-            if (wrong := ~((amounts >= 0) & (amounts <= MAX_AMOUNT))).any():
-                value = amounts[wrong.argmax()]
-                what = "no amount" if np.isnan(value) else f"the amount {value}"
-                problem = f"has {what}. Give a number from 0 to {MAX_AMOUNT:g}."
-                faults.append(first_fault(wrong, "amount", problem))
-        return columns, faults
+        values = {name: read.values for name, read in readings.items()}
+        weights = values.pop("sample_weight", None)
+        rows = Rows(codes, self._widen(raw), weights, values)
+        if not self.drop_missing:
+            return rows
+        lacks_score = np.isnan(_as_columns(raw)).any(axis=1)
+        return rows.with_origins()[~np.any([lacks_score, *missing.values()], axis=0)]
 
     def _widen(self, raw: Floats) -> Floats:
         """A column per class, also where one column scored the second class."""
@@ -225,15 +232,6 @@ def check_lengths(**arguments: Any) -> None:
         )
 
 
-def factorize(y_true: Any) -> tuple[Ints, list[Any]]:
-    """Each row's index into the distinct values, or `MISSING`; and those values."""
-    try:
-        indices, distinct = pd.factorize(y_true)
-    except TypeError:
-        raise InputError("y_true holds lists or other containers. Give one label a row.") from None
-    return indices, distinct.tolist()
-
-
 def encode(y_true: Any, labels: Labels) -> tuple[Ints, RowError | None]:
     """Each row's class, and the first row, if any, whose label is none of `labels`."""
     if y_true.ndim == 2:
@@ -261,21 +259,6 @@ def one_hot_codes(marks: Floats) -> tuple[Ints, RowError | None]:
     problem = f"has the one-hot truth {marks[wrong.argmax()].tolist()}." if wrong.any() else ""
     codes = np.where(is_one.any(axis=1), is_one.argmax(axis=1), MISSING).astype(np.int32)
     return codes, first_fault(wrong, "y_true", problem, " Give one class a 1, and the others 0.")
-
-
-def weight_fault(weights: Floats | None) -> RowError | None:
-    if weights is None or not (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
-        return None
-    return first_fault(
-        wrong,
-        "sample_weight",
-        f"has the sample_weight {weights[wrong.argmax()]}. Sample weights count as frequencies: "
-        "make them finite and not negative.",
-    )
-
-
-def first_fault(wrong: Any, argument: str, *problem: object) -> RowError | None:
-    return RowError(int(wrong.argmax()), *problem, argument=argument) if wrong.any() else None
 
 
 def raise_first(faults: Sequence[RowError | None]) -> None:

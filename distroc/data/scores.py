@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,10 @@ from distroc.data.labels import (
     grouped,
     spelling_key,
 )
-from distroc.data.rows import RowFormat, Rows, factorize
+from distroc.data.pairing import AddScores, add_groups, check_row_count, different_rows, read_groups
+from distroc.data.readers import factorize
+from distroc.data.rows import RowFormat, Rows
+from distroc.data.segments import SegmentIndex, segment_names
 from distroc.data.summary import RowSummary
 from distroc.display import CLASSES_SHOWN, as_html, by_class, cut_short, number
 from distroc.errors import Arg, InputError, LimitError, check_choice, listing, warn
@@ -68,6 +71,7 @@ class ScoredRows:
     score_columns: tuple[str, ...] = ()  # their names, if worth keeping, in the order of the labels
     further: dict[str, str] = field(default_factory=dict)  # "segment" and "amount": their columns
     has_sampling_weights: bool = False  # whether each row is one draw, whatever its weight
+    source_files: tuple[Any, ...] = ()  # the `Location` of each file that was read
     _summary: RowSummary | None = field(default=None, repr=False)
 
     @property
@@ -109,11 +113,49 @@ class ScoredRows:
         """The same rows, with their segments numbered as in a list that has them all."""
         if segments == self.segments:
             return self
-        index = LabelIndex(segments, "segment")
-        places = np.array([index.of_value(own) for own in self.segments]) if segments else None
+        index = SegmentIndex(segments)
+        places = np.array([index.of_value(name) for name in self.segments]) if segments else None
         memory = self.memory and self.memory.with_segments(places)
         shards = self.shards.transformed("segments", Rows.with_segments, places)
         return replace(self, segments=segments, shards=shards, memory=memory)
+
+    def with_groups(self, groups: Any) -> ScoredRows:
+        """Return the same rows with the column "group", unless `groups` is `None`."""
+        if groups is None:
+            return self
+        column = as_column(groups, "groups")
+        if is_lazy(column):
+            return self._joined(
+                _shards().of_dask(read_groups, 1, groups=column), add_groups, "groups"
+            )
+        return self._joined((read_groups(column), len(column)), add_groups, "groups")
+
+    def with_scores_of(self, other: ScoredRows, name: str) -> ScoredRows:
+        """Return the same rows with another model's values, in its labels' order, as a column."""
+        classes = [LabelIndex(self.labels).of_name(label) for label in other.labels]
+        if None in classes:
+            raise different_rows(name, "classes")
+        places = map(SegmentIndex(self.segments).of_value, other.segments)
+        segments = [-1 if place is None else place for place in places]
+        combine = AddScores(name, np.array(classes), np.array(segments))
+        return self._joined(other._as_read(), combine, name)
+
+    def _as_read(self) -> Shards | tuple[Rows, int]:
+        """Return the lazy shards; or the rows in memory, and the number that were read."""
+        return self.shards if self.memory is None else (self.memory, self.n_read)
+
+    def _joined(
+        self, other: Shards | tuple[Rows, int], combine: Callable[[Rows, Rows], Rows], name: str
+    ) -> ScoredRows:
+        if self.memory is None:
+            other = _shards().of_one(*other) if isinstance(other, tuple) else other
+            return replace(self, shards=self.shards.joined(other, combine, name))
+        if not isinstance(other, tuple):
+            other.require_fixed_order(name)
+            other = other.gather()
+        check_row_count(name, other[1], self.n_read)
+        memory = combine(self.memory, other[0])
+        return replace(self, memory=memory, shards=_shards().of_memory(memory, len(self.labels)))
 
     def count_dtype(self) -> np.dtype[Any]:
         """A type that holds every count: the smallest, once the classes' sizes are known."""
@@ -148,7 +190,7 @@ class Scores:
         What the weights mean for intervals, tests and guarantees. With `"sampling"`, each row is
         one draw, whatever its weight. With `"frequency"`, a row of weight 3 is three draws.
     missing : {"raise", "drop"}
-        What to do with rows that lack a label or a score.
+        What to do with rows that lack a label, a score, or their weight, segment or amount.
     segment : array-like of shape (N,), optional
         Each row's part of the population, such as a site, for constraints and results in each.
     amount : array-like of shape (N,), optional
@@ -295,7 +337,9 @@ def _as_columns(**given: Any) -> dict[str, Any]:
     return {name: None if own is None else as_column(own, name) for name, own in given.items()}
 
 
-def unlabelled(row_format: RowFormat, y_score: Any, segment: Any, amount: Any) -> Rows | Shards:
+def unlabelled(
+    row_format: RowFormat, y_score: Any, segment: Any = None, amount: Any = None
+) -> Rows | Shards:
     """Checked rows to decide: the format's columns if all are there, else those of the classes."""
     labels, kind, known = row_format.labels, row_format.kind, list(row_format.names or ())
     y_score = cells_of(y_score, str(known[0])) if len(known) == 1 else y_score
@@ -338,10 +382,11 @@ def _find_segments(column: Any) -> Labels:
             f"there may be 1 to {MAX_SEGMENTS} segments. Merge the small ones, or cut numbers "
             "into bands.",
         )
-    for alike in grouped(found, spelling_key).values():
-        if alike[1:]:
+    segments = segment_names(found)
+    for alike in grouped(segments, spelling_key).values():
+        if len(alike) > 1:
             warn(f"{listing(alike)} are taken for different segments. If they are one, respell it.")
-    return tuple(sorted(as_labels(found, "segment")))
+    return segments
 
 
 def _find_distinct(column: Any) -> list[Any]:
@@ -352,8 +397,8 @@ def _find_distinct(column: Any) -> list[Any]:
     )
 
 
-def _distinct(target: Any) -> list[Any]:
-    return factorize(target)[1][: MAX_CLASSES + 1]
+def _distinct(y_true: Any) -> list[Any]:
+    return factorize(y_true)[1][: MAX_CLASSES + 1]
 
 
 def _union(parts: list[list[Any]]) -> list[Any]:

@@ -216,7 +216,7 @@ def paired_partitions(graph: Graph, columns: dict[str, Any]) -> dict[str, list[T
     frames = {name: column for name, column in columns.items() if hasattr(column, "expr")}
     arrays = {name: column for name, column in columns.items() if name not in frames}
     _check_counts({name: frame.npartitions for name, frame in frames.items()})
-    if arrays and (shuffled := [name for name, frame in frames.items() if _is_shuffled(frame)]):
+    if arrays and (shuffled := [name for name, frame in frames.items() if is_shuffled(frame)]):
         raise InputError(
             f"{shuffled[0]} was shuffled, sorted or merged, so its rows come in no fixed order "
             f"and cannot be paired with a Dask array. {_ONE_FRAME}, or persist that frame first."
@@ -234,7 +234,10 @@ def _check_counts(n_partitions: dict[str, int]) -> None:
         raise InputError(f"the numbers of partitions differ: {described}. {_ONE_FRAME}.")
 
 
-def _is_shuffled(frame: Any) -> bool:
+def is_shuffled(frame: Any) -> bool:
+    """Tell whether a Dask frame's rows may come in another order each time it is computed."""
+    if not hasattr(frame, "expr"):
+        return False
     steps = (type(step).__name__ for step in frame.optimize(fuse=False).expr.walk())
     return any("Shuffle" in step or "P2P" in step for step in steps)
 

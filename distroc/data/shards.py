@@ -1,22 +1,26 @@
 """Rows split into shards, and statistics over them as a summary per shard and a merge."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, repeat
+from itertools import accumulate
 from operator import getitem
 from typing import Any, TypeVar
 
 import numpy as np
 from dask.task_spec import TaskRef
 
-from distroc.data.rows import check_lengths
+from distroc.data.pairing import check_row_count
+from distroc.data.rows import Rows, check_lengths
 from distroc.data.shard_result import ShardResult, fold, merge_results, summarise_each
 from distroc.data.shard_sources import (
     ArraySource,
     FileSource,
     ShardSource,
     TaskSource,
+    is_shuffled,
     paired_partitions,
     spans_of,
 )
@@ -31,11 +35,33 @@ from distroc.parallel.lazy_array import array_of, maker_of
 SHARD_CELLS = 2**21  # 16 MiB of scores
 
 
+@dataclass(frozen=True)
+class _Table:
+    """Named Dask columns of unknown length, and the function that makes rows of them."""
+
+    convert: Callable[..., Any]
+    columns: dict[str, Any]
+
+    @property
+    def n_partitions(self) -> int:
+        first = next(iter(self.columns.values()))
+        return int(first.numblocks[0] if hasattr(first, "numblocks") else first.npartitions)
+
+
 class Shards:
     """Lazy runs of converted rows, each wrapped in a `ShardResult`."""
 
-    def __init__(self, source: ShardSource) -> None:
-        self._source, self.sizes, self.reread = source, source.sizes, source.reread
+    def __init__(self, source: ShardSource, table: _Table | None = None) -> None:
+        self._source = source
+        self._table = table  # kept so that a further column can be read together with these
+        self.sizes = source.sizes
+        self.reread = source.reread
+
+    @staticmethod
+    def of_one(rows: Rows, n_read: int) -> "Shards":
+        """Make one shard of the rows that were kept of `n_read`."""
+        results = LazyValues.of_values("rows", [ShardResult(rows, n_read, len(rows))])
+        return Shards(TaskSource(results, [n_read], held=True))
 
     @staticmethod
     def of_memory(rows: Any, n_columns: int) -> "Shards":
@@ -54,17 +80,19 @@ class Shards:
 
     @staticmethod
     def of_dask(convert: Callable[..., Any], n_columns: int, **columns: Any) -> "Shards":
-        """Shards of `convert(*columns)`. Some of the columns may be in memory, or `None`."""
+        """Make shards of `convert(**columns)`. A column may be in memory, or `None` for absent."""
         given = {name: column for name, column in columns.items() if column is not None}
+        absent = dict.fromkeys(columns.keys() - given.keys())
+        table = _Table(partial(convert, **absent), given)
+        by_place = partial(_call_by_name, table.convert, list(given))
         if not all(map(_has_known_length, given.values())):
             graph = Graph()
             parts = paired_partitions(graph, given)
-            rows = zip(*(parts.get(name, repeat(None)) for name in columns), strict=False)
             refs = [
-                graph.call("rows", ShardResult.of_columns, convert, *parts_of_shard)
-                for parts_of_shard in rows
+                graph.call("rows", ShardResult.of_columns, by_place, *parts_of_shard)
+                for parts_of_shard in zip(*(parts[name] for name in given), strict=True)
             ]
-            return Shards(TaskSource(LazyValues(graph.tasks, refs), None))
+            return Shards(TaskSource(LazyValues(graph.tasks, refs), None), table)
         check_lengths(**given)
         streams = {
             name: maker for name in given if isinstance(maker := maker_of(given[name]), Stream)
@@ -72,12 +100,12 @@ class Shards:
         cuts = [stream.cuts for stream in streams.values()]
         if cuts and cuts == cuts[:1] * len(given):
             sizes = next(iter(streams.values())).sizes
-            return Shards(FileSource(convert, [streams.get(name) for name in columns], sizes))
+            return Shards(FileSource(by_place, list(streams.values()), sizes))
         widest = max(filter(is_lazy, given.values()), key=lambda column: column.size)
         sizes = _sizes_along(widest.chunks[0], n_columns)
         # Copies, since the user may change an array after this.
-        copies = [column if column is None else column.copy() for column in columns.values()]
-        return Shards(ArraySource(convert, copies, sizes))
+        copies = [column.copy() for column in given.values()]
+        return Shards(ArraySource(by_place, copies, sizes))
 
     def __len__(self) -> int:
         return len(self._source)
@@ -140,7 +168,64 @@ class Shards:
         return lazy.compute(self.map("head", getitem, slice(n_rows))[:1])[0].unwrap()
 
     def transformed(self, name: str, transform: Callable[..., Any], *arguments: Any) -> "Shards":
-        return Shards(self._source.transformed(name, transform, *arguments))
+        table = self._table
+        if table is not None:
+            table = replace(table, convert=partial(_then, table.convert, transform, arguments))
+        return Shards(self._source.transformed(name, transform, *arguments), table)
+
+    def joined(self, other: "Shards", combine: Callable[[Rows, Rows], Rows], name: str) -> "Shards":
+        """Make shards of `combine(rows, other_rows)`, both read from the same stretch of input.
+
+        Dask frames are read as one table, since a shuffle's order differs in each computation.
+        All else is paired by position, if its order is fixed. `name` is the other's, for messages.
+        """
+        first = self._table
+        second = other._table
+        if first and second and first.n_partitions == second.n_partitions:
+            renamed = {key: f"{key} of {name}" for key in second.columns}
+            convert = partial(_convert_both, first.convert, second.convert, renamed, combine)
+            columns = {renamed[key]: column for key, column in second.columns.items()}
+            return Shards.of_dask(convert, 1, **first.columns, **columns)
+
+        sizes = self._fixed_sizes(name)
+        edges = [0, *accumulate(other._fixed_sizes(name))]
+        check_row_count(name, edges[-1], sum(sizes))
+        graph = Graph()
+        shards = graph.include(self._source.results)
+        others = graph.include(other._source.results)
+        refs = []
+        for shard, span in zip(shards, spans_of(sizes), strict=True):
+            start = min(bisect_right(edges, span.start), len(others)) - 1
+            touched = slice(start, max(bisect_left(edges, span.stop), start + 1))
+            join = partial(_join, combine, span, edges[touched])
+            refs.append(graph.call("join", join, shard, *others[touched]))
+        return Shards(TaskSource(LazyValues(graph.tasks, refs), sizes))
+
+    def require_fixed_order(self, name: str) -> None:
+        """Refuse rows that cannot be paired by position."""
+        if self._table and any(map(is_shuffled, self._table.columns.values())):
+            raise InputError(
+                f"the scores and {name} cannot be paired: one is from a Dask frame that was "
+                "shuffled, sorted or merged, so its rows come in no fixed order. Take both from "
+                "that one frame."
+            )
+
+    def _fixed_sizes(self, name: str) -> Sequence[int]:
+        """Return the number of rows read into each shard. Dask frames take a pass to tell."""
+        if self.sizes is not None:
+            return self.sizes
+        self.require_fixed_order(name)
+        results = self.collect("lengths", _nothing, [None] * len(self))
+        merge_results(list, *results).unwrap()  # raises at the first bad row
+        return [result.n_read for result in results]
+
+    def gather(self) -> tuple[Rows, int]:
+        """Return all rows in memory, with their origins, and the number that were read."""
+        results = self.collect("gather", _itself, [None] * len(self))
+        merged = merge_results(list, *results)
+        starts = accumulate((result.n_read for result in results), initial=0)
+        parts = map(Rows.with_origins, merged.unwrap(), starts)
+        return Rows.concatenate(list(parts)), merged.n_read
 
     def to_array(
         self, function: Callable[[Any], Any], dtype: Any, shape: Sequence[int] = ()
@@ -154,7 +239,61 @@ class Shards:
     def persist(self) -> "Shards":
         graph = Graph()
         kept = graph.persist(graph.include(self._source.results))
-        return Shards(TaskSource(kept, self.sizes, held=True))
+        return Shards(TaskSource(kept, self.sizes, held=True), self._table)
+
+
+def _call_by_name(convert: Callable[..., Any], names: list[str], *columns: Any) -> Any:
+    return convert(**dict(zip(names, columns, strict=True)))
+
+
+def _then(
+    convert: Callable[..., Any], transform: Callable[..., Any], arguments: Any, /, **columns: Any
+) -> Any:
+    return transform(convert(**columns), *arguments)
+
+
+def _convert_both(
+    first: Callable[..., Rows],
+    second: Callable[..., Rows],
+    renamed: dict[str, str],
+    combine: Callable[[Rows, Rows], Rows],
+    /,
+    **columns: Any,
+) -> Rows:
+    check_lengths(**columns)
+    other_columns = {key: columns.pop(name) for key, name in renamed.items()}
+    return combine(first(**columns), second(**other_columns))
+
+
+def _join(
+    combine: Callable[[Rows, Rows], Rows],
+    span: slice,
+    starts: list[int],
+    shard: ShardResult,
+    *others: ShardResult,
+) -> ShardResult:
+    """Combine a shard, read from the rows `span`, with the others, which begin at `starts`."""
+    parts = []
+    for start, other in zip(starts, others, strict=True):
+        if isinstance(other.fault, RowError):
+            return ShardResult(None, fault=other.fault.after(start - span.start))
+        if other.fault:
+            return other
+        first = max(span.start - start, 0)
+        part = other.value.read_between(first, span.stop - start)
+        parts.append(part.with_origins(start + first - span.start))
+    try:
+        return shard.summarised(combine, Rows.concatenate(parts))
+    except InputError as fault:
+        return ShardResult(None, fault=fault.with_traceback(None))
+
+
+def _nothing(*_: Any) -> None:
+    return None
+
+
+def _itself(rows: Rows, _: None) -> Rows:
+    return rows
 
 
 def _apply(function: Callable[[Any], Any], shard: ShardResult, number: int, start: float) -> Any:

@@ -55,7 +55,7 @@ def argmax_counts(rows: Rows, kind: ScoreKind, n_classes: int) -> Array:
 def report_size(n_read: int, n_rows: int, total_weight: float) -> None:
     """Say how many rows were dropped, and refuse input that leaves nothing to count."""
     if n_rows == 0:
-        cause = f"all {n_read:,} have a missing label or score" if n_read else "the input is empty"
+        cause = f"all {n_read:,} have a missing value" if n_read else "the input is empty"
         raise InputError(f"there are no rows to count: {cause}.")
     if not 0 < total_weight < np.inf:
         raise InputError(
@@ -63,7 +63,7 @@ def report_size(n_read: int, n_rows: int, total_weight: float) -> None:
             f" sums to {total_weight}. Its sum must be positive and finite.",
         )
     if n_rows < n_read:
-        warn(f"dropped {n_read - n_rows:,} of {n_read:,} rows for a missing label or score.")
+        warn(f"dropped {n_read - n_rows:,} of {n_read:,} rows for a missing value.")
 
 
 def warn_if_columns_misordered(counts: Array, n_rows: int, labels: Labels) -> None:

@@ -11,15 +11,8 @@ from distroc.data.columns import labels_for_lone_column, labels_in_column_order,
 from distroc.data.containers import ScoreColumns, as_column, to_floats
 from distroc.data.kinds import LOGIT
 from distroc.data.labels import Label, LabelIndex, Labels, as_labels
-from distroc.data.rows import (
-    MISSING,
-    Rows,
-    check_lengths,
-    encode,
-    first_fault,
-    raise_first,
-    weight_fault,
-)
+from distroc.data.readers import MISSING, first_fault, weight_fault
+from distroc.data.rows import Rows, check_lengths, encode, raise_first
 from distroc.data.scores import arrange_columns, find_classes
 from distroc.data.shards import Shards
 from distroc.errors import Arg, InputError, listing, warn
@@ -46,7 +39,7 @@ def to_rows(
     convert = partial(_without_missing if drop else _convert, encoder, argument)
     if not any(map(is_lazy, (target, table.data, weights))):
         return convert(target, table.data, weights)
-    columns = {"y_true": target, argument: table.data, "sample_weight": weights}
+    columns = {"y_true": target, "y_score": table.data, "sample_weight": weights}
     return Shards.of_dask(convert, table.n_columns, **columns)
 
 
@@ -60,7 +53,9 @@ def _convert(
     return Rows(encoder(y_true), values, weights)
 
 
-def _without_missing(encoder: Encoder, argument: str, y_true: Any, y_score: Any, _: None) -> Rows:
+def _without_missing(
+    encoder: Encoder, argument: str, y_true: Any, y_score: Any, sample_weight: None = None
+) -> Rows:
     check_lengths(**{"y_true": y_true, argument: y_score})
     values = np.column_stack([to_floats(y_score, argument)])
     known = ~(np.asarray(pd.isna(y_true)) | np.isnan(values).any(axis=1))

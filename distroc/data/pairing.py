@@ -1,0 +1,63 @@
+"""Adds to checked rows what is given later: their groups, or another model's scores.
+
+Each function takes two `Rows` that were read from the same stretch of the input.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distroc.data.groups import NO_GROUP, group_keys
+from distroc.data.rows import Rows
+from distroc.errors import Arg, InputError
+from distroc.kernels.arrays import Ints
+
+
+def read_groups(groups: Any) -> Rows:
+    """Return rows whose values are the keys of their groups."""
+    return Rows(np.zeros(len(groups), np.int8), group_keys(groups), None)
+
+
+def add_groups(rows: Rows, groups: Rows) -> Rows:
+    keys = groups.values[rows.origins]
+    if (keys == NO_GROUP).any():
+        raise InputError(Arg("groups"), " has missing values. Give such a row a group of its own.")
+    return rows.with_columns(group=keys)
+
+
+@dataclass(frozen=True)
+class AddScores:
+    """Adds another model's scores as the column `name`, once the rest of each row is the same."""
+
+    name: str
+    classes: Ints  # the place of each of the other model's classes among the first one's
+    segments: Ints  # likewise; -1 for one that the first lacks
+
+    def __call__(self, rows: Rows, other: Rows) -> Rows:
+        self._require_equal("rows", rows.origins, other.origins)
+        self._require_equal("true classes", rows.codes, self.classes[other.codes])
+        self._require_equal("weights", rows.frequencies, other.frequencies)
+        for name in rows.columns.keys() & other.columns.keys() & {"segment", "amount", "group"}:
+            values = self.segments[other.segments] if name == "segment" else other.columns[name]
+            self._require_equal(f"{name}s", rows.columns[name], values)
+        return rows.with_columns(**{self.name: other.values})
+
+    def _require_equal(self, what: str, first: Any, second: Any) -> None:
+        if not np.array_equal(first, second):
+            raise different_rows(self.name, what)
+
+
+def check_row_count(name: str, n_rows: int, n_scored: int) -> None:
+    if n_rows != n_scored:
+        raise InputError(
+            f"{name} has {n_rows:,} rows, and the scores {n_scored:,}. Give the same rows in the "
+            "same order."
+        )
+
+
+def different_rows(name: str, what: str) -> InputError:
+    return InputError(
+        f"the scores and {name} differ in their {what}. Give the same rows in the same order, and "
+        "drop a row that lacks a score from both."
+    )
