@@ -16,7 +16,7 @@ _IDENTIFIER = re.compile(
     """,
     re.VERBOSE,
 )
-_TELLING_ROWS = 10  # fewer whole numbers often differ by chance
+TELLING_ROWS = 10  # fewer whole numbers often differ by chance
 
 
 def is_identifier(name: str) -> bool:
@@ -25,22 +25,20 @@ def is_identifier(name: str) -> bool:
 
 def may_identify_rows(values: Floats) -> bool:
     """Whether each row has another whole number."""
-    return len(values) >= _TELLING_ROWS and all(
+    return len(values) >= TELLING_ROWS and all(
         np.isfinite(part).all() and (part == part.round()).all() and _are_distinct(part)
-        for part in (values[:_TELLING_ROWS], values)  # the first few settle most columns
+        for part in (values[:TELLING_ROWS], values)  # the first few settle most columns
     )
 
 
 def may_be_decisions(values: Floats) -> bool:
     """Whether they are only 0 and 1, as a model's predicted classes are."""
-    return len(values) >= _TELLING_ROWS and bool(np.isin(values, (0, 1)).all())
+    return len(values) >= TELLING_ROWS and bool(np.isin(values, (0, 1)).all())
 
 
 def numbers_rows(values: Floats) -> bool:
-    """Whether they are row numbers: perhaps with gaps, or else shuffled."""
-    return may_identify_rows(values) and bool(
-        (np.diff(values) > 0).all() or np.ptp(values) == len(values) - 1
-    )
+    """Tell whether they are consecutive whole numbers, in any order."""
+    return may_identify_rows(values) and bool(np.ptp(values) == len(values) - 1)
 
 
 def _are_distinct(values: Floats) -> bool:

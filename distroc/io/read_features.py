@@ -137,20 +137,22 @@ def _check_size(table: FileTable, truth: str, names: list[str]) -> None:
 def _without_identifiers(
     table: FileTable, known: list[str], features: Floats, names: list[str]
 ) -> tuple[Floats, list[str]]:
-    """A file is often sorted by class, so that a row's number would give its class away."""
+    """Leave out row numbers: files are often sorted by class, so they would give it away."""
     is_kept = [not numbers_rows(column) for column in features.T]
-    features, names = features.compress(is_kept, axis=1), list(compress(names, is_kept))
-    used = {*known, *names}
-    if others := [name for name in table.names if name not in used and not is_unnamed(name)]:
-        warn(
-            f"{table.name}: {listing(others)} is taken for an identifier, and is no feature. List "
-            "the features in columns to confirm that, or to include it."
+    features = features.compress(is_kept, axis=1)
+    names = list(compress(names, is_kept))
+    doubtful = list(compress(names, map(may_identify_rows, features.T)))
+    if doubtful:
+        raise InputError(
+            f"{table.name}: {listing(doubtful)} may be a feature, but like an identifier it has "
+            "another whole number in each row. List the features in columns, with it or without."
         )
-    if doubtful := list(compress(names, map(may_identify_rows, features.T))):
+    used = {*known, *names}
+    identifiers = [name for name in table.names if name not in used and not is_unnamed(name)]
+    if identifiers:
         warn(
-            f"{table.name}: {listing(doubtful)} is taken for a feature, but like an identifier it "
-            "has another whole number in each row. List the features in columns to confirm that, "
-            "or to leave it out."
+            f"{table.name}: {listing(identifiers)} is taken for an identifier, and is no feature. "
+            "To include it, list the features in columns."
         )
     return features, names
 

@@ -3,21 +3,22 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from distroc.data.columns import match_columns
 from distroc.data.containers import ScoreColumns
 from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import Label, Labels, as_labels, spelling_key
-from distroc.data.scores import Scores, arrange_columns, rows_of
+from distroc.data.scores import WEIGHT_TYPES, Scores, arrange_columns, rows_of
 from distroc.data.shards import rows_per_task
-from distroc.errors import Arg, InputError, RowError, check_choice, collecting, listing, warn
-from distroc.io import select_columns
+from distroc.errors import Arg, InputError, RowError, check_choice, collecting, listing
+from distroc.io import checks, select_columns
 from distroc.io.delegated import read_on_worker
 from distroc.io.formats.npy import (
     NpyFile,
@@ -34,13 +35,20 @@ from distroc.io.formats.text import (
     looks_numeric,
     placing_errors,
     sorted_labels,
+    to_segments,
     to_target,
     with_header,
 )
-from distroc.io.heuristics import ignored_classes, warn_of_confidence
 from distroc.io.paths import PLAIN, Dialect, InputFile, locate
-from distroc.io.select_columns import IfPresent, choose_score_columns, find_columns, named_columns
-from distroc.io.truth import Truth
+from distroc.io.select_columns import (
+    IfPresent,
+    choose_score_columns,
+    find_column,
+    find_columns,
+    named_columns,
+)
+from distroc.io.truth import JoinedTable, Truth
+from distroc.kernels.arrays import Ints
 from distroc.parallel.cluster import active_client
 from distroc.storage.location import PathOrUrl, StorageOptions
 
@@ -90,11 +98,12 @@ class ScoreTable:
             [*self._keep, *filter(None, [segment])],
         )
         for numbers, kept in self._file.batches(numeric, others):
+            segments = to_segments(pa.array(kept[segment])) if segment else None
             scores = numbers[:, :-1] if amount else numbers
             inputs = {
                 "y_score": self.arrange(with_header(scores, self._header)),
                 "amount": numbers[:, -1] if amount else None,
-                "segment": kept[segment] if segment else None,
+                "segment": segments,
             }
             yield inputs, kept[list(dict.fromkeys(self._keep))]
 
@@ -119,9 +128,15 @@ def read_score_table(
     names: list[str] | None,
     keep: list[str],
     dialect: Dialect = PLAIN,
+    *,
+    keep_empty_rows: bool = True,
     **beside: str,
 ) -> ScoreTable:
-    """Open the scores of `labels` in a file, and the columns to `keep` beside them."""
+    """Open the scores of `labels` in a file, and the columns to `keep` beside them.
+
+    With `keep_empty_rows`, an empty row between others is a row whose scores are missing, so that
+    results line up with the file's rows.
+    """
     file = locate(source, None, dialect=dialect)
     if file.format == "npy":
         array = open_scores(file, _insisted(names) or keep)
@@ -147,39 +162,36 @@ def read_score_table(
 
     table = open_table(file, is_header, select)
     scores, others, found, is_named = select(table)
-    if isinstance(table, TextTable):
-        if not table.recognised and any(map(looks_numeric, scores)):
-            raise InputError(f"{table.name} starts with numbers. Add a header that names them.")
-        if table.n_skipped and not others:
-            warn(
-                f"skipped {table.n_skipped:,} empty row(s) in {table.name}, so the results do not "
-                "line up with its rows. Keep an id column to match them."
-            )
+    lacks_header = isinstance(table, TextTable) and not table.recognised
+    if lacks_header and any(map(looks_numeric, scores)):
+        raise InputError(f"{table.name} starts with numbers. Add a header that names them.")
     header = select_columns.header_of(table, scores, labels)
+    checks.refuse_surplus_scores(table, header, labels)
     empty = np.empty((0, len(header or labels)))
     arrange_columns(
         ScoreColumns(empty, list(header) if header else None), labels, kind, by_position=True
     )
-    if not _insisted(names) and (
-        ignored := ignored_classes(table, scores, labels, kind, [*others, *found.values()])
-    ):
-        warn(
-            f"{table.name}: {listing(ignored)} was left out, but looks like the score of a class "
-            "that the point never predicts. Tune a point for all classes, or name the score "
-            "columns in ",
-            Arg("columns"),
-            " to confirm that.",
-        )
-    warn_of_confidence(table, scores, labels, kind, [*found.values()])
-    if header is None and not is_named and labels != sorted_labels(labels):
-        warn(
-            f"{table.name}: the lists in {scores[0]!r} are taken to follow the point's classes, "
-            f"{listing(labels)}. Name the column in ",
-            Arg("columns"),
-            " to confirm that, and give any other order in ",
-            Arg("labels"),
-            ".",
-        )
+    if not _insisted(names):
+        taken = [*others, *found.values()]
+        checks.refuse_left_out_class(table, scores, labels, kind, taken, is_for_rule=True)
+    checks.refuse_two_models(table, scores, labels, kind)
+    checks.refuse_top_label_score(table, scores, labels, kind, [*found.values()])
+    if header is None and not is_named:
+        checks.refuse_sorted_lists(table, scores)
+        if labels != sorted_labels(labels):
+            raise InputError(
+                f"{table.name}: the lists in {scores[0]!r} may follow the point's classes, "
+                f"{listing(labels)}, or the sorted ones. Name the column in ",
+                Arg("columns"),
+                " if they follow the point's, and give any other order in ",
+                Arg("labels"),
+                " too.",
+            )
+    if isinstance(table, TextTable):
+        if keep_empty_rows:
+            table = table.with_empty_rows()
+        if "amount" in found:
+            table = replace(table, amount_names=[found["amount"]])
     if header and (len(header) == 1 or not match_columns(header, labels).complete):
         header = None
     chosen = scores[0] if not is_named and len(scores) == 1 else None
@@ -199,6 +211,7 @@ def read_scores(
     labels: Iterable[Label] | None = None,
     kind: str = "probability",
     sample_weight: PathOrUrl | None = None,
+    weight_type: str = "sampling",
     missing: str = "raise",
     segment: PathOrUrl | None = None,
     amount: PathOrUrl | None = None,
@@ -234,9 +247,11 @@ def read_scores(
     kind : {"probability", "logit", "distance", "marker"}
         What the scores are. It is never guessed.
     sample_weight : str or path, optional
-        The column, or `.npy` file, that says how many times each row counts.
+        The column, or `.npy` file, that says how much each row counts.
+    weight_type : {"sampling", "frequency"}
+        What the weights mean for intervals, tests and guarantees, as in `Scores`.
     missing : {"raise", "drop"}
-        What to do with rows that lack a label or a score.
+        What to do with rows that lack a label, a score, a weight, a segment or an amount.
     segment, amount : str or path, optional
         The columns, or `.npy` files, of each row's segment and amount, as in `Scores`.
     encoding : str
@@ -273,36 +288,245 @@ def read_scores(
     ...     dr.read_scores(path, target="animal")
     <Scores: 2 rows of kind 'probability'; classes 'dog', 'cat'>
     """
-    score_kind = as_kind(kind)
-    check_choice("missing", missing, ("raise", "drop"))
-    classes = None if labels is None else as_labels(labels)
-    names = None if columns is None else _as_names(columns)
-    build = partial(Scores, kind=kind, missing=missing)
-    dialect = Dialect(encoding, sep, decimal, sheet)
-    file = locate(source, storage_options, dialect=dialect)
-    second = locate_truth(truth, on, dialect, storage_options, missing == "drop")
-    if second is None and not isinstance(target, str | int | os.PathLike):
-        raise InputError(
-            Arg("target"), " must name the column of true classes, unless ", Arg("truth"), " does."
-        )
-    given = {"sample_weight": sample_weight, "segment": segment, "amount": amount}
-    beside = {name: column for name, column in given.items() if column is not None}
-    opened: InputFile | NpyFile | ParquetTable
+    scores, _ = read_labelled(
+        source,
+        target=target,
+        columns=columns,
+        labels=labels,
+        kind=kind,
+        sample_weight=sample_weight,
+        weight_type=weight_type,
+        missing=missing,
+        segment=segment,
+        amount=amount,
+        encoding=encoding,
+        sep=sep,
+        decimal=decimal,
+        sheet=sheet,
+        truth=truth,
+        on=on,
+        storage_options=storage_options,
+    )
+    return scores
+
+
+def read_labelled(
+    source: PathOrUrl, *, group: str | None = None, **keywords: Any
+) -> tuple[Scores, pd.Series | None]:
+    """Read scores as `read_scores` does, and each row's group from the same table.
+
+    The `keywords` are those of `ScoreRequest.parse`.
+    """
+    request = ScoreRequest.parse(source, **keywords)
+    file = request.file
+    opened: InputFile | NpyFile | ParquetTable = file
+    groups = None
     if file.format == "npy":
-        if second:
-            raise InputError(f"{file.name} has no ids. Give a .npy file as ", Arg("target"), ".")
-        opened = open_scores(file, _insisted(names))
-        labelled = open_beside(opened, str(target), "target", storage_options)
-        files = open_all_beside(opened, beside, storage_options)
-        read = partial(read_arrays, opened, labelled, files, classes, score_kind, build)
+        opened = open_scores(file, _insisted(request.columns))
+        read = request.array_reader(opened)
+        if group is not None:
+            group_file = open_beside(opened, group, "group", request.storage_options)
+            groups = _merge_spellings(group_file.values())
+    elif group is not None:
+        table = request.open(file, {"group": group})
+        return request.read(table), table.column("group")
     else:
-        opened = ParquetTable.open(file) if file.format == "parquet" else file
-        targets = None if target is None else _as_names(target)
-        wanted = (targets, names, classes, score_kind, beside, build)
-        read = partial(_read_table, opened, second, *wanted)
+        if file.format == "parquet":
+            opened = ParquetTable.open(file)
+        read = partial(request.open_and_read, opened)
     is_lazy = not isinstance(opened, InputFile) and opened.n_rows > rows_per_task(row_cells=2)
-    is_remote = file.is_remote and (second is None or second.file.is_remote)
-    return read_on_worker(read) if is_remote and not is_lazy and active_client() else read()
+    is_remote = file.is_remote and (request.truth is None or request.truth.file.is_remote)
+    if is_remote and not is_lazy and active_client():
+        return read_on_worker(read), groups
+    return read(), groups
+
+
+@dataclass(frozen=True)
+class LabelledTable:
+    """An opened file that has, or was joined with, the true classes."""
+
+    cells: FileTable
+    target: str
+    keys: Mapping[str, str]  # by argument, the columns that tell rows apart, such as "group"
+
+    def column(self, argument: str) -> pd.Series:
+        """Read one of the `keys`, with a value for each row of the table."""
+        return _read_names(self.cells, self.keys[argument])
+
+
+@dataclass(frozen=True)
+class ScoreRequest:
+    """The checked arguments of `read_scores`."""
+
+    file: InputFile
+    truth: Truth | None
+    targets: list[str] | None
+    columns: list[str] | None
+    labels: Labels | None
+    is_for_rule: bool  # whether `labels` are a saved rule's, and not the user's
+    kind: ScoreKind
+    beside: Mapping[str, PathOrUrl]  # the columns of "sample_weight", "segment" and "amount"
+    build: Callable[..., Scores]
+    storage_options: StorageOptions
+
+    @classmethod
+    def parse(
+        cls,
+        source: PathOrUrl,
+        *,
+        target: PathOrUrl | Sequence[str] | None = None,
+        columns: Iterable[str] | None = None,
+        labels: Iterable[Label] | None = None,
+        rule_labels: Iterable[Label] | None = None,
+        kind: str = "probability",
+        sample_weight: PathOrUrl | None = None,
+        weight_type: str = "sampling",
+        missing: str = "raise",
+        segment: PathOrUrl | None = None,
+        amount: PathOrUrl | None = None,
+        encoding: str = "utf-8",
+        sep: str | None = None,
+        decimal: str | None = None,
+        sheet: str | int | None = None,
+        truth: PathOrUrl | None = None,
+        on: str | None = None,
+        storage_options: StorageOptions = None,
+    ) -> "ScoreRequest":
+        """Check the arguments and find the files. `rule_labels` stand in for absent `labels`."""
+        score_kind = as_kind(kind)
+        check_choice("missing", missing, ("raise", "drop"))
+        check_choice("weight_type", weight_type, WEIGHT_TYPES)
+        classes = rule_labels if labels is None else labels
+        dialect = Dialect(encoding, sep, decimal, sheet)
+        file = locate(source, storage_options, dialect=dialect)
+        second = locate_truth(truth, on, dialect, storage_options, missing == "drop")
+        if second is None and not isinstance(target, str | int | os.PathLike):
+            raise InputError(
+                Arg("target"),
+                " must name the column of true classes, unless ",
+                Arg("truth"),
+                " does.",
+            )
+        given = {"sample_weight": sample_weight, "segment": segment, "amount": amount}
+        return cls(
+            file=file,
+            truth=second,
+            targets=None if target is None else _as_names(target),
+            columns=None if columns is None else _as_names(columns),
+            labels=None if classes is None else as_labels(classes),
+            is_for_rule=labels is None and rule_labels is not None,
+            kind=score_kind,
+            beside={name: column for name, column in given.items() if column is not None},
+            build=partial(Scores, kind=kind, missing=missing, weight_type=weight_type),
+            storage_options=storage_options,
+        )
+
+    def array_reader(self, scores: NpyFile) -> Callable[[], Scores]:
+        """Open the `.npy` files that go with one of scores, and return the call that reads all."""
+        if self.truth or not self.targets:
+            raise InputError(f"{scores.name} has no ids. Give a .npy file as ", Arg("target"), ".")
+        target = open_beside(scores, self.targets[0], "target", self.storage_options)
+        files = open_all_beside(scores, self.beside, self.storage_options)
+        return partial(read_arrays, scores, target, files, self.labels, self.kind, self.build)
+
+    def open(self, file: InputFile | ParquetTable, keys: Mapping[str, str]) -> LabelledTable:
+        """Open the table, join it with its truth, and find the columns that `keys` name."""
+
+        def with_keys(table: FileTable, target: str) -> LabelledTable:
+            found = {key: find_column(table, name, key) for key, name in keys.items()}
+            return LabelledTable(table, target, found)
+
+        if self.truth:
+            needed = [self.truth.on, *(_insisted(self.columns) or ())]
+            table = open_table(file, header_with(needed), lambda t: find_columns(t, needed, "on"))
+            others = [*map(str, self.beside.values()), *keys.values()]
+            joined = self.truth.join(table, self.targets, others)
+            return with_keys(joined, joined.truth.names[0])
+        assert self.targets
+        target = self.targets[0]
+        table = open_table(file, header_with([target]), lambda t: self.select(with_keys(t, target)))
+        return with_keys(table, target)
+
+    def select(self, table: LabelledTable) -> ColumnSelection:
+        """Choose the classes and the score columns."""
+        try:
+            return select_columns.select(
+                table.cells,
+                table.target,
+                self.columns,
+                self.labels,
+                self.kind,
+                self.beside,
+                aside=list(table.keys.values()),
+            )
+        except select_columns.UnscoredClassError as error:
+            raise _with_first_row(error, table.cells, table.target) from None
+
+    def open_and_read(self, file: InputFile | ParquetTable) -> Scores:
+        return self.read(self.open(file, {}))
+
+    def read(self, table: LabelledTable) -> Scores:
+        (scores,) = self.read_parts(table, [None])
+        return scores
+
+    def read_parts(self, table: LabelledTable, parts: Iterable[Ints | None]) -> list[Scores]:
+        """Read scores for each array of row numbers. `None` stands for all rows."""
+        chosen = self.select(table)
+        self._check(table, chosen)
+        loaded = table.cells.load(chosen)
+        return [self._build(table.cells, chosen, loaded, rows) for rows in parts]
+
+    def _check(self, table: LabelledTable, chosen: ColumnSelection) -> None:
+        """Refuse columns that hold something other than a score for each class."""
+        cells = table.cells
+        taken = [str(chosen.target), *chosen.beside.values(), *table.keys.values()]
+        is_named = bool(_insisted(self.columns))
+        if self.is_for_rule:
+            checks.refuse_surplus_scores(cells, chosen.header, chosen.labels)
+        if not is_named and (self.labels is None or self.is_for_rule):
+            checks.refuse_left_out_class(
+                cells, chosen.scores, chosen.labels, self.kind, taken, is_for_rule=self.is_for_rule
+            )
+        if chosen.header is None and (self.labels is None or self.columns != chosen.scores):
+            checks.refuse_sorted_lists(cells, chosen.scores)
+        if self.columns is None:
+            checks.refuse_one_hot_truth(cells, chosen)
+        checks.refuse_two_models(cells, chosen.scores, chosen.labels, self.kind)
+        checks.refuse_columns_that_rise_together(cells, chosen, self.kind, is_named=is_named)
+        # The truth's columns hide those of the same name, such as the predicted `label`.
+        if isinstance(cells, JoinedTable):
+            cells = cells.scores
+            taken = []
+        checks.refuse_top_label_score(cells, chosen.scores, chosen.labels, self.kind, taken)
+
+    def _build(
+        self, table: FileTable, chosen: ColumnSelection, loaded: dict[str, Any], rows: Ints | None
+    ) -> Scores:
+        if rows is not None:
+            loaded = {key: _take_rows(values, rows) for key, values in loaded.items()}
+        try:
+            scores = self.build(**loaded, labels=chosen.labels)
+        except RowError as error:
+            place = table.where(error.row if rows is None else int(rows[error.row]))
+            column = {"y_true": chosen.target, **chosen.beside}.get(error.argument)
+            if column:
+                place += f", column {column!r}"
+            raise InputError(f"{place} ", error.problem) from None
+        scored = rows_of(scores)
+        scored.further = {key: chosen.beside[key] for key in scored.further}
+        is_named = bool(_insisted(self.columns))
+        # A lone number that distroc chose should not outrank the classes' own columns elsewhere.
+        if is_named or chosen.header != chosen.scores:
+            scored.score_columns = tuple(chosen.scores)
+        if len(chosen.scores) == 1 and not is_named and self.columns != chosen.scores:
+            scored.chosen_column = chosen.scores[0]
+        return scores
+
+
+def _take_rows(values: Any, rows: Ints) -> Any:
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values.iloc[rows].reset_index(drop=True)
+    return values[rows]
 
 
 def locate_truth(
@@ -318,59 +542,6 @@ def locate_truth(
         return None
     file = locate(truth, storage_options, "truth", Dialect(dialect.encoding))
     return Truth(file, str(on), may_lack)
-
-
-def _read_table(
-    file: InputFile | ParquetTable,
-    truth: Truth | None,
-    targets: list[str] | None,
-    names: list[str] | None,
-    classes: Labels | None,
-    kind: ScoreKind,
-    beside: Mapping[str, object],
-    build: Callable[..., Scores],
-) -> Scores:
-    def select(table: FileTable) -> ColumnSelection:
-        return select_columns.select(table, target, names, classes, kind, beside)
-
-    table: FileTable
-    if truth:
-        needed = [truth.on, *(_insisted(names) or ())]
-        table = open_table(file, header_with(needed), lambda t: find_columns(t, needed, "on"))
-        table = truth.join(table, targets, [*map(str, beside.values())])
-        target = table.truth.names[0]
-    else:
-        target = str(targets and targets[0])
-        table = open_table(file, header_with([target]), select)
-    try:
-        chosen = select(table)
-    except select_columns.UnscoredClassError as error:
-        raise _with_first_row(error, table, target) from None
-    loaded = table.load(chosen)
-    try:
-        scores = build(**loaded, labels=chosen.labels)
-    except RowError as error:
-        place = table.where(error.row)
-        if column := {"y_true": chosen.target, **chosen.beside}.get(error.argument):
-            place += f", column {column!r}"
-        raise InputError(f"{place} ", error.problem) from None
-    rows_of(scores).further = {key: chosen.beside[key] for key in rows_of(scores).further}
-    # A lone number that distroc chose should not outrank the classes' own columns in other files.
-    if _insisted(names) or chosen.header != chosen.scores:
-        rows_of(scores).score_columns = tuple(chosen.scores)
-    taken = [str(chosen.target), *chosen.scores, *chosen.beside.values()]
-    warn_of_confidence(table, chosen.scores, chosen.labels, kind, taken)
-    if len(chosen.scores) == 1 and not (_insisted(names) or names == chosen.scores):
-        rows_of(scores).chosen_column = chosen.scores[0]
-    guessed = classes is None and names is None
-    if guessed and (ignored := ignored_classes(table, chosen.scores, chosen.labels, kind, taken)):
-        warn(
-            f"{table.name}: {listing(ignored)} was left out, but looks like the score of a "
-            "class with no rows. List the classes in ",
-            Arg("labels"),
-            " to include it, or to confirm that it is not.",
-        )
-    return scores
 
 
 def _with_first_row(
@@ -393,18 +564,25 @@ def read_column(
     dialect: Dialect = PLAIN,
     truth: Truth | None = None,
 ) -> pd.Series:
-    """The name of each row's group, or the like. All spellings of one name become the first."""
+    """Read a column of names, such as each row's group."""
     file = locate(source, storage_options, dialect=dialect)
     if file.format == "npy":
-        values = open_beside(NpyFile.open(file), name, argument, storage_options).values()
-    else:
-        first = truth.on if truth else name
-        select = partial(select_columns.find_column, wanted=first, argument=argument)
-        table: FileTable = open_table(file, header_with([first]), select)
-        with collecting():  # reading the scores has told of the ids
-            table = truth.join(table, [], [name]) if truth else table
-        column = select_columns.find_column(table, name, argument)
-        values = pd.concat(kept[column] for _, kept in table.batches([], [column]))
+        names = open_beside(NpyFile.open(file), name, argument, storage_options)
+        return _merge_spellings(names.values())
+    first = truth.on if truth else name
+    select = partial(find_column, wanted=first, argument=argument)
+    table: FileTable = open_table(file, header_with([first]), select)
+    with collecting():  # reading the scores has told of the ids
+        table = truth.join(table, [], [name]) if truth else table
+    return _read_names(table, find_column(table, name, argument))
+
+
+def _read_names(table: FileTable, column: str) -> pd.Series:
+    return _merge_spellings(pd.concat(kept[column] for _, kept in table.batches([], [column])))
+
+
+def _merge_spellings(values: Any) -> pd.Series:
+    """Replace all spellings of one name by the first, and an empty cell by `None`."""
     codes, distinct = pd.factorize(values)
     firsts: dict[str, Any] = {"": None}
     keys = [firsts.setdefault(spelling_key(value), value) for value in distinct]

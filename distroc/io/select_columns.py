@@ -20,11 +20,13 @@ from distroc.data.columns import (
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, Labels, folded, grouped, spelling_key, tidy
 from distroc.data.vectors import is_text
-from distroc.errors import Arg, InputError, Message, listing, suggestion, warn
+from distroc.errors import Arg, InputError, Message, Term, listing, suggestion
 from distroc.io.formats.tables import ColumnSelection, FileTable
 from distroc.io.formats.text import (
+    HEAD_ROWS,
     NotNumbersError,
     TextTable,
+    is_zero_or_one,
     looks_missing,
     sorted_labels,
     typed_labels,
@@ -33,6 +35,12 @@ from distroc.io.identifiers import is_identifier, may_be_decisions, may_identify
 from distroc.kernels.arrays import Floats
 
 _TOTALS = ("total", "totals", "grand total", "sum")
+_SCORE_NAME = re.compile(r"(?i)score|prob(?!lem|e)|logit|confidence|^p$")
+_FRACTION = re.compile(r"(?<!\d:)(?<![\d.])\d+\.\d+(?![.\d])")  # not in a time or an IP address
+COMPARING = Message(
+    "To compare several models' columns, ",
+    Term("read one at a time.", "give each to `distroc compare` with --model."),
+)
 
 
 class UnscoredClassError(InputError):
@@ -123,7 +131,9 @@ def select(
     labels: Labels | None,
     kind: ScoreKind,
     beside: Mapping[str, object],
+    aside: Sequence[str] = (),
 ) -> ColumnSelection:
+    """Choose the classes and their columns. One set `aside` is a score only by its name."""
     target = find_column(table, target, "target")
     others = find_beside(table, beside)
     for argument, name in others.items():
@@ -134,11 +144,11 @@ def select(
     taken = [target, *others.values()]
     named = named_columns(table, columns, taken)
     if labels is not None:
-        scores = named or choose_score_columns(table, labels, kind, taken)
+        scores = named or choose_score_columns(table, labels, kind, taken, aside)
         return ColumnSelection(target, scores, labels, others, header_of(table, scores, labels))
 
     offered = named or offered_columns(table, taken)
-    numeric = named or _may_be_scores(table, offered)
+    numeric = named or _may_be_scores(table, [name for name in offered if name not in aside])
     names, n_scores = list[Label](offered), len(numeric)
     vectors = [table.vectors[name] for name in offered if name in table.vectors]
     if kind.has_columns and len(vectors) == 1 and n_scores <= 1:
@@ -146,15 +156,9 @@ def select(
     place = f"{table.name}, column {target!r}"
     found = classes_among(table.classes(target), names, n_scores, kind, place)
     found = sorted_labels(typed_labels(found) if table.is_text_label(target) else found)
-    scores = named or choose_score_columns(table, found, kind, taken)
+    scores = named or choose_score_columns(table, found, kind, taken, aside)
     if not kind.has_columns:
-        if totals := [label for label in found if folded(label) in _TOTALS]:
-            warn(
-                f"{place} holds {totals[0]!r}, which is taken for a class. Remove a row of totals, "
-                "or list the classes in ",
-                Arg("labels"),
-                ".",
-            )
+        _refuse_totals(found, place)
     elif scores[0] in table.vectors:
         if header := header_of(table, scores, found):
             found = labels_in_column_order(header, found)
@@ -165,6 +169,17 @@ def select(
     else:
         raise _no_columns_error(table, scores, found)
     return ColumnSelection(target, scores, found, others, header_of(table, scores, found))
+
+
+def _refuse_totals(labels: Labels, place: str) -> None:
+    for label in labels:
+        if folded(label) in _TOTALS:
+            raise InputError(
+                f"{place} holds {label!r}, which may be a class or a row of totals. Remove such a "
+                "row, or list the classes in ",
+                Arg("labels"),
+                ".",
+            )
 
 
 def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[Label] | None:
@@ -232,29 +247,18 @@ def choose_score_columns(
             ", also those with no rows.",
         )
     if kind.has_columns:
-        names = offered
-        if not _match(table, offered, labels, only_at_end=True).complete:
-            names = [name for name in offered if table.may_hold_numbers(name)]
-        match = _match(table, names, labels)
-        named = [names[at] for at in sorted(match.found)]
-        # `level_0` and `level_1` may be pandas' index, and no scores of the classes 0 and 1.
-        if match.complete and not all(identifies(table, name) for name in named):
-            _warn_of_twins(table, named, offered)
-            if match.suffix and may_be_decisions(table.sample(named)):
-                warn(
-                    f"{table.name}: {listing(named)} are taken for the scores, but like one-hot "
-                    "truth they hold only 0 and 1. Name the score columns in ",
-                    Arg("columns"),
-                    ".",
-                )
+        named = _columns_named_after(table, offered, labels)
+        if named:
+            named = _rather_than_dummies(table, named, offered, labels, aside)
+            _refuse_twins(table, named, offered)
             return named
     numeric = [name for name in _may_be_scores(table, offered) if name not in aside]
     is_lone = len(numeric) == 1 and (not kind.has_columns or len(labels) == 2)
     if kind.has_columns and (vector := _choose_vector(table, offered, labels, kind, is_lone)):
         return [vector]
     if is_lone:
-        _warn_if_no_score(table, numeric[0], [name for name in offered if name in table.vectors])
-        _warn_of_measured_index(table, numeric[0], [name for name in offered if name not in aside])
+        others = [name for name in table.names if name not in {*taken, *aside, *numeric}]
+        _check_lone_score(table, numeric[0], others)
         return numeric
     if not kind.has_columns:
         raise InputError(
@@ -264,7 +268,62 @@ def choose_score_columns(
             Arg("columns"),
             ".",
         )
+    if len(labels) == 2 and len(numeric) > 1 and _match(table, offered, labels).n_found == 0:
+        raise InputError(
+            f"{table.name} has no score column named after {listing(labels)}; it offers "
+            f"{listing(numeric)}. Name the one that scores {labels[1]!r} in ",
+            Arg("columns"),
+            ". If one model wrote a column for each class, list both there, and their classes in ",
+            Arg("labels"),
+            ". ",
+            COMPARING,
+        )
     raise _no_columns_error(table, offered, labels)
+
+
+def _columns_named_after(table: FileTable, offered: Sequence[str], labels: Labels) -> list[str]:
+    """Find a column for each class by its name, in the file's order; or none at all."""
+    names = offered
+    if not _match(table, offered, labels, only_at_end=True).complete:
+        names = [name for name in offered if table.may_hold_numbers(name)]
+    match = _match(table, names, labels)
+    named = [names[at] for at in sorted(match.found)]
+    # `level_0` and `level_1` may be pandas' index, and no scores of the classes 0 and 1.
+    if not match.complete or all(identifies(table, name) for name in named):
+        return []
+    return named
+
+
+def _rather_than_dummies(
+    table: FileTable, named: list[str], offered: Sequence[str], labels: Labels, aside: Sequence[str]
+) -> list[str]:
+    """Pass over columns of only 0 and 1, which may be one-hot truth, for others of the classes."""
+    samples = (first_numbers(table, name) for name in named)
+    if not all(values is not None and is_zero_or_one(values) for values in samples):
+        return named
+    others = [name for name in offered if name not in named]
+    second_set = _columns_named_after(table, others, labels)
+    if second_set and all(map(table.may_hold_numbers, second_set)):
+        return _rather_than_dummies(table, second_set, others, labels, aside)
+    rivals = [name for name in others if name not in aside and _looks_like_scores(table, name)]
+    if rivals:
+        raise InputError(
+            f"{table.name}: {listing(named)} are named after the classes, but like one-hot truth "
+            f"they hold only 0 and 1, and the scores may be in {listing(rivals)}. Name the score "
+            "columns in ",
+            Arg("columns"),
+            ".",
+        )
+    return named
+
+
+def _looks_like_scores(table: FileTable, name: str) -> bool:
+    if name in table.vectors or is_score_name(name):
+        return True
+    values = first_numbers(table, name) if table.may_hold_numbers(name) else None
+    if values is None:
+        return False
+    return not is_zero_or_one(values) and not ((values < 0) | (values > 1)).any()
 
 
 def _choose_vector(
@@ -289,16 +348,7 @@ def _choose_vector(
             Arg("columns"),
             ".",
         )
-    head = heads.get(name := found[0], np.empty((0, 0)))
-    if vectors[name].labels is None and len(head) >= 10 and (np.diff(head) <= 0).all():
-        warn(
-            f"{table.name}: the lists in {name!r} are taken to follow the classes, but they fall "
-            "in every row, as if sorted by score. Put them in the order of the classes, or name "
-            "the column in ",
-            Arg("columns"),
-            " to confirm that they are.",
-        )
-    return name
+    return found[0]
 
 
 def offered_columns(table: FileTable, taken: Sequence[str]) -> list[str]:
@@ -307,27 +357,15 @@ def offered_columns(table: FileTable, taken: Sequence[str]) -> list[str]:
     return [name for name in table.names if name not in others and not is_unnamed(name)]
 
 
-def _warn_of_twins(table: FileTable, chosen: Sequence[str], offered: Sequence[str]) -> None:
+def _refuse_twins(table: FileTable, chosen: Sequence[str], offered: Sequence[str]) -> None:
+    """Refuse to take one of the columns `a` and `A`, since both classes' rows would be merged."""
     for alike in grouped(offered, folded).values():
-        if alike[1:] and (left := set(alike) - set(chosen)) and left != set(alike):
-            warn(
-                f"{table.name} has the columns {listing(alike)}, and not all are classes. Rows "
-                "with any of these spellings count as one class: list each in ",
+        if 0 < len(set(alike) & set(chosen)) < len(set(alike)):
+            raise InputError(
+                f"{table.name} has the columns {listing(alike)}, and not all are classes. List "
+                "each class in ",
                 Arg("labels"),
-                " if not.",
-            )
-
-
-def _warn_of_measured_index(table: FileTable, chosen: str, offered: Sequence[str]) -> None:
-    """`risk_idx` may be a score in whole points. Unlike row numbers, those repeat."""
-    for name in offered:
-        if name == chosen or not folded(name).endswith("_idx") or not table.may_hold_numbers(name):
-            continue
-        values = first_numbers(table, name)
-        if values is not None and len(np.unique(values)) < len(values):
-            warn(
-                f"{table.name}: {chosen!r} is taken for the score, and {name!r} for an "
-                "identifier. Name the score's column in ",
+                ". If these spellings are one class, name its column in ",
                 Arg("columns"),
                 ".",
             )
@@ -341,22 +379,48 @@ def first_numbers(table: FileTable, name: str) -> Floats | None:
         return None
 
 
-def _warn_if_no_score(table: FileTable, name: str, lists: list[str]) -> None:
-    if (values := first_numbers(table, name)) is None:
+def _check_lone_score(table: FileTable, name: str, others: Sequence[str]) -> None:
+    """Refuse the only numeric column if it looks like no score, or one of the `others` does."""
+    values = first_numbers(table, name)
+    if values is None:
         return
+    rivals = [other for other in others if _may_hide_scores(table, other, name)]
     if may_identify_rows(values):
         doubt = "like an identifier it has another whole number in each row"
     elif may_be_decisions(values):
         doubt = "like a column of classes it holds only 0 and 1"
-    elif lists:
-        doubt = f"the scores may be in {listing(lists)}"
+    elif rivals:
+        doubt = f"the scores may be in {listing(rivals)}"
     else:
         return
-    warn(
-        f"{table.name}: {name!r} is taken for the score, but {doubt}. Name the score's column in ",
+    raise InputError(
+        f"{table.name}: {name!r} may be the score, but {doubt}. Name the score's column in ",
         Arg("columns"),
         ".",
     )
+
+
+def _may_hide_scores(table: FileTable, name: str, chosen: str) -> bool:
+    """Tell whether a column that was passed over may hold the scores rather than `chosen`."""
+    if name in table.index_names:
+        return False
+    if name in table.vectors or (is_score_name(name) and not is_identifier(name)):
+        return True
+    if is_score_name(chosen):
+        return False
+    try:
+        _, first_rows = next(table.batches([], [name]))
+    except InputError:  # nested values
+        return True
+    cells = first_rows[name].head(HEAD_ROWS).dropna().tolist()
+    if folded(name).endswith("_idx") and table.may_hold_numbers(name):
+        return len(set(cells)) < len(cells)  # unlike row numbers, a score in whole points repeats
+    n_numeric = sum(isinstance(cell, bytes) or bool(_FRACTION.search(str(cell))) for cell in cells)
+    return n_numeric > len(cells) / 2 and len(set(cells)) > 1
+
+
+def is_score_name(name: str) -> bool:
+    return _SCORE_NAME.search(name) is not None
 
 
 def _may_be_scores(table: FileTable, names: Sequence[str]) -> list[str]:
@@ -435,23 +499,18 @@ def classes_among(
 
 
 def without_respellings(found: Sequence[Label], scored: set[Label], place: str) -> Labels:
+    """Drop the other spellings of each label that is `scored`, which means it has a column."""
     respelled = set()
     for alike in _spelled_alike(found):
         meant = [label for label in alike if label in scored]
         if len(meant) == 1:
             respelled |= set(alike) - scored
-            warn(
-                f"{place} holds {listing(alike)}, which are all taken for {meant[0]!r}. List the "
-                "classes in ",
-                Arg("labels"),
-                " to confirm that.",
-            )
         elif not meant:
-            warn(
-                f"{place} holds {listing(alike)}, which are taken for different classes. List the "
+            raise InputError(
+                f"{place} holds {listing(alike)}, which may be one class or several. List the "
                 "classes in ",
                 Arg("labels"),
-                " to confirm that, or only one of these to merge them.",
+                ": with only one of these spellings, if they are one class.",
             )
     return tuple(label for label in found if label not in respelled)
 

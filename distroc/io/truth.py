@@ -29,6 +29,7 @@ class Truth:
     file: InputFile
     on: str
     may_lack: bool = False  # whether rows of scores may have no truth
+    may_repeat: bool = False  # whether they may repeat an id, as several models' rows do
 
     def _open(
         self, scores: FileTable, target: Sequence[str] | None, others: Sequence[str]
@@ -86,7 +87,8 @@ class Truth:
 
     def _rows(self, scores: FileTable, own_on: str, truth: FileTable, on: str) -> Any:
         """For each row of the scores, its row of the truth."""
-        ids, known = _ids(scores, own_on), _ids(truth, on)
+        ids = read_ids(scores, own_on, may_repeat=self.may_repeat)
+        known = read_ids(truth, on)
         rows = pc.index_in(ids, known)
         if rows.null_count and (not self.may_lack or rows.null_count == len(rows)):
             lacking = ids.filter(rows.is_null())
@@ -111,8 +113,8 @@ def _some(ids: Any) -> str:
     return listing(ids[:3].to_pylist())
 
 
-def _ids(table: FileTable, name: str) -> Any:
-    """As text, so that a number in one file meets its digits in the other."""
+def read_ids(table: FileTable, name: str, *, may_repeat: bool = False) -> Any:
+    """Read ids as text, so that a number in one file meets its digits in the other."""
     parts = (pa.table(kept)[name].cast(pa.large_string()) for _, kept in table.batches([], [name]))
     try:
         ids = pc.utf8_trim_whitespace(pa.concat_arrays([part.combine_chunks() for part in parts]))
@@ -121,6 +123,8 @@ def _ids(table: FileTable, name: str) -> Any:
     ids = pc.replace_substring_regex(ids, r"^(\d+)\.0$", r"\1")  # pandas, beside a missing value
     if (row := pc.index(pc.equal(ids.fill_null(""), ""), True).as_py()) >= 0:
         raise InputError(f"{table.where(row)} has no id in column {name!r}. Fill it in.")
+    if may_repeat:
+        return ids
     firsts = np.asarray(pc.index_in(ids, ids))
     if (repeats := np.flatnonzero(firsts != np.arange(len(ids)))).size:
         row = int(repeats[0])

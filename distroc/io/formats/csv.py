@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
@@ -59,12 +59,19 @@ def _joined(parts: list[TextTable], name: str) -> TextTable:
         at = bisect_right(starts, row) - 1
         return parts[at].place_of(row - starts[at]) + parts[at].name.removeprefix(name)
 
+    def find_empty_rows() -> list[int]:
+        return [
+            start + n_before
+            for start, part in zip(starts, parts, strict=False)
+            for n_before in part.find_empty_rows()
+        ]
+
     return replace(
         first,
         name=name,
         cells=pa.concat_tables(part.cells for part in parts),
         place_of=place_of,
-        n_skipped=sum(part.n_skipped for part in parts),
+        find_empty_rows=find_empty_rows,
         expect_commas=any(part.expect_commas for part in parts),
     )
 
@@ -123,6 +130,18 @@ class _Text:
     def place_of(self, row: int) -> str:
         return f"line {next(islice(self.filled_records(), row, None)).first_line}"
 
+    def find_empty_rows(self, width: int) -> list[int]:
+        """Count the filled rows above each empty one. A blank line is a row of one cell only."""
+        gaps = []
+        n_filled = 0
+        for record in self.records():
+            has_delimiters = len(record.cells) > 1 and self.delimiter != " "
+            if not record.is_empty:
+                n_filled += 1
+            elif has_delimiters or width == 1:
+                gaps.append(n_filled)
+        return gaps
+
 
 def parse_csv(file: InputFile, content: bytes, is_header: HeaderTest) -> TextTable:
     name, content = file.name, file.to_utf8(content)
@@ -138,11 +157,19 @@ def parse_csv(file: InputFile, content: bytes, is_header: HeaderTest) -> TextTab
     cells = _parse_regular(body, len(names))
     if cells is None:
         cells = _parse(_regularised(body, names, header.first_line), ",", len(names))
-    cells, n_skipped = _without_empty_rows(cells)
-    commas = text.delimiter == ";"
-    above = head[at - 1].cells if at else []
-    facts = (n_skipped, recognised, above, commas, file.dialect.decimal)
-    return TextTable(name, names, cells, body.place_of, *facts)
+    filled = _without_empty_rows(cells)
+    has_empty_rows = len(filled) < len(cells)
+    return TextTable(
+        name,
+        names,
+        filled,
+        body.place_of,
+        find_empty_rows=partial(body.find_empty_rows, len(names)) if has_empty_rows else list,
+        recognised=recognised,
+        above=head[at - 1].cells if at else [],
+        expect_commas=text.delimiter == ";",
+        decimal=file.dialect.decimal,
+    )
 
 
 def check_lines(name: str, content: bytes) -> None:
@@ -253,17 +280,13 @@ def _regularised(body: _Text, names: Cells, header_line: int) -> bytes:
     return plain.getvalue().encode()
 
 
-def _without_empty_rows(cells: Any) -> tuple[Any, int]:
-    """The other rows, and how many empty ones lay between them."""
-
+def _without_empty_rows(cells: Any) -> Any:
     def empty_in(column: Any) -> Any:
         return pc.equal(pc.utf8_trim_whitespace(column), "")
 
     if not all(pc.any(empty_in(column)).as_py() for column in cells.columns):
-        return cells, 0
-    filled = pc.invert(reduce(pc.and_, map(empty_in, cells.columns)))
-    rows = filled.to_numpy().nonzero()[0]
-    return cells.filter(filled), int(rows[-1] + 1 - rows[0] - len(rows)) if len(rows) else 0
+        return cells
+    return cells.filter(pc.invert(reduce(pc.and_, map(empty_in, cells.columns))))
 
 
 FORMAT = Format("text", (".csv", ".tsv", ".tab", ".txt"), read_text, is_text=True)

@@ -1,8 +1,10 @@
 """JSON Lines: an object for each row, or a bare list of that row's scores."""
 
 import re
+from dataclasses import replace
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
@@ -34,6 +36,10 @@ def read_lines(file: InputFile, *_: object) -> ArrowTable:
         filled = (number for number, line in enumerate(content.splitlines(), 1) if line.strip())
         return f"line {next(islice(filled, row, None))}"
 
+    def find_empty_rows() -> list[int]:
+        is_filled = np.array([bool(line.strip()) for line in content.lstrip().splitlines()])
+        return list(is_filled.cumsum()[~is_filled])
+
     with file.reading():
         cells = read([])
         # Arrow turns text that looks like a date into a time.
@@ -41,7 +47,7 @@ def read_lines(file: InputFile, *_: object) -> ArrowTable:
             cells = read(dates).select(cells.column_names)
     if len(cells) == 1 and all(pa.types.is_struct(own.type) for own in cells.schema):
         raise _not_lines(file)  # as pandas' `to_json` writes by default
-    return ArrowTable.of(file.name, cells, place_of)
+    return replace(ArrowTable.of(file.name, cells, place_of), find_empty_rows=find_empty_rows)
 
 
 def _not_lines(file: InputFile) -> InputError:

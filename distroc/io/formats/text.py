@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -29,6 +29,7 @@ from distroc.data.scores import find_classes
 from distroc.data.vectors import DECIMAL, NUMBER, Vector
 from distroc.errors import Arg, InputError, LimitError, RowError
 from distroc.io.formats.tables import Cells, ColumnSelection, HeaderTest
+from distroc.io.formats.thousands import without_thousands_marks
 from distroc.kernels.arrays import Array, Floats
 from distroc.parallel import is_lazy
 
@@ -125,6 +126,16 @@ def _cleaned(distinct: Any, labels: Labels | None) -> Array:
     return np.array([cleaned(value) for value in distinct.to_pylist()], dtype=object)
 
 
+def to_segments(column: Any) -> Array:
+    """Convert an Arrow column to the names of segments, with `None` for an empty cell."""
+    return to_target(column, None)
+
+
+def is_zero_or_one(values: Floats) -> bool:
+    """Tell whether every value that is not missing is 0 or 1."""
+    return bool((np.isin(values, (0, 1)) | np.isnan(values)).all())
+
+
 def holds_words(column: Any) -> bool:
     """Whether a text column has values, none of which even starts like a number."""
     texts = [text for text in column.to_pylist() if not looks_missing(text)]
@@ -132,7 +143,11 @@ def holds_words(column: Any) -> bool:
 
 
 def to_numbers(
-    columns: Mapping[str, Any], *, expect_commas: bool, decimal: str | None = None
+    columns: Mapping[str, Any],
+    *,
+    expect_commas: bool,
+    decimal: str | None = None,
+    amount_names: Sequence[str] = (),
 ) -> Floats:
     """Text columns as a matrix, each number correctly rounded, and NaN where one is missing.
 
@@ -145,6 +160,7 @@ def to_numbers(
         except pa.ArrowInvalid:
             pass  # not plain numbers throughout, so look closer
     texts = {name: _tidy_numbers(column) for name, column in columns.items()}
+    texts = without_thousands_marks(texts, decimal, amount_names)
     pointed = {name: pc.replace_substring(text, ",", ".") for name, text in texts.items()}
     for name, text in texts.items():
         if pc.all(pc.ends_with(text, "%")).as_py():  # among plain numbers, a percentage is a slip
@@ -153,7 +169,7 @@ def to_numbers(
         numbers = _parse(pointed.values())
     except pa.ArrowInvalid:
         wrong = {name: pc.invert(_matches(text, NUMBER)) for name, text in pointed.items()}
-        remedy = "Write it without units or thousands marks, and % in all its column or in none."
+        remedy = "Write it without units, and % in all its column or in none."
         _refuse(texts, wrong, f"which is not a number. {remedy}")
         raise
     if decimal:
@@ -228,12 +244,14 @@ class TextTable:
     names: list[str]
     cells: Any  # an Arrow table of strings, with a column for each name
     place_of: Callable[[int], str]  # a row as its user sees it, such as "line 7"
-    n_skipped: int = 0  # rows of empty cells that lay between the others
+    # For each empty row that was skipped, how many of these rows came before it.
+    find_empty_rows: Callable[[], list[int]] = list
     recognised: bool = True  # whether the header passed the caller's test
     above: Cells = field(default_factory=list)  # the row above the header, if any
     expect_commas: bool = False
     decimal: str | None = None
     index_names: list[str] = field(default_factory=list)  # partition keys
+    amount_names: Sequence[str] = ()  # columns in which thousands marks are usual
 
     @property
     def n_rows(self) -> int:
@@ -241,6 +259,21 @@ class TextTable:
 
     def where(self, row: int) -> str:
         return f"{self.name}, {self.place_of(row)}"
+
+    def with_empty_rows(self) -> "TextTable":
+        """Put back the empty rows that lay above others. Those below the last one shift nothing."""
+        gaps = [n_before for n_before in self.find_empty_rows() if n_before < self.n_rows]
+        if not gaps:
+            return self
+        rows = np.insert(np.arange(self.n_rows), gaps, gaps)
+        is_empty = np.insert(np.zeros(self.n_rows, dtype=bool), gaps, True)
+
+        def place_of(row: int) -> str:
+            place = self.place_of(int(rows[row]))
+            return f"the empty row above {place}" if is_empty[row] else place
+
+        cells = self.cells.take(pa.array(rows, mask=is_empty))
+        return replace(self, cells=cells, place_of=place_of, find_empty_rows=list)
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -263,7 +296,7 @@ class TextTable:
 
     def target(self, name: str, labels: Labels | None) -> Array:
         with placing_errors(self.where):
-            if name in self.vectors and np.isin(self.sample([name]), (0, 1)).all():
+            if name in self.vectors and is_zero_or_one(self.sample([name])):
                 return from_one_hot(self.numbers([name]), self.vectors[name].labels or labels)
             return to_target(self.column(name), labels)
 
@@ -283,7 +316,12 @@ class TextTable:
         return parts[0] if len(parts) == 1 else np.hstack([empty, *parts])
 
     def _plain_numbers(self, columns: Mapping[str, Any]) -> Floats:
-        return to_numbers(columns, expect_commas=self.expect_commas, decimal=self.decimal)
+        return to_numbers(
+            columns,
+            expect_commas=self.expect_commas,
+            decimal=self.decimal,
+            amount_names=self.amount_names,
+        )
 
     def sample(self, names: Sequence[str]) -> Floats:
         return self.numbers(names, SAMPLE_ROWS)
@@ -291,7 +329,7 @@ class TextTable:
     def load(self, chosen: ColumnSelection) -> dict[str, Any]:
         """The arguments of `Scores`."""
         names = list(dict.fromkeys(chosen.numeric))
-        numbers = self.numbers(names)
+        numbers = replace(self, amount_names=list(chosen.measured.values())).numbers(names)
         scores = numbers[:, : numbers.shape[1] - len(names) + len(chosen.scores)]
         return (
             {"y_score": with_header(scores, chosen.header)}

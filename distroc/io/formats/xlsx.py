@@ -5,6 +5,7 @@ import re
 from typing import Any
 from zipfile import ZipFile
 
+import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -85,11 +86,20 @@ def _as_table(name: str, values: list[list[Any]], is_header: HeaderTest) -> Text
     names = [tidy(cell) for cell in rows[at]]
     body, numbers = rows[at + 1 :], list(numbered)[at + 1 :]
     columns = {str(c): pa.array([row[c] for row in body], pa.string()) for c in range(len(names))}
-    n_skipped = numbers[-1] + 1 - numbers[0] - len(numbers) if numbers else 0
-    above = rows[at - 1] if at else []
-    cells = pa.table(columns)
+    header_number = list(numbered)[at]
+
+    def find_empty_rows() -> list[int]:
+        n_empty_above = np.diff([header_number, *numbers]) - 1
+        return list(np.repeat(np.arange(len(numbers)), n_empty_above))
+
     return TextTable(
-        name, names, cells, lambda row: f"row {numbers[row]}", n_skipped, recognised, above
+        name,
+        names,
+        pa.table(columns),
+        lambda row: f"row {numbers[row]}",
+        find_empty_rows=find_empty_rows,
+        recognised=recognised,
+        above=rows[at - 1] if at else [],
     )
 
 
