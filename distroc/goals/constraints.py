@@ -86,7 +86,13 @@ class Constraint:
         return self.miss(nearest)
 
 
+def is_cost(name: object) -> bool:
+    return isinstance(name, str) and name.strip().lower() == "cost"
+
+
 def parse_measure(text: str, space: DecisionSpace) -> Measure:
+    if is_cost(text):
+        raise InputError("the measure 'cost' needs ", Arg("costs"), ".")
     parts = re.fullmatch(_MEASURE, text, re.DOTALL)
     if parts is None:
         raise InputError(
@@ -107,7 +113,7 @@ def parse_constraints(text: object, space: DecisionSpace, cost: Cost | None) -> 
     gap, name, first, second, operator, digits, exponent, percent, where = parts.groups()
     operator = {"≥": ">=", "≤": "<="}.get(operator, operator)
     measure: Objective | None = cost
-    if name.lower() != "cost" or first is not None:
+    if not is_cost(name) or first is not None:
         measure = _measure(parts.string, space, name, first, second)
     if measure is None:
         raise InputError(f"the constraint {text!r} needs ", Arg("costs"), ".")

@@ -12,10 +12,10 @@ from distroc.errors import InputError
 from distroc.goals.confusion import Population
 from distroc.goals.constraints import parse_measure
 from distroc.goals.goal import Goal
-from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array, Floats
 from distroc.plot import arguments, style
 from distroc.plot.downsample import bins_of, fold, front_of
+from distroc.surface.keywords import SurfaceGoal, takes_surface_goal
 from distroc.surface.points import Points
 from distroc.surface.sources.base import batches
 from distroc.surface.surface import Surface
@@ -25,7 +25,7 @@ CELLS = 256  # along each measure's whole range; a cell shows one of its points
 _Summary = tuple[Floats, Floats]  # a point for each cell, or NaN; and the front, turned to gains
 
 
-@takes_goal
+@takes_surface_goal
 def tradeoff(
     surface: Surface,
     x: str,
@@ -33,7 +33,7 @@ def tradeoff(
     *,
     point: OperatingPoint | None = None,
     ax: Axes | None = None,
-    **goal: Unpack[GoalKeywords],
+    **goal: Unpack[SurfaceGoal],
 ) -> Axes:
     """What one measure costs in another: the surface's points, and the front of the best ones.
 

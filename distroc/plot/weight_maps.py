@@ -18,11 +18,11 @@ from distroc.data.kinds import ScoreKind
 from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError
 from distroc.goals.goal import Goal
-from distroc.goals.keywords import takes_goal
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.parallel import lazy
 from distroc.plot import arguments, style
 from distroc.plot.downsample import fold
+from distroc.surface.keywords import takes_surface_goal
 from distroc.surface.points import Grid, Points
 from distroc.surface.sources.base import Source, batches
 from distroc.surface.surface import Surface
@@ -166,7 +166,7 @@ def _least(
     return np.where(np.isfinite(least), least, np.nan).reshape(2, *lattice.shape)
 
 
-@takes_goal
+@takes_surface_goal
 def weight_map(
     surface: Surface,
     metric: str | Callable[[Array], Any] | None = None,

@@ -13,28 +13,25 @@ from distroc.data.containers import as_table, to_floats
 from distroc.data.kinds import PROBABILITY, TAKING, ScoreKind
 from distroc.data.labels import Labels
 from distroc.data.scores import ScoredRows, Scores, rows_of
-from distroc.errors import Arg, InputError, LimitError, Message, Term, listing
+from distroc.errors import Arg, InputError, LimitError, Term, listing
 from distroc.kernels.arrays import Floats
 from distroc.parallel import is_lazy
+from distroc.surface.axes import USE_SKELETON, SpanningGrid, log_spaced
 from distroc.surface.points import Grid, Listed
 from distroc.surface.sources.counted import MAX_COUNTS, CountedSource
-from distroc.surface.store import SKELETON
 from distroc.surface.surface import Surface
 
 MAX_CLASSES = 20
 MAX_RESOLUTION = 10**6
 DEFAULT_POINTS = 2**20
 MAX_DEFAULT_RESOLUTION = 10_001
-DEFAULT_RANGE = (-3, 3)
-
-_SKELETON = Message(SKELETON, ", which samples the points that matter")
 
 
 def roc_grid(
     scores: Scores,
     *,
     resolution: int | None = None,
-    log10_range: tuple[float, float] = DEFAULT_RANGE,
+    log10_range: tuple[float, float] | None = None,
     axes: Sequence[Iterable[float]] | None = None,
 ) -> Surface:
     """The confusion matrix at every point of a grid of class weights, lazily.
@@ -47,8 +44,10 @@ def roc_grid(
         The number of weights for each class but the first, which keeps weight 1. An odd number
         on a symmetric range includes 1.0, and so plain argmax. The default is the largest odd
         one that gives about a million points, up to 10,001.
-    log10_range : (float, float)
-        The log10 of the lowest and the highest weight.
+    log10_range : (float, float), optional
+        The log10 of the lowest and the highest weight. By default it is (-3, 3) where that spans
+        the scores, and otherwise the axes follow the scores. For lazy scores that takes one pass
+        over the rows, when the axes are first needed.
     axes : list of C−1 lists, optional
         Rising weights for each class but the first, in place of the two arguments above.
 
@@ -59,7 +58,7 @@ def roc_grid(
 
     See Also
     --------
-    roc_skeleton : For many classes, and extreme scores.
+    roc_skeleton : For many classes, and for a marker.
     roc_points : For points of your own.
 
     References
@@ -80,23 +79,27 @@ def roc_grid(
     if not rows.kind.has_columns:
         raise InputError(
             "a marker has no natural scale to lay a grid on. Use ",
-            _SKELETON,
+            USE_SKELETON,
             " from its own values.",
         )
     if n_classes > MAX_CLASSES:
         raise LimitError(
             f"a grid for {n_classes:,} classes has 2^{n_classes - 1} points or more, and the limit "
             f"is {MAX_CLASSES} classes. Use ",
-            _SKELETON,
+            USE_SKELETON,
             ".",
         )
     if axes is None:
+        is_default = resolution is None
         resolution = _default_resolution(n_classes) if resolution is None else resolution
         if not isinstance(resolution, Integral) or resolution < 2:
             raise InputError(Arg("resolution", resolution), " must be a whole number, 2 or more.")
         _check_size([int(resolution)] * (n_classes - 1))
-        weights = [log_axis(int(resolution), log10_range)] * (n_classes - 1)
-    elif resolution is not None or not np.array_equal(log10_range, DEFAULT_RANGE):
+        if log10_range is None:
+            grid = SpanningGrid(rows, int(resolution), is_default_resolution=is_default)
+            return Surface(CountedSource(rows, grid, spans_scores=True))
+        weights = [_axis_over(log10_range, int(resolution))] * (n_classes - 1)
+    elif resolution is not None or log10_range is not None:
         raise InputError(
             "axes= replaces ",
             Arg("resolution"),
@@ -122,7 +125,7 @@ def _default_resolution(n_classes: int) -> int:
         raise LimitError(
             f"with {n_classes} classes, just 3 weights for each make {3 ** (n_classes - 1):,} "
             "points. Use ",
-            _SKELETON,
+            USE_SKELETON,
             ", or ask for such a grid with ",
             Arg("resolution"),
             Term(" or axes=", ""),
@@ -139,12 +142,12 @@ def _check_size(lengths: list[int]) -> None:
             f"the grid would have {n_points:,} points. The limits for {n_classes} classes are "
             f"{most_points:,} points, and {MAX_RESOLUTION:,} on an axis. Lower the resolution to "
             f"{_finest(n_classes, most_points):,} or less, or use ",
-            _SKELETON,
+            USE_SKELETON,
             ".",
         )
 
 
-def log_axis(resolution: int, log10_range: tuple[float, float]) -> Floats:
+def _axis_over(log10_range: tuple[float, float], resolution: int) -> Floats:
     try:
         low, high = map(float, log10_range)
     except (TypeError, ValueError):
@@ -152,9 +155,7 @@ def log_axis(resolution: int, log10_range: tuple[float, float]) -> Floats:
     given = Term(f"log10_range={log10_range!r}", f"--log10-range {low:g} {high:g}", "log10_range")
     if not -300 <= low < high <= 300:
         raise InputError(given, " must be (low, high), with -300 <= low < high <= 300.")
-    # In this form the middle of a symmetric range is exactly 0, which np.logspace can miss.
-    steps = np.arange(resolution)
-    axis: Floats = 10.0 ** ((low * steps[::-1] + high * steps) / (resolution - 1))
+    axis = log_spaced(resolution, low, high)
     if not (axis[1:] > axis[:-1]).all():
         raise InputError(given, f" is too narrow for {resolution:,} weights.")
     return axis

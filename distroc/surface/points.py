@@ -13,6 +13,12 @@ from distroc.storage.store import fingerprint
 from distroc.storage.tiling import Region, Shape
 
 
+def significant(values: Floats) -> Floats:
+    """Round to 30 significant bits, which hides the rounding errors of logs and sums."""
+    mantissas, exponents = np.frexp(values)
+    return np.asarray(np.ldexp(np.round(mantissas * 2**30), exponents - 30))
+
+
 @dataclass(frozen=True)
 class Points(ABC):
     """Rules' parameters. Those that `within` gives are small enough to travel with a task."""
@@ -54,7 +60,8 @@ class Points(ABC):
         if not self.kind.has_columns:
             return np.zeros(len(points))
         offsets = self.kind.offsets(self.take(points)).clip(-1e100, 1e100)
-        return np.asarray(np.round(offsets.var(axis=1) * offsets.shape[1], 9))
+        # Mirror images must tie in spite of rounding, on whatever scale the scores are.
+        return significant(offsets.var(axis=1) * offsets.shape[1])
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,18 @@ class Grid(Points):
     def of_weights(cls, kind: ScoreKind, weights: list[Floats]) -> "Grid":
         return cls(kind, tuple(weights), tuple(np.log(axis) for axis in weights))
 
+    @classmethod
+    def of_offsets(cls, kind: ScoreKind, offsets: list[Floats]) -> "Grid":
+        """Build a grid for scores on any scale. Weights may overflow where rules add offsets."""
+        with np.errstate(over="ignore"):
+            weights = [np.exp(axis) for axis in offsets]
+        return cls(kind, tuple(weights), tuple(offsets))
+
+    @property
+    def has_axes(self) -> bool:
+        """Whether the axes are known without computing."""
+        return True
+
     def __reduce__(self) -> tuple[Any, ...]:
         """As bytes, since pickling small arrays would be most of the cost of a large plan."""
         axes = [np.asarray(axis, "<f8").tobytes() for axis in (*self.weights, *self.offsets)]
@@ -97,7 +116,7 @@ class Grid(Points):
 
     @property
     def dims(self) -> tuple[str, ...]:
-        return tuple(f"weight_{k}" for k in range(1, len(self.weights) + 1))
+        return tuple(f"weight_{k}" for k in range(1, len(self.shape) + 1))
 
     def within(self, region: Region) -> "Grid":
         weights, offsets = (

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,22 +9,20 @@ import numpy as np
 from dask.utils import format_bytes
 
 from distroc.data.shards import SHARD_CELLS
-from distroc.errors import InputError, LimitError, StoreError, Term
+from distroc.errors import InputError, LimitError, StoreError
 from distroc.parallel import lazy
 from distroc.storage.array import REPAIR
 from distroc.storage.location import Location
 from distroc.storage.store import Store, check_claim, read_attributes
 from distroc.storage.tiling import Region, Tiling
+from distroc.surface.axes import SKELETON, SpanningGrid, standard_grid
 from distroc.surface.points import Grid, Points
 from distroc.surface.sources.base import Source
 from distroc.surface.sources.counted import CountedSource
-from distroc.surface.sources.layout import attributes_of, block_writer, lay_out
+from distroc.surface.sources.layout import attributes_of, block_writer, claim, lay_out
 from distroc.surface.sources.stored import StoredSource, read_grid
 
 COMPRESSION = 8  # assumed; the real ratio is known only when the counts are
-
-
-SKELETON = Term("roc_skeleton", "`distroc skeleton`")
 
 
 @dataclass(frozen=True)
@@ -99,11 +96,9 @@ def save(source: Source, location: Location, *, overwrite: bool) -> StoredSource
         raise InputError("the surface has no points to save. Relax its constraints.")
     check_not_read(source, location)
     check_place(source, location)
-    source = _on_stored_axes(source, location)
+    source = _on_stored_axes(source, location, overwrite=overwrite)
     facts = source.metadata()
-    store = Store.claim(
-        location, facts.fingerprint, attributes_of(source, facts), overwrite=overwrite
-    )
+    store = claim(location, facts, attributes_of(source, facts), overwrite=overwrite)
 
     # An earlier run's tiling holds, should this release plan another.
     tiling = replace(Tiling.from_json(store.attributes()["tiling"]), shape=source.tiling.shape)
@@ -116,17 +111,33 @@ def save(source: Source, location: Location, *, overwrite: bool) -> StoredSource
     return StoredSource(store.finish())
 
 
-def _on_stored_axes(source: Source, location: Location) -> Source:
-    """Another processor may round a power or a log otherwise. The grid is the same."""
-    points, attributes = source.points, read_attributes(location)
-    if attributes and isinstance(source, CountedSource) and isinstance(points, Grid):
-        store = Store(location, attributes["fingerprint"])
-        with suppress(StoreError):
-            stored = source.at(grid := read_grid(store, points.kind, len(source.labels)))
-            if grid.shape == points.shape and stored.metadata().fingerprint == store.fingerprint:
-                ratios = np.concatenate(grid.weights) / np.concatenate(points.weights)
-                return stored if abs(ratios - 1).max() < 1e-15 else source
-    return source
+def _on_stored_axes(source: Source, location: Location, *, overwrite: bool) -> Source:
+    """Return the surface on the axes with which the same call began this store, if it did."""
+    points = source.points
+    attributes = read_attributes(location)
+    if not (attributes and isinstance(source, CountedSource) and isinstance(points, Grid)):
+        return source
+    store = Store(location, attributes["fingerprint"])
+    try:
+        grid = read_grid(store, points.kind, len(source.labels))
+    except StoreError:  # its axes are not written yet, or are lost
+        grid = standard_grid(points.kind, points.shape)
+    stored = source.at(grid, spans_scores=attributes.get("spans_scores", False))
+    if grid.shape != points.shape or stored.metadata().fingerprint != store.fingerprint:
+        return source
+    # Stores that lack this attribute were begun when the default axes ignored the scores.
+    may_predate = isinstance(points, SpanningGrid) and "spans_scores" not in attributes
+    is_replaced = overwrite and attributes["complete"]
+    if may_predate and not is_replaced and _is_same(grid, standard_grid(grid.kind, grid.shape)):
+        return stored
+    return stored if _is_same(grid, points) else source
+
+
+def _is_same(grid: Grid, other: Grid) -> bool:
+    """Allow for another processor, which may round a power or a log otherwise."""
+    offsets = np.concatenate(grid.offsets)
+    other_offsets = np.concatenate(other.offsets)
+    return bool(np.allclose(offsets, other_offsets, rtol=1e-14, atol=1e-15))
 
 
 def _save_points(store: Store, blocks: list[Region], points: Points) -> None:

@@ -14,16 +14,17 @@ from distroc.data.sampling import as_seed
 from distroc.data.scores import Scores, rows_of
 from distroc.decision.point import OperatingPoint
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number
-from distroc.errors import DistrocError, InputError, listing
+from distroc.errors import Arg, DistrocError, InputError, listing
 from distroc.estimate import Estimate, check_confidence
+from distroc.goals.constraints import is_cost
 from distroc.goals.goal import Goal
-from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.surface import views
 from distroc.surface.analysis.best import best_point, find_qualifying, operating_point
 from distroc.surface.analysis.pareto import pareto_front
 from distroc.surface.analysis.volume import surface_volume
+from distroc.surface.keywords import SurfaceGoal, takes_surface_goal
 from distroc.surface.points import Grid
 from distroc.surface.sources import stored
 from distroc.surface.sources.base import PersistedSource, Source
@@ -110,6 +111,8 @@ class Surface:
         """The `low` and `high` end of every rate at every point, lazily (Clopper and Pearson).
 
         Each holds for one point that these rows did not choose, and not for all points at once.
+        Sample weights must have `weight_type="frequency"`. With sampling weights, use
+        `point.intervals(scores=scores)` for one point.
 
         Parameters
         ----------
@@ -140,13 +143,17 @@ class Surface:
         check_confidence(confidence)
         return views.intervals(self._source, confidence)
 
-    def metric(self, name: str | Callable[[Array], Any], *, priors: Any = None) -> xr.DataArray:
+    def metric(
+        self, name: str | Callable[[Array], Any], *, costs: Any = None, priors: Any = None
+    ) -> xr.DataArray:
         """A measure at every point, lazily. It is NaN where it is undefined.
 
         Parameters
         ----------
         name : str or callable
-            Such as `"mcc"` or `"recall[a]"`, or a function of (M, C, C) counts.
+            Such as `"mcc"`, `"recall[a]"` or `"cost"`, or a function of (M, C, C) counts.
+        costs : array-like of shape (C, C), optional
+            For `"cost"`: a row per true class and a column per predicted one.
         priors : list or mapping, optional
             The classes' shares in deployment. By default, those observed.
 
@@ -166,11 +173,14 @@ class Surface:
         >>> dr.roc_grid(scores, axes=[[0.5, 1, 2]]).metric("accuracy").values
         array([0.75, 0.5 , 0.75])
         """
-        goal = Goal.parse(self._source.labels, {"metric": name, "priors": priors})
+        if costs is not None and not is_cost(name):
+            raise InputError(Arg("costs"), f" goes with the measure 'cost', and not {name!r}.")
+        keywords = {"metric": name} if costs is None else {"costs": costs}
+        goal = Goal.parse(self._source.labels, keywords | {"priors": priors})
         return views.metric(self._source, goal)
 
-    @takes_goal
-    def best(self, **goal: Unpack[GoalKeywords]) -> OperatingPoint:
+    @takes_surface_goal
+    def best(self, **goal: Unpack[SurfaceGoal]) -> OperatingPoint:
         """The best point; among equals, the one whose centred offsets are shortest.
 
         A stored surface is read only where its summaries leave room for the answer.
@@ -231,9 +241,9 @@ class Surface:
         goal = {"costs": costs, "priors": priors, "constraints": constraints}
         return explore(self._source, Goal.parse(self._source.labels, goal))
 
-    @takes_goal
+    @takes_surface_goal
     def point(
-        self, index: int | Sequence[int] | Mapping[str, Any], **goal: Unpack[GoalKeywords]
+        self, index: int | Sequence[int] | Mapping[str, Any], **goal: Unpack[SurfaceGoal]
     ) -> OperatingPoint:
         """One point, with the value of a goal there.
 
@@ -257,7 +267,8 @@ class Surface:
         position = self._position(index)
         self._source.metadata()  # so that lazy rows are checked, and reported on, once
         counts = self._source.read(tuple(slice(at, at + 1) for at in position))
-        return operating_point(self._source, parsed, position, counts.reshape(counts.shape[:2]))
+        counts = counts.reshape(counts.shape[:2])
+        return operating_point(self._source, parsed, position, counts, chosen=False)
 
     def _position(self, index: Any) -> tuple[int, ...]:
         shape, dims = self._source.tiling.shape, self._source.points.dims
@@ -275,7 +286,9 @@ class Surface:
         flat = np.ravel_multi_index(places, sizes, mode="wrap")
         return tuple(int(at) for at in np.unravel_index(flat, shape))
 
-    def where(self, constraints: str | Iterable[str], *, priors: Any = None) -> Surface:
+    def where(
+        self, constraints: str | Iterable[str], *, costs: Any = None, priors: Any = None
+    ) -> Surface:
         """The points that meet the constraints, as a surface over `point`. It may have none.
 
         Those of a large grid come block by block, as do those of `pareto`.
@@ -283,7 +296,9 @@ class Surface:
         Parameters
         ----------
         constraints : str or list of str
-            Such as `"recall[a] >= 0.95"`.
+            Such as `"recall[a] >= 0.95"` or `"cost <= 0.6"`.
+        costs : array-like of shape (C, C), optional
+            For a limit on `cost`: a row per true class and a column per predicted one.
         priors : list or mapping, optional
             The classes' shares in deployment. By default, those observed.
 
@@ -304,7 +319,8 @@ class Surface:
         >>> surface.where("recall[b] >= 0.9").weights.sel(label="b").values
         array([2.])
         """
-        goal = Goal.parse(self._source.labels, {"constraints": constraints, "priors": priors})
+        keywords = {"constraints": constraints, "costs": costs, "priors": priors}
+        goal = Goal.parse(self._source.labels, keywords)
         return Surface(find_qualifying(self._source, goal))
 
     def pareto(self, space: str = "recall") -> Surface:
@@ -528,9 +544,11 @@ def describe_classes(source: Source, most: int | None = None) -> Table:
     columns: dict[str, Iterable[str]] = {}
     if (support := source.known_support()) is not None:
         columns["support"] = map(number, support)
-    if isinstance(source.points, Grid):
-        spans = [f"{axis[0]:.4g} to {axis[-1]:.4g}" for axis in source.points.weights]
-        columns["weights"] = ["1", *spans]
+    points = source.points
+    if isinstance(points, Grid) and points.has_axes:
+        first, *axes = points.parameter_axes()
+        spans = [f"{axis[0]:.4g} to {axis[-1]:.4g}" for axis in axes]
+        columns[points.kind.parameter_name] = [f"{first[0]:g}", *spans]
     return by_class(source.labels[:most], columns)
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from distroc.data.kinds import TAKING, ScoreKind
 from distroc.data.labels import Labels, label_array
 from distroc.decision.intervals import rate_bounds
-from distroc.errors import LimitError
+from distroc.errors import Arg, InputError, LimitError
 from distroc.goals.confusion import rates_of, ratio
 from distroc.goals.goal import Goal
 from distroc.goals.measures import quote
@@ -60,6 +60,10 @@ def _from_blocks(
         named = axis_attributes(source.labels)
         for dim, weights in zip(points.dims, points.weights, strict=True):
             coords[dim] = (dim, weights, named[dim])
+        if not points.kind.multiplies:  # the weights of wide or narrow scores are alike in float64
+            for dim, offsets in zip(points.dims, points.offsets, strict=True):
+                offset_name = dim.replace("weight", "offset")
+                coords[offset_name] = (dim, offsets, named[offset_name])
     return xr.DataArray(data, coords, (*class_dims, *points.dims), name)
 
 
@@ -93,11 +97,18 @@ def rates(source: Source) -> xr.DataArray:
 
 
 def intervals(source: Source, confidence: float) -> xr.Dataset:
-    bounds = (partial(rate_bounds, tail=(1 - confidence) / 2, end=end) for end in (0, 1))
-    low, high = (
-        _map_counts(source, name, own, CELL_DIMS, np.float64)
-        for name, own in zip(("low", "high"), bounds, strict=True)
-    )
+    if source.has_sampling_weights:
+        raise InputError(
+            "a surface holds sums of weights, which give no intervals under ",
+            Arg("weight_type", "sampling"),
+            ". For one point, use point.intervals(scores=scores). If a row of weight 3 stands for "
+            "three rows, give the scores ",
+            Arg("weight_type", "frequency"),
+            ".",
+        )
+    bounds = partial(rate_bounds, tail=(1 - confidence) / 2)
+    low = _map_counts(source, "low", partial(bounds, end=0), CELL_DIMS, np.float64)
+    high = _map_counts(source, "high", partial(bounds, end=1), CELL_DIMS, np.float64)
     return low.to_dataset().assign(high=high).assign_attrs(confidence=confidence)
 
 

@@ -60,7 +60,6 @@ def scan(surface, goal, constraints):
     return index, values.ravel()[index]
 
 
-@pytest.mark.filterwarnings("ignore:the best point is on the edge")
 @pytest.mark.parametrize("goal", GOALS, ids=lambda goal: str(goal.get("metric", [*goal]))[:20])
 def test_skipping_finds_what_a_full_scan_finds(stored, goal):
     in_memory = stored.persist()
@@ -111,7 +110,9 @@ def test_a_huge_cost_does_not_blur_the_small_ones():
 
 def test_a_range_that_holds_the_point_back_is_reported():
     truth, values = oracles.noisy_scores(500, 2)
-    surface = dr.roc_grid(dr.Scores(truth, values * [1, 1e-4]), resolution=13)
+    scores = dr.Scores(truth, values * [1, 1e-4])
+    assert dr.roc_grid(scores, resolution=13).best().value > 0.8
+    surface = dr.roc_grid(scores, resolution=13, log10_range=(-3, 3))
     with pytest.warns(dr.DistrocWarning, match=r"highest weight of 1 \(1e\+03\)"):
         surface.best()
 

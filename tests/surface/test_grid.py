@@ -51,7 +51,8 @@ def test_counts_are_those_of_argmax_however_the_work_is_cut(
 def test_building_a_graph_computes_nothing(no_compute):
     with no_compute():
         scores = dr.Scores(da.from_array(TRUTH, 50), da.from_array(SCORES, 50), labels=[0, 1, 2])
-        surface = dr.roc_grid(scores)
+        assert "1023 × 1023" in dr.roc_grid(scores)._repr_html_()
+        surface = dr.roc_grid(scores, log10_range=(-3, 3))
         arrays = [*surface.to_xarray().values(), surface.metric("mcc", priors=[1, 2, 3])]
         assert "1023 × 1023" in repr(surface)
     assert all(isinstance(array.data, da.Array) for array in arrays)

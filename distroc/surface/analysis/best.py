@@ -183,11 +183,21 @@ def _chunk_bounds(source: StoredSource, scanner: _Scanner) -> Floats:
 
 
 def operating_point(
-    source: Source, goal: Goal, index: tuple[int, ...], counts: Array
+    source: Source, goal: Goal, index: tuple[int, ...], counts: Array, *, chosen: bool
 ) -> OperatingPoint:
+    """Build the point at an index. `chosen` tells that these rows chose it."""
     parameters = source.points.within(tuple(slice(at, at + 1) for at in index)).table()[0]
     rule = Rule.weighted(goal.space, source.points.kind, parameters)
-    return OperatingPoint(Record.judge(rule, goal, counts, source.metadata().argmax_counts))
+    facts = source.metadata()
+    record = Record.judge(
+        rule,
+        goal,
+        counts,
+        facts.argmax_counts,
+        has_sampling_weights=facts.has_sampling_weights,
+        chosen=chosen,
+    )
+    return OperatingPoint(record)
 
 
 def best_point(source: Source, goal: Goal) -> OperatingPoint:
@@ -199,15 +209,16 @@ def best_point(source: Source, goal: Goal) -> OperatingPoint:
     best = find_best(source, goal)
     if best.miss > 0:
         raise InfeasibleError(_describe_miss(source, goal, best))
-    point = operating_point(source, goal, best.index, best.counts)
+    point = operating_point(source, goal, best.index, best.counts, chosen=True)
     if np.isnan(point.value):
         raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
-    if edges := _binding_edges(source, best):
+    edges = _binding_edges(source, best)
+    if edges:
         warn(
             f"the best point is on the edge of the grid, at {edges}, so a better one may lie "
-            "beyond it. Widen the grid's range (",
-            Term("log10_range= or axes=", "--log10-range"),
-            ").",
+            "beyond it. Leave out ",
+            Term("log10_range= and axes=", "--log10-range"),
+            " for a grid that spans the scores.",
         )
     return point
 
@@ -222,7 +233,7 @@ def _describe_miss(source: Source, goal: Goal, nearest: Candidate) -> str:
 
 def _binding_edges(source: Source, candidate: Candidate) -> str:
     """The ends of axes that a point stands on, where going further could still mend an error."""
-    if not isinstance(source.points, Grid):
+    if not isinstance(source.points, Grid) or source.metadata().spans_scores:
         return ""
     errors = np.where(np.eye(len(source.labels), dtype=bool), 0, candidate.counts)
     edges = []

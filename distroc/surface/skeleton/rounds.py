@@ -11,12 +11,11 @@ from distroc.kernels.arrays import Floats
 from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.storage.location import Location
-from distroc.storage.store import Store
 from distroc.storage.tiling import Region, Tiling
 from distroc.surface.points import Listed
 from distroc.surface.sources.base import Source, SurfaceMetadata
 from distroc.surface.sources.counted import CountedSource, scattered_tiling
-from distroc.surface.sources.layout import attributes_of, block_writer, lay_out
+from distroc.surface.sources.layout import attributes_of, block_writer, claim, lay_out
 from distroc.surface.sources.stored import StoredPoints, StoredSource
 from distroc.surface.sources.subset import join_points
 from distroc.surface.store import write_points
@@ -40,7 +39,7 @@ class StoredRounds:
         self._tiling = scattered_tiling(most_points, len(rows.labels))
         attributes = attributes_of(CountedSource(rows, self._no_points()), facts)
         attributes |= {"tiling": vars(replace(self._tiling, shape=(0,))), "rounds": []}
-        self._store = Store.claim(location, facts.fingerprint, attributes, overwrite=overwrite)
+        self._store = claim(location, facts, attributes, overwrite=overwrite)
         earlier = self._store.attributes()
         self._tiling, self._rounds = Tiling.from_json(earlier["tiling"]), earlier["rounds"]
         self._lay_out()

@@ -33,6 +33,12 @@ class SurfaceMetadata:
     support: Array
     argmax_counts: Array | None
     fingerprint: str  # of the rows and the points
+    has_sampling_weights: bool  # whether each row is one draw, whatever its weight
+    spans_scores: bool = False  # whether a grid's axes were chosen to span these rows' scores
+
+    @property
+    def weight_type(self) -> str:
+        return "sampling" if self.has_sampling_weights else "frequency"
 
 
 def batches(counts: Array) -> Iterator[tuple[slice, Array]]:
@@ -65,6 +71,11 @@ class Source(ABC):
     def known_support(self) -> Array | None:
         """The size of each class, if that is known without computing."""
         return self.metadata().support
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        """Whether each row is one draw, whatever its weight. This computes nothing."""
+        return self.metadata().has_sampling_weights
 
     @property
     def stores(self) -> frozenset[str]:

@@ -36,9 +36,13 @@ class CountedSource(Source):
 
     state = "lazy"
 
-    def __init__(self, rows: ScoredRows, points: Points) -> None:
-        self.labels, self.points, self._rows = rows.labels, points, rows
-        n_classes, self._shards = len(rows.labels), rows.shards
+    def __init__(self, rows: ScoredRows, points: Points, *, spans_scores: bool = False) -> None:
+        self.labels = rows.labels
+        self.points = points
+        self._rows = rows
+        self._shards = rows.shards
+        self._spans_scores = spans_scores
+        n_classes = len(rows.labels)
         if isinstance(points, Grid):
             self.tiling = Tiling.plan(points.shape, n_classes**2)
         else:
@@ -63,14 +67,19 @@ class CountedSource(Source):
     def tasks_per_block(self) -> int:
         return self._shards.n_reduce_tasks + 1
 
-    def at(self, points: Points) -> "CountedSource":
-        return CountedSource(self._rows, points)
+    def at(self, points: Points, *, spans_scores: bool = False) -> "CountedSource":
+        return CountedSource(self._rows, points, spans_scores=spans_scores)
 
     def known_support(self) -> Array | None:
         return self._rows.support
 
+    @property
+    def has_sampling_weights(self) -> bool:
+        return self._rows.has_sampling_weights
+
     def metadata(self) -> SurfaceMetadata:
-        return metadata_of(self._rows, {"points": self.points.identity()})
+        facts = metadata_of(self._rows, {"points": self.points.identity()})
+        return replace(facts, spans_scores=self._spans_scores)
 
     def counts(self, region: Region) -> Lazy:
         dtype = self.dtype
@@ -127,7 +136,9 @@ def metadata_of(rows: ScoredRows, settings: dict[str, object]) -> SurfaceMetadat
     summary = rows.summary()
     identity = {"labels": rows.labels, "kind": rows.kind.name, "rows": summary.n_rows}
     digest = fingerprint(identity | settings, summary.digest)
-    return SurfaceMetadata(summary.n_rows, summary.support, summary.argmax_counts, digest)
+    return SurfaceMetadata(
+        summary.n_rows, summary.support, summary.argmax_counts, digest, rows.has_sampling_weights
+    )
 
 
 def _count(rows: Any, points: Points, dtype: np.dtype[Any]) -> Array:

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from distroc.data.labels import Labels, label_array
+from distroc.errors import Arg, StoreError
 from distroc.kernels.arrays import Array
 from distroc.kernels.counting.boxes import box_bounds
 from distroc.storage.block_writer import RECORDS, BlockWriter, Parts, require_records
-from distroc.storage.store import Store
+from distroc.storage.location import Location
+from distroc.storage.store import Store, read_attributes
 from distroc.storage.tiling import Region, Tiling, coarsen, count_tiles
 from distroc.surface.points import Grid, Points
 from distroc.surface.sources.base import Source, SurfaceMetadata
@@ -72,16 +74,42 @@ def attributes_of(source: Source, facts: SurfaceMetadata) -> dict[str, Any]:
         "kind": points.kind.name,
         "labels": source.labels,
         "n_rows": facts.n_rows,
+        "weight_type": facts.weight_type,
         "tiling": vars(source.tiling),
         "members": [*members, RECORDS],
     }
     if isinstance(points, Grid):
-        return attributes
+        return attributes | {"spans_scores": facts.spans_scores}
     return attributes | {
         "layout": "points",
         "members": [*members, RECORDS, points.kind.parameter_name],
         "rounds": list(source.rounds or points.shape),
     }
+
+
+def claim(
+    location: Location, facts: SurfaceMetadata, attributes: dict[str, Any], *, overwrite: bool
+) -> Store:
+    """Claim the store of this surface, and settle what its sample weights mean.
+
+    The counts do not depend on `weight_type`, so the fingerprint leaves it out. A store that does
+    not name one holds frequencies, and keeps that meaning when it is finished or mended.
+    """
+    earlier = read_attributes(location) or {}
+    is_same_job = earlier.get("fingerprint") == facts.fingerprint
+    stored_type = earlier.get("weight_type", facts.weight_type)
+    if is_same_job and stored_type != facts.weight_type and not overwrite:
+        raise StoreError(
+            f"{location} holds this surface with ",
+            Arg("weight_type", stored_type),
+            ". Give that, choose another path, or replace it with ",
+            Arg("overwrite", True),
+            ".",
+        )
+    store = Store.claim(location, facts.fingerprint, attributes, overwrite=overwrite)
+    if is_same_job and overwrite and (earlier["complete"] or "weight_type" in earlier):
+        store.update(weight_type=facts.weight_type)
+    return store
 
 
 def lay_out(store: Store, source: Source, facts: SurfaceMetadata, tiling: Tiling) -> None:

@@ -82,8 +82,14 @@ class StoredSource(Source):
         self.points = self._open_points(attributes["layout"], as_kind(attributes["kind"]))
         argmax_counts = store.open("argmax_counts").read() if self.points.kind.has_columns else None
         support = store.open("support").read()
-        n_rows = attributes["n_rows"]
-        self._metadata = SurfaceMetadata(n_rows, support, argmax_counts, store.fingerprint)
+        self._metadata = SurfaceMetadata(
+            attributes["n_rows"],
+            support,
+            argmax_counts,
+            store.fingerprint,
+            has_sampling_weights=attributes.get("weight_type") == "sampling",
+            spans_scores=attributes.get("spans_scores", False),
+        )
 
     def _open_points(self, layout: str, kind: ScoreKind) -> Points:
         if layout == "points":

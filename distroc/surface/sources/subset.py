@@ -131,6 +131,10 @@ class SubsetSource(Source):
     def stores(self) -> frozenset[str]:
         return self._like.stores
 
+    @property
+    def has_sampling_weights(self) -> bool:
+        return self._like.has_sampling_weights
+
     def metadata(self) -> SurfaceMetadata:
         facts = self._like.metadata()
         digest = fingerprint({"of": facts.fingerprint, "points": self.points.identity()})
