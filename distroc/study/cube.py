@@ -26,7 +26,7 @@ from distroc.storage.block_writer import (
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.storage.store import Store, read_attributes
 from distroc.storage.tiling import Region, Shape, Tiling, shape_of, tile_sizes
-from distroc.study.read_spec import parse_spec
+from distroc.study.read_spec import migrated, parse_spec
 from distroc.study.spec import SCALINGS, ClassifiersSpec, DecisionsSpec, Spec
 
 if TYPE_CHECKING:
@@ -171,6 +171,7 @@ class Cube:
         axes, blocks, variables = self.spec.axes(), self.tiling.blocks(), {}
         chunks = tile_sizes(tuple(map(len, axes.values())), self._chunk)
         stored = self.store.attributes()
+        stored["spec"] = migrated(stored["spec"])
         data = [stored["data"][dataset.name]["fingerprint"] for dataset in self.spec.dataset]
         for name in (*self.variables, ERROR):
             read = partial(lazy.call, name, self._read_of_data, name)
@@ -189,13 +190,14 @@ class Cube:
 def _stored_spec(location: Location, attributes: Mapping[str, Any]) -> Spec:
     """A key that is newer than the store takes its default."""
     try:
-        return parse_spec(attributes["spec"])
+        spec = parse_spec(migrated(attributes["spec"]))
     except InputError as error:
         raise StoreError(
             f"{location} has a spec that this distroc cannot read. If a newer one wrote it, "
             "upgrade distroc.\n  ",
             error,
         ) from None
+    return spec.with_defaults(spec.defaults_version)
 
 
 def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> xr.Dataset:

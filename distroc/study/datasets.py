@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distroc.data.groups import group_codes
 from distroc.data.labels import label_array
 from distroc.data.rows import Rows
 from distroc.data.scores import Scores, rows_of
@@ -160,8 +159,17 @@ def _with_columns(data: DecisionData, options: StorageOptions) -> StudyData:
         )
     if not data.group:
         return read
-    places = np.arange(len(read.table.codes))
-    return replace(read, groups=group_codes(column(data.group, "group"), len(places), places))
+    return replace(read, groups=_group_codes(column(data.group, "group"), len(read.table.codes)))
+
+
+def _group_codes(names: Array, n_rows: int) -> Ints:
+    """Number the groups in order of appearance. A stored study's fingerprint covers these codes."""
+    codes, _ = pd.factorize(names)
+    if len(codes) != n_rows:
+        raise InputError(f"its group has {len(codes):,} rows, and its table {n_rows:,}.")
+    if (codes < 0).any():
+        raise InputError("its group has missing values. Give such a row a group of its own.")
+    return np.asarray(codes)
 
 
 def _read_scores(data: DecisionData, options: StorageOptions) -> StudyData:

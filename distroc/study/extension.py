@@ -131,12 +131,15 @@ def tidy(now: Known, earlier: Mapping[str, Known | None]) -> None:
 
 
 def differences(stored: Spec, spec: Spec) -> str:
-    """In words."""
-    old, new, found = stored.identity(), spec.identity(), []
-    for key in dict.fromkeys([*new, *old]):
-        if old.get(key) == new.get(key):
+    """Say in words how a spec differs from the stored one of the same kind."""
+    old = stored.identity()
+    new = spec.identity()
+    found = []
+    for key in new:
+        if old[key] == new[key]:
             continue
-        before, after = (own.identity().get(key, own.model_dump()[key]) for own in (stored, spec))
+        before = old[key]
+        after = new[key]
         word = "model" if key == "estimators" else key
         if not isinstance(before, list) or not isinstance(after, list) or key == "log10_range":
             found.append(f"{word} was {before!r}, and is {after!r}")

@@ -37,11 +37,19 @@ def goal_of(rows: ScoredRows, keywords: Mapping[str, Any]) -> Goal:
     return Goal.of(rows, {key: own for key, own in keywords.items() if key in KEYWORDS})
 
 
-def suited_rules(rows: ScoredRows, keywords: Mapping[str, Any]) -> list[str]:
-    goal, use_segment = goal_of(rows, keywords), keywords.get("use_segment", False)
-    recipe = Recipe.of(rows.kind, goal, keywords.get("calibration", "auto"), use_segment, 0)
+def suited_families(rows: ScoredRows, keywords: Mapping[str, Any]) -> list[str]:
+    """Return the families of rules that can be tuned for the goal, or refuse if there is none."""
+    calibration = keywords.get("calibration", "auto")
+    use_segment = keywords.get("use_segment", False)
+    recipe = Recipe.of(rows.kind, goal_of(rows, keywords), calibration, use_segment, 0)
     family_for("auto", recipe)
-    return [*fixed_rules(rows.kind, goal, rows.class_sizes()), *families_for(recipe), "auto"]
+    return families_for(recipe)
+
+
+def suited_rules(rows: ScoredRows, keywords: Mapping[str, Any]) -> list[str]:
+    """Return the values of a spec's `rule` that give a result for the goal."""
+    fixed = fixed_rules(rows.kind, goal_of(rows, keywords), rows.class_sizes())
+    return [*fixed, *suited_families(rows, keywords), "auto"]
 
 
 def _keywords(goal: GoalSpec, data: DataSpec, options: StorageOptions) -> dict[str, Any]:

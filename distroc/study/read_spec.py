@@ -77,6 +77,11 @@ def parse_spec(document: Mapping[str, Any]) -> Spec:
     return spec
 
 
+def migrated(stored_spec: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a stored spec with its `defaults_version`, which the first stores lack."""
+    return {"defaults_version": 1, **stored_spec}
+
+
 def check_size(spec: Spec) -> None:
     n_blocks = math.prod(spec.block_shape)
     if spec.n_cells > min(MAX_CELLS, MAX_BLOCK_CELLS * n_blocks) or n_blocks > MAX_BLOCKS:
@@ -98,7 +103,7 @@ def _describe(problem: Any, model: type[Spec]) -> str:
             len(place) > 1 and place[-1] in model.model_fields
         )
         return f"the key {key} is not known.{hint or ' ' + suggestion(place[-1], known)}"
-    if problem["type"] == "literal_error":
+    if problem["type"] == "literal_error" and place[0] in _CHOICES:
         return f"{key} = {value!r} is not known. {suggestion(value, get_args(_CHOICES[place[0]]))}"
     if problem["type"] == "model_type":
         needs = {"model": "a name and an estimator", "goal": "a name"}

@@ -19,7 +19,7 @@ from distroc.storage.tiling import Region, corner_of
 from distroc.study.cube import Cells, Cube, open_cube
 from distroc.study.datasets import DataSets, StudyData
 from distroc.study.extension import Known, differences, earlier_cubes, make_room, tidy
-from distroc.study.read_spec import check_size, load_spec
+from distroc.study.read_spec import check_size, load_spec, migrated
 from distroc.study.spec import ClassifiersSpec, DecisionsSpec, Spec, SurfacesSpec
 
 if TYPE_CHECKING:
@@ -40,7 +40,8 @@ def run_study(
 ) -> xr.Dataset:
     """Run a study into a Zarr store, and return its cube as a lazy Dataset.
 
-    The same call finishes an interrupted run, and retries the cells that failed.
+    The same call finishes an interrupted run, and retries the cells that failed. A store keeps
+    the defaults that it began with.
 
     Parameters
     ----------
@@ -85,8 +86,12 @@ def run_study(
     (1, 4, 2, 1, 1, 10) True
     """
     parsed, packed = load_study(spec, models, data, storage_options)
-    location, identity = Location.of(store, storage_options), identity_of(parsed)
+    location = Location.of(store, storage_options)
     stored = check_store(parsed, location, extend=extend, overwrite=overwrite)
+    parsed = _with_defaults_of_store(parsed, location, overwrite=overwrite)
+    identity = identity_of(parsed)
+    if stored and identity_of(stored.spec) == identity:
+        identity = stored.store.fingerprint  # a release with other keys may have computed it
     datasets = DataSets(parsed, storage_options)
     facts = datasets.facts
     attributes = {
@@ -159,15 +164,24 @@ def check_store(spec: Spec, location: Location, *, extend: bool, overwrite: bool
         raise InputError(
             "give ", Arg("extend", True), " or ", Arg("overwrite", True), ", not both."
         )
+    spec = _with_defaults_of_store(spec, location, overwrite=overwrite)
     found = read_attributes(location) or {}
     if overwrite or not found.get("fingerprint") or found.get("kind") != spec.kind:
         check_claim(location, identity_of(spec), overwrite=overwrite)
         return None
     stored = Cube.of(Store(location, found["fingerprint"]))
-    if found["fingerprint"] != identity_of(spec) and not extend:
+    if identity_of(stored.spec) != identity_of(spec) and not extend:
         what = differences(stored.spec, spec)
         raise _refusal(f"{location} holds a study of other inputs or settings: {what}.")
     return stored
+
+
+def _with_defaults_of_store(spec: Spec, location: Location, *, overwrite: bool) -> Spec:
+    """Fill in the defaults that the store began with, unless the spec names its own version."""
+    found = read_attributes(location) or {}
+    if overwrite or "spec" not in found or "defaults_version" in spec.model_fields_set:
+        return spec.with_defaults(spec.defaults_version)
+    return spec.with_defaults(migrated(found["spec"])["defaults_version"])
 
 
 def _refusal(reason: str) -> StoreError:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distroc.errors import Arg, InputError, check_choice, listing, warn
+from distroc.errors import Arg, InputError, check_choice, listing
 from distroc.study.spec import FIXED_RULES, KINDS
 
 if TYPE_CHECKING:
@@ -104,13 +104,12 @@ def direction(values: xr.DataArray, lower_is_better: bool | None = None) -> int:
             }
             lower_is_better = known.get(str(values.name))
     if lower_is_better is None:
-        warn(
-            f"nothing says which way {values.name!r} is better, so higher is taken as better. "
-            "Give ",
+        raise InputError(
+            f"nothing says which way {values.name!r} is better. Give ",
             Arg("lower_is_better", True),
             " or False, or set the variable's attribute of that name.",
         )
-    elif lower_is_better not in (True, False):
+    if lower_is_better not in (True, False):
         raise InputError(Arg("lower_is_better", lower_is_better), " must be True or False.")
     return -1 if lower_is_better else 1
 

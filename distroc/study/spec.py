@@ -22,13 +22,6 @@ from distroc.storage.location import without_credentials
 
 MAX_COMBINATIONS = 1000  # of a model's parameters, or of a scaling's
 
-# Never add to these: a later key counts only off its default, so that older stores still resume.
-_FIRST_KEYS = frozenset({
-    "kind", "dataset", "repeats", "seed", "criterion", "n_hidden", "ridge", "folds", "members",
-    "skew", "classifier", "method", "n_points", "cost_matrices",
-})  # fmt: skip
-_FIRST_DATA_KEYS = frozenset({"name", "path", "target", "columns", "labels"})
-
 SCALINGS = ("beta", "gamma", "u", "v")
 FIXED_RULES = ("argmax", "bayes")
 
@@ -92,10 +85,6 @@ Kind = Literal["probability", "logit", "distance", "marker"]
 
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
-
-    def telling(self, always: frozenset[str]) -> dict[str, Any]:
-        """These keys, and any others that are off their defaults."""
-        return self.model_dump(include=set(always)) | self.model_dump(exclude_defaults=True)
 
 
 class DataSpec(_Strict):
@@ -198,9 +187,14 @@ class Spec(_Strict):
     dataset: Axis[DataSpec]
     repeats: int = Field(1, ge=1, le=1000)
     seed: int = Field(0, ge=0, le=10**6)
+    defaults_version: Literal[1, 2] = 2
 
     def axes(self) -> dict[str, list[Any]]:
         raise NotImplementedError
+
+    def with_defaults(self, version: int) -> Self:
+        """Return the spec with the defaults of this version filled in."""
+        return self.model_copy(update={"defaults_version": version})
 
     @property
     def variables(self) -> list[str]:
@@ -250,8 +244,8 @@ class Spec(_Strict):
         return self.model_copy(update={"dataset": [own.with_paths(move) for own in self.dataset]})
 
     def _document(self) -> dict[str, Any]:
-        datasets = [data.telling(_FIRST_DATA_KEYS) for data in self.dataset]
-        return self.telling(_FIRST_KEYS) | {"dataset": datasets}
+        """Return every key, also those at their defaults, since a later release may change one."""
+        return self.model_dump() | {"dataset": [data.model_dump() for data in self.dataset]}
 
     def settings(self) -> dict[str, Any]:
         return self.with_paths(lambda path: without_credentials(path, path))._document()
@@ -338,15 +332,21 @@ class SurfacesSpec(Spec):
     n_points: Axis[Annotated[int, Field(ge=1, le=10**6)]] = [1000]
     cost_matrices: int = Field(10, ge=1, le=1000)
     costs: Costs = None
-    log10_range: list[Annotated[float, Field(ge=-300, le=300)]] = Field(
-        [-3.0, 3.0], min_length=2, max_length=2
+    log10_range: list[Annotated[float, Field(ge=-300, le=300)]] | None = Field(
+        None, min_length=2, max_length=2
     )
 
     @model_validator(mode="after")
     def _rises(self) -> Self:
-        if self.log10_range[0] >= self.log10_range[1]:
+        if self.log10_range and self.log10_range[0] >= self.log10_range[1]:
             raise ValueError("log10_range must rise")
         return self
+
+    def with_defaults(self, version: int) -> Self:
+        spec = super().with_defaults(version)
+        if version == 1 and self.log10_range is None:
+            return spec.model_copy(update={"log10_range": [-3.0, 3.0]})
+        return spec
 
     def goals(self) -> list[GoalSpec]:
         return [] if self.costs is None else [GoalSpec(name="costs", costs=self.costs)]
@@ -400,6 +400,16 @@ class DecisionsSpec(Spec):
 
     def goals(self) -> list[GoalSpec]:
         return self.goal
+
+    def with_defaults(self, version: int) -> Self:
+        spec = super().with_defaults(version)
+        if version == 1:  # its calibration also depends on the rule and the data: see migration.py
+            return spec
+        goals = [
+            goal.model_copy(update={"calibration": goal.calibration or "auto"})
+            for goal in self.goal
+        ]
+        return spec.model_copy(update={"goal": goals})
 
     def with_paths(self, move: Callable[[str], str]) -> Self:
         goals = [own.with_paths(move) for own in self.goal]

@@ -56,8 +56,8 @@ def mean_ranks(
     over : str, optional
         The dimension to compare along: by default `criterion`, `method` or `model`.
     lower_is_better : bool, optional
-        By default, the variable's attribute of this name. A study's own variables need neither.
-        For any other, a warning says that higher was taken as better.
+        By default, the variable's attribute of this name. A study's own variables need neither,
+        and any other needs one of the two.
     choose : bool, optional
         Give each fold the other settings that are best on the other folds, and keep goals and
         numbers of points apart. That is the default for a study of decisions. The other kinds
@@ -211,6 +211,7 @@ def paired_test(
         raise InputError("a paired test needs two splits or more. Raise the study's repeats.")
     # Rows tested on, for each row trained on. A study of surfaces splits into equal parts.
     folds = spec.get("folds", gaps.sizes.get("fold", 2))
+    _check_joined_folds(cube, folds)
     mean = splits.mean(axis=1)
     stderr = np.sqrt(splits.var(axis=1, ddof=1) * (1 / n + 1 / max(folds - 1, 1)))
     statistic = np.where(abs(mean) <= TIE, 0, mean / np.maximum(stderr, 1e-300))
@@ -225,3 +226,18 @@ def paired_test(
         index=gaps.get_index("dataset"),
     )
     return table.assign(holm=holm(table["pvalue"]))
+
+
+def _check_joined_folds(cube: xr.Dataset, n_folds: int) -> None:
+    """Refuse joined studies whose folds differ, since the attributes describe only the first."""
+    from distroc.study.netcdf import attribute
+
+    described = attribute(cube, "data")
+    if not described or "fold" not in cube.dims:
+        return
+    is_joined = not set(np.atleast_1d(cube["dataset"].values)) <= set(described)
+    if cube.sizes["fold"] > n_folds or (is_joined and cube.sizes["fold"] != n_folds):
+        raise InputError(
+            f"the cube has {cube.sizes['fold']} folds, and its attributes say {n_folds}. The test "
+            "depends on that number, so test studies with different folds before joining them."
+        )

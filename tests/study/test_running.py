@@ -22,8 +22,6 @@ from distroc.classifiers.projection import Projection
 from distroc.classifiers.solver import Solver
 from distroc.cli.app import app
 from distroc.storage.block_writer import BlockWriter
-from distroc.study.read_spec import parse_spec
-from distroc.study.run import identity_of
 from distroc.study.spec import KINDS, ClassifiersSpec, DataSpec
 
 TOML = """kind = "classifiers"
@@ -269,14 +267,6 @@ def test_a_store_outlives_a_new_key_and_names_an_unknown_one(small, monkeypatch)
         dr.run_study(small | {"activation": "relu"}, "later.zarr")
     with pytest.raises(dr.StoreError, match="upgrade distroc"):
         dr.open_study("later.zarr")
-
-
-@pytest.mark.parametrize(
-    ("kind", "start"), [("classifiers", "2895733f24b9"), ("surfaces", "22b955429888")]
-)
-def test_the_fingerprint_of_a_spec_is_permanent(kind, start):
-    spec = parse_spec({"kind": kind, "dataset": {"name": "a", "path": "a.csv", "target": "y"}})
-    assert identity_of(spec).startswith(start)
 
 
 def test_a_run_writes_nothing_once_other_data_own_the_store(small):

@@ -24,6 +24,7 @@ from distroc.rules.rule import count_beside_argmax
 from distroc.study.cube import Cells
 from distroc.study.datasets import StudyData
 from distroc.study.goals import goal_of, suited_rules
+from distroc.study.migration import keywords_of_version_1
 from distroc.study.models import unpacked
 from distroc.study.spec import FIXED_RULES, DecisionsSpec
 from distroc.tuning.families import fixed_rules
@@ -68,7 +69,7 @@ def run_fold(
         with cells.attempt((i, j)):
             keywords = data.goals[goal.name]
             if rule in suited_rules(rows_of(found.tested), keywords):
-                judged = _judge(data, found, keywords, rule, seed)
+                judged = _judge(spec, data, found, keywords, rule, seed)
                 cells.put((i, j), shared | _of_decisions(*judged))
             else:
                 cells.put((i, j), nothing)
@@ -105,7 +106,12 @@ def _fit(
 
 
 def _judge(
-    data: StudyData, found: _Predictions, keywords: dict[str, Any], rule: str, seed: int
+    spec: DecisionsSpec,
+    data: StudyData,
+    found: _Predictions,
+    keywords: dict[str, Any],
+    rule: str,
+    seed: int,
 ) -> tuple[Goal, Array]:
     """The goal, and the rule's table on the tested rows."""
     rows = rows_of(found.tested)
@@ -114,7 +120,11 @@ def _judge(
         tables, _ = count_beside_argmax(rows, [fixed_rules(rows.kind, goal, support)[rule]])
         return goal, tables[..., 0]
     groups = None if data.groups is None else data.groups[found.tuning_rows]
-    point = optimize(found.tuning, rule=rule, random_state=seed, groups=groups, **keywords)
+    if spec.defaults_version == 1:
+        keywords = keywords_of_version_1(found.tuning, keywords, rule, groups, seed)
+    else:
+        keywords = keywords | {"rule": rule}
+    point = optimize(found.tuning, random_state=seed, groups=groups, **keywords)
     record = record_of(point.evaluate(found.tested))
     return record.goal, record.outcome.table
 

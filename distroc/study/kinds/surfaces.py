@@ -42,7 +42,8 @@ class _Part:
         values = (model.predict_proba if probable else model.decision_function)(
             table.features[rows]
         )
-        scores = Scores(table.codes[rows], values, kind="probability" if probable else "logit")
+        kind = "probability" if probable else "logit"
+        scores = Scores(table.codes[rows], values, labels=model.classes_, kind=kind)
         options: dict[str, Any] = {"rule": "weights", "effort": _EFFORT, "random_state": seed}
         least = np.mean([optimize(scores, costs=costs, **options).value for costs in matrices])
         return cls(scores, vus(scores, random_state=seed).value, float(least))
@@ -82,7 +83,9 @@ def run_split(
             cells.put((i, j), measured | {"actual_points": surface.n_points})
 
 
-def _surface(scores: Scores, method: str, n_points: int, span: list[float], seed: int) -> Surface:
+def _surface(
+    scores: Scores, method: str, n_points: int, span: list[float] | None, seed: int
+) -> Surface:
     if method != "grid":
         return roc_skeleton(scores, n_points=n_points, method=method, random_state=seed)
     # The grid gets the benefit of rounding: an odd resolution, with at least so many points.
@@ -92,4 +95,6 @@ def _surface(scores: Scores, method: str, n_points: int, span: list[float], seed
         raise LimitError(
             f"the grid of {n_classes} classes would have {size:,} points: too many for a study."
         )
+    if span is None:
+        return roc_grid(scores, resolution=resolution)
     return roc_grid(scores, resolution=resolution, log10_range=(span[0], span[1]))
