@@ -1,6 +1,7 @@
 """A study's data sets. Tasks read the files, so the driver never holds or ships them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
@@ -9,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from distroc.data.labels import label_array
-from distroc.data.rows import Rows
 from distroc.data.scores import Scores, rows_of
 from distroc.errors import DistrocWarning, InputError, LimitError, collecting, warn
 from distroc.io.formats.text import sorted_labels
@@ -179,25 +179,43 @@ def _read_scores(data: DecisionData, options: StorageOptions) -> StudyData:
         name: rows_of(read_scores(path, **keys, storage_options=options))
         for name, path in sorted(data.scores.items())
     }
-    (first, like), gathered = next(iter(scored.items())), dict[str, Rows]()
-    if (n_cells := like.class_sizes().sum() * len(like.labels) * len(scored)) > MAX_CELLS:
+    like = next(iter(scored.values()))
+    n_cells = like.class_sizes().sum() * len(like.labels) * len(scored)
+    if n_cells > MAX_CELLS:
         raise LimitError(
             f"it has {n_cells:,} scores, and a study holds at most {MAX_CELLS:,} of one data set."
         )
     # Sorted, as those of features are, so that no one file's columns decide their order.
     labels = like.labels if data.labels or data.kind == "marker" else sorted_labels(like.labels)
-    for name, own in scored.items():
-        shards = own.matched(labels, own.kind).shards
-        gathered[name] = shards.aggregate("gather", lambda rows: rows, Rows.concatenate).unwrap()
-        if not np.array_equal(gathered[name].codes, gathered[first].codes):
-            raise InputError(
-                f"the scores of {first!r} and {name!r} differ in their true classes. Give the same "
-                "rows in the same order."
-            )
-    rows = gathered[first]
-    further = {"amount": rows.columns["amount"]} if data.amount else {}
-    if data.segment:
-        further["segment"] = label_array(like.segments)[rows.segments]
+    scores = {}
+    columns = {}
+    for name, model_rows in scored.items():
+        rows, _ = model_rows.matched(labels, model_rows.kind).shards.gather()
+        scores[name] = rows.values
+        columns[name] = {"true classes": rows.codes}
+        if data.amount:
+            columns[name]["amounts"] = rows.columns["amount"]
+        if data.segment:
+            columns[name]["segments"] = label_array(model_rows.segments)[rows.segments]
+        if data.group:
+            with suppress(InputError):  # only the first file needs this column
+                groups = read_column(data.scores[name], data.group, "group", options, data.dialect)
+                columns[name]["groups"] = pd.factorize(groups)[0]
+    _check_same_rows(columns)
+    first = next(iter(columns.values()))
+    further = {key: first[f"{key}s"] for key in ("amount", "segment") if f"{key}s" in first}
     table = FeatureTable(np.empty((len(rows), 0)), rows.codes, labels)
-    scores = {name: own.values for name, own in gathered.items()}
     return StudyData(table, scores, data.kind, further=further)
+
+
+def _check_same_rows(columns: Mapping[str, Mapping[str, Array]]) -> None:
+    """Refuse models whose files differ in a column, since their rows are paired by position."""
+    seen: dict[str, tuple[str, Array]] = {}
+    for model, by_name in columns.items():
+        for name, values in by_name.items():
+            first_model, expected = seen.setdefault(name, (model, values))
+            if not np.array_equal(values, expected):
+                raise InputError(
+                    f"the scores of {first_model!r} and {model!r} differ in their {name}. Give "
+                    "the same rows in the same order."
+                )

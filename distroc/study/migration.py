@@ -39,7 +39,9 @@ def keywords_of_version_1(
     if rule == "auto" and len(families) == 1:
         rule = families[0]
     elif rule == "auto":
-        rule = _family_by_cross_validation(scores, explicit, families, groups, seed)
+        family = _family_by_cross_validation(scores, explicit, families, groups, seed)
+        if family != "calibrated":  # `auto` is that rule, with weights to fall back on
+            rule = family
     return explicit | {"rule": rule}
 
 

@@ -145,6 +145,7 @@ def paired_test(
     over: str | None = None,
     confidence: float = 0.95,
     choose: bool | None = None,
+    lower_is_better: bool | None = None,
 ) -> pd.DataFrame:
     """`a` less `b` on each data set, by Nadeau and Bengio's corrected resampled t-test.
 
@@ -156,7 +157,7 @@ def paired_test(
         What `run_study` or `open_study` gave.
     a, b : str
         The two models, rules, criteria or methods.
-    variable, over, choose
+    variable, over, choose, lower_is_better
         As in `mean_ranks`.
     confidence : float
         The level of the intervals.
@@ -190,7 +191,7 @@ def paired_test(
     from distroc.study.netcdf import attribute
 
     check_confidence(confidence)
-    values, over = select(cube, variable, over, choose, needs_direction=False)
+    values, over = select(cube, variable, over, choose, lower_is_better, needs_direction=False)
     for name in (a, b):
         if name not in (choices := values[over].values.tolist()):
             raise InputError(f"{over} has no {name!r}. {suggestion(name, choices)}")

@@ -53,7 +53,7 @@ def results(cube):
 
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_finished_study_opens_whole_and_is_not_computed_again(sample, stored, name):
-    expected = pd.read_csv(sample / f"{name}.csv", keep_default_na=False)
+    expected = pd.read_csv(sample / f"{name}.csv", dtype={"error": str}).fillna({"error": ""})
     store = stored(name)
     cube = dr.open_study(store).load()
     pd.testing.assert_frame_equal(cube.to_dataframe().reset_index(), expected, check_dtype=False)
@@ -92,7 +92,7 @@ def test_the_default_calibration_depends_on_the_goal_the_rule_and_the_data(sampl
         is_segmented = bool(decisions.rows_of(call.args[0]).segments)
         is_constrained = "constraints" in call.kwargs
         calibration = call.kwargs.get("calibration", "auto")
-        if calibration != "matrix" and call.kwargs["rule"] != "weights":
+        if calibration != "matrix":
             found.add((is_segmented, is_constrained, call.kwargs["rule"], calibration))
     assert {calibration for is_segmented, *_, calibration in found if is_segmented} == {"auto"}
     assert found >= {

@@ -47,11 +47,11 @@ def test_a_data_set_with_a_failed_cell_is_left_out():
     assert dr.paired_test(cube_of(values), "b", "a").isna().all(axis=1).sum() == 1
 
 
-def test_the_direction_of_another_variable_is_given_or_pointed_out():
+def test_the_direction_of_another_variable_is_given_or_asked_for():
     cube = cube_of(VALUES)
     cube["cost"] = 1 - cube.auc
     for rank in (dr.mean_ranks, dr.plot.study):
-        with pytest.warns(dr.DistrocWarning, match="'cost'.*higher is taken.*lower_is_better=True"):
+        with pytest.raises(dr.InputError, match=r"which way 'cost'.*lower_is_better=True"):
             rank(cube, "cost")
     assert dr.mean_ranks(cube, "cost", lower_is_better=True).index[0] == "b"
     cube["cost"].attrs["lower_is_better"] = True
@@ -60,3 +60,16 @@ def test_the_direction_of_another_variable_is_given_or_pointed_out():
     assert dr.plot.study(cube, "cost").get_xlabel() == "mean cost (lower is better)"
     with pytest.raises(dr.InputError, match="lower_is_better='no'"):
         dr.mean_ranks(cube, "cost", lower_is_better="no")
+
+
+@pytest.mark.parametrize(("folds", "join"), [((2, 3), "outer"), ((3, 2), "inner")])
+def test_joined_studies_with_different_folds_are_not_tested(folds, join):
+    cubes = []
+    for name, n_folds in zip("xy", folds, strict=True):
+        coords = {"dataset": [name], "criterion": ["a", "b"], "fold": range(n_folds)}
+        values = np.random.default_rng(0).random((1, 2, n_folds))
+        cube = xr.DataArray(values, coords).to_dataset(name="auc")
+        cubes.append(cube.assign_attrs(spec={"folds": n_folds}, data={name: {}}))
+    assert dr.paired_test(cubes[0], "a", "b").notna().all(axis=None)
+    with pytest.raises(dr.InputError, match="different folds"):
+        dr.paired_test(xr.concat(cubes, "dataset", join=join), "a", "b")

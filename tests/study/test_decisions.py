@@ -152,6 +152,18 @@ def test_finished_scores_stand_beside_fitted_models(study):
         dr.run_study(study | {"dataset": [given]}, "t.zarr")
 
 
+@pytest.mark.parametrize("key", ["amount", "segment", "group"])
+def test_files_whose_rows_differ_within_a_class_are_refused(study, key):
+    table = pd.DataFrame({"label": [0] * 6 + [1] * 6, "p": np.linspace(0.1, 0.9, 12)})
+    table["extra"] = [1, 1, 2, 3, 3, 3] * 2
+    table.to_csv("one.csv", index=False)
+    table[::-1].sort_values("label", kind="stable").to_csv("other.csv", index=False)
+    data = {"name": "given", "target": "label", "columns": "p", key: "extra"}
+    data["scores"] = {"one": "one.csv", "other": "other.csv"}
+    with pytest.raises(dr.InputError, match=f"'one' and 'other' differ in their {key}s"):
+        dr.run_study(study | {"dataset": [data]}, "s.zarr")
+
+
 def test_a_pipeline_gets_named_columns_with_text_and_gaps_and_a_goal_gets_segments(study):
     table = pd.read_csv("three.csv")
     table = table.assign(colour=table.label.str.upper(), site=["St Mary", "North"] * 75, bill=2.0)

@@ -55,7 +55,7 @@ def test_goals_stay_apart_and_a_rule_that_ignores_a_constraint_never_wins(decisi
 def test_a_derived_variable_does_not_inherit_a_direction(decisions):
     decisions.loss.attrs = {"long_name": "loss", "lower_is_better": 1}
     decisions["gain"] = (1 - decisions.loss).assign_attrs(decisions.loss.attrs)
-    with pytest.raises(dr.InputError, match="nothing says which way 'gain'.*lower_is_better"):
+    with pytest.raises(dr.InputError, match=r"nothing says which way 'gain'.*lower_is_better"):
         dr.mean_ranks(decisions, "gain")
     assert dr.mean_ranks(decisions, "gain", lower_is_better=False).index[0] == "m"
 
