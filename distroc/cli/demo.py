@@ -20,6 +20,7 @@ from distroc.decision import describe
 from distroc.decision.point import record_of
 from distroc.display import number, percent
 from distroc.errors import InputError, shell_word
+from distroc.storage.location import Location
 
 CLASSES = ["slow", "moderate", "rapid"]
 COSTS = pd.DataFrame([[0, 1, 2], [3, 0, 1], [20, 8, 0]], index=CLASSES, columns=CLASSES)
@@ -33,7 +34,7 @@ ABSTAINING: dict[str, Any] = {
 TITLE = "Grading diabetes' progression, at example costs (patients of Efron et al. 2004)"
 
 
-def run(out: Path | None, as_json: bool) -> None:
+def run(out: Path | None, as_json: bool, *, overwrite: bool = False) -> None:
     # On a first run most of the time goes into compiling, which a second process halves.
     with (
         TemporaryDirectory() if out is None else nullcontext(out) as place,
@@ -41,24 +42,29 @@ def run(out: Path | None, as_json: bool) -> None:
     ):
         folder = Path(place)
         folder.mkdir(parents=True, exist_ok=True)
-        _write_inputs(folder)
-        sampling = pool.submit(_sample_skeleton, folder)
+        _write_inputs(folder, overwrite)
+        sampling = pool.submit(_sample_skeleton, folder, overwrite)
         scores, test = _read(folder, "validation"), _read(folder, "test")
         goal = {"costs": dr.read_costs(folder / "costs.csv")}
-        surface = dr.roc_grid(scores, resolution=301).save(folder / "surface.zarr")
+        surface = dr.roc_grid(scores, resolution=301).save(
+            folder / "surface.zarr", overwrite=overwrite
+        )
         point = surface.best(**goal)
-        point.save(folder / "point.json")
-        reporting = pool.submit(_write_report, folder, out)
+        point.save(folder / "point.json", overwrite=overwrite)
+        reporting = pool.submit(_write_report, folder, out, overwrite)
         if not as_json:
             _tell_of_weights(surface, point.evaluate(test))
         tuned = dr.optimize(scores, cv="auto", **goal)
-        tuned.save(folder / "tuned.json")
+        tuned.save(folder / "tuned.json", overwrite=overwrite)
         if tuned.held_out and not as_json:
-            say("`distroc tune` needs no surface. It tries other rules too, and cross-validates.")
+            say(
+                "`distroc tune` needs no surface. It calibrates the scores, and takes the action of"
+            )
+            say("least expected cost. Cross-validation shows what to expect of that.")
             points.show_held_out(record_of(tuned), tuned.held_out)
-            say(f"On the unseen patients, its choice costs {number(tuned.evaluate(test).value)}.")
+            say(f"On the unseen patients, that rule costs {number(tuned.evaluate(test).value)}.")
         careful = dr.optimize(scores, **ABSTAINING)
-        careful.save(folder / "careful.json")
+        careful.save(folder / "careful.json", overwrite=overwrite)
         if not as_json:
             _tell_of_abstention(careful.evaluate(test))
         complete = dr.vus(scores).value
@@ -92,21 +98,28 @@ def _read(folder: Path, name: str) -> dr.Scores:
     return dr.read_scores(folder / f"{name}.csv", target=TARGET)
 
 
-def _sample_skeleton(folder: Path) -> dict[str, float]:
+def _sample_skeleton(folder: Path, overwrite: bool) -> dict[str, float]:
     scores = _read(folder, "validation")
-    skeleton = dr.roc_skeleton(scores, n_points=200, store=folder / "skeleton.zarr")
+    store = folder / "skeleton.zarr"
+    skeleton = dr.roc_skeleton(scores, n_points=200, store=store, overwrite=overwrite)
     return {f"a skeleton of {skeleton.n_points:,} points": skeleton.volume().value}
 
 
-def _write_report(folder: Path, out: Path | None) -> Path:
+def _write_report(folder: Path, out: Path | None, overwrite: bool) -> Path:
     # The report must outlive a temporary folder, and in a new one it replaces nothing.
     path = Path(out or mkdtemp(prefix="distroc-demo-")).resolve() / "report.html"
-    surface, costs = dr.open_surface(folder / "surface.zarr"), dr.read_costs(folder / "costs.csv")
-    dr.write_report(surface, path, costs=costs, held_out=_read(folder, "test"), title=TITLE)
+    dr.write_report(
+        dr.open_surface(folder / "surface.zarr"),
+        path,
+        costs=dr.read_costs(folder / "costs.csv"),
+        held_out=_read(folder, "test"),
+        title=TITLE,
+        overwrite=overwrite,
+    )
     return path
 
 
-def _write_inputs(folder: Path) -> None:
+def _write_inputs(folder: Path, overwrite: bool) -> None:
     features, progression = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     grades = np.digitize(progression, np.quantile(progression, [0.5, 0.8]))
     split = train_test_split(features, grades, test_size=0.5, stratify=grades, random_state=0)
@@ -128,15 +141,24 @@ def _write_inputs(folder: Path) -> None:
         ),
         "costs.csv": COSTS.to_csv(index_label="true", lineterminator="\n"),
     }
-    # A folder with the demo's own predictions in it is the demo's; any other may be the user's.
-    earlier = folder / "validation.csv"
-    if any(folder.iterdir()) and not (
-        earlier.is_file() and earlier.read_bytes() == texts[earlier.name].encode()
-    ):
-        raise InputError(f"{folder} holds other files. Give --out a new or empty folder.")
-    for name, text in texts.items():
-        if not (folder / name).exists():
-            (folder / name).write_bytes(text.encode())
+    contents = {folder / name: text.encode() for name, text in texts.items()}
+    if not overwrite:
+        _check_folder(folder, contents)
+    for path, content in contents.items():
+        with Location.of(path).replacing() as file:
+            file.write(content)
+
+
+def _check_folder(folder: Path, contents: dict[Path, bytes]) -> None:
+    """Refuse a folder that is neither empty nor the demo's own, with its inputs unchanged."""
+    found = {path: Location.of(path).read_bytes() for path in contents}
+    if any(folder.iterdir()) and not any(found.values()):
+        problem = f"{folder} holds other files"
+    elif any(found[path] not in (None, content) for path, content in contents.items()):
+        problem = f"{folder} holds other files under the demo's names"
+    else:
+        return
+    raise InputError(f"{problem}. Give --out a new or empty folder, or add --overwrite.")
 
 
 def _tell_of_weights(surface: dr.Surface, held_out: dr.OperatingPoint) -> None:

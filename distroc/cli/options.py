@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, is_dataclass, replace
 from functools import partial, wraps
 from inspect import Parameter, signature
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -39,7 +38,12 @@ StoreOut = Annotated[
 ]
 PointOut = Annotated[str | None, Option(metavar="POINT", help="Save the point as JSON.")]
 Level = Annotated[float, Option(metavar="P", help="The level of the intervals.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace a distroc store of other inputs.")]
+OverwriteStore = Annotated[
+    bool, Option("--overwrite", help="Replace a distroc store of other inputs.")
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace a file that is not earlier output. Never an input.")
+]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
 
 Target = Annotated[
@@ -176,6 +180,10 @@ class ScoreFlags(FileFlags):
     def _beside(self, like: object) -> dict[str, Any]:
         return {}
 
+    def files(self, *columns: str | None) -> list[str | None]:
+        """List the files that these flags, and those that name further `columns`, refer to."""
+        return [self.truth, *array_files(self.sample_weight, *columns)]
+
     def column(self, scores: str, name: str, argument: str) -> Any:
         """A further column of the scores or their truth."""
         from distroc.io.read_scores import locate_truth, read_column
@@ -213,6 +221,14 @@ class DecisionFlags(ScoreFlags):
 
     def _beside(self, like: object) -> dict[str, Any]:
         return further_columns(like, self.segment, self.amount)
+
+    def files(self, *columns: str | None) -> list[str | None]:
+        return super().files(self.segment, self.amount, *columns)
+
+
+def array_files(*columns: str | None) -> list[str]:
+    """Pick the `.npy` files, which stand for columns beside scores in that format."""
+    return [name for name in columns if name and name.lower().endswith(".npy")]
 
 
 def _tuned_on(like: object) -> tuple[tuple[str, ...], Mapping[str, str]]:
@@ -334,31 +350,6 @@ def _for_costs(part: str | Term) -> str | Term:
     if isinstance(part, Term) and part.argument in ("encoding", "sep", "decimal", "sheet"):
         return part._replace(command_line="--costs" + part.command_line[1:])
     return part
-
-
-def check_point_output(out: str | None) -> None:
-    """Refuse to write a point over anything but an earlier point."""
-    from distroc.storage.location import Location
-
-    if not out:
-        return
-    location = Location.of(out)
-    head = location.read_bytes(4096)
-    if head and b'"operating_point"' not in head:
-        raise InputError(
-            f"--out {location} exists and is not an operating point. Choose another path."
-        )
-
-
-def check_output(out: str | None, *inputs: str) -> None:
-    """Refuse to write over one of the command's own inputs, or into one."""
-    for given in inputs:
-        if out and Path(out).expanduser().resolve().is_relative_to(
-            Path(given).expanduser().resolve()
-        ):
-            raise InputError(
-                "--out would write over an input of this command. Choose another path."
-            )
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

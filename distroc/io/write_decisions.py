@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import IO, Any, TypeAlias
@@ -14,55 +14,90 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distroc.data.labels import Label, Labels
-from distroc.errors import InputError, LimitError, warn
+from distroc.errors import Arg, InputError, LimitError, RowError, check_choice, warn
 from distroc.io.formats.text import looks_numeric
 from distroc.io.read_scores import ScoreTable
 from distroc.kernels.arrays import Array
 from distroc.storage.location import Location
+from distroc.storage.outputs import OutputKind
+from distroc.storage.receipts import has_receipt, write_receipt
 
 Writer: TypeAlias = Callable[[Iterator[pd.DataFrame], IO[bytes]], None]
 
 COLUMN = "decision"
+# The content cannot tell: a user's own file may have the columns `id` and `decision` too.
+DECISIONS = OutputKind("unchanged output of `distroc apply`", has_receipt)
 MAX_SHEET_ROWS = 2**20 - 1  # Excel's own limit, less the header
 _MAX_CELL_LENGTH = 32_767
+# A sign or an @ before plain words, as in "-ve" or "@name", can call no function and no program.
+_FORMULA = re.compile(r"\s*(=.|[-+@].*[^\w .-])", re.DOTALL)
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def write_decisions(
-    predict: Callable[..., Array], actions: Labels, table: ScoreTable, out: Location, blank: bool
+    predict: Callable[..., Array],
+    actions: Labels,
+    table: ScoreTable,
+    out: Location,
+    *,
+    needs: Collection[str] = (),
+    allow_missing: bool = False,
+    formulas: str = "raise",
 ) -> Counter[Label | None]:
-    """Returns how often each action was chosen. With `blank`, a row without scores gets none."""
-    write, is_mixed = _writer_for(out, table.n_rows), len(set(map(type, actions))) > 1
-    dtype = "string" if is_mixed else pd.array(list(actions)).dtype
-    totals: Counter[Label | None] = Counter()
+    """Write one row for each of the table's, and count how often each action was chosen.
 
-    def decide(y_score: Any, **beside: Any) -> Array:
-        if not blank:
-            return predict(y_score, **beside)
-        gaps, is_frame = np.isnan(np.asarray(y_score)), isinstance(y_score, pd.DataFrame)
-        decisions = predict(y_score.fillna(0) if is_frame else np.where(gaps, 0, y_score), **beside)
-        return np.where(gaps.reshape(len(gaps), -1).any(axis=1), np.array(None), decisions)
+    `needs` names what the rule reads beside the scores: the segment or the amount. With
+    `allow_missing`, a row that lacks a score or one of those gets an empty decision.
+    """
+    check_choice("formulas", formulas, ("raise", "escape", "keep"))
+    write = _writer_for(out, table.n_rows, formulas)
+    has_mixed_types = len(set(map(type, actions))) > 1
+    dtype = "string" if has_mixed_types else pd.array(list(actions)).dtype
+    totals: Counter[Label | None] = Counter()
 
     def batches() -> Iterator[pd.DataFrame]:
         for inputs, kept in table.batches():
             if COLUMN in kept:
                 raise InputError(f"the kept column {COLUMN!r} has the output's name. Rename it.")
+            needed = {name: inputs.get(name) for name in ("y_score", *needs)}
             with table.placing_errors(totals.total()):
-                decisions = decide(**inputs)
+                decisions = (
+                    _decide_complete(predict, needed) if allow_missing else predict(**needed)
+                )
             totals.update(decisions.tolist())
             yield kept.assign(**{COLUMN: pd.array(decisions, dtype=dtype)})
 
     with out.replacing() as file:
         write(batches(), file)
+    write_receipt(out)
     if totals[None]:
-        warn(f"{totals[None]:,} of {totals.total():,} rows lack a score, and have no decision.")
+        warn(f"{totals[None]:,} of {totals.total():,} rows lack a value, and have no decision.")
     return totals
 
 
-def _writer_for(out: Location, n_rows: int) -> Writer:
+def _decide_complete(predict: Callable[..., Array], inputs: dict[str, Any]) -> Array:
+    """Decide the rows that have every value, and give `None` for the others."""
+    columns = {name: values for name, values in inputs.items() if values is not None}
+    n_rows = len(inputs["y_score"])
+    is_complete = np.ones(n_rows, dtype=bool)
+    for values in columns.values():
+        is_complete &= ~pd.isna(np.asarray(values)).reshape(n_rows, -1).any(axis=1)
+    decisions = np.full(n_rows, None, dtype=object)
+    if not is_complete.any():
+        return decisions
+    try:
+        complete = {name: values[is_complete] for name, values in columns.items()}
+        decisions[is_complete] = predict(**complete)
+    except RowError as error:
+        n_skipped = int(np.flatnonzero(is_complete)[error.row]) - error.row
+        raise error.after(n_skipped) from None
+    return decisions
+
+
+def _writer_for(out: Location, n_rows: int, formulas: str) -> Writer:
     writers: dict[str, Writer] = {
-        "csv": partial(_write_text, separator=","),
-        "tsv": partial(_write_text, separator="\t"),
+        "csv": partial(_write_text, separator=",", formulas=formulas),
+        "tsv": partial(_write_text, separator="\t", formulas=formulas),
         "xlsx": _write_workbook,
         "parquet": _write_parquet,
     }
@@ -77,30 +112,35 @@ def _writer_for(out: Location, n_rows: int) -> Writer:
     return writers[suffix]
 
 
-def _write_text(batches: Iterator[pd.DataFrame], file: IO[bytes], separator: str) -> None:
-    example = None
+def _write_text(
+    batches: Iterator[pd.DataFrame], file: IO[bytes], separator: str, formulas: str
+) -> None:
     for number, batch in enumerate(batches):
         names = [name for name in batch if not pd.api.types.is_numeric_dtype(batch[name])]
         values = [*batch, *(value for name in names for value in batch[name].unique())]
         texts = [value for value in values if isinstance(value, str)]
-        if defused := {text: f"'{text}" for text in texts if _is_formula(text)}:
-            example = example or next(iter(defused))
+        escaped = {text: f"'{text}" for text in texts if _is_formula(text)}
+        if escaped and formulas == "raise":
+            raise InputError(
+                f"a spreadsheet would run the text {next(iter(escaped))[:80]!r} as a formula. "
+                "Write an .xlsx or .parquet file; or put such text behind an apostrophe with ",
+                Arg("formulas", "escape"),
+                "; or write it as it is with ",
+                Arg("formulas", "keep"),
+                ".",
+            )
+        if escaped and formulas == "escape":
             for name in names:
                 column = batch[name].astype(object)
-                batch[name] = column.map(defused).fillna(column)
-            batch = batch.rename(columns=defused)
+                batch[name] = column.map(escaped).fillna(column)
+            batch = batch.rename(columns=escaped)
         # Before Python 3.13, a carriage return is not quoted, and so would start a row.
         quoting = csv.QUOTE_ALL if "\r" in "".join(texts) else csv.QUOTE_MINIMAL
         batch.to_csv(file, sep=separator, index=False, header=number == 0, quoting=quoting)
-    if example:
-        warn(
-            f"a spreadsheet would run text such as {example!r} as a formula, so it is written "
-            "behind an apostrophe. Write an .xlsx or .parquet file to keep it as it is."
-        )
 
 
 def _is_formula(text: str) -> bool:
-    return re.match(r"\s*[-+=@].", text, re.DOTALL) is not None and not looks_numeric(text)
+    return _FORMULA.match(text) is not None and not looks_numeric(text)
 
 
 def _write_workbook(batches: Iterator[pd.DataFrame], file: IO[bytes]) -> None:

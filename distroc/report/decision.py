@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pandas as pd
 from distroc import plot
 from distroc.data.scores import Scores
 from distroc.decision import describe
-from distroc.decision.point import OperatingPoint, held_out_evidence, record_of
+from distroc.decision.point import OperatingPoint, record_of
 from distroc.decision.record import Outcome
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number, percent
 from distroc.errors import InputError, collecting, warn
@@ -21,6 +22,7 @@ from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array
 from distroc.plot.curves import MAX_CURVES
 from distroc.plot.matrices import matrix_size
+from distroc.report.evidence import Evidence, are_same_rows, describe_segment_values
 from distroc.report.page import Page, Picture, Section
 from distroc.surface.analysis.best import find_best
 from distroc.surface.sources.base import Source
@@ -28,6 +30,10 @@ from distroc.surface.surface import Surface, size_in_words, source_of
 from distroc.tuning.tradeoff_curve import tradeoff_curve
 
 _SHIPPING = "The rule's numbers are rounded here, or left out. To apply it, use the point's file."
+_BAYES_RULE = (
+    "The yardstick is the Bayes rule, which trusts the scores as they are and takes the action of "
+    "least expected cost."
+)
 _MOST_ACROSS = 50  # characters
 _MOST_CURVE_CELLS = 2500  # classes × actions, beyond which a curve would keep the reader waiting
 _MOST_DROPPED = 4  # constraints that are tried without, since each takes a search
@@ -40,20 +46,24 @@ FEW_CLASSES = 6  # whose confusion matrix is clear enough as a table
 
 
 def decision_page(
-    point: OperatingPoint, surface: Surface | None, held_out: Scores | None, confidence: float
+    point: OperatingPoint,
+    surface: Surface | None,
+    held_out: Scores | None,
+    groups: Any,
+    confidence: float,
 ) -> Page:
     """`point` is as its own rows judged it."""
     record = record_of(point)
     goal = record.goal
     shown = point if held_out is None else point.evaluate(held_out)
-    if held_out is not None and _are_alike(shown, point):
+    if held_out is not None and are_same_rows(shown, point):
         warn(
             "the held-out scores give exactly the counts of the rows that chose the point, so "
             "they seem to be those rows, and are left out. Give others."
         )
         held_out = None
-    evidence, gain_told, doubts, segments = (list[Block]() for _ in range(4))
     if held_out is None:
+        evidence = Evidence()
         rows = f"the {_size(point)} rows that chose it"
         caveat = (
             f"These figures come from {rows}, so they are optimistic, and a constraint that only "
@@ -66,11 +76,7 @@ def decision_page(
             "These results are on held-out rows. They are fair if those rows had no part in "
             "fitting the model or choosing the rule, and resemble the rows to come."
         )
-        intervals, gain = held_out_evidence(shown, held_out, confidence)
-        if gain is not None:
-            gain_told = describe.describe_gain(gain, goal)
-        evidence = _evidence(point, intervals, confidence)
-        doubts = [] if intervals is None else _doubts(shown, intervals)
+        evidence = Evidence.of(shown, held_out, confidence, groups)
 
     *matrices, standing = describe.describe_results(record_of(shown), CLASSES_SHOWN)
     how, *parameters = describe.describe_rule(record.rule, CLASSES_SHOWN)
@@ -79,15 +85,20 @@ def decision_page(
         for own in parameters
         if isinstance(own, Table)
     ]
-    if record_of(shown).goal.space.segments:
-        segments = describe.describe_segments(shown.by_segment(confidence), confidence)
+    if evidence.segments is not None:
+        segments = describe.describe_segments(evidence.segments, confidence)
+    else:
+        segments = describe_segment_values(shown)
     is_brief = len(goal.labels) <= FEW_CLASSES
-    compared = ["The yardstick is plain argmax, which takes the likeliest class."] * bool(
-        record.argmax
-    )
+    compared = evidence.describe_gain(has_constraints=bool(goal.constraints))
+    if record.argmax:
+        compared.insert(0, "The yardstick is plain argmax, which takes the likeliest class.")
+    elif compared:
+        compared.insert(0, _BAYES_RULE)
+    doubts = [] if evidence.intervals is None else _doubts(shown, evidence.intervals)
     assured = describe.describe_certificate(record, "the rows that chose it")
     lead = [
-        _paragraph(*compared, *gain_told),
+        _paragraph(*compared),
         _paragraph(describe.describe_goal(goal)[0], *_constraints_in_words(shown), *doubts),
         _paragraph(how, *assured),
         *upright * is_brief,
@@ -101,9 +112,9 @@ def decision_page(
         Section("What the constraints cost", describe.describe_prices(record)),
         Section("What it gets right and wrong", [reading, *map(_narrowed, matrices)]),
         Section("In each segment", segments),
-        Section("How sure this is", evidence),
+        Section("How sure this is", _certainty(point, held_out, evidence, confidence)),
         Section("What it assumes", _assumptions(goal, shown.counts.sum(axis=1))),
-        Section("Figures", pictures=of_decision(point, shown, surface, held_out)),
+        Section("Figures", pictures=of_decision(point, shown, surface, held_out, groups)),
     ]
     origin: list[Block] = [_SHIPPING]
     if surface is not None:
@@ -143,12 +154,6 @@ def _narrowed(matrix: Block) -> Block:
 def _size(point: OperatingPoint) -> str:
     weighted = point.counts.dtype.kind == "f"
     return number(point.counts.sum()) + " weighted" * weighted
-
-
-def _are_alike(first: OperatingPoint, second: OperatingPoint) -> bool:
-    one, other = record_of(first), record_of(second)
-    pairs = [(one.outcome, other.outcome), (one.argmax, other.argmax)]
-    return all(np.allclose(a.counts, b.counts, rtol=1e-9, atol=0) for a, b in pairs if a and b)
 
 
 def _headline(point: OperatingPoint, rows: str) -> str:
@@ -207,9 +212,12 @@ def _doubts(point: OperatingPoint, intervals: pd.DataFrame) -> list[Block]:
     return [told] * bool(unsure)
 
 
-def _evidence(
-    point: OperatingPoint, intervals: pd.DataFrame | None, confidence: float
+def _certainty(
+    point: OperatingPoint, held_out: Scores | None, evidence: Evidence, confidence: float
 ) -> list[Block]:
+    if held_out is None:
+        return []
+    intervals = evidence.intervals
     goal = record_of(point).goal
     chosen = describe.describe_results(record_of(point), 0)[-1]
     assert isinstance(chosen, Table)
@@ -289,12 +297,16 @@ def _judged(goal: Goal, counts: Array) -> list[str]:
 
 
 def of_decision(
-    point: OperatingPoint, shown: OperatingPoint, surface: Surface | None, held_out: Scores | None
+    point: OperatingPoint,
+    shown: OperatingPoint,
+    surface: Surface | None,
+    held_out: Scores | None,
+    groups: Any,
 ) -> list[Picture]:
     """`shown` is the point on the held-out rows, if there are any."""
     pictures = [] if surface is None else _of_surface(surface, point)
     if held_out is not None and record_of(point).rule.prices is not None:
-        pictures += _of_tuning(point, shown, held_out)
+        pictures += _of_tuning(point, shown, held_out, groups)
     if held_out is not None and _has_curves(shown):
         draw = partial(plot.roc_curve, held_out, point=point)
         caption = "On the held-out rows: the cases found, against the false alarms."
@@ -307,7 +319,9 @@ def of_decision(
     return pictures
 
 
-def _of_tuning(point: OperatingPoint, shown: OperatingPoint, held_out: Scores) -> list[Picture]:
+def _of_tuning(
+    point: OperatingPoint, shown: OperatingPoint, held_out: Scores, groups: Any
+) -> list[Picture]:
     caption = "On the held-out rows: the model's probabilities, and those that the rule uses."
     pictures = [Picture.of(partial(plot.reliability, held_out, point), caption, (5.6, 5.2))]
     goal, prices = record_of(point).goal, point.prices or {}
@@ -317,7 +331,7 @@ def _of_tuning(point: OperatingPoint, shown: OperatingPoint, held_out: Scores) -
     sees = "segment" in record_of(point).rule.needs
     with collecting(), suppress(InputError):  # these rows may be too few to tune on
         curve = tradeoff_curve(
-            held_out, dearest.without_limit, cv=3, use_segment=sees, **point.goal
+            held_out, dearest.without_limit, cv=3, groups=groups, use_segment=sees, **point.goal
         )
         caption = (
             "What other limits would give, if a rule were tuned again on the held-out rows: on "

@@ -13,7 +13,6 @@ from distroc.display import Block, as_html, template
 from distroc.parallel.cluster import own_version
 from distroc.plot.style import SIZE
 
-SIGNATURE = b'<meta name="generator" content="distroc'
 # Text stays text, for the reader's fonts to draw. The salt makes the same figure the same bytes.
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "distroc"}
 _ROOMY = 7  # inches; a wider figure gets a row to itself

@@ -6,16 +6,22 @@ from typing import Any, Unpack
 
 import xarray as xr
 
-from distroc.data.scores import Scores
+from distroc.data.scores import Scores, rows_of
 from distroc.decision.point import OperatingPoint
-from distroc.errors import DistrocWarning, InputError, collecting, warn
+from distroc.errors import Arg, DistrocWarning, InputError, collecting, warn
 from distroc.estimate import check_confidence
 from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.report.decision import decision_page
-from distroc.report.page import SIGNATURE, Page
+from distroc.report.page import Page
 from distroc.report.study import study_page
 from distroc.storage.location import Location, PathOrUrl, StorageOptions, without_credentials
-from distroc.surface.surface import Surface
+from distroc.storage.outputs import OutputKind, check_not_input
+from distroc.surface.sources.stored import StoredSource
+from distroc.surface.surface import Surface, source_of
+
+REPORT = OutputKind.starting_with(
+    "a distroc report", rb'<!DOCTYPE html>[\s\S]*<meta name="generator" content="distroc'
+)
 
 
 @takes_goal
@@ -24,8 +30,10 @@ def write_report(
     path: PathOrUrl,
     *,
     held_out: Scores | None = None,
+    groups: Any = None,
     confidence: float = 0.95,
     title: str | None = None,
+    overwrite: bool = False,
     storage_options: StorageOptions = None,
     **goal: Unpack[GoalKeywords],
 ) -> None:
@@ -36,14 +44,19 @@ def write_report(
     result : Surface, OperatingPoint, or a study's cube
         Of a surface, the report recommends the best point for `goal`.
     path : path or fsspec URL
-        It replaces only an earlier report.
+        The file to write. An earlier report is replaced.
     held_out : Scores, optional
         Rows that did not choose the point. The report then leads with the results on these, with
-        intervals and the paired gain over plain argmax.
+        intervals and the paired gain over plain argmax, or over the Bayes rule if the actions
+        are not the classes.
+    groups : array-like of shape (N,), optional
+        The group of each held-out row, such as its patient. The intervals allow for them.
     confidence : float
         The level of those intervals.
     title : str, optional
         The page's heading.
+    overwrite : bool
+        Whether to replace a file that is not a report.
     storage_options : dict, optional
         For fsspec.
     **goal
@@ -64,44 +77,63 @@ def write_report(
     ...     print("from 1.5 to 0.25" in path.read_text(encoding="utf-8"))
     True
     """
-    write(result, Location.of(path, storage_options), held_out, confidence, title, dict(goal))
-
-
-def check_place(location: Location) -> None:
-    if (head := location.read_bytes(4096)) and SIGNATURE not in head:
-        raise InputError(f"{location} exists and is not a distroc report. Choose another path.")
+    write(
+        result,
+        Location.of(path, storage_options),
+        dict(goal),
+        held_out=held_out,
+        groups=groups,
+        confidence=confidence,
+        title=title,
+        overwrite=overwrite,
+    )
 
 
 def write(
     result: object,
     location: Location,
+    goal: dict[str, Any],
+    *,
     held_out: Scores | None,
+    groups: Any,
     confidence: float,
     title: str | None,
-    goal: dict[str, Any],
+    overwrite: bool,
     warned: Sequence[DistrocWarning] = (),
 ) -> Page:
-    """`warned` holds earlier warnings that belong in the page. All are issued as well."""
-    check_place(location)
+    """Write the report. Its own warnings, and those in `warned`, are shown in it and issued."""
+    check_not_input(location, _inputs(result, held_out))
+    REPORT.check(location, overwrite=overwrite)
     check_confidence(confidence)
+    if groups is not None and held_out is None:
+        raise InputError(Arg("groups"), " belongs to held-out rows. Give ", Arg("held_out"), ".")
     raised: list[DistrocWarning] = []
     try:
         with collecting() as raised:
-            page = _page(result, held_out, confidence, goal)
+            page = _page(result, held_out, groups, confidence, goal)
     finally:
         messages = {str(warning): warning for warning in [*warned, *raised]}
         for warning in messages.values():
             warn(warning)
     page = replace(page, title=title or page.title)
     html = page.html([without_credentials(message, message) for message in messages])
-    with location.replacing() as file:
-        file.write(html.encode())
+    REPORT.write(location, html.encode(), overwrite=overwrite)
     return page
 
 
-def _page(result: object, held_out: Scores | None, confidence: float, goal: dict[str, Any]) -> Page:
+def _inputs(result: object, held_out: Scores | None) -> list[Location]:
+    inputs = [] if held_out is None else list(rows_of(held_out).source_files)
+    source = source_of(result) if isinstance(result, Surface) else None
+    if isinstance(source, StoredSource):
+        inputs.append(source.store.location)
+    return inputs
+
+
+def _page(
+    result: object, held_out: Scores | None, groups: Any, confidence: float, goal: dict[str, Any]
+) -> Page:
     if isinstance(result, Surface):
-        return decision_page(result.best(**goal), result, held_out, confidence)
+        return decision_page(result.best(**goal), result, held_out, groups, confidence)
     if not isinstance(result, OperatingPoint | xr.Dataset):
         raise InputError(
             f"a report is on a Surface, OperatingPoint or study, not a {type(result).__name__}."
@@ -109,7 +141,7 @@ def _page(result: object, held_out: Scores | None, confidence: float, goal: dict
     if given := [name for name, value in goal.items() if value is not None]:
         raise InputError(f"only a report on a surface takes a goal. Leave out the {given[0]}.")
     if isinstance(result, OperatingPoint):
-        return decision_page(result, None, held_out, confidence)
+        return decision_page(result, None, held_out, groups, confidence)
     if held_out is not None:
         raise InputError("a study has its own held-out rows. Leave out the held-out scores.")
     return study_page(result)

@@ -36,7 +36,7 @@ def test_from_predictions_to_decisions(run):
     assert point == json.loads(Path("point.json").read_text())
 
     costs = np.array([[0, 1, 1], [2, 0, 1], [7, 3, 0]])
-    decisions = (SCORES * point["weights"]).argmax(axis=1)
+    decisions = (SCORES * dr.OperatingPoint.load("point.json").weights).argmax(axis=1)
     values = [costs[TRUTH, chosen].mean() for chosen in (decisions, SCORES.argmax(axis=1))]
     assert ["cost", *(f"{value:.4g}" for value in values)] in map(str.split, text.splitlines())
     assert "predict 'a' when the truth is 'c': it costs 7" in text
@@ -101,9 +101,12 @@ def test_a_bad_row_is_named_and_spares_the_old_output(run):
     run("best s.zarr --out point.json")
     Path("new.csv").write_text("p_a,p_b,p_c\n1,0,0\n0,,1\n0,0,1\n")
     Path("d.csv").write_text("earlier")
-    assert "line 3" in run("apply point.json new.csv --out d.csv", 2).stderr
+    assert "line 3" in run("apply point.json new.csv --out d.csv --overwrite", 2).stderr
     assert [path.read_text() for path in Path().glob("d.csv*")] == ["earlier"]
-    assert "1 of 3 rows" in run("apply point.json new.csv --out d.csv --missing drop").stderr
+    assert (
+        "1 of 3 rows"
+        in run("apply point.json new.csv --out d.csv --missing drop --overwrite").stderr
+    )
     assert pd.read_csv("d.csv")["decision"].fillna("").tolist() == ["a", "", "c"]
 
 
@@ -113,7 +116,7 @@ def test_labels_stay_text(run):
     printed = run(GRID).stdout + run("best s.zarr --out point.json").stdout
     assert "[red]x\\x1b[2J" in printed
     assert "\x1b" not in printed
-    assert "formula" in run("apply point.json scores.csv --out d.csv").stderr
+    run("apply point.json scores.csv --out d.csv --formulas escape")
     assert pd.read_csv("d.csv")["decision"].tolist() == [labels[0], "'=1+1", "-1"]
 
 
@@ -229,17 +232,19 @@ def test_info_tells_when_a_surface_needs_refining(run):
 def test_tune_shows_held_out_results_and_evaluate_the_gain(run):
     text = run("tune scores.csv --target y --costs costs.csv --group id --out p.json").stdout
     assert all(name in text for name in ("plain argmax", "the Bayes rule", "tuned weights"))
-    scores, point = dr.read_scores("scores.csv", target="y"), dr.OperatingPoint.load("p.json")
-    document = json.loads(run("evaluate p.json scores.csv --target y --json").stdout)
+    pd.read_csv("scores.csv")[::2].to_csv("new.csv", index=False)
+    scores, point = dr.read_scores("new.csv", target="y"), dr.OperatingPoint.load("p.json")
+    document = json.loads(run("evaluate p.json new.csv --target y --json").stdout)
     assert document["gain"]["value"] == point.compare(scores).value
-    assert document["intervals"]["cost"]["low"] < point.value
-    assert "Gain over plain argmax" in run("evaluate p.json scores.csv --target y").stdout
+    assert document["intervals"]["cost"]["low"] < document["value"]
+    assert "Gain over plain argmax" in run("evaluate p.json new.csv --target y").stdout
     run("apply p.json scores.csv --out d.csv")
     assert pd.read_csv("d.csv").decision.value_counts().sort_index().tolist() == list(
         point.counts.sum(0)
     )
-    document = json.loads(run("tune scores.csv --target y --json").stdout)
-    assert document["value"] == document["bound"] == dr.optimize(scores).value
+    document = json.loads(run("tune scores.csv --target y --rule weights --json").stdout)
+    best = dr.optimize(dr.read_scores("scores.csv", target="y"), rule="weights")
+    assert document["value"] == document["bound"] == best.value
 
 
 def test_groups_are_read_from_parquet_and_npy(run):

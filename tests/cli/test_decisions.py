@@ -33,7 +33,11 @@ def test_labels_stay_text_in_a_store_a_point_and_parquet(apply):
 
 @pytest.mark.parametrize(("name", "separator"), [("d.csv", ","), ("d.tsv", "\t")])
 def test_no_cell_of_a_text_file_is_a_formula(apply, name, separator):
-    assert "formula" in apply(f"--out {name} --keep id").stderr
+    assert "--formulas escape" in apply(f"--out {name}", 2).stderr
+    assert not Path(name).exists()
+    apply(f"--out {name} --formulas keep")
+    assert pd.read_csv(name, dtype=str, keep_default_na=False).decision.tolist() == LABELS
+    apply(f"--out {name} --keep id --formulas escape")
     written = pd.read_csv(name, sep=separator, dtype=str, keep_default_na=False)
     expected = ["'=1+1" if label == "=1+1" else label for label in LABELS]
     assert written.to_dict("list") == {"id": expected, "decision": expected}
@@ -62,3 +66,21 @@ def test_columns_are_matched_by_the_class_inside_their_names(run):
     Path("new.csv").write_text("id,P (y=a),P (y=b)\n1,0.9,0.1\n2,0.1,0.9\n")
     run('apply p.json new.csv --out d.csv --columns "P (y=b),P (y=a)"')
     assert pd.read_csv("d.csv").decision.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("-ve", 0),
+        ("@name", 0),
+        ("+44 20 7946", 0),
+        ("@SUM(A1)", 2),
+        ("-2+3+cmd|x!A0", 2),
+        ("=A1", 2),
+    ],
+)
+def test_only_text_that_could_run_is_refused(run, text, status):
+    dr.roc_grid(dr.Scores(["a", "b"], [0.2, 0.8])).best().save("p.json")
+    Path("new.csv").write_text(f"id,a,b\n{text},0.9,0.1\n")
+    run("apply p.json new.csv --out d.csv --keep id", status)
+    assert status == 2 or pd.read_csv("d.csv").id.tolist() == [text]

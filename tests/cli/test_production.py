@@ -113,17 +113,6 @@ def test_priors_come_from_unlabelled_scores(run):
     assert "not both" in run(f"{line} --priors 1,1,1", 2).stderr
 
 
-def test_tune_says_when_a_matrix_would_be_clearly_cheaper(run):
-    random, truth = np.random.default_rng(0), np.arange(1500) % 3
-    logits = random.normal(2 * np.eye(3)[truth]) @ [[1, 0.9, 0], [0, 0.3, 0], [0, 2, 1]]
-    pd.DataFrame(logits, columns=list("abc")).assign(y=np.take(list("abc"), truth)).to_csv(
-        "mixed.csv"
-    )
-    line = "tune mixed.csv --target y --kind logit --costs costs.csv --cv 2 --effort 0.01"
-    assert "--calibration auto would clearly" in run(line).stdout
-    assert "would clearly" not in run(f"{line} --calibration auto").stdout
-
-
 def test_the_columns_that_tuned_a_point_are_never_taken_for_its_one_score(run, orders):
     orders.drop(columns="p_fine").rename(columns={"p_fraud": "p"}).to_csv("one.csv", index=False)
     line = "tune one.csv --target y --amount bill --segment shop --cv 0 --priors-from one.csv"

@@ -1,5 +1,4 @@
 import html
-import json
 import re
 from pathlib import Path
 
@@ -78,7 +77,8 @@ def test_held_out_scores_give_what_evaluate_gives(surface, subject):
     for name, rows in {"own": OWN, "new": NEW}.items():
         table = pd.DataFrame(SCORES[rows]).add_prefix("p_").assign(y=TRUTH[rows])
         table.to_csv(f"{name}.csv", index=False)
-    weights = json.loads(run("best s.zarr --costs costs.csv --out p.json --json").stdout)["weights"]
+    run("best s.zarr --costs costs.csv --out p.json")
+    weights = dr.OperatingPoint.load("p.json").weights
     told = run(f"report {subject} --held-out new.csv --target y --out r.html --json").stdout
     assert f"{cost(NEW, 1):.4g} to {cost(NEW, weights):.4g}, on 150 held-out" in told
     evaluated = run("evaluate p.json new.csv --target y").stdout
@@ -146,7 +146,7 @@ def test_a_constraint_that_is_met_within_its_interval_is_doubted(surface):
 
 @pytest.mark.usefixtures("no_pictures")
 def test_a_proof_is_not_claimed_for_the_held_out_rows():
-    point = dr.optimize(dr.Scores(TRUTH[OWN] == 1, SCORES[OWN, 1]))
+    point = dr.optimize(dr.Scores(TRUTH[OWN] == 1, SCORES[OWN, 1]), rule="weights")
     dr.write_report(point, "r.html", held_out=dr.Scores(TRUTH[NEW] == 1, SCORES[NEW, 1]))
     assert "Proven: no weights do better on the rows that chose it." in read()
 

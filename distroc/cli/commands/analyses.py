@@ -21,6 +21,9 @@ _FEW_TASKS = 8  # of a study, which do not repay the start of processes
 
 def demo(
     out: Annotated[Path | None, Option(metavar="DIR", help="Keep the files here.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files in DIR that have the demo's names.")
+    ] = False,
     as_json: opt.Json = False,
     workers: Workers = None,
 ) -> None:
@@ -28,7 +31,7 @@ def demo(
     with session.command(), Cluster(workers=workers).local():
         from distroc.cli.demo import run
 
-        run(out, as_json)
+        run(out, as_json, overwrite=overwrite)
 
 
 def auc(
@@ -107,7 +110,7 @@ def run(
     extend: Annotated[
         bool, Option("--extend", help="Grow the store to a changed spec, and keep what holds.")
     ] = False,
-    overwrite: opt.Overwrite = False,
+    overwrite: opt.OverwriteStore = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only check the spec and its data, and show the size.")
     ] = False,
@@ -162,8 +165,10 @@ def report(
         str | None, Option(metavar="SCORES", help="Rows that did not choose the point.")
     ] = None,
     target: opt.Target = "",
+    group: opt.Group = None,
     confidence: opt.Level = 0.95,
     title: Annotated[str | None, Option(metavar="TEXT", help="The page's title.")] = None,
+    overwrite: opt.Overwrite = False,
     as_json: opt.Json = False,
     *,
     reading: opt.DecisionFlags,
@@ -171,25 +176,40 @@ def report(
 ) -> None:
     """Write one HTML file on a surface, a point or a study, for the person who decides."""
     with session.command(), cluster.joined():
-        from distroc.report.write import check_place, write
+        from distroc.cli.destinations import destination
+        from distroc.report.write import REPORT, write
         from distroc.storage.location import Location
         from distroc.storage.store import read_attributes
 
         if bool(held_out) != bool(target or reading.truth):
             raise InputError("--held-out and --target go together. Give both, or neither.")
-        opt.check_output(out, store)
-        location, origin = Location.of(out), Location.of(store)
-        check_place(location)
+        if group and not held_out:
+            raise InputError("--group names a column of the held-out scores. Give --held-out.")
+        tables = [held_out, *goal.files, *reading.files(target, group)]
+        location = destination(out, REPORT, tables=tables, others=[store], overwrite=overwrite)
+        origin = Location.of(store)
         with collecting() as warned:
             like: dr.OperatingPoint | dr.Surface | None = None
             if origin.read_bytes(1) is not None:
                 like = dr.OperatingPoint.load(store)
             elif (read_attributes(origin) or {}).get("content") != "study":
                 like = dr.open_surface(store)
-            result, keywords = like or dr.open_study(store), goal.keywords(reading.encoding)
+            result = like or dr.open_study(store)
+            keywords = goal.keywords(reading.encoding)
             rows = reading.read(held_out, target, like=like) if held_out else None
+            groups = reading.column(held_out, group, "group") if held_out and group else None
         with cluster.local():
-            page = write(result, location, rows, confidence, title, keywords, warned)
+            page = write(
+                result,
+                location,
+                keywords,
+                held_out=rows,
+                groups=groups,
+                confidence=confidence,
+                title=title,
+                overwrite=overwrite,
+                warned=warned,
+            )
         if as_json:
             say_json({"out": str(location), "headline": page.headline})
         else:

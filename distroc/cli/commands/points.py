@@ -18,6 +18,7 @@ def best(
     store: opt.StorePath,
     goal: opt.GoalFlags,
     out: opt.PointOut = None,
+    overwrite: opt.Overwrite = False,
     as_json: opt.Json = False,
     encoding: opt.Encoding = "utf-8",
     *,
@@ -25,16 +26,19 @@ def best(
 ) -> None:
     """Find a stored surface's best operating point for your costs and constraints."""
     with session.command():
+        from distroc.cli.destinations import destination
         from distroc.cli.output.points import show_point
         from distroc.decision.point import record_of
+        from distroc.storage.outputs import POINT
 
-        opt.check_output(out, store, *goal.files)
-        opt.check_point_output(out)
-        surface, keywords = dr.open_surface(store), goal.keywords(encoding)
+        if out:
+            destination(out, POINT, tables=goal.files, others=[store], overwrite=overwrite)
+        surface = dr.open_surface(store)
+        keywords = goal.keywords(encoding)
         with cluster.joined(), cluster.local():
             point = surface.best(**keywords)
         if out:
-            point.save(out)
+            point.save(out, overwrite=overwrite)
         if as_json:
             say_json(record_of(point).to_json())
         else:
@@ -70,6 +74,7 @@ def tune(
     ] = None,
     seed: opt.Seed = 0,
     out: opt.PointOut = None,
+    overwrite: opt.Overwrite = False,
     as_json: opt.Json = False,
     *,
     reading: opt.DecisionFlags,
@@ -78,13 +83,17 @@ def tune(
     """Find the best operating point, and see what it gives on rows that did not tune it."""
     start = time.monotonic()
     with session.command(), cluster.joined():
+        from distroc.cli.destinations import destination
         from distroc.cli.output import points
+        from distroc.storage.outputs import POINT
 
-        opt.check_output(out, scores, *goal.files, *filter(None, [priors_from, reading.truth]))
+        if out:
+            tables = [scores, priors_from, *goal.files, *reading.files(target, group)]
+            destination(out, POINT, tables=tables, overwrite=overwrite)
         if priors_from and goal.priors:
             raise InputError("give --priors or --priors-from, not both.")
-        opt.check_point_output(out)
-        keywords, rows = goal.keywords(reading.encoding), reading.read(scores, target)
+        keywords = goal.keywords(reading.encoding)
+        rows = reading.read(scores, target)
         groups = reading.column(scores, group, "group") if group else None
         with cluster.local():
             priors = None
@@ -112,7 +121,7 @@ def tune(
                 **keywords,
             )
         if out:
-            point.save(out)
+            point.save(out, overwrite=overwrite)
         points.show_tuned(point, priors, as_json)
         if not as_json:
             _say_written(out)
@@ -143,7 +152,7 @@ def evaluate(
     reading: opt.DecisionFlags,
     cluster: Cluster,
 ) -> None:
-    """See how an operating point does on other labelled scores, and what it gains over argmax."""
+    """See how an operating point does on other labelled scores, and what it gains."""
     with session.command(), cluster.joined():
         rule = dr.OperatingPoint.load(point)
         rows = reading.read(scores, target, like=rule)
@@ -164,6 +173,14 @@ def apply(
     keep: Annotated[
         list[str] | None, Option(metavar="A,B,…", help="Columns to copy, such as an id.")
     ] = None,
+    formulas: Annotated[
+        str,
+        Option(
+            metavar="raise|escape|keep",
+            help="For text in a .csv or .tsv file that a spreadsheet would run.",
+        ),
+    ] = "raise",
+    overwrite: opt.Overwrite = False,
     as_json: opt.Json = False,
     missing: opt.Missing = "raise",
     *,
@@ -171,15 +188,23 @@ def apply(
 ) -> None:
     """Write an operating point's decision for each row of a scores file."""
     with session.command():
-        from distroc.io.write_decisions import write_decisions
-        from distroc.storage.location import Location
+        from distroc.cli.destinations import destination
+        from distroc.decision.point import record_of
+        from distroc.io.write_decisions import DECISIONS, write_decisions
 
         check_choice("missing", missing, ("raise", "drop"))
-        opt.check_output(out, point, scores)
+        tables = [scores, *opt.array_files(reading.segment, reading.amount)]
+        location = destination(out, DECISIONS, tables=tables, others=[point], overwrite=overwrite)
         rule = dr.OperatingPoint.load(point)
-        table, location = reading.open(scores, rule, opt.split(keep) or []), Location.of(out)
+        table = reading.open(scores, rule, opt.split(keep) or [])
         totals = write_decisions(
-            rule.predict, tuple(rule.actions), table, location, missing == "drop"
+            rule.predict,
+            tuple(rule.actions),
+            table,
+            location,
+            needs=record_of(rule).rule.needs,
+            allow_missing=missing == "drop",
+            formulas=formulas,
         )
         chosen = [totals[action] for action in rule.actions]
         if as_json:
@@ -193,13 +218,14 @@ def apply(
         if len(shown) > CLASSES_PRINTED:
             say(f"The commonest of {len(shown):,} actions:")
             shown = sorted(shown, key=lambda action: -totals[action])[: CLASSES_PRINTED // 2]
-        say_table([["decision", *shown], ["rows", *(f"{totals[own]:,}" for own in shown)]])
+        say_table([["decision", *shown], ["rows", *(f"{totals[action]:,}" for action in shown)]])
 
 
 def monitor(
     point: opt.PointFile,
     scores: opt.ScoresFile,
     as_json: opt.Json = False,
+    missing: opt.Missing = "raise",
     *,
     reading: opt.UnlabelledFlags,
     cluster: Cluster,
@@ -211,7 +237,7 @@ def monitor(
         rule = dr.OperatingPoint.load(point)
         table = reading.open(scores, rule, [])
         with cluster.local(), table.placing_errors():
-            result = rule.monitor(**table.load())
+            result = rule.monitor(**table.load(), missing=missing)
         show_monitoring(result, as_json)
         if result.drifted:
             session.fail_check("the scores have drifted.")
@@ -221,40 +247,40 @@ def export(
     point: opt.PointFile,
     out: Annotated[str, Option(metavar="FILE", help="A .py, .sql or .onnx file.")],
     dialect: Annotated[
-        str | None, Option(metavar="D", help="Of SQL: postgres, duckdb, sqlite, bigquery, …")
+        str | None, Option(metavar="D", help="Needed for SQL: postgres, duckdb, sqlite, …")
     ] = None,
     table: Annotated[
         str | None, Option(metavar="T", help="The query's table. Default: scores.")
     ] = None,
+    output_column: Annotated[
+        str | None, Option(metavar="COL", help="The query's new column. Default: decision.")
+    ] = None,
     columns: opt.Columns = None,
     segment: opt.Segment = None,
     amount: opt.Amount = None,
+    overwrite: opt.Overwrite = False,
     as_json: opt.Json = False,
 ) -> None:
     """Write an operating point's rule as a Python module, a SQL query or an ONNX model."""
     with session.command():
-        from distroc.export import FORMATS, SIGNATURE
-        from distroc.storage.location import Location
+        from distroc.cli.destinations import EXPORT, destination
+        from distroc.export import FORMATS
 
-        opt.check_output(out, point)
         language = next((name for name, end in FORMATS.items() if out.lower().endswith(end)), None)
         if language is None:
             raise InputError(f"--out {out} must end in .py, .sql or .onnx.")
-        location = Location.of(out)
-        if (head := location.read_bytes(4096)) and SIGNATURE.encode() not in head:
-            raise InputError(
-                f"--out {location} exists and is not an exported rule. Choose another path."
-            )
+        location = destination(out, EXPORT, others=[point], overwrite=overwrite)
         content = dr.OperatingPoint.load(point).export(
             language,
             dialect=dialect,
             table=table,
+            output=output_column,
             columns=opt.split(columns),
             segment=segment,
             amount=amount,
         )
-        with location.replacing() as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+        encoded = content.encode() if isinstance(content, str) else content
+        EXPORT.write(location, encoded, overwrite=overwrite)
         if as_json:
             say_json({"out": str(location), "format": language})
             return

@@ -31,7 +31,7 @@ def grid(
     log10_range: Annotated[
         tuple[float, float], Option(metavar="LOW HIGH", help="The log10 of the extreme weights.")
     ] = (-3, 3),
-    overwrite: opt.Overwrite = False,
+    overwrite: opt.OverwriteStore = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only show the points, tasks, memory and disk.")
     ] = False,
@@ -42,11 +42,13 @@ def grid(
 ) -> None:
     """Count and store the confusion matrices on a grid of class weights."""
     with session.command(), cluster.joined():
+        from distroc.cli.destinations import destination
         from distroc.storage.location import Location
 
         if out is None and not dry_run:
             raise InputError("--out is missing. Name the store to write, like --out surface.zarr.")
-        location = Location.of(out or ".")
+        tables = [scores, *reading.files(target)]
+        location = destination(out, tables=tables) if out else Location.of(".")
         rows = reading.read(scores, target)
         surface = dr.roc_grid(rows, resolution=resolution, log10_range=log10_range)
 
@@ -75,7 +77,7 @@ def skeleton(
     method: Annotated[str, Option(metavar="NAME", help="adaptive, tree or base.")] = "adaptive",
     start: Annotated[str | None, Option(metavar="STORE", help="A surface to refine.")] = None,
     seed: opt.Seed = 0,
-    overwrite: opt.Overwrite = False,
+    overwrite: opt.OverwriteStore = False,
     as_json: opt.Json = False,
     *,
     reading: opt.ScoreFlags,
@@ -83,13 +85,14 @@ def skeleton(
 ) -> None:
     """Sample and store the points that matter: for many classes, odd scales and markers."""
     with session.command(), cluster.joined():
+        from distroc.cli.destinations import destination
         from distroc.cli.output.surfaces import show_store
         from distroc.data.scores import rows_of
-        from distroc.storage.location import Location
         from distroc.surface.skeleton.api import METHODS, check_skeleton
 
         check_choice("method", method, METHODS)
-        location, origin = Location.of(out), dr.open_surface(start) if start else None
+        location = destination(out, tables=[scores, *reading.files(target)], others=[start])
+        origin = dr.open_surface(start) if start else None
         rows = reading.read(scores, target, like=origin)
         check_skeleton(rows_of(rows), points, location)
         with cluster.local(by_default=_is_large(rows, points)), session.progress_bars():

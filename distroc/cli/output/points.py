@@ -11,13 +11,19 @@ from distroc.cli.output.text import say, say_json, say_paragraphs, say_table, st
 from distroc.data.scores import Scores
 from distroc.decision import describe
 from distroc.decision.monitoring import Monitoring, describe_monitoring
-from distroc.decision.point import OperatingPoint, held_out_evidence, record_of
+from distroc.decision.point import OperatingPoint, record_of
 from distroc.decision.record import HeldOut, Record
 from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
 from distroc.errors import warn
 from distroc.estimate import check_confidence
 from distroc.goals.goal import Goal
+from distroc.report.evidence import Evidence, are_same_rows, describe_segment_values
 from distroc.tuning.families import title_of
+
+_SAME_ROWS: list[Block] = [
+    "These rows give the very counts of those that chose the point, so they seem to be the same.",
+    "The results are then optimistic, and no interval would hold. Evaluate it on other rows.",
+]
 
 
 def show_point(point: OperatingPoint, *more: list[Block]) -> None:
@@ -31,33 +37,50 @@ def show_point(point: OperatingPoint, *more: list[Block]) -> None:
 def show_evaluation(
     rule: OperatingPoint, scores: Scores, priors: Any, groups: Any, confidence: float, as_json: bool
 ) -> OperatingPoint:
+    """Print how the rule does on `scores`, and return it as evaluated on them."""
     check_confidence(confidence)
     point = rule.evaluate(scores, priors=priors)
-    table, gain = held_out_evidence(point, scores, confidence, groups)
-    goal, observed = record_of(point).goal, point.value
+    record = record_of(point)
+    goal = record.goal
+    is_optimistic = are_same_rows(rule, point)
+    evidence = Evidence.of(point, scores, confidence, groups)
+    observed = point.value
     if not math.isnan(observed):
-        observed = goal.with_priors(None).value(record_of(point).outcome.table)
-    segments = point.by_segment(confidence) if goal.space.segments else None
-    if segments is not None and groups is not None:
-        warn("the intervals by segment take the rows as independent, so they may be too narrow.")
+        observed = goal.with_priors(None).value(record.outcome.table)
     if as_json:
-        intervals = None if table is None else table.to_dict("index")
-        more = {"intervals": intervals, "gain": gain and estimate_json(gain)}
-        more |= {"observed_value": observed, "constraints_met": point.constraints_met}
-        more |= {
-            "by_segment": None if segments is None else segments.reset_index().to_dict("records")
+        more = {
+            "observed_value": observed,
+            "constraints_met": point.constraints_met,
+            "optimistic": is_optimistic,
         }
-        say_json(record_of(point).to_json() | strict(more))
+        say_json(record.to_json() | strict(_evidence_json(evidence) | more))
         return point
-    unweighted = f"At these rows' own shares of the classes, the {goal.name} is {number(observed)}."
-    show_point(
-        point,
-        [unweighted] * (number(observed) != number(point.value)),
-        [] if table is None else [describe.describe_intervals(table, confidence, goal)],
-        [] if segments is None else describe.describe_segments(segments, confidence),
-        [] if gain is None else describe.describe_gain(gain, goal),
-    )
+
+    paragraphs: list[list[Block]] = []
+    if number(observed) != number(point.value):
+        paragraphs.append(
+            [f"At these rows' own shares of the classes, the {goal.name} is {number(observed)}."]
+        )
+    if is_optimistic:
+        show_point(point, *paragraphs, describe_segment_values(point), _SAME_ROWS)
+        return point
+    if evidence.intervals is not None:
+        paragraphs.append([describe.describe_intervals(evidence.intervals, confidence, goal)])
+    if evidence.segments is not None:
+        paragraphs.append(describe.describe_segments(evidence.segments, confidence))
+    show_point(point, *paragraphs, evidence.describe_gain(has_constraints=bool(goal.constraints)))
     return point
+
+
+def _evidence_json(evidence: Evidence) -> dict[str, Any]:
+    intervals = evidence.intervals
+    segments = evidence.segments
+    return {
+        "intervals": None if intervals is None else intervals.to_dict("index"),
+        "by_segment": None if segments is None else segments.reset_index().to_dict("records"),
+        "baseline": evidence.baseline,
+        "gain": evidence.gain and estimate_json(evidence.gain),
+    }
 
 
 def show_monitoring(result: Monitoring, as_json: bool) -> None:
@@ -129,7 +152,7 @@ def show_held_out(record: Record, held_out: HeldOut) -> None:
     say(f"On held-out rows, in {n_folds} folds:")
     say_table(rows)
     say()
-    say(f"Chosen: {titles[held_out.chosen]}.")
+    say(f"The point uses {titles[held_out.chosen]}.")
     clear = [name for name, gain in gains.items() if gain.low > 0]
     if goal.constraints:
         if record.certificate.confidence is not None:
