@@ -12,9 +12,9 @@ import pandas as pd
 
 from distroc.display import Block, Table
 from distroc.storage.location import without_credentials
-from distroc.study.selection import defaults_of, direction, is_of_decisions, select
+from distroc.study.selection import defaults_of, is_of_decisions, select
 from distroc.study.spec import FIXED_RULES
-from distroc.study.statistics import TIE, means_of, ranks_of
+from distroc.study.statistics import TIE, means_of, merits_of, ranks_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -76,10 +76,13 @@ class Summary:
     def ranks(self) -> pd.DataFrame:
         return ranks_of(self.values, self.over)
 
+    @cached_property
+    def merits(self) -> pd.DataFrame:
+        return merits_of(self.values, self.over)
+
     @property
     def is_best(self) -> pd.DataFrame:
-        merits = self.means * direction(self.values)
-        return merits.ge(merits.max(axis=1) - TIE, axis=0)
+        return self.merits.ge(self.merits.max(axis=1) - TIE, axis=0)
 
     def blocks(self) -> list[Block]:
         means = self.means

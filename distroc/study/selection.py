@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 SPLITS = ("repeat", "fold")
 APART = ("goal", "n_points")  # different questions, of which none is the best
+RULED_OUT = "ruled_out"  # a coordinate, true where an untuned rule missed the constraints
 _CASES = ("classifier",)  # of a study of surfaces: like data sets, they are neither
 
 
@@ -81,6 +82,10 @@ def select(
         missing = missed.any([dim for dim in missed.dims if dim != over]).to_series()
         if missing.any():
             notes.append(f"{' and '.join(missing.index[missing])} ignored and missed constraints.")
+        if missing.any() and variable == "loss":
+            kept = ("dataset", over, *apart)
+            is_ruled_out = missed.any([dim for dim in missed.dims if dim not in kept])
+            values = values.assign_coords({RULED_OUT: is_ruled_out.variable})
     if is_of_decisions(cube):
         empty = values.isnull().all([dim for dim in values.dims if dim != over]).to_series()
         if empty.any() and not empty.all():

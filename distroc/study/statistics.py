@@ -10,7 +10,7 @@ import pandas as pd
 
 from distroc.errors import InputError, listing, suggestion, warn
 from distroc.estimate import check_confidence
-from distroc.study.selection import SPLITS, direction, select
+from distroc.study.selection import RULED_OUT, SPLITS, direction, select
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,6 +22,19 @@ def means_of(values: xr.DataArray, over: str) -> pd.DataFrame:
     """By data set, of what `select` gave."""
     others = [dim for dim in values.dims if dim not in ("dataset", over)]
     return values.mean(others, skipna=False).transpose("dataset", over).to_pandas()
+
+
+def merits_of(values: xr.DataArray, over: str) -> pd.DataFrame:
+    """Return the means by data set, signed so that higher is better.
+
+    A rule that ignored and missed the constraints comes after all others, whatever its loss.
+    """
+    merits = means_of(values, over) * direction(values)
+    if RULED_OUT not in values.coords:
+        return merits
+    is_ruled_out = values[RULED_OUT].transpose("dataset", over).to_numpy()
+    penalties = merits.max(axis=1) - merits.min(axis=1) + 1
+    return merits - is_ruled_out * penalties.to_numpy()[:, None]
 
 
 def failures_of(cube: xr.Dataset) -> list[dict[str, Any]]:
@@ -68,7 +81,7 @@ def mean_ranks(
     pandas.DataFrame
         The columns `mean` and `mean_rank`, best first. With three or more of them,
         `attrs["friedman_pvalue"]` tests whether any differ. `attrs["notes"]` says what became of
-        the other settings.
+        the other settings. An untuned rule that missed the constraints ranks last by `loss`.
 
     See Also
     --------
@@ -101,7 +114,7 @@ def ranks_of(values: xr.DataArray, over: str) -> pd.DataFrame:
             f"the ranks leave out {listing(table.index[failed])}, where cells failed or are empty."
         )
     table = table[~failed]
-    merits = table.to_numpy() * direction(values)
+    merits = merits_of(values, over)[~failed].to_numpy()
     gaps = merits[:, None] - merits[..., None]
     ranks = pd.DataFrame(
         0.5 + (gaps > TIE).sum(axis=2) + (abs(gaps) <= TIE).sum(axis=2) / 2, columns=table.columns

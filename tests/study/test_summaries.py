@@ -45,7 +45,14 @@ def test_goals_stay_apart_and_a_rule_that_ignores_a_constraint_never_wins(decisi
     table = dr.study_table(decisions, digits=1)
     assert "| d, free | **1.0** ± 0.0 | 1.5 ± 0.0 |" in table
     assert "| d, floor | **2.0** ± 0.0 | 2.5 ± 0.0 |" in table
-    assert "argmax ignored and missed constraints" in dr.study_table(decisions, over="rule")
+    table = dr.study_table(decisions, over="rule", digits=1)
+    assert "argmax ignored and missed constraints" in table
+    assert "| d, free | **1.0** ± 0.0 | 2.0 ± 0.0 |" in table
+    assert "| d, floor | 1.0 ± 0.0 | **2.0** ± 0.0 |" in table
+    floor = decisions.sel(goal="floor")
+    for cube in (floor, floor.sel(dataset="d")):
+        assert dr.mean_ranks(cube, over="rule").index.tolist() == ["auto", "argmax"]
+    assert dr.paired_test(floor, "auto", "argmax", over="rule")["difference"].tolist() == [1]
     by_rule = [own for own in summaries(decisions) if (own.variable, own.over) == ("loss", "rule")]
     assert [own.means.columns.tolist() for own in by_rule] == [["argmax", "auto"], ["auto"]]
     with pytest.raises(dr.InputError, match="Select one goal"):
