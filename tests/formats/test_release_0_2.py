@@ -151,7 +151,7 @@ def test_unfinished_surfaces_resume(sample, table, name, tmp_path):
         dr.open_surface(store)
     scores = scores_of(table, expected["inputs"])
     if name.endswith("grid"):
-        dr.roc_grid(scores, resolution=7, log10_range=(-3, 3)).save(store)
+        dr.roc_grid(scores, resolution=7).save(store)
     else:
         dr.roc_skeleton(scores, n_points=40, store=store)
     assert_surface_holds(dr.open_surface(store), table, expected)

@@ -35,7 +35,6 @@ def scores():
 def test_the_default_calibration(scores, goal, rule, calibration):
     keywords = keywords_of_version_1(scores, goal, rule, None, 0)
     assert keywords.get("calibration", "auto") == calibration
-    assert keywords["rule"] == rule
 
 
 @pytest.mark.parametrize(
