@@ -10,6 +10,7 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import duckdb
 import numpy as np
@@ -20,8 +21,15 @@ import psycopg
 import pytest
 import sqlglot
 from scipy.special import softmax
+from sqlglot.optimizer.qualify import qualify
 
 import distroc as dr
+from distroc.data.kinds import PROBABILITY
+from distroc.data.labels import DecisionSpace
+from distroc.data.rows import RowFormat
+from distroc.data.scores import unlabelled
+from distroc.export import export
+from distroc.rules.rule import Rule
 from tests import oracles, servers
 
 LABELS = ["it's", 'a "b"; --', 'é\\n"""%s']
@@ -123,7 +131,7 @@ def test_the_module_matches_columns_by_name_and_refuses_bad_rows():
     for wrong, message in [
         ({"segment": ["new"] * 600}, "not seen the segment 'new'"),
         ({"amount": None}, "needs each row's amount"),
-        ({"y_score": frame.iloc[:, 1:]}, "one column named after each"),
+        ({"y_score": frame.iloc[:, 1:]}, "cannot tell"),
     ]:
         with pytest.raises(ValueError, match=message):
             decide(**{"y_score": values, **beside, **wrong})
@@ -163,35 +171,70 @@ def postgres():
             yield {"host": "127.0.0.1", "port": port, "user": "test", "dbname": "postgres"}
 
 
-@pytest.fixture(params=["sqlite", "duckdb", pytest.param("postgres", marks=pytest.mark.cluster)])
+@pytest.fixture(scope="module")
+def mysql():
+    pytest.importorskip("pymysql")
+    with TemporaryDirectory() as folder:
+        command = [servers.program("mysqld"), "--no-defaults", f"--datadir={folder}/data"]
+        command += ["--user=root"] if os.getuid() == 0 else []
+        subprocess.run([*command, "--initialize-insecure"], check=True, capture_output=True)
+        port = servers.free_port()
+        command += ["--bind-address=127.0.0.1", f"--port={port}", "--mysqlx=OFF"]
+        with servers.running([*command, f"--socket={folder}/socket"], Path(folder, "log")):
+            servers.wait_until(lambda: servers.is_listening(port), "MySQL")
+            yield {"host": "127.0.0.1", "port": port, "user": "root", "database": "mysql"}
+
+
+class Database:
+    """Runs a point's query on a frame, whose text is in a column that ignores letter case."""
+
+    def __init__(self, dialect, cursor):
+        self.dialect = dialect
+        self.cursor = cursor
+
+    def quote(self, name):
+        return sqlglot.exp.to_identifier(name, quoted=True).sql(self.dialect)
+
+    def load(self, frame):
+        text = "TEXT COLLATE NOCASE" if self.dialect in ("sqlite", "duckdb") else "TEXT"
+        types = {"f": "DOUBLE PRECISION", "i": "BIGINT", "b": "BOOLEAN"}
+        columns = [
+            f"{self.quote(name)} {types.get(frame[name].dtype.kind, text)}" for name in frame
+        ]
+        table = self.quote("new; rows")
+        self.cursor.execute(f"DROP TABLE IF EXISTS {table}")
+        self.cursor.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
+        if self.dialect == "mysql":  # it has neither infinity nor NaN
+            frame = frame.replace([np.inf, -np.inf], [1e250, -1e250])
+            frame = frame.astype(object).where(frame.notna(), None)
+        mark = {"postgres": "${}", "mysql": "%s"}.get(self.dialect, "?")
+        marks = ", ".join(mark.format(k + 1) for k in range(len(columns)))
+        rows = frame.astype(object).to_numpy().tolist()
+        self.cursor.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+
+    def __call__(self, point, frame, **options):
+        self.load(frame.assign(row=range(len(frame))))
+        self.cursor.execute(point.export("sql", dialect=self.dialect, table="new; rows", **options))
+        names = [column[0] for column in self.cursor.description]
+        assert names == [*frame, "row", options.get("output", "decision")]
+        return [row[-1] for row in sorted(self.cursor.fetchall(), key=lambda row: row[-2])]
+
+
+SERVERS = [pytest.param(name, marks=pytest.mark.cluster) for name in ("postgres", "mysql")]
+
+
+@pytest.fixture(params=["sqlite", "duckdb", *SERVERS])
 def query(request):
-    """Runs a point's query on a frame."""
     dialect = request.param
     if dialect == "postgres":
-        connection = psycopg.connect(
-            **request.getfixturevalue("postgres"), cursor_factory=psycopg.RawCursor
-        )
+        address = request.getfixturevalue("postgres")
+        connection = psycopg.connect(**address, cursor_factory=psycopg.RawCursor)
+    elif dialect == "mysql":
+        connection = pytest.importorskip("pymysql").connect(**request.getfixturevalue("mysql"))
     else:
         connection = {"sqlite": sqlite3, "duckdb": duckdb}[dialect].connect(":memory:")
-
-    def query(point, frame, **options):
-        types = ["DOUBLE PRECISION" if own.kind == "f" else "TEXT" for own in frame.dtypes]
-        names = ['"' + name.replace('"', '""') + '"' for name in frame]
-        columns = ", ".join(map(" ".join, zip(names, types, strict=True)))
-        connection.execute(f'CREATE TABLE "new; rows" ({columns})')
-        marks = (f"${at + 1}" if dialect == "postgres" else "?" for at in range(len(names)))
-        rows = frame.astype(object).to_numpy().tolist()
-        connection.cursor().executemany(
-            f'INSERT INTO "new; rows" VALUES ({", ".join(marks)})', rows
-        )
-        result = connection.execute(
-            point.export("sql", dialect=dialect, table="new; rows", **options)
-        )
-        assert [column[0] for column in result.description] == [*frame, "decision"]
-        return [row[-1] for row in result.fetchall()]
-
     with closing(connection):
-        yield query
+        yield Database(dialect, connection.cursor())
 
 
 @each_rule
@@ -218,21 +261,36 @@ def test_a_query_takes_one_column_for_two_classes_and_decides_no_bad_row(query):
     assert found == [None] * 3 + expected[3:]
 
 
-@pytest.mark.parametrize("dialect", [None, "bigquery", "snowflake", "databricks", "mysql", "trino"])
-def test_other_dialects_can_be_parsed(dialect):
-    text = case("amounts")[0].export("sql", dialect=dialect, table="shop.orders")
-    (tree,) = sqlglot.parse(text, dialect)
-    assert tree.named_selects[-1] == "decision"
-    assert set(LABELS) <= {own.this for own in tree.find_all(sqlglot.exp.Literal)}
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "databricks"])
+@pytest.mark.parametrize("name", ["amounts", "weights", "thresholds"])
+def test_a_warehouses_query_is_in_scope_and_decides_when_translated_to_duckdb(dialect, name):
+    point, values, beside, expected = case(name)
+    columns = ["marker"] if values.ndim == 1 else ["x", "y", "z"]
+    frame = pd.DataFrame(values, columns=columns).assign(**beside)
+    tree = sqlglot.parse_one(point.export("sql", dialect=dialect, columns=columns), dialect)
+    assert not tree.find(sqlglot.exp.With)
+    schema = {sqlglot.exp.to_identifier("scores", True).sql(dialect): {}}
+    for table in schema.values():
+        table.update({sqlglot.exp.to_identifier(c, True).sql(dialect): "TEXT" for c in frame})
+    qualified = qualify(tree.copy(), dialect=dialect, schema=schema)
+    assert qualified.named_selects == [*frame, "decision"]
+    for collated in list(tree.find_all(sqlglot.exp.Collate)):
+        collated.replace(collated.this)  # DuckDB has other names for collations
+    with closing(duckdb.connect()) as database:
+        database.register("scores", frame.astype({"segment": object}))
+        assert [row[-1] for row in database.execute(tree.sql("duckdb")).fetchall()] == expected
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"format": "pmml"}, "not known"),
-        ({"format": "sql", "dialect": "postgress"}, "not known to sqlglot"),
-        ({"format": "sql", "columns": ["a"]}, "a column for each"),
-        ({"format": "onnx", "table": "t"}, "SQL only"),
+        ({"format": "sql"}, "Give dialect"),
+        ({"format": "sql", "dialect": "tsql"}, "not supported"),
+        ({"format": "sql", "dialect": "duckdb", "columns": ["a"]}, "a column for each"),
+        ({"format": "sql", "dialect": "duckdb", "columns": ["x", "X", "y"]}, "the same column"),
+        ({"format": "sql", "dialect": "sqlite", "output": "IT'S"}, "another name"),
+        ({"format": "onnx", "table": "t"}, "does not apply"),
     ],
 )
 def test_bad_options_are_refused(arguments, message):
@@ -255,3 +313,135 @@ def test_the_module_takes_a_frame_and_segments_as_predict_does():
     exec((point := dr.optimize(scores, **goal)).export("python"), module := {})
     for frame in (pd.DataFrame(values), pd.DataFrame(values, columns=[0, 1, 2])):
         assert list(module["decide"](frame, sites)) == list(point.predict(frame, segment=sites))
+
+
+def decide_of(point, **options):
+    module = {}
+    exec(point.export("python", **options), module)
+    return module["decide"]
+
+
+def outcome(function, *arguments, **keywords):
+    """The decisions, or None for a refusal."""
+    try:
+        return list(function(*arguments, **keywords))
+    except ValueError:
+        return None
+
+
+@cache
+def tuned_on(labels, pattern=None):
+    truth, values = oracles.noisy_scores(200, len(labels))
+    frame = pd.DataFrame(values, columns=pattern and [pattern.format(label) for label in labels])
+    return dr.optimize(dr.Scores(np.take(labels, truth), frame), calibration="temperature"), frame
+
+
+def test_the_module_never_reads_a_single_column_otherwise_than_predict():
+    point, frame = tuned_on(("fraud", "ok"))
+    decide = decide_of(point)
+    for name in ["fraud", "p_fraud", "Fraud", "fraud_prob", "P(fraud)", "not_ok"]:
+        column = frame[0].rename(name)
+        for given in (column, column.to_frame(), {name: column}):
+            assert outcome(decide, given) in (None, list(point.predict(frame)))
+    with pytest.raises(dr.InputError, match="columns"):
+        point.export("sql", dialect="duckdb", columns=["fraud"])
+    for name in ["ok", "p_ok", "score", "model_output", None]:
+        assert list(decide(frame[1].rename(name))) == list(point.predict(frame))
+    assert outcome(decide, pd.Series({"fraud": 0.9, "ok": 0.1})) is None
+
+
+@pytest.mark.parametrize("pattern", ["{}_prob", "Pr[y = {}]"])
+def test_exports_read_the_columns_that_tuned_the_rule(pattern, query):
+    point, frame = tuned_on(("a", "b", "c"), pattern)
+    expected = list(point.predict(frame))
+    wide = frame.iloc[:, ::-1].assign(a=1.0, b=0.0, c=0.0)
+    assert list(decide_of(point)(wide)) == expected
+    assert query(point, wide) == expected
+
+
+def test_given_columns_are_matched_by_name(query):
+    point, frame = tuned_on(("a", "b", "c"))
+    expected = list(point.predict(frame))
+    named = frame.set_axis(["m1_a", "m1_b", "m1_c"], axis=1)
+    columns = ["m1_c", "m1_a", "m1_b"]
+    assert query(point, named, columns=columns) == expected
+    assert list(decide_of(point, columns=columns)(named)) == expected
+    unnamed = frame.set_axis(["z", "y", "x"], axis=1)
+    assert query(point, unnamed, columns=["z", "y", "x"]) == expected
+    # The dummies of the truth must not be taken for the scores.
+    assert outcome(decide_of(point), named.assign(a=1.0, b=0.0, c=0.0)) is None
+
+
+def test_labels_that_differ_only_in_case_need_other_column_names(query):
+    point, frame = tuned_on(("A", "a"))
+    if query.dialect != "postgres":
+        with pytest.raises(dr.InputError, match="takes 'A' and 'a' for the same column"):
+            point.export("sql", dialect=query.dialect)
+    renamed = frame.set_axis(["x", "y"], axis=1)
+    assert query(point, renamed, columns=["x", "y"]) == list(point.predict(frame))
+
+
+def test_an_earlier_decision_is_never_passed_off_as_the_rules(query):
+    point, frame = tuned_on(("a", "b", "c"), "{}_prob")
+    decided = frame.assign(decision="old")
+    assert query(point, decided, output="new one") == list(point.predict(frame))
+    with pytest.raises(Exception, match=r"(?i)ambiguous"):
+        query(point, decided)
+
+
+TEXTS = [
+    "DE",
+    "DE ",
+    " de",
+    "De",
+    "01",
+    "1",
+    "1.0",
+    " 2",
+    "2x",
+    "e\u0301",
+    "\xa0é",
+    "e",
+    "true",
+    "",
+]
+TEXTS += ["New York", "New\xa0York", "New  York", "1_0", "1e0", "\ufeffDE\r"]
+TEXTS += ["(0.0, 40.0]", "(0,40]", "2024-01-31 00:00:00", "2024-01-31 00:00:01"]
+
+
+@pytest.mark.parametrize(
+    "segments",
+    [
+        ["DE", "de", "é", "New York"],
+        [1, 2, 10],
+        ["01", "02"],
+        ["01", "1"],
+        [0.5, 1.0],
+        [False, True],
+        ["(0, 40]", "2024-01-31"],
+    ],
+    ids=str,
+)
+def test_exports_find_segments_as_predict_does(segments, query):
+    # Each segment has its own decision for equal scores, so that a wrong match shows.
+    labels = tuple("abcd"[: len(segments)])
+    space = DecisionSpace(labels, labels, tuple(segments))
+    costs = np.ones(space.layered_shape)
+    for code in range(len(segments)):
+        costs[0, code, :, code] = 0
+    rule = Rule.least_cost(space, PROBABILITY, costs)
+    point = SimpleNamespace(export=lambda format, **options: export(rule, format, options, {}))
+    row = np.full((1, len(labels)), 1 / len(labels))
+
+    for values in (TEXTS, [0, 1, 2, 10], [0.5, 2.0, 2.5]):
+        expected = []
+        for value in values:
+            try:
+                row_format = RowFormat(labels, PROBABILITY, (), segments=space.segments)
+                expected.append(labels[unlabelled(row_format, row, [value], None).segments[0]])
+            except dr.InputError:
+                expected.append(None)
+        decide = decide_of(point)
+        assert [(outcome(decide, row, [value]) or [None])[0] for value in values] == expected
+        frame = pd.DataFrame(row.repeat(len(values), axis=0), columns=labels)
+        assert query(point, frame.assign(segment=values)) == expected

@@ -1,14 +1,13 @@
-"""A rule in other languages, each of which has the `Operations` that its stages need."""
+"""Write a rule in another language. Each language has the `Operations` that the stages need."""
 
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
 from distroc.errors import Arg, InputError, check_choice
 from distroc.rules.rule import Rule
 
 FORMATS = {"python": ".py", "sql": ".sql", "onnx": ".onnx"}
-SIGNATURE = "exported by distroc"  # near the start of each
+SIGNATURE = "exported by distroc"  # stands near the start of every export
 
 
 def export(
@@ -17,15 +16,29 @@ def export(
     options: Mapping[str, Any],
     columns: Mapping[str, str],
     score_columns: Sequence[str] = (),
-) -> Any:
-    """`columns` held the segments and amounts that tuned the rule."""
+) -> str | bytes:
+    """Return the rule as a Python module, a SQL query or an ONNX model.
+
+    `options` are those that the user gave. `columns` names the columns of segments and amounts
+    that tuned the rule, and `score_columns` those of its scores.
+    """
     check_choice("format", format, FORMATS)
-    if options and format != "sql":
-        raise InputError(Arg(next(iter(options))), " is for a query in SQL only. Leave it out.")
+    for name in options:
+        if format != "sql" and (format, name) != ("python", "columns"):
+            raise InputError(Arg(name), f" does not apply to the export to {format}. Leave it out.")
     try:
-        language = import_module(f"distroc.export.{format}")
+        if format == "python":
+            from distroc.export.python import write_module
+
+            return write_module(rule, score_columns, **options)
+        if format == "sql":
+            from distroc.export.sql import write_query
+
+            return write_query(rule, score_columns, **{**columns, **options})
+        from distroc.export.onnx import write_model
+
+        return write_model(rule)
     except ModuleNotFoundError as error:
         raise InputError(
             f"the export to {format} needs {error.name}. Install distroc with its extra `export`."
         ) from None
-    return language.write(rule, **({**columns, **options} if format == "sql" else {}))

@@ -1,4 +1,4 @@
-"""A rule as an ONNX model, in float64."""
+"""Write a rule as an ONNX model, in float64."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from distroc.data.rows import MAX_AMOUNT
 from distroc.export import SIGNATURE
+from distroc.export.names import SegmentCodes
 from distroc.kernels.arrays import Floats
 from distroc.rules.rule import Rule
 
@@ -16,14 +17,17 @@ _LAST_AXIS = np.array([1])
 
 
 class _Graph:
+    """Implements `Operations`. Each returns the name of the value that its last node gives."""
+
     def __init__(self) -> None:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
-        self.segment = self.amount = ""
+        self.segment = ""
+        self.amount = ""
 
     def node(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
-        """An input is the name of a value, or else a constant."""
-        names = [own if isinstance(own, str) else self._constant(own) for own in inputs]
+        """Add a node. An input is the name of a value, or else a constant."""
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         name = name or f"x{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
@@ -75,37 +79,46 @@ class _Graph:
         return self.node("ReduceSum", whole, _LAST_AXIS, keepdims=0)
 
     def within(self, values: str, low: float, high: float) -> str:
-        above, below = (
-            self.node("GreaterOrEqual", values, low),
-            self.node("LessOrEqual", values, high),
-        )
+        above = self.node("GreaterOrEqual", values, low)
+        below = self.node("LessOrEqual", values, high)
         return self.node("And", above, below)
 
 
-def write(rule: Rule) -> bytes:
-    space, kind, graph = rule.space, rule.kind, _Graph()
-    shape = [None, len(space.classes)] if kind.has_columns else [None]
+def write_model(rule: Rule) -> bytes:
+    """Return the serialised model. A row with an invalid input gets the index -1."""
+    graph = _Graph()
+    if rule.kind.has_columns:
+        shape = [None, len(rule.space.classes)]
+        scores = "y_score"
+    else:
+        shape = [None]
+        scores = graph.node("Unsqueeze", "y_score", _LAST_AXIS)
     inputs = [helper.make_tensor_value_info("y_score", TensorProto.DOUBLE, shape)]
-    scores = "y_score" if kind.has_columns else graph.node("Unsqueeze", "y_score", _LAST_AXIS)
-    sound = graph.within(scores, *((0.0, 1e300) if kind.multiplies else (-np.inf, np.inf)))
-    valid = graph.node("Equal", graph.count(graph.node("Not", sound)), 0)
+    bounds = (0.0, 1e300) if rule.kind.multiplies else (-np.inf, np.inf)
+    n_invalid = graph.count(graph.node("Not", graph.within(scores, *bounds)))
+    valid = graph.node("Equal", n_invalid, 0)
+
     if "segment" in rule.needs:
         inputs.append(helper.make_tensor_value_info("segment", TensorProto.STRING, [None]))
-        codes = graph.node(
+        codes = SegmentCodes.of(rule.space.segments)
+        by_text = codes.trimmed | codes.exact
+        graph.segment = graph.node(
             "LabelEncoder",
             "segment",
             domain="ai.onnx.ml",
-            keys_strings=list(map(str, space.segments)),
-            values_int64s=list(range(len(space.segments))),
+            keys_strings=list(by_text),
+            values_int64s=list(by_text.values()),
             default_int64=-1,
         )
-        graph.segment, valid = codes, graph.node("And", valid, graph.node("Greater", codes, -1))
+        valid = graph.node("And", valid, graph.node("Greater", graph.segment, -1))
     if "amount" in rule.needs:
         inputs.append(helper.make_tensor_value_info("amount", TensorProto.DOUBLE, [None]))
         graph.amount = graph.node("Unsqueeze", "amount", _LAST_AXIS)
         valid = graph.node("And", valid, graph.within("amount", 0.0, MAX_AMOUNT))
+
     index = graph.node("Where", valid, rule.export(graph, scores), -1, name="index")
-    graph.node("Gather", np.array([*map(str, space.actions), ""], object), index, name="decision")
+    actions = np.array([*map(str, rule.space.actions), ""], object)
+    graph.node("Gather", actions, index, name="decision")
     outputs = [
         helper.make_tensor_value_info("decision", TensorProto.STRING, [None]),
         helper.make_tensor_value_info("index", TensorProto.INT64, [None]),

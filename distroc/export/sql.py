@@ -1,251 +1,189 @@
-"""A rule as one query. Each step adds columns to the one before."""
+"""Write a rule as one SQL query: read and check a row's inputs, decide, and name the decision."""
 
-from collections.abc import Iterable, Sequence
-from functools import reduce
-from typing import Any, TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
-from sqlglot import Dialect, exp
 
-from distroc.data.labels import Label
+from distroc.data.labels import Labels
 from distroc.data.rows import MAX_AMOUNT
 from distroc.errors import Arg, InputError, LimitError, listing
 from distroc.export import SIGNATURE
-from distroc.kernels.arrays import Floats
+from distroc.export.dialects import DIALECTS, Dialect
+from distroc.export.names import SegmentCodes, arrange, default_columns
+from distroc.export.sql_layers import TABLE, Expression, Layers, Vector, case, fill, join, number
 from distroc.rules.rule import Rule
 
-MAX_CLASSES = 100  # for which the steps' columns stay within the limits of databases
-MAX_TERMS = 100_000
-_HUGE = 1e200  # it stands for infinity, which SQL lacks, and leaves room for products
-_LEAST_EXPONENT = -500  # PostgreSQL raises an error where a result would round to 0
-_TINY = 1e-300
-# These can leave columns out of a star. The others get a subquery for each row.
-_WITH_EXCEPT = {"bigquery", "clickhouse", "databricks", "duckdb", "redshift", "snowflake"}
-
-Node: TypeAlias = Any  # of sqlglot's tree, whose base class has changed its name
-Values = list[exp.Column]
+MAX_SQL_CLASSES = 100  # for which the added columns stay within the limits of databases
+MAX_SQL_NUMBERS = 100_000
+_SPACES = {"\t": " ", "\n": " ", "\r": " ", "\u00a0": " "}
+_INVISIBLE = {"\u200b": "", "\ufeff": "", "  ": " "}
 
 
-def _number(value: float) -> Node:
-    """With an exponent, without which some databases take it for a decimal."""
-    return exp.Literal.number(np.format_float_scientific(value, unique=True, trim="0"))
-
-
-def _sum(terms: Iterable[Node]) -> Node:
-    terms = list(terms)
-    return reduce(lambda a, b: exp.Add(this=a, expression=b), terms) if terms else _number(0)
-
-
-def _case(cases: Iterable[tuple[Node, Node]], otherwise: Node | None = None) -> Node:
-    return exp.Case(ifs=[exp.If(this=test, true=then) for test, then in cases], default=otherwise)
-
-
-def _literal(label: Label, as_text: bool = False) -> Node:
-    return exp.Literal.string(str(label)) if as_text else exp.convert(label)
-
-
-class _Query:
-    def __init__(self, dialect: str) -> None:
-        self.is_sqlite = dialect == "sqlite"
-        self.steps: list[list[exp.Alias]] = []
-        self.segment = self.amount = exp.column("unused")
-
-    def step(self, nodes: Iterable[Node]) -> Values:
-        name = f"distroc_{len(self.steps) + 1}"
-        named = [
-            exp.Alias(this=n, alias=exp.to_identifier(f"{name}_{at}")) for at, n in enumerate(nodes)
-        ]
-        self.steps.append(named)
-        return [exp.column(own.alias) for own in named]
-
-    def plus(self, values: Values, numbers: Floats | float) -> Values:
-        pairs = zip(values, np.broadcast_to(numbers, len(values)), strict=True)
-        return self.step(value + _number(number) for value, number in pairs)
-
-    def times(self, values: Values, numbers: Floats | float) -> Values:
-        def scaled(value: exp.Column, number: float) -> Node:
-            if not 0 < abs(number) < 1:
-                return value * _number(number)
-            is_tiny = exp.Abs(this=value.copy()) < _number(max(1e-320 / abs(number), _TINY))
-            return _case([(is_tiny, _number(0))], value * _number(number))
-
-        return self.step(map(scaled, values, np.broadcast_to(numbers, len(values))))
-
-    def add(self, values: Values, others: Values) -> Values:
-        return self.step(value + other for value, other in zip(values, others, strict=True))
-
-    def times_amount(self, values: Values) -> Values:
-        return self.step(value * self.amount for value in values)
-
-    def product(self, values: Values, matrix: Floats) -> Values:
-        def dot(numbers: Floats) -> Node:
-            return _sum(own * _number(n) for own, n in zip(values, numbers, strict=True) if n)
-
-        if matrix.ndim == 2:
-            return self.step(map(dot, matrix.T))
-        return self.step(
-            _case((self.segment.eq(at), dot(own)) for at, own in enumerate(by_segment))
-            for by_segment in matrix.transpose(2, 0, 1)
-        )
-
-    def log(self, values: Values) -> Values:
-        return self.step(
-            _case([(own > 0, exp.Ln(this=own.copy()))], _number(-_HUGE)) for own in values
-        )
-
-    def _highest(self, values: Values) -> exp.Column:
-        first, *others = (value.copy() for value in values)
-        if self.is_sqlite:
-            return self.step([exp.Max(this=first, expressions=others)])[0]
-        return self.step([exp.Greatest(this=first, expressions=others, ignore_nulls=False)])[0]
-
-    def centred(self, values: Values) -> Values:
-        high, low = _number(_HUGE), _number(-_HUGE)
-        values = self.step(
-            _case([(own > high, high.copy()), (own < low, low.copy())], own.copy())
-            for own in values
-        )
-        highest = self._highest(values)
-        return self.step(value - highest for value in values)
-
-    def softmax(self, values: Values) -> Values:
-        powers = self.step(
-            _case([(own > _LEAST_EXPONENT, exp.Exp(this=own.copy()))], _number(0)) for own in values
-        )
-        (total,) = self.step([_sum(power.copy() for power in powers)])
-        return self.step(
-            exp.Div(this=own.copy(), expression=total.copy(), typed=True) for own in powers
-        )
-
-    def argmax(self, values: Values) -> Values:
-        highest = self._highest(values)
-        return self.step(
-            [_case((own >= highest, exp.convert(at)) for at, own in enumerate(values))]
-        )
-
-    def bucketize(self, values: Values, thresholds: Floats) -> Values:
-        cases = ((values[0] <= _number(own), exp.convert(at)) for at, own in enumerate(thresholds))
-        return self.step([_case(cases, exp.convert(len(thresholds)))])
-
-
-def write(
+def write_query(
     rule: Rule,
+    tuned: Sequence[str],
+    *,
     dialect: str | None = None,
     table: str | Sequence[str] = "scores",
     columns: Sequence[str] | None = None,
     segment: str = "segment",
     amount: str = "amount",
+    output: str = "decision",
 ) -> str:
-    try:
-        language = Dialect.get_or_raise(dialect)
-    except ValueError as error:
-        raise InputError(Arg("dialect", dialect), f" is not known to sqlglot. {error}") from None
-    n_terms = sum(np.size(numbers) for stage in rule.stages for numbers in vars(stage).values())
+    """Return a query for all of the table's columns and each row's decision, or NULL."""
+    database = _find_dialect(dialect)
+    _check_size(rule)
+    names = default_columns(rule, tuned) if columns is None else arrange(rule, tuned, columns)
+    extra_columns = {"segment": segment, "amount": amount}
+    _check_names(database, [*names, *(extra_columns[need] for need in rule.needs)], output)
+
+    layers = Layers(database)
+    scores, tests = _read_scores(layers, rule, names)
+    if "amount" in rule.needs:
+        value = _read_number(layers, amount)
+        is_valid = fill("{} BETWEEN 0 AND {}", value, number(MAX_AMOUNT))
+        layers.amount = layers.column(_zero_unless(is_valid, value))
+        tests.append(is_valid)
+    if "segment" in rule.needs:
+        layers.segment = _read_segment(layers, rule.space.segments, segment)
+        tests.append(fill("{} IS NOT NULL", layers.segment))
+
+    action = case(rule.export(layers, scores), _action_literals(database, rule.space.actions))
+    decision = fill("CASE WHEN {} THEN {} END", join(" AND ", tests), action)
+    name = database.quote(output)
+    source = (
+        f"{_table_name(database, table)} AS {TABLE}\n"
+        "-- If the table already has the output column, its name is ambiguous here and the query\n"
+        "-- fails. Export the rule with another name for the output.\n"
+        f"CROSS JOIN (SELECT 1 AS {name}) AS distroc_output WHERE {name} = 1"
+    )
+    query = layers.select(decision, name, source)
+    return f"-- A decision rule for scores of the kind {rule.kind!r}, {SIGNATURE}.\n{query}\n"
+
+
+def _find_dialect(name: str | None) -> Dialect:
+    if name is None:
+        raise InputError(
+            "SQL differs between databases. Give ", Arg("dialect"), f": one of {listing(DIALECTS)}."
+        )
+    if name not in DIALECTS:
+        raise InputError(
+            Arg("dialect", name),
+            f" is not supported. Choose one of {listing(DIALECTS)}, or export to Python or ONNX.",
+        )
+    return DIALECTS[name]
+
+
+def _check_size(rule: Rule) -> None:
+    n_numbers = sum(np.size(numbers) for stage in rule.stages for numbers in vars(stage).values())
     if (
-        len(rule.space.actions) > MAX_CLASSES + 1
-        or len(rule.space.classes) > MAX_CLASSES
-        or n_terms > MAX_TERMS
+        len(rule.space.classes) > MAX_SQL_CLASSES
+        or len(rule.space.actions) > MAX_SQL_CLASSES + 1
+        or n_numbers > MAX_SQL_NUMBERS
     ):
         raise LimitError(
-            f"a query is limited to {MAX_CLASSES} classes, and to {MAX_TERMS:,} numbers in the "
-            "rule. Export this one to Python or ONNX."
+            f"a query is limited to {MAX_SQL_CLASSES} classes, and to {MAX_SQL_NUMBERS:,} numbers "
+            "in the rule. Export this one to Python or ONNX."
         )
-    query = _Query(name := type(language).__name__.lower())
-    values, is_valid = _read(query, rule, _score_columns(rule, columns), segment, amount)
-    (index,) = rule.export(query, values)
-    actions = rule.space.actions
-    as_text = len(set(map(type, actions))) > 1
-    choice = _case((index.eq(at), _literal(own, as_text)) for at, own in enumerate(actions))
-    decision = _case([(is_valid.eq(1), choice)])
-    nest = _in_layers if name in _WITH_EXCEPT else _for_each_row
-    text = nest(query.steps, decision, _table(table)).sql(language, pretty=True)
-    return f"-- A decision rule for scores of the kind {rule.kind!r}, {SIGNATURE}.\n{text}\n"
 
 
-def _table(name: str | Sequence[str]) -> exp.Table:
-    parts = name.split(".") if isinstance(name, str) else list(name)
+def _check_names(dialect: Dialect, inputs: Sequence[str], output: str) -> None:
+    """Refuse different names that the database would take for the same column."""
+    seen: dict[bytes, str] = {}
+    for name in inputs:
+        earlier = seen.setdefault(dialect.column_key(name), name)
+        if earlier != name:
+            raise InputError(
+                f"{dialect.name} takes {earlier!r} and {name!r} for the same column. Rename the "
+                "table's score columns, and give their names in ",
+                Arg("columns"),
+                ".",
+            )
+    if not isinstance(output, str) or not output:
+        raise InputError(
+            Arg("output", output, flag="--output-column"), " must be the name of a column."
+        )
+    if dialect.column_key(output) in seen:
+        raise InputError(
+            f"the rule reads a column {output!r}, so its decisions need another name. Give ",
+            Arg("output", flag="--output-column"),
+            ".",
+        )
+
+
+def _table_name(dialect: Dialect, table: str | Sequence[str]) -> str:
+    parts = table.split(".") if isinstance(table, str) else list(table)
     if not 0 < len(parts) <= 3 or not all(parts):
-        raise InputError(Arg("table", name), " must be a name, like 'scores' or 'schema.scores'.")
-    catalog, schema, own = [None, None, *parts][-3:]
-    return exp.table_(str(own), schema, catalog, quoted=True, alias=exp.to_identifier("distroc_0"))
+        raise InputError(Arg("table", table), " must be a name, like 'scores' or 'schema.scores'.")
+    return ".".join(dialect.quote(part) for part in parts)
 
 
-def _score_columns(rule: Rule, columns: Sequence[str] | None) -> list[str]:
-    labels, kind = rule.space.classes, rule.kind
-    if columns is None:
-        return list(map(str, labels)) if kind.has_columns else ["score"]
-    names = [columns] if isinstance(columns, str) else list(map(str, columns))
-    allowed = [len(labels)] * kind.has_columns
-    allowed += [1] * (not kind.has_columns or (len(labels) == 2 and not kind.negated))
-    if len(names) not in allowed or len(set(names)) < len(names):
-        what = f"a column for each of {listing(labels)}" if kind.has_columns else "one column"
-        raise InputError(Arg("columns", names), f" must name {what}.")
-    return names
+def _action_literals(dialect: Dialect, actions: Labels) -> list[tuple[str, str]]:
+    """Pair each action's index with its literal. Actions of mixed types all become text."""
+    if len({type(action) for action in actions}) > 1:
+        actions = tuple(str(action) for action in actions)
+    return [
+        (str(index), number(action) if isinstance(action, float) else dialect.literal(action))
+        for index, action in enumerate(actions)
+    ]
 
 
-def _read(
-    query: _Query, rule: Rule, names: list[str], segment: str, amount: str
-) -> tuple[Values, exp.Column]:
-    """The scores, with 0 for any that is not valid; and whether the row's inputs all are."""
+def _read(layers: Layers, template: str, name: str) -> Expression:
+    return layers.column(fill(template, f"{TABLE}.{layers.dialect.quote(name)}"))
 
-    def column(name: str) -> exp.Column:
-        return exp.column(exp.to_identifier(name, quoted=True), "distroc_0")
 
-    def number(name: str) -> Node:
-        """SQLite would read empty text, or any other, as 0."""
-        cast = exp.cast(column(name), "double")
-        return _case([(cast.eq(column(name)), cast.copy())]) if query.is_sqlite else cast
+def _read_number(layers: Layers, name: str) -> Expression:
+    return _read(layers, layers.dialect.to_number, name)
 
-    inputs = [*map(number, names), *[number(amount)] * ("amount" in rule.needs)]
-    if "segment" in rule.needs:
-        known = enumerate(rule.space.segments)
-        inputs.append(
-            _case((column(segment).eq(_literal(own)), exp.convert(at)) for at, own in known)
-        )
-    read = query.step(inputs)
-    query.amount, query.segment = read[min(len(names), len(read) - 1)], read[-1]
 
-    def is_number(value: exp.Column) -> Node:
-        if rule.kind.multiplies:
-            return value.between(0, 1 if len(names) == 1 else _number(1e300))
-        return exp.paren(
-            exp.or_(value <= 0, -value < 0)
-        )  # NaN fails this, also where it is the greatest
+def _zero_unless(is_valid: Expression, value: Expression) -> Expression:
+    """Keep an invalid input out of the arithmetic, where it could fail the whole query."""
+    return fill("CASE WHEN {} THEN {} ELSE 0 END", is_valid, value)
 
-    tests = list(map(is_number, read[: len(names)]))
-    tests += [query.amount.between(0, _number(MAX_AMOUNT))] * ("amount" in rule.needs)
-    tests += [query.segment >= 0] * ("segment" in rule.needs)
-    (is_valid,) = query.step(
-        [_case([(exp.and_(*tests, wrap=False), exp.convert(1))], exp.convert(0))]
-    )
-    scores: list[Node] = [own.copy() for own in read[: len(names)]]
+
+def _read_scores(layers: Layers, rule: Rule, names: Sequence[str]) -> tuple[Vector, Vector]:
+    """Return the scores that the rule takes, and the tests that their columns must pass."""
+    if not rule.kind.multiplies:
+        test = "({0} <= 0 OR -{0} < 0)"  # NaN fails, also where it sorts above all numbers
+    elif len(names) == 1:
+        test = "{} BETWEEN 0 AND 1"
+    else:
+        test = "{} BETWEEN 0 AND 1e300"
+    values = [_read_number(layers, name) for name in names]
+    tests = [fill(test, value) for value in values]
+    scores = [_zero_unless(*pair) for pair in zip(tests, values, strict=True)]
     if len(names) == 1 and rule.kind.has_columns:
-        scores.insert(0, _number(1) - scores[0] if rule.kind.multiplies else _number(0))
-    return query.step(_case([(is_valid.eq(1), own)], _number(0)) for own in scores), is_valid
+        first = fill("(1 - {})", scores[0]) if rule.kind.multiplies else Expression(number(0))
+        scores.insert(0, first)
+    return scores, tests
 
 
-def _in_layers(steps: list[list[exp.Alias]], decision: Node, table: exp.Table) -> exp.Select:
-    added = [exp.column(own.alias) for step in steps for own in step]
-    query = exp.select(exp.Star(except_=added), decision.as_("decision"), copy=False)
-    source: exp.Table | str = table
-    for number, step in enumerate(steps, 1):
-        layer = exp.select("*", *step, copy=False).from_(source, copy=False)
-        query.with_(source := f"distroc_{number}", layer, copy=False)
-    return query.from_(source, copy=False)
+def _replace(dialect: Dialect, text: Expression, replacements: dict[str, str]) -> Expression:
+    for old, new in replacements.items():
+        text = fill("REPLACE({}, {}, {})", text, dialect.literal(old), dialect.literal(new))
+    return text
 
 
-def _for_each_row(steps: list[list[exp.Alias]], decision: Node, table: exp.Table) -> exp.Select:
-    """The limit keeps a database from writing each step out within the next, ever more often."""
-    inner, needed, layers = exp.select(decision, copy=False), set[str](), []
-    needed |= {own.name for own in decision.find_all(exp.Column)}
-    for step in reversed(steps):
-        needed -= {own.alias for own in step}
-        layers.append(exp.select(*sorted(needed), *step, copy=False))
-        needed |= {c.name for own in step for c in own.find_all(exp.Column) if not c.table}
-    for number, layer in enumerate(reversed(layers), 1):
-        if number > 1:
-            layer.from_(f"distroc_{number - 1}", copy=False)
-        inner.with_(f"distroc_{number}", layer.limit(1, copy=False), copy=False)
-    inner.from_(f"distroc_{len(steps)}", copy=False)
-    chosen = exp.Alias(this=exp.Subquery(this=inner), alias=exp.to_identifier("decision"))
-    return exp.select("distroc_0.*", chosen, copy=False).from_(table, copy=False)
+def _read_segment(layers: Layers, segments: Labels, name: str) -> Expression:
+    """Return the row's index into the segments, or NULL, whatever the type of the column."""
+    dialect = layers.dialect
+    codes = SegmentCodes.of(segments)
+
+    def look_up(subject: Expression, table: dict[str, int]) -> Expression:
+        subject = fill(dialect.to_text, subject)
+        return case(subject, [(dialect.literal(key), code) for key, code in table.items()])
+
+    text = _read(layers, dialect.to_text, name)
+    spaced = layers.column(_replace(dialect, text, _SPACES))
+    trimmed = layers.column(fill("TRIM({})", _replace(dialect, spaced, _INVISIBLE)))
+    attempts = [look_up(text, codes.exact)]
+    if codes.trimmed:
+        attempts.append(look_up(trimmed, codes.trimmed))
+    if codes.numbers:
+        value = fill(dialect.parse_number, trimmed)
+        by_number = case(value, [(number(key), code) for key, code in codes.numbers.items()])
+        if not codes.reads_text_as_number:
+            is_numeric = _read(layers, dialect.is_numeric, name)
+            by_number = fill("CASE WHEN {} THEN {} END", is_numeric, by_number)
+        attempts.append(by_number)
+    return layers.column(fill("COALESCE({}, NULL)", join(", ", attempts)))

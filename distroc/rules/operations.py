@@ -6,30 +6,34 @@ from distroc.kernels.arrays import Floats
 
 
 class Operations(Protocol):
-    """Each takes and gives the language's name for a row's values. Numbers broadcast over those."""
+    """Each operation takes and returns the language's handle on one row's vector of values."""
 
-    def plus(self, values: Any, numbers: Floats | float) -> Any: ...
+    def plus(self, values: Any, numbers: Floats | float) -> Any:
+        """Add one constant to all values, or one to each."""
 
-    def times(self, values: Any, numbers: Floats | float) -> Any: ...
+    def times(self, values: Any, numbers: Floats | float) -> Any:
+        """Multiply all values by one constant, or each by its own."""
 
-    def add(self, values: Any, others: Any) -> Any: ...
+    def add(self, values: Any, others: Any) -> Any:
+        """Add two vectors of the same length."""
 
-    def times_amount(self, values: Any) -> Any: ...
+    def times_amount(self, values: Any) -> Any:
+        """Multiply all values by the row's amount."""
 
     def product(self, values: Any, matrix: Floats) -> Any:
-        """values @ matrix. Of several matrices, that of the row's segment."""
+        """Compute `values @ matrix`. A matrix of shape (segments, m, n) is indexed by segment."""
 
     def log(self, values: Any) -> Any:
-        """That of 0 lies below all others."""
+        """Take natural logarithms. The logarithm of 0 lies below all others."""
 
     def centred(self, values: Any) -> Any:
-        """Less the highest, without overflow. Infinities that are highest together tie at 0."""
+        """Subtract the highest value, without overflow. Equal infinite maxima all become 0."""
 
     def softmax(self, values: Any) -> Any:
-        """Of values whose highest is 0."""
+        """Compute the softmax of values whose highest is 0."""
 
     def argmax(self, values: Any) -> Any:
-        """The first of the highest."""
+        """Return the index of the highest value. The first wins a tie."""
 
     def bucketize(self, values: Any, thresholds: Floats) -> Any:
-        """The number of thresholds below the one value."""
+        """Count the thresholds that lie below the row's single value."""

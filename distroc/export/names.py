@@ -1,0 +1,144 @@
+"""Resolve the names of columns and segments when a rule is exported.
+
+An export cannot call distroc's matching of names. So this module asks that matching about each
+name now, and the export holds the answers.
+"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from distroc.data.columns import select_columns
+from distroc.data.deferred import pd
+from distroc.data.labels import Label, Labels, spelling_key, visible
+from distroc.data.rows import RowFormat, Rows
+from distroc.data.scores import unlabelled
+from distroc.data.segments import SegmentIndex
+from distroc.errors import Arg, InputError, listing
+from distroc.rules.rule import Rule
+
+_SCORE_WORDS = ("p", "prob", "proba", "probability", "score", "logit", "pred", "distance")
+_USUAL_PATTERNS = (
+    "{}",
+    "P({})",
+    *(word + "_{}" for word in _SCORE_WORDS),
+    *("{}_" + word for word in _SCORE_WORDS),
+)
+
+
+def takes_one_column(rule: Rule) -> bool:
+    """Tell whether one value a row is enough: a marker, or the score of one of two classes."""
+    return not rule.kind.has_columns or (len(rule.space.classes) == 2 and not rule.kind.negated)
+
+
+def default_columns(rule: Rule, tuned: Sequence[str]) -> list[str]:
+    """Return the score columns that tuned the rule, or else columns named after the classes."""
+    if len(tuned) > 1 or (tuned and takes_one_column(rule)):
+        return list(tuned)
+    if rule.kind.has_columns:
+        return [str(label) for label in rule.space.classes]
+    return ["score"]
+
+
+def arrange(rule: Rule, tuned: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Put the columns that the user named in the order of the classes.
+
+    Names that say nothing of any class are taken to be in that order already.
+    """
+    names = [columns] if isinstance(columns, str) else [str(name) for name in columns]
+    labels = rule.space.classes
+    if len(names) == 1 and takes_one_column(rule):
+        if not _is_read_in_order(rule, tuned, names):
+            raise InputError(
+                Arg("columns", names),
+                f" is not read as the score of {labels[1]!r}, as a single column must be. Name "
+                "the column of that class, or both columns.",
+            )
+        return names
+    if not rule.kind.has_columns:
+        raise InputError(Arg("columns", names), " must name one column.")
+    if len(names) != len(labels) or len(set(names)) != len(labels):
+        raise InputError(
+            Arg("columns", names), f" must name a column for each of {listing(labels)}."
+        )
+    if set(names) == set(tuned):
+        return list(tuned)
+    order = select_columns(names, labels, by_position=True)
+    return names if order is None else [names[position] for position in order]
+
+
+def accepted_patterns(rule: Rule) -> list[str]:
+    """Return the usual patterns, such as `p_{}`, that `predict` reads as the classes' columns."""
+    return [
+        pattern
+        for pattern in _USUAL_PATTERNS
+        if _is_read_in_order(rule, (), [pattern.format(label) for label in rule.space.classes])
+    ]
+
+
+def accepted_single_columns(rule: Rule) -> list[str]:
+    """Return the usual names of a single column that `predict` reads as the second class's."""
+    names = [pattern.format(rule.space.classes[1]) for pattern in _USUAL_PATTERNS]
+    return [name for name in (*names, *_SCORE_WORDS) if _is_read_in_order(rule, (), [name])]
+
+
+def _is_read_in_order(rule: Rule, tuned: Sequence[str], names: Sequence[str]) -> bool:
+    """Tell whether `predict` reads a frame with these columns as it reads the bare array."""
+    row_format = RowFormat(rule.space.classes, rule.kind, tuned)
+    values = np.linspace(0.1, 0.4, len(names))[None]
+    with suppress(InputError):
+        named = unlabelled(row_format, pd.DataFrame(values, columns=names), None, None)
+        bare = unlabelled(row_format, values, None, None)
+        assert isinstance(named, Rows)
+        assert isinstance(bare, Rows)
+        return np.array_equal(named.values, bare.values)
+    return False
+
+
+@dataclass(frozen=True)
+class SegmentCodes:
+    """The values that `predict` takes for each segment, in the order in which it tries them."""
+
+    exact: dict[str, int]  # text as it is
+    trimmed: dict[str, int]  # text without invisible marks, and with single spaces between words
+    numbers: dict[float, int]
+    reads_text_as_number: bool  # whether "01" can be the segment 1
+
+    @classmethod
+    def of(cls, segments: Labels) -> "SegmentCodes":
+        index = SegmentIndex(segments)
+        exact = {str(segment): code for code, segment in enumerate(segments)}
+        trimmed = {}
+        numbers = {}
+        for segment in segments:
+            for spelling in _spellings(segment):
+                # The space keeps an exact match from hiding that the trimmed text is ambiguous.
+                code = index.of_value(f"\t{spelling} ")
+                if code is not None:
+                    trimmed[spelling] = code
+            with suppress(ValueError):
+                number = float(spelling_key(segment))
+                code = index.of_value(number)
+                if code is not None and np.isfinite(number):
+                    numbers[number] = code
+        has_numbers = not all(isinstance(segment, str) for segment in segments)
+        return cls(exact, trimmed, numbers, has_numbers)
+
+
+def _spellings(segment: Label) -> list[str]:
+    """Return texts that other programs might make of a segment, for `predict` to judge."""
+    text = visible(segment)
+    dates = [
+        f"{text}{separator}00:00:00{fraction}"
+        for separator in " T"
+        for fraction in ("", ".000", ".000000", ".000000000")
+    ]
+    whole_numbers = re.sub(r"\.0+\b", "", text)
+    bands = [whole_numbers, re.sub(r"(?<![.\d])(\d+)(?=[,)\]])", r"\1.0", whole_numbers)]
+    bands += [band.replace(" ", "") for band in bands]
+    booleans = ["true", "false", "True", "False", "TRUE", "FALSE"]
+    return [text, unicodedata.normalize("NFD", text), *dates, *bands, *booleans]
