@@ -7,48 +7,55 @@ from typing import Any, Self
 import numpy as np
 import sklearn
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.model_selection import StratifiedGroupKFold, check_cv
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing, assert_all_finite, get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from distroc.data.containers import as_column
 from distroc.data.labels import label_array
 from distroc.data.rows import RowFormat, Rows, check_lengths
-from distroc.data.scores import Scores
-from distroc.decision.point import record_of
-from distroc.errors import InputError, warn
+from distroc.data.sampling import as_seed
+from distroc.data.scores import WEIGHT_TYPES, Scores
+from distroc.decision.point import OperatingPoint, record_of
+from distroc.errors import InfeasibleError, InputError, check_choice
 from distroc.kernels.arrays import Array, Floats
-from distroc.kernels.softmax import log_softmax
+from distroc.kernels.softmax import softmax
 from distroc.rules.rule import Rule
-from distroc.rules.stages import Calibrator
-from distroc.tuning.model_scores import ModelScores
+from distroc.rules.stages import Calibrator, Temperature
+from distroc.tuning.model_scores import ModelScores, fit_on_rows, weight_parameter
 from distroc.tuning.optimize import optimize
 
+_DEFAULT_FOLDS = 5
 
-def _logits(rule: Rule, rows: Rows) -> Floats:
-    if calibrator := rule.stage(Calibrator):
-        return rule.merits(rows, until=calibrator)
-    return rule.kind.finite_logs(rows.values) + rule.kind.offsets(rule.choice.parameters)
+
+def _has_probabilities(tuner: "TunedWeightsClassifierCV") -> bool:
+    return hasattr(getattr(tuner, "estimator_", tuner.estimator), "predict_proba")
 
 
 class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """The multiclass sibling of scikit-learn's `TunedThresholdClassifierCV`.
 
-    It tunes a rule on the estimator's out-of-fold scores, and then fits the estimator on all rows.
+    It tunes a rule on the estimator's out-of-fold scores, and fits the estimator on all rows.
+    With `confidence`, it fits the estimator on one part of the rows, tunes and tests the rule on
+    the other part, and keeps that very model, since a guarantee does not survive a refit.
 
     Parameters
     ----------
     estimator : classifier
         With `predict_proba`, or else `decision_function`.
     cv : int, splitter, iterable or "prefit"
-        With `"prefit"` the estimator is used as it is, so give `fit` rows that it has not seen.
+        The folds. With `confidence`, a number k holds out a random 1/k of the rows, and only the
+        last split of a splitter is used. With `"prefit"` the estimator is used as it is, so give
+        `fit` rows that it has not seen.
     rule, confidence, random_state, costs, priors, metric, constraints, scenarios, effort
         As in `optimize`. Unlabelled costs and priors follow `classes_`.
     abstain, actions, amount_costs, calibration, use_segment
         Likewise. Give each row's `segment` and `amount` to `fit`, and to `predict` if needed.
+    weight_type : {"sampling", "frequency"}
+        What `sample_weight` means for intervals and guarantees, as in `Scores`.
 
     Attributes
     ----------
@@ -96,6 +103,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         amount_costs: Any = None,
         calibration: str = "auto",
         use_segment: bool = False,
+        weight_type: str = "sampling",
     ) -> None:
         self.estimator = estimator
         self.cv = cv
@@ -113,10 +121,12 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         self.amount_costs = amount_costs
         self.calibration = calibration
         self.use_segment = use_segment
+        self.weight_type = weight_type
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A parameter that its release lacked has its default."""
-        super().__setstate__(vars(TunedWeightsClassifierCV(None)) | state)
+        """Fill in the parameters that an older pickle lacks. Its weights were frequencies."""
+        defaults = vars(TunedWeightsClassifierCV(None, weight_type="frequency"))
+        super().__setstate__(defaults | state)
         self.calibration = self.calibration or "auto"
 
     def fit(
@@ -129,7 +139,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         amount: Any = None,
         **params: Any,
     ) -> Self:
-        """Tune the rule on out-of-fold scores, and then fit the estimator on all rows.
+        """Fit the estimator, and tune the rule on scores of rows that it has not seen.
 
         Parameters
         ----------
@@ -138,7 +148,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         y : array-like of shape (N,)
             The true classes.
         sample_weight : array-like of shape (N,), optional
-            They count in the tuning, and go to the estimator.
+            They count in the tuning, and go to the estimator: of a pipeline, to its last step.
         segment, amount : array-like of shape (N,), optional
             Each row's segment and amount, for a goal that has them.
         **params
@@ -155,6 +165,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         --------
         predict : Its decisions.
         """
+        check_choice("weight_type", self.weight_type, WEIGHT_TYPES)
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
@@ -163,78 +174,157 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
             sample_weight = np.asarray(sample_weight)
             if sample_weight.ndim == 0:
                 sample_weight = np.full(len(y), sample_weight)
-        fit_params, split_params = self._route(sample_weight, params)
+        check_lengths(y=y, sample_weight=sample_weight, segment=segment, amount=amount)
+
+        fit_weights, tuning_weights = self._share_weights(sample_weight)
+        fit_params, split_params = self._route(fit_weights, params)
         groups = split_params.get("groups")
-        check_lengths(
-            y=y, sample_weight=sample_weight, groups=groups, segment=segment, amount=amount
+        check_lengths(y=y, groups=groups)
+        rows, values = self._fit_estimator(X, y, tuning_weights, fit_params, split_params)
+
+        extra_columns = {"sample_weight": tuning_weights, "segment": segment, "amount": amount}
+        scores = Scores(
+            y[rows],
+            values,
+            labels=self.classes_,
+            kind=self._scoring.kind.name,
+            weight_type=self.weight_type,
+            **{name: _take(column, rows) for name, column in extra_columns.items()},
         )
-        if self._is_prefit:
-            check_is_fitted(self.estimator)
-        self.estimator_ = (
-            self.estimator if self._is_prefit else clone(self.estimator).fit(X, y, **fit_params)
-        )
-        self.classes_ = self.estimator_.classes_
-        scoring = ModelScores.of(self.estimator_, self.classes_)
-        scoring.check(self.estimator_, X, len(y))
-        if self._is_prefit:
-            rows, values = np.arange(len(y)), scoring(self.estimator, X)
-        else:
-            splits = self._splitter(y, "groups" in split_params).split(X, y, **split_params)
-            rows, values = scoring.out_of_fold(self.estimator, X, y, splits, fit_params)
-        given = {"sample_weight": sample_weight, "segment": segment, "amount": amount}
-        beside = {key: _safe_indexing(own, rows) for key, own in given.items() if own is not None}
-        if self.confidence is not None and len(np.unique(rows)) < len(rows):
-            raise InputError("confidence= needs independent rows, so cv= must test each row once.")
-        options = self.get_params(deep=False)
-        del options["estimator"], options["cv"]
-        self.operating_point_ = optimize(
-            Scores(y[rows], values, labels=self.classes_, kind=scoring.kind.name, **beside),
-            groups=None if groups is None else np.asarray(groups)[rows],
-            **options,
-        )
+        self.operating_point_ = self._tune(scores, _take(groups, rows))
         return self
 
     @property
     def _is_prefit(self) -> bool:
         return isinstance(self.cv, str) and self.cv == "prefit"
 
-    def _route(self, sample_weight: Any, params: dict[str, Any]) -> tuple[dict[str, Any], ...]:
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    @property
+    def _holds_out(self) -> bool:
+        """Whether the final model must be fitted without the rows that test the guarantee."""
+        return self.confidence is not None and not self._is_prefit
+
+    @property
+    def _n_folds(self) -> int | None:
+        """The number of folds, unless `cv` gives the folds themselves."""
+        if self.cv is None:
+            return _DEFAULT_FOLDS
+        return int(self.cv) if isinstance(self.cv, Integral) else None
+
+    @property
+    def _scoring(self) -> ModelScores:
+        return ModelScores.of(self.estimator_, self.classes_)
+
+    def _splits_draws(self, weights: Array | None) -> bool:
+        return self._holds_out and weights is not None and self.weight_type == "frequency"
+
+    def _share_weights(self, weights: Any) -> tuple[Array | None, Array | None]:
+        """Return the rows' weights in fitting the estimator, and in tuning the rule.
+
+        A row of frequency 3 is three draws. A guarantee needs each draw held out on its own, or
+        else its test would count a few large clusters as many independent rows.
+        """
+        if not self._splits_draws(weights):
+            return weights, weights
+        is_whole = (np.isfinite(weights) & (weights >= 0) & (weights == weights.round())).all()
+        if self._n_folds is None or self._n_folds < 2 or not is_whole:
+            raise InputError(
+                "with confidence= and weight_type='frequency', sample_weight must hold whole "
+                "numbers, and cv must be a number of at least 2, or 'prefit'."
+            )
+        random = np.random.default_rng(as_seed(self.random_state))
+        held_out = random.binomial(weights.astype(np.int64), 1 / self._n_folds)
+        return weights - held_out, held_out
+
+    def _route(
+        self, sample_weight: Array | None, params: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the arguments for the estimator's `fit`, and for the splitter's `split`."""
         if params.get("groups") is None:
             params.pop("groups", None)
         if sklearn.get_config()["enable_metadata_routing"]:
-            routed = process_routing(self, "fit", **params, **weights)
-            return {} if self._is_prefit else routed.estimator.fit, routed.splitter.split
-        groups = {"groups": params.pop("groups")} if "groups" in params else {}
-        if (
-            weights
-            and not self._is_prefit
-            and not has_fit_parameter(self.estimator, "sample_weight")
-        ):
-            warn(
-                f"{type(self.estimator).__name__}.fit does not name sample_weight, so it counts in "
-                "the tuning only. For a pipeline, enable metadata routing."
-            )
-            weights = {}
-        return params | weights, groups
+            if sample_weight is not None:
+                params["sample_weight"] = sample_weight
+            routed = process_routing(self, "fit", **params)
+            fit_params = {} if self._is_prefit else routed.estimator.fit
+            return fit_params, routed.splitter.split
+        split_params = {"groups": params.pop("groups")} if "groups" in params else {}
+        if sample_weight is not None and not self._is_prefit:
+            params.setdefault(weight_parameter(self.estimator), sample_weight)
+        return params, split_params
 
-    def _splitter(self, y: Any, grouped: bool) -> Any:
-        if grouped and isinstance(self.cv, Integral | None):
-            return StratifiedGroupKFold(5 if self.cv is None else self.cv)
-        return check_cv(self.cv, y, classifier=True)
+    def _fit_estimator(
+        self,
+        X: Any,
+        y: Array,
+        tuning_weights: Any,
+        fit_params: dict[str, Any],
+        split_params: dict[str, Any],
+    ) -> tuple[Array, Floats]:
+        """Set `estimator_`. Return the rows to tune on, and their scores, of shape (rows, C)."""
+        rows = np.arange(len(y))
+        if self._is_prefit:
+            check_is_fitted(self.estimator)
+            self.estimator_ = self.estimator
+        elif self._holds_out and not self._splits_draws(tuning_weights):
+            if get_tags(self.estimator).input_tags.pairwise:
+                raise InputError("with confidence=, a precomputed kernel needs cv='prefit'.")
+            train, rows = self._splits(X, y, split_params)[-1]
+            if len(np.unique(rows)) < len(rows) or np.isin(rows, train).any():
+                raise InputError(
+                    "confidence= needs independent rows that the estimator has not seen, so cv= "
+                    "must test each row once, and not train on it."
+                )
+            self.estimator_ = fit_on_rows(self.estimator, X, y, train, fit_params)
+        else:
+            self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
+        self.classes_ = self.estimator_.classes_
+        self._scoring.check(self.estimator_, X, len(y))
 
-    def _rule_and_rows(self, X: Any, **beside: Any) -> tuple[Rule, Rows]:
-        """`beside` has the rows' segment and amount, where a decision is wanted."""
+        if self._is_prefit:
+            return rows, self._scoring(self.estimator_, X)
+        if self._holds_out:
+            return rows, self._scoring(self.estimator_, _safe_indexing(X, rows))
+        splits = self._splits(X, y, split_params)
+        return self._scoring.out_of_fold(self.estimator, X, y, splits, fit_params)
+
+    def _splits(self, X: Any, y: Array, split_params: dict[str, Any]) -> list[tuple[Array, Array]]:
+        if self._n_folds is not None and "groups" in split_params:
+            splitter = StratifiedGroupKFold(self._n_folds)
+        elif self._n_folds is not None and self._holds_out:
+            # The tested rows must be a random sample, also if the rows came sorted.
+            seed = as_seed(self.random_state) % 2**32
+            splitter = StratifiedKFold(self._n_folds, shuffle=True, random_state=seed)
+        else:
+            splitter = check_cv(self.cv, y, classifier=True)
+        return list(splitter.split(X, y, **split_params))
+
+    def _tune(self, scores: Scores, groups: Any) -> OperatingPoint:
+        options = self.get_params(deep=False)
+        for name in ("estimator", "cv", "weight_type"):
+            del options[name]
+        try:
+            return optimize(scores, groups=groups, **options)
+        except (InputError, InfeasibleError) as error:
+            if self._holds_out:
+                error.add_note(
+                    "With confidence=, the rule is tuned and tested only on the rows that cv= "
+                    "holds out. cv=2 holds out half of them."
+                )
+            raise
+
+    def _rule_and_rows(self, X: Any, **extra_columns: Any) -> tuple[Rule, Rows]:
+        """Score the rows. `extra_columns` has their segment and amount, to take a decision."""
         check_is_fitted(self, "operating_point_")
         rule = record_of(self.operating_point_).rule
-        scores = ModelScores.of(self.estimator_, self.classes_)(self.estimator_, X)
+        needed = rule.needed(**extra_columns) if extra_columns else {}
+        columns = {
+            name: as_column(column, name) for name, column in needed.items() if column is not None
+        }
         row_format = RowFormat(rule.space.classes, rule.kind, None, segments=rule.space.segments)
-        needed = rule.needed(**beside) if beside else {}
-        columns = {name: as_column(own, name) for name, own in needed.items() if own is not None}
-        return rule, row_format.convert_scores(scores, **columns)
+        return rule, row_format.convert_scores(self._scoring(self.estimator_, X), **columns)
 
     def predict(self, X: Any, *, segment: Any = None, amount: Any = None) -> Array:
-        """The tuned rule's decisions, which are its actions.
+        """Return the tuned rule's decisions, which are its actions.
 
         Parameters
         ----------
@@ -259,7 +349,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, segment: Any = None, amount: Any = None
     ) -> float:
-        """The accuracy, in which an action that is no class counts as not found.
+        """Return the accuracy, in which an action that is no class counts as wrong.
 
         Parameters
         ----------
@@ -284,14 +374,12 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         found = self.predict(X, segment=segment, amount=amount) == column_or_1d(y).astype(object)
         return float(np.average(found, weights=sample_weight))
 
-    @available_if(
-        lambda self: hasattr(getattr(self, "estimator_", self.estimator), "predict_proba")
-    )  # type: ignore[untyped-decorator]
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
-        """The weighted probabilities, normalised; or those that a risk rule weighs the costs by.
+        """Return the probabilities of the classes, which the goal does not tilt.
 
-        A risk rule often chooses another class than the likeliest, so do not take the argmax of
-        these: use `predict`. The estimator's own are `estimator_.predict_proba(X)`.
+        They are calibrated if the rule has fitted a calibrator, and else the estimator's own. The
+        likeliest class is often not the best decision, so use `predict` to decide.
 
         Parameters
         ----------
@@ -308,12 +396,15 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         predict : The decisions.
         """
         rule, rows = self._rule_and_rows(X)
-        return np.exp(log_softmax(_logits(rule, rows)))
+        calibrator = _fitted_calibrator(rule)
+        if calibrator is None:
+            return rows.values
+        return softmax(rule.merits(rows, until=calibrator))
 
     def decision_function(self, X: Any, *, segment: Any = None, amount: Any = None) -> Floats:
-        """Values whose largest is the rule's choice among the classes.
+        """Return a value for each class. Wherever `predict` gives a class, it has the largest.
 
-        For two classes, the second's less the first's.
+        For two classes, return the second's value minus the first's.
 
         Parameters
         ----------
@@ -334,11 +425,21 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         rule, rows = self._rule_and_rows(X, segment=segment, amount=amount)
         if (rule.space.own_actions < 0).any():
             raise InputError("decision_function needs every class as an action. Use predict.")
-        kind, merits = rule.choice.kind, rule.merits(rows)
-        merits = kind.finite_logs(merits) + kind.offsets(rule.choice.parameters)
-        merits = merits[:, rule.space.own_actions]
-        merits = np.nan_to_num(merits, neginf=-1e300, posinf=1e300)
-        return np.asarray(merits[:, 1] - merits[:, 0]) if merits.shape[1] == 2 else merits
+        kind = rule.choice.kind
+        values = kind.finite_logs(rule.merits(rows)) + kind.offsets(rule.choice.parameters)
+        values = np.nan_to_num(values, neginf=-1e300, posinf=1e300)
+        class_values = values[:, rule.space.own_actions]
+
+        # Logarithms can round a near tie the other way, and the actions may be in another order.
+        is_decided = rule.decide(rows)[:, None] == rule.space.own_actions
+        disagrees = is_decided.any(axis=1) & (
+            is_decided.argmax(axis=1) != class_values.argmax(axis=1)
+        )
+        above_all = np.nextafter(class_values.max(axis=1, keepdims=True), np.inf)
+        class_values = np.where(is_decided & disagrees[:, None], above_all, class_values)
+        if len(self.classes_) == 2:
+            return np.asarray(class_values[:, 1] - class_values[:, 0])
+        return class_values
 
     @property
     def n_features_in_(self) -> int:
@@ -359,7 +460,21 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         return router.add(splitter=splitter, method_mapping=splitting)
 
     def __sklearn_tags__(self) -> Any:
-        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self.estimator)
         tags.input_tags = copy(inner.input_tags)
         tags.non_deterministic = inner.non_deterministic
         return tags
+
+
+def _take(column: Any, rows: Array) -> Any:
+    return None if column is None else _safe_indexing(column, rows)
+
+
+def _fitted_calibrator(rule: Rule) -> Calibrator | None:
+    """Return the rule's calibrator, if it was fitted to the classes' frequencies."""
+    calibrator: Calibrator | None = rule.stage(Calibrator)
+    # A temperature of exactly 1 was not fitted. Its shifts are zero, or a guarantee's offsets.
+    if isinstance(calibrator, Temperature) and calibrator.sharpness == 1:
+        return None
+    return calibrator

@@ -1,5 +1,6 @@
 """A scikit-learn classifier's scores, with a column for each class."""
 
+import inspect
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 
 from distroc.data.kinds import LOGIT, PROBABILITY, ScoreKind
@@ -19,6 +21,8 @@ _ROWS_CHECKED = 1000
 
 @dataclass(frozen=True)
 class ModelScores:
+    """Asks fitted models for scores of one kind, with their columns in the order of `classes`."""
+
     kind: ScoreKind
     classes: Array
 
@@ -27,29 +31,29 @@ class ModelScores:
         return cls(PROBABILITY if hasattr(fitted, "predict_proba") else LOGIT, classes)
 
     def check(self, fitted: Any, X: Any, n_rows: int) -> None:
+        """Refuse a model that gives no score for each class."""
         if self.kind.multiplies:
             return
         if not hasattr(fitted, "decision_function"):
             raise InputError(f"{type(fitted).__name__} needs predict_proba or decision_function.")
-        if _scores_pairs(
-            fitted, _safe_indexing(X, np.arange(0, n_rows, n_rows // _ROWS_CHECKED + 1))
-        ):
+        sample = _safe_indexing(X, np.arange(0, n_rows, n_rows // _ROWS_CHECKED + 1))
+        if _scores_pairs(fitted, sample):
             raise InputError(
                 "the estimator scores pairs of classes, and must give one score for each of "
                 f"{listing(fitted.classes_)}. Set decision_function_shape='ovr'."
             )
 
     def __call__(self, fitted: Any, X: Any) -> Floats:
-        """A class that the model never saw has no chance."""
-        probable = self.kind.multiplies
-        given = np.asarray(fitted.predict_proba(X) if probable else fitted.decision_function(X))
+        """Return scores of shape (N, C). A class that the model never saw is impossible."""
+        is_proba = self.kind.multiplies
+        given = np.asarray(fitted.predict_proba(X) if is_proba else fitted.decision_function(X))
         if given.ndim == 1:
             given = np.column_stack([np.zeros(len(given)), given])
         if given.shape[1] != len(fitted.classes_):
             raise InputError(
                 f"the estimator must give one score for each of {listing(fitted.classes_)}."
             )
-        values = np.full((len(given), len(self.classes)), 0.0 if probable else -np.inf)
+        values = np.full((len(given), len(self.classes)), 0.0 if is_proba else -np.inf)
         values[:, pd.Index(self.classes).get_indexer(fitted.classes_)] = given
         return values
 
@@ -61,35 +65,63 @@ class ModelScores:
         splits: Iterable[tuple[Array, Array]],
         fit_params: Mapping[str, Any],
     ) -> tuple[Array, Floats]:
-        """The tested rows, and their scores from a model that was not fitted to them."""
-        rows, values = [], []
-        square = get_tags(estimator).input_tags.pairwise
+        """Return the tested rows, and their scores from models that were not fitted to them."""
+        rows = []
+        values = []
         for train, test in splits:
-            fold_params = {
-                name: _safe_indexing(value, train) if _is_by_row(value, len(y)) else value
-                for name, value in fit_params.items()
-            }
-            known, new = (_safe_indexing(X, part) for part in (train, test))
-            if square:
-                known, new = (_safe_indexing(part, train, axis=1) for part in (known, new))
-            values.append(self(clone(estimator).fit(known, y[train], **fold_params), new))
+            fitted = fit_on_rows(estimator, X, y, train, fit_params)
+            values.append(self(fitted, _features(estimator, X, test, train)))
             rows.append(test)
         return np.concatenate(rows), np.concatenate(values)
 
 
+def fit_on_rows(estimator: Any, X: Any, y: Array, train: Array, params: Mapping[str, Any]) -> Any:
+    """Fit a clone to some rows. Parameters that have a value for each row are cut likewise."""
+    train_params = {
+        name: _safe_indexing(value, train) if _is_by_row(value, len(y)) else value
+        for name, value in params.items()
+    }
+    return clone(estimator).fit(_features(estimator, X, train, train), y[train], **train_params)
+
+
+def weight_parameter(estimator: Any) -> str:
+    """Return the name under which `fit` takes sample weights, without metadata routing."""
+    if isinstance(estimator, Pipeline):
+        name, last_step = estimator.steps[-1]
+        return f"{name}__{weight_parameter(last_step)}"
+    parameters = inspect.signature(estimator.fit).parameters
+    # A meta-estimator passes its keyword arguments on, and fails if they are not taken.
+    takes_keywords = any(value.kind is value.VAR_KEYWORD for value in parameters.values())
+    if "sample_weight" not in parameters and not takes_keywords:
+        raise InputError(
+            f"{type(estimator).__name__}.fit takes no sample_weight. To weight only the tuning, "
+            "fit the estimator on other rows and use cv='prefit'."
+        )
+    return "sample_weight"
+
+
+def _features(estimator: Any, X: Any, rows: Array, train: Array) -> Any:
+    """Select rows of X. A precomputed kernel also keeps only the training rows' columns."""
+    selected = _safe_indexing(X, rows)
+    if get_tags(estimator).input_tags.pairwise:
+        return _safe_indexing(selected, train, axis=1)
+    return selected
+
+
 def _scores_pairs(model: Any, X: Any) -> bool:
-    """Three classes make three pairs, so the shape cannot tell. The model's own predictions do."""
-    values, chosen = np.asarray(model.decision_function(X)), model.predict(X)
-    if len(model.classes_) < 3 or values.shape[1:] != (math.comb(len(model.classes_), 2),):
+    """Tell whether `decision_function` has a column for each pair of classes."""
+    values = np.asarray(model.decision_function(X))
+    n_classes = len(model.classes_)
+    if n_classes < 3 or values.shape[1:] != (math.comb(n_classes, 2),):
         return False
-    if len(model.classes_) > 3:
+    if n_classes > 3:
         return True
+    # Three classes make three pairs, so see which reading explains the model's own predictions.
+    predicted = model.predict(X)
     winners = np.where(values > 0, [0, 0, 1], [1, 2, 2])
     votes = (winners[..., None] == np.arange(3)).sum(axis=1)
-    as_pairs, as_classes = (
-        np.mean(np.take(model.classes_, merits.argmax(axis=1)) == chosen)
-        for merits in (votes, values)
-    )
+    as_pairs = np.mean(np.take(model.classes_, votes.argmax(axis=1)) == predicted)
+    as_classes = np.mean(np.take(model.classes_, values.argmax(axis=1)) == predicted)
     return bool(as_pairs > max(as_classes, 0.9))
 
 
