@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from distroc.data.columns import transposed_captions, warn_of_unknown_caption
 from distroc.data.deferred import pd
 from distroc.data.labels import DecisionSpace, Label, LabelIndex, Labels
 from distroc.errors import Arg, InputError, listing
+from distroc.io.cost_axes import Axis, axis_named, is_transposed
 from distroc.kernels.arrays import Floats
 
 _ROUNDED_SHARES = 0.02  # how far shares such as 0.33, 0.33, 0.33 may be from adding up
@@ -51,24 +51,16 @@ def as_costs(costs: Any, space: DecisionSpace, abstain: Any, argument: str = "co
     """Over (class, action). Labelled input is matched by label. `abstain` may be left out."""
     classes, given = LabelIndex(space.classes), list(space.actions)
     if hasattr(costs, "dims"):
-        named = set(costs.dims) == {"true", "pred"}
-        costs = (costs.transpose("true", "pred") if named else costs).to_pandas()
+        costs = _from_data_array(costs)
     elif isinstance(costs, Mapping) and all(isinstance(row, Mapping) for row in costs.values()):
         costs = pd.DataFrame.from_dict(dict(costs), orient="index")
     elif hasattr(costs, "to_pandas"):
         costs = costs.to_pandas()
-    if _is_frame(costs) and costs.columns.name == "true" and costs.index.name == "pred":
-        costs = costs.T
+    if _is_frame(costs):
+        costs = _with_true_rows(_with_classes_as_index(costs), argument)
     if abstain is not None and _lacks(costs, abstain, len(given)):
         given.remove(abstain)
     if _is_frame(costs):
-        if captions := transposed_captions(costs.index.name, [costs.columns.name]):
-            raise InputError(
-                f"{argument} has an axis named {captions[0]!r}, which suggests a row for each "
-                "predicted class. It needs a row for each true class: transpose it, or name its "
-                "axes 'true' and 'pred'."
-            )
-        warn_of_unknown_caption(argument, costs.index.name, [costs.columns.name])
         actions = LabelIndex(given, "class" if space.is_square else "action")
         try:
             columns = _order(costs.columns, actions, f"the header of {argument}")
@@ -84,6 +76,48 @@ def as_costs(costs: Any, space: DecisionSpace, abstain: Any, argument: str = "co
     if len(given) == len(space.actions):
         return numbers
     return np.insert(numbers, space.actions.index(abstain), 0, axis=1)
+
+
+def _from_data_array(costs: Any) -> Any:
+    if costs.ndim != 2:
+        return costs.to_numpy()
+    return costs.to_pandas().rename_axis(index=costs.dims[0], columns=costs.dims[1])
+
+
+def _with_classes_as_index(costs: pd.DataFrame) -> pd.DataFrame:
+    """Move a column such as `true` into the index, where `pd.read_csv` has not put it."""
+    if not isinstance(costs.index, pd.RangeIndex) or costs.shape[1] <= len(costs):
+        return costs
+    named = [name for name in costs if isinstance(name, str) and axis_named(name) is Axis.TRUTH]
+    return costs.set_index(named[0]) if len(named) == 1 else costs
+
+
+def _with_true_rows(costs: pd.DataFrame, argument: str) -> pd.DataFrame:
+    """Transpose a table if the names of its axes say that its rows are the decisions."""
+    transposed = is_transposed(costs.index.name, costs.columns.name)
+    if transposed is None and _may_be_read_both_ways(costs):
+        names = [name for name in (costs.index.name, costs.columns.name) if name is not None]
+        raise InputError(
+            Arg(argument) if argument.isidentifier() else argument,
+            f" has axes named {listing(names)}, which do not say which holds the true classes. "
+            "Name that one 'true' and the other 'pred', as with "
+            ".rename_axis(index='true', columns='pred').",
+        )
+    return costs.T if transposed else costs
+
+
+def _may_be_read_both_ways(costs: pd.DataFrame) -> bool:
+    """Tell whether the transposed table would fit too, and give other costs."""
+    if costs.shape[0] != costs.shape[1]:
+        return False
+    values = costs.to_numpy()
+    if not any(isinstance(axis, pd.RangeIndex) for axis in costs.axes):
+        rows = LabelIndex(list(costs.index))
+        places = [rows.of_name(name) for name in costs.columns]
+        if None in places:  # actions that are no classes tell the axes apart
+            return False
+        values = values[np.array(places)]
+    return not np.array_equal(values, values.T)
 
 
 def _is_frame(costs: Any) -> bool:

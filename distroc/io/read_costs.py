@@ -7,12 +7,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from distroc.data.columns import (
-    is_unnamed,
-    means_truth,
-    transposed_captions,
-    warn_of_unknown_caption,
-)
+from distroc.data.columns import is_unnamed
 from distroc.data.labels import (
     MAX_CLASSES,
     DecisionSpace,
@@ -27,6 +22,7 @@ from distroc.data.labels import (
 )
 from distroc.data.rows import MISSING, factorize
 from distroc.errors import Arg, InputError, LimitError, listing
+from distroc.io.cost_axes import Axis, axis_named, is_transposed, names_in_corner
 from distroc.io.formats.tables import Cells
 from distroc.io.formats.text import TextTable, holds_words, looks_numeric, to_target, typed_labels
 from distroc.io.identifiers import is_identifier
@@ -38,11 +34,6 @@ from distroc.storage.location import PathOrUrl, StorageOptions
 _Table = tuple[list[str], list[Label], Floats]  # the classes, the actions and the costs
 
 _DECLARING = (" An action that is no class must be among ", Arg("actions"), ".")
-_LONG_NAMES = (  # of each column, the first that a file has
-    ("true", "truth", "actual"),
-    ("pred", "estimate", "predicted", "prediction"),
-    ("cost",),
-)
 _FORMS = """\
 Write a row for each true class and a column for each predicted class, or a row for each pair:
     true,cat,dog        true,pred,cost
@@ -63,7 +54,8 @@ def read_costs(
     """Read a cost matrix from a CSV, TSV or xlsx file.
 
     The file holds a labelled matrix with a row for each true class and a column for each
-    predicted class, or the columns `true`, `pred` and `cost` (or `truth` and `estimate`).
+    predicted class, or the columns `true`, `pred` and `cost` (or the like, such as `outcome` and
+    `decision`). A matrix whose captions say that it is the other way round is read so.
     A correct decision costs 0 unless the file says otherwise; every error needs a cost. Negative
     costs are gains.
 
@@ -136,13 +128,29 @@ def _own_cells(classes: list[str], actions: list[Label]) -> Bools:
     return DecisionSpace(tuple(classes), tuple(actions)).is_hit
 
 
+def _pair_columns(names: Cells) -> list[list[int]]:
+    """Find the columns that may hold a pair's true class, its decision and its cost."""
+    axes = [axis_named(name) for name in names]
+    plain = [folded(name) for name in names]
+
+    def places(axis: Axis, usual_name: str) -> list[int]:
+        usual = [at for at, name in enumerate(plain) if name == usual_name]
+        return usual or [at for at, found in enumerate(axes) if found is axis]
+
+    truths = places(Axis.TRUTH, "true") or places(Axis.OUTCOME, "y")
+    costs = [at for at, name in enumerate(plain) if name == "cost"]
+    return [truths, places(Axis.DECISION, "pred"), costs]
+
+
 def _is_long(names: Cells) -> bool:
-    return all(set(own) & set(map(folded, names)) for own in _LONG_NAMES)
+    return all(_pair_columns(names))
 
 
 def _is_header(declared: list[Label], cells: Cells, below: Sequence[Cells]) -> bool:
-    """A matrix's header names the classes that start the rows below it."""
+    """A matrix's header names the classes that start or end the rows below it."""
     starts = {spelling_key(cell) for row in below for cell in islice(filter(None, row), 2)}
+    if axis_named(next(filter(None, reversed(cells)), "")) is not Axis.UNKNOWN:
+        starts |= {spelling_key(next(filter(None, reversed(row)), "")) for row in below}
     starts |= set(map(spelling_key, declared))
     return _is_long(cells) or len(starts.intersection(map(spelling_key, cells))) > 1
 
@@ -184,11 +192,12 @@ def _costs(table: TextTable, names: list[str], on_diagonal: Bools) -> Floats:
 
 
 def _read_pairs(table: TextTable, declared: list[Label]) -> _Table:
-    header = [folded(name) for name in table.names]
-    wanted = [next(name for name in own if name in header) for own in _LONG_NAMES]
-    if repeated := [name for name in wanted if header.count(name) > 1]:
-        raise InputError(f"{table.name} has more than one column {listing(repeated)}. Keep one.")
-    true, pred, cost = map(header.index, wanted)
+    candidates = _pair_columns(table.names)
+    for places in candidates:
+        if len(places) > 1:
+            alike = listing(dict.fromkeys(folded(table.names[at]) for at in places))
+            raise InputError(f"{table.name} has more than one column {alike}. Keep one.")
+    (true,), (pred,), (cost,) = candidates
     (trues, true_names), (preds, pred_names) = _labels(table, true), _labels(table, pred)
     is_declared = LabelIndex(declared).of_name
     names = _shared_classes(true_names, [n for n in pred_names if is_declared(n) is None])
@@ -231,13 +240,7 @@ def _read_matrix(table: TextTable, declared: list[Label]) -> _Table:
             f"{table.name} has {table.n_rows:,} rows, and the limit is {MAX_CLASSES:,} classes. "
             + _FORMS
         )
-    stored = table.names[: len(table.names) - len(table.index_names)]
-    used = [at for at, name in enumerate(stored) if name or any(_texts(table, at))]
-    spare = len(used) == table.n_rows + 2  # an index, or else a column of notes
-    if declared and used[1:]:  # or else the costs of an action, beside whole numbers as classes
-        spare = means_truth(table.names[used[1]]) or holds_words(table.cells.column(used[1]))
-    if spare and _is_index(table, used[0]) and not looks_numeric(table.names[used[1]]):
-        used = used[1:]
+    used = _matrix_columns(table, declared)
     corner, *columns = (table.names[at] for at in used)
     known = set(map(spelling_key, [*_texts(table, used[0]), *declared]))
     labelled = known & set(map(spelling_key, columns))
@@ -248,12 +251,13 @@ def _read_matrix(table: TextTable, declared: list[Label]) -> _Table:
             *_DECLARING,
             f" {_FORMS}",
         )
-    above = table.above[used[0] + 1 :]
-    _check_orientation(table, corner, above)
     codes, names = _labels(table, used[0])
     if (row := _first_repeat(codes)) is not None:
         name = names[codes[row]]
         raise InputError(f"{table.where(row)} repeats the true class {name!r}. Keep one row.")
+    transposed = _rows_are_decisions(table, used[0], names, columns, declared)
+    if transposed:
+        return _read_transposed(table, names, columns, declared)
     actions = _actions(names, columns, declared)
     typed = dict[Label, Label](zip(names, typed_labels(names), strict=True))
     index = LabelIndex([typed.get(a, a) for a in actions], "action" if declared else "class")
@@ -272,17 +276,81 @@ def _read_matrix(table: TextTable, declared: list[Label]) -> _Table:
     except InputError as error:
         raise InputError(error, *_DECLARING * (None in scored)) from None
     costs = _costs(table, [columns[at] for at in order], _own_cells(names, actions))
-    if actions == names and (costs != costs.T).any():
-        warn_of_unknown_caption(table.name, corner, above)
+    if transposed is None and actions == names and (costs != costs.T).any():
+        captions = listing(filter(None, [corner, _caption_above(table, used[0])]))
+        raise InputError(
+            f"{table.name} has the caption {captions}, which does not say whether the rows are the "
+            "true or the predicted classes. Write 'true' in the corner if they are the true ones, "
+            "and else 'pred/true'."
+        )
     return names, actions, costs
 
 
-def _check_orientation(table: TextTable, corner: str, above_columns: Cells) -> None:
-    if captions := transposed_captions(corner, above_columns):
-        raise InputError(
-            f"{table.name} has the caption {captions[0]!r} where it suggests a row for each "
-            f"predicted class. Transpose the table if so, and remove the caption. {_FORMS}"
-        )
+def _matrix_columns(table: TextTable, declared: list[Label]) -> list[int]:
+    """Find the columns in use, less an index, with the one that names the rows first."""
+    stored = table.names[: len(table.names) - len(table.index_names)]
+    used = [at for at, name in enumerate(stored) if name or any(_texts(table, at))]
+    if len(used) < 2:
+        return used
+    if _names_the_rows(table, used[-1], used[0]):
+        return [used[-1], *used[1 if _is_index(table, used[0]) else 0 : -1]]
+    second_name = table.names[used[1]]
+    has_spare = len(used) == table.n_rows + 2  # an index, or else a column of notes
+    if declared:  # or else the costs of an action, beside whole numbers as classes
+        is_truth = axis_named(second_name) is Axis.TRUTH
+        has_spare = is_truth or holds_words(table.cells.column(used[1]))
+    if has_spare and _is_index(table, used[0]) and not looks_numeric(second_name):
+        return used[1:]
+    return used
+
+
+def _names_the_rows(table: TextTable, last: int, first: int) -> bool:
+    """Tell whether the last column holds the classes, which are usually in the first."""
+    name = table.names[last]
+    if holds_words(table.cells.column(first)) or axis_named(table.names[first]) is Axis.TRUTH:
+        return False
+    if looks_numeric(name) or folded(name) in map(folded, _texts(table, first)):
+        return False
+    header = {folded(other) for at, other in enumerate(table.names) if at != last}
+    return axis_named(name) is Axis.TRUTH or set(map(folded, _texts(table, last))) <= header
+
+
+def _caption_above(table: TextTable, label_column: int) -> str | None:
+    """Find a caption above the columns that says what they are. Any other text is a title."""
+    start = label_column + 1 if label_column + 1 < len(table.names) else 0
+    telling = (Axis.TRUTH, Axis.OUTCOME, Axis.DECISION)
+    return next((cell for cell in table.above[start:] if axis_named(cell) in telling), None)
+
+
+def _rows_are_decisions(
+    table: TextTable, label_column: int, rows: list[str], columns: list[str], declared: list[Label]
+) -> bool | None:
+    """Tell whether the matrix is transposed. Return `None` if that is in doubt."""
+    rows_name, columns_name = names_in_corner(table.names[label_column])
+    columns_name = columns_name or _caption_above(table, label_column)
+    transposed = is_transposed(rows_name or None, columns_name)
+    if not transposed or columns_name:
+        return transposed
+    # A lone `pred` in the corner may head the first column or, as pandas prints it, the first row.
+    actions = LabelIndex(declared)
+    classes = LabelIndex(columns)
+    if any(actions.of_name(row) is not None and classes.of_name(row) is None for row in rows):
+        return True
+    return None
+
+
+def _read_transposed(
+    table: TextTable, rows: list[str], columns: list[str], declared: list[Label]
+) -> _Table:
+    """Read a matrix with a row for each decision, and a column for each true class."""
+    classes = [name for name in columns if table.may_hold_numbers(name)]
+    if len(set(classes)) < len(classes):
+        raise InputError(f"{table.name} repeats a true class among {listing(classes)}. Keep one.")
+    actions = _actions(classes, rows, declared)
+    index = LabelIndex(actions, "action" if declared else "class")
+    order = index.order_of(rows, f"the first column of {table.name}")
+    on_diagonal = _own_cells(classes, actions).T[np.argsort(order)]
+    return classes, actions, _costs(table, classes, on_diagonal)[order].T
 
 
 def _is_index(table: TextTable, column: int) -> bool:

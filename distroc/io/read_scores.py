@@ -50,7 +50,7 @@ from distroc.io.select_columns import (
 from distroc.io.truth import JoinedTable, Truth
 from distroc.kernels.arrays import Ints
 from distroc.parallel.cluster import active_client
-from distroc.storage.location import PathOrUrl, StorageOptions
+from distroc.storage.location import Location, PathOrUrl, StorageOptions
 
 
 @dataclass(frozen=True)
@@ -329,7 +329,7 @@ def read_labelled(
             groups = _merge_spellings(group_file.values())
     elif group is not None:
         table = request.open(file, {"group": group})
-        return request.read(table), table.column("group")
+        return request.with_sources(request.read(table)), table.column("group")
     else:
         if file.format == "parquet":
             opened = ParquetTable.open(file)
@@ -337,8 +337,8 @@ def read_labelled(
     is_lazy = not isinstance(opened, InputFile) and opened.n_rows > rows_per_task(row_cells=2)
     is_remote = file.is_remote and (request.truth is None or request.truth.file.is_remote)
     if is_remote and not is_lazy and active_client():
-        return read_on_worker(read), groups
-    return read(), groups
+        return request.with_sources(read_on_worker(read)), groups
+    return request.with_sources(read()), groups
 
 
 @dataclass(frozen=True)
@@ -420,6 +420,18 @@ class ScoreRequest:
             build=partial(Scores, kind=kind, missing=missing, weight_type=weight_type),
             storage_options=storage_options,
         )
+
+    def with_sources(self, scores: Scores) -> Scores:
+        """Note the files that were read, so that no output replaces one of them."""
+        files = [self.file]
+        if self.truth:
+            files.append(self.truth.file)
+        urls = [file.filesystem.unstrip_protocol(path) for file in files for path in file.paths]
+        if self.file.format == "npy":
+            arrays = [*(self.targets or ()), *self.beside.values()]
+            urls += [path for path in arrays if not isinstance(path, IfPresent)]
+        rows_of(scores).source_files = tuple(Location.of(url, self.storage_options) for url in urls)
+        return scores
 
     def array_reader(self, scores: NpyFile) -> Callable[[], Scores]:
         """Open the `.npy` files that go with one of scores, and return the call that reads all."""

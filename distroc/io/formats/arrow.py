@@ -18,6 +18,9 @@ from distroc.kernels.arrays import Floats
 
 MAX_BYTES = 2**30  # in the file, and unpacked
 
+# pandas teaches Arrow its periods and bands on first use. Until then a period reads as a number.
+pa.array(pd.array([], dtype="period[D]"))
+
 
 def row_number(row: int) -> str:
     return f"row {row} (counting from 0)"

@@ -22,8 +22,10 @@ from distroc.io.formats.text import (
     HEAD_ROWS,
     SAMPLE_ROWS,
     check_width,
+    is_date_or_band,
     placing_errors,
     to_coded_target,
+    to_segments,
     with_header,
 )
 from distroc.io.paths import Format, InputFile
@@ -152,10 +154,16 @@ class ParquetTable:
         scores = read_runs(read, *runs, self._width(chosen.scores))
         loaded = {"y_score": with_header(scores, chosen.header)}
         for key, column in chosen.labelled.items():
-            loaded[key] = read_runs(self._target_reader(*column), *runs, dtype=object)
+            read_names = self._target_reader(*column)
+            if key == "segment" and self._holds_dates_or_bands(column[0]):
+                read_names = partial(_read_segments, column[0])
+            loaded[key] = read_runs(read_names, *runs, dtype=object)
         for key, name in chosen.measured.items():
             loaded[key] = read_runs(partial(_read_column, name), *runs)
         return loaded
+
+    def _holds_dates_or_bands(self, name: str) -> bool:
+        return name not in self.files[0].keys and is_date_or_band(self._type(self.schemas[0], name))
 
     def batches(self, scores: Sequence[str], keep: Sequence[str]) -> Iterator[tuple[Floats, Any]]:
         self._check(scores, keep)
@@ -233,6 +241,11 @@ def _read_target(
 
     for groups in run:
         yield from groups.read(convert, [name], _BATCH_CELLS, coded=coded)
+
+
+def _read_segments(name: str, run: list[_RowGroups]) -> Iterator[Array]:
+    for groups in run:
+        yield from groups.read(lambda batch: to_segments(batch[name]), [name], _BATCH_CELLS)
 
 
 def _read_numbers(

@@ -128,7 +128,17 @@ def _cleaned(distinct: Any, labels: Labels | None) -> Array:
 
 def to_segments(column: Any) -> Array:
     """Convert an Arrow column to the names of segments, with `None` for an empty cell."""
-    return to_target(column, None)
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if not is_date_or_band(column.type):
+        return to_target(column, None)
+    codes, distinct = pd.factorize(column.to_pandas())
+    return np.array([*distinct, None], dtype=object)[codes]
+
+
+def is_date_or_band(held: Any) -> bool:
+    """Tell whether an Arrow type holds dates, periods or bands, which Arrow spells its own way."""
+    return bool(pa.types.is_temporal(held)) or isinstance(held, pa.ExtensionType)
 
 
 def is_zero_or_one(values: Floats) -> bool:
@@ -331,11 +341,15 @@ class TextTable:
         names = list(dict.fromkeys(chosen.numeric))
         numbers = replace(self, amount_names=list(chosen.measured.values())).numbers(names)
         scores = numbers[:, : numbers.shape[1] - len(names) + len(chosen.scores)]
-        return (
-            {"y_score": with_header(scores, chosen.header)}
-            | {key: self.target(*column) for key, column in chosen.labelled.items()}
-            | {key: numbers[:, names.index(n) - len(names)] for key, n in chosen.measured.items()}
-        )
+        loaded = {"y_score": with_header(scores, chosen.header)}
+        if chosen.target:
+            loaded["y_true"] = self.target(chosen.target, chosen.labels)
+        if "segment" in chosen.beside:
+            with placing_errors(self.where):
+                loaded["segment"] = to_segments(self.column(chosen.beside["segment"]))
+        for key, name in chosen.measured.items():
+            loaded[key] = numbers[:, names.index(name) - len(names)]
+        return loaded
 
     def batches(self, scores: Sequence[str], keep: Sequence[str]) -> Iterator[tuple[Floats, Any]]:
         others = {name: self._kept(name) for name in keep}
