@@ -14,10 +14,10 @@ _DECISION_WORDS = {
 }
 # These stand for the truth only if nothing says otherwise: there is also a `predicted outcome`.
 _OUTCOME_WORDS = {"y", "ytrue", "outcome", "outcomes", "target", "state"}
+_COST_WORDS = {"cost", "costs", "loss", "matrix"}
 _PLAIN_WORDS = {
-    *("class", "classes", "label", "labels", "category", "name", "cost", "costs", "loss"),
-    *("matrix", "index", "id", "level", "dim", "row", "rows", "rownames", "col", "column"),
-    "columns",
+    *("class", "classes", "label", "labels", "category", "name", "index", "id", "level", "dim"),
+    *("row", "rows", "rownames", "col", "column", "columns", *_COST_WORDS),
 }
 
 
@@ -35,14 +35,17 @@ def axis_named(name: object) -> Axis:
     """Classify an axis by the words in its name."""
     if name is None or is_unnamed(str(name)):
         return Axis.PLAIN
-    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
+    bare = re.sub(r"\(.*?\)", "", str(name))  # such as a unit
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare)
     words = set(re.findall(r"[^\W\d_]+", folded(parted).replace("ŷ", "yhat")))
+    if words <= _PLAIN_WORDS:
+        return Axis.PLAIN
+    if words & _COST_WORDS or len(words - _PLAIN_WORDS) > 2:  # a title, such as `actual costs`
+        return Axis.UNKNOWN
     if words & _TRUTH_WORDS:
         return Axis.UNKNOWN if words & _DECISION_WORDS else Axis.TRUTH
     if words & _DECISION_WORDS:
         return Axis.DECISION
-    if words <= _PLAIN_WORDS:
-        return Axis.PLAIN
     return Axis.OUTCOME if words <= _OUTCOME_WORDS | _PLAIN_WORDS else Axis.UNKNOWN
 
 

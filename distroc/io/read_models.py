@@ -56,7 +56,7 @@ def _read_columns_by_model(
         raise InputError(_MODELS, " names the score columns. Leave out ", Arg("columns"), ".")
     requests = {name: replace(request, columns=list(columns)) for name, columns in models.items()}
     table = next(iter(requests.values())).open(request.file, keys)
-    scores = {name: model.read(table) for name, model in requests.items()}
+    scores = {name: request.with_sources(model.read(table)) for name, model in requests.items()}
     return scores, table.column("group") if "group" in keys else None
 
 
@@ -82,7 +82,8 @@ def _read_rows_by_model(
         rows = _pair_by_id(table.cells, table.keys["on"], rows)
     else:
         _check_same_order(table.cells, rows, column)
-    scores = dict(zip(rows, request.read_parts(table, rows.values()), strict=True))
+    parts = map(request.with_sources, request.read_parts(table, rows.values()))
+    scores = dict(zip(rows, parts, strict=True))
     if "group" not in keys:
         return scores, None
     groups = table.column("group")

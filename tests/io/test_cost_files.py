@@ -5,6 +5,7 @@ import pytest
 from distroc import InputError, read_costs
 
 MATRIX = "true,ill,well\nill,0,20.5\nwell,1,0\n"
+TRANSPOSED = "?,ill,well\nwell,20.5,\nill,0,1\n"
 PAIRS = "true,pred,cost\nill,well,20.5\nwell,ill,1\n"
 EXPECTED = pd.DataFrame(
     [[0, 20.5], [1, 0]],
@@ -40,6 +41,22 @@ SAVED_AS = {
     "pairs in other letter cases": PAIRS.replace("well,ill", "well,ILL") + "Well,well,0\n",
     "caption above the columns": ",Predicted,\n" + MATRIX.replace("true", "Actual"),
     "notes": "true,ill,well,why\nill,0,20.5,missed\nwell,1,0,\n",
+    **{
+        f"corner {corner}": MATRIX.replace("true", corner)
+        for corner in ("class", "label", "y", "outcome", "Cost", "true (EUR)", "pred → true ↓")
+    },
+    **{
+        f"transposed, {corner}": TRANSPOSED.replace("?", corner)
+        for corner in ("pred/true", "Decision \\ Outcome", "y_hat vs y", "response \\ truth")
+    },
+    "transposed, caption above": ",Reference,\n" + TRANSPOSED.replace("?", ""),
+    "transposed, both captions": ",outcome,\n" + TRANSPOSED.replace("?", "decision"),
+    "a title above the columns": ",Actual costs,\n" + MATRIX.replace("true", ""),
+    "true last": "ill,well,true\n0,20.5,ill\n1,0,well\n",
+    "true last, with an index": ",ill,well,true\n0,0,20.5,ill\n1,1,0,well\n",
+    "class last, below a title": "Costs\nwell,ill,class\n20.5,,ill\n,1,well\n",
+    "pairs of decision and outcome": "decision,outcome,cost\nwell,ill,20.5\nill,well,1\n",
+    "pairs of y_hat and y": "y_hat,y,cost\nwell,ill,20.5\nill,well,1\n",
     "pairs": PAIRS,
     "pairs with tabs": PAIRS.replace(",", "\t"),
     "pairs with a diagonal": PAIRS + "ill,ill,0\nwell,well,\n",
@@ -75,11 +92,12 @@ def test_label_types_and_gains(read, a, b, labels):
         (MATRIX.replace("20.5", "inf"), "line 2 has 'inf' in column 'well'"),
         (MATRIX.replace("20.5", "$20"), r"line 2 has '\$20' in column 'well'"),
         (MATRIX.replace("ill,0", "ill,NA"), "line 2 has 'NA' in column 'ill'"),
-        (MATRIX.replace("true", "pred"), "row for each predicted class. Transpose"),
-        (MATRIX.replace("true", "Predicted \\ true"), "row for each predicted class. Transpose"),
-        (",Actual class,\n" + MATRIX.replace("true", ""), "caption 'Actual class'"),
-        (",Reference,\n" + MATRIX.replace("true", ""), "caption 'Reference'"),
-        (MATRIX.replace("true", "y_pred"), "caption 'y_pred'"),
+        *(
+            (MATRIX.replace("true", corner), f"caption '{corner}', .* Write 'true' .* 'pred/true'")
+            for corner in ("pred", "y_hat", "decision", "response", "Vorhersage", "Actual costs")
+        ),
+        (",Actual class,\n" + MATRIX, "caption 'true', 'Actual class'"),
+        ("outcome,decision,action,cost\na,b,b,1\n", "more than one column 'decision', 'action'"),
         (MATRIX + "ill,0,3\n", "line 4 repeats the true class 'ill'"),
         (MATRIX + "total,1,20.5\n", "line 4 is for the class 'total'"),
         (",a,b,c\na,0,1,1\nb,1,0,1\n", "names 'c', which is not a class"),
@@ -125,6 +143,8 @@ def test_the_classes_0_and_1_beside_notes_are_no_index(write):
         ",review,0,1\n0,1,0,5\n1,0,9,0\n",
         "true,1,0,review\n0,5,,1\n1,,9,0\n",
         ",true,0,1,review\n0,0,0,5,1\n1,1,9,0,0\n",
+        "0,1,review,true\n0,5,1,0\n9,0,0,1\n",
+        "decision,0,1\nreview,1,0\n0,0,9\n1,5,0\n",
         "true,pred,cost\n0,1,5\n1,0,9\n0,Review,1\n1,review,0\n",
     ],
 )
@@ -143,3 +163,14 @@ def test_actions_can_stand_in_place_of_the_classes_but_must_be_declared(write):
     assert costs.to_dict("list") == {"block": [5, 0], "allow": [0, 20], "review": [3, 3]}
     with pytest.raises(InputError, match="'review', which is not an action"):
         read_costs(path, ["block", "allow", "reveiw"])
+
+
+def test_symmetric_costs_are_the_same_under_any_corner(read):
+    assert read("response,a,b\na,0,2\nb,2,0\n").to_numpy().tolist() == [[0, 2], [2, 0]]
+
+
+@pytest.mark.parametrize(
+    "text", [',a,b\na,0,"1,655.5"\nb,2,0\n', ";a;b\na;0;1.655,5\nb;2;0\n"]
+)
+def test_costs_with_thousands_marks(read, text):
+    assert read(text).to_numpy().tolist() == [[0, 1655.5], [2, 0]]

@@ -74,7 +74,7 @@ def test_ways_of_saving_give_the_clean_result(read, text):
         ("y,cat,dog,cat\ncat,1,0,1\ndog,0,1,0", "more than one column is named 'cat'"),
         ("y,cat,dog,y\ncat,1,0,a\ndog,0,1,b", "more than one column that target"),
         ("y,a_0,a_1,b_0,b_1\n0,1,0,1,0\n1,0,1,0,1", "more than one set"),
-        ("y,s,t\na,1,0\nb,0,1", "columns= .* labels="),
+        ("y,s,t\na,1,0\nb,0,1", "in columns=.* in labels="),
         ("y,a,b\na,1,0", "only the class 'a'"),
         ("y,a,b\n,1,0", "holds no labels"),
     ],

@@ -48,7 +48,6 @@ def test_a_bad_row_is_named(tmp_path, row, message):
 LONG = pd.DataFrame({"a": np.arange(12) / 4, "risk_index": [1, 2] * 6, "label": list("xy") * 6})
 NUMBERINGS = {
     "X": range(1, 13),
-    "_c0": [0, 2, 3, 5, 8, 9, 11, 12, 13, 20, 21, 30],
     "sample": [3, 11, 0, 7, 4, 9, 1, 10, 2, 8, 6, 5],
     "PassengerId": [1, 1, 2] * 4,
     "level_0": [0] * 6 + [1] * 6,
@@ -71,18 +70,19 @@ def test_a_parquet_index_is_no_feature(tmp_path):
     assert read_features(path, "label", ["site"]).features[:, 0].tolist() == index.codes[0].tolist()
 
 
-def test_a_feature_that_may_be_an_identifier_is_pointed_out(tmp_path):
-    LONG.assign(n=np.array(NUMBERINGS["sample"]) * 7).to_csv(path := tmp_path / "t.csv")
-    with pytest.warns(dr.DistrocWarning, match="'n' is taken for a feature, but like an ident"):
-        assert read_features(path, "label").features.shape == (12, 3)
+@pytest.mark.parametrize("order", [sorted, list])
+def test_a_feature_that_may_be_an_identifier_is_refused_unless_listed(tmp_path, order):
+    LONG.assign(n=np.array(order(NUMBERINGS["sample"])) * 7).to_csv(path := tmp_path / "t.csv")
+    with pytest.raises(dr.InputError, match=r"'n' may be a feature, but like an ident.* columns"):
+        read_features(path, "label")
     assert read_features(path, "label", ["a", "n"]).features.shape == (12, 2)
 
 
 @pytest.mark.parametrize("other", ["Very\xa0low", "very low\u200b"])
 def test_two_spellings_of_a_label_are_not_silently_two_classes(tmp_path, other):
     (path := tmp_path / "t.csv").write_text(f"a,label\n1,very low\n2,high\n3,{other}\n", "utf-8")
-    with pytest.warns(dr.DistrocWarning, match="taken for different classes"):
-        assert len(read_features(path, "label").labels) == 3
+    with pytest.raises(dr.InputError, match="may be one class or several"):
+        read_features(path, "label")
     assert read_features(path, "label", labels=["very low", "high"]).codes.tolist() == [0, 1, 0]
 
 

@@ -117,9 +117,7 @@ def test_lists_that_may_be_misread_are_not_read_in_silence(read):
         read("y,p,q\na,[1 0],[1 0]\nb,[0 1],[0 1]\n")
     with pytest.raises(InputError, match=r"3 score.* only the classes 'a', 'b'. List every class"):
         read("y,p\na,[1 0 0]\nb,[0 1 0]\n")
-    with pytest.warns(DistrocWarning, match="as if sorted by score"):
-        read("y,p\n" + "a,[.9 .1]\nb,[.6 .4]\n" * 5)
-    with pytest.warns(DistrocWarning, match=r"'s' is taken for the score.* may be in 'p'"):
+    with pytest.raises(InputError, match=r"'s' may be the score.* may be in 'p'"):
         read("y,s,p\na,0.5,[3 1]\nb,1.5,[1 4]\n", kind="logit")
     with pytest.raises(InputError, match="holds lists in 'p', where a row needs one value"):
         read("y,s,p\na,0.5,[3 1]\nb,1,[1 4]\n", sample_weight="p")
@@ -288,8 +286,9 @@ def test_percentages_and_decimal_marks(read):
     with pytest.raises(InputError, match=r"else give decimal='\.'"):
         read(text, kind="marker")
     assert rows_of(read(text, kind="marker", decimal=".")).memory.values.tolist() == [1.125, 2.25]
-    with pytest.raises(InputError, match=r"line 2 has '1.125' .* the decimal mark is ','"):
-        read(text, kind="marker", decimal=",")
+    assert rows_of(read(text, kind="marker", decimal=",")).memory.values.tolist() == [1125, 2250]
+    with pytest.raises(InputError, match=r"line 2 has '0.125' .* the decimal mark is ','"):
+        read(text.replace("1.125", "0.125"), kind="marker", decimal=",")
 
 
 @pytest.mark.parametrize(
@@ -340,14 +339,14 @@ def test_an_archive_s_classes_give_the_order(tmp_path):
 def test_one_hot_lists_are_the_truth_and_not_the_scores(tmp_path, read):
     frame = pd.DataFrame({"y": [0, 1] * 5, "hot": [[1, 0], [0, 1]] * 5, "s": [0.25, 0.75] * 5})
     frame.to_parquet(path := tmp_path / "s.parquet")
-    with pytest.warns(DistrocWarning, match="'s' is taken for the score"):
+    with pytest.raises(InputError, match="'s' may be the score"):
         read_scores(path, target="y")
     for scores in (
         read_scores(path, target="hot", columns="s"),
         read(frame.to_csv(), target="hot", columns="s"),
     ):
         assert (scores.labels, codes(scores)) == ([0, 1], [0, 1] * 5)
-    with pytest.warns(DistrocWarning, match="like one-hot truth"):
+    with pytest.raises(InputError, match="like one-hot truth"):
         read("y,a_true,b_true,u,v\n" + "a,1,0,.5,.5\nb,0,1,.5,.5\n" * 5)
 
 

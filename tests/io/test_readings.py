@@ -110,18 +110,18 @@ def test_a_long_cell_beside_cells_of_several_lines(read, at):
 
 
 @pytest.mark.parametrize("columns", [None, ["score"]])
-def test_the_predicted_class_s_score_is_pointed_out(write, columns):
-    path, cause = write(CONFIDENCES), "probability of 'yes'.*predicted class in 'label'"
-    with pytest.warns(DistrocWarning, match=cause):
+def test_the_predicted_class_s_score_is_refused(write, columns):
+    path, cause = write(CONFIDENCES), "predicted class in 'label'.* that of 'yes'"
+    with pytest.raises(InputError, match=cause):
         read_scores(path, target="truth", columns=columns)
-    with pytest.warns(DistrocWarning, match="never below 0.5"):
+    with pytest.raises(InputError, match="never below 0.5"):
         read_score_table(path, ("no", "yes"), PROBABILITY, columns, [])
 
 
 def test_predictions_may_have_names_of_their_own(tmp_path):
     rows = {"y": [0, 1] * 6, "label": ["NEG", "POS"] * 6, "score": np.linspace(0.6, 0.9, 12)}
     pd.DataFrame(rows).to_parquet(tmp_path / "s.parquet")
-    with pytest.warns(DistrocWarning, match="predicted class in 'label'"):
+    with pytest.raises(InputError, match="predicted class in 'label'"):
         read_scores(tmp_path / "s.parquet", target="y")
 
 
@@ -133,7 +133,7 @@ def test_predictions_may_have_names_of_their_own(tmp_path):
         CONFIDENCES.replace("score", "p_yes"),
     ],
 )
-def test_a_class_s_own_score_beside_predictions_gets_no_warning(read, text):
+def test_a_class_s_own_score_beside_predictions_is_read(read, text):
     assert read(text.replace("0.80", "0.99"), target="truth").labels == ["no", "yes"]
 
 
@@ -170,14 +170,6 @@ def test_columns_that_hint_at_another_order_are_pointed_out(read):
 )
 def test_a_column_that_only_starts_like_the_scores_is_no_class(read, text, kind):
     assert read(text, kind=kind).labels == [0, 1]
-
-
-@pytest.mark.parametrize("corner", ["response", "decision", "Vorhersage", "response \\ truth"])
-def test_an_unknown_corner_of_costs_states_the_reading(write, corner):
-    with pytest.warns(DistrocWarning, match="rows named .* taken for the true classes"):
-        costs = read_costs(write(f"{corner},ill,well\nill,0,2\nwell,9,0\n"))
-    assert costs.loc["ill", "well"] == 2
-    read_costs(write(f"{corner},ill,well\nill,0,2\nwell,2,0\n"))  # the same either way
 
 
 class BFloat16Tensor:

@@ -73,10 +73,10 @@ def test_target_and_weights_are_never_scores(read):
 
 
 @pytest.mark.parametrize("header", ["p_a,p_b,p_c", "a,b,c"])
-def test_an_ignored_class_is_pointed_out(read, header):
+def test_a_class_with_no_rows_is_not_left_out_unasked(read, header):
     text = f"id,y,{header}\n1,a,0.7,0.2,0.1\n2,b,0.1,0.6,0.3\n"
-    with pytest.warns(DistrocWarning, match=r": '(p_)?c' was left out.*labels="):
-        assert read(text).labels == ["a", "b"]
+    with pytest.raises(InputError, match=r": '(p_)?c' looks like the score of a class.*labels="):
+        read(text)
     assert read(text, labels=["a", "b", "c"]).labels == ["a", "b", "c"]
     assert read(text, labels=["a", "b"]).labels == ["a", "b"]
 
@@ -123,12 +123,12 @@ def test_a_missing_value_is_no_spelling_of_a_class(read):
 
 
 def test_the_columns_tell_whether_two_spellings_are_one_class(read):
-    with pytest.warns(DistrocWarning, match="'Dog', 'dog', which are all taken for 'dog'"):
-        assert_clean(read(CLEAN.replace("dog,0.5", "Dog,0.5")))
+    assert_clean(read(CLEAN.replace("dog,0.5", "Dog,0.5")))
     assert read("y,a,A\na,1,0\nA,0,1\n").labels == ["a", "A"]
     marker = "y,x\na,1\nA,2\nb,3\n"
-    with pytest.warns(DistrocWarning, match="'A', 'a', which are taken for different classes"):
-        assert read(marker, kind="marker").labels == ["A", "a", "b"]
+    with pytest.raises(InputError, match=r"'A', 'a', which may be one class or several.*labels="):
+        read(marker, kind="marker")
+    assert codes(read(marker, kind="marker", labels=["a", "A", "b"])) == [0, 1, 2]
     assert codes(read(marker, kind="marker", labels=["a", "b"])) == [0, 0, 1]
 
 
@@ -154,13 +154,13 @@ def test_index_levels_are_not_taken_for_the_classes_0_and_1(read):
 
 def test_row_numbers_are_not_silently_the_marker(read):
     text = "X,y\n" + "".join(f"{row},{row // 6}\n" for row in range(12))
-    with pytest.warns(DistrocWarning, match="'X' is taken for the score, but like an identifier"):
+    with pytest.raises(InputError, match="'X' may be the score, but like an identifier"):
         read(text, kind="marker")
     assert read(text, kind="marker", columns=["X"]).labels == [0, 1]
 
 
 def test_predicted_classes_are_not_silently_the_score(read):
-    with pytest.warns(DistrocWarning, match="'prediction' is taken for the score, but .* 0 and 1"):
+    with pytest.raises(InputError, match=r"'prediction' may be the score, but .* 0 and 1"):
         read("y,prediction\n" + "0,0.0\n1,1.0\n" * 5)
 
 
@@ -175,10 +175,10 @@ def test_columns_are_found_after_a_spreadsheet_drops_leading_zeros(read):
     ("text", "options", "doubt"),
     [
         ("y,a,A,b\na,.8,.1,.1\nA,.1,.8,.1\nb,.1,.1,.8", {"labels": ["a", "b"]}, "'a', 'A'"),
-        ("y,risk_idx,age\n0,1,.3\n0,1,.4\n1,3,.5", {"kind": "marker"}, "'risk_idx' for an"),
+        ("y,risk_idx,age\n0,1,.3\n0,1,.4\n1,3,.5", {"kind": "marker"}, "may be in 'risk_idx'"),
         ("y,size\nI,1.5\nII,2.5\nTotal,4", {"kind": "marker"}, "row of totals"),
     ],
 )
-def test_a_doubtful_reading_is_never_silent(read, text, options, doubt):
-    with pytest.warns(DistrocWarning, match=doubt):
+def test_a_doubtful_reading_is_refused(read, text, options, doubt):
+    with pytest.raises(InputError, match=doubt):
         read(text, **options)

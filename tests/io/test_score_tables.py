@@ -41,11 +41,6 @@ def test_table_never_takes_data_for_a_header(write, text):
         open_table(write(text), labels=[0, 1])
 
 
-def test_table_warns_that_skipped_rows_shift_the_results(write):
-    with pytest.warns(DistrocWarning, match="skipped 1 empty row"):
-        open_table(write("cat,dog\n1,0\n,\n0,1\n\n"))
-
-
 @pytest.mark.usefixtures("small_shards")
 def test_table_batches_are_bounded(tmp_path, frame):
     values = frame[["p_b", "p_a", "p_c"]]
@@ -87,9 +82,9 @@ def test_other_lone_scores_get_no_warning(write, name, labels):
 
 
 @pytest.mark.parametrize("header", ["p_cat,p_dog,p_fox", "cat,dog,fox"])
-def test_the_score_of_a_further_class_is_pointed_out(write, header):
+def test_the_score_of_a_further_class_is_refused(write, header):
     path = write(f"{header}\n0.1,0.05,0.85\n")
-    with pytest.warns(DistrocWarning, match="fox' was left out.*never predicts"):
+    with pytest.raises(InputError, match="fox' looks like the score of a class that the point"):
         open_table(path)
     assert open_table(path, columns=header.split(",")[:2]).n_rows == 1
     assert open_table(path, keep=header.split(",")[2:]).n_rows == 1
