@@ -311,8 +311,11 @@ def _names_the_rows(table: TextTable, last: int, first: int) -> bool:
         return False
     if looks_numeric(name) or folded(name) in map(folded, _texts(table, first)):
         return False
+    if axis_named(name) is Axis.TRUTH:
+        return True
     header = {folded(other) for at, other in enumerate(table.names) if at != last}
-    return axis_named(name) is Axis.TRUTH or set(map(folded, _texts(table, last))) <= header
+    may_name_rows = axis_named(name) is not Axis.UNKNOWN or holds_words(table.cells.column(last))
+    return may_name_rows and set(map(folded, _texts(table, last))) <= header
 
 
 def _caption_above(table: TextTable, label_column: int) -> str | None:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distroc.data.columns import match_columns
 from distroc.data.scores import Scores
 from distroc.errors import Arg, InputError, listing
 from distroc.io.formats.tables import FileTable
+from distroc.io.formats.text import sorted_labels
 from distroc.io.read_scores import ScoreRequest
 from distroc.io.select_columns import identifies
 from distroc.io.truth import read_ids
@@ -56,7 +58,22 @@ def _read_columns_by_model(
         raise InputError(_MODELS, " names the score columns. Leave out ", Arg("columns"), ".")
     requests = {name: replace(request, columns=list(columns)) for name, columns in models.items()}
     table = next(iter(requests.values())).open(request.file, keys)
-    scores = {name: request.with_sources(model.read(table)) for name, model in requests.items()}
+    chosen = {name: model.select(table) for name, model in requests.items()}
+    columns = [column for selection in chosen.values() for column in selection.scores]
+    classes = sorted_labels(next(iter(chosen.values())).labels)
+    if len(columns) == len(models) and match_columns(columns, classes).complete:
+        # The columns `model_0` and `model_1` are not named after the classes 0 and 1.
+        chosen = {
+            name: replace(selection, header=None, labels=request.labels or classes)
+            for name, selection in chosen.items()
+        }
+    loaded = {name: model.load(table, chosen[name]) for name, model in requests.items()}
+    if request.drops_missing:
+        loaded = _share_missing_scores(loaded)
+    scores = {
+        name: model.with_sources(model.to_scores(table.cells, chosen[name], loaded[name]))
+        for name, model in requests.items()
+    }
     return scores, table.column("group") if "group" in keys else None
 
 
@@ -82,8 +99,15 @@ def _read_rows_by_model(
         rows = _pair_by_id(table.cells, table.keys["on"], rows)
     else:
         _check_same_order(table.cells, rows, column)
-    parts = map(request.with_sources, request.read_parts(table, rows.values()))
-    scores = dict(zip(rows, parts, strict=True))
+    chosen = request.select(table)
+    all_rows = request.load(table, chosen)
+    loaded = {name: _take_rows(all_rows, numbers) for name, numbers in rows.items()}
+    if request.drops_missing:
+        loaded = _share_missing_scores(loaded)
+    scores = {
+        name: request.with_sources(request.to_scores(table.cells, chosen, loaded[name], numbers))
+        for name, numbers in rows.items()
+    }
     if "group" not in keys:
         return scores, None
     groups = table.column("group")
@@ -96,6 +120,23 @@ def _read_rows_by_model(
         )
     first_rows = next(iter(rows.values()))
     return scores, groups.iloc[first_rows].reset_index(drop=True)
+
+
+def _take_rows(columns: Mapping[str, Any], rows: Ints) -> dict[str, Any]:
+    return {
+        name: values.iloc[rows].reset_index(drop=True) if hasattr(values, "iloc") else values[rows]
+        for name, values in columns.items()
+    }
+
+
+def _share_missing_scores(loaded: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Blank every model's scores of a row that one model lacks, so that all drop the same rows."""
+    gaps = [np.isnan(np.asarray(columns["y_score"])).any(axis=1) for columns in loaded.values()]
+    factors = np.where(np.any(gaps, axis=0), np.nan, 1)[:, np.newaxis]
+    return {
+        name: {**columns, "y_score": columns["y_score"] * factors}
+        for name, columns in loaded.items()
+    }
 
 
 def _pair_by_id(table: FileTable, column: str, rows: Mapping[str, Ints]) -> dict[str, Ints]:

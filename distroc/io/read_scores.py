@@ -366,6 +366,7 @@ class ScoreRequest:
     is_for_rule: bool  # whether `labels` are a saved rule's, and not the user's
     kind: ScoreKind
     beside: Mapping[str, PathOrUrl]  # the columns of "sample_weight", "segment" and "amount"
+    drops_missing: bool
     build: Callable[..., Scores]
     storage_options: StorageOptions
 
@@ -417,6 +418,7 @@ class ScoreRequest:
             is_for_rule=labels is None and rule_labels is not None,
             kind=score_kind,
             beside={name: column for name, column in given.items() if column is not None},
+            drops_missing=missing == "drop",
             build=partial(Scores, kind=kind, missing=missing, weight_type=weight_type),
             storage_options=storage_options,
         )
@@ -478,15 +480,13 @@ class ScoreRequest:
         return self.read(self.open(file, {}))
 
     def read(self, table: LabelledTable) -> Scores:
-        (scores,) = self.read_parts(table, [None])
-        return scores
-
-    def read_parts(self, table: LabelledTable, parts: Iterable[Ints | None]) -> list[Scores]:
-        """Read scores for each array of row numbers. `None` stands for all rows."""
         chosen = self.select(table)
+        return self.to_scores(table.cells, chosen, self.load(table, chosen))
+
+    def load(self, table: LabelledTable, chosen: ColumnSelection) -> dict[str, Any]:
+        """Check the chosen columns, and read them as the arguments of `Scores`."""
         self._check(table, chosen)
-        loaded = table.cells.load(chosen)
-        return [self._build(table.cells, chosen, loaded, rows) for rows in parts]
+        return table.cells.load(chosen)
 
     def _check(self, table: LabelledTable, chosen: ColumnSelection) -> None:
         """Refuse columns that hold something other than a score for each class."""
@@ -511,11 +511,14 @@ class ScoreRequest:
             taken = []
         checks.refuse_top_label_score(cells, chosen.scores, chosen.labels, self.kind, taken)
 
-    def _build(
-        self, table: FileTable, chosen: ColumnSelection, loaded: dict[str, Any], rows: Ints | None
+    def to_scores(
+        self,
+        table: FileTable,
+        chosen: ColumnSelection,
+        loaded: Mapping[str, Any],
+        rows: Ints | None = None,
     ) -> Scores:
-        if rows is not None:
-            loaded = {key: _take_rows(values, rows) for key, values in loaded.items()}
+        """Check the `loaded` values. If they are only some of the table's, `rows` says which."""
         try:
             scores = self.build(**loaded, labels=chosen.labels)
         except RowError as error:
@@ -533,12 +536,6 @@ class ScoreRequest:
         if len(chosen.scores) == 1 and not is_named and self.columns != chosen.scores:
             scored.chosen_column = chosen.scores[0]
         return scores
-
-
-def _take_rows(values: Any, rows: Ints) -> Any:
-    if isinstance(values, pd.DataFrame | pd.Series):
-        return values.iloc[rows].reset_index(drop=True)
-    return values[rows]
 
 
 def locate_truth(

@@ -247,7 +247,13 @@ def choose_score_columns(
             ", also those with no rows.",
         )
     if kind.has_columns:
-        named = _columns_named_after(table, offered, labels)
+        try:
+            named = _columns_named_after(table, offered, labels)
+        except InputError:  # several sets are named after the classes, and one may be dummies
+            graded = [name for name in offered if not _may_be_dummy(table, name)]
+            named = _columns_named_after(table, graded, labels)
+            if not named:
+                raise
         if named:
             named = _rather_than_dummies(table, named, offered, labels, aside)
             _refuse_twins(table, named, offered)
@@ -298,8 +304,7 @@ def _rather_than_dummies(
     table: FileTable, named: list[str], offered: Sequence[str], labels: Labels, aside: Sequence[str]
 ) -> list[str]:
     """Pass over columns of only 0 and 1, which may be one-hot truth, for others of the classes."""
-    samples = (first_numbers(table, name) for name in named)
-    if not all(values is not None and is_zero_or_one(values) for values in samples):
+    if not all(_may_be_dummy(table, name) for name in named):
         return named
     others = [name for name in offered if name not in named]
     second_set = _columns_named_after(table, others, labels)
@@ -315,6 +320,11 @@ def _rather_than_dummies(
             ".",
         )
     return named
+
+
+def _may_be_dummy(table: FileTable, name: str) -> bool:
+    values = first_numbers(table, name) if table.may_hold_numbers(name) else None
+    return values is not None and is_zero_or_one(values)
 
 
 def _looks_like_scores(table: FileTable, name: str) -> bool:

@@ -169,8 +169,6 @@ def test_symmetric_costs_are_the_same_under_any_corner(read):
     assert read("response,a,b\na,0,2\nb,2,0\n").to_numpy().tolist() == [[0, 2], [2, 0]]
 
 
-@pytest.mark.parametrize(
-    "text", [',a,b\na,0,"1,655.5"\nb,2,0\n', ";a;b\na;0;1.655,5\nb;2;0\n"]
-)
+@pytest.mark.parametrize("text", [',a,b\na,0,"1,655.5"\nb,2,0\n', ";a;b\na;0;1.655,5\nb;2;0\n"])
 def test_costs_with_thousands_marks(read, text):
     assert read(text).to_numpy().tolist() == [[0, 1655.5], [2, 0]]

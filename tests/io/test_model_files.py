@@ -45,6 +45,11 @@ def test_a_column_for_each_model(read):
     assert groups.tolist() == list("uuvv")
 
 
+def test_numbered_models_score_the_second_class_like_any_other(read):
+    frame = WIDE.rename(columns={"A": "model_0", "B": "model_1"})
+    assert_holds_both(read(frame, models={"A": ["model_0"], "B": ["model_1"]})[0])
+
+
 def test_a_set_of_columns_for_each_model(read):
     frame = WIDE.assign(A_0=1 - WIDE.A, A_1=WIDE.A, B_0=1 - WIDE.B, B_1=WIDE.B)
     models, groups = read(frame, models={"A": ["A_0", "A_1"], "B": ["B_0", "B_1"]})

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFile
 
-from distroc import DistrocWarning, InputError, Scores, read_costs, read_scores
+from distroc import DistrocWarning, InputError, Scores, read_scores
 from distroc.data.kinds import LOGIT, PROBABILITY
 from distroc.data.scores import rows_of
 from distroc.io.read_features import read_features
@@ -114,7 +114,7 @@ def test_the_predicted_class_s_score_is_refused(write, columns):
     path, cause = write(CONFIDENCES), "predicted class in 'label'.* that of 'yes'"
     with pytest.raises(InputError, match=cause):
         read_scores(path, target="truth", columns=columns)
-    with pytest.raises(InputError, match="never below 0.5"):
+    with pytest.raises(InputError, match=r"never below 0\.5"):
         read_score_table(path, ("no", "yes"), PROBABILITY, columns, [])
 
 

@@ -37,6 +37,8 @@ from distroc.parallel import is_lazy
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
 _BOOLEANS = ("false", "true")
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}[\s\pZ]*%?$"
+_NUMBER_START = re.compile(r"(?i)\W*(\d|inf\b)")
+_DATE = re.compile(r"\s*\d{1,4}([-/.:])\d\d?\1\d")  # or a time of day
 _MOST_SPELLINGS = 10 * MAX_CLASSES  # more are refused before each is looked at
 
 
@@ -147,9 +149,9 @@ def is_zero_or_one(values: Floats) -> bool:
 
 
 def holds_words(column: Any) -> bool:
-    """Whether a text column has values, none of which even starts like a number."""
+    """Tell whether a text column has values, and each is a date or starts unlike a number."""
     texts = [text for text in column.to_pylist() if not looks_missing(text)]
-    return bool(texts) and not any(re.match(r"(?i)\W*(\d|inf\b)", text) for text in texts)
+    return bool(texts) and not any(_NUMBER_START.match(t) and not _DATE.match(t) for t in texts)
 
 
 def to_numbers(
