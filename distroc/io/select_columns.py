@@ -36,7 +36,8 @@ from distroc.kernels.arrays import Floats
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 _SCORE_NAME = re.compile(r"(?i)score|prob(?!lem|e)|logit|confidence|^p$")
-_FRACTION = re.compile(r"(?<!\d:)(?<![\d.])\d+\.\d+(?![.\d])")  # not in a time or an IP address
+# Not the seconds of a time, nor a part of an IP address.
+_FRACTION = re.compile(r"(?<!\d:)(?<![\d.])\d+\.0*[1-9]\d*(?![.\d])")
 COMPARING = Message(
     "To compare several models' columns, ",
     Term("read one at a time.", "give each to `distroc compare` with --model."),
@@ -260,8 +261,11 @@ def choose_score_columns(
             return named
     numeric = [name for name in _may_be_scores(table, offered) if name not in aside]
     is_lone = len(numeric) == 1 and (not kind.has_columns or len(labels) == 2)
-    if kind.has_columns and (vector := _choose_vector(table, offered, labels, kind, is_lone)):
-        return [vector]
+    if kind.has_columns:
+        has_rival = is_lone and not _may_be_dummy(table, numeric[0])
+        vector = _choose_vector(table, offered, labels, kind, has_rival)
+        if vector:
+            return [vector]
     if is_lone:
         others = [name for name in table.names if name not in {*taken, *aside, *numeric}]
         _check_lone_score(table, numeric[0], others)
@@ -274,9 +278,9 @@ def choose_score_columns(
             Arg("columns"),
             ".",
         )
-    if len(labels) == 2 and len(numeric) > 1 and _match(table, offered, labels).n_found == 0:
+    if len(labels) == 2 and len(numeric) > 1 and not _match(table, offered, labels).complete:
         raise InputError(
-            f"{table.name} has no score column named after {listing(labels)}; it offers "
+            f"{table.name} has no score column for each of {listing(labels)}; it offers "
             f"{listing(numeric)}. Name the one that scores {labels[1]!r} in ",
             Arg("columns"),
             ". If one model wrote a column for each class, list both there, and their classes in ",
