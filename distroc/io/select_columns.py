@@ -23,7 +23,6 @@ from distroc.data.vectors import is_text
 from distroc.errors import Arg, InputError, Message, Term, listing, suggestion
 from distroc.io.formats.tables import ColumnSelection, FileTable
 from distroc.io.formats.text import (
-    HEAD_ROWS,
     NotNumbersError,
     TextTable,
     is_zero_or_one,
@@ -422,15 +421,14 @@ def _may_hide_scores(table: FileTable, name: str, chosen: str) -> bool:
         return True
     if is_score_name(chosen):
         return False
-    try:
-        _, first_rows = next(table.batches([], [name]))
-    except InputError:  # nested values
-        return True
-    cells = first_rows[name].head(HEAD_ROWS).dropna().tolist()
-    if folded(name).endswith("_idx") and table.may_hold_numbers(name):
-        return len(set(cells)) < len(cells)  # unlike row numbers, a score in whole points repeats
+    cells = [cell for cell in table.first_cells(name) if cell not in (None, "")]
+    n_distinct = len(set(map(str, cells)))
+    if is_identifier(name):
+        # Unlike row numbers, a score in whole points such as `risk_idx` repeats.
+        is_index = folded(name).endswith("_idx") and table.may_hold_numbers(name)
+        return is_index and n_distinct < len(cells)
     n_numeric = sum(isinstance(cell, bytes) or bool(_FRACTION.search(str(cell))) for cell in cells)
-    return n_numeric > len(cells) / 2 and len(set(cells)) > 1
+    return n_numeric > len(cells) / 2 and n_distinct > 1
 
 
 def is_score_name(name: str) -> bool:

@@ -198,6 +198,9 @@ class JoinedTable:
     def sample(self, names: Sequence[str]) -> Floats:
         return self._with(names[0]).sample(names)
 
+    def first_cells(self, name: str) -> list[Any]:
+        return self._with(name).first_cells(name)
+
     def load(self, chosen: ColumnSelection) -> dict[str, Any]:
         theirs = {key: name for key, name in chosen.beside.items() if name in self.truth.names}
         own = {key: name for key, name in chosen.beside.items() if key not in theirs}

@@ -13,7 +13,9 @@ import pytest
 
 import distroc as dr
 from distroc import DistrocWarning, InputError, LimitError, Scores, read_costs, read_scores
+from distroc.data.kinds import PROBABILITY
 from distroc.data.scores import rows_of
+from distroc.io.read_scores import read_score_table
 from tests.io.samples import CLEAN, ROWS, VALUES, assert_clean, assert_holds, codes
 
 Y = ["cat", "dog", "dog"]
@@ -334,6 +336,14 @@ def test_records_are_never_paired_by_place(tmp_path):
 def test_an_archive_s_classes_give_the_order(tmp_path):
     np.savez(tmp_path / "s.npz", y=Y, p=np.fliplr(VALUES), classes=["dog", "cat"])
     assert_clean(read_scores(tmp_path / "s.npz", target="y"))
+
+
+def test_an_archive_s_classes_may_be_numbers_and_need_no_target(tmp_path):
+    np.savez(tmp_path / "s.npz", y=[3, 7, 7], p=np.fliplr(VALUES), classes=[7, 3])
+    assert rows_of(read_scores(tmp_path / "s.npz", target="y")).memory.values.tolist() == VALUES
+    np.savez(tmp_path / "s.npz", p=np.fliplr(VALUES), classes=["dog", "cat"])
+    table = read_score_table(tmp_path / "s.npz", ("cat", "dog"), PROBABILITY, None, [])
+    assert table.load()["y_score"][["cat", "dog"]].to_numpy().tolist() == VALUES
 
 
 def test_one_hot_lists_are_the_truth_and_not_the_scores(tmp_path, read):

@@ -49,10 +49,20 @@ def read_arrays(file: InputFile, _: object, fits: TableTest) -> ArrowTable:
 
 
 def _classes(arrays: dict[str, Array]) -> list[str]:
-    """The array `classes` names the matrices' columns, if another holds such names as its rows."""
-    texts = {name: own for name, own in arrays.items() if own.dtype.kind == "U" and own.ndim == 1}
-    classes = texts.pop("classes", np.empty(0, str))
-    return classes.tolist() if any(np.isin(own, classes).all() for own in texts.values()) else []
+    """Find the names of the matrices' columns in the array `classes`, unless rows hold codes."""
+    columns = {name: array for name, array in arrays.items() if array.ndim == 1}
+    classes = columns.pop("classes", np.empty(0))
+    if len(np.unique(classes)) < max(len(classes), 2):  # it is each row's class
+        return []
+    names = [str(name) for name in classes.tolist()]
+    is_text = classes.dtype.kind == "U"
+    texts = [array for array in columns.values() if array.dtype.kind == "U"]
+    if is_text and any(np.isin(array, classes).all() for array in texts):
+        return names
+    numbers = [array for array in columns.values() if array.dtype.kind != "U"]
+    has_codes = is_text and any(np.isin(array, range(len(names))).all() for array in numbers)
+    is_sorted = np.array_equal(classes, np.sort(classes))  # as unnamed columns are taken to be
+    return [] if has_codes or is_sorted else names
 
 
 def _as_column(array: Array, classes: list[str]) -> Any:

@@ -142,6 +142,9 @@ class ParquetTable:
         first: Floats = next(groups.read(partial(convert, groups.file.name), names, SAMPLE_ROWS))
         return first
 
+    def first_cells(self, name: str) -> list[Any]:
+        return list(next(self.files[0].read(dict, [name], HEAD_ROWS))[name].to_pylist())
+
     def _width(self, names: Sequence[str]) -> int:
         return sum(self.vectors[name].width if name in self.vectors else 1 for name in names)
 

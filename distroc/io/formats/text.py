@@ -338,6 +338,9 @@ class TextTable:
     def sample(self, names: Sequence[str]) -> Floats:
         return self.numbers(names, SAMPLE_ROWS)
 
+    def first_cells(self, name: str) -> list[Any]:
+        return list(self.column(name)[:HEAD_ROWS].to_pylist())
+
     def load(self, chosen: ColumnSelection) -> dict[str, Any]:
         """The arguments of `Scores`."""
         names = list(dict.fromkeys(chosen.numeric))
