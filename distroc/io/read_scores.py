@@ -319,7 +319,7 @@ def read_labelled(
     """
     request = ScoreRequest.parse(source, **keywords)
     file = request.file
-    opened: InputFile | NpyFile | ParquetTable = file
+    opened: InputFile | NpyFile | ParquetTable
     groups = None
     if file.format == "npy":
         opened = open_scores(file, _insisted(request.columns))
@@ -331,9 +331,9 @@ def read_labelled(
         table = request.open(file, {"group": group})
         return request.with_sources(request.read(table)), table.column("group")
     else:
-        if file.format == "parquet":
-            opened = ParquetTable.open(file)
-        read = partial(request.open_and_read, opened)
+        source_table = ParquetTable.open(file) if file.format == "parquet" else file
+        read = partial(request.open_and_read, source_table)
+        opened = source_table
     is_lazy = not isinstance(opened, InputFile) and opened.n_rows > rows_per_task(row_cells=2)
     is_remote = file.is_remote and (request.truth is None or request.truth.file.is_remote)
     if is_remote and not is_lazy and active_client():

@@ -135,7 +135,7 @@ def to_segments(column: Any) -> Array:
     if not is_date_or_band(column.type):
         return to_target(column, None)
     codes, distinct = pd.factorize(column.to_pandas())
-    return np.array([*distinct, None], dtype=object)[codes]
+    return np.take(np.array([*distinct, None], dtype=object), np.asarray(codes))
 
 
 def is_date_or_band(held: Any) -> bool:
