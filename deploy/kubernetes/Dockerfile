@@ -4,8 +4,10 @@ FROM python:${PYTHON}-slim
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY distroc /src/distroc/
+# The scheduler serves /metrics only if it has prometheus-client.
 RUN python -m venv /opt/distroc \
-    && /opt/distroc/bin/pip install --no-cache-dir --only-binary=:all: "/src[s3]"
+    && /opt/distroc/bin/pip install --no-cache-dir --only-binary=:all: "/src[s3]" \
+        "prometheus-client>=0.21"
 
 # Only /tmp needs to be writable. Dask spills there, and numba caches kernels under HOME.
 ENV PATH=/opt/distroc/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1

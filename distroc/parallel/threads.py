@@ -48,7 +48,7 @@ def map_in_threads(function: Callable[[Any], Result], jobs: Iterable[Any]) -> li
 
 
 def blas_on_one_thread() -> AbstractContextManager[Any]:
-    """For work that is spread over threads already."""
+    """Limit NumPy's and SciPy's BLAS, for work that is spread over threads already."""
     if is_inline():
         return nullcontext()
     return _thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
@@ -56,6 +56,8 @@ def blas_on_one_thread() -> AbstractContextManager[Any]:
 
 @cache
 def _thread_pools() -> Any:
+    # A controller knows only the libraries that are loaded, and SciPy brings a BLAS of its own.
+    import scipy.linalg  # noqa: F401
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

@@ -14,7 +14,7 @@ from distroc.decision.point import OperatingPoint, record_of
 from distroc.errors import InputError, listing
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array
-from distroc.plot.style import ARGMAX, CHOSEN
+from distroc.plot.style import ARGMAX, BLUE, CHOSEN, is_dressed, tinted
 from distroc.rules.rule import Rule
 from distroc.surface.sources.base import Source
 from distroc.surface.surface import Surface, source_of
@@ -123,10 +123,17 @@ def marks_of(
 
 
 def draw_marks(
-    ax: Axes, marks: Sequence[Mark], place: Callable[[Mark], Iterable[Any]]
+    ax: Axes, marks: Sequence[Mark], place: Callable[[Mark], Iterable[Any]], colour: str = BLUE
 ) -> dict[str, Artist]:
-    """Returns their entries for the legend."""
-    return {mark.name: ax.plot(*place(mark), label=mark.name, **mark.style)[0] for mark in marks}
+    """Draw the marks, and return their entries for the legend.
+
+    Beside an earlier figure's marks, they take the `colour` of their own curve.
+    """
+    entries: dict[str, Artist] = {}
+    for mark in marks:
+        marker = tinted(mark.style, colour) if is_dressed(ax) else mark.style
+        (entries[mark.name],) = ax.plot(*place(mark), label=mark.name, **marker)
+    return entries
 
 
 def is_gain(goal: Goal, point: OperatingPoint | None) -> bool:

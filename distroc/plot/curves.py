@@ -106,28 +106,27 @@ def roc_curve(
     ax.plot([0, 1], [0, 1], color=style.FAINT, linewidth=1, linestyle=":")
     named = sorted(np.argsort(areas, kind="stable")[: len(style.COLOURS)])
     entries: dict[str, Artist] = {}
+    colours = style.free_colours(ax)
     for at, curve in enumerate(curves):
         if at in named:
-            colour = style.COLOURS[named.index(at)]
-            (entries[names[at]],) = ax.plot(*curve, color=colour, linewidth=1.8, zorder=3)
+            colour = next(colours)
+            (line,) = ax.plot(*curve, color=colour, linewidth=1.8, zorder=3)
+            line.set_label(style.literal(names[at], 80))
+            entries[names[at]] = line
             for mark in marks:
                 place = splits[at].rates(mark.counts[..., None])
-                ax.plot(*place, label=mark.name, **_tinted(mark, colour))
+                ax.plot(*place, label=mark.name, **style.tinted(mark.style, colour))
         else:
             others = f"{len(curves) - len(named)} stronger class(es)"
             (entries[others],) = ax.plot(*curve, color=style.FAINT, linewidth=0.8)
     for mark in marks:
-        (entries[mark.name],) = ax.plot([], [], **_tinted(mark, style.GREY))
+        (entries[mark.name],) = ax.plot([], [], **style.tinted(mark.style, style.GREY))
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     title = "ROC curve" if len(labels) == 2 else "ROC curves, against the other classes"
     style.dress(ax, "false positive rate", "recall (true positive rate)", title, notes)
     style.add_grid(ax)
     style.add_legend(ax, dict(sorted(entries.items(), key=lambda item: item[0] not in names)))
     return ax
-
-
-def _tinted(mark: arguments.Mark, colour: str) -> dict[str, Any]:
-    return {**mark.style, "mfc" if mark.style is style.CHOSEN else "mec": colour}
 
 
 def _splits(

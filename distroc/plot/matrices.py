@@ -71,7 +71,7 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
             return f"{(number if fits else _brief)(count)}\n{percent(rates[true, pred], 0)}"
         return _brief(count) if count else ""
 
-    ax = style.axes_for(ax, matrix_size(max(point.labels, point.actions, key=len)))
+    ax = style.axes_for(ax, matrix_size(max(point.labels, point.actions, key=len)), exclusive=True)
     image = _draw_matrix(ax, rates, point.labels, point.actions, write, lowest=0)
     style.add_colour_bar(ax, image, "share of the true class", format=PercentFormatter(1))
     title = "Plain argmax" if argmax else "Chosen point"
@@ -124,7 +124,7 @@ def pairwise_auc(scores: Scores | xr.DataArray, *, ax: Axes | None = None) -> Ax
         auc = aucs[true, other]
         return f"{auc:.3f}" if len(aucs) <= _ROOMY else f"{auc:.2f}".removeprefix("0")
 
-    ax = style.axes_for(ax, matrix_size(labels))
+    ax = style.axes_for(ax, matrix_size(labels), exclusive=True)
     image = _draw_matrix(
         ax, aucs, labels, labels, write, np.nanmin(np.append(aucs, 0.95)) // 0.05 * 0.05
     )

@@ -88,7 +88,7 @@ def study(
                 each = each.isel(dataset=~failed.to_numpy())
             each = each.mean("dataset", skipna=False)
         means = each.transpose(along, over).to_pandas()
-        ax = style.axes_for(ax)
+        ax = style.axes_for(ax, exclusive=True)
         for member in series:
             (drawn[member],) = ax.plot(range(len(means)), means[member], **looks[member])
         ax.set_xticks(range(len(means)), _names(means.index))
@@ -192,7 +192,8 @@ def critical_difference(
     ]
     bars = [(a, b) for a, b in enumerate(ends) if b > max([a, *ends[:a]])]
 
-    ax, bottom = style.axes_for(ax, ranks_size(n)), n - 0.2 + 0.4 * len(bars)
+    ax = style.axes_for(ax, ranks_size(n), exclusive=True)
+    bottom = n - 0.2 + 0.4 * len(bars)
     ax.hlines(range(n), 0.8, ranks, colors=style.FAINT, linewidth=0.8)
     ax.vlines(ranks, range(n), bottom, colors=style.FAINT, linewidth=0.8)
     ax.plot(ranks, range(n), "o", color=style.BLUE)
@@ -232,7 +233,7 @@ def _names(index: pd.Index) -> list[str]:
 
 def _rows(ax: Axes | None, datasets: pd.Index, n_series: int) -> tuple[Axes, Any]:
     """A band for each data set, and each series' places in the bands."""
-    ax = style.axes_for(ax, study_size(len(datasets), n_series))
+    ax = style.axes_for(ax, study_size(len(datasets), n_series), exclusive=True)
     places = np.arange(len(datasets))
     for place in places[::2]:
         ax.axhspan(place - 0.5, place + 0.5, color="#F4F6F8", linewidth=0, zorder=0)

@@ -2,14 +2,16 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.colors import LinearSegmentedColormap, to_hex
+from matplotlib.lines import Line2D
 from matplotlib.ticker import ScalarFormatter
 
 from distroc.display import printable
@@ -19,11 +21,16 @@ from distroc.errors import InputError
 COLOURS = BLUE, ORANGE, GREEN, PURPLE, SKY, BLACK = (
     "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#222222",
 )  # fmt: skip
+# Paul Tol's muted colours, for the curves of further calls on the same axes.
+_FURTHER_COLOURS = ("#882255", "#999933", "#332288", "#44AA99", "#CC6677", "#117733", "#AA4499")
 RAMP = LinearSegmentedColormap.from_list("distroc", ["#F7FBFD", "#A9D3EC", BLUE, "#08294A"])
 GREY, FAINT = "#5F6B76", "#C9D0D6"
 SHAPES = "osD^vPX"
 SIZE = (5.6, 4.8)  # inches
 SMALL = 9  # points
+
+_TITLE = "distroc-title"
+_NOTES = "distroc-notes"
 
 _MARK = {"linestyle": "", "clip_on": False, "in_layout": False, "mew": 1.0}
 CHOSEN: dict[str, Any] = _MARK | {
@@ -55,8 +62,17 @@ def short_names(labels: Iterable[object], most: int = 28) -> list[str]:
     return [name if times[name] == 1 else f"{name} #{at}" for at, name in enumerate(names, 1)]
 
 
-def axes_for(ax: Axes | None, size: tuple[float, float] = SIZE, *, solid: bool = False) -> Axes:
-    """`solid` asks for three dimensions."""
+def axes_for(
+    ax: Axes | None,
+    size: tuple[float, float] = SIZE,
+    *,
+    solid: bool = False,
+    exclusive: bool = False,
+) -> Axes:
+    """Return the axes to draw on, which have three dimensions if `solid`.
+
+    An `exclusive` figure, such as a matrix, cannot be read on top of another. It replaces it.
+    """
     if ax is None:
         from matplotlib import pyplot  # which picks a backend, so only when a window may be meant
 
@@ -65,23 +81,57 @@ def axes_for(ax: Axes | None, size: tuple[float, float] = SIZE, *, solid: bool =
     if not isinstance(ax, Axes) or (ax.name == "3d") != solid:
         example = "figure.add_subplot(projection='3d')" if solid else "figure.add_subplot()"
         raise InputError(f"ax={ax!r} does not suit this plot. Give one Axes, from {example}.")
+    if exclusive and is_dressed(ax):
+        ax.clear()
     return ax
 
 
+def is_dressed(ax: Axes) -> bool:
+    """Tell whether one of these figures is on the axes already."""
+    return any(artist.get_gid() == _TITLE for artist in ax.get_children())
+
+
+def free_colours(ax: Axes, *preferred: str) -> Iterator[str]:
+    """Yield colours without end, and first those that no line on the axes has."""
+    palette = dict.fromkeys([*preferred, *COLOURS, *_FURTHER_COLOURS])
+    used = Counter(to_hex(line.get_color()) for line in ax.lines if line.get_linestyle() != "None")
+    return cycle(sorted(palette, key=lambda colour: used[to_hex(colour)]))
+
+
+def tinted(marker: dict[str, Any], colour: str) -> dict[str, Any]:
+    """Return `CHOSEN` or `ARGMAX` in the colour of the curve that it belongs to."""
+    return {**marker, "mfc" if marker is CHOSEN else "mec": colour}
+
+
 def dress(ax: Axes, x: str, y: str, title: str, notes: Sequence[str] = ()) -> None:
-    """Name the axes. Notes stand under the title."""
+    """Name the axes. Notes stand under the title, after those of an earlier call."""
     ax.set_xlabel(literal(x))
     ax.set_ylabel(literal(y, 44))
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[:].set_color(FAINT)
     ax.tick_params(color=FAINT, labelsize=SMALL, which="both")
     _tick_in_full(ax)
-    note = literal(" ".join(notes), 60)
+    earlier = _take_notes(ax)
+    note = literal(
+        " ".join([earlier, *(text for text in notes if text not in earlier)]).strip(), 60
+    )
     pad = 8 + 1.3 * SMALL * len(note.splitlines())
-    ax.set_title(literal(title, 44), loc="left", fontsize=11, fontweight="bold", pad=pad)
+    font: dict[str, Any] = {"fontsize": 11, "fontweight": "bold"}
+    ax.set_title(literal(title, 44), loc="left", pad=pad, gid=_TITLE, **font)
     if note:
         place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
-        ax.annotate(note, (0, 1), (0, 6), va="bottom", fontsize=SMALL, color=GREY, **place)
+        ax.annotate(
+            note, (0, 1), (0, 6), va="bottom", fontsize=SMALL, color=GREY, gid=_NOTES, **place
+        )
+
+
+def _take_notes(ax: Axes) -> str:
+    """Remove the notes from the axes, and return them as plain text."""
+    for text in ax.texts:
+        if text.get_gid() == _NOTES:
+            text.remove()
+            return text.get_text().replace("\n", " ").replace(r"\$", "$")
+    return ""
 
 
 def _tick_in_full(ax: Axes) -> None:
@@ -98,20 +148,49 @@ def add_grid(ax: Axes, axis: Any = "both") -> None:
 
 
 def add_legend(ax: Axes, entries: Mapping[str, Artist], gap: float = 4.4) -> None:
-    """Below the axes, where it hides nothing. `gap` is in font sizes."""
+    """Extend the legend below the axes, where it hides nothing. `gap` is in font sizes."""
+    shown = _legend_entries(ax)
+    for name, artist in entries.items():
+        text = literal(name, 80)
+        number = 1
+        while text in shown and not _look_alike(shown[text], artist):
+            number += 1
+            text = literal(f"{name} ({number})", 80)
+        shown[text] = artist
     if entries:
         ax.legend(
-            list(entries.values()),
-            [literal(name, 80) for name in entries],
+            list(shown.values()),
+            list(shown),
             loc="upper center",
             bbox_to_anchor=(0.5, 0),
             borderaxespad=gap + 1.2 * ax.get_xlabel().count("\n"),
-            ncols=max(min(66 // (max(map(len, entries)) + 6), 5), 1),
+            ncols=max(min(66 // (max(map(len, shown)) + 6), 5), 1),
             fontsize=SMALL,
             frameon=False,
             columnspacing=1.2,
             handlelength=1.6,
         )
+
+
+def _legend_entries(ax: Axes) -> dict[str, Artist]:
+    legend = ax.get_legend()
+    if legend is None:
+        return {}
+    pairs = zip(legend.get_texts(), legend.legend_handles, strict=True)
+    return {text.get_text(): handle for text, handle in pairs if handle is not None}
+
+
+def _look_alike(first: Artist, second: Artist) -> bool:
+    """Tell whether one entry of a legend can stand for both."""
+    if not (isinstance(first, Line2D) and isinstance(second, Line2D)):
+        return False
+    return _colours_of(first) == _colours_of(second)
+
+
+def _colours_of(line: Line2D) -> list[str]:
+    if line.get_linestyle() == "None":
+        return [to_hex(line.get_markerfacecolor()), to_hex(line.get_markeredgecolor())]
+    return [to_hex(line.get_color())]
 
 
 def add_colour_bar(ax: Axes, colours: ScalarMappable, label: str, **options: Any) -> Colorbar:

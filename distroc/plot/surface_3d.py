@@ -66,7 +66,7 @@ def surface(
             "this plot shows three classes that have rows, and those with rows are "
             f"{listing(labels[k] for k in present)}. {remedy}"
         )
-    solid: Any = style.axes_for(ax, (5.6, 5.2), solid=True)
+    solid: Any = style.axes_for(ax, (5.6, 5.2), solid=True, exclusive=True)
     tops = fold(source, partial(_tops, shown, support), lambda a, b: np.maximum(a, b))
     heights = np.maximum.accumulate(np.maximum.accumulate(tops[::-1, ::-1]), axis=1)[::-1, ::-1]
 

@@ -6,6 +6,7 @@ from typing import Unpack
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 
 from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError
@@ -89,13 +90,15 @@ def tradeoff(
 
     cloud = cloud[:, ~np.isnan(cloud[0])]
     size = float(np.clip(20_000 / cloud.shape[1], 5, 20))
-    dots = ax.scatter(cloud[0], cloud[1], size, color="#A9D3EC", linewidths=0, rasterized=True)
+    colour = next(style.free_colours(ax))
+    pale = 0.33 * np.array(to_rgb(colour)) + 0.67
+    dots = ax.scatter(cloud[0], cloud[1], size, color=pale, linewidths=0, rasterized=True)
     # Steps, since no point lies on the slope between two others.
-    (line,) = ax.plot(*front * signs, color=style.BLUE, linewidth=2, drawstyle="steps-post")
+    (line,) = ax.plot(*front * signs, color=colour, linewidth=2, drawstyle="steps-post")
     line.set(marker="o" if front.shape[1] <= 60 else "", markersize=3.5)
     marks = arguments.marks_on(source, point)
     entries: dict[str, Artist] = arguments.draw_marks(
-        ax, marks, lambda mark: plane.place(mark.counts[..., None], mark.counts.sum(axis=1))
+        ax, marks, lambda mark: plane.place(mark.counts[..., None], mark.counts.sum(axis=1)), colour
     )
     entries |= {"front": line, "other points": dots}
     for constraint in drawn:

@@ -28,7 +28,7 @@ def reliability(scores: Scores, point: OperatingPoint, *, ax: Axes | None = None
     scores : Scores
         Rows that did not tune the point.
     point : OperatingPoint
-        With a `risk` rule.
+        With a calibrated rule, which `optimize` gives by default.
     ax : Axes, optional
         Where to draw. By default, on a new figure.
 
@@ -60,7 +60,8 @@ def reliability(scores: Scores, point: OperatingPoint, *, ax: Axes | None = None
     sums = rows.shards.aggregate("reliability", _binned, add_arrays, rule).unwrap()
     ax, entries = style.axes_for(ax, (style.SIZE[0], 5.2)), dict[str, Artist]()
     ax.plot([0, 1], [0, 1], color=style.GREY, linewidth=1, linestyle=":")
-    looks = ("before", style.ORANGE, "s"), ("after", style.BLUE, "o")
+    colours = style.free_colours(ax, style.ORANGE)
+    looks = ("before", next(colours), "s"), ("after", next(colours), "o")
     for (n_rows, sizes, said, right), (name, colour, shape) in zip(sums, looks, strict=True):
         drawn = (n_rows >= min(_FEWEST, n_rows.max())) & (sizes > 0)
         x, y = said[drawn] / sizes[drawn], right[drawn] / sizes[drawn]
@@ -136,8 +137,8 @@ def tradeoff_curve(
         raise InputError("curve must be the table that distroc.tradeoff_curve gives.")
     names = [curve.attrs.get(name, name) for name in ("measure", "goal")]
     ax, entries, curve = style.axes_for(ax), dict[str, Artist](), curve.sort_index()
-    looks = ("", "on the tuning rows", style.GREY, "--"), ("held_out_", "held out", style.BLUE, "-")
-    for prefix, name, colour, dashes in looks:
+    colour = next(style.free_colours(ax))
+    for prefix, name, dashes in (("", "on the tuning rows", "--"), ("held_out_", "held out", "-")):
         if f"{prefix}value" in curve:
             x, y = curve[f"{prefix}measure"], curve[f"{prefix}value"]
             (entries[name],) = ax.plot(x, y, dashes, color=colour, marker="o", ms=4, label=name)
@@ -152,7 +153,8 @@ def tradeoff_curve(
             raise InputError(f"point= must have the goal {names[1]}, and a limit on {names[0]}.")
         values = [own(goal.confusion(table))[0] for own in limited]
         x = min(values) if curve.attrs["is_floor"] else max(values)
-        (entries["chosen point"],) = ax.plot(x, point.value, label="chosen point", **style.CHOSEN)
+        marker = style.tinted(style.CHOSEN, colour) if style.is_dressed(ax) else style.CHOSEN
+        (entries["chosen point"],) = ax.plot(x, point.value, label="chosen point", **marker)
     n_missed = curve["value"].isna().sum()
     notes = [f"{n_missed} of the {len(curve)} limits cannot be met."] * bool(n_missed)
     style.dress(ax, names[0], names[1], "What each limit costs", notes)

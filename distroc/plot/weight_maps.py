@@ -22,6 +22,7 @@ from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.parallel import lazy
 from distroc.plot import arguments, style
 from distroc.plot.downsample import fold
+from distroc.rules.rule import Rule
 from distroc.surface.keywords import takes_surface_goal
 from distroc.surface.points import Grid, Points
 from distroc.surface.sources.base import Source, batches
@@ -57,9 +58,10 @@ class Lattice:
         points = source.points
         if isinstance(points, Grid):
             most = GRID_CELLS if shown[1:] else LINE_CELLS
-            return cls(
-                points.kind, shown, [_edges_around(points.offsets[k - 1], most) for k in shown]
-            )
+            axes = [points.offsets[k - 1] for k in shown]
+            near = [_without_far_ends(axis, points.kind) for axis in axes]
+            edges = [_edges_around(axis, most) for axis in near]
+            return cls(points.kind, shown, edges, not all(map(np.array_equal, axes, near)))
         blocks = map(points.within, source.tiling.blocks())
         spans = np.array(lazy.compute(lazy.call("span", _span, block, shown) for block in blocks))
         (least, low), (high, most) = spans[:, :2].min(axis=0), spans[:, 2:].max(axis=0)
@@ -103,6 +105,16 @@ class Lattice:
 def _span(points: Points, shown: list[int]) -> Floats:
     places = coordinates(points.kind, points.table(), shown)
     return np.quantile(places, [0, 0.1, 0.9, 1], axis=1, method="nearest")
+
+
+def _without_far_ends(axis: Floats, kind: ScoreKind) -> Floats:
+    """Clip an uneven axis at Tukey's outer fences, so that its ends do not squeeze the rest."""
+    low, high = np.quantile(axis, [0.25, 0.75])
+    fence = 3 * (high - low)
+    axis = axis.clip(min(low - fence, 0), max(high + fence, 0))  # plain argmax stays
+    if kind.multiplies:
+        axis = axis.clip(-_MOST_OFFSET, _MOST_OFFSET)
+    return np.unique(axis)
 
 
 def _edges_around(axis: Floats, most: int) -> Floats:
@@ -222,14 +234,17 @@ def weight_map(
     else:
         parsed = arguments.goal_for(source, point, goal | {"metric": metric})
     lattice = Lattice.over(source, _shown_classes(source, classes, point))
-    ax = style.axes_for(ax)
+    is_grid = isinstance(source.points, Grid)
+    is_line = len(lattice.shown) == 1
+    ax = style.axes_for(ax, exclusive=not is_line)
+    colour = next(style.free_colours(ax))
     heights = Heights.of(source, parsed, lattice, is_gain=arguments.is_gain(parsed, point))
     every_mark = arguments.marks_on(source, point)
-    marks = [mark for mark in every_mark if mark.rule.name not in ("risk", "calibrated")]
-    is_grid, is_line = isinstance(source.points, Grid), len(lattice.shown) == 1
+    parameters = {mark.name: _parameters_of(mark.rule) for mark in every_mark}
+    marks = [mark for mark in every_mark if parameters[mark.name] is not None]
 
     def locate(mark: arguments.Mark) -> Floats:
-        return coordinates(lattice.kind, mark.rule.choice.parameters[None], lattice.shown)[:, 0]
+        return coordinates(lattice.kind, np.array([parameters[mark.name]]), lattice.shown)[:, 0]
 
     def place(mark: arguments.Mark) -> list[float]:
         position = list(lattice.scaled(locate(mark)))
@@ -238,15 +253,18 @@ def weight_map(
     scaled = [ax.xaxis, ax.yaxis][: len(lattice.shown)] if lattice.kind.multiplies else []
     ax.set(**{f"{along}scale": "log" for along in "xy"[: len(scaled)]})
     windows = heights.windows(list(map(locate, marks))) if is_grid else []
+    if windows and style.is_dressed(ax):  # an earlier line stays in view
+        earlier = np.log(ax.get_xlim()) if scaled else ax.get_xlim()
+        windows = [np.sort([*windows[0], *earlier])[[0, -1]]]
     name = style.shortened(parsed.name, 40)
     if is_line:
-        entries = _draw_line(ax, heights)
+        entries = _draw_line(ax, heights, name, colour)
     else:
         colours, extend = _colours(heights, windows)
         entries = (_draw_cells if is_grid else _draw_dots)(ax, heights, colours)
         bar = ScalarMappable(**colours)
         style.add_colour_bar(ax, bar, f"{name} (darker is better)", extend=extend)
-    entries = arguments.draw_marks(ax, marks, place) | entries
+    entries = arguments.draw_marks(ax, marks, place, colour) | entries
     ax.set(
         **{
             f"{along}lim": lattice.scaled(window)
@@ -255,10 +273,24 @@ def weight_map(
     )
     for axis in scaled:
         _tick_weights(axis)
-    notes = ["A risk rule has no weights to mark."] * (len(marks) < len(every_mark))
+    if not scaled and np.abs(ax.get_xlim()).max() > 1e4:  # long numbers need room
+        ax.locator_params("x", nbins=3)
+    notes = []
+    if len(marks) < len(every_mark):
+        notes.append("The chosen rule has no weights to mark.")
     _describe(ax, source, lattice, name, notes)
     style.add_legend(ax, entries)
     return ax
+
+
+def _parameters_of(rule: Rule) -> Floats | None:
+    """Return the weights, offsets or thresholds that decide as the rule does, if there are any."""
+    if rule.name in ("weights", "thresholds"):
+        return rule.choice.parameters
+    try:
+        return rule.equivalent_parameters(rule.kind.parameter_name)
+    except InputError:
+        return None
 
 
 def _describe(ax: Axes, source: Source, lattice: Lattice, name: str, notes: list[str]) -> None:
@@ -312,18 +344,20 @@ def _tick_weights(axis: Axis) -> None:
         axis.set_major_locator(
             LogLocator(subs=(1, 2, 5) if decades > 1.2 else (1, 1.5, 2, 3, 5, 7))
         )
+    elif decades > 8:
+        axis.set_major_locator(LogLocator(numticks=6))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(NullLocator())
 
 
-def _draw_line(ax: Axes, heights: Heights) -> dict[str, Artist]:
+def _draw_line(ax: Axes, heights: Heights, name: str, colour: str) -> dict[str, Artist]:
     known, lattice = ~np.isnan(heights.values), heights.lattice
     x, y = lattice.scaled(lattice.centres[0])[known], heights.values[known]
     line: dict[str, Any] = {"marker": ".", "markersize": 3, "linewidth": 1.8}
     (every,) = ax.plot(x, y, color=style.FAINT, **line)
-    ax.plot(x, np.where(heights.missed[known], np.nan, y), color=style.BLUE, **line)
+    (met,) = ax.plot(x, np.where(heights.missed[known], np.nan, y), color=colour, **line)
     style.add_grid(ax)
-    return {_MISSED: every} if heights.missed.any() else {}
+    return {name: met, _MISSED: every} if heights.missed.any() else {name: met}
 
 
 def _draw_cells(ax: Axes, heights: Heights, colours: dict[str, Any]) -> dict[str, Artist]:

@@ -119,6 +119,8 @@ def test_it_has_what_the_pods_run(image, tmp_path):
     assert "--nthreads" in image.run(tmp_path, "dask", "worker", "--help")
     s3 = "import fsspec; print(fsspec.get_filesystem_class('s3').__name__)"
     assert image.run(tmp_path, "python", "-c", s3) == "S3FileSystem\n"
+    metrics = "import prometheus_client; print(prometheus_client.generate_latest().decode())"
+    assert "python_info" in image.run(tmp_path, "python", "-c", metrics)
 
 
 def test_the_demo_and_worker_processes_run_and_cache_their_kernels(image, tmp_path):

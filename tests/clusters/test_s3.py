@@ -1,4 +1,3 @@
-import json
 import socket
 import socketserver
 import traceback
@@ -93,7 +92,8 @@ def test_from_a_store_to_decisions_on_the_default_cluster(s3, inputs):
     distroc(*jobs.arguments("grid", DATA, out), env=s3.environment)
     distroc("best", f"{out}/grid.zarr", "--out", f"{out}/point.json", env=s3.environment)
     distroc("apply", f"{out}/point.json", scores, "--out", f"{out}/d.parquet", env=s3.environment)
-    weights = json.loads(s3.filesystem().cat(f"{out}/point.json"))["weights"]
+    point = dr.OperatingPoint.load(f"{out}/point.json", storage_options=s3.storage_options)
+    weights = np.asarray(point.weights)
     expected = (pd.read_parquet(inputs / "scores.parquet").iloc[:, :3].values * weights).argmax(1)
     found = pd.read_parquet(f"{out}/d.parquet", storage_options=s3.storage_options)["decision"]
     np.testing.assert_array_equal(found, np.take(list("abc"), expected))

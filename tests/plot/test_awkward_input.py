@@ -74,7 +74,7 @@ def test_a_point_from_other_rows_or_with_no_weights_says_so(ax):
     assert ax.get_legend().get_texts()[0].get_text() == "chosen point, on other rows"
     ax.clear()
     risky = dr.optimize(dr.Scores(TRUTH, SCORES), rule="risk", costs=1 - np.eye(3), effort=0.01)
-    assert "risk rule" in dr.plot.weight_map(surface, point=risky, ax=ax).texts[0].get_text()
+    assert "no weights" in dr.plot.weight_map(surface, point=risky, ax=ax).texts[0].get_text()
 
 
 @pytest.mark.parametrize("weights", [[[1, 2, 3]], [[1, 1e-300, 1e300], [1e-300, 1e300, 1]]])

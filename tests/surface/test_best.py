@@ -123,3 +123,16 @@ def test_rounding_does_not_decide_a_limit_of_zero(limit):
     surface = dr.roc_points(scores, [[1, 1.5], [1, 0.8]]).persist()  # at chance, and below it
     for prior in np.arange(1, 20) / 20:
         assert surface.best(metric="kappa", constraints=limit, priors=[prior, 1 - prior]).value == 0
+
+
+def test_the_cost_is_a_measure_and_a_limit(stored):
+    priors = [0.2, 0.3, 0.5]
+    expected = np.einsum("i,ij,ij...", priors, COSTS, stored.rates.values)
+    np.testing.assert_allclose(stored.metric("cost", costs=COSTS, priors=priors), expected)
+    cheap = stored.where("cost <= 0.9", costs=COSTS, priors=priors)
+    assert 0 < cheap.n_points == (expected <= 0.9).sum()
+    for call in (lambda: stored.metric("cost"), lambda: stored.where("cost <= 0.9")):
+        with pytest.raises(dr.InputError, match="needs costs="):
+            call()
+    with pytest.raises(dr.InputError, match="goes with the measure 'cost'"):
+        stored.metric("mcc", costs=COSTS)

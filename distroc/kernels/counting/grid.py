@@ -8,7 +8,7 @@ import numpy as np
 from distroc.kernels.arrays import Array, Floats, Ints, confusion, count_dtype
 from distroc.kernels.compile import kernel
 from distroc.kernels.counting.shift import Lattice, shift
-from distroc.kernels.counting.walk import steady_winners, walk
+from distroc.kernels.counting.walk import bisect, steady_winners, walk
 
 # The time of each kind of work, in units of sliding one cell of the table.
 _WALK_STEP = 30
@@ -43,6 +43,9 @@ def count_box(
             with np.errstate(divide="ignore"):
                 np.log(scores, out=scores)
         moving = moving[shift(corners, classes, scores, amounts, lattice, lengths, strides)]
+    elif n_classes == 2:
+        bisect(corners, *take(moving), axes[0][0], axes[1], multiply)
+        moving = moving[:0]
     if len(moving):
         padded = np.array([np.resize(axis, lengths.max()) for axis in axes])
         walk(corners, *take(moving), padded, lengths, strides, multiply)

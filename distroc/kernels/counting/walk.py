@@ -65,3 +65,31 @@ def walk(
             index[winner] -= 1
             point -= strides[winner]
             weighted[winner] = _weigh(values[row, winner], axes[winner, index[winner]], multiply)
+
+
+@kernel
+def bisect(
+    corners: Array,
+    codes: Ints,
+    values: Floats,
+    weights: Array,
+    first_parameter: float,
+    axis: Floats,
+    multiply: bool,
+) -> None:
+    """Fill an empty corner table of two classes, from rows whose winner changes along the axis."""
+    for row in range(len(codes)):
+        first = _weigh(values[row, 0], first_parameter, multiply)
+        loses = 0  # an index at which the second class loses
+        wins = len(axis) - 1
+        while wins - loses > 1:
+            middle = (loses + wins) // 2
+            if _weigh(values[row, 1], axis[middle], multiply) > first:
+                wins = middle
+            else:
+                loses = middle
+        corners[codes[row], 0, loses] += weights[row]
+        corners[codes[row], 1, wins] += weights[row]
+    for true in range(2):
+        for index in range(1, len(axis)):
+            corners[true, 1, index] += corners[true, 1, index - 1]
