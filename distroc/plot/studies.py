@@ -178,10 +178,11 @@ def critical_difference(
             f"cube.sel({apart[0]}={cube[apart[0]].values.tolist()[0]!r})."
         )
     ranks = summary.ranks["mean_rank"]
-    means, n = summary.means.dropna()[ranks.index], len(ranks)
-    if min(means.shape) < 2:
+    merits = summary.merits.dropna()[ranks.index]
+    n = len(ranks)
+    if min(merits.shape) < 2:
         raise InputError(f"it takes two data sets with results for every {summary.over}, of two.")
-    clear = signed_rank_tests(means) < 1 - confidence
+    clear = signed_rank_tests(merits) < 1 - confidence
     ends = [
         max(
             b
@@ -210,9 +211,9 @@ def critical_difference(
         f"{100 * confidence:g}%.",
         *summary.notes,
     ]
-    if 2.0 ** (1 - len(means)) * len(clear) >= 1 - confidence:
+    if 2.0 ** (1 - len(merits)) * len(clear) >= 1 - confidence:
         notes.append("So few data sets cannot show any difference.")
-    title = f"Ranks by {summary.variable}, on {len(means)} data sets"
+    title = f"Ranks by {summary.variable}, on {len(merits)} data sets"
     style.dress(ax, "mean rank (1 is best)", "", title, notes)
     return ax
 
