@@ -8,6 +8,8 @@ from statistics import NormalDist
 from distroc.display import as_html, number
 from distroc.errors import Arg, InputError
 
+OPTIMISTIC = "optimistic: these rows chose the point"
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Estimate:
@@ -25,6 +27,8 @@ class Estimate:
         The standard error of any Monte Carlo step; 0 when the value is exact.
     statistic, pvalue : float or None
         For a comparison: `value / stderr`, and a two-sided p-value that agrees with the interval.
+    optimistic : bool
+        Whether a rule's gain was measured on the rows that chose the rule.
 
     See Also
     --------
@@ -47,6 +51,7 @@ class Estimate:
     numerical_error: float = 0.0
     statistic: float | None = None
     pvalue: float | None = None
+    optimistic: bool = False
 
     def __float__(self) -> float:
         return self.value
@@ -62,6 +67,8 @@ class Estimate:
             parts.append(f"numerical error {self.numerical_error:.2g}")
         if self.pvalue is not None:
             parts.append(f"p = {self.pvalue:.3g}")
+        if self.optimistic:
+            parts.append(OPTIMISTIC)
         return f"<Estimate: {'; '.join(parts)}>"
 
     def _repr_html_(self) -> str:
@@ -76,7 +83,8 @@ class Estimate:
             "p": self.pvalue,
         }
         facts |= {name: f"{value:.3g}" for name, value in others.items() if value is not None}
-        return str(as_html([facts], "Estimate"))
+        title = f"Estimate ({OPTIMISTIC})" if self.optimistic else "Estimate"
+        return str(as_html([facts], title))
 
 
 def in_words(estimate: Estimate) -> str:

@@ -6,6 +6,8 @@ import xarray as xr
 from scipy.stats import binom, norm
 
 import distroc as dr
+from distroc.data.rows import Rows
+from distroc.decision.cells import Cells, Tally
 from distroc.decision.comparison import gain_of
 from distroc.decision.intervals import interval
 from distroc.goals.goal import Goal
@@ -16,8 +18,8 @@ LEAST = 0.93
 
 @pytest.fixture(autouse=True)
 def few_draws(monkeypatch):
-    monkeypatch.setattr("distroc.decision.intervals.N_GROUPS", 4)
-    monkeypatch.setattr("distroc.decision.intervals.N_DRAWS", 400)
+    monkeypatch.setattr("distroc.decision.bootstrap.N_BATCHES", 4)
+    monkeypatch.setattr("distroc.decision.bootstrap.N_DRAWS", 400)
 
 
 def check(values, lows, highs, truth, widest):
@@ -59,7 +61,8 @@ def skewed(n_classes):
 @pytest.mark.parametrize("n_rows", [3, 10, 60])
 def test_a_proportion(n_rows):
     goal, hits = goal_of(2, metric="recall[0]"), np.arange(n_rows + 1)
-    ends = np.array([interval(goal, np.array([[k, n_rows - k], [0, 1.0]]), 0.025) for k in hits])
+    tables = [np.array([[k, n_rows - k], [0, 1]]) for k in hits]
+    ends = np.array([interval(goal, Cells.of_frequencies(table), 0.025) for table in tables])
     truths = np.linspace(0, 1, 501)[:, None]
     covers = (ends[:, 0] <= truths) & (truths <= ends[:, 1])
     assert (binom.pmf(hits, n_rows, truths) * covers).sum(axis=1).min() >= 0.95
@@ -88,8 +91,15 @@ def test_a_points_value(case):
     n_classes, n_rows, recall, keywords, widest = POINTS[case]
     goal, truth = goal_of(n_classes, **keywords), rates(n_classes, recall)
     samples = np.random.default_rng(0).multinomial(n_rows, truth, (120, n_classes)).astype(float)
-    ends = np.array([interval(goal, counts, 0.025) for counts in samples])
+    ends = np.array([interval(goal, Cells.of_frequencies(counts), 0.025) for counts in samples])
     check([value_of(goal, own) for own in samples], *ends.T, value_of(goal, truth), widest)
+
+
+def paired_cells(goal, counts):
+    """`counts` is over the class, and the pair of both rules' predictions."""
+    classes, *decisions = np.indices([len(counts)] * 3).reshape(3, -1)
+    rows = Rows(classes, classes, counts.ravel().astype(float))
+    return Tally.of(goal.space, rows, decisions, has_sampling_weights=False).cells()
 
 
 GAINS = {  # classes, rows of each, both recalls, the share decided apart, goal, widest
@@ -113,7 +123,7 @@ def test_a_paired_gain(case):
     gain = value_of(goal, joint.sum(axis=2)) - value_of(goal, joint.sum(axis=1))
     random = np.random.default_rng(0)
     samples = random.multinomial(n_rows, joint.reshape(n_classes, -1), (120, n_classes))
-    gains = [gain_of(goal, (np.flatnonzero(s), s[None, s > 0] * 1.0), 0.95) for s in samples]
+    gains = [gain_of(goal, paired_cells(goal, counts), 0.95) for counts in samples]
     check_estimates(gains, -gain if goal.scenarios else gain, widest)
     assert all((own.pvalue < 0.05) == (own.low > 0 or own.high < 0) for own in gains)
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
 
 import numpy as np
 
 from distroc.data.deferred import pd
 from distroc.data.labels import DecisionSpace, Label
+from distroc.decision.outcome import Outcome
+from distroc.decision.outcome import status_of as status_of
 from distroc.decision.record import Record
 from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
 from distroc.errors import listing
-from distroc.estimate import Estimate, in_words
-from distroc.goals.confusion import Population, pooled, rates_of, ratio
+from distroc.estimate import OPTIMISTIC, Estimate, in_words
+from distroc.goals.confusion import Population, rates_of, ratio
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
-from distroc.goals.segments import members_of
 from distroc.kernels.arrays import Array
 from distroc.rules.rule import Rule
 from distroc.rules.stages import MatrixScaling
@@ -135,9 +135,7 @@ def describe_results(record: Record, most: int = CLASSES_PRINTED) -> list[Block]
     outcomes = {"this point": record.outcome} | ({"plain argmax": argmax} if argmax else {})
     rows = [["", *outcomes], [goal.name, *(number(outcome.value) for outcome in outcomes.values())]]
     for constraint in goal.constraints:
-        rows.append(
-            [str(constraint), *(_standing(goal, constraint, o.table) for o in outcomes.values())]
-        )
+        rows.append([str(constraint), *(_standing(goal, constraint, o) for o in outcomes.values())])
     counts = {name: outcome.counts for name, outcome in outcomes.items()}
     if len(goal.labels) > most:
         return [*_worst_classes(goal.space, counts), _worst_confusions(record), Table(rows)]
@@ -201,23 +199,10 @@ def _confusion(caption: str, counts: Array, space: DecisionSpace, most: int | No
     return Table([header, *rows], caption, rates[:, shown].tolist())
 
 
-def status_of(
-    goal: Goal, constraint: Constraint, table: Array
-) -> Literal["met", "missed", "no rows"]:
-    measure, absent, at = constraint.measure, pooled(table).sum(axis=1) == 0, goal.confusion(table)
-    if measure.class_needed is not None and absent[measure.class_needed]:
-        return "no rows"
-    if not measure.is_within_class and goal.priors is not None and goal.priors[absent].any():
-        return "no rows"
-    if not all(member.n_rows(at.population) for member in members_of(measure)):
-        return "no rows"
-    return "missed" if constraint.miss(measure(at))[0] else "met"
-
-
-def _standing(goal: Goal, constraint: Constraint, counts: Array) -> str:
-    status = status_of(goal, constraint, counts)
-    value = np.nan if status == "no rows" else constraint.measure(goal.confusion(counts))[0]
-    text, digits = number(value), 4
+def _standing(goal: Goal, constraint: Constraint, outcome: Outcome) -> str:
+    status, value = outcome.standing(goal, constraint)
+    text = number(value)
+    digits = 4
     # Rounding must not carry the value across its limit.
     while not np.isnan(value) and np.ptp(np.sign(constraint.miss(np.array([value, float(text)])))):
         digits += 1
@@ -247,6 +232,8 @@ def describe_intervals(
         table = table[asked | worst]
     rows = ([name, *map(number, row)] for name, row in zip(table.index, table.values, strict=True))
     caption = f"With {100 * confidence:g}% intervals, which hold if other rows chose the point"
+    if table.attrs.get("optimistic"):
+        caption = f"With {100 * confidence:g}% intervals, which are {OPTIMISTIC}"
     return Table([["", "value", "low", "high"], *rows], caption)
 
 
@@ -262,6 +249,8 @@ def describe_segments(frame: pd.DataFrame, confidence: float) -> list[Block]:
         for segment, row in frame.iterrows()
     ]
     caption = f"In each segment, with {100 * confidence:g}% intervals"
+    if frame.attrs.get("optimistic"):
+        caption += f", which are {OPTIMISTIC}"
     small = frame.index[frame["too_few_rows"]] if "too_few_rows" in frame else ()
     told = [f"Too few rows to judge: {listing(small)}."] * bool(len(small))
     return [Table([["segment", "rows", *names], *rows], caption), *told]

@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from distroc.data.deferred import pd
-from distroc.data.kinds import ScoreKind
+from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import Label, LabelIndex
 from distroc.data.rows import RowFormat
 from distroc.data.scores import ScoredRows, Scores, rows_of, sharded, unlabelled
+from distroc.data.segments import SegmentIndex
 from distroc.decision import describe, doubts
-from distroc.decision.comparison import decided_by_both, decisions, gain_in_memory, paired_gain
+from distroc.decision.comparison import gain_in_memory, gain_of
+from distroc.decision.decisions import BASELINE_SCORES, Baseline, count_cells, decide_in_memory
 from distroc.decision.dependence import Dependence
 from distroc.decision.intervals import MAX_CLASSES, by_segment, intervals
 from distroc.decision.monitoring import Monitoring, monitor
@@ -25,14 +27,17 @@ from distroc.decision.record import HeldOut, Record, format_json
 from distroc.decision.release_pickles import released_record
 from distroc.display import CLASSES_SHOWN, as_html
 from distroc.errors import Arg, InputError, Term, check_choice, collecting, listing
-from distroc.estimate import Estimate
+from distroc.estimate import OPTIMISTIC, Estimate
 from distroc.goals.conditions import as_priors
-from distroc.goals.confusion import rates_of, support_of
+from distroc.goals.confusion import pooled, rates_of
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array, Floats
 from distroc.rules.rule import Rule, count_beside_argmax, has_argmax
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
+from distroc.storage.outputs import POINT
+
+_ROWS_CHECKED = 100_000
 
 
 class OperatingPoint:
@@ -59,11 +64,13 @@ class OperatingPoint:
     """
 
     def __init__(self, record: Record, held_out: HeldOut | None = None) -> None:
-        self._record, self._held_out = record, held_out
+        self._record = record
+        self._held_out = held_out
 
     def __getstate__(self) -> dict[str, Any]:
         """Its document and public objects, so that a pickle names no private class."""
-        metric, held_out = self._record.goal.objective, self._held_out
+        metric = self._record.goal.objective
+        held_out = self._held_out
         return {
             "document": self._record.to_json(),
             "function": metric.function if isinstance(metric, UserFunction) else None,
@@ -147,13 +154,20 @@ class OperatingPoint:
     @property
     def constraints_met(self) -> bool:
         """Whether its counts meet every constraint. One that they cannot judge is not met."""
-        goal, table = self._record.goal, self._record.outcome.table
-        return all(describe.status_of(goal, own, table) == "met" for own in goal.constraints)
+        goal = self._record.goal
+        outcome = self._record.outcome
+        return all(outcome.status_of(goal, constraint) == "met" for constraint in goal.constraints)
+
+    @property
+    def optimistic(self) -> bool:
+        """Whether `counts` and `value` are from the rows that chose the point."""
+        return self._record.is_optimistic
 
     @property
     def prices(self) -> dict[str, float] | None:
         """Of a calibrated rule, by constraint: what a tighter limit costs the goal, per unit."""
-        return None if (prices := self._record.rule.prices) is None else dict(prices)
+        prices = self._record.rule.prices
+        return None if prices is None else dict(prices)
 
     @property
     def bound(self) -> float | None:
@@ -175,7 +189,9 @@ class OperatingPoint:
         """What `optimize(cv=…)` found: `folds`, `chosen`, `values`, `constraints_met`, `gains`."""
         return self._held_out
 
-    def predict(self, y_score: Any, *, segment: Any = None, amount: Any = None) -> Any:
+    def predict(
+        self, y_score: Any, *, segment: Any = None, amount: Any = None, kind: str | None = None
+    ) -> Any:
         """The action that the rule takes for each row.
 
         A frame that has the columns which tuned the rule is read by those. Other named columns are
@@ -188,6 +204,9 @@ class OperatingPoint:
             The scores, in any form that `Scores` takes.
         segment, amount : array-like of shape (N,), optional
             Each row's segment and amount, for a goal that has them.
+        kind : str, optional
+            The kind of the scores, which must be the rule's. Without it, a rule for logits or
+            distances refuses scores that look like probabilities.
 
         Returns
         -------
@@ -198,8 +217,17 @@ class OperatingPoint:
         --------
         export : The same rule, to run without distroc.
         """
-        rule, names = self._record.rule, self._record.score_columns
-        return rule.predict(y_score, names, self._check_scores, segment=segment, amount=amount)
+        rule = self._record.rule
+        if kind is not None and as_kind(kind) != rule.kind:
+            raise InputError(
+                f"the scores are of kind {kind!r}, but the rule was made for {rule.kind!r}. Give "
+                "it scores of that kind."
+            )
+        check: Callable[[Floats], None] = _accept
+        if kind is None and doubts.can_tell_probabilities(self._record):
+            check = self._probability_check(can_confirm=True)
+        names = self._record.score_columns
+        return rule.predict(y_score, names, check, segment=segment, amount=amount)
 
     def monitor(
         self, y_score: Any, *, segment: Any = None, amount: Any = None, missing: str = "raise"
@@ -240,8 +268,8 @@ class OperatingPoint:
         profile = self._record.profile
         if profile is None:
             raise InputError(
-                "this point lacks the summary of its tuning scores, as do those of release 0.1.0 "
-                "and those from a surface. Tune it again with ",
+                "this point lacks the summary of its tuning scores, as do those from a surface. "
+                "Tune it again with ",
                 Term("optimize", "distroc tune"),
                 ".",
             )
@@ -279,16 +307,18 @@ class OperatingPoint:
             `table`'s columns and `decision`; or a model's bytes. The last two need the extra
             `export`.
         dialect : str, optional
-            Of the query, by its name in sqlglot. By default, standard SQL.
+            Required for SQL: duckdb, sqlite, postgres, mysql, bigquery, snowflake or databricks.
         table : str or sequence of str, optional
-            Its name, whose parts may be joined by dots. By default, `scores`.
+            The query's table, whose name's parts may be joined by dots. By default, `scores`.
         columns : sequence of str, optional
-            Its score columns, in the order of `labels`; by default, the labels. One column is a
-            marker, or scores the second of two classes.
+            The score columns, for SQL or Python; by default those that tuned the rule, or else the
+            labels. They are matched to classes by name, and names that mention no class follow
+            `labels`. One column is a marker, or scores the second of two classes.
         segment, amount : str, optional
-            Its columns of those; by default, named as in the file that tuned the rule.
+            The query's columns of those; by default, named as in the file that tuned the rule.
         output : str, optional
-            The name of the query's column of decisions. By default, `decision`.
+            The name of the query's column of decisions. By default, `decision`. The query fails on
+            a table that already has it.
 
         Returns
         -------
@@ -321,20 +351,26 @@ class OperatingPoint:
         record = self._record
         return export(record.rule, format, options, record.columns, record.score_columns)
 
-    @property
-    def _check_scores(self) -> Callable[[Floats], None]:
-        record = self._record
-        return partial(doubts.warn_of_probabilities, kind=record.rule.kind, argmax=record.argmax)
+    def _probability_check(self, *, can_confirm: bool) -> Callable[[Floats], None]:
+        """Return a function that refuses probabilities, and is small enough to send to workers."""
+        return partial(
+            doubts.refuse_probabilities,
+            kind=self._record.rule.kind,
+            checks_one_column=doubts.can_tell_one_column(self._record),
+            can_confirm=can_confirm,
+        )
 
     def _matched(self, scores: Scores) -> tuple[Rule, Goal, ScoredRows]:
-        """The rule, the goal and the rows, which all know the same classes and segments."""
-        rule, goal = self._record.rule, self._record.goal
+        """Return the rule, the goal and the rows, which all know the same classes and segments."""
+        rule = self._record.rule
+        goal = self._record.goal
         rows = rows_of(scores).matched(goal.labels, rule.kind)
         rule.require(rows.further)
-        if rule.kind.has_columns and not rule.kind.multiplies:
-            self._check_scores(rows.shards.head(doubts.ROWS_CHECKED).values)
-        known, index = goal.space.segments, LabelIndex(goal.space.segments)
-        unseen = tuple(own for own in rows.segments if index.of_value(own) is None)
+        if doubts.can_tell_probabilities(self._record):
+            self._probability_check(can_confirm=False)(_first_values(rows))
+        known = goal.space.segments
+        index = SegmentIndex(known)
+        unseen = tuple(name for name in rows.segments if index.of_value(name) is None)
         if unseen and "segment" in rule.needs:
             raise InputError(
                 f"the rule has not seen the segment {listing(unseen)}. It knows {listing(known)}."
@@ -373,17 +409,23 @@ class OperatingPoint:
             goal = goal.with_priors(as_priors(priors, LabelIndex(goal.labels)))
         counts, argmax = count_beside_argmax(rows, [rule], report=True)
         certificate = replace(self._record.certificate, bound=None, proven=False)
-        record = Record.judge(rule, goal, counts[..., 0], argmax, certificate)
-        if priors is None and not math.isnan(record.outcome.value):
-            doubts.warn_of_other_shares(goal, record.outcome.table)
-        goal.check_segments(support_of(record.outcome.table), may_be_empty=True)
-        kept = {key: getattr(self._record, key) for key in ("profile", "columns", "score_columns")}
-        return OperatingPoint(replace(record, **kept))
+        judged = Record.judge(rule, goal, counts[..., 0], argmax, certificate).with_weights_of(rows)
+        if priors is None and not math.isnan(judged.outcome.value):
+            doubts.warn_of_other_shares(goal, judged.outcome)
+        goal.check_segments(judged.outcome.n_draws, may_be_empty=True)
+        record = replace(
+            judged,
+            profile=self._record.profile,
+            columns=self._record.columns,
+            score_columns=self._record.score_columns,
+            origin=self._record.origin,
+        )
+        return OperatingPoint(record)
 
     def compare(
         self,
         scores: Scores,
-        baseline: str | OperatingPoint = "argmax",
+        baseline: str | OperatingPoint = "auto",
         *,
         baseline_scores: Scores | None = None,
         confidence: float = 0.95,
@@ -395,10 +437,13 @@ class OperatingPoint:
         ----------
         scores : Scores
             Rows that chose neither rule.
-        baseline : {"argmax", "bayes"} or OperatingPoint
-            `bayes` has the least expected cost, if the scores are the true probabilities.
+        baseline : {"auto", "argmax", "bayes"} or OperatingPoint
+            `bayes` has the least expected cost, if the scores are the true probabilities. `auto` is
+            `argmax` where every class is an action, and else `bayes`.
         baseline_scores : Scores, optional
-            Another model's scores of the same rows, to which the baseline is then applied.
+            Another model's scores of the same rows, to which the baseline is then applied. A point
+            that does not come from the scores that made this one needs them. If its model is the
+            same, give `scores` again.
         confidence : float
             The level of the interval.
         groups : array-like of shape (N,), optional
@@ -424,21 +469,40 @@ class OperatingPoint:
         rule, goal, rows = self._matched(scores)
         if isinstance(baseline, OperatingPoint):
             if baseline_scores is None:
-                if (baseline.labels, baseline.kind) != (self.labels, self.kind):
-                    raise InputError(
-                        "baseline must have this point's kind, and its labels in order. For "
-                        "another model's point, give that model's scores as baseline_scores=."
-                    )
-                doubts.warn_of_other_model(self._record, baseline._record)
-            other, _, other_rows = baseline._matched(baseline_scores or scores)
+                doubts.refuse_other_model(self._record, baseline._record)
+            other_rule, _, other_rows = baseline._matched(baseline_scores or scores)
         else:
             other_rows = rows if baseline_scores is None else rows_of(baseline_scores)
-            other = _fixed_rule(baseline, other_rows.kind, goal, rows)
-            other_rows = other_rows.matched(goal.labels, other.kind)
-        if baseline_scores in (None, scores) and other.space == rule.space and groups is None:
-            return paired_gain(rule, other, goal, rows, confidence)
-        paired = decided_by_both(rule, rows, other, other_rows, groups)
-        return gain_in_memory(goal, *paired, confidence)
+            other_rule = _fixed_rule(baseline, other_rows.kind, goal, rows)
+            other_rows = other_rows.matched(goal.labels, other_rule.kind)
+        has_same_values = baseline_scores in (None, scores) and other_rows.labels == rows.labels
+        other_rule.require(rows.further)
+        if not has_same_values:
+            rows = rows.with_scores_of(other_rows, BASELINE_SCORES)
+        rules: list[Rule | Baseline] = [rule, Baseline.of(other_rule, goal.space)]
+
+        if groups is None:
+            cells = count_cells(rows, goal.space, rules)
+            counts = cells.counts(goal.space)
+            gain = gain_of(goal, cells, confidence)
+        else:
+            decided = decide_in_memory(rows.with_groups(groups), rules)
+            decisions, baseline_decisions = decided.values.T
+            counts = pooled(decided.tally(goal.space, decisions))
+            gain = gain_in_memory(
+                goal,
+                replace(decided, values=decisions),
+                baseline_decisions,
+                decided.groups,
+                confidence,
+                has_sampling_weights=rows.has_sampling_weights,
+            )
+        if has_same_values and rule.space == other_rule.space and rule.is_like(other_rule):
+            return replace(gain, low=gain.value, high=gain.value)  # no row could tell them apart
+        if not self._record.origin.has_counts(counts):
+            return gain
+        with collecting():  # the comparison has given its warnings
+            return replace(gain, optimistic=self.evaluate(scores).optimistic)
 
     def intervals(
         self, confidence: float = 0.95, *, scores: Scores | None = None, groups: Any = None
@@ -446,14 +510,16 @@ class OperatingPoint:
         """Confidence intervals for the goal, its constraints, and each recall and precision.
 
         They hold where the rows did not choose the point, so give other `scores`, or call this on
-        what `evaluate` gives.
+        what `evaluate` gives. On the rows that chose it, the table's heading and its
+        `attrs["optimistic"]` say that it is optimistic.
 
         Parameters
         ----------
         confidence : float
             The level of the intervals.
         scores : Scores, optional
-            The rows to judge the rule on, in place of those that it has counted.
+            The rows to judge the rule on, in place of those that it has counted. A point needs them
+            if it has amounts and was stored, or is from a surface with sampling weights.
         groups : array-like of shape (N,), optional
             Of `scores`. Rows of one group, such as a patient's, may depend on each other.
 
@@ -479,15 +545,26 @@ class OperatingPoint:
         >>> point.evaluate(held_out).intervals().loc["recall[1]"].round(2).to_dict()
         {'value': 0.5, 'low': 0.36, 'high': 0.64}
         """
-        if scores is None and groups is not None:
-            raise InputError("groups= needs the rows that it belongs to. Give them as scores=.")
-        record, dependence = (self if scores is None else self.evaluate(scores))._record, None
-        if scores is not None and groups is not None:
-            rule, goal, rows = self._matched(scores)
-            decided, codes = decisions(rule, rows, groups)
-            dependence = None if codes is None else Dependence(goal, decided, codes, decided.values)
-        outcome = record.outcome
-        return intervals(record.goal, outcome.table, outcome.value, confidence, dependence)
+        record, dependence = self._judged_on(scores, groups)
+        frame = intervals(record.goal, record.outcome, confidence, dependence)
+        return _marked(frame, record.is_optimistic)
+
+    def _judged_on(self, scores: Scores | None, groups: Any) -> tuple[Record, Dependence | None]:
+        """Return the record on these rows, and how they depend on each other."""
+        if scores is None:
+            if groups is not None:
+                raise InputError("groups= needs the rows that it belongs to. Give them as scores=.")
+            return self._record, None
+        record = self.evaluate(scores)._record
+        if groups is None:
+            return record, None
+        rule, goal, rows = self._matched(scores)
+        with collecting():  # `evaluate` has told of dropped rows
+            decided = decide_in_memory(rows.with_groups(groups), [rule])
+        codes = decided.groups
+        assert codes is not None
+        decisions = [decided.values[:, 0]]
+        return record, Dependence(goal, decided, codes, decisions, rows.has_sampling_weights)
 
     def by_segment(
         self, confidence: float = 0.95, *, scores: Scores | None = None, groups: Any = None
@@ -498,24 +575,27 @@ class OperatingPoint:
         ----------
         confidence : float
             The level of the intervals.
+        scores, groups : optional
+            As in `intervals`.
 
         Returns
         -------
         pandas.DataFrame
             A row per segment. Each measure has its interval in `"<measure> low"` and
             `"<measure> high"`. Constraints over segments add `too_few_rows`, and `constraints_met`.
+            A gap is missed in each segment that lies further than its limit from another.
 
         See Also
         --------
         intervals : The same for all rows together.
         """
-        if scores is not None:
-            return self.evaluate(scores).by_segment(confidence)
-        if not self._record.goal.space.segments:
+        record, dependence = self._judged_on(scores, groups)
+        if not record.goal.space.segments:
             raise InputError(
                 "the point's rows had no segments. Give the scores ", Arg("segment"), "."
             )
-        return by_segment(self._record.goal, self._record.outcome.table, confidence)
+        frame = by_segment(record.goal, record.outcome, confidence, dependence)
+        return _marked(frame, record.is_optimistic)
 
     def save(
         self, path: PathOrUrl, *, overwrite: bool = False, storage_options: StorageOptions = None
@@ -525,7 +605,9 @@ class OperatingPoint:
         Parameters
         ----------
         path : path or fsspec URL
-            The file to write, or to replace.
+            The file to write. A point that is there already is replaced.
+        overwrite : bool
+            Replace any other file too.
         storage_options : dict, optional
             Passed to the fsspec file system of a URL.
 
@@ -534,8 +616,7 @@ class OperatingPoint:
         load : Read it again.
         """
         text = format_json(self._record.to_json())
-        with Location.of(path, storage_options).replacing() as file:
-            file.write(text.encode())
+        POINT.write(Location.of(path, storage_options), text.encode(), overwrite=overwrite)
 
     @classmethod
     def load(cls, path: PathOrUrl, *, storage_options: StorageOptions = None) -> OperatingPoint:
@@ -568,7 +649,8 @@ class OperatingPoint:
         ['a' 'b' 'b']
         """
         location = Location.of(path, storage_options)
-        if (content := location.read_bytes()) is None:
+        content = location.read_bytes()
+        if content is None:
             raise InputError(f"{location} is not a file. Give the JSON file of an operating point.")
         try:
             return cls(Record.from_json(json.loads(content)))
@@ -607,16 +689,33 @@ class OperatingPoint:
         return str(as_html(blocks, "Operating point"))
 
 
+def _accept(values: Floats) -> None:
+    """Take any scores."""
+
+
+def _first_values(rows: ScoredRows) -> Floats:
+    """Return all scores that are in memory, or else the first ones."""
+    return (rows.memory or rows.shards.head(_ROWS_CHECKED)).values
+
+
+def _marked(frame: pd.DataFrame, is_optimistic: bool) -> pd.DataFrame:
+    """Say in a table's heading, which is printed with it, if its rows chose the point."""
+    frame.attrs["optimistic"] = is_optimistic
+    return frame.rename_axis(columns=OPTIMISTIC) if is_optimistic else frame
+
+
 def _fixed_rule(name: str, kind: ScoreKind, goal: Goal, rows: ScoredRows) -> Rule:
-    check_choice("baseline", name, ("argmax", "bayes"))
+    check_choice("baseline", name, ("auto", "argmax", "bayes"))
     if not kind.has_columns:
-        raise InputError(f"a marker has no {name} rule. Give another point as baseline.")
-    if name == "argmax" and not has_argmax(goal.space, kind):
-        raise InputError("argmax needs every class as an action. Use baseline='bayes'.")
-    if name == "argmax":
+        raise InputError("a marker has no argmax or Bayes rule. Give another point as baseline.")
+    if name != "bayes" and has_argmax(goal.space, kind):
         return Rule.argmax(goal.space, kind)
-    if (costs := goal.bayes_costs(rows.class_sizes())) is None:
-        raise InputError(f"{goal.name} has no Bayes rule. Use baseline='argmax'.")
+    if name == "argmax":
+        raise InputError("argmax needs every class as an action. Use baseline='bayes'.")
+    costs = goal.bayes_costs(rows.class_sizes())
+    if costs is None:
+        other = "'argmax'" if has_argmax(goal.space, kind) else "another point"
+        raise InputError(f"{goal.name} has no Bayes rule. Give {other} as baseline.")
     return Rule.least_cost(goal.space, kind, costs)
 
 

@@ -11,61 +11,21 @@ import numpy as np
 from distroc.data.kinds import as_kind
 from distroc.data.labels import DecisionSpace, as_labels
 from distroc.data.scores import ScoredRows
+from distroc.decision.decisions import count_cells
 from distroc.decision.monitoring import Profile
-from distroc.errors import InputError, warn
+from distroc.decision.origin import Origin, hash_of
+from distroc.decision.outcome import Outcome as Outcome
+from distroc.decision.privacy import segments_to_store, stored_segments
+from distroc.errors import InputError, collecting, warn
 from distroc.estimate import Estimate
 from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import UserFunction
-from distroc.kernels.arrays import Array, Floats, widen
+from distroc.kernels.arrays import Array, Floats
 from distroc.rules.rule import Rule
 from distroc.rules.stages import STAGES, Choice, Temperature
 
-FORMATS = (1, 2)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How a rule did on some rows."""
-
-    counts: Array
-    value: float
-    layers: Array | None = None  # of the table, where it has them
-
-    @classmethod
-    def of(cls, table: Array, value: float) -> "Outcome":
-        counts = widen(pooled(table))
-        if len(table) > 1 and table.ndim == 4 and (counts == counts.round()).all():
-            counts = counts.astype(np.int64)  # only the amounts made them floats
-        return cls(counts, value, None if table.ndim == 2 else widen(table))
-
-    @property
-    def has_intervals(self) -> bool:
-        return True
-
-    def status_of(self, goal: Goal, constraint: Any) -> str:
-        from distroc.decision.describe import status_of
-
-        return status_of(goal, constraint, self.table)
-
-    @property
-    def table(self) -> Array:
-        return self.counts if self.layers is None else self.layers
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any], space: DecisionSpace) -> "Outcome":
-        name = "counts" if len(space.shape) == 2 else "layers"
-        table = np.array(document[name])
-        if table.shape != space.shape or table.dtype.kind not in "if":
-            raise InputError(
-                f"{name} must be a table of {' × '.join(map(str, space.shape))} numbers."
-            )
-        return cls.of(table, math.nan if document["value"] is None else float(document["value"]))
-
-    def to_json(self) -> dict[str, Any]:
-        value = self.value if math.isfinite(self.value) else None
-        layers = {} if self.layers is None else {"layers": self.layers.tolist()}
-        return {"value": value, "counts": self.counts.tolist(), **layers}
+FORMATS = (1, 2, 3)
 
 
 @dataclass(frozen=True)
@@ -117,6 +77,7 @@ class Record:
     profile: Profile | None = None  # of the scores that tuned it
     columns: Mapping[str, str] = field(default_factory=dict)  # which held its segments and amounts
     score_columns: tuple[str, ...] = ()  # likewise its scores, in the order of the classes
+    origin: Origin = field(default_factory=Origin)
 
     @classmethod
     def judge(
@@ -130,32 +91,56 @@ class Record:
         has_sampling_weights: bool = False,
         chosen: bool = True,
     ) -> "Record":
-        """Where the rows cannot give the goal's value, it is NaN."""
+        """Judge a rule by its table. Where the rows cannot give the goal's value, it is NaN.
+
+        `chosen` tells whether these rows chose the rule.
+        """
         support = pooled(counts).sum(axis=1)
-        matrices = [counts] if argmax_counts is None else [counts, argmax_counts]
+        tables = [counts] if argmax_counts is None else [counts, argmax_counts]
         try:
             goal.check_priors(support)
-            values = list(map(goal.value, matrices))
+            values = [goal.value(table) for table in tables]
         except InputError as reason:
             warn("the value is NaN: ", reason)
-            values = [math.nan] * len(matrices)
+            values = [math.nan, math.nan]
         goal.warn_of_absent_classes(support)
-        outcome, *argmax = map(Outcome.of, matrices, values)
-        return cls(rule, goal, outcome, next(iter(argmax), None), certificate or Certificate())
+        outcome = replace(Outcome.of(counts, values[0]), has_sampling_weights=has_sampling_weights)
+        argmax = None if argmax_counts is None else Outcome.of(argmax_counts, values[1])
+        origin = Origin.of(goal.space, outcome, argmax, chosen=chosen)
+        return cls(rule, goal, outcome, argmax, certificate or Certificate(), origin=origin)
 
     def with_weights_of(self, rows: ScoredRows) -> "Record":
-        """Add what the intervals need to know about these rows' sampling weights."""
-        return self
+        """Add what the intervals need to know about the sampling weights of the counted rows."""
+        if not rows.has_sampling_weights:
+            return self
+        with collecting():  # the pass that counted them has told of dropped rows
+            cells = count_cells(rows, self.goal.space, [self.rule])
+        return replace(self, outcome=self.outcome.with_sampled_cells(cells, self.goal.space))
+
+    def tuned_on(self, rows: ScoredRows) -> "Record":
+        """Add all that a point keeps of the rows that tuned it, but for their profile."""
+        return replace(
+            self.with_weights_of(rows),
+            columns=rows.further,
+            score_columns=rows.score_columns,
+            origin=replace(self.origin, scores=hash_of(rows.summary().digest)),
+        )
+
+    @property
+    def is_optimistic(self) -> bool:
+        """Whether the outcome is from the rows that chose the rule."""
+        return self.origin.has_same_rows(Origin.of(self.goal.space, self.outcome, self.argmax))
 
     def to_json(self) -> dict[str, Any]:
-        rule, keywords = self.rule, self.goal.keywords()
+        rule = self.rule
+        keywords = self.goal.keywords()
         if callable(keywords.get("metric")):
             keywords["metric"] = {"function": self.goal.name}
         stages = [{"stage": stage.name, **stage.to_json()} for stage in rule.stages]
-        further = {
+        optional = {
             "guaranteed": self.certificate.guaranteed,
             "prices": rule.prices,
-            "segments": list(rule.space.segments) or None,
+            "segments": segments_to_store(rule, self.goal, self.outcome.n_draws) or None,
             "columns": dict(self.columns) or None,
             "score_columns": list(self.score_columns) or None,
             "profile": self.profile and self.profile.to_json(),
@@ -169,15 +154,18 @@ class Record:
             "actions": list(rule.space.actions),
             "stages": stages,
             "goal": keywords,
-            **self.outcome.to_json(),
-            "argmax": self.argmax and self.argmax.to_json(),
-            **{key: own for key, own in asdict(self.certificate).items() if key not in further},
-            **{key: own for key, own in further.items() if own is not None},
+            **self.outcome.to_json(self.goal),
+            "argmax": self.argmax and self.argmax.to_json(self.goal),
+            "origin": asdict(self.origin),
+            "bound": self.certificate.bound,
+            "proven": self.certificate.proven,
+            "confidence": self.certificate.confidence,
+            **{key: value for key, value in optional.items() if value is not None},
         }
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any], function: Any = None) -> "Record":
-        """`function` is the goal's metric, where the document has only its name."""
+        """Read a document. `function` is the goal's metric, of which it has only the name."""
         if document["distroc_format"] not in FORMATS:
             raise InputError(
                 f"the file has format {document['distroc_format']!r}, and this distroc knows "
@@ -188,21 +176,28 @@ class Record:
         keywords = dict(document["goal"])
         if isinstance(keywords.get("metric"), Mapping):
             keywords["metric"] = UserFunction(keywords["metric"]["function"], function)
-        segments = as_labels(document.get("segments", ()), "segments")
+        segments = stored_segments(document.get("segments", ()))
         goal = Goal.parse(as_labels(document["labels"]), keywords, segments)
         if tuple(document.get("actions", goal.labels)) != goal.space.actions:
             raise InputError("the actions differ from those of the goal.")
+        outcome = Outcome.from_json(document, goal.space)
+        argmax = document["argmax"] and Outcome.from_json(document["argmax"], goal.space)
+        if "origin" in document:
+            origin = Origin(**document["origin"])
+        else:
+            origin = Origin.of(goal.space, outcome, argmax)
         return cls(
             replace(_rule_of(document, goal.space), prices=document.get("prices")),
             goal,
-            Outcome.from_json(document, goal.space),
-            document["argmax"] and Outcome.from_json(document["argmax"], goal.space),
+            outcome,
+            argmax,
             Certificate(
                 *(document.get(member.name, member.default) for member in fields(Certificate))
             ),
             Profile.from_json(document["profile"]) if "profile" in document else None,
             document.get("columns", {}),
             tuple(document.get("score_columns", ())),
+            origin,
         )
 
 
@@ -212,13 +207,15 @@ def _floats(numbers: Any) -> Floats:
 
 def _stage_of(document: Mapping[str, Any]) -> Any:
     numbers = dict(document)
-    if (name := numbers.pop("stage")) not in STAGES:
+    name = numbers.pop("stage")
+    if name not in STAGES:
         raise InputError(f"the stage {name!r} is not known. Upgrade distroc.")
     return STAGES[name].from_json(numbers)
 
 
 def _rule_of(document: Mapping[str, Any], space: DecisionSpace) -> Rule:
-    name, kind = document["rule"], as_kind(document["kind"])
+    name = document["rule"]
+    kind = as_kind(document["kind"])
     if name == "stages":
         *front, choice = map(_stage_of, document["stages"])
         if not isinstance(choice, Choice):

@@ -8,7 +8,9 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from distroc.data.kinds import as_kind
-from distroc.decision.record import Certificate, Outcome, Record
+from distroc.decision.origin import Origin
+from distroc.decision.outcome import Outcome
+from distroc.decision.record import Certificate, Record
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import UserFunction
 from distroc.rules.rule import Rule
@@ -30,7 +32,8 @@ for _name, _classes in _CLASSES.items():
 
 
 def released_record(state: dict[str, Any]) -> Record:
-    old, metric = state["_goal"], state["_goal"].metric
+    old = state["_goal"]
+    metric = old.metric
     if isinstance(metric, SimpleNamespace):
         metric = getattr(metric, "text", None) or UserFunction(metric.__name__, None)
     keywords = {
@@ -39,7 +42,8 @@ def released_record(state: dict[str, Any]) -> Record:
         "metric": metric,
         "constraints": [f"{c.measure.text} {c.operator} {c.limit!r}" for c in old.constraints],
     }
-    goal, old = Goal.parse(old.labels, keywords), state["_rule"]
+    goal = Goal.parse(old.labels, keywords)
+    old = state["_rule"]
     if old.risk:
         calibrator = Temperature(old.risk.sharpness, old.risk.shifts)
         rule = Rule.least_cost(goal.space, as_kind(old.kind), old.risk.costs, calibrator)
@@ -48,4 +52,6 @@ def released_record(state: dict[str, Any]) -> Record:
         rule = Rule.weighted(goal.space, as_kind(old.kind), old.parameters)
     argmax = state["_argmax"] and Outcome(**vars(state["_argmax"]))
     certificate = Certificate(**vars(state["_assurance"]))
-    return Record(rule, goal, Outcome(**vars(state["_outcome"])), argmax, certificate)
+    outcome = Outcome(**vars(state["_outcome"]))
+    origin = Origin.of(goal.space, outcome, argmax)
+    return Record(rule, goal, outcome, argmax, certificate, origin=origin)

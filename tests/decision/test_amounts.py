@@ -59,27 +59,32 @@ def test_values_and_gains_are_means_over_the_rows(priors):
 @pytest.mark.parametrize(("spread", "n_rows"), [(0.5, 200), (1.5, 300), (2, 2000)])
 @pytest.mark.slow
 def test_intervals_cover_with_heavy_tails(spread, n_rows, monkeypatch):
-    monkeypatch.setattr("distroc.decision.amounts.N_DRAWS", 600)
+    monkeypatch.setattr("distroc.decision.bootstrap.N_BATCHES", 30)
+    monkeypatch.setattr("distroc.decision.bootstrap.N_DRAWS", 600)
     random = np.random.default_rng(0)
     truth, chances, amounts = everyone = drawn(10**6, random, spread)
     known = dr.Scores(truth[:3000], chances[:3000], amount=amounts[:3000])
     point = dr.optimize(known, constraints="share[review] <= 0.02", **GOAL)
     other = dr.optimize(known, constraints=["share[review] <= 0", "share[block] <= 0.1"], **GOAL)
-    cost = row_costs(point, *everyone).mean()
-    true, ends = [cost, row_costs(other, *everyone).mean() - cost], []
+    costs = row_costs(point, *everyone)
+    per_row = np.array([costs, row_costs(other, *everyone) - costs])
+    # The most that one row can cost, with its own class and amount.
+    stakes = FIXED.max(axis=1)[truth] + amounts * PER_AMOUNT.max(axis=1)[truth]
+    ends = []
+    widest = []
     for rows in random.integers(10**6, size=(120, n_rows)):
         scores = dr.Scores(truth[rows], chances[rows], amount=amounts[rows])
         gain = point.compare(scores, other)
-        ends.append(
-            [point.evaluate(scores).intervals().loc["cost"], (gain.value, gain.low, gain.high)]
-        )
-    values, lows, highs = np.array(ends).transpose(2, 0, 1)
-    covered = ((lows <= true) & (true <= highs)).mean(axis=0)
-    widths = np.median(highs - lows, axis=0) / np.ptp(
-        np.quantile(values, [0.025, 0.975], axis=0), axis=0
-    )
-    assert covered.min() >= 0.93
-    assert widths.max() < 5.5
+        ends.append([point.intervals(scores=scores).loc["cost"][1:], (gain.low, gain.high)])
+        # An end lies at most `step + z * hypot(stderr, step)` away, where the extra row moves the
+        # mean by `step`. With heavy tails, that row makes most of the width.
+        step = stakes[rows].max() / n_rows
+        stderr = per_row[:, rows].std(axis=1) / np.sqrt(n_rows)
+        widest.append(2 * (step + 1.96 * np.hypot(stderr, step)))
+    lows, highs = np.array(ends).transpose(2, 0, 1)
+    true = per_row.mean(axis=1)
+    assert ((lows <= true) & (true <= highs)).mean(axis=0).min() >= 0.93
+    assert np.median((highs - lows) / widest, axis=0).max() <= 1
 
 
 @pytest.mark.parametrize("bad", [np.nan, -1, np.inf])
@@ -88,7 +93,7 @@ def test_a_bad_amount_is_an_error_that_names_its_row(bad):
     point = dr.optimize(dr.Scores(truth, chances, amount=amounts), **GOAL)
     amounts[150] = bad
     for call in (
-        lambda: dr.Scores(truth, chances, amount=amounts, missing="drop"),
+        lambda: dr.Scores(truth, chances, amount=amounts),
         lambda: point.evaluate(dr.Scores(truth, chances, amount=da.from_array(amounts, 60))),
         lambda: point.predict(chances, amount=amounts),
     ):

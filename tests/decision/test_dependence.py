@@ -2,10 +2,12 @@
 
 import json
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import binomtest, norm
+from scipy.optimize import brentq
+from scipy.stats import beta, binomtest, norm, t
 from typer.testing import CliRunner
 
 import distroc as dr
@@ -29,8 +31,8 @@ def point_at(offsets, **goal):
 @pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_intervals_cover_and_the_comparison_holds_its_level(n_classes, monkeypatch):
-    monkeypatch.setattr("distroc.decision.intervals.N_GROUPS", 20)  # fewer draws, for speed
-    monkeypatch.setattr("distroc.decision.intervals.N_DRAWS", 2000)
+    monkeypatch.setattr("distroc.decision.bootstrap.N_BATCHES", 20)  # fewer draws, for speed
+    monkeypatch.setattr("distroc.decision.bootstrap.N_DRAWS", 2000)
     random, costs = np.random.default_rng(1), 1 - np.eye(n_classes)
     point = point_at([0] * n_classes, costs=costs)
     one, other = (point_at(0.6 * (np.eye(n_classes)[k] - (k == 0)), costs=costs) for k in (0, 1))
@@ -59,11 +61,75 @@ def test_copies_of_rows_in_one_group_tell_no_more_than_the_rows():
     rows = np.arange(600).repeat(5)
     further = {name: own[rows] for name, own in further.items()}
     copies = dr.Scores(truth[rows], logits[rows], kind="logit", **further)
-    expected = point.intervals(scores=scores)
-    pd.testing.assert_frame_equal(point.intervals(scores=copies, groups=rows), expected, atol=6e-3)
-    assert point.compare(copies, groups=rows).low == pytest.approx(
-        point.compare(scores).low, abs=6e-3
+    alone = np.arange(600)  # as many groups, so that the variances have as many degrees of freedom
+    for method in (point.intervals, point.by_segment):
+        expected = method(scores=scores, groups=alone).filter(regex="low|high")
+        found = method(scores=copies, groups=rows).filter(regex="low|high")
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+    gain = point.compare(copies, groups=rows)
+    assert gain.low == pytest.approx(point.compare(scores, groups=alone).low, abs=1e-4)
+
+
+def test_groups_of_one_row_widen_an_interval_only_by_students_quantile():
+    scores, truth, _ = patients(np.random.default_rng(0), 2)
+    point = point_at([0, 0])
+    n_rows = np.count_nonzero(truth == 1)
+    effect = n_rows / (n_rows - 1) * (t.ppf(0.975, n_rows - 1) / norm.ppf(0.975)) ** 2
+    misses, hits = point.evaluate(scores).counts[1] / effect
+    found = point.intervals(scores=scores, groups=np.arange(600)).loc["recall[1]"]
+    assert found["low"] == pytest.approx(beta.ppf(0.025, hits, misses + 1))
+    assert found["high"] == pytest.approx(beta.ppf(0.975, hits + 1, misses))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("weighted", [False, True])
+def test_intervals_within_segments_cover(weighted, monkeypatch):
+    monkeypatch.setattr("distroc.decision.bootstrap.N_BATCHES", 10)
+    monkeypatch.setattr("distroc.decision.bootstrap.N_DRAWS", 500)
+    random = np.random.default_rng(0)
+    segments = GROUPS % 2
+    point = dr.optimize(
+        patients(random, 2, segment=segments)[0],
+        costs=1 - np.eye(2),
+        constraints="recall[1] >= 0.1 in each segment",
+        rule="calibrated",
     )
+    # The difference of a row's logits is normal, with the variance 2.
+    threshold = brentq(lambda logit: point.predict([logit])[0] - 0.5, -5, 5)
+    recalls = norm.cdf((1.2 + np.array([threshold, -threshold])) / np.sqrt(2))
+    truths = {"cost": 1 - recalls.mean(), "recall[1]": recalls[1]}
+    covered = []
+    for _ in range(150):
+        weights = 100 * random.lognormal(0, 0.5, 60)[GROUPS] if weighted else None
+        scores = patients(random, 2, segment=segments, sample_weight=weights)[0]
+        table = point.by_segment(scores=scores, groups=GROUPS)
+        covered.append(
+            [
+                (table[f"{name} low"] <= x) & (x <= table[f"{name} high"])
+                for name, x in truths.items()
+            ]
+        )
+    coverage = np.mean(covered, axis=(0, 2))
+    assert (coverage >= 0.93).all()
+
+
+def test_groups_and_baseline_scores_of_a_merged_dask_frame_stay_with_their_rows():
+    random = np.random.default_rng(0)
+    _, truth, logits = patients(random, 2)
+    left = pd.DataFrame({"id": range(600), "y": truth, "a": logits @ [-1, 1], "g": GROUPS})
+    right = pd.DataFrame({"id": range(600), "b": left.a + random.normal(size=600)}).sample(
+        frac=1, random_state=0
+    )
+    point = point_at([0, 0.5])
+    results = []
+    lazy = dd.from_pandas(left, 8).merge(dd.from_pandas(right, 8), on="id")
+    for frame in (left.merge(right, on="id"), lazy):
+        a, b = (dr.Scores(frame.y, frame[name], kind="logit", labels=[0, 1]) for name in "ab")
+        paired = point.compare(a, baseline_scores=b)
+        grouped = point.compare(a, baseline_scores=b, groups=frame.g)
+        low = point.intervals(scores=a, groups=frame.g).loc["recall[1]", "low"]
+        results.append([paired.value, paired.low, grouped.low, low])
+    assert results[1] == pytest.approx(results[0], rel=1e-6)
 
 
 def test_without_errors_each_group_counts_as_one_row():

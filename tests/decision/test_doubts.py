@@ -18,10 +18,11 @@ def tuned(values, kind="probability", truth=TRUTH, **goal):
 
 
 @pytest.mark.parametrize("kind", ["logit", "distance"])
-def test_probabilities_are_noticed_where_other_scores_are_due(kind):
+def test_probabilities_are_refused_where_other_scores_are_due(kind):
     values = np.log(SCORES) * (1 if kind == "logit" else -1)
     point = tuned(values, kind, costs=COSTS)
     point.predict(values)
+    point.predict([[0, 1, 0]])
     lazy = da.from_array(SCORES, 100)
     for use in (
         lambda: point.predict(SCORES.round(2)),
@@ -30,17 +31,30 @@ def test_probabilities_are_noticed_where_other_scores_are_due(kind):
         lambda: point.evaluate(dr.Scores(TRUTH, lazy, kind=kind, labels=[0, 1, 2])),
         lambda: point.compare(dr.Scores(TRUTH, lazy, kind=kind, labels=[0, 1, 2])),
     ):
-        with pytest.warns(dr.DistrocWarning, match=f"look like probabilities.*{kind}s"):
+        with pytest.raises(dr.InputError, match=f"look like probabilities.*{kind}s"):
             use()
 
 
-def test_one_column_of_probabilities_is_noticed_unless_the_rule_was_tuned_on_such():
+def test_one_column_of_probabilities_is_refused_unless_the_rule_was_tuned_on_such():
     truth, scores = oracles.noisy_scores(200, 2)
     logits = np.log(scores[:, 1] / scores[:, 0])
-    with pytest.warns(dr.DistrocWarning, match="look like probabilities"):
+    with pytest.raises(dr.InputError, match=r"look like probabilities.*kind='logit'"):
         tuned(logits, "logit", truth).predict(scores[:, 1])
+    tuned(logits, "logit", truth).predict(scores[:, 1], kind="logit")
     tuned(logits, "logit", truth).predict([0.2, 0.7, 0.4])
     tuned(scores[:, 1], "logit", truth).predict(scores[:, 1])
+
+
+def test_a_rule_that_was_tuned_on_logits_that_look_like_probabilities_takes_them():
+    scores = dr.Scores(TRUTH, SCORES, kind="logit")
+    point = dr.optimize(scores, costs=COSTS)
+    assert point.evaluate(scores).value == point.value
+
+
+def test_a_point_whose_actions_are_no_classes_is_compared_with_the_bayes_rule():
+    scores = dr.Scores(TRUTH, SCORES)
+    point = dr.optimize(scores, actions=["wait", "treat"], costs=[[0, 1], [4, 0], [9, 0]])
+    assert point.compare(scores) == point.compare(scores, "bayes")
 
 
 def test_rows_far_from_the_priors_give_both_figures():
@@ -77,25 +91,33 @@ def test_another_models_point_is_compared_on_its_own_scores(lazy, small_tiles):
     assert plain == pytest.approx(a.value - np.mean(BETTER.argmax(axis=1) == TRUTH))
 
 
-def test_a_baseline_from_other_scores_gives_a_warning():
-    a, scores = tuned(SCORES, costs=COSTS), dr.Scores(TRUTH, SCORES)
-    a.compare(scores, tuned(SCORES))
-    with pytest.warns(dr.DistrocWarning, match="baseline_scores="):
-        gain = a.compare(scores, tuned(BETTER))
-    assert a.compare(scores, tuned(BETTER), baseline_scores=scores) == gain
+@pytest.mark.parametrize(
+    "make", [tuned, lambda x, **goal: dr.optimize(dr.Scores(TRUTH, x), **goal)]
+)
+def test_a_baseline_from_other_scores_needs_them(make):
+    point = make(SCORES, costs=COSTS)
+    scores = dr.Scores(TRUTH[:300], SCORES[:300])
+    point.evaluate(scores).compare(scores, make(SCORES))
+    other = make(BETTER)
+    for baseline in (other, other.evaluate(scores)):
+        with pytest.raises(dr.InputError, match="baseline_scores=scores"):
+            point.evaluate(scores).compare(scores, baseline)
+    costs = [COSTS[TRUTH[:300], rule.predict(SCORES[:300])].mean() for rule in (point, other)]
+    gain = point.compare(scores, other, baseline_scores=scores)
+    assert gain.value == pytest.approx(costs[1] - costs[0])
 
 
 @pytest.mark.parametrize(
     ("rows", "weights", "cause"),
     [
-        (slice(1, None), None, "rows"),
-        (slice(None, None, -1), None, "true"),
-        (..., TRUTH, "weights"),
+        (slice(1, None), None, "599 rows"),
+        (slice(None, None, -1), None, "differ in their true"),
+        (..., TRUTH, "differ in their weights"),
     ],
 )
 def test_baseline_scores_of_other_rows_are_refused(rows, weights, cause):
     other = dr.Scores(TRUTH[rows], SCORES[rows], sample_weight=weights)
-    with pytest.raises(dr.InputError, match=f"differ in their {cause}"):
+    with pytest.raises(dr.InputError, match=cause):
         tuned(SCORES).compare(dr.Scores(TRUTH, SCORES), baseline_scores=other)
 
 

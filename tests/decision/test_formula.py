@@ -13,8 +13,6 @@ from sklearn.ensemble import AdaBoostClassifier
 
 import distroc as dr
 
-pytestmark = pytest.mark.filterwarnings("ignore:the scores look like probabilities")
-
 
 @pytest.fixture(scope="module")
 def decide():
@@ -66,15 +64,16 @@ def test_it_decides_as_predict_does(
     document |= {"labels": list("abcdef"[:n]), "value": 0, "counts": [[1] * n] * n, "argmax": None}
     (path := tmp_path / "point.json").write_text(json.dumps(document | rule))
     scores = awkward_scores(random, kind, n, scale, level, dtype)
-    expected = dr.OperatingPoint.load(path).predict(scores)
-    assert decide(document | rule, scores).tolist() == expected.tolist()
+    expected = dr.OperatingPoint.load(path).predict(scores, kind=kind)
+    dr.OperatingPoint.load(path).save(path)
+    assert decide(json.loads(path.read_text()), scores).tolist() == expected.tolist()
 
 
 def test_it_holds_for_the_flat_probabilities_of_adaboost(decide, tmp_path):
     X, y = load_digits(return_X_y=True)
     scores = AdaBoostClassifier(n_estimators=30).fit(X[::2], y[::2]).predict_proba(X[1::2])
-    point = dr.optimize(dr.Scores(y[1::2], scores), costs=1 - np.eye(10), rule="calibrated")
+    point = dr.optimize(dr.Scores(y[1::2], scores), costs=1 - np.eye(10), calibration="temperature")
     point.save(tmp_path / "point.json")
     document = json.loads((tmp_path / "point.json").read_text())
-    assert document["risk"]["sharpness"] > 300
+    assert document["stages"][1]["sharpness"] > 300
     np.testing.assert_array_equal(decide(document, scores), point.predict(scores))

@@ -7,7 +7,8 @@ import distroc as dr
 
 def point_with(counts, **goal):
     true, pred = np.divmod(np.arange(counts.size), len(counts))
-    scores = dr.Scores(true, np.eye(len(counts))[pred], sample_weight=counts.ravel())
+    values = np.eye(len(counts))[pred]
+    scores = dr.Scores(true, values, sample_weight=counts.ravel(), weight_type="frequency")
     return dr.roc_points(scores, np.ones(len(counts))).point(0, **goal)
 
 

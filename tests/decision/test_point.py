@@ -35,7 +35,7 @@ def test_a_saved_point_decides_as_it_counted(kind, tmp_path):
     assert (point.goal, point.value, point.labels) == (original.goal, original.value, LABELS)
 
     document = json.loads((tmp_path / "point.json").read_text(), parse_constant=pytest.fail)
-    parameters = np.array(document.get("weights") or document["offsets"])
+    parameters = np.array(document["stages"][-1]["parameters"])
     expected = oracles.decisions(kind, values_of(kind), parameters)
     np.testing.assert_array_equal(point.predict(values_of(kind)), np.take(LABELS, expected))
     np.testing.assert_array_equal(point.counts, oracles.confusion(CODES, expected, 3))
@@ -107,7 +107,7 @@ def test_a_function_is_saved_by_name_and_the_rule_still_works(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"distroc_format": 3}, "format 3"),
+        ({"distroc_format": 4}, "format 4"),
         ({"weights": [1, float("inf"), float("inf")]}, r"weights\[1\] is inf"),
         ({"weights": [1, 0, 1]}, "positive"),
         ({"weights": [1, 1]}, "3 numbers"),
@@ -118,7 +118,8 @@ def test_a_function_is_saved_by_name_and_the_rule_still_works(tmp_path):
 )
 def test_a_bad_file_is_refused(change, message, tmp_path):
     best().save(path := tmp_path / "point.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    format_1 = {"distroc_format": 1, "rule": "weights", "weights": [1, 1, 1]}
+    path.write_text(json.dumps(json.loads(path.read_text()) | format_1 | change))
     with pytest.raises(dr.InputError, match=message):
         dr.OperatingPoint.load(path)
 

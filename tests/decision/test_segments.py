@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 import distroc as dr
+from distroc.decision.cells import Cells
 from distroc.decision.intervals import interval
 from distroc.goals.goal import Goal
 from tests import oracles
@@ -62,6 +63,7 @@ def test_a_gap_costs_what_a_linear_programme_says():
         np.tile([0, 1], 1500),
         q.repeat(2),
         sample_weight=np.c_[1 - q, q].ravel(),
+        weight_type="frequency",
         segment=site.repeat(2),
     )
     found = [np.outer(q * (site == s), [0, 1]) / q[site == s].sum() for s in range(3)]
@@ -105,13 +107,27 @@ def test_priors_weigh_a_segments_rows_as_those_of_the_whole():
     np.testing.assert_allclose(point.by_segment()["precision[1]"], precisions)
 
 
+def test_a_missed_gap_shows_in_the_segments_that_lie_too_far_apart():
+    truth = np.tile([0, 1], 300)
+    sites = np.repeat(SITES, 200)
+    point = dr.optimize(SCORES, constraints="gap(recall[1]) <= 0.15", **PLAIN)
+    logits = 40.0 * truth - 20
+    logits[200:220] = -20  # the recalls are 1, 0.9 and 0.8
+    logits[400:440] = -20
+    table = point.by_segment(scores=dr.Scores(truth, logits, kind="logit", segment=sites))
+    assert table["recall[1]"].tolist() == [1, 0.9, 0.8]
+    assert table["constraints_met"].tolist() == [False, True, False]
+
+
 def test_a_gaps_interval_covers():
     goal = Goal.parse((0, 1), {"constraints": "gap(recall[1]) <= 0.1"}, tuple("abcd"))
     goal, random = goal.seeking(goal.constraints[0].measure), np.random.default_rng(0)
     for true in ([0.8] * 4, [0.6, 0.8, 0.8, 0.9]):
         hits = random.binomial(40, true, (150, 4))
         tables = [np.array([[[[9, 1], [40 - k, k]] for k in own]], float) for own in hits]
-        low, high = np.array([interval(goal, table, 0.025) for table in tables]).T
+        low, high = np.array(
+            [interval(goal, Cells.of_frequencies(table), 0.025) for table in tables]
+        ).T
         assert ((low <= np.ptp(true)) & (np.ptp(true) <= high)).mean() >= 0.95
 
 

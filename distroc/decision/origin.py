@@ -1,0 +1,52 @@
+"""Hashes by which a point knows the rows that chose it, and another point from the same scores."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from distroc.data.labels import DecisionSpace
+from distroc.decision.outcome import Outcome
+from distroc.kernels.arrays import Array
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Hashes of what the rows that made a point gave; `None` for one that is not known."""
+
+    counts: str | None = None  # the point's own, unless the user named the point
+    argmax_counts: str | None = None
+    scores: str | None = None  # of the rows themselves
+
+    @classmethod
+    def of(
+        cls, space: DecisionSpace, outcome: Outcome, argmax: Outcome | None, *, chosen: bool = True
+    ) -> "Origin":
+        counts = hash_of(outcome.counts.astype(np.float32)) if chosen else None
+        if argmax is None:
+            return cls(counts)
+        by_class = argmax.counts[:, space.own_actions]
+        if np.count_nonzero(by_class.any(axis=0)) < 2:
+            return cls(counts)  # many models always favour the commonest class
+        # Single precision ignores the order in which weights were added.
+        return cls(counts, hash_of(by_class.astype(np.float32)))
+
+    def has_counts(self, counts: Array) -> bool:
+        """Tell whether the point had this confusion matrix on the rows that chose it."""
+        return self.counts == hash_of(counts.astype(np.float32))
+
+    def has_same_rows(self, other: "Origin") -> bool:
+        """Tell whether the point gives on other rows just what it gave on those that chose it."""
+        if self.counts is None:
+            return False
+        return self.counts == other.counts and self.argmax_counts == other.argmax_counts
+
+    def has_same_model(self, other: "Origin") -> bool:
+        """Tell whether two points are known to come from the same scores."""
+        if self.scores is not None and other.scores is not None:
+            return self.scores == other.scores
+        return self.argmax_counts is not None and self.argmax_counts == other.argmax_counts
+
+
+def hash_of(numbers: Array) -> str:
+    return hashlib.sha256(repr(numbers.tolist()).encode()).hexdigest()[:16]
