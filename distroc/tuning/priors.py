@@ -1,41 +1,44 @@
 """`estimate_priors`: the classes' shares among rows that have no labels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from distroc.data.kinds import ScoreKind
+from distroc.data.labels import Labels
 from distroc.data.rows import RowFormat, Rows
 from distroc.data.sampling import take_sample
-from distroc.data.scores import Scores, rows_of, sharded, unlabelled
-from distroc.data.shards import Shards
-from distroc.data.summary import add_arrays, count_support, report_size
-from distroc.decision.doubts import ROWS_CHECKED, warn_of_probabilities
-from distroc.errors import InputError, LimitError, listing, warn
+from distroc.data.scores import ScoredRows, Scores, rows_of, sharded, unlabelled
+from distroc.data.summary import add_arrays, count_support
+from distroc.decision.histograms import as_shares
+from distroc.decision.mixture import LEAST_SHARE, most_likely_shares
+from distroc.errors import InputError, LimitError, check_choice, listing
 from distroc.estimate import check_confidence
-from distroc.kernels.arrays import Floats
+from distroc.kernels.arrays import Bools, Floats
 from distroc.kernels.softmax import centred, softmax
 from distroc.parallel.threads import blas_on_one_thread, map_in_threads
 from distroc.rules.stages import Calibrator
 from distroc.tuning.calibration import calibrate, fold_shares
+from distroc.tuning.label_shift import REMEDY, check_label_shift, squared_weights
 from distroc.tuning.search.problem import merged
 
-_MOST_PASSES = 30
-_PRECISION = 1e-4
-_LEAST_SHARE = 1e-9
-_MOST_ERROR = 0.15  # of a share that is worth stating
-_LEAST_SEEN = 1e-3  # a class of a smaller share would leave no trace in the features
 MAX_CLASSES = 200
-_MISFIT_ERRORS, _LEAST_MISFIT = 3.5, 0.02  # in standard errors, and in mean squared probability
+_LEAST_VISIBLE_SHARE = 1e-3  # A class of a smaller share would leave no trace in the probabilities.
+_MAX_ERROR = 0.15  # A share with a larger standard error is not worth stating.
+_MAX_BLUR = 0.25  # See `_MatchedShares.is_blurred`.
+_MAX_BLURRED_SHARE = 0.1
+_MAX_DISAGREEMENT = 0.2  # See `_refuse_distant_rival`.
 
 
-def estimate_priors(scores: Scores, y_score: Any, *, confidence: float = 0.95) -> pd.DataFrame:
-    """The classes' shares among unlabelled rows, such as those of a new site.
+def estimate_priors(
+    scores: Scores, y_score: Any, *, confidence: float = 0.95, missing: str = "raise"
+) -> pd.DataFrame:
+    """Estimate the classes' shares among unlabelled rows, such as those of a new site.
 
-    It assumes that only the shares have changed, and warns if the scores show otherwise.
+    It assumes that only the shares have changed, and refuses scores that show otherwise.
 
     Parameters
     ----------
@@ -45,11 +48,18 @@ def estimate_priors(scores: Scores, y_score: Any, *, confidence: float = 0.95) -
         The same model's scores of the new rows, as for `OperatingPoint.predict`.
     confidence : float
         The level of the intervals, which allow for the calibration's error too.
+    missing : {"raise", "drop"}
+        What to do with new rows that lack a score.
 
     Returns
     -------
     pandas.DataFrame
         The columns `value`, `low` and `high`, by label. Its `value` suits `priors=`.
+
+    Raises
+    ------
+    InputError
+        If no mix of the classes fits the new scores, or if they do not determine the shares.
 
     See Also
     --------
@@ -74,154 +84,204 @@ def estimate_priors(scores: Scores, y_score: Any, *, confidence: float = 0.95) -
     >>> dr.estimate_priors(scores, new)["value"].round(1).tolist()
     [0.9, 0.1]
     """
-    from scipy.special import stdtrit
-
     check_confidence(confidence)
+    check_choice("missing", missing, ("raise", "drop"))
     scored = rows_of(scores)
-    labels, kind = scored.labels, scored.kind
+    labels = scored.labels
+    kind = scored.kind
     if not kind.has_columns:
         raise InputError("estimate_priors needs scores for each class, not a marker.")
     if len(labels) > MAX_CLASSES:
         raise LimitError(
             f"estimate_priors is limited to {MAX_CLASSES} classes, not {len(labels):,}."
         )
-    shards = sharded(unlabelled(RowFormat(labels, kind, None), y_score, None, None), len(labels))
-    warn_of_probabilities(shards.head(ROWS_CHECKED).values, kind, None)
-    sample = take_sample(scored, 0, "the scores are calibrated")
-    if (rare := np.flatnonzero(sample.full_sizes.reshape(len(labels), -1).sum(axis=1) < 2)).size:
-        raise InputError(
-            f"the labelled scores have fewer than two rows of {listing(labels[k] for k in rare)}, "
-            "so nothing tells how that class is scored. Add such rows."
-        )
-    rows = merged(replace(sample.scaled(sample.rows), columns={}))
-    support, sizes = count_support(rows, len(labels)), _effective_sizes(sample.rows, len(labels))
-    (calibrator, *of_folds), held_out = _cross_fitted(kind, rows)
-    before = support / support.sum()
-    shares = _most_likely(shards, kind, calibrator, before)
+    row_format = RowFormat(labels, kind, scored.score_columns, drop_missing=missing == "drop")
+    new = sharded(unlabelled(row_format, y_score, None, None), len(labels))
+    known = _labelled_rows(scored)
+    check = check_label_shift(known, new, kind, len(labels))
+    n_new = check.n_rows
 
-    seen, weights = shares.clip(min=_LEAST_SEEN), held_out.frequencies
-    features = _features(held_out.values, before, seen)
-    # The new rows must be seen through the same calibrators as the held-out ones.
-    sums = _pass(shards, kind, of_folds or [calibrator], before, seen)
-    moments = (
-        _moments(features[held_out.codes == k], weights[held_out.codes == k])
-        for k in range(len(labels))
-    )
-    unbiased, errors, misfit, misfit_error = _solve(sums, list(moments), sizes, shares)
-    if (unknown := errors > _MOST_ERROR).any():
-        warn(
-            f"the scores hardly tell {listing(labels[k] for k in np.flatnonzero(unknown))} from "
-            "other classes, so their shares cannot be estimated. Label some of the new rows."
-        )
-        unbiased, errors = shares, np.where(unknown, 1, errors + np.abs(unbiased - shares))
-    elif abs(misfit) > max(_MISFIT_ERRORS * misfit_error, _LEAST_MISFIT):
-        warn(
-            f"the new scores are {'sharper' if misfit > 0 else 'flatter'} than any mix of the "
-            "labelled classes would be. So more than the shares has changed, and the estimate may "
-            "be wrong. Label some of the new rows."
-        )
-    reach = -stdtrit(max(sizes.min() - 1, 2), (1 - confidence) / 2) * errors
-    reach += (shares / sizes).max() + 1 / sums[-1, -1]  # one more row each, scored as another class
-    value = (shares + unbiased).clip(min=_LEAST_SHARE)
-    value /= value.sum()
-    low, high = np.minimum(unbiased - reach, value), np.maximum(unbiased + reach, value)
+    # The first estimate has the highest likelihood under calibrated probabilities.
+    known_shares = as_shares(count_support(known, len(labels)))
+    calibrator, fold_calibrators, held_out = _cross_fit(kind, known)
+
+    def second_moments(calibrators: Sequence[Calibrator], shares: Floats) -> Floats:
+        arguments = (kind, calibrators, shares / known_shares)
+        sums: Floats = new.aggregate("priors", _sum_products, add_arrays, *arguments).unwrap()
+        return sums / n_new
+
+    likeliest = most_likely_shares(lambda shares: second_moments([calibrator], shares), len(labels))
+
+    # The second matches mean probabilities, and is right even where the calibration is not. The
+    # new rows must pass through the same calibrators as the held-out ones.
+    visible = likeliest.clip(min=_LEAST_VISIBLE_SHARE)
+    held_out = replace(held_out, values=_proba(held_out.values, visible / known_shares))
+    matched = _match_means(held_out, second_moments(fold_calibrators, visible), n_new, likeliest)
+    _refuse_unknown_shares(matched, likeliest, labels)
+
+    value = as_shares((likeliest + matched.shares).clip(min=LEAST_SHARE))
+    margin = _margin(matched.errors, likeliest, _effective_sizes(known), n_new, confidence)
+    low = np.minimum(matched.shares - margin, value)
+    high = np.maximum(matched.shares + margin, value)
+    blurred = matched.is_blurred
+    if blurred.sum() > 1:  # Any one of these classes may hold the rows of them all.
+        low[blurred] = 0
+        high[blurred] = high[blurred].clip(min=value[blurred].sum())
+
+    if check.rival_shares is not None:  # The scores cannot rule these out.
+        _refuse_distant_rival(value, check.rival_shares, labels)
+        low = np.minimum(low, check.rival_shares - margin)
+        high = np.maximum(high, check.rival_shares + margin)
     columns = {"value": value, "low": low.clip(0, 1), "high": high.clip(0, 1)}
     return pd.DataFrame(columns, pd.Index(labels, name="label"))
 
 
-def _effective_sizes(rows: Rows, n_classes: int) -> Floats:
-    """Whole weights are frequencies. Others tell less than as many equal rows would."""
-    sums, squares = (np.bincount(rows.codes, rows.frequencies**p, n_classes) for p in (1, 2))
-    return np.asarray(sums if (rows.frequencies % 1 == 0).all() else sums**2 / squares, np.float64)
+def _labelled_rows(scored: ScoredRows) -> Rows:
+    """Sample the labelled rows, and merge their duplicates.
+
+    The column "draw_weight" holds the weight of one draw. So a row adds its weight times that to
+    a sum of squared weights.
+    """
+    sample = take_sample(scored, 0, "the scores are calibrated")
+    rows = replace(sample.scaled(sample.rows), columns={})
+    if scored.has_sampling_weights:  # Their scale means nothing.
+        rows = replace(rows, weights=rows.frequencies / rows.frequencies.mean())
+    weights_are_counts = sample.is_whole and not scored.has_sampling_weights
+
+    n_draws = np.bincount(
+        rows.codes, rows.weights if weights_are_counts else None, len(scored.labels)
+    )
+    if (n_draws < 2).any():
+        rare = listing(scored.labels[k] for k in np.flatnonzero(n_draws < 2))
+        raise InputError(
+            f"the labelled scores have fewer than two rows of {rare}, so nothing tells how that "
+            "class is scored. Add such rows."
+        )
+    distinct = merged(rows)
+    if weights_are_counts:
+        return distinct.with_columns(draw_weight=np.ones(len(distinct)))
+    squares = merged(replace(rows, weights=rows.frequencies**2)).frequencies
+    return distinct.with_columns(draw_weight=squares / distinct.frequencies)
 
 
-def _cross_fitted(kind: ScoreKind, rows: Rows) -> tuple[Sequence[Calibrator], Rows]:
-    """The calibrators of all rows and of each fold; and the rows, with held-out logits."""
+def _effective_sizes(rows: Rows) -> Floats:
+    """Compute Kish's effective sample size of each labelled class."""
+    totals = np.bincount(rows.codes, rows.frequencies)
+    return np.asarray(totals**2 / np.bincount(rows.codes, squared_weights(rows)))
 
-    def fitted(held: Floats) -> tuple[Calibrator, Rows]:
-        known, new = (replace(rows, weights=rows.frequencies * s)[s > 0] for s in (1 - held, held))
-        calibrator = calibrate("auto", kind, known)
-        new = new if folds else rows
-        return calibrator, replace(new, values=calibrator(kind.logs(new.values)))
+
+def _cross_fit(kind: ScoreKind, rows: Rows) -> tuple[Calibrator, Sequence[Calibrator], Rows]:
+    """Fit a calibrator to all rows and one without each fold, and give held-out logits."""
+
+    def part(fractions: Floats) -> Rows:
+        return replace(rows, weights=rows.frequencies * fractions)[fractions > 0]
+
+    def fit_without(fold: Floats) -> Calibrator:
+        return calibrate("auto", kind, replace(part(1 - fold), columns={}))
+
+    def calibrated(calibrator: Calibrator, held_out: Rows) -> Rows:
+        return replace(held_out, values=calibrator(kind.logs(held_out.values)))
 
     folds = fold_shares(rows, every=True)
     with blas_on_one_thread():
-        calibrators, parts = zip(
-            *map_in_threads(fitted, [np.zeros(len(rows)), *folds]), strict=True
-        )
-    return calibrators, Rows.concatenate(parts)
+        calibrator, *fold_calibrators = map_in_threads(fit_without, [np.zeros(len(rows)), *folds])
+    if not folds:
+        return calibrator, [calibrator], calibrated(calibrator, rows)
+    parts = list(map(calibrated, fold_calibrators, map(part, folds)))
+    return calibrator, fold_calibrators, Rows.concatenate(parts)
 
 
-def _features(logits: Floats, before: Floats, shares: Floats) -> Floats:
-    """Of each row: its classes' probabilities at these shares, the sum of their squares, and 1."""
-    chances = softmax(centred(logits + np.log(shares / before)))
-    return np.column_stack([chances, (chances**2).sum(axis=1), np.ones(len(chances))])
+def _proba(logits: Floats, growth: Floats) -> Floats:
+    """Apply Bayes' rule to calibrated logits, for priors that have grown by these factors."""
+    return softmax(centred(logits + np.log(growth)))
 
 
-def _moments(features: Floats, weights: Floats) -> Floats:
-    """The sums of all products. The last row has the plain sums, and its last cell their weight."""
-    return np.asarray(features.T @ (features * weights[:, None]))
-
-
-def _summarise(
-    rows: Rows, kind: ScoreKind, calibrators: list[Calibrator], before: Floats, shares: Floats
+def _sum_products(
+    rows: Rows, kind: ScoreKind, calibrators: Sequence[Calibrator], growth: Floats
 ) -> Floats:
+    """Sum p pᵀ over a shard, where p is a row's mean probabilities under the calibrators."""
     logs = kind.logs(rows.values)
-    features = sum(_features(own(logs), before, shares) for own in calibrators)
-    return _moments(np.divide(features, len(calibrators)), rows.frequencies)
+    total = sum(_proba(calibrator(logs), growth) for calibrator in calibrators)
+    proba = np.divide(total, len(calibrators))
+    return np.asarray(proba.T @ proba)
 
 
-def _pass(shards: Shards, *arguments: Any) -> Floats:
-    result = shards.aggregate("priors", _summarise, add_arrays, *arguments)
-    sums: Floats = result.unwrap()
-    report_size(result.n_read, result.n_kept, result.n_kept)
-    return sums
+@dataclass(frozen=True)
+class _MatchedShares:
+    """The estimate of black box shift estimation. Each array has the shape (n_classes,)."""
+
+    shares: Floats  # They sum to 1, but may be negative.
+    errors: Floats
+    # Whether the labelled rows leave a standard error above `_MAX_BLUR` even in a batch of only
+    # that class. Its difference from some other class may then be noise.
+    is_blurred: Bools
 
 
-def _most_likely(shards: Shards, kind: ScoreKind, calibrator: Calibrator, before: Floats) -> Floats:
-    """The shares of highest likelihood.
+def _match_means(
+    held_out: Rows, new_moments: Floats, n_new: int, likeliest: Floats
+) -> _MatchedShares:
+    """Solve for the mix of the classes' mean probabilities that gives the new rows' mean.
 
-    EM (Saerens et al. 2002) would take hundreds of passes. The same sums give Newton's step.
+    `held_out.values` holds probabilities, and `new_moments` the new rows' mean of p pᵀ.
     """
-    from scipy.optimize import nnls
+    n_classes = len(likeliest)
+    identity = np.eye(n_classes)
+    classes = [held_out[held_out.codes == k] for k in range(n_classes)]
+    means = np.array([np.average(rows.values, 0, rows.frequencies) for rows in classes])
+    # This turns a row's probabilities into votes, whose mean in class k is the k-th unit vector.
+    unmixing = np.linalg.pinv(means, 1e-6)
+    is_singular = np.abs(means @ unmixing - identity).max(axis=0) > 1e-3
 
-    n = len(before)
-    step = np.full(n, 1 / n)
-    for _ in range(_MOST_PASSES):
-        shares = step
-        sums = _pass(shards, kind, [calibrator], before, shares)
-        # For factors f on the shares, the loss is near fᵀHf / 2 - (2 mean - shares)ᵀf.
-        hessian, means = sums[:n, :n] / sums[-1, -1], sums[-1, :n] / sums[-1, -1]
-        damping = 1e-6 * shares
-        root = np.linalg.cholesky(hessian + np.diag(damping))
-        target = np.linalg.solve(root, 2 * means - shares + damping)
-        step = (shares * nnls(root.T, target, maxiter=100 * n)[0].clip(0.1, 10)).clip(
-            min=_LEAST_SHARE
+    shares = new_moments.sum(axis=1) @ unmixing
+    new_variances = (np.diag(unmixing.T @ new_moments @ unmixing) - shares**2) / n_new
+    class_variances = np.empty((n_classes, n_classes))  # Row k is for class k's mean votes.
+    for k, rows in enumerate(classes):
+        deviations = (rows.values - means[k]) @ unmixing
+        class_variances[k] = squared_weights(rows) @ deviations**2 / rows.frequencies.sum() ** 2
+    sizes = _effective_sizes(held_out)
+    class_variances *= (sizes / (sizes - 1).clip(min=1))[:, None]  # Bessel's correction.
+
+    errors = np.sqrt((new_variances + likeliest**2 @ class_variances).clip(min=0))
+    is_blurred = (class_variances.diagonal() > _MAX_BLUR**2) | (unmixing.diagonal() <= 0)
+    return _MatchedShares(shares, np.where(is_singular, np.inf, errors), is_blurred)
+
+
+def _margin(errors: Floats, shares: Floats, sizes: Floats, n_new: int, confidence: float) -> Floats:
+    """Compute the half-widths of the intervals, from Student's t."""
+    from scipy.special import stdtrit
+
+    quantile = stdtrit(max(sizes.min() - 1, 2), (1 + confidence) / 2)
+    # A sample with no confusion of two classes has no variance to show for it. So allow for one
+    # more labelled row and one more new row, each scored as another class.
+    one_more_row = (shares / sizes).max() + 1 / n_new
+    return np.asarray(quantile * errors + one_more_row)
+
+
+def _refuse_unknown_shares(matched: _MatchedShares, likeliest: Floats, labels: Labels) -> None:
+    """Refuse shares that the scores do not determine."""
+    is_unknown = matched.errors > _MAX_ERROR
+    if matched.is_blurred.sum() > 1 and likeliest[matched.is_blurred].sum() > _MAX_BLURRED_SHARE:
+        is_unknown |= matched.is_blurred
+    if is_unknown.any():
+        unknown = listing(labels[k] for k in np.flatnonzero(is_unknown))
+        raise InputError(
+            f"the shares of {unknown} cannot be estimated: with so few rows, the scores hardly "
+            "tell those classes from others. ",
+            REMEDY,
         )
-        step /= step.sum()
-        if np.abs(step - shares).sum() < _PRECISION:
-            break
-    return step
 
 
-def _solve(
-    new: Floats, by_class: list[Floats], sizes: Floats, shares: Floats
-) -> tuple[Floats, Floats, float, float]:
-    """The mix of the classes' mean features that gives the new rows' mean, which is right even
-    where the calibration is not; its standard errors; and the same of the feature left over.
+def _refuse_distant_rival(shares: Floats, rival_shares: Floats, labels: Labels) -> None:
+    """Refuse an estimate that is far from the shares which another explanation would give.
+
+    For example, rows that are kept with a chance equal to their calibrated probability of a class
+    are distributed exactly as that class is, though many belong to others.
     """
-    n = len(shares)
-    means = np.array([own[-1] / own[-1, -1] for own in (*by_class, new)])
-    # Turns a row's features into the shares that it speaks for, and a rest that averages 0.
-    mixing = np.linalg.pinv(means[:n, :n], 1e-6)
-    unseen = np.abs(means[:n, :n] @ mixing - np.eye(n)).max(axis=0) > 1e-3
-    reading = np.zeros((n + 2, n + 1))
-    reading[:n, :n], reading[:n, n], reading[n, n] = mixing, -mixing @ means[:n, n], 1
-    variances = np.zeros(n + 1)
-    factors = [*(shares**2 / (sizes - 1).clip(min=1)), 1 / new[-1, -1]]
-    for own, mean, factor in zip((*by_class, new), means, factors, strict=True):
-        variances += factor * (
-            (own / own[-1, -1] @ reading * reading).sum(axis=0) - (mean @ reading) ** 2
+    k = int((shares - rival_shares).argmax())
+    if shares[k] - rival_shares[k] > _MAX_DISAGREEMENT:
+        raise InputError(
+            "no mix of the labelled classes fits the new scores clearly better than rows that "
+            f"were chosen by their score would. {labels[k]!r} would be {shares[k]:.0%} of the "
+            f"mix, but {rival_shares[k]:.0%} of such rows. ",
+            REMEDY,
         )
-    found, errors = means[n] @ reading, np.sqrt(variances.clip(min=0))
-    return found[:n], np.where(unseen, 1, errors[:n]), float(found[n]), float(errors[n])
