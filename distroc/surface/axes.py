@@ -68,11 +68,11 @@ class SpanningGrid(Grid):
         return "_grid" in vars(self)
 
     @property
-    def weights(self) -> tuple[Floats, ...]:  # type: ignore[override]
+    def weights(self) -> tuple[Floats, ...]:
         return self._grid.weights
 
     @property
-    def offsets(self) -> tuple[Floats, ...]:  # type: ignore[override]
+    def offsets(self) -> tuple[Floats, ...]:
         return self._grid.offsets
 
     @cached_property
@@ -221,7 +221,7 @@ def _quantile_axis(kind: ScoreKind, sample: Rows, k: int, reach: float, resoluti
     """Return offsets from -reach to reach, at the quantiles of the ties that concern class k."""
     groups = [np.array([-reach, 0, reach])]
     masses = [np.full(3, 1e-9)]  # the ends need one point each, and no more
-    for ties, share in _groups_of_ties(sample, k, resolution):
+    for ties, share in _groups_of_ties(sample, k, reach, resolution):
         distinct = np.unique(_rounded(kind, ties[np.abs(ties) < reach]))
         groups.append(distinct)
         masses.append(np.full(len(distinct), share / max(len(distinct), 1)))
@@ -235,13 +235,16 @@ def _quantile_axis(kind: ScoreKind, sample: Rows, k: int, reach: float, resoluti
     return axis
 
 
-def _groups_of_ties(sample: Rows, k: int, resolution: int) -> list[tuple[Floats, float]]:
+def _groups_of_ties(
+    sample: Rows, k: int, reach: float, resolution: int
+) -> list[tuple[Floats, float]]:
     """Return sets of offsets of class k at which decisions change, with their share of the axis."""
     logs = sample.values
     is_error: Bools = sample.columns["is_error"]
     is_own = sample.codes == k
     with np.errstate(invalid="ignore"):
         against_best = np.delete(logs, k, axis=1).max(axis=1) - logs[:, k]
+        against_others = np.delete(logs, [0, k], axis=1).max(axis=1, initial=-np.inf) - logs[:, k]
     against_first = _pair_ties(sample, k)
     own = against_first[is_own & np.isfinite(against_first)]
     first = against_first[(sample.codes == 0) & np.isfinite(against_first)]
@@ -256,5 +259,11 @@ def _groups_of_ties(sample: Rows, k: int, resolution: int) -> list[tuple[Floats,
     ]
     if resolution < _MIN_FINE_RESOLUTION:
         return near_errors
-    # A limit on a class's share may have to overturn rows that are right.
-    return [*near_errors, (np.append(own, first), 0.1), (against_best, 0.1)]
+    return [
+        *near_errors,
+        # A limit on a class's share may have to overturn rows that are right.
+        (np.append(own, first), 0.1),
+        (against_best, 0.1),
+        # To shut the first class out, another takes its highest offset, and ties move with it.
+        (reach + against_others[sample.codes > 0], 0.15),
+    ]

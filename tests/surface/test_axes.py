@@ -64,10 +64,10 @@ def test_the_axes_reach_every_row():
 def test_naive_bayes_on_thyroid(data, held):
     features = pd.read_csv(data / "features/thyroid.csv.gz")
     truth = features.pop("label")
-    model = GaussianNB().fit(features[::2], truth[::2])
+    model = GaussianNB().fit(features, truth)
     kind = "probability" if held == "predict_proba" else "logit"
-    values = getattr(model, held)(features[1::2])
-    scores = dr.Scores(truth[1::2], values, kind=kind, labels=model.classes_)
+    values = getattr(model, held)(features)
+    scores = dr.Scores(truth, values, kind=kind, labels=model.classes_)
     best = dr.optimize(scores, costs=COSTS, rule="weights")
     assert dr.roc_grid(scores).best(costs=COSTS).value <= 1.03 * best.value
 
