@@ -1,11 +1,11 @@
 """The arguments and flags that commands share, and how their text is read."""
 
 import csv
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from functools import partial, wraps
 from inspect import Parameter, signature
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from typer import Argument, Option
 
@@ -14,8 +14,12 @@ from distroc.cli.output.text import note_column
 from distroc.errors import InputError, Term
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from distroc.io.paths import Dialect
     from distroc.io.read_scores import ScoreTable
+
+    RuleOrSurface: TypeAlias = dr.OperatingPoint | dr.Surface | None
 
 
 def flag(panel: str, name: str, metavar: str, help: str, **more: Any) -> Any:
@@ -67,7 +71,17 @@ Labels = Annotated[
     flag("Scores", "--labels", "A,B,…", "The classes, in order; also those with no rows."),
 ]
 SampleWeight = Annotated[
-    str | None, flag("Scores", "--sample-weight", "COL", "How many times each row counts.")
+    str | None, flag("Scores", "--sample-weight", "COL", "The weight of each row.")
+]
+WeightType = Annotated[
+    str,
+    flag(
+        "Scores",
+        "--weight-type",
+        "TYPE",
+        "sampling: a row is one draw, whatever its weight. frequency: a weight counts copies of "
+        "the row. Default: sampling.",
+    ),
 ]
 Missing = Annotated[
     str, flag("Scores", "--missing", "raise|drop", "For rows that lack a value. Default: raise.")
@@ -138,7 +152,8 @@ def split(texts: list[str] | None) -> list[str] | None:
 def parse_labels(texts: list[str] | None) -> Any:
     from distroc.io.formats.text import typed_labels
 
-    return (items := split(texts)) and typed_labels(items)
+    items = split(texts)
+    return typed_labels(items) if items else None
 
 
 def _dialect(encoding: str, sep: str | None, decimal: str | None, sheet: str | None) -> "Dialect":
@@ -173,6 +188,7 @@ class FileFlags:
 @dataclass(frozen=True)
 class ScoreFlags(FileFlags):
     sample_weight: SampleWeight = None
+    weight_type: WeightType = "sampling"
     missing: Missing = "raise"
     truth: TruthFile = None
     on: On = None
@@ -184,34 +200,42 @@ class ScoreFlags(FileFlags):
         """List the files that these flags, and those that name further `columns`, refer to."""
         return [self.truth, *array_files(self.sample_weight, *columns)]
 
-    def column(self, scores: str, name: str, argument: str) -> Any:
-        """A further column of the scores or their truth."""
-        from distroc.io.read_scores import locate_truth, read_column
-
-        truth = locate_truth(self.truth, self.on, self.dialect, None, self.missing == "drop")
-        return read_column(scores, name, argument, None, self.dialect, truth)
-
-    def read(
-        self, scores: str, target: str, like: "dr.OperatingPoint | dr.Surface | None" = None
-    ) -> "dr.Scores":
-        """`like` has the kind and the labels, where the flags give none."""
-        from distroc.data.scores import rows_of
-
-        rows = dr.read_scores(
-            scores,
-            target=(split([target]) if self.truth else target) if target else None,
-            kind=self.kind or (like.kind if like else "probability"),
-            columns=self.score_columns(like),
-            labels=parse_labels(self.labels) or (like.labels if like else None),
-            sample_weight=self.sample_weight,
-            missing=self.missing,
-            truth=self.truth,
-            on=self.on,
+    def keywords(self, target: str, like: "RuleOrSurface" = None) -> dict[str, Any]:
+        """Give the arguments of `read_scores`. `like` has the kind, where the flags give none."""
+        targets = split([target]) if self.truth else target
+        return {
+            "target": targets if target else None,
+            "kind": self.kind or (like.kind if like else "probability"),
+            "columns": self.score_columns(like),
+            "labels": parse_labels(self.labels),
+            "sample_weight": self.sample_weight,
+            "weight_type": self.weight_type,
+            "missing": self.missing,
+            "truth": self.truth,
+            "on": self.on,
             **vars(self.dialect),
             **self._beside(like),
+        }
+
+    def read_with_groups(
+        self, scores: str, target: str, group: str | None, like: "RuleOrSurface" = None
+    ) -> "tuple[dr.Scores, pd.Series | None]":
+        """Read labelled scores, and the column `group` if one is named."""
+        from distroc.data.scores import rows_of
+        from distroc.io.read_scores import read_labelled
+
+        rows, groups = read_labelled(
+            scores,
+            group=group or None,
+            rule_labels=like.labels if like else None,
+            **self.keywords(target, like),
         )
         note_column(rows_of(rows).chosen_column)
-        return rows
+        return rows, groups
+
+    def read(self, scores: str, target: str, like: "RuleOrSurface" = None) -> "dr.Scores":
+        """Read labelled scores, for the classes of `like` if it is given."""
+        return self.read_with_groups(scores, target, None, like)[0]
 
 
 @dataclass(frozen=True)
@@ -260,21 +284,34 @@ class UnlabelledFlags(FileFlags):
     amount: Amount = None
 
     def open(
-        self, scores: str, like: "dr.OperatingPoint | dr.Scores", keep: list[str]
+        self,
+        scores: str,
+        like: "dr.OperatingPoint | dr.Scores",
+        keep: Sequence[str] = (),
+        *,
+        keep_empty_rows: bool = False,
     ) -> "ScoreTable":
+        """Open scores for the classes of `like`, and the columns to `keep` beside them."""
         from distroc.data.kinds import as_kind
         from distroc.data.labels import as_labels
         from distroc.data.scores import class_order
         from distroc.io.read_scores import in_order, read_score_table
 
-        classes, kind = (
-            as_labels(parse_labels(self.labels) or like.labels),
-            as_kind(self.kind or like.kind),
-        )
+        classes = as_labels(parse_labels(self.labels) or like.labels)
+        kind = as_kind(self.kind or like.kind)
         order = class_order(tuple(like.labels), as_kind(like.kind), classes, kind)
         beside = further_columns(like, self.segment, self.amount)
         names = self.score_columns(like)
-        table = read_score_table(scores, classes, kind, names, keep, self.dialect, **beside)
+        table = read_score_table(
+            scores,
+            classes,
+            kind,
+            names,
+            list(keep),
+            self.dialect,
+            keep_empty_rows=keep_empty_rows,
+            **beside,
+        )
         note_column(table.chosen_column)
         return replace(table, arrange=partial(in_order, order=order, kind=kind))
 

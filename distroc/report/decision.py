@@ -22,7 +22,7 @@ from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array
 from distroc.plot.curves import MAX_CURVES
 from distroc.plot.matrices import matrix_size
-from distroc.report.evidence import Evidence, are_same_rows, describe_segment_values
+from distroc.report.evidence import Evidence, describe_segment_values
 from distroc.report.page import Page, Picture, Section
 from distroc.surface.analysis.best import find_best
 from distroc.surface.sources.base import Source
@@ -52,19 +52,26 @@ def decision_page(
     groups: Any,
     confidence: float,
 ) -> Page:
-    """`point` is as its own rows judged it."""
+    """Build the page on `point`, judged on `held_out` if given, and else on its own counts."""
     record = record_of(point)
     goal = record.goal
     shown = point if held_out is None else point.evaluate(held_out)
-    if held_out is not None and are_same_rows(shown, point):
+    if held_out is not None and record_of(shown).is_optimistic:
         warn(
             "the held-out scores give exactly the counts of the rows that chose the point, so "
             "they seem to be those rows, and are left out. Give others."
         )
         held_out = None
-    if held_out is None:
+    if held_out is None and not record_of(shown).is_optimistic:
         evidence = Evidence()
-        rows = f"the {_size(point)} rows that chose it"
+        rows = f"the {_size(shown)} rows on which it was last counted"
+        caveat = (
+            f"These figures come from {rows}. They are fair only if those rows had no part in "
+            "fitting the model or choosing the rule."
+        )
+    elif held_out is None:
+        evidence = Evidence()
+        rows = f"the {_size(shown)} rows that chose it"
         caveat = (
             f"These figures come from {rows}, so they are optimistic, and a constraint that only "
             "just holds may fail on new rows. Check the rule on held-out rows before you rely on "
@@ -81,9 +88,9 @@ def decision_page(
     *matrices, standing = describe.describe_results(record_of(shown), CLASSES_SHOWN)
     how, *parameters = describe.describe_rule(record.rule, CLASSES_SHOWN)
     upright = [
-        Table(list(zip(*own.rows, strict=True)), own.caption)
-        for own in parameters
-        if isinstance(own, Table)
+        Table(list(zip(*table.rows, strict=True)), table.caption)
+        for table in parameters
+        if isinstance(table, Table)
     ]
     if evidence.segments is not None:
         segments = describe.describe_segments(evidence.segments, confidence)
@@ -184,8 +191,7 @@ def _headline(point: OperatingPoint, rows: str) -> str:
 
 
 def _with_status(status: str, goal: Goal, outcome: Outcome) -> list[str]:
-    counts = outcome.table
-    return [str(c) for c in goal.constraints if describe.status_of(goal, c, counts) == status]
+    return [str(c) for c in goal.constraints if outcome.status_of(goal, c) == status]
 
 
 def _constraints_in_words(point: OperatingPoint) -> list[str]:
@@ -205,7 +211,7 @@ def _doubts(point: OperatingPoint, intervals: pd.DataFrame) -> list[Block]:
     unsure = [
         str(constraint)
         for constraint in goal.constraints
-        if describe.status_of(goal, constraint, outcome.table) == "met"
+        if outcome.status_of(goal, constraint) == "met"
         and constraint.miss(intervals.loc[constraint.measure.text].to_numpy()).any()
     ]
     told = f"On new rows, the intervals do not rule out a miss of {' or '.join(unsure)}."
@@ -221,7 +227,8 @@ def _certainty(
     goal = record_of(point).goal
     chosen = describe.describe_results(record_of(point), 0)[-1]
     assert isinstance(chosen, Table)
-    chosen = replace(chosen, caption="Where it was chosen")
+    caption = "Where it was chosen" if record_of(point).is_optimistic else "On earlier rows"
+    chosen = replace(chosen, caption=caption)
     if intervals is None:
         return [chosen]
     return [describe.describe_intervals(intervals, confidence, goal, CLASSES_SHOWN), chosen]
@@ -312,7 +319,8 @@ def of_decision(
         caption = "On the held-out rows: the cases found, against the false alarms."
         pictures.append(Picture.of(draw, caption, (5.6, 5.6)))
     if surface is None or len(point.labels) > FEW_CLASSES:
-        rows = "the rows that chose the point" if held_out is None else "the held-out rows"
+        rows = "the rows that chose the point" if record_of(shown).is_optimistic else "other rows"
+        rows = rows if held_out is None else "the held-out rows"
         caption = f"On {rows}: what the rule decides for each true class."
         size = matrix_size(max(point.labels, point.actions, key=len))
         pictures.append(Picture.of(partial(plot.confusion, shown), caption, size))
@@ -327,7 +335,7 @@ def _of_tuning(
     goal, prices = record_of(point).goal, point.prices or {}
     if not goal.constraints or goal.space.is_hit.size > _MOST_CURVE_CELLS:
         return pictures
-    dearest = max(goal.constraints, key=lambda own: prices[str(own)])
+    dearest = max(goal.constraints, key=lambda constraint: prices[str(constraint)])
     sees = "segment" in record_of(point).rule.needs
     with collecting(), suppress(InputError):  # these rows may be too few to tune on
         curve = tradeoff_curve(

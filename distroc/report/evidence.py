@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from distroc.data.kinds import as_kind
@@ -73,18 +72,11 @@ def _baseline_of(point: OperatingPoint) -> str | None:
     return "bayes" if has_bayes_rule else None
 
 
-def are_same_rows(first: OperatingPoint, second: OperatingPoint) -> bool:
-    """Tell whether one rule was counted twice on the same rows, as far as its counts can show."""
-    one = record_of(first)
-    other = record_of(second)
-    pairs = [(one.outcome, other.outcome), (one.argmax, other.argmax)]
-    return all(np.allclose(a.counts, b.counts, rtol=1e-9, atol=0) for a, b in pairs if a and b)
-
-
 def describe_segment_values(point: OperatingPoint) -> list[Block]:
     """Tabulate each segment's results without intervals, for the rows that chose the point."""
-    if not record_of(point).goal.space.segments:
-        return []
+    record = record_of(point)
+    if not record.goal.space.segments or not record.outcome.has_intervals:
+        return []  # a point's file keeps too little of amounts and of sampling weights
     frame = point.by_segment()
     names = [name.removesuffix(" low") for name in frame if name.endswith(" low")]
     values = frame[["rows", *names]]

@@ -54,10 +54,18 @@ def auc(
 
 def compare(
     scores: Annotated[
-        list[str], typer.Argument(metavar="SCORES…", help="Each model's file, of the same rows.")
+        list[str],
+        typer.Argument(metavar="SCORES…", help="A file for each model, or one file for all."),
     ],
     goal: opt.GoalFlags,
     target: opt.Target = "",
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="COL|NAME=A,B,…", help="In one file: a model's score columns. Repeat it."),
+    ] = None,
+    model_column: Annotated[
+        str | None, Option(metavar="COL", help="In one file: it names each row's model.")
+    ] = None,
     cv: Annotated[int, Option(metavar="K", help="The number of folds.")] = 5,
     group: opt.Group = None,
     confidence: opt.Level = 0.95,
@@ -70,19 +78,16 @@ def compare(
 ) -> None:
     """Tune a rule for each model, and see whose decisions are best on held-out rows."""
     with session.command(), cluster.joined():
+        from distroc.cli.models import read_files, read_one_file
         from distroc.cli.output.ranking import show_comparison
-        from distroc.storage.location import without_credentials
 
-        names = [without_credentials(path, path) for path in scores]
-        if len(set(names)) < max(len(names), 2):
-            raise InputError("give two or more different files, one for each model.")
         keywords = goal.keywords(reading.encoding)
-        models = {name: reading.read(own, target) for name, own in zip(names, scores, strict=True)}
-        if reading.on:
-            first, *others = (reading.column(own, reading.on, "on").astype(str) for own in scores)
-            if not all(map(first.equals, others)):
-                raise InputError("the files' ids differ, or differ in order. Sort them by id.")
-        groups = reading.column(scores[0], group, "group") if group else None
+        if len(scores) == 1:
+            models, groups = read_one_file(scores[0], reading, target, group, model, model_column)
+        elif model or model_column:
+            raise InputError("--model and --model-column are for one file that holds all models.")
+        else:
+            models, groups = read_files(scores, reading, target, group)
         with cluster.local():
             table = dr.compare_models(
                 models,
@@ -196,8 +201,9 @@ def report(
                 like = dr.open_surface(store)
             result = like or dr.open_study(store)
             keywords = goal.keywords(reading.encoding)
-            rows = reading.read(held_out, target, like=like) if held_out else None
-            groups = reading.column(held_out, group, "group") if held_out and group else None
+            rows = groups = None
+            if held_out:
+                rows, groups = reading.read_with_groups(held_out, target, group, like=like)
         with cluster.local():
             page = write(
                 result,

@@ -93,17 +93,17 @@ def tune(
         if priors_from and goal.priors:
             raise InputError("give --priors or --priors-from, not both.")
         keywords = goal.keywords(reading.encoding)
-        rows = reading.read(scores, target)
-        groups = reading.column(scores, group, "group") if group else None
+        rows, groups = reading.read_with_groups(scores, target, group)
         with cluster.local():
             priors = None
             if priors_from:
                 alike = opt.UnlabelledFlags(
                     encoding=reading.encoding, sep=reading.sep, decimal=reading.decimal
                 )
-                new = alike.open(priors_from, rows, [])
+                new = alike.open(priors_from, rows)
                 with new.placing_errors():
-                    priors = dr.estimate_priors(rows, new.load()["y_score"])
+                    y_score = new.load()["y_score"]
+                    priors = dr.estimate_priors(rows, y_score, missing=reading.missing)
                 keywords["priors"] = priors["value"]
             if time_limit is not None and time_limit > 0:
                 time_limit = max(time_limit - (time.monotonic() - start), 1e-3)
@@ -155,11 +155,10 @@ def evaluate(
     """See how an operating point does on other labelled scores, and what it gains."""
     with session.command(), cluster.joined():
         rule = dr.OperatingPoint.load(point)
-        rows = reading.read(scores, target, like=rule)
+        rows, groups = reading.read_with_groups(scores, target, group, like=rule)
         with cluster.local():
             from distroc.cli.output.points import show_evaluation
 
-            groups = reading.column(scores, group, "group") if group else None
             shares = priors if priors in (None, "observed") else opt.parse_priors(priors)
             judged = show_evaluation(rule, rows, shares, groups, confidence, as_json)
         if check and not judged.constraints_met:
@@ -196,7 +195,7 @@ def apply(
         tables = [scores, *opt.array_files(reading.segment, reading.amount)]
         location = destination(out, DECISIONS, tables=tables, others=[point], overwrite=overwrite)
         rule = dr.OperatingPoint.load(point)
-        table = reading.open(scores, rule, opt.split(keep) or [])
+        table = reading.open(scores, rule, opt.split(keep) or [], keep_empty_rows=True)
         totals = write_decisions(
             rule.predict,
             tuple(rule.actions),
@@ -235,7 +234,7 @@ def monitor(
         from distroc.cli.output.points import show_monitoring
 
         rule = dr.OperatingPoint.load(point)
-        table = reading.open(scores, rule, [])
+        table = reading.open(scores, rule)
         with cluster.local(), table.placing_errors():
             result = rule.monitor(**table.load(), missing=missing)
         show_monitoring(result, as_json)

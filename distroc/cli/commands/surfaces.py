@@ -29,8 +29,12 @@ def grid(
         int | None, Option(metavar="R", help="Weights per class. Default: about a million points.")
     ] = None,
     log10_range: Annotated[
-        tuple[float, float], Option(metavar="LOW HIGH", help="The log10 of the extreme weights.")
-    ] = (-3, 3),
+        tuple[float, float] | None,
+        Option(
+            metavar="LOW HIGH",
+            help="The log10 of the extreme weights. Default: -3 3, or wider if the scores need it.",
+        ),
+    ] = None,
     overwrite: opt.OverwriteStore = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only show the points, tasks, memory and disk.")

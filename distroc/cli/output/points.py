@@ -17,7 +17,7 @@ from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
 from distroc.errors import warn
 from distroc.estimate import check_confidence
 from distroc.goals.goal import Goal
-from distroc.report.evidence import Evidence, are_same_rows, describe_segment_values
+from distroc.report.evidence import Evidence, describe_segment_values
 from distroc.tuning.families import title_of
 
 _SAME_ROWS: list[Block] = [
@@ -42,7 +42,6 @@ def show_evaluation(
     point = rule.evaluate(scores, priors=priors)
     record = record_of(point)
     goal = record.goal
-    is_optimistic = are_same_rows(rule, point)
     evidence = Evidence.of(point, scores, confidence, groups)
     observed = point.value
     if not math.isnan(observed):
@@ -51,7 +50,7 @@ def show_evaluation(
         more = {
             "observed_value": observed,
             "constraints_met": point.constraints_met,
-            "optimistic": is_optimistic,
+            "optimistic": record.is_optimistic,
         }
         say_json(record.to_json() | strict(_evidence_json(evidence) | more))
         return point
@@ -61,7 +60,7 @@ def show_evaluation(
         paragraphs.append(
             [f"At these rows' own shares of the classes, the {goal.name} is {number(observed)}."]
         )
-    if is_optimistic:
+    if record.is_optimistic:
         show_point(point, *paragraphs, describe_segment_values(point), _SAME_ROWS)
         return point
     if evidence.intervals is not None:
@@ -92,7 +91,8 @@ def show_monitoring(result: Monitoring, as_json: bool) -> None:
 
 
 def show_tuned(point: OperatingPoint, priors: pd.DataFrame | None, as_json: bool) -> None:
-    record, held_out = record_of(point), point.held_out
+    record = record_of(point)
+    held_out = point.held_out
     if held_out and point.confidence is None:
         _warn_of_missed_folds(record.goal, held_out)
     if as_json:
@@ -122,18 +122,19 @@ def show_tuned(point: OperatingPoint, priors: pd.DataFrame | None, as_json: bool
 
 
 def _warn_of_missed_folds(goal: Goal, held_out: HeldOut) -> None:
-    if not (n_missed := held_out.folds - held_out.constraints_met[held_out.chosen]):
+    n_missed = held_out.folds - held_out.constraints_met[held_out.chosen]
+    if not n_missed:
         return
-    values = ((own, held_out.measures.get(str(own), math.nan)) for own in goal.constraints)
-    missed = [
-        f"{own.measure.text} is {number(x)}"
-        for own, x in values
-        if x == x and own.miss(np.array(x))
-    ]
-    pooled = f" In all folds together, {' and '.join(missed[:3])}." * bool(missed)
+    misses = []
+    for constraint in goal.constraints:
+        value = held_out.measures.get(str(constraint), math.nan)
+        if not math.isnan(value) and constraint.miss(np.array(value)):
+            misses.append(f"{constraint.measure.text} is {number(value)}")
+    pooled = f" In all folds together, {' and '.join(misses[:3])}." if misses else ""
     warn(
         f"on held-out rows, the rule missed the constraints in {n_missed} of {held_out.folds} "
-        f"folds.{pooled} Expect the same on new rows. --confidence 0.95 guards against that."
+        f"folds.{pooled} Expect the same on new rows. --confidence 0.95 guarantees limits on "
+        "proportions."
     )
 
 
@@ -143,7 +144,9 @@ def _held_out_json(held_out: HeldOut) -> Any:
 
 
 def show_held_out(record: Record, held_out: HeldOut) -> None:
-    goal, n_folds, gains = record.goal, held_out.folds, held_out.gains
+    goal = record.goal
+    n_folds = held_out.folds
+    gains = held_out.gains
     titles = {name: title_of(name, record.rule.kind) for name in held_out.values}
     rows = [["", *titles.values()], [goal.name, *map(number, held_out.values.values())]]
     if goal.constraints:
@@ -164,6 +167,7 @@ def show_held_out(record: Record, held_out: HeldOut) -> None:
         span = f"{number(gain.low)} to {number(gain.high)}"
         verdict = describe.verdict(gain, titles[name]).removesuffix(".")
         say(f"{verdict}: the gain is {number(gain.value)} ({span}).")
-    if doubted := [name for name in gains if name not in clear]:
+    doubted = [name for name in gains if name not in clear]
+    if doubted:
         simplest = min(doubted, key=lambda name: gains[name].value)
         say(f"Tuning does not clearly help here, compared with {titles[simplest]}.")

@@ -72,24 +72,28 @@ def show_comparison(
     if as_json:
         say_json(strict({**table.attrs, "models": table.reset_index().to_dict("records")}))
         return
-    level, best, rest = f"{100 * confidence:g}% interval", table.index[0], table[1:]
-    rows = [
-        ["model", f"held-out {table.attrs['goal']}", "less the best", level, "AUC", "constraints"]
-    ]
-    for name, own in table.iterrows():
-        span = "" if math.isnan(own.low) else f"{number(own.low)} to {number(own.high)}"
-        figures = [number(own.value), "" if name == best else number(own.difference), span]
-        rows.append(
-            [name, *figures, _decimals(own.auc), "met" if own.constraints_met else "missed"]
-        )
+    best = table.index[0]
+    level = f"{100 * confidence:g}% interval"
+    goal = f"held-out {table.attrs['goal']}"
+    rows = [["model", goal, "less the best", level, "AUC", "constraints"]]
+    for name, result in table.iterrows():
+        difference = "" if name == best else number(result.difference)
+        span = "" if math.isnan(result.low) else f"{number(result.low)} to {number(result.high)}"
+        status = "met" if result.constraints_met else "missed"
+        rows.append([name, number(result.value), difference, span, _decimals(result.auc), status])
     say_table(row if has_limits else row[:-1] for row in rows)
     say()
     if math.isnan(table.value.iloc[0]):
         say("No model has a rule that meets the constraints.")
-    elif close := rest.index[rest.pvalue >= 1 - confidence].tolist():
+        return
+    rivals = table[1:].dropna(subset="value")
+    close = rivals.index[~(rivals.pvalue < 1 - confidence)].tolist()
+    if close:
         say(f"{best} is ahead, but these rows do not tell it from {', '.join(close)}.")
     else:
         say(f"{best} is clearly the best.")
+    if has_limits and not table.constraints_met.iloc[0]:
+        say("That leaves the constraints aside, and its rule misses them on the held-out rows.")
 
 
 def _decimals(auc: float) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from dask.utils import format_bytes
 
 from distroc.cli.output.ranking import estimate_json
-from distroc.cli.output.text import say, say_facts, say_json, say_paragraphs, say_table
+from distroc.cli.output.text import say, say_facts, say_json, say_paragraphs, say_table, strict
 from distroc.data.scores import Scores, rows_of
 from distroc.display import CLASSES_PRINTED, cut_short, number
 from distroc.errors import InputError
@@ -57,10 +57,7 @@ def show_store(
     surface: Surface, location: Location, as_json: bool, more: dict[str, Any] | None = None
 ) -> None:
     source = source_of(surface)
-    facts, axes = (
-        source.metadata(),
-        source.points.weights if isinstance(source.points, Grid) else (),
-    )
+    facts = source.metadata()
     filesystem, path = location.filesystem()
     with location.reaching():
         size = filesystem.du(path)
@@ -72,11 +69,12 @@ def show_store(
                 "distroc_format": FORMAT,
                 "fingerprint": facts.fingerprint,
                 "n_rows": facts.n_rows,
+                "weight_type": facts.weight_type,
                 "support": facts.support.tolist(),
                 "n_chunks": source.tiling.n_chunks,
                 "disk_bytes": size,
             }
-            | ({"weight_ranges": [[axis[0], axis[-1]] for axis in axes]} if axes else {})
+            | (_ranges(source.points) if isinstance(source.points, Grid) else {})
             | (more or {})
         )
         return
@@ -91,6 +89,13 @@ def show_store(
     say()
     left_out = cut_short(len(source.labels), CLASSES_PRINTED)
     say_paragraphs([describe_classes(source, CLASSES_PRINTED), *left_out])
+
+
+def _ranges(grid: Grid) -> dict[str, Any]:
+    return {
+        "weight_ranges": strict([[axis[0], axis[-1]] for axis in grid.weights]),
+        "offset_ranges": strict([[axis[0], axis[-1]] for axis in grid.offsets]),
+    }
 
 
 def measure(surface: Surface, scores: Scores | None) -> dict[str, Estimate]:
