@@ -263,13 +263,15 @@ def export(
     """Write an operating point's rule as a Python module, a SQL query or an ONNX model."""
     with session.command():
         from distroc.cli.destinations import EXPORT, destination
+        from distroc.decision.point import record_of
         from distroc.export import FORMATS
 
         language = next((name for name, end in FORMATS.items() if out.lower().endswith(end)), None)
         if language is None:
             raise InputError(f"--out {out} must end in .py, .sql or .onnx.")
         location = destination(out, EXPORT, others=[point], overwrite=overwrite)
-        content = dr.OperatingPoint.load(point).export(
+        rule = dr.OperatingPoint.load(point)
+        content = rule.export(
             language,
             dialect=dialect,
             table=table,
@@ -284,5 +286,5 @@ def export(
             say_json({"out": str(location), "format": language})
             return
         _say_written(out)
-        if language == "sql" and not columns:
+        if language == "sql" and not columns and not record_of(rule).score_columns:
             say("It reads a column named after each class, or `score`. Name others with --columns.")
