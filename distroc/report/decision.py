@@ -56,13 +56,13 @@ def decision_page(
     record = record_of(point)
     goal = record.goal
     shown = point if held_out is None else point.evaluate(held_out)
-    if held_out is not None and record_of(shown).is_optimistic:
+    if held_out is not None and shown.optimistic:
         warn(
             "the held-out scores give exactly the counts of the rows that chose the point, so "
             "they seem to be those rows, and are left out. Give others."
         )
         held_out = None
-    if held_out is None and not record_of(shown).is_optimistic:
+    if held_out is None and not shown.optimistic:
         evidence = Evidence()
         rows = f"the {_size(shown)} rows on which it was last counted"
         caveat = (
@@ -227,7 +227,7 @@ def _certainty(
     goal = record_of(point).goal
     chosen = describe.describe_results(record_of(point), 0)[-1]
     assert isinstance(chosen, Table)
-    caption = "Where it was chosen" if record_of(point).is_optimistic else "On earlier rows"
+    caption = "Where it was chosen" if point.optimistic else "On earlier rows"
     chosen = replace(chosen, caption=caption)
     if intervals is None:
         return [chosen]
@@ -319,7 +319,7 @@ def of_decision(
         caption = "On the held-out rows: the cases found, against the false alarms."
         pictures.append(Picture.of(draw, caption, (5.6, 5.6)))
     if surface is None or len(point.labels) > FEW_CLASSES:
-        rows = "the rows that chose the point" if record_of(shown).is_optimistic else "other rows"
+        rows = "the rows that chose the point" if shown.optimistic else "other rows"
         rows = rows if held_out is None else "the held-out rows"
         caption = f"On {rows}: what the rule decides for each true class."
         size = matrix_size(max(point.labels, point.actions, key=len))

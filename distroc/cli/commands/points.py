@@ -1,6 +1,7 @@
 """Commands that choose, judge and apply operating points."""
 
 import time
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Option
@@ -197,7 +198,7 @@ def apply(
         rule = dr.OperatingPoint.load(point)
         table = reading.open(scores, rule, opt.split(keep) or [], keep_empty_rows=True)
         totals = write_decisions(
-            rule.predict,
+            partial(rule.predict, kind=reading.kind),
             tuple(rule.actions),
             table,
             location,

@@ -50,7 +50,7 @@ def show_evaluation(
         more = {
             "observed_value": observed,
             "constraints_met": point.constraints_met,
-            "optimistic": record.is_optimistic,
+            "optimistic": point.optimistic,
         }
         say_json(record.to_json() | strict(_evidence_json(evidence) | more))
         return point
@@ -60,7 +60,7 @@ def show_evaluation(
         paragraphs.append(
             [f"At these rows' own shares of the classes, the {goal.name} is {number(observed)}."]
         )
-    if record.is_optimistic:
+    if point.optimistic:
         show_point(point, *paragraphs, describe_segment_values(point), _SAME_ROWS)
         return point
     if evidence.intervals is not None:
