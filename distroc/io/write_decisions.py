@@ -28,6 +28,7 @@ COLUMN = "decision"
 # The content cannot tell: a user's own file may have the columns `id` and `decision` too.
 DECISIONS = OutputKind("unchanged output of `distroc apply`", has_receipt)
 MAX_SHEET_ROWS = 2**20 - 1  # Excel's own limit, less the header
+_VALUES = {"y_score": "a score", "segment": "its segment", "amount": "its amount"}
 _MAX_CELL_LENGTH = 32_767
 # A sign or an @ before plain words, as in "-ve" or "@name", can call no function and no program.
 _FORMULA = re.compile(r"\s*(=.|[-+@].*[^\w .-])", re.DOTALL)
@@ -61,9 +62,7 @@ def write_decisions(
                 raise InputError(f"the kept column {COLUMN!r} has the output's name. Rename it.")
             needed = {name: inputs.get(name) for name in ("y_score", *needs)}
             with table.placing_errors(totals.total()):
-                decisions = (
-                    _decide_complete(predict, needed) if allow_missing else predict(**needed)
-                )
+                decisions = _decide(predict, needed, allow_missing)
             totals.update(decisions.tolist())
             yield kept.assign(**{COLUMN: pd.array(decisions, dtype=dtype)})
 
@@ -75,13 +74,23 @@ def write_decisions(
     return totals
 
 
-def _decide_complete(predict: Callable[..., Array], inputs: dict[str, Any]) -> Array:
+def _decide(predict: Callable[..., Array], inputs: dict[str, Any], allow_missing: bool) -> Array:
     """Decide the rows that have every value, and give `None` for the others."""
     columns = {name: values for name, values in inputs.items() if values is not None}
     n_rows = len(inputs["y_score"])
     is_complete = np.ones(n_rows, dtype=bool)
-    for values in columns.values():
-        is_complete &= ~pd.isna(np.asarray(values)).reshape(n_rows, -1).any(axis=1)
+    for name, values in columns.items():
+        is_missing = pd.isna(pd.DataFrame(values)).to_numpy().any(axis=1)
+        if is_missing.any() and not allow_missing:
+            raise RowError(
+                int(is_missing.argmax()),
+                f"lacks {_VALUES[name]}. Fill it in, or give such rows an empty decision with ",
+                Arg("missing", "drop"),
+                ".",
+            )
+        is_complete &= ~is_missing
+    if is_complete.all():
+        return predict(**columns)
     decisions = np.full(n_rows, None, dtype=object)
     if not is_complete.any():
         return decisions

@@ -125,7 +125,7 @@ def test_rows_that_lack_a_value_keep_their_place_or_are_dropped(run, new):
     floor = "--require 'recall[ill] >= 0.7 in each segment'"
     run(f"{TUNE} --segment site --use-segment {floor}")
     Path("gaps.csv").write_text("ill,well,site\n.99,.01,north\n,,\n.99,.01,\n.01,.99,south\n")
-    assert "line 3" in run("apply p.json gaps.csv --out d.csv", 2).stderr
+    assert "--missing drop" in run("apply p.json gaps.csv --out d.csv", 2).stderr
     run("apply p.json gaps.csv --out d.csv --missing drop")
     assert pd.read_csv("d.csv").decision.fillna("").tolist() == ["ill", "", "", "well"]
 

@@ -85,8 +85,8 @@ def test_a_lone_column_is_remembered_only_if_it_was_named(run):
         assert predicted == decisions(run, "both.csv") == expected
 
 
-def test_lists_for_a_point_of_another_order_state_their_reading(run):
+def test_lists_for_a_point_of_another_order_are_refused_until_named(run):
     run(f"tune scores.csv --target y --labels c,b,a {TUNE}")
     pd.DataFrame({"p": [[0.7, 0.2, 0.1]]}).to_parquet("lists.parquet")
-    done = run("apply point.json lists.parquet --out decided.csv")
-    assert "taken to follow the point's classes, 'c', 'b', 'a'" in done.stderr
+    assert "--columns" in run("apply point.json lists.parquet --out decided.csv", 2).stderr
+    assert decisions(run, "lists.parquet", "--columns p") == ["c"]

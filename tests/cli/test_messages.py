@@ -67,13 +67,14 @@ def test_evaluate_gives_the_figure_at_the_priors_and_that_of_the_rows(run):
 
 
 @pytest.mark.parametrize("command", ["apply {} --out d.csv", "evaluate {} --target y"])
-def test_probabilities_for_a_rule_of_logits_give_one_warning(run, command):
+def test_probabilities_for_a_rule_of_logits_are_refused(run, command):
     table = pd.read_csv("scores.csv")
     table.assign(**np.log(table.filter(like="p_"))).to_csv("logits.csv", index=False)
     run("tune logits.csv --target y --kind logit --cv 0 --effort 0.01 --out p.json")
     assert Path("p.json").exists()
     assert "warning" not in run(command.format("p.json logits.csv")).stderr
-    assert run(command.format("p.json scores.csv")).stderr.count("look like probabilities") == 1
+    assert "look like probabilities" in run(command.format("p.json scores.csv"), 2).stderr
+    run("apply p.json scores.csv --out d.csv --kind logit")
 
 
 def test_a_column_that_distroc_chose_is_named(run):
