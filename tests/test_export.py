@@ -26,10 +26,11 @@ from sqlglot.optimizer.qualify import qualify
 import distroc as dr
 from distroc.data.kinds import PROBABILITY
 from distroc.data.labels import DecisionSpace
-from distroc.data.rows import RowFormat
+from distroc.data.rows import RowFormat, Rows
 from distroc.data.scores import unlabelled
 from distroc.export import export
 from distroc.rules.rule import Rule
+from distroc.rules.stages import MatrixScaling
 from tests import oracles, servers
 
 LABELS = ["it's", 'a "b"; --', 'é\\n"""%s']
@@ -445,3 +446,17 @@ def test_exports_find_segments_as_predict_does(segments, query):
         assert [(outcome(decide, row, [value]) or [None])[0] for value in values] == expected
         frame = pd.DataFrame(row.repeat(len(values), axis=0), columns=labels)
         assert query(point, frame.assign(segment=values)) == expected
+
+
+@pytest.mark.parametrize("query", SERVERS, indirect=True)
+def test_a_query_runs_at_the_limit_on_classes(query):
+    random = np.random.default_rng(0)
+    labels = tuple(f"class {k}" for k in range(100))
+    matrices = np.eye(100) + random.normal(0, 0.01, (2, 100, 100))
+    calibrator = MatrixScaling(0.7, np.array([1e-6, 1e-2]), matrices, random.normal(size=100))
+    space = DecisionSpace(labels, labels)
+    rule = Rule.least_cost(space, PROBABILITY, random.random((100, 100)), calibrator)
+    point = SimpleNamespace(export=lambda format, **options: export(rule, format, options, {}))
+    values = random.dirichlet(np.full(100, 0.1), 5)
+    expected = rule.decide(Rows(np.zeros(5, int), values, None))
+    assert query(point, pd.DataFrame(values, columns=labels)) == [labels[k] for k in expected]

@@ -19,18 +19,24 @@ class Dialect:
     is_numeric: str  # tests whether a column holds a number, as opposed to text
     parse_number: str  # gives NULL for text that is no number
     to_number: str = "CAST({0} AS DOUBLE)"  # must fail or give NULL for text that is no number
+    character: str = "CHR({code})"  # may use the code point, or its UTF-8 bytes in hex
     greatest: str = "GREATEST"
     least: str = "LEAST"
     exclude: str | None = None  # the keyword that leaves columns out of `*`, if there is one
     ignores_case: bool = True  # in the names of columns, even if they are quoted
     max_name_bytes: int | None = None  # beyond which a name is cut off in silence
     fails_on_underflow: bool = False
+    limits_nesting: bool = False  # SQLite before 3.46 parses only about 15 nested SELECTs
 
     def quote(self, name: str) -> str:
         return str(exp.to_identifier(name, quoted=True).sql(self.name))
 
     def literal(self, value: Label) -> str:
         return str(exp.convert(value).sql(self.name))
+
+    def invisible(self, character: str) -> str:
+        """Spell a character that would be lost on a reader, or changed by an editor."""
+        return self.character.format(code=ord(character), utf8=character.encode().hex())
 
     def column_key(self, name: str) -> bytes:
         """Return what the database sees of a column's name."""
@@ -62,6 +68,8 @@ _DIALECTS = (
         to_number=_SQLITE_NUMBER,
         greatest="MAX",
         least="MIN",
+        character="CHAR({code})",
+        limits_nesting=True,
     ),
     Dialect(
         "postgres",
@@ -79,6 +87,7 @@ _DIALECTS = (
         is_numeric="CHARSET({0}) = 'binary'",
         parse_number=_MYSQL_NUMBER,
         to_number=_MYSQL_NUMBER,
+        character="_utf8mb4 X'{utf8}'",
     ),
     Dialect(
         "bigquery",
@@ -90,7 +99,7 @@ _DIALECTS = (
     ),
     Dialect(
         "snowflake",
-        to_text="COLLATE(CAST({0} AS VARCHAR), 'utf8')",
+        to_text="COLLATE(CAST({0} AS VARCHAR), '')",
         is_numeric="TYPEOF(TO_VARIANT({0})) <> 'VARCHAR'",
         parse_number="TRY_CAST({0} AS DOUBLE)",
         exclude="EXCLUDE",
@@ -100,6 +109,7 @@ _DIALECTS = (
         "databricks",
         to_text="CAST({0} AS STRING) COLLATE UTF8_BINARY",
         is_numeric="TYPEOF({0}) NOT LIKE 'string%'",
+        character="DECODE(UNHEX('{utf8}'), 'UTF-8')",
         parse_number="TRY_CAST({0} AS DOUBLE)",
         exclude="EXCEPT",
     ),

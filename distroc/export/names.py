@@ -89,10 +89,14 @@ def accepted_single_columns(rule: Rule) -> list[str]:
 def _is_read_in_order(rule: Rule, tuned: Sequence[str], names: Sequence[str]) -> bool:
     """Tell whether `predict` reads a frame with these columns as it reads the bare array."""
     row_format = RowFormat(rule.space.classes, rule.kind, tuned)
-    values = np.linspace(0.1, 0.4, len(names))[None]
+    values = np.arange(1.0, len(names) + 1)[None]
+    if rule.kind.multiplies:
+        values /= max(values.sum(), 3)  # a single column must not be 1 - itself
+    else:
+        values += 1  # nor may logits look like probabilities
+    bare = unlabelled(row_format, values, None, None)
     with suppress(InputError):
         named = unlabelled(row_format, pd.DataFrame(values, columns=names), None, None)
-        bare = unlabelled(row_format, values, None, None)
         assert isinstance(named, Rows)
         assert isinstance(bare, Rows)
         return np.array_equal(named.values, bare.values)

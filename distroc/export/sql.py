@@ -15,8 +15,8 @@ from distroc.rules.rule import Rule
 
 MAX_SQL_CLASSES = 100  # for which the added columns stay within the limits of databases
 MAX_SQL_NUMBERS = 100_000
-_SPACES = {"\t": " ", "\n": " ", "\r": " ", "\u00a0": " "}
-_INVISIBLE = {"\u200b": "", "\ufeff": "", "  ": " "}
+_SPACES = "\t\n\r\u00a0"
+_ZERO_WIDTH = "\u200b\ufeff"
 
 
 def write_query(
@@ -158,9 +158,9 @@ def _read_scores(layers: Layers, rule: Rule, names: Sequence[str]) -> tuple[Vect
     return scores, tests
 
 
-def _replace(dialect: Dialect, text: Expression, replacements: dict[str, str]) -> Expression:
-    for old, new in replacements.items():
-        text = fill("REPLACE({}, {}, {})", text, dialect.literal(old), dialect.literal(new))
+def _replace(dialect: Dialect, text: Expression, characters: str, new: str) -> Expression:
+    for old in characters:
+        text = fill("REPLACE({}, {}, {})", text, dialect.invisible(old), dialect.literal(new))
     return text
 
 
@@ -174,8 +174,9 @@ def _read_segment(layers: Layers, segments: Labels, name: str) -> Expression:
         return case(subject, [(dialect.literal(key), code) for key, code in table.items()])
 
     text = _read(layers, dialect.to_text, name)
-    spaced = layers.column(_replace(dialect, text, _SPACES))
-    trimmed = layers.column(fill("TRIM({})", _replace(dialect, spaced, _INVISIBLE)))
+    spaced = layers.column(_replace(dialect, text, _SPACES, " "))
+    visible = _replace(dialect, spaced, _ZERO_WIDTH, "")
+    trimmed = layers.column(fill("TRIM(REPLACE({}, '  ', ' '))", visible))
     attempts = [look_up(text, codes.exact)]
     if codes.trimmed:
         attempts.append(look_up(trimmed, codes.trimmed))

@@ -52,8 +52,7 @@ def number(value: float) -> str:
 class Layers:
     """Implements `Operations`. An expression becomes a column only if it is used more than once.
 
-    Each column goes into the innermost SELECT that has its inputs. That keeps the nesting shallow,
-    as it must be: SQLite before 3.46 parses only about 15 levels.
+    Each column goes into the innermost SELECT that has its inputs. That keeps the nesting shallow.
     """
 
     def __init__(self, dialect: Dialect) -> None:
@@ -80,6 +79,10 @@ class Layers:
 
     def _as_columns(self, values: Iterable[Expression]) -> Vector:
         return [self.column(value) for value in values]
+
+    def _shared(self, expression: Expression) -> Expression:
+        """Compute once what all of a row's values need, if the database can spare a layer."""
+        return expression if self.dialect.limits_nesting else self.column(expression)
 
     def _highest(self, values: Vector) -> Expression:
         return fill("{}({})", self.dialect.greatest, join(", ", values))
@@ -124,7 +127,7 @@ class Layers:
             floored = fill("{}({}, {})", self.dialect.greatest, value, number(-_HUGE))
             clipped = fill("{}({}, {})", self.dialect.least, floored, number(_HUGE))
             columns.append(self.column(clipped))
-        highest = self._highest(columns)
+        highest = self._shared(self._highest(columns))
         return [fill("({} - {})", column, highest) for column in columns]
 
     def softmax(self, values: Vector) -> Vector:
@@ -134,8 +137,8 @@ class Layers:
         powers = self._as_columns(
             fill(template, self.dialect.greatest, value, least) for value in values
         )
-        total = join(" + ", powers)
-        return [fill("{} / ({})", power, total) for power in powers]
+        total = self._shared(fill("({})", join(" + ", powers)))
+        return [fill("{} / {}", power, total) for power in powers]
 
     def argmax(self, values: Vector) -> Expression:
         columns = self._as_columns(values)
@@ -163,12 +166,18 @@ class Layers:
 
     def _for_one_row(self, result: Expression) -> str:
         """Return a scalar subquery, for a database that cannot leave columns out of `*`."""
+        # A layer passes on only what later ones use, since the number of columns is limited.
+        needed = set(result.uses)
+        select_lists: list[list[str]] = []
+        for layer in reversed(self.layers):
+            needed -= set(layer)
+            select_lists.insert(0, [*sorted(needed), *_definitions(layer)])
+            needed = needed.union(*(expression.uses for expression in layer.values()))
+
         source = None
-        for depth, layer in enumerate(self.layers, 1):
-            carried = [] if source is None else [f"distroc_{depth - 1}.*"]
+        for depth, columns in enumerate(select_lists, 1):
             # Without a limit, the database would write each layer out within the next.
-            query = _select([*carried, *_definitions(layer)], source) + "\nLIMIT 1"
-            source = f"({query}) AS distroc_{depth}"
+            source = f"({_select(columns, source)}\nLIMIT 1) AS distroc_{depth}"
         return _select([result.text], source)
 
 

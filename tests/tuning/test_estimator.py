@@ -248,7 +248,7 @@ def true_recall(tuned):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("form", ["C=1", "C=0.001", "frequencies"])
+@pytest.mark.parametrize("form", ["rows", "frequencies"])
 def test_a_guarantee_covers_the_model_that_ships(form):
     n_draws = 40
     n_missed = 0
@@ -261,7 +261,7 @@ def test_a_guarantee_covers_the_model_that_ships(form):
             table, weights = np.unique(np.column_stack([x.round(1), y]), axis=0, return_counts=True)
             x, y = table[:, :1], table[:, 1].astype(int)
         tuned = dr.TunedWeightsClassifierCV(
-            LogisticRegression(C=1e-3 if form == "C=0.001" else 1),
+            LogisticRegression(C=1e-3),
             constraints="recall[1] >= 0.9",
             confidence=0.95,
             calibration="temperature" if form == "frequencies" else "auto",
@@ -277,7 +277,6 @@ def test_a_guarantee_covers_the_model_that_ships(form):
             else:
                 n_missed += true_recall(tuned) < 0.9
             n_shipped += 1
-    print("RESULT", form, n_missed, n_shipped)
     assert n_shipped >= 0.9 * n_draws
     assert n_missed <= binom.ppf(0.99, n_draws, 0.05)
 

@@ -54,5 +54,5 @@ def test_it_stops_boosting_early(labels):
         return [model.train_score_, model.validation_score_]
 
     ours = dr.make_scorer(metric=f"recall[{labels[1]}]")
-    theirs = make_scorer(recall_score, labels=[labels[1]], average="macro")
+    theirs = make_scorer(recall_score, labels=[labels[1]], average="macro", pos_label=None)
     np.testing.assert_allclose(scores(ours), scores(theirs))
