@@ -265,8 +265,8 @@ def _refuse_unknown_shares(matched: _MatchedShares, likeliest: Floats, labels: L
     if is_unknown.any():
         unknown = listing(labels[k] for k in np.flatnonzero(is_unknown))
         raise InputError(
-            f"the shares of {unknown} cannot be estimated: with so few rows, the scores hardly "
-            "tell those classes from others. ",
+            f"the shares of {unknown} cannot be estimated: the scores hardly tell those classes "
+            "from others, or the rows are too few. ",
             REMEDY,
         )
 
