@@ -70,20 +70,25 @@ def _dearest(costs: Array, space: DecisionSpace, unit: str) -> str:
 
 
 def describe_rule(rule: Rule, most: int = CLASSES_PRINTED) -> list[Block]:
-    """Of more than `most` classes only the notable ones are shown, here and below."""
-    if rule.prices is not None and not rule.choice.parameters.any():
+    """Describe a rule. Of more than `most` classes only the notable ones are shown."""
+    threshold = threshold_in_words(rule)
+    if threshold is not None:
+        return [f"Rule: {threshold}."]
+    if takes_least_cost(rule):
         how = "a matrix" if rule.stage(MatrixScaling) else "a temperature"
-        needs = f" for the row's {' and '.join(rule.needs)}" * bool(rule.needs)
-        priced = ", with the constraints' prices included" * any(rule.prices.values())
-        return [
-            f"Rule: calibrate the scores by {how}, and take the action of least expected "
-            f"cost{needs}{priced}."
-        ]
+        text = f"Rule: calibrate the scores by {how}, and take the action of least expected cost"
+        if rule.needs:
+            text += f" for the row's {' and '.join(rule.needs)}"
+        if rule.prices and any(rule.prices.values()):
+            text += ", with the constraints' prices included"
+        return [f"{text}."]
     summary = next(s.summary for s in (*rule.front[::-1], rule.choice) if s.summary)
-    shown, noun = parameters(rule), "class" if rule.space.is_square else "action"
+    shown = parameters(rule)
+    noun = "class" if rule.space.is_square else "action"
     caption = ""
     if len(shown) > most:
-        labels, rising = list(shown), rule.choice.parameters.argsort(kind="stable")
+        labels = list(shown)
+        rising = rule.choice.parameters.argsort(kind="stable")
         caption = f"The lowest and the highest of {len(shown):,}"
         shown = {labels[at]: shown[labels[at]] for at in (*rising[:3], *rising[-3:])}
     table = Table([[noun, *shown], [rule.choice.kind.parameter, *shown.values()]], caption)
@@ -93,6 +98,31 @@ def describe_rule(rule: Rule, most: int = CLASSES_PRINTED) -> list[Block]:
         else f"Rule: take {summary.replace('class', noun)}.",
         table,
     ]
+
+
+def takes_least_cost(rule: Rule) -> bool:
+    """Tell whether a rule is calibrated, and has no offsets to show."""
+    return rule.prices is not None and not rule.choice.parameters.any()
+
+
+def threshold_in_words(rule: Rule) -> str | None:
+    """State a calibrated or risk rule as its threshold, if it is a plain one for two classes."""
+    log_odds = rule.critical_log_odds() if rule.name in ("calibrated", "risk") else None
+    if log_odds is None:
+        return None
+    first, second = rule.space.classes
+    if math.isinf(log_odds):
+        return f"always predict {first if log_odds > 0 else second!r}"
+    threshold = float(rule.equivalent_parameters("thresholds")[0])
+    digits = 4
+    if rule.kind.multiplies:
+        score = "its probability"
+        digits = min(digits + int(max(log_odds, 0) / math.log(10)), 17)  # beyond the nines
+    elif rule.kind.negated:
+        score = f"the distance to {first!r} minus its own"
+    else:
+        score = f"its logit minus that of {first!r}"
+    return f"predict {second!r} where {score} is above {threshold:.{digits}g}"
 
 
 def describe_prices(record: Record) -> list[Block]:
@@ -252,7 +282,10 @@ def describe_segments(frame: pd.DataFrame, confidence: float) -> list[Block]:
     if frame.attrs.get("optimistic"):
         caption += f", which are {OPTIMISTIC}"
     small = frame.index[frame["too_few_rows"]] if "too_few_rows" in frame else ()
-    told = [f"Too few rows to judge: {listing(small)}."] * bool(len(small))
+    told = [f"Too few rows to judge: {listing(small)}."] if len(small) else []
+    if "constraints_met" in frame and not frame["constraints_met"].all():
+        missed = frame.index[~frame["constraints_met"]]
+        told.append(f"A constraint is not met in {listing(missed)}.")
     return [Table([["segment", "rows", *names], *rows], caption), *told]
 
 

@@ -38,6 +38,7 @@ from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.storage.outputs import POINT
 
 _ROWS_CHECKED = 100_000
+_PARAMETERS_SHOWN = 12
 
 
 class OperatingPoint:
@@ -113,12 +114,15 @@ class OperatingPoint:
 
     @property
     def weights(self) -> Floats:
-        """The weight of each class."""
+        """The weight of each class, by which its probability is multiplied before the argmax.
+
+        A calibrated or risk rule has weights only where it is one threshold; see `thresholds`.
+        """
         return self._parameters("weights")
 
     @property
     def offsets(self) -> Floats:
-        """The log of each class's weight; or, in a risk rule, what is taken off its risk."""
+        """The log of each of the `weights`; or, in a risk rule, what is taken off each risk."""
         return self._parameters("offsets")
 
     @property
@@ -126,7 +130,8 @@ class OperatingPoint:
         """A marker's thresholds, or for two classes the one above which the second is chosen.
 
         That one applies to the second class's share of the two probabilities, to its logit minus
-        the first's, or to the first's distance minus its own. It holds up to rounding.
+        the first's, or to the first's distance minus its own. It holds up to rounding. A rule
+        with further actions, or one that looks at a row's segment or amount, has no threshold.
         """
         return self._parameters("thresholds")
 
@@ -165,7 +170,7 @@ class OperatingPoint:
 
     @property
     def prices(self) -> dict[str, float] | None:
-        """Of a calibrated rule, by constraint: what a tighter limit costs the goal, per unit."""
+        """What a tighter limit on each constraint costs a calibrated rule's goal, per unit."""
         prices = self._record.rule.prices
         return None if prices is None else dict(prices)
 
@@ -181,7 +186,7 @@ class OperatingPoint:
 
     @property
     def confidence(self) -> float | None:
-        """The probability with which its constraints on proportions hold on new data, if any."""
+        """The probability with which its constraints hold on new data; `None` without a guarantee."""
         return self._record.certificate.confidence
 
     @property
@@ -664,18 +669,10 @@ class OperatingPoint:
             ) from None
 
     def __repr__(self) -> str:
-        rule = self._record.rule
-        shown = [f"{label!r}: {value}" for label, value in describe.parameters(rule, 13).items()]
-        listed = ", ".join([*shown[:12], "…"] if shown[12:] else shown)
-        value = f"{self.value:.4g}" + (", proven best" if self.proven else "")
-        if rule.prices is not None and not rule.choice.parameters.any():
-            actions = listing(rule.space.actions)
-            return f"<OperatingPoint: {self._record.goal.name} {value}; least risk among {actions}>"
-        name = (
-            "least risk, with " * (self.rule in ("risk", "calibrated"))
-            + rule.choice.kind.parameter_name
-        )
-        return f"<OperatingPoint: {self._record.goal.name} {value}; {name} {listed}>"
+        result = f"{self._record.goal.name} {self.value:.4g}"
+        if self.proven:
+            result += ", proven best"
+        return f"<OperatingPoint: {result}; {_rule_in_brief(self._record.rule)}>"
 
     def _repr_html_(self) -> str:
         record = self._record
@@ -687,6 +684,20 @@ class OperatingPoint:
             *describe.describe_results(record, CLASSES_SHOWN),
         ]
         return str(as_html(blocks, "Operating point"))
+
+
+def _rule_in_brief(rule: Rule) -> str:
+    threshold = describe.threshold_in_words(rule)
+    if threshold is not None:
+        return threshold
+    if describe.takes_least_cost(rule):
+        return f"least risk among {listing(rule.space.actions)}"
+    parameters = describe.parameters(rule, _PARAMETERS_SHOWN + 1)
+    shown = [f"{label!r}: {value}" for label, value in parameters.items()]
+    if len(shown) > _PARAMETERS_SHOWN:
+        shown[-1] = "…"
+    text = f"{rule.choice.kind.parameter_name} {', '.join(shown)}"
+    return f"least risk, with {text}" if rule.name in ("risk", "calibrated") else text
 
 
 def _accept(values: Floats) -> None:

@@ -69,10 +69,11 @@ def test_it_decides_as_predict_does(
     assert decide(json.loads(path.read_text()), scores).tolist() == expected.tolist()
 
 
-def test_it_holds_for_the_flat_probabilities_of_adaboost(decide, tmp_path):
+@pytest.mark.parametrize("calibration", ["temperature", "matrix"])
+def test_it_holds_for_the_flat_probabilities_of_adaboost(decide, tmp_path, calibration):
     X, y = load_digits(return_X_y=True)
     scores = AdaBoostClassifier(n_estimators=30).fit(X[::2], y[::2]).predict_proba(X[1::2])
-    point = dr.optimize(dr.Scores(y[1::2], scores), costs=1 - np.eye(10), calibration="temperature")
+    point = dr.optimize(dr.Scores(y[1::2], scores), costs=1 - np.eye(10), calibration=calibration)
     point.save(tmp_path / "point.json")
     document = json.loads((tmp_path / "point.json").read_text())
     assert document["stages"][1]["sharpness"] > 300

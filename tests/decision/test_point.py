@@ -78,6 +78,16 @@ def test_two_classes_have_a_threshold(kind):
     np.testing.assert_array_equal(point.predict(values), values > point.thresholds[0])
 
 
+@pytest.mark.parametrize("kind", ["probability", "logit"])
+def test_a_calibrated_rule_for_two_classes_is_shown_as_its_threshold(kind):
+    truth, scores = oracles.noisy_scores(200, 2)
+    values = scores[:, 1] if kind == "probability" else np.log(scores[:, 1] / scores[:, 0])
+    point = dr.optimize(dr.Scores(truth, values, kind=kind), costs=[[0, 1], [5, 0]])
+    shown = float(repr(point).removesuffix(">").rpartition("is above ")[2])
+    np.testing.assert_array_equal(point.predict(values), values > shown)
+    assert f"is above {shown}" in point._repr_html_()
+
+
 def test_a_marker_takes_the_label_above_its_thresholds(tmp_path):
     best().save(path := tmp_path / "point.json")
     marker = {"kind": "marker", "rule": "thresholds", "thresholds": [1, 2], "argmax": None}
