@@ -125,7 +125,8 @@ def difference(
     Both allow for one more row, which could move the difference by `step`.
     """
     error = math.hypot(stderr, step)
-    reach, clear = step + student_quantile(confidence, freedom) * error, max(abs(value) - step, 0.0)
+    reach = step + student_quantile(confidence, freedom) * error
+    clear = max(abs(value) - step, 0.0)
     return Estimate(
         value=value,
         low=value - reach,
@@ -162,7 +163,8 @@ def share_interval(
     ends = []
     for credit, share in ((0.0, (1 - confidence) / 2), (ceiling, (1 + confidence) / 2)):
         step = (credit - value) / (n_rows + 1)
-        mean, variance = value + step, (stderr**2 + step**2) * n_rows / (n_rows + 2)
+        mean = value + step
+        variance = (stderr**2 + step**2) * n_rows / (n_rows + 2)
         if variance == 0 or mean in (0, 1):
             ends.append(mean)
             continue

@@ -1,4 +1,4 @@
-"""The Bayesian bootstrap behind a rule's intervals and comparisons (Rubin 1981).
+"""The Bayesian bootstrap behind a rule's intervals and comparisons.
 
 The rows of one cell need not be drawn one by one. Their total weight is drawn from the gamma
 distribution of its mean and variance, and so is their mean amount. For equal weights and no

@@ -27,34 +27,32 @@ _WORST_SHOWN = 6
 
 
 def describe_goal(goal: Goal) -> list[Block]:
-    subject = " and ".join(dict.fromkeys(own.written for own in goal.constraints))
+    """State the goal, its dearest errors and its priors."""
     aim = f"the {'lowest' if goal.objective.sign > 0 else 'highest'} {goal.name}"
-    first = f"Goal: {aim}" + (f", with {subject}." if subject else ".")
+    limits = " and ".join(dict.fromkeys(constraint.written for constraint in goal.constraints))
+    first = f"Goal: {aim}, with {limits}." if limits else f"Goal: {aim}."
     return [first, *describe_costs(goal), *describe_priors(goal)]
 
 
 def describe_costs(goal: Goal) -> list[Block]:
-    """In words, so that a transposed cost file shows."""
-    scenarios = goal.cost.scenarios if goal.cost else ()
-    told = [
-        _dearest(s.costs, goal.space, "")
-        for s in scenarios
-        if s.costs.any() or s.amount_costs is None
-    ]
-    told += [
-        _dearest(s.amount_costs, goal.space, " for each unit of the amount")
-        for s in scenarios
-        if s.amount_costs is not None
-    ]
-    return [*dict.fromkeys(told)]
+    """Put the costs in words, so that a transposed cost file shows."""
+    sentences = []
+    for scenario in goal.cost.scenarios if goal.cost else ():
+        if scenario.costs.any() or scenario.amount_costs is None:
+            sentences.append(_dearest(scenario.costs, goal.space, ""))
+        if scenario.amount_costs is not None:
+            unit = " for each unit of the amount"
+            sentences.append(_dearest(scenario.amount_costs, goal.space, unit))
+    return [*dict.fromkeys(sentences)]
 
 
 def describe_priors(goal: Goal) -> list[Block]:
     if goal.priors is None:
         return []
     pairs = zip(goal.labels[:_PRIORS_SHOWN], goal.priors, strict=False)
-    shares = [f"{label} {percent(share)}" for label, share in pairs]
-    return [f"Priors: {', '.join(shares)}{', …' if goal.labels[_PRIORS_SHOWN:] else '.'}"]
+    shares = ", ".join(f"{label} {percent(share)}" for label, share in pairs)
+    ending = ", …" if len(goal.labels) > _PRIORS_SHOWN else "."
+    return [f"Priors: {shares}{ending}"]
 
 
 def _dearest(costs: Array, space: DecisionSpace, unit: str) -> str:
@@ -126,61 +124,64 @@ def threshold_in_words(rule: Rule) -> str | None:
 
 
 def describe_prices(record: Record) -> list[Block]:
-    """What each constraint costs, the dearest first."""
-    goal, prices = record.goal, record.rule.prices or {}
-    priced = sorted(
-        (c for c in goal.constraints if prices.get(str(c))), key=lambda c: -prices[str(c)]
-    )
-    told: list[Block] = []
-    for own in priced[:_PRICES_SHOWN]:
-        room = (
-            min(abs(own.limit), abs(1 - own.limit)) if own.measure.highest <= 2 else abs(own.limit)
-        )
+    """Say what each constraint costs, the dearest first."""
+    goal = record.goal
+    prices = record.rule.prices or {}
+    priced = [constraint for constraint in goal.constraints if prices.get(str(constraint))]
+    priced.sort(key=lambda constraint: -prices[str(constraint)])
+    verb, preposition = ("adds", "to") if goal.objective.sign > 0 else ("takes", "from")
+    sentences: list[Block] = []
+    for constraint in priced[:_PRICES_SHOWN]:
+        room = abs(constraint.limit)
+        if constraint.measure.highest <= 2:  # a share, or a gap between shares
+            room = min(room, abs(1 - constraint.limit))
         step = 10.0 ** math.floor(math.log10(room / 5)) if room else 0.001
-        change = (
-            f"{'adds' if goal.objective.sign > 0 else 'takes'} about {prices[str(own)] * step:.2g}"
+        sentences.append(
+            f"To tighten {constraint} by {step:g} {verb} about "
+            f"{prices[str(constraint)] * step:.2g} {preposition} the {goal.name}."
         )
-        told.append(
-            f"To tighten {own} by {step:g} {change} {'to' if goal.objective.sign > 0 else 'from'} "
-            f"the {goal.name}."
-        )
-    if priced[_PRICES_SHOWN:]:
-        told.append(f"{len(priced) - _PRICES_SHOWN:,} more constraints have lower prices.")
-    if free := [text for text, price in prices.items() if not price]:
-        named = f"{len(free):,} constraints" if free[3:] else " and ".join(free)
-        told.append(f"The rule would meet {named} anyway, at no cost.")
-    return told
+    if len(priced) > _PRICES_SHOWN:
+        sentences.append(f"{len(priced) - _PRICES_SHOWN:,} more constraints have lower prices.")
+    free = [text for text, price in prices.items() if not price]
+    if free:
+        named = f"{len(free):,} constraints" if len(free) > 3 else " and ".join(free)
+        sentences.append(f"The rule would meet {named} anyway, at no cost.")
+    return sentences
 
 
 def parameters(rule: Rule, most: int | None = None) -> dict[Label, str]:
-    """A threshold goes by the class above it, and has more digits: its scale may start anywhere."""
-    values, digits = rule.choice.parameters, 4 if rule.kind.has_columns else 7
+    """Format the rule's parameters by action. A threshold goes by the class above it."""
+    values = rule.choice.parameters
+    digits = 4 if rule.kind.has_columns else 7  # a marker's scale may start anywhere
     labels = rule.space.actions[-len(values) :][:most]
     return {label: f"{value:.{digits}g}" for label, value in zip(labels, values, strict=False)}
 
 
 def describe_results(record: Record, most: int = CLASSES_PRINTED) -> list[Block]:
-    """Each confusion matrix, and last the goal's values side by side."""
-    goal, argmax = record.goal, record.argmax
-    outcomes = {"this point": record.outcome} | ({"plain argmax": argmax} if argmax else {})
+    """Show each confusion matrix, and last the goal's values side by side."""
+    goal = record.goal
+    outcomes = {"this point": record.outcome}
+    if record.argmax:
+        outcomes["plain argmax"] = record.argmax
     rows = [["", *outcomes], [goal.name, *(number(outcome.value) for outcome in outcomes.values())]]
     for constraint in goal.constraints:
-        rows.append([str(constraint), *(_standing(goal, constraint, o) for o in outcomes.values())])
+        standings = [_standing(goal, constraint, outcome) for outcome in outcomes.values()]
+        rows.append([str(constraint), *standings])
     counts = {name: outcome.counts for name, outcome in outcomes.items()}
     if len(goal.labels) > most:
         return [*_worst_classes(goal.space, counts), _worst_confusions(record), Table(rows)]
-    matrices = (
-        _confusion(name.capitalize(), own, goal.space, most) for name, own in counts.items()
-    )
+    matrices = [
+        _confusion(name.capitalize(), matrix, goal.space, most) for name, matrix in counts.items()
+    ]
     return [*matrices, Table(rows)]
 
 
 def _worst_classes(space: DecisionSpace, counts: dict[str, Array]) -> list[Block]:
     support = counts["this point"].sum(axis=1)
-    recalls = [ratio((own * space.is_hit).sum(axis=1), support) for own in counts.values()]
+    recalls = [ratio((matrix * space.is_hit).sum(axis=1), support) for matrix in counts.values()]
     judged = np.flatnonzero((support > 0) & (space.own_actions >= 0))
     rows = [
-        [space.classes[at], number(support[at]), *(percent(own[at]) for own in recalls)]
+        [space.classes[at], number(support[at]), *(percent(recall[at]) for recall in recalls)]
         for at in judged[recalls[0][judged].argsort(kind="stable")[:_WORST_SHOWN]]
     ]
     caption = f"The lowest recalls, of {len(space.classes):,} classes"
@@ -188,11 +189,13 @@ def _worst_classes(space: DecisionSpace, counts: dict[str, Array]) -> list[Block
 
 
 def _worst_confusions(record: Record) -> Table:
-    goal, counts = record.goal, record.outcome.counts
-    stakes, caption = counts * ~goal.space.is_hit, "The commonest confusions"
+    goal = record.goal
+    counts = record.outcome.counts
+    stakes = counts * ~goal.space.is_hit
+    caption = "The commonest confusions"
     if goal.cost and not goal.space.has_amounts:
         population = Population.of(counts.sum(axis=1), None)
-        stakes = stakes * np.max([own.numerator for own in goal.cost.ratios(population)], axis=0)
+        stakes = stakes * np.max([form.numerator for form in goal.cost.ratios(population)], axis=0)
         caption = "The costliest confusions"
     cells = np.flatnonzero(stakes > 0)
     cells = cells[(-stakes.flat[cells]).argsort(kind="stable")[:_WORST_SHOWN]]
@@ -208,13 +211,15 @@ def corner(space: DecisionSpace) -> str:
 
 
 def shown_actions(space: DecisionSpace, most: int | None) -> list[int]:
-    """Those of the first classes, and the first that are no class."""
+    """Return the actions of the first classes, and the first actions that are no class."""
     others = np.flatnonzero(~space.is_class)[:most]
     return sorted({*space.own_actions[:most].tolist(), *others.tolist()} - {-1})
 
 
 def _confusion(caption: str, counts: Array, space: DecisionSpace, most: int | None) -> Table:
-    shown, rates, own = shown_actions(space, most), rates_of(counts[:most]), space.own_actions
+    shown = shown_actions(space, most)
+    rates = rates_of(counts[:most])
+    hits = space.own_actions
     rows: list[list[object]] = [
         [label, *map(number, counts[at, shown])] for at, label in enumerate(space.classes[:most])
     ]
@@ -222,10 +227,10 @@ def _confusion(caption: str, counts: Array, space: DecisionSpace, most: int | No
         corner(space),
         *(space.actions[at] for at in shown),
     ]
-    if (own >= 0).any():
+    if (hits >= 0).any():
         header.append("recall")
         for at, row in enumerate(rows):
-            row.append(percent(rates[at, own[at]] if own[at] >= 0 else np.nan))
+            row.append(percent(rates[at, hits[at]] if hits[at] >= 0 else np.nan))
     return Table([header, *rows], caption, rates[:, shown].tolist())
 
 
@@ -241,9 +246,11 @@ def _standing(goal: Goal, constraint: Constraint, outcome: Outcome) -> str:
 
 
 def describe_certificate(record: Record, rows: str = "these rows") -> list[Block]:
-    """`rows` names those that chose the point."""
-    certificate, what = record.certificate, record.rule.name
-    if (confidence := certificate.confidence) is not None:
+    """Say what `optimize` has shown. `rows` names those that chose the point."""
+    certificate = record.certificate
+    what = record.rule.name
+    confidence = certificate.confidence
+    if confidence is not None:
         covered = " and ".join(certificate.guaranteed or ["the recalls and rates"])
         return [f"Guaranteed on new data, with confidence {confidence:g}: {covered}."]
     if certificate.proven:
@@ -257,7 +264,7 @@ def describe_intervals(
     table: pd.DataFrame, confidence: float, goal: Goal, most: int = CLASSES_PRINTED
 ) -> Table:
     if len(goal.labels) > most:
-        asked = table.index.isin([goal.name, *(own.text for own in goal.measures)])
+        asked = table.index.isin([goal.name, *(measure.text for measure in goal.measures)])
         worst = table["value"].where(~asked).rank(method="first") <= _WORST_SHOWN
         table = table[asked | worst]
     rows = ([name, *map(number, row)] for name, row in zip(table.index, table.values, strict=True))
@@ -268,7 +275,7 @@ def describe_intervals(
 
 
 def describe_segments(frame: pd.DataFrame, confidence: float) -> list[Block]:
-    """Of what `by_segment` gives."""
+    """Show the table that `by_segment` gives."""
     names = [name.removesuffix(" low") for name in frame if name.endswith(" low")]
     rows = [
         [

@@ -121,11 +121,3 @@ def _are_far(shares: Floats, priors: Floats, n_draws: float) -> bool:
 def _figures(goal: Goal, table: Array) -> dict[str, float]:
     confusion = goal.confusion(table)
     return {measure.text: float(measure(confusion)[0]) for measure in goal.measures}
-
-
-ROWS_CHECKED = 1000
-
-
-def warn_of_probabilities(values: Floats, kind: ScoreKind, argmax: None) -> None:
-    if kind.has_columns and not kind.multiplies:
-        refuse_probabilities(values, kind, checks_one_column=False, can_confirm=False)

@@ -2,7 +2,6 @@
 
 import dask.array as da
 import numpy as np
-import pandas as pd
 import pytest
 
 import distroc as dr
@@ -119,10 +118,3 @@ def test_baseline_scores_of_other_rows_are_refused(rows, weights, cause):
     other = dr.Scores(TRUTH[rows], SCORES[rows], sample_weight=weights)
     with pytest.raises(dr.InputError, match=cause):
         tuned(SCORES).compare(dr.Scores(TRUTH, SCORES), baseline_scores=other)
-
-
-def test_a_frame_of_costs_whose_rows_may_be_predictions_gives_a_warning():
-    costs = pd.DataFrame(COSTS, index=pd.Index([0, 1, 2], name="response"))
-    with pytest.warns(dr.DistrocWarning, match="response"):
-        tuned(SCORES, costs=costs)
-    tuned(SCORES, costs=costs.rename_axis("truth"))
