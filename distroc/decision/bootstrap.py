@@ -151,7 +151,9 @@ def _candidate_cells(goal: Goal, cells: Cells) -> Bools:
     """Mark the (class, action) pairs at which to try the extra row: all, or else the likeliest."""
     n_classes, n_actions = goal.space.is_hit.shape
     is_present = cells.support > 0
-    candidates = np.outer(is_present, np.ones(n_actions, bool))
+    # A class may be absent by chance, above all from a segment. Only fixed weights leave it out.
+    may_occur = is_present if goal.objective.weighs_classes(goal.priors) else cells.extra_weight > 0
+    candidates = np.outer(may_occur, np.ones(n_actions, bool))
     if candidates.size <= MAX_CELLS_TRIED or not is_present.any():
         return candidates
 

@@ -35,6 +35,7 @@ class Cells:
     sums: Floats  # (6, n_cells)
     n_draws: Floats  # (n_segments, n_classes)
     extra_weights: Floats  # (n_segments, n_classes): how heavy one more draw could be
+    unseen_amounts: Floats | float = 0.0  # the amount of such a draw, by class, if it has no rows
 
     @classmethod
     def of_frequencies(cls, table: Array) -> Cells:
@@ -101,7 +102,7 @@ class Cells:
         second_moments = self.sum_by_class(self.sums[AMOUNT_VARIANCE])
         large = _divide(np.sqrt(_divide(fourth_moments, second_moments)), self.extra_weight)
         mean = _divide(self.sum_by_class(self.sums[AMOUNT]), self.support)
-        return np.maximum(large, mean)
+        return np.where(self.support > 0, np.maximum(large, mean), self.unseen_amounts)
 
     @property
     def amount_dispersion(self) -> Floats:
@@ -139,7 +140,11 @@ class Cells:
         places = self.places[:, kept]
         places[0] = 0
         return Cells(
-            places, self.sums[:, kept], self.n_draws[[segment]], self.extra_weights[[segment]]
+            places,
+            self.sums[:, kept],
+            self.n_draws[[segment]],
+            self.extra_weights[[segment]],
+            unseen_amounts=self.extra_amount,
         )
 
     def of_rule(self, rule: int) -> Cells:
@@ -151,8 +156,11 @@ class Cells:
         """Multiply the weight of each row by the factor of its class."""
         sums = self.sums * factors[self.classes] ** _WEIGHT_POWERS
         kept = sums[WEIGHT] > 0
-        return Cells(
-            self.places[:, kept], sums[:, kept], self.n_draws, self.extra_weights * factors
+        return replace(
+            self,
+            places=self.places[:, kept],
+            sums=sums[:, kept],
+            extra_weights=self.extra_weights * factors,
         )
 
     def with_design_effect(self, effect: float) -> Cells:

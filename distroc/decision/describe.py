@@ -9,7 +9,6 @@ import numpy as np
 from distroc.data.deferred import pd
 from distroc.data.labels import DecisionSpace, Label
 from distroc.decision.outcome import Outcome
-from distroc.decision.outcome import status_of as status_of
 from distroc.decision.record import Record
 from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
 from distroc.errors import listing

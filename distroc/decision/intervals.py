@@ -46,7 +46,18 @@ def intervals(
     confusion = goal.confusion(outcome.table.astype(np.float64))
     values = [outcome.value, *(float(measure(confusion)[0]) for measure in measures[1:])]
     index = pd.Index([measure.text for measure in measures], name="measure")
-    return pd.DataFrame({"value": values, "low": ends[:, 0], "high": ends[:, 1]}, index)
+    frame = pd.DataFrame({"value": values, "low": ends[:, 0], "high": ends[:, 1]}, index)
+    frame.loc[[_lacks_a_class(goal, measure, outcome) for measure in measures]] = np.nan
+    return frame
+
+
+def _lacks_a_class(goal: Goal, measure: Objective, outcome: Outcome) -> bool:
+    """Tell whether the measure rests on priors that give a share to a class without rows."""
+    if measure.pooled.is_within_class:
+        return False
+    scenarios = measure.pooled.scenarios if isinstance(measure.pooled, Cost) else ()
+    assumed = [scenario.priors for scenario in scenarios] or [goal.priors]
+    return any(priors is not None and priors[outcome.is_absent].any() for priors in assumed)
 
 
 def _measures_to_report(goal: Goal) -> list[Objective]:
@@ -77,7 +88,11 @@ def by_segment(
     for name, measure in measures.items():
         members = members_of(Gap(measure, segments))
         ends = _intervals_of(members, goal, cells, confidence, dependence)
-        columns[name] = [member(confusion)[0] for member in members]
+        values = np.array([member(confusion)[0] for member in members])
+        if _lacks_a_class(goal, measure, outcome):
+            values[:] = np.nan
+            ends[:] = np.nan
+        columns[name] = values
         columns[f"{name} low"] = ends[:, 0]
         columns[f"{name} high"] = ends[:, 1]
     if goal.needs_segments:

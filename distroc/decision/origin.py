@@ -22,18 +22,17 @@ class Origin:
     def of(
         cls, space: DecisionSpace, outcome: Outcome, argmax: Outcome | None, *, chosen: bool = True
     ) -> "Origin":
-        counts = hash_of(outcome.counts.astype(np.float32)) if chosen else None
+        counts = _hash_of_counts(outcome.counts) if chosen else None
         if argmax is None:
             return cls(counts)
         by_class = argmax.counts[:, space.own_actions]
         if np.count_nonzero(by_class.any(axis=0)) < 2:
             return cls(counts)  # many models always favour the commonest class
-        # Single precision ignores the order in which weights were added.
-        return cls(counts, hash_of(by_class.astype(np.float32)))
+        return cls(counts, _hash_of_counts(by_class))
 
     def has_counts(self, counts: Array) -> bool:
         """Tell whether the point had this confusion matrix on the rows that chose it."""
-        return self.counts == hash_of(counts.astype(np.float32))
+        return self.counts == _hash_of_counts(counts)
 
     def has_same_rows(self, other: "Origin") -> bool:
         """Tell whether the point gives on other rows just what it gave on those that chose it."""
@@ -46,6 +45,12 @@ class Origin:
         if self.scores is not None and other.scores is not None:
             return self.scores == other.scores
         return self.argmax_counts is not None and self.argmax_counts == other.argmax_counts
+
+
+def _hash_of_counts(counts: Array) -> str:
+    """Hash seven digits of each count, which do not depend on the order of the rows."""
+    mantissas, exponents = np.frexp(counts.astype(np.float64))
+    return hash_of(np.ldexp(mantissas.astype(np.float32).astype(np.float64), exponents))
 
 
 def hash_of(numbers: Array) -> str:

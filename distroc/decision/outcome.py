@@ -21,7 +21,7 @@ from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import Cost
 from distroc.goals.segments import members_of
-from distroc.kernels.arrays import Array, Floats, widen
+from distroc.kernels.arrays import Array, Bools, Floats, widen
 
 Status = Literal["met", "missed", "no rows"]
 _SCORES = Term("scores=", "a file of labelled scores")
@@ -69,6 +69,11 @@ class Outcome:
         if self.sampled_cells is not None:
             return self.sampled_cells.n_draws
         return np.asarray(np.atleast_2d(support_of(self.table)), np.float64)
+
+    @property
+    def is_absent(self) -> Bools:
+        """Whether each class has no rows."""
+        return np.asarray(self.counts.sum(axis=1) == 0)
 
     @property
     def _lacks_amounts(self) -> bool:

@@ -21,7 +21,7 @@ from distroc.decision import describe, doubts
 from distroc.decision.comparison import gain_in_memory, gain_of
 from distroc.decision.decisions import BASELINE_SCORES, Baseline, count_cells, decide_in_memory
 from distroc.decision.dependence import Dependence
-from distroc.decision.intervals import MAX_CLASSES, by_segment, intervals
+from distroc.decision.intervals import by_segment, intervals
 from distroc.decision.monitoring import Monitoring, monitor
 from distroc.decision.record import HeldOut, Record, format_json
 from distroc.decision.release_pickles import released_record
@@ -732,18 +732,3 @@ def _fixed_rule(name: str, kind: ScoreKind, goal: Goal, rows: ScoredRows) -> Rul
 
 def record_of(point: OperatingPoint) -> Record:
     return point._record
-
-
-def held_out_evidence(
-    point: OperatingPoint, scores: Scores, confidence: float, groups: Any = None
-) -> tuple[pd.DataFrame | None, Estimate | None]:
-    """The intervals and the gain over argmax, where they exist, of what `evaluate(scores)` gave."""
-    if len(point.labels) > MAX_CLASSES:
-        return None, None
-    comparable = point._record.argmax and math.isfinite(point.value)
-    with collecting():  # `evaluate` has given its warnings
-        table = point.intervals(
-            confidence, scores=None if groups is None else scores, groups=groups
-        )
-    gain = point.compare(scores, confidence=confidence, groups=groups) if comparable else None
-    return table, gain

@@ -159,7 +159,9 @@ def test_evaluate_takes_a_column_of_groups(tmp_path, monkeypatch):
 
 
 def test_a_surfaces_intervals_are_clopper_and_pearsons(no_compute):
-    surface = dr.roc_grid(patients(np.random.default_rng(0), 3)[0], resolution=3)
+    surface = dr.roc_grid(
+        patients(np.random.default_rng(0), 3)[0], resolution=3, log10_range=(-3, 3)
+    )
     with no_compute():
         found = surface.intervals(0.9)
     counts, low, high = (

@@ -53,3 +53,11 @@ def test_a_rule_gains_exactly_nothing_on_itself():
     point = dr.roc_points(scores, [1, 1]).point(0)
     gain = point.compare(scores)
     assert (gain.low, gain.high, gain.pvalue) == (0, 0, 1)
+
+
+def test_measures_at_priors_are_nan_without_rows_of_a_class():
+    point = point_with(COUNTS, costs=1 - np.eye(3), priors=[0.5, 0.3, 0.2])
+    scores = dr.Scores([0, 1] * 20, np.eye(3)[[0, 1] * 20], labels=[0, 1, 2])
+    with pytest.warns(dr.DistrocWarning, match="value is NaN"):
+        table = point.intervals(scores=scores)
+    assert table.dropna(how="all").index.tolist() == ["recall[0]", "recall[1]"]

@@ -119,6 +119,22 @@ def test_a_missed_gap_shows_in_the_segments_that_lie_too_far_apart():
     assert table["constraints_met"].tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize("priors", [None, [0.9, 0.1]])
+def test_a_segments_cost_covers_though_its_classes_shares_are_uncertain(priors, monkeypatch):
+    """The costly class is so rare in the small segment that it often has no row there."""
+    monkeypatch.setattr("distroc.decision.bootstrap.N_BATCHES", 10)
+    monkeypatch.setattr("distroc.decision.bootstrap.N_DRAWS", 500)
+    keywords = {"costs": [[0, 1], [50, 0]], "priors": priors, "constraints": "cost <= 1 in a"}
+    goal = Goal.parse((0, 1), keywords, ("a", "b"))
+    goal = goal.seeking(goal.constraints[0].measure)
+    shares = np.array([[0.92, 0.05, 0.025, 0.005], [0.7, 0.1, 0.05, 0.15]])
+    sizes = np.array([40, 400])
+    true = goal.value((shares * sizes[:, None]).reshape(1, 2, 2, 2))
+    tables = np.random.default_rng(0).multinomial(sizes, shares, (100, 2)).reshape(-1, 1, 2, 2, 2)
+    low, high = np.transpose([interval(goal, Cells.of_frequencies(t), 0.025) for t in tables])
+    assert ((low <= true) & (true <= high)).mean() >= 0.93
+
+
 def test_a_gaps_interval_covers():
     goal = Goal.parse((0, 1), {"constraints": "gap(recall[1]) <= 0.1"}, tuple("abcd"))
     goal, random = goal.seeking(goal.constraints[0].measure), np.random.default_rng(0)
