@@ -11,8 +11,8 @@ from distroc.data.labels import DecisionSpace, Label
 from distroc.decision.outcome import Outcome
 from distroc.decision.record import Record
 from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
-from distroc.errors import listing
-from distroc.estimate import OPTIMISTIC, Estimate, in_words
+from distroc.errors import InputError, listing
+from distroc.estimate import OPTIMISTIC, Estimate
 from distroc.goals.confusion import Population, rates_of, ratio
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
@@ -104,17 +104,19 @@ def takes_least_cost(rule: Rule) -> bool:
 
 def threshold_in_words(rule: Rule) -> str | None:
     """State a calibrated or risk rule as its threshold, if it is a plain one for two classes."""
-    log_odds = rule.critical_log_odds() if rule.name in ("calibrated", "risk") else None
-    if log_odds is None:
+    if rule.name not in ("calibrated", "risk"):
+        return None
+    try:
+        threshold = float(rule.equivalent_parameters("thresholds")[0])
+    except InputError:
         return None
     first, second = rule.space.classes
-    if math.isinf(log_odds):
-        return f"always predict {first if log_odds > 0 else second!r}"
-    threshold = float(rule.equivalent_parameters("thresholds")[0])
+    if math.isinf(threshold):
+        return f"always predict {first if threshold > 0 else second!r}"
     digits = 4
     if rule.kind.multiplies:
         score = "its probability"
-        digits = min(digits + int(max(log_odds, 0) / math.log(10)), 17)  # beyond the nines
+        digits += int(-math.log10(max(1 - threshold, 1e-13)))  # beyond the nines
     elif rule.kind.negated:
         score = f"the distance to {first!r} minus its own"
     else:
@@ -297,11 +299,6 @@ def describe_segments(frame: pd.DataFrame, confidence: float) -> list[Block]:
 
 def _with_interval(value: float, low: float, high: float) -> str:
     return "n/a" if np.isnan(value) else f"{number(value)} ({number(low)} to {number(high)})"
-
-
-def describe_gain(gain: Estimate, goal: Goal) -> list[Block]:
-    aside = ["That leaves the constraints aside."] if goal.constraints else []
-    return [f"Gain over plain argmax: {in_words(gain)}.", verdict(gain, "plain argmax"), *aside]
 
 
 def verdict(gain: Estimate, baseline: str) -> str:

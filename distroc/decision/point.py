@@ -186,7 +186,7 @@ class OperatingPoint:
 
     @property
     def confidence(self) -> float | None:
-        """The probability with which its constraints hold on new data; `None` without a guarantee."""
+        """The probability with which its constraints hold on new data, if that is guaranteed."""
         return self._record.certificate.confidence
 
     @property
