@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.alignment import align
+from distroc.data.containers import as_column, as_table
 from distroc.data.kinds import MARKER
 from distroc.data.labels import DecisionSpace
-from distroc.data.scores import Scores, rows_of
+from distroc.data.scores import Scores, find_classes, rows_of
 from distroc.errors import InputError, listing
 from distroc.goals.confusion import Confusions, Population
 from distroc.goals.measures import F1, Accuracy, Precision, Recall, Specificity
 from distroc.kernels.arrays import Array, Floats
-from distroc.ranking.auc import roc_auc_score
+from distroc.ranking.pairwise import pairwise_matrix
 from distroc.rules.rule import Rule, count_beside_argmax
 
 NAMES = ("accuracy", "precision", "recall", "specificity", "f_measure", "total_error_rate")
@@ -85,7 +87,14 @@ def binary_measures(
         raise InputError(f"skew={skew!r} must be a number above 0: negatives for each positive.")
     if not isinstance(threshold, Real) or not math.isfinite(threshold):
         raise InputError(f"threshold={threshold!r} must be a finite number.")
-    rows = rows_of(Scores(y_true, y_score, kind="marker", sample_weight=sample_weight))
+    _, (y_true, y_score, sample_weight) = align(
+        y_true=y_true, y_score=y_score, sample_weight=sample_weight
+    )
+    # The greater label is the positive one, also for scores that rank it last.
+    truth = as_column(y_true, "y_true")
+    values = as_table(y_score, rows_like=y_true).data
+    labels = find_classes(truth)
+    rows = rows_of(Scores(truth, values, labels=labels, kind="marker", sample_weight=sample_weight))
     if len(rows.labels) != 2 or not rows.class_sizes().all():
         raise InputError(
             f"these measures need rows of two classes, and y_true has {listing(rows.labels)}."
@@ -95,4 +104,4 @@ def binary_measures(
     )
     counts, _ = count_beside_argmax(rows, [rule], report=True)
     measures = {name: float(values[0]) for name, values in table_measures(counts, skew).items()}
-    return {"auc": float(roc_auc_score(y_true, y_score, sample_weight=sample_weight))} | measures
+    return {"auc": float(pairwise_matrix(rows)[1, 0])} | measures

@@ -22,6 +22,7 @@ from distroc.classifiers.features import (
 from distroc.classifiers.projection import Projection
 from distroc.classifiers.solver import solvers_of
 from distroc.classifiers.validation import validated_features, validated_target
+from distroc.data.alignment import align
 from distroc.data.labels import as_labels
 from distroc.data.sampling import as_seed
 from distroc.data.shards import Shards
@@ -200,6 +201,7 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         self, X: Any, y: Any, sample_weight: Any, projection: Projection | None
     ) -> tuple[Projection, ByClass]:
         self._check_settings()
+        _, (X, y, sample_weight) = align(X=X, y=y, sample_weight=sample_weight)
         y, X = validated_target(y), validated_features(self, X, reset=projection is None)
         features = Features(X, y, sample_weight)
         if projection is None:
@@ -314,6 +316,7 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         """
         decide = self._decider()
         predict = partial(_labels, decide, np.arange(len(self.classes_)))
+        _, (X, y, sample_weight) = align(X=X, y=y, sample_weight=sample_weight)
         features = Features(self._to_predict(X), y, sample_weight)
         return features.accuracy(predict, self.classes_.tolist())
 

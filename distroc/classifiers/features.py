@@ -10,6 +10,7 @@ import numpy as np
 
 from distroc.classifiers.moments import Moments, check_finite, total
 from distroc.classifiers.projection import Projection
+from distroc.data.alignment import align
 from distroc.data.containers import ScoreColumns, as_column, as_table, to_floats
 from distroc.data.labels import Label, as_labels, check_class_count
 from distroc.data.readers import MISSING, factorize, first_fault, weight_fault
@@ -212,6 +213,7 @@ def pair_matrix(X: Any, y: Any, *, sample_weight: Any = None) -> Floats:
     >>> dr.pair_matrix([[0.0], [1.0], [3.0]], [0, 0, 1])
     array([[6.5]])
     """
+    _, (X, y, sample_weight) = align(X=X, y=y, sample_weight=sample_weight)
     features = Features(X, y, sample_weight)
     classes = features.moments(Projection.identity(features.n_features))
     if len(classes) != 2:

@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product, zip_longest
 
 from distroc.data.labels import Label, Labels, as_labels, folded, spelling_key, tidy
-from distroc.errors import Arg, InputError, listing, warn
+from distroc.errors import Arg, InputError, listing
 
 EVERY_CLASS = "Keep every class's score, not the top few: in a pipeline, with top_k=None."
 NAME_LISTS = ("labels", "classes")  # columns whose lists may name the scores beside them
@@ -20,8 +20,34 @@ _UNNAMED = re.compile(
     re.VERBOSE,
 )
 _WORD_END = re.compile(r"(?=[\W_])(?![.,]\d)|(?<=[a-z])(?=[A-Z])|(?<=\d)(?=[^\W\d])|$")
-_TRUE = re.compile(r"(y_)?(true|truth|actual|observed|reference)([ _](class|label))?")
-_PREDICTED = re.compile(r"(y_|\.)?pred(icted|iction)?(\b|_)")
+_MOST_HINTED = 200  # classes, since each name is searched for each of them
+_NEGATIONS = ("no", "non", "not")
+_SCORE_WORDS = frozenset(
+    [
+        "p",
+        "pr",
+        "prob",
+        "probs",
+        "proba",
+        "probability",
+        "score",
+        "scores",
+        "pred",
+        "predicted",
+        "prediction",
+        "logit",
+        "logits",
+        "log",
+        "conf",
+        "confidence",
+        "class",
+        "label",
+        "y",
+        "is",
+        "of",
+        "for",
+    ]
+)
 
 
 def _unpadded(name: object) -> str:
@@ -140,16 +166,60 @@ def names_class(name: object, label: Label, normalise: Callable[[object], str] =
     return isinstance(name, str) and named is not None
 
 
-def labels_for_lone_column(name: object, labels: Labels) -> Labels:
-    """A lone column scores the second label, so the class that it is named after comes last.
+def is_generic(label: Label) -> bool:
+    """Tell whether a name may hold this label by chance, as `model_0` and `no_show` do."""
+    key = spelling_key(label)
+    return len(key) < 2 or key in ("yes", "no") or not any(map(str.isalpha, key))
+
+
+def hinted_class(name: object, labels: Sequence[Label]) -> Label | None:
+    """Return the one class that a column's name mentions, as `cat_prob` and `P(cat)` do.
+
+    Of two classes, `p_not_cat` means the other one, and `cat_vs_dog` means `cat`.
+    """
+    if not isinstance(name, str):
+        return None
+    words = _words(name)
+    mentions = {label: _words(label) for label in labels if _words(label).strip()}
+    mentions = {label: text for label, text in mentions.items() if text in words}
+    if len(mentions) > 1:  # `not_spam` mentions `spam` too
+        subject = re.split(r"(?<= )(?:vs|versus) ", words)[0]
+        longest = max((text for text in mentions.values() if text in subject), key=len, default="")
+        rest = subject.replace(longest, " ", 1)
+        if any(text in rest for text in mentions.values()):
+            return None
+        mentions = {label: text for label, text in mentions.items() if text == longest}
+    if len(mentions) != 1:
+        return None
+    ((label, text),) = mentions.items()
+    before, _, after = words.partition(text)
+    if is_generic(label) and not set(f"{before} {after}".split()) <= {*_SCORE_WORDS, *_NEGATIONS}:
+        return None
+    if not before.endswith(tuple(f" {negation}" for negation in _NEGATIONS)):
+        return label
+    return next(other for other in labels if other != label) if len(labels) == 2 else None
+
+
+def class_of_lone_column(name: object, labels: Labels) -> Label | None:
+    """Return the class that a lone column is named after, if any.
 
     `p_not_spam` ends in the names of both `spam` and `not_spam`, and means the longer.
     """
+    hinted = hinted_class(name, labels)
+    if hinted is not None and not is_generic(hinted):
+        return hinted
     for normalise in _NORMALISERS:
-        if named := [label for label in labels if names_class(name, label, normalise)]:
-            meant = max(reversed(named), key=lambda label: len(str(label)))
-            return (*(label for label in labels if label != meant), meant)
-    return labels
+        named = [label for label in labels if names_class(name, label, normalise)]
+        if named:
+            is_negated = len(named) == 1 and hinted is not None
+            return hinted if is_negated else max(reversed(named), key=lambda label: len(str(label)))
+    return hinted
+
+
+def labels_for_lone_column(name: object, labels: Labels) -> Labels:
+    """A lone column scores the second label, so the class that it is named after comes last."""
+    meant = class_of_lone_column(name, labels)
+    return labels if meant is None else (*(label for label in labels if label != meant), meant)
 
 
 def check_lone_column(name: object, labels: Labels) -> None:
@@ -162,20 +232,6 @@ def check_lone_column(name: object, labels: Labels) -> None:
             Arg("labels"),
             ".",
         )
-    if isinstance(name, str) and _hints_at_first(name, labels):
-        warn(
-            f"the column {name!r} is taken to score the class {labels[1]!r}, but its name suggests "
-            f"{labels[0]!r}. Rename it after the class that it scores, as 'p_{labels[0]}' or "
-            f"'p_{labels[1]}'."
-        )
-
-
-def _hints_at_first(name: str, labels: Labels) -> bool:
-    """As `P(cat)`, `cat_prob` and `p_not_dog` do for cat and dog: too faintly to act on."""
-    words, first, second = map(_words, (name, *labels))
-    if any(f" {negation}{second}" in words for negation in ("no", "non", "not")):
-        return True
-    return first in words and (second not in words or len(first) > len(second))
 
 
 def _words(name: object) -> str:
@@ -192,8 +248,10 @@ def select_columns(
     match = match_columns(names, labels)
     if match.complete:
         return match.found
+    hinted = hinted_columns(names, labels)
+    if hinted is not None:
+        return hinted
     if by_position and not is_partly_named(names, labels) and len(names) == len(labels):
-        warn_of_hinted_order(names, labels)
         return None
     absent = [label for label, at in zip(labels, match.positions, strict=True) if at is None]
     raise InputError(
@@ -221,25 +279,32 @@ def is_partly_named(names: Sequence[object], labels: Labels) -> bool:
     )
 
 
-def warn_of_hinted_order(names: Sequence[object], labels: Labels) -> None:
-    """As `dog_score` and `prob_of_cat` hint at their classes: too faintly to act on."""
-    classes = {_words(label): label for label in labels}
-    mentioned = ([own for own in classes if own in words] for words in map(_words, names))
-    hinted = {at: classes[max(own, key=len)] for at, own in enumerate(mentioned) if own}
-    is_telling = len(set(hinted.values())) == len(hinted) >= max(len(labels) - 1, 2)
-    if is_telling and any(label != labels[at] for at, label in hinted.items()):
-        warn(
-            f"the columns {listing(names)} are taken to score {listing(labels)}, in this order, "
-            f"but their names suggest {listing(hinted.values())}. Reorder them, or name them as "
-            "classes."
-        )
+def hinted_columns(names: Sequence[object], labels: Labels) -> list[int] | None:
+    """Return each class's column where each mentions one, as `dog_score` and `prob_of_cat` do."""
+    if len(names) != len(labels) or len(labels) > _MOST_HINTED:
+        return None
+    hinted = [hinted_class(name, labels) for name in names]
+    unmentioned = [label for label in labels if label not in hinted]
+    is_last_one = len(unmentioned) == 1 and None in hinted and len(labels) > 2
+    if is_last_one and not is_partly_named(names, labels):
+        hinted[hinted.index(None)] = unmentioned.pop()
+    return None if unmentioned else [hinted.index(label) for label in labels]
+
+
+def are_named(names: Sequence[object] | None, labels: Labels) -> bool:
+    """Tell whether names, not positions, tie these score columns to the classes."""
+    if not names:
+        return False
+    if len(names) == 1:
+        return class_of_lone_column(names[0], labels) is not None
+    return match_columns(names, labels).complete or hinted_columns(names, labels) is not None
 
 
 def labels_in_column_order(names: Sequence[object], found: Labels) -> Labels:
-    """The classes of named score columns, given those found in the target."""
-    select_columns(names, found, by_position=False)
+    """Return the classes of named score columns: those `found` in the target, and any others."""
+    columns = select_columns(names, found, by_position=False) or []
     match = match_columns(names, found)
-    labels = dict(zip(match.found, found, strict=True))
+    labels = dict(zip(columns, found, strict=True))
     for column, name in enumerate(names):
         if column in labels:
             continue
@@ -250,12 +315,6 @@ def labels_in_column_order(names: Sequence[object], found: Labels) -> Labels:
                 Arg("labels"),
                 ".",
             )
-        warn(
-            f"no row has the class of the column {name!r}, which is taken as a class with no "
-            "rows. List the classes in ",
-            Arg("labels"),
-            " to confirm that, or to leave the column out.",
-        )
         labels[column] = label
     return as_labels([labels[column] for column in range(len(names))], "the columns")
 
@@ -281,26 +340,3 @@ def label_like(example: Label, text: str) -> Label | None:
 def is_unnamed(name: str) -> bool:
     """Whether a column has no name, or one that a library made up for an index."""
     return _UNNAMED.fullmatch(name) is not None
-
-
-def transposed_captions(of_rows: object, of_columns: Iterable[object]) -> list[object]:
-    found = [caption for caption in of_columns if _TRUE.fullmatch(folded(caption))]
-    return [*found, of_rows] if _PREDICTED.match(folded(of_rows)) else found
-
-
-def means_truth(caption: object) -> bool:
-    first = re.split(r"\s*[^\w ]| vs?\b", folded(caption))[0]  # of `true \\ predicted`
-    return bool(_TRUE.fullmatch(first))
-
-
-def warn_of_unknown_caption(place: str, of_rows: object, of_columns: Iterable[object]) -> None:
-    """No list holds every word for a prediction, so only a word for the truth passes unsaid."""
-    if of_rows is None or is_unnamed(str(of_rows)):
-        return
-    if means_truth(of_rows) or any(_PREDICTED.match(folded(label)) for label in of_columns):
-        return
-    warn(
-        f"{place} has rows named {of_rows!r}, which are taken for the true classes, and its "
-        "columns for the predicted ones. Name the rows 'true' to confirm that, or else transpose "
-        "the table."
-    )

@@ -45,7 +45,7 @@ def _is_frame(data: Any) -> bool:
     return hasattr(data, "iloc")
 
 
-def _library(value: object) -> str:
+def library_of(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
 
@@ -54,9 +54,9 @@ def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) 
     names, given = None, type(y_score).__name__
     if argument != "X" and (cells := _unpacked(y_score, argument)):
         return cells
-    if _library(y_score) == "xarray":
+    if library_of(y_score) == "xarray":
         y_score, names = _from_xarray(y_score, getattr(rows_like, "dims", ()))
-    elif _library(y_score) in ("polars", "pyarrow"):
+    elif library_of(y_score) in ("polars", "pyarrow"):
         y_score = (y_score.collect() if hasattr(y_score, "collect") else y_score).to_pandas()
         if y_score.ndim == 2 and list(y_score) == [f"column_{k}" for k in range(y_score.shape[1])]:
             y_score.columns = pd.RangeIndex(y_score.shape[1])  # polars' own numbering
@@ -98,20 +98,20 @@ def cells_of(frame: Any, name: str) -> Any:
 def _to_arrow(column: Any) -> Any:
     import pyarrow as pa
 
-    column = column.to_arrow() if _library(column) == "polars" else column
-    return column if _library(column) == "pyarrow" else pa.array(column)
+    column = column.to_arrow() if library_of(column) == "polars" else column
+    return column if library_of(column) == "pyarrow" else pa.array(column)
 
 
 def _unpacked(values: Any, argument: str) -> ScoreColumns | None:
     """The table of a column that has a row's list or records in each cell."""
-    is_column = _library(values) in ("pandas", "polars", "pyarrow", "numpy") and (
+    is_column = library_of(values) in ("pandas", "polars", "pyarrow", "numpy") and (
         getattr(values, "ndim", 1) == 1 and not hasattr(values, "columns")
     )
     if not (is_column or isinstance(values, list | tuple)) or not hasattr(values, "__len__"):
         return None
     first: Any = next(iter(values), None)
     first = first.as_py() if hasattr(first, "as_py") else first
-    is_list = isinstance(first, list | tuple | np.ndarray) or _library(first) == "polars"
+    is_list = isinstance(first, list | tuple | np.ndarray) or library_of(first) == "polars"
     has_records = (
         is_list and getattr(first, "ndim", 1) > 0 and isinstance(next(iter(first), 0), dict)
     )
@@ -129,7 +129,7 @@ def _unpacked(values: Any, argument: str) -> ScoreColumns | None:
     if (vector := Vector.of(column)) is None:
         raise InputError(
             f"{argument} holds {column.type} in each row. Give a list of numbers, or of records "
-            "with a 'label' and a 'score'."
+            "with one class and one number, such as a 'label' and a 'score'."
         )
     return ScoreColumns(
         vector.numbers(column, argument), vector.labels, is_ordered=vector.labels is None
@@ -141,7 +141,8 @@ def _from_xarray(array: Any, row_dims: tuple[Any, ...]) -> tuple[Any, list[Any] 
         array = array.to_dataarray("label").transpose(..., "label")
     if array.ndim != 2:
         return array.data, [array.name]
-    if array.dims[1] in row_dims or array.dims[0] == "label":
+    has_rows_last = array.dims[1] in row_dims and array.dims[0] not in row_dims
+    if has_rows_last or array.dims[0] == "label":
         array = array.transpose()
     classes = array.dims[1]
     return array.data, array[classes].values.tolist() if classes in array.coords else None

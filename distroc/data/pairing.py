@@ -1,29 +1,74 @@
 """Adds to checked rows what is given later: their groups, or another model's scores.
 
-Each function takes two `Rows` that were read from the same stretch of the input.
+`join` brings together two `Rows` that were read from the same stretch of the input, and a function
+such as `add_groups` combines them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from distroc.data.alignment import RowLayout
+from distroc.data.containers import as_column
 from distroc.data.groups import NO_GROUP, group_keys
 from distroc.data.rows import Rows
 from distroc.errors import Arg, InputError
 from distroc.kernels.arrays import Ints
+from distroc.parallel import is_lazy
+
+if TYPE_CHECKING:
+    from distroc.data.shards import Shards
 
 
-def read_groups(groups: Any) -> Rows:
+class InMemory(NamedTuple):
+    rows: Rows
+    n_read: int  # with those that were dropped
+
+
+def join(
+    first: "InMemory | Shards",
+    other: "InMemory | Shards",
+    combine: Callable[[Rows, Rows], Rows],
+    name: str,
+) -> "InMemory | Shards":
+    """Return `combine(rows, other_rows)`, which is in memory if `first` is."""
+    if not isinstance(first, InMemory):
+        shards = first.of_one(*other) if isinstance(other, InMemory) else other
+        return first.joined(shards, combine, name)
+    if not isinstance(other, InMemory):
+        other.require_fixed_order(name)
+        other = InMemory(*other.gather())
+    check_row_count(name, other.n_read, first.n_read)
+    return InMemory(combine(first.rows, other.rows), first.n_read)
+
+
+def read_groups(groups: Any, layout: RowLayout) -> "InMemory | Shards":
+    """Read the user's groups, with their rows in the order of `layout`."""
+    column = as_column(layout.arrange(groups, "groups"), "groups")
+    if not is_lazy(column):
+        return InMemory(_group_rows(column), len(column))
+
+    from distroc.data.shards import Shards
+
+    return Shards.of_dask(_group_rows, 1, groups=column)
+
+
+def _group_rows(groups: Any) -> Rows:
     """Return rows whose values are the keys of their groups."""
     return Rows(np.zeros(len(groups), np.int8), group_keys(groups), None)
 
 
 def add_groups(rows: Rows, groups: Rows) -> Rows:
     keys = groups.values[rows.origins]
+    check_groups(keys)
+    return rows.with_columns(group=keys)
+
+
+def check_groups(keys: Ints) -> None:
     if (keys == NO_GROUP).any():
         raise InputError(Arg("groups"), " has missing values. Give such a row a group of its own.")
-    return rows.with_columns(group=keys)
 
 
 @dataclass(frozen=True)

@@ -133,6 +133,7 @@ class RowFormat:
     drop_missing: bool = False
     segments: Labels = ()
     lenient: bool = False  # whether strange scores and segments pass, so as to be reported
+    scores_first: bool = False  # whether a lone column scores the first class, not the second
 
     def convert(self, y_true: Any, y_score: Any, **columns: Any) -> Rows:
         """Return checked rows that share no memory with the input.
@@ -187,8 +188,9 @@ class RowFormat:
             return raw.reshape(-1).copy()
         if _as_columns(raw).shape[1] > 1:
             return np.array(raw, order="C")
-        second = raw.reshape(-1)
-        return np.column_stack([self.kind.other_column(second), second])
+        lone = raw.reshape(-1)
+        other = self.kind.other_column(lone)
+        return np.column_stack([lone, other] if self.scores_first else [other, lone])
 
     def _cell_fault(self, raw: Floats, wrong: Bools, what: str, *remedy: object) -> RowError | None:
         if not wrong.any():

@@ -5,20 +5,32 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distroc.data import summary
+from distroc.data import plausibility, summary
+from distroc.data.alignment import RowLayout, align
 from distroc.data.columns import (
+    are_named,
     check_lone_column,
+    class_of_lone_column,
+    label_like,
     labels_for_lone_column,
     labels_in_column_order,
     match_columns,
     one_hot_labels,
     select_columns,
 )
-from distroc.data.containers import ScoreColumns, as_column, as_table, cells_of
+from distroc.data.containers import (
+    ScoreColumns,
+    as_column,
+    as_table,
+    cells_of,
+    library_of,
+    to_floats,
+)
 from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import (
     MAX_CLASSES,
@@ -30,7 +42,7 @@ from distroc.data.labels import (
     grouped,
     spelling_key,
 )
-from distroc.data.pairing import AddScores, add_groups, check_row_count, different_rows, read_groups
+from distroc.data.pairing import AddScores, InMemory, add_groups, different_rows, join, read_groups
 from distroc.data.readers import factorize
 from distroc.data.rows import RowFormat, Rows
 from distroc.data.segments import SegmentIndex, segment_names
@@ -44,7 +56,7 @@ if TYPE_CHECKING:
     from distroc.data.shards import Shards
 
 WEIGHT_TYPES = ("sampling", "frequency")
-_ORDER_CHECK_ROWS = 50_000
+_PROBED_SHARDS = 6  # of lazy rows, to check what the columns stand for
 
 
 def _shards() -> type[Shards]:
@@ -72,6 +84,7 @@ class ScoredRows:
     further: dict[str, str] = field(default_factory=dict)  # "segment" and "amount": their columns
     has_sampling_weights: bool = False  # whether each row is one draw, whatever its weight
     source_files: tuple[Any, ...] = ()  # the `Location` of each file that was read
+    layout: RowLayout = field(default_factory=RowLayout, repr=False)  # how the rows were labelled
     _summary: RowSummary | None = field(default=None, repr=False)
 
     @property
@@ -91,10 +104,6 @@ class ScoredRows:
             found: RowSummary = result.unwrap()
             if self.memory is None:
                 summary.report_size(result.n_read, result.n_kept, found.support.sum())
-                if found.argmax_counts is not None:
-                    summary.warn_if_columns_misordered(
-                        found.argmax_counts, found.n_rows, self.labels
-                    )
             self._summary, self.support = found, found.support
         return self._summary
 
@@ -123,12 +132,7 @@ class ScoredRows:
         """Return the same rows with the column "group", unless `groups` is `None`."""
         if groups is None:
             return self
-        column = as_column(groups, "groups")
-        if is_lazy(column):
-            return self._joined(
-                _shards().of_dask(read_groups, 1, groups=column), add_groups, "groups"
-            )
-        return self._joined((read_groups(column), len(column)), add_groups, "groups")
+        return self._joined(read_groups(groups, self.layout), add_groups, "groups")
 
     def with_scores_of(self, other: ScoredRows, name: str) -> ScoredRows:
         """Return the same rows with another model's values, in its labels' order, as a column."""
@@ -138,24 +142,42 @@ class ScoredRows:
         places = map(SegmentIndex(self.segments).of_value, other.segments)
         segments = [-1 if place is None else place for place in places]
         combine = AddScores(name, np.array(classes), np.array(segments))
-        return self._joined(other._as_read(), combine, name)
+        rows = other._as_read()
+        order = self.layout.order_of(other.layout.index, name)
+        if order is not None and isinstance(rows, InMemory):
+            origins = np.argsort(order)[rows.rows.origins]
+            moved = rows.rows.with_columns(origin=origins)[np.argsort(origins)]
+            rows = InMemory(moved, rows.n_read)
+        return self._joined(rows, combine, name)
 
-    def _as_read(self) -> Shards | tuple[Rows, int]:
-        """Return the lazy shards; or the rows in memory, and the number that were read."""
-        return self.shards if self.memory is None else (self.memory, self.n_read)
+    def _as_read(self) -> InMemory | Shards:
+        return self.shards if self.memory is None else InMemory(self.memory, self.n_read)
 
     def _joined(
-        self, other: Shards | tuple[Rows, int], combine: Callable[[Rows, Rows], Rows], name: str
+        self, other: InMemory | Shards, combine: Callable[[Rows, Rows], Rows], name: str
     ) -> ScoredRows:
-        if self.memory is None:
-            other = _shards().of_one(*other) if isinstance(other, tuple) else other
-            return replace(self, shards=self.shards.joined(other, combine, name))
-        if not isinstance(other, tuple):
-            other.require_fixed_order(name)
-            other = other.gather()
-        check_row_count(name, other[1], self.n_read)
-        memory = combine(self.memory, other[0])
-        return replace(self, memory=memory, shards=_shards().of_memory(memory, len(self.labels)))
+        joined = join(self._as_read(), other, combine, name)
+        if not isinstance(joined, InMemory):
+            return replace(self, shards=joined)
+        shards = _shards().of_memory(joined.rows, len(self.labels))
+        return replace(self, memory=joined.rows, shards=shards)
+
+    def probe(self) -> Rows | None:
+        """Return some rows from all over the input, or `None` if those that were read are bad."""
+        if self.memory is not None:
+            return plausibility.thinned(self.memory)
+        parts = self.shards.probe(plausibility.thinned, _PROBED_SHARDS)
+        return plausibility.thinned(Rows.concatenate(parts)) if parts else None
+
+    def doubt_order(self) -> None:
+        """Refuse the rows if another order of the labels clearly fits them better.
+
+        Call it where the order is a guess. Of lazy rows, it reads a few shards.
+        """
+        rows = self.probe()
+        if rows is not None:
+            plausibility.check_unnamed(rows, self.labels, self.kind, one_column=self.one_column)
+            plausibility.check_order(rows, self.labels, self.kind)
 
     def count_dtype(self) -> np.dtype[Any]:
         """A type that holds every count: the smallest, once the classes' sizes are known."""
@@ -167,8 +189,11 @@ class ScoredRows:
 class Scores:
     """True labels and a classifier's outputs for them: the input of every analysis.
 
-    Input in memory is checked and copied now. Dask input stays lazy, but for one pass to find
-    labels that were not given, and is checked when a result is computed.
+    Input in memory is checked and copied now. Dask input stays lazy, and is checked when a result
+    is computed. Without `labels`, one pass finds them, and a few shards show the columns' order.
+
+    Rows are paired by position. But pandas indexes that hold the same labels in another order are
+    aligned, and xarray objects are aligned by their coordinates and flattened.
 
     Parameters
     ----------
@@ -181,7 +206,8 @@ class Scores:
         stand for `labels`. N values are a marker, or score the second of two labels.
     labels : sequence, optional
         The classes, in order. By default they are those in `y_true`: in the order of the named
-        columns, else sorted.
+        columns, else sorted. Unnamed columns or a marker that clearly follow another order are
+        refused, unless you give this one.
     kind : {"probability", "logit", "distance", "marker"}
         What the scores are. It is never guessed.
     sample_weight : array-like of shape (N,), optional
@@ -224,37 +250,61 @@ class Scores:
         score_kind = as_kind(kind)
         check_choice("weight_type", weight_type, WEIGHT_TYPES)
         check_choice("missing", missing, ("raise", "drop"))
+        given = {"sample_weight": sample_weight, "segment": segment, "amount": amount}
+        layout, (y_true, y_score, *aligned) = align(y_true=y_true, y_score=y_score, **given)
+        columns = _as_columns(**dict(zip(given, aligned, strict=True)))
         table = as_table(y_score, rows_like=y_true)
         truth = as_table(y_true, "y_true")
-        beside = _as_columns(sample_weight=sample_weight, segment=segment, amount=amount)
-        segments = () if segment is None else _find_segments(beside["segment"])
-        if truth.n_columns == 1:
+        segments = () if segment is None else _find_segments(columns["segment"])
+
+        empty_classes = []
+        if truth.n_columns > 1:
+            classes, target = _one_hot(truth, table, labels, score_kind)
+        elif labels is None:
             target = truth.column()
-            classes = as_labels(
-                _default_labels(target, table, score_kind) if labels is None else labels
+            found = find_classes(target)
+            classes = as_labels(_default_labels(found, table, score_kind))
+            empty_classes = [place for place, label in enumerate(classes) if label not in found]
+        else:
+            target = truth.column()
+            classes = as_labels(labels)
+        is_named = score_kind.has_columns and are_named(table.names, classes)
+        table = arrange_columns(table, classes, score_kind, by_position=True)
+        one_column = table.n_columns == 1
+
+        row_format = RowFormat(classes, score_kind, table.names, missing == "drop", segments)
+        convert = row_format.convert if is_named else partial(_convert_unnamed, row_format)
+        rows = None
+        support = None
+        if any(map(is_lazy, (target, table.data, *columns.values()))):
+            shards = _shards().of_dask(
+                convert, len(classes), y_true=target, y_score=table.data, **columns
             )
         else:
-            classes, target = _one_hot(truth, table, labels, score_kind)
-        table = arrange_columns(table, classes, score_kind, by_position=True)
-        row_format = RowFormat(classes, score_kind, table.names, missing == "drop", segments)
-
-        rows = support = None
-        if any(map(is_lazy, (target, table.data, *beside.values()))):
-            columns = {"y_true": target, "y_score": table.data, **beside}
-            shards = _shards().of_dask(row_format.convert, len(classes), **columns)
-        else:
-            rows = row_format.convert(target, table.data, **beside)
-            _report(rows, len(target), classes, score_kind)
+            rows = convert(target, table.data, **columns)
             support = summary.count_support(rows, len(classes))
+            summary.report_size(len(target), len(rows), support.sum())
             shards = _shards().of_memory(rows, len(classes))
-        weighted, lone = sample_weight is not None, table.n_columns == 1
-        n_read = 0 if rows is None else len(target)
-        self._rows = ScoredRows(classes, score_kind, weighted, lone, shards, rows, support, n_read)
-        self._rows.segments = segments
-        self._rows.has_sampling_weights = weighted and weight_type == "sampling"
-        if not lone and all(isinstance(name, str) for name in table.names or ()):
-            self._rows.score_columns = tuple(table.names or ())
-        self._rows.further = {n: n for n in ("segment", "amount") if beside[n] is not None}
+        has_names = not one_column and all(isinstance(name, str) for name in table.names or ())
+        self._rows = ScoredRows(
+            labels=classes,
+            kind=score_kind,
+            weighted=sample_weight is not None,
+            one_column=one_column,
+            shards=shards,
+            memory=rows,
+            support=support,
+            n_read=0 if rows is None else len(target),
+            segments=segments,
+            score_columns=tuple(table.names or ()) if has_names else (),
+            further={name: name for name in ("segment", "amount") if given[name] is not None},
+            has_sampling_weights=sample_weight is not None and weight_type == "sampling",
+            layout=layout,
+        )
+        if empty_classes:
+            _check_empty_classes(self._rows, empty_classes)
+        if labels is None and not is_named:
+            self._rows.doubt_order()
 
     @property
     def labels(self) -> list[Label]:
@@ -337,10 +387,32 @@ def _as_columns(**given: Any) -> dict[str, Any]:
     return {name: None if own is None else as_column(own, name) for name, own in given.items()}
 
 
+def _convert_unnamed(row_format: RowFormat, y_true: Any, y_score: Any, **columns: Any) -> Rows:
+    """Convert rows whose score columns stand for the classes only by their positions."""
+    rows = row_format.convert(y_true, y_score, **columns)
+    one_column = y_score.ndim == 1 or y_score.shape[1] == 1
+    sample = plausibility.thinned(rows)
+    plausibility.check_unnamed(sample, row_format.labels, row_format.kind, one_column=one_column)
+    return rows
+
+
+def _check_empty_classes(scored: ScoredRows, empty: list[int]) -> None:
+    rows = scored.probe()
+    if rows is not None:
+        plausibility.check_empty_classes(rows, scored.labels, scored.kind, empty)
+    warn(
+        f"no row has the class of the column {listing(scored.labels[at] for at in empty)}, which "
+        "is taken as a class with no rows. List the classes in ",
+        Arg("labels"),
+        " to confirm that, or to leave the column out.",
+    )
+
+
 def unlabelled(
     row_format: RowFormat, y_score: Any, segment: Any = None, amount: Any = None
 ) -> Rows | Shards:
     """Checked rows to decide: the format's columns if all are there, else those of the classes."""
+    _, (y_score, segment, amount) = align(y_score=y_score, segment=segment, amount=amount)
     labels, kind, known = row_format.labels, row_format.kind, list(row_format.names or ())
     y_score = cells_of(y_score, str(known[0])) if len(known) == 1 else y_score
     table = as_table(y_score)
@@ -354,15 +426,67 @@ def unlabelled(
                 "y_score looks like one row, with a score for each class. Give a table of "
                 "rows, such as [row] or row.to_frame().T."
             )
-    if known[1:] and set(known) <= set(names) and len(set(names)) == len(names):
-        table = table.take([names.index(name) for name in known])
+    is_lone = len(names) == 1 and len(labels) == 2 and kind.has_columns and not kind.negated
+    scores_first = is_lone and class_of_lone_column(names[0], labels) == labels[0]
+    if len(known) > 1 and set(known) <= set(names) and len(set(names)) == len(names):
+        chosen = table.take([names.index(name) for name in known])
+    elif scores_first:
+        chosen = table
     else:
-        table = arrange_columns(table, labels, kind, by_position=False)
-    convert = replace(row_format, names=table.names).convert_scores
-    columns = {"y_score": table.data, **_as_columns(segment=segment, amount=amount)}
+        chosen = arrange_columns(table, labels, kind, by_position=False)
+    row_format = replace(row_format, names=chosen.names, scores_first=scores_first)
+    convert = row_format.convert_scores
+    columns = {"y_score": chosen.data, **_as_columns(segment=segment, amount=amount)}
+
+    others = _other_numbers(table, chosen)
+    if others is not None:
+        all_are_classes = not table.is_ordered or library_of(y_score) == "xarray"
+        alike = others.names if all_are_classes else _named_alike(others, chosen, labels)
+        convert = partial(_convert_all_classes, row_format, others.names, alike)
+        columns["others"] = others.data
     if any(map(is_lazy, columns.values())):
         return _shards().of_dask(convert, len(labels), **columns)
     return convert(**columns)
+
+
+def _other_numbers(table: ScoreColumns, chosen: ScoreColumns) -> ScoreColumns | None:
+    """Return the columns of floats that were not chosen, if there are any."""
+    if not table.names or not chosen.names or table.n_columns == chosen.n_columns:
+        return None
+    is_frame = hasattr(table.data, "dtypes")
+    dtypes = list(table.data.dtypes) if is_frame else [table.data.dtype] * table.n_columns
+    taken = set(chosen.names)
+    places = [
+        place
+        for place, name in enumerate(table.names)
+        if name not in taken and dtypes[place].kind == "f"
+    ]
+    return table.take(places) if places else None
+
+
+def _named_alike(others: ScoreColumns, chosen: ScoreColumns, labels: Labels) -> list[Any]:
+    """Return the other names that have the scores' pattern, as `p_d` has beside `p_a` and `p_b`."""
+    match = match_columns(chosen.names or (), labels)
+    is_bare = not match.prefix + match.suffix
+    if not match.complete or (is_bare and isinstance(labels[0], str)):
+        return []
+    insides = {name: match.inside(name) for name in others.names or ()}
+    return [
+        name
+        for name, inside in insides.items()
+        if inside is not None and label_like(labels[0], inside) is not None
+    ]
+
+
+def _convert_all_classes(
+    row_format: RowFormat, names: Any, alike: Any, y_score: Any, others: Any, **columns: Any
+) -> Rows:
+    """Convert the scores, unless the `others` columns hold those of a further class."""
+    rows = row_format.convert_scores(y_score, **columns)
+    head = rows[:1000]
+    beside = to_floats(getattr(others, "iloc", others)[head.origins], "y_score")
+    plausibility.check_no_class_left_out(head.values, beside, names, alike, row_format.kind)
+    return rows
 
 
 def sharded(rows: Rows | Shards, n_classes: int) -> Shards:
@@ -405,8 +529,7 @@ def _union(parts: list[list[Any]]) -> list[Any]:
     return list(dict.fromkeys(value for part in parts for value in part))[: MAX_CLASSES + 1]
 
 
-def _default_labels(target: Any, table: ScoreColumns, kind: ScoreKind) -> Labels:
-    found = find_classes(target)
+def _default_labels(found: Labels, table: ScoreColumns, kind: ScoreKind) -> Labels:
     if not found:
         raise InputError("y_true holds no labels. Give the true class of at least one row.")
     if table.names is None or not kind.has_columns:
@@ -486,16 +609,3 @@ def arrange_columns(
             *remedy,
         )
     return table
-
-
-def _report(rows: Rows, n_read: int, labels: Labels, kind: ScoreKind) -> None:
-    summary.report_size(
-        n_read, len(rows), len(rows) if rows.weights is None else rows.weights.sum()
-    )
-    # An odd stride, so that rows in which two classes alternate still show both.
-    sample = rows[:: len(rows) // _ORDER_CHECK_ROWS | 1]
-    if not kind.has_columns:
-        summary.warn_if_marker_falls(sample, labels)
-    else:
-        counts = summary.argmax_counts(sample, kind, len(labels))
-        summary.warn_if_columns_misordered(counts, len(sample), labels)

@@ -1,6 +1,7 @@
 """Where shards come from: a file, an array's chunks, a frame's partitions, or tasks."""
 
 import math
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -21,6 +22,7 @@ from distroc.parallel.graph import Graph, LazyValues
 
 BATCH_SHARDS = 8  # of a file, which one task reads in turn
 HELD_SHARDS = 16  # of a large row group, which one task may read and hand out
+_SHUFFLE_TASK = re.compile(r"(diskshuffle|shuffle-transfer|hash-join-transfer)-\w+")
 _ONE_FRAME = "Take them from one Dask frame"
 
 
@@ -234,19 +236,49 @@ def _check_counts(n_partitions: dict[str, int]) -> None:
         raise InputError(f"the numbers of partitions differ: {described}. {_ONE_FRAME}.")
 
 
-def is_shuffled(frame: Any) -> bool:
-    """Tell whether a Dask frame's rows may come in another order each time it is computed."""
-    if not hasattr(frame, "expr"):
-        return False
-    steps = (type(step).__name__ for step in frame.optimize(fuse=False).expr.walk())
-    return any("Shuffle" in step or "P2P" in step for step in steps)
+def is_shuffled(column: Any) -> bool:
+    """Tell whether a column's rows may come in another order each time it is computed."""
+    return bool(_shuffles(column))
+
+
+def _shuffles(column: Any) -> set[str]:
+    """Return the names of the shuffles behind a Dask frame, or an array that was made of one."""
+    if not is_lazy(column):
+        return set()
+    if hasattr(column, "expr"):
+        return _shuffle_steps(column.optimize(fuse=False).expr)
+    layers = [layer for layer in column.dask.layers.values() if layer.is_materialized()]
+    names = {key[0] if isinstance(key, tuple) else key for layer in layers for key in layer}
+    return {found[0] for found in map(_SHUFFLE_TASK.search, map(str, names)) if found}
+
+
+def _shuffle_steps(expression: Any) -> set[str]:
+    steps = {step._name: type(step).__name__ for step in expression.walk()}
+    return {name for name, kind in steps.items() if "Shuffle" in kind or "P2P" in kind}
+
+
+def check_arrays_share_order(columns: dict[str, Any]) -> bool:
+    """Refuse arrays that were taken apart from a shuffled frame. Tell whether any is shuffled."""
+    shuffles = {
+        name: set() if hasattr(column, "expr") else _shuffles(column)
+        for name, column in columns.items()
+    }
+    for name, found in shuffles.items():
+        if found and any(other != found for other in shuffles.values()):
+            raise InputError(
+                f"{name} is an array from a Dask frame that was shuffled, sorted or merged, so its "
+                "rows come in no fixed order and cannot be paired with the other input. Give the "
+                "frame's columns as they are, or persist that frame first."
+            )
+    return any(shuffles.values())
 
 
 def _joined(graph: Graph, frames: dict[str, Any]) -> dict[str, list[TaskRef]]:
     """One expression for all. Apart, each would get its own shuffle, and so its own row order."""
     import dask.dataframe as dd
 
-    bundles = dd.map_partitions(
+    bundle = partial(
+        dd.map_partitions,
         _bundle,
         *frames.values(),
         names=list(frames),
@@ -254,17 +286,29 @@ def _joined(graph: Graph, frames: dict[str, Any]) -> dict[str, list[TaskRef]]:
         enforce_metadata=False,
         clear_divisions=True,
     )
+    bundles = bundle()
+    shuffles = map(_shuffle_steps, bundles.optimize(fuse=False).expr.dependencies())
+    if len(set(map(frozenset, shuffles))) > 1:
+        bundles = bundle(shuffled_apart=True)
     refs = graph.include_partitions(bundles)
     return {name: [graph.call("column", _column, ref, name) for ref in refs] for name in frames}
 
 
-def _bundle(*parts: Any, names: list[str]) -> pd.Series:
+def _bundle(*parts: Any, names: list[str], shuffled_apart: bool = False) -> pd.Series:
+    index = parts[0].index
     for name, part in zip(names[1:], parts[1:], strict=True):
-        if len(part) == len(parts[0]) and not part.index.equals(parts[0].index):
+        if len(part) == len(index) and not part.index.equals(index):
             raise InputError(
                 f"{names[0]} and {name} have different indexes, so their rows may not belong "
                 f"together. {_ONE_FRAME}."
             )
+    # After separate shuffles, only labels that tell the rows apart show that they are the same.
+    is_numbered = index.name is None and index.equals(pd.RangeIndex(len(index)))
+    if shuffled_apart and len(index) > 1 and (is_numbered or not index.is_unique):
+        raise InputError(
+            f"{' and '.join(names)} were shuffled, sorted or merged separately, so their rows come "
+            f"in no fixed order. {_ONE_FRAME}, and persist it if they already are."
+        )
     return pd.Series([dict(zip(names, parts, strict=True))])
 
 

@@ -20,6 +20,7 @@ from distroc.data.shard_sources import (
     FileSource,
     ShardSource,
     TaskSource,
+    check_arrays_share_order,
     is_shuffled,
     paired_partitions,
     spans_of,
@@ -37,7 +38,7 @@ SHARD_CELLS = 2**21  # 16 MiB of scores
 
 @dataclass(frozen=True)
 class _Table:
-    """Named Dask columns of unknown length, and the function that makes rows of them."""
+    """Named Dask columns that cannot be paired with others by position, and the function that makes rows of them."""
 
     convert: Callable[..., Any]
     columns: dict[str, Any]
@@ -85,6 +86,7 @@ class Shards:
         absent = dict.fromkeys(columns.keys() - given.keys())
         table = _Table(partial(convert, **absent), given)
         by_place = partial(_call_by_name, table.convert, list(given))
+        is_reordered = check_arrays_share_order(given)
         if not all(map(_has_known_length, given.values())):
             graph = Graph()
             parts = paired_partitions(graph, given)
@@ -105,7 +107,7 @@ class Shards:
         sizes = _sizes_along(widest.chunks[0], n_columns)
         # Copies, since the user may change an array after this.
         copies = [column.copy() for column in given.values()]
-        return Shards(ArraySource(by_place, copies, sizes))
+        return Shards(ArraySource(by_place, copies, sizes), table if is_reordered else None)
 
     def __len__(self) -> int:
         return len(self._source)
@@ -167,6 +169,13 @@ class Shards:
         """The first rows of the first shard."""
         return lazy.compute(self.map("head", getitem, slice(n_rows))[:1])[0].unwrap()
 
+    def probe(self, summarise: Callable[[Any], Any], n_shards: int) -> list[Any]:
+        """Return the summaries of a few evenly spaced shards, but for those with a bad row."""
+        each = self._each()
+        places = np.unique(np.linspace(0, len(each) - 1, n_shards).round().astype(int))
+        calls = [lazy.call("probe", ShardResult.summarised, each[at], summarise) for at in places]
+        return [result.value for result in lazy.compute(calls) if result.fault is None]
+
     def transformed(self, name: str, transform: Callable[..., Any], *arguments: Any) -> "Shards":
         table = self._table
         if table is not None:
@@ -212,9 +221,9 @@ class Shards:
 
     def _fixed_sizes(self, name: str) -> Sequence[int]:
         """Return the number of rows read into each shard. Dask frames take a pass to tell."""
+        self.require_fixed_order(name)
         if self.sizes is not None:
             return self.sizes
-        self.require_fixed_order(name)
         results = self.collect("lengths", _nothing, [None] * len(self))
         merge_results(list, *results).unwrap()  # raises at the first bad row
         return [result.n_read for result in results]

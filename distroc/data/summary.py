@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distroc.data.deferred import pd
 from distroc.data.kinds import ScoreKind
-from distroc.data.labels import Labels
 from distroc.data.rows import Rows
-from distroc.errors import Arg, InputError, Term, listing, warn
+from distroc.errors import InputError, Term, warn
 from distroc.kernels.arrays import Array, confusion
 
 
@@ -64,48 +62,3 @@ def report_size(n_read: int, n_rows: int, total_weight: float) -> None:
         )
     if n_rows < n_read:
         warn(f"dropped {n_read - n_rows:,} of {n_read:,} rows for a missing value.")
-
-
-def warn_if_columns_misordered(counts: Array, n_rows: int, labels: Labels) -> None:
-    """Warn if argmax would be far more accurate with the columns given to other classes."""
-    support = counts.sum(axis=1)
-    present = support > 0
-    if not present.any():
-        return
-    rates = counts / np.where(present, support, 1)[:, None]
-    # The mean of plain and balanced accuracy, since either alone misses some mix-ups.
-    merit = (counts / support.sum() + rates / present.sum()) / 2
-    rows_per_class = np.maximum(support[present] / support.sum() * n_rows, 1)
-    noise = 0.5 * np.sqrt((1 / rows_per_class).sum()) / present.sum()
-    needed = np.clip(5 * noise, 0.15, 0.6)
-    if merit.max(axis=1).sum() - merit.trace() <= needed:
-        return
-
-    from scipy.optimize import linear_sum_assignment
-
-    columns, classes = linear_sum_assignment(merit.T, maximize=True)
-    if merit[classes, columns].sum() - merit.trace() > needed:
-        warn(
-            "the score columns may be in another order: argmax is "
-            f"{counts.trace() / support.sum():.0%} accurate with them as {listing(labels)}, and "
-            f"{counts[classes, columns].sum() / support.sum():.0%} as "
-            f"{listing(labels[at] for at in classes)}. Check ",
-            Arg("labels"),
-            " and ",
-            Arg("kind"),
-            ".",
-        )
-
-
-def warn_if_marker_falls(rows: Rows, labels: Labels) -> None:
-    """Warn if a class's values lie clearly below those of the class before it."""
-    ranks = pd.Series(rows.values).rank(pct=True).groupby(rows.codes)
-    means, sizes = ranks.mean(), ranks.size().to_numpy()
-    noise = np.sqrt((1 / sizes[1:] + 1 / sizes[:-1]) / 12)
-    if (np.diff(means) < -3 * noise).any():
-        warn(
-            f"the marker is taken to rise along {listing(labels)}, but it rises along "
-            f"{listing(labels[at] for at in means.sort_values().index)}. Check ",
-            Arg("labels"),
-            ".",
-        )

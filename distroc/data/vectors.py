@@ -116,10 +116,25 @@ def _cells(column: Any) -> _Cells | None:
     cells = _Cells.of(column)
     if is_numeric(held := cells.values.type):
         return cells
-    if pa.types.is_struct(held) and {"label", "score"} <= set(held.names):
-        scores, labels = (pc.struct_field(cells.values, name) for name in ("score", "label"))
-        return _Cells(cells.lengths, cells.rows, cells.places, scores, labels)
-    return None
+    fields = _record_fields(held) if pa.types.is_struct(held) else None
+    if fields is None:
+        return None
+    labels, scores = (pc.struct_field(cells.values, [name]) for name in fields)
+    return _Cells(cells.lengths, cells.rows, cells.places, scores, labels)
+
+
+def _record_fields(record: Any) -> tuple[str, str] | None:
+    """Return the names of the fields that hold a record's class and its score, if that is clear."""
+    if {"label", "score"} <= set(record.names):
+        return "label", "score"
+    texts = [field.name for field in record if is_text(field.type)]
+    wholes = [field.name for field in record if pa.types.is_integer(field.type)]
+    flags = [field.name for field in record if pa.types.is_boolean(field.type)]
+    numbers = [field.name for field in record if is_numeric(field.type)]
+    fractions = [name for name in numbers if name not in wholes + flags]
+    scores = fractions or wholes
+    classes = texts or [name for name in wholes + flags if name not in scores]
+    return (classes[0], scores[0]) if len(classes) == len(scores) == 1 else None
 
 
 def _of_struct(fields: dict[str, Any]) -> _Cells | None:

@@ -10,12 +10,12 @@ from distroc.data.columns import (
     EVERY_CLASS,
     NAME_LISTS,
     ColumnMatch,
+    hinted_columns,
     is_partly_named,
     is_unnamed,
     labels_for_lone_column,
     labels_in_column_order,
     match_columns,
-    warn_of_hinted_order,
 )
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, Labels, folded, grouped, spelling_key, tidy
@@ -187,8 +187,7 @@ def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[L
     if (vector := table.vectors.get(scores[0])) is None:
         is_listed = len(scores) == len(labels) and not _match(table, scores, labels).complete
         if is_listed and is_partly_named(scores, labels):
-            warn_of_hinted_order(scores, labels)
-            return None
+            return scores if hinted_columns(scores, labels) else None
         return scores
     if isinstance(table, TextTable) and vector.labels is None:
         vector = replace(vector, labels=_names_beside(table, scores[0]))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.alignment import align
 from distroc.data.columns import select_columns
 from distroc.data.containers import ScoreColumns, as_table
 from distroc.data.labels import Label
@@ -43,6 +44,7 @@ def roc_auc_score(
     """The exact area under the ROC curve, with scikit-learn's signature and answers.
 
     Columns are ranked as they are, whatever their scale. Dask input may be larger than memory.
+    DataArrays are aligned by their coordinates, and flattened over the dimensions that they share.
 
     Parameters
     ----------
@@ -50,7 +52,7 @@ def roc_auc_score(
         The true classes, or a 0/1 column for each of L labels.
     y_score : array-like of shape (N,) or (N, C)
         The score of the greater of two labels, or a column for each class or label. Named
-        columns are matched by name.
+        columns are matched by name, so `fraud_prob` alone scores `fraud`.
     average : {"macro", "weighted", "micro", "samples"} or None
         How to average over classes or labels. `None` gives an array, in column order.
     sample_weight : array-like of shape (N,), optional
@@ -92,7 +94,11 @@ def roc_auc_score(
         raise InputError(f"max_fpr={max_fpr!r} must be above 0, and at most 1.")
     max_fpr = None if max_fpr == 1 else max_fpr
 
-    truth, table = as_table(y_true, "y_true"), as_table(y_score, rows_like=y_true)
+    _, (y_true, y_score, sample_weight) = align(
+        y_true=y_true, y_score=y_score, sample_weight=sample_weight
+    )
+    truth = as_table(y_true, "y_true")
+    table = as_table(y_score, rows_like=y_true)
     if truth.n_columns > 1:
         return _multilabel(truth, table, sample_weight, average, max_fpr)
     target = truth.column()

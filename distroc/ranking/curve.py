@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.alignment import align
 from distroc.data.containers import as_column, as_table
 from distroc.data.labels import Label, LabelIndex
 from distroc.errors import InputError, listing, warn
@@ -57,7 +58,11 @@ def roc_curve(
     >>> dr.roc_curve([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])[:2]
     (array([0. , 0. , 0.5, 0.5, 1. ]), array([0. , 0.5, 0.5, 1. , 1. ]))
     """
-    target, table = as_column(y_true, "y_true"), as_table(y_score, rows_like=y_true)
+    _, (y_true, y_score, sample_weight) = align(
+        y_true=y_true, y_score=y_score, sample_weight=sample_weight
+    )
+    target = as_column(y_true, "y_true")
+    table = as_table(y_score, rows_like=y_true)
     if table.n_columns != 1:
         raise InputError(f"y_score has {table.n_columns} columns. Give the positive class's alone.")
     found = two_classes(target)

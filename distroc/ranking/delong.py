@@ -26,7 +26,7 @@ from distroc.ranking.sorting import Column, Mapper, Steps, Wins
 # With fewer rows of a class, or fewer errors, DeLong's normal interval is too narrow.
 _NORMAL_ROWS, _NORMAL_ERRORS = 30, 17
 TOO_FEW_ROWS = (
-    "the interval is NaN, because it needs more than one row of each class. Any sample weights "
+    "the interval is NaN, because it needs more than one row of each class. Frequency weights "
     "count as numbers of rows."
 )
 
@@ -37,8 +37,11 @@ def paired_difference(first: Column, second: Column, confidence: float) -> Estim
     *singles, paired = (
         [_Spread.of(own[first.codes == group]) for group in (0, 1)] for own in (a, b, a - b)
     )
-    step = 0.0 if all(_is_normal(*pair) for pair in singles) else 0.5 / float(sizes.min())
-    return difference(float(paired[1].mean / sizes[0]), _stderr(*paired), confidence, step)
+    stderr = _stderr(*paired)
+    # Scores that agree on these rows have no variance, but may disagree on the next.
+    is_normal = stderr > 0 and all(_is_normal(*pair) for pair in singles)
+    step = 0.0 if is_normal else 0.5 / float(sizes.min())
+    return difference(float(paired[1].mean / sizes[0]), stderr, confidence, step)
 
 
 def placements(column: Column) -> Floats:
@@ -74,19 +77,29 @@ class _Spread:
 
 @dataclass(frozen=True)
 class _Placements:
-    """Of one range of scores, against that range alone."""
+    """The placements in one range of scores, against that range alone."""
 
     wins: Wins
     negatives: _Spread
     positives: _Spread
+    # The same placements under the squares of sampling weights; empty without those.
+    squared_negatives: _Spread
+    squared_positives: _Spread
 
     @classmethod
     def of(cls, column: Column, run: Mapper) -> "_Placements":
-        steps = Steps.of(column)
+        steps, places = Steps.with_places(column)
+        above = steps.positives_above()
+        beaten = steps.negatives_beaten()
+        squared = [_Spread(0.0, 0.0, 0.0)] * 2
+        if column.squared_weights is not None:
+            sums = np.bincount(2 * places + column.codes, column.squared_weights, 2 * len(above))
+            squared = [_Spread.of(above, sums[0::2]), _Spread.of(beaten, sums[1::2])]
         return cls(
             Wins.of(column, run),  # so that the value is `roc_auc_score`'s, to the last bit
-            _Spread.of(steps.positives_above(), steps.negatives),
-            _Spread.of(steps.negatives_beaten(), steps.positives),
+            _Spread.of(above, steps.negatives),
+            _Spread.of(beaten, steps.positives),
+            *squared,
         )
 
     def then(self, higher: "_Placements") -> "_Placements":
@@ -94,7 +107,29 @@ class _Placements:
             self.wins.then(higher.wins),
             self.negatives.shifted(higher.positives.size) + higher.negatives,
             self.positives + higher.positives.shifted(self.negatives.size),
+            self.squared_negatives.shifted(higher.positives.size) + higher.squared_negatives,
+            self.squared_positives + higher.squared_positives.shifted(self.negatives.size),
         )
+
+    def unweighted(self) -> tuple[_Spread, _Spread]:
+        """Return the spreads of plain rows that have the AUC and the variance of these.
+
+        Under sampling weights w, a mean placement has the variance Σ w² (V − AUC)² / (Σ w)², and
+        rests on Kish's effective number of rows, (Σ w)² / Σ w².
+        """
+        if not self.squared_negatives.size:
+            return self.negatives, self.positives
+        sides = [self.negatives, self.positives]
+        squared = [self.squared_negatives, self.squared_positives]
+        sizes = [side.size**2 / squares.size for side, squares in zip(sides, squared, strict=True)]
+        spreads = []
+        for code in (0, 1):
+            scale = sizes[1 - code] / sides[1 - code].size  # placements count the other class
+            gap = squared[code].mean - sides[code].mean
+            mean_square = squared[code].squares / squared[code].size + gap**2
+            squares = sizes[code] * mean_square * scale**2
+            spreads.append(_Spread(sizes[code], sides[code].mean * scale, squares))
+        return spreads[0], spreads[1]
 
 
 def _variance(negatives: _Spread, positives: _Spread) -> float:
@@ -105,7 +140,7 @@ def _variance(negatives: _Spread, positives: _Spread) -> float:
 
 
 def _stderr(negatives: _Spread, positives: _Spread) -> float:
-    if min(negatives.size, positives.size) <= 1:
+    if min(negatives.size, positives.size) <= 1 + 1e-9:
         warn(TOO_FEW_ROWS)
         return math.nan
     return math.sqrt(_variance(negatives, positives))
@@ -120,21 +155,24 @@ def _is_normal(negatives: _Spread, positives: _Spread) -> bool:
     return 0 < _NORMAL_ERRORS * variance <= auc * (1 - auc) * min(auc, 1 - auc)
 
 
-def delong_estimate(ranking: Ranking, confidence: float) -> Estimate:
-    """For a ranking of one column of two groups."""
+def delong_estimate(ranking: Ranking, confidence: float, fewest: float | None = None) -> Estimate:
+    """Return the AUC of a ranking of one column of two groups, with its interval.
+
+    Uneven sampling weights skew the error, so the normal interval does not hold. Give `fewest`
+    then, from `EffectiveRows`.
+    """
     (ranges,) = ranking.summarise(_Placements.of)
     whole = reduce(_Placements.then, ranges)
     value = whole.wins.against_rest()
     if math.isnan(value):
         warn(ONE_CLASS)
         return undefined(confidence)
-    spreads = whole.negatives, whole.positives
+    spreads = whole.unweighted()
     stderr = _stderr(*spreads)
-    if math.isnan(stderr) or _is_normal(*spreads):
+    if math.isnan(stderr) or (fewest is None and _is_normal(*spreads)):
         reach = normal_quantile(confidence) * stderr
         low, high = np.clip([value - reach, value + reach], 0, 1).tolist()
     else:
-        low, high = share_interval(
-            value, stderr, min(spread.size for spread in spreads), confidence
-        )
+        n_rows = fewest or min(spread.size for spread in spreads)
+        low, high = share_interval(value, stderr, n_rows, confidence)
     return Estimate(value=value, low=low, high=high, confidence=confidence, stderr=stderr)

@@ -132,20 +132,16 @@ def _split(column: Column, splitters: Floats) -> list[Column]:
     cells = range_cells(np.ascontiguousarray(column.values), splitters)
     starts = group_starts(cells, 2 * len(splitters) + 1)
     codes = column.codes.astype(np.uint8 if column.n_groups <= 256 else np.int32, copy=False)
+    squares = column.squared_weights
     column = replace(
         column,
         values=grouped(column.values, cells, starts),
         codes=grouped(codes, cells, starts),
         weights=None if column.weights is None else grouped(column.weights, cells, starts),
+        squared_weights=None if squares is None else grouped(squares, cells, starts),
     )
     parts = [column[span] for span in map(slice, starts[:-1], starts[1:])]
-    groups = np.arange(column.n_groups)
-    parts[1::2] = [
-        replace(
-            part, values=np.full(len(groups), value), codes=groups, weights=part.totals(), tied=True
-        )
-        for part, value in zip(parts[1::2], splitters, strict=True)
-    ]
+    parts[1::2] = map(Column.as_tie, parts[1::2], splitters)
     return parts
 
 

@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.alignment import RowLayout, align
 from distroc.data.containers import as_column, as_table
-from distroc.data.groups import group_codes, spread_over_groups
+from distroc.data.groups import NO_GROUP, spread_over_groups
 from distroc.data.labels import Label, Labels
+from distroc.data.pairing import InMemory, check_groups, join, read_groups
 from distroc.data.rows import Rows
 from distroc.data.shards import Shards
 from distroc.errors import Arg, InputError, LimitError, check_choice, warn
@@ -31,7 +33,13 @@ from distroc.ranking.delong import delong_estimate, paired_difference, placement
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.pairwise import warn_of_left_out
 from distroc.ranking.sorting import Column
-from distroc.ranking.validation import greater_label_rows, label_columns, multiclass_rows
+from distroc.ranking.validation import (
+    greater_label_rows,
+    label_columns,
+    multiclass_rows,
+    named_class,
+    two_classes,
+)
 
 MAX_ROWS = 10**8
 _FEW_GROUPS = 10  # with a class. Then one more group could change much that the variance hides
@@ -64,7 +72,7 @@ def auc_interval(
     pos_label : label, optional
         The class that is scored, against all others. By default, the greater of two.
     missing : {"raise", "drop"}
-        What to do with rows that lack a label or a score.
+        What to do with rows that lack a label, a score or their group.
     groups : array-like of shape (N,), optional
         Rows of one group, such as a patient's images, may depend on each other.
     multi_class : {"raise", "ovr", "ovo"}
@@ -96,13 +104,16 @@ def auc_interval(
     <Estimate: 0.8889; 95% interval 0.211 to 1>
     """
     check_confidence(confidence)
-    classes, data = _Reading(pos_label, missing, multi_class, labels).rows(y_true, y_score)
+    layout, (y_true, y_score) = align(y_true=y_true, y_score=y_score)
+    reading = _Reading(pos_label, missing, multi_class, labels)
+    classes, data = reading.rows(y_true, y_score)
     if classes is None and groups is None:
         return delong_estimate(Ranking(data, label_columns), confidence)
-    (rows,), n_read = _complete([data])
+    rows = reading.complete(_as_read(data), groups, layout)
     if _lacks_classes(classes, rows):
         return undefined(confidence)
-    auc, units = _Auc.of(rows, multi_class), _units(groups, rows, n_read)
+    auc = _Auc.of(rows, multi_class)
+    units = _units(rows)
     value, fewest = auc.value, _fewest(rows, units)
     stderr, freedom = _stderr(auc.influences, units, fewest)
     if math.isnan(stderr):
@@ -168,12 +179,25 @@ def compare_auc(
     check_confidence(confidence)
     reading = _Reading(pos_label, missing, multi_class, None if labels is None else list(labels))
     is_paired = y_true_b is None
+    if is_paired:
+        layout, (y_true, score_a, score_b) = align(y_true=y_true, score_a=score_a, score_b=score_b)
+        y_true_b = y_true
+    else:
+        layout, (y_true, score_a) = align(y_true=y_true, score_a=score_a)
+        layout_b, (y_true_b, score_b) = align(y_true_b=y_true_b, score_b=score_b)
+    reading = reading.with_named_class(y_true, score_a, score_b)
     classes, data = reading.rows(y_true, score_a, "score_a")
-    other_classes, other = reading.rows(y_true if is_paired else y_true_b, score_b, "score_b")
+    other_classes, other = reading.rows(y_true_b, score_b, "score_b")
     if set(classes or ()) != set(other_classes or ()):
         raise InputError("score_a and score_b must score the same classes.")
-    sets = [_complete([data, other])] if is_paired else [_complete([data]), _complete([other])]
-    (a, b), n_read = (rows for own, _ in sets for rows in own), [n for _, n in sets]
+    if is_paired:
+        both = join(_as_read(data), _as_read(other), _add_scores, "score_b")
+        a = reading.complete(both, groups, layout)
+        b = Rows(a.columns["codes_b"], a.columns["score_b"], None)
+    else:
+        groups_a, groups_b = _pair_of_groups(groups)
+        a = reading.complete(_as_read(data), groups_a, layout)
+        b = reading.complete(_as_read(other), groups_b, layout_b)
     if _lacks_classes(classes, a) or (not is_paired and _lacks_classes(other_classes, b)):
         return replace(undefined(confidence), statistic=math.nan, pvalue=math.nan)
     if is_paired and classes is None and groups is None:
@@ -181,16 +205,14 @@ def compare_auc(
     else:
         first, second = _Auc.of(a, multi_class), _Auc.of(b, multi_class)
         if is_paired:
-            units = _units(groups, a, n_read[0])
+            units = _units(a)
             fewest = _fewest(a, units)
             stderr, freedom = _stderr(first.influences - second.influences, units, fewest)
         else:
-            stderr, freedom, fewest = _unpaired(a, b, first, second, groups, n_read)
+            stderr, freedom, fewest = _unpaired(a, b, first, second)
         is_steady = fewest >= _FEW_GROUPS and first.influences.any() and second.influences.any()
-        step = 0.0 if is_steady else 0.5 / fewest
+        step = 0.0 if is_steady and stderr else 0.5 / fewest
         found = difference(first.value - second.value, stderr, confidence, step, freedom)
-    if found.low == found.high:
-        warn("DeLong's variance is 0, as for equal scores, so the interval understates the doubt.")
     low, high = np.clip([found.low, found.high], -1, 1).tolist()
     return replace(found, low=low, high=high)
 
@@ -221,26 +243,64 @@ class _Reading:
             )
         return None, greater_label_rows(*given, self.pos_label)
 
+    def with_named_class(self, y_true: Any, *scores: Any) -> "_Reading":
+        """Make both scores score the class that either is named after."""
+        if self.pos_label is not None or self.multi_class != "raise":
+            return self
+        tables = [as_table(y_score, rows_like=y_true) for y_score in scores]
+        if not any(table.names and table.n_columns == 1 for table in tables):
+            return self
+        classes, _ = two_classes(as_column(y_true, "y_true"))
+        return replace(self, pos_label=named_class(tables, classes))
 
-def _complete(scored: list[Rows | Shards]) -> tuple[list[Rows], int]:
-    """In memory, without the rows that any of them drops; and the number with those."""
-    every = list(map(_in_memory, scored))
-    kept = np.all([rows.frequencies for rows in every], axis=0)
-    every = [replace(rows, weights=None) for rows in every]
-    return every if kept.all() else [rows.with_origins()[kept] for rows in every], len(kept)
+    def complete(self, data: InMemory | Shards, groups: Any, layout: RowLayout) -> Rows:
+        """Return the rows that lack nothing, in memory, read in one computation with any groups."""
+        if groups is not None:
+            data = join(data, read_groups(groups, layout), _add_groups, "groups")
+        rows = data.rows if isinstance(data, InMemory) else _gathered(data)
+        kept = rows.frequencies > 0
+        if groups is not None and self.missing == "drop":
+            kept &= rows.columns["group"] != NO_GROUP
+        elif groups is not None:
+            check_groups(rows.columns["group"])
+        rows = replace(rows, weights=None)
+        return rows if kept.all() else rows[kept]
 
 
-def _in_memory(rows: Rows | Shards) -> Rows:
-    if isinstance(rows, Rows):
-        return rows
+def _as_read(data: Rows | Shards) -> InMemory | Shards:
+    return InMemory(data, len(data)) if isinstance(data, Rows) else data
+
+
+def _add_scores(rows: Rows, other: Rows) -> Rows:
+    """A row weighs 0 if it lacks either score."""
+    weights = None if rows.weights is None else rows.weights * other.frequencies
+    return replace(rows, weights=weights).with_columns(codes_b=other.codes, score_b=other.values)
+
+
+def _add_groups(rows: Rows, groups: Rows) -> Rows:
+    return rows.with_columns(group=groups.values)
+
+
+def _pair_of_groups(groups: Any) -> tuple[Any, Any]:
+    if groups is None:
+        return None, None
+    if (
+        not isinstance(groups, list | tuple)
+        or len(groups) != 2
+        or any(side is None for side in groups)
+    ):
+        raise InputError("with y_true_b=, ", Arg("groups"), " must be a pair: one for each set.")
+    return groups[0], groups[1]
+
+
+def _gathered(rows: Shards) -> Rows:
     n_rows = sum(rows.sizes) if rows.sizes else rows.aggregate("length", len, sum).unwrap()
     if n_rows > MAX_ROWS:
         raise LimitError(
             f"this holds its rows in memory, and {n_rows:,} are more than the limit of "
             f"{MAX_ROWS:,}. Take a sample, or use auc_interval on two classes without groups."
         )
-    gathered: Rows = rows.aggregate("gather", lambda shard: shard, Rows.concatenate).unwrap()
-    return gathered
+    return rows.gather()[0]
 
 
 def _lacks_classes(classes: Labels | None, rows: Rows) -> bool:
@@ -253,11 +313,10 @@ def _lacks_classes(classes: Labels | None, rows: Rows) -> bool:
     return False
 
 
-def _units(groups: Any, rows: Rows, n_read: int) -> Ints:
-    """What is drawn independently: groups, or else rows."""
-    if groups is None:
-        return np.arange(len(rows))
-    return group_codes(groups, n_read, rows.origins)
+def _units(rows: Rows) -> Ints:
+    """Return what is drawn independently: groups, or else rows."""
+    groups = rows.groups
+    return np.arange(len(rows)) if groups is None else groups
 
 
 def _fewest(rows: Rows, units: Ints) -> int:
@@ -301,11 +360,9 @@ class _Auc:
         return cls(min(value / len(scored), 1.0), influences / len(scored))
 
 
-def _unpaired(
-    a: Rows, b: Rows, first: _Auc, second: _Auc, groups: Any, n_read: list[int]
-) -> tuple[float, float, int]:
+def _unpaired(a: Rows, b: Rows, first: _Auc, second: _Auc) -> tuple[float, float, int]:
     """The standard error, its degrees of freedom, and the fewest units with a class."""
-    if groups is None:
+    if "group" not in a.columns or "group" not in b.columns:
         fewest = min(_fewest(rows, np.arange(len(rows))) for rows in (a, b))
         variances = [float(own.influences @ own.influences) for own in (first, second)]
         # Welch's degrees of freedom, as in pROC.
@@ -314,12 +371,7 @@ def _unpaired(
             warn(_TOO_FEW)
         total = sum(variances) if fewest > 1 else math.nan
         return math.sqrt(total), sum(variances) ** 2 / shares if shares else math.inf, fewest
-    if not isinstance(groups, list | tuple) or len(groups) != 2:
-        raise InputError("with y_true_b=, ", Arg("groups"), " must be a pair: one for each set.")
-    for own, rows, n in zip(groups, (a, b), n_read, strict=True):
-        _units(own, rows, n)  # checks its length
-    joined = np.concatenate([np.asarray(as_column(own, "groups"), object) for own in groups])
-    places = np.append(a.origins, b.origins + n_read[0])
-    units = group_codes(joined, len(joined), places)
+    keys = np.append(a.columns["group"], b.columns["group"])
+    units = np.unique(keys, return_inverse=True)[1]
     fewest = min(_fewest(a, units[: len(a)]), _fewest(b, units[len(a) :]))
     return *_stderr(np.append(first.influences, -second.influences), units, fewest), fewest

@@ -26,22 +26,42 @@ class Column:
     n_groups: int = 2
     focus: int = 1  # the group that should score highest
     tied: bool = False  # all one value, held as a row for each group with its total as the weight
+    squared_weights: Array | None = None  # kept only for the variance under sampling weights
 
     @classmethod
     def concatenate(cls, parts: Sequence["Column"]) -> "Column":
         first = parts[0]
         if first.tied:
-            return replace(first, weights=np.sum([part.totals() for part in parts], axis=0))
+            weights = np.sum([part.totals() for part in parts], axis=0)
+            squares = [part.squared_weights for part in parts if part.squared_weights is not None]
+            squared_weights = np.sum(squares, axis=0) if squares else None
+            return replace(first, weights=weights, squared_weights=squared_weights)
         joined = {
             name: np.concatenate([getattr(part, name) for part in parts])
-            for name in ("values", "codes", "weights")
+            for name in ("values", "codes", "weights", "squared_weights")
             if getattr(first, name) is not None
         }
         return replace(first, **joined)  # type: ignore[arg-type]
 
     def __getitem__(self, rows: slice) -> "Column":
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, values=self.values[rows], codes=self.codes[rows], weights=weights)
+        squares = None if self.squared_weights is None else self.squared_weights[rows]
+        return replace(
+            self,
+            values=self.values[rows],
+            codes=self.codes[rows],
+            weights=weights,
+            squared_weights=squares,
+        )
+
+    def as_tie(self, value: float) -> "Column":
+        """Return these rows, which all have this value, as one row for each group."""
+        squares = self.squared_weights
+        if squares is not None:
+            squares = np.bincount(self.codes, squares, self.n_groups)
+        values = np.full(self.n_groups, value)
+        codes = np.arange(self.n_groups)
+        return Column(values, codes, self.totals(), self.n_groups, self.focus, True, squares)
 
     def totals(self) -> Array:
         if self.tied and self.weights is not None:

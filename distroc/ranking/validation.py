@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distroc.data.columns import labels_for_lone_column, labels_in_column_order, match_columns
+from distroc.data.columns import hinted_class, is_generic, labels_in_column_order, match_columns
 from distroc.data.containers import ScoreColumns, as_column, to_floats
 from distroc.data.kinds import LOGIT
 from distroc.data.labels import Label, LabelIndex, Labels, as_labels
@@ -15,7 +15,7 @@ from distroc.data.readers import MISSING, first_fault, weight_fault
 from distroc.data.rows import Rows, check_lengths, encode, raise_first
 from distroc.data.scores import arrange_columns, find_classes
 from distroc.data.shards import Shards
-from distroc.errors import Arg, InputError, listing, warn
+from distroc.errors import Arg, InputError, listing
 from distroc.kernels.arrays import Array, Floats
 from distroc.parallel import is_lazy
 from distroc.ranking.sorting import Column
@@ -128,11 +128,12 @@ def binary_rows(
         else classes.index(positive)
     )
     if table.names and len(classes) == 2 and position is not None:
-        name, other = table.names[0], classes[1 - position]
-        if labels_for_lone_column(name, (other, classes[position]))[1] == other:
-            warn(
-                f"the column {name!r} is named after the class {other!r}, but is taken to score "
-                f"{positive!r}. For the other direction, give y_true == {other!r}."
+        other = classes[1 - position]
+        if hinted_class(table.names[0], classes) == other:
+            raise InputError(
+                f"the column {table.names[0]!r} is named after the class {other!r}, but would be "
+                f"taken to score {positive!r}. To score {other!r}, give y_true == {other!r}. To "
+                f"score {positive!r}, rename the column."
             )
     in_memory = not is_lazy(table.data) and not is_lazy(sample_weight)
     if second is not None and position == 1 and in_memory:
@@ -152,10 +153,12 @@ def greater_label_rows(
 ) -> Rows | Shards:
     """Two classes, of which the greater is the positive one, as in scikit-learn.
 
-    Or else `pos_label` against all others.
+    Or else `pos_label`, or the class that a lone column is named after, against all others.
     """
     found = two_classes(target)
     classes = found[0]
+    if pos_label is None:
+        pos_label = named_class([table], classes)
     if pos_label is not None:
         positive = classes[LabelIndex(classes).require(pos_label, "pos_label")]
         table = _column_of(positive, classes, table, labels) if table.n_columns > 1 else table
@@ -168,12 +171,22 @@ def greater_label_rows(
     if table.n_columns > 1:
         table = _column_of(classes[-1], classes, table, labels)
     elif labels is not None and len(classes) == 2 and as_labels(labels)[::-1] == classes:
-        warn(
-            f"one column scores the greater label, {classes[1]!r}, whatever the order of ",
+        raise InputError(
+            f"one column scores the greater label, {classes[1]!r}, as in scikit-learn, but ",
             Arg("labels"),
-            f", as in scikit-learn. For the other direction, give y_true == {classes[0]!r}.",
+            f" lists {classes[0]!r} second. Leave it out, or give y_true == {classes[0]!r}.",
         )
     return binary_rows(target, found, classes[-1], table, sample_weight, argument, drop)
+
+
+def named_class(tables: Iterable[ScoreColumns], classes: Labels) -> Label | None:
+    """Return the class, of two, that the name of a lone column says that it scores."""
+    for table in tables:
+        if len(classes) == 2 and table.n_columns == 1 and table.names:
+            label = hinted_class(table.names[0], classes)
+            if label is not None and not is_generic(label):
+                return label
+    return None
 
 
 def _column_of(

@@ -19,6 +19,7 @@ from distroc.kernels.softmax import log_odds, log_softmax
 from distroc.parallel.threads import map_in_threads
 from distroc.ranking.delong import TOO_FEW_ROWS, delong_estimate
 from distroc.ranking.distributed_sort import Ranking
+from distroc.ranking.effective_rows import EffectiveRows
 from distroc.ranking.sorting import Column, Mapper
 
 MAX_TUPLES = 2 * 10**6
@@ -45,10 +46,12 @@ class Credit:
         return max(float(self.variances @ factors), float(np.linalg.norm(self.noise * factors)))
 
 
-def tuple_volume(kind: ScoreKind, sample: Sample, seed: int) -> Credit:
+def tuple_volume(kind: ScoreKind, sample: Sample, seed: int, sampling: bool) -> Credit:
+    """Return the mean credit of tuples. With `sampling` weights, variances weigh their squares."""
     logs, spans = _floored_logs(kind, sample.rows.values), sample.spans
     weights = np.ones(len(logs)) if sample.rows.weights is None else sample.rows.weights
     shares = [weights[span] / weights[span].sum() for span in spans]
+    emphases = [share / (share @ share) if sampling else np.ones(len(share)) for share in shares]
     n_tuples = min(max(WORK // len(spans) ** 2, MIN_TUPLES), MAX_TUPLES)
     n_all = math.prod(sample.sizes.tolist())
     if n_all <= n_tuples:
@@ -57,11 +60,11 @@ def tuple_volume(kind: ScoreKind, sample: Sample, seed: int) -> Credit:
             np.arange(n_all) // stride % size
             for stride, size in zip(strides, sample.sizes, strict=True)
         ]
-        credit = _weigh_all(_credits(logs, places, spans, seed), places, shares)
+        credit = _weigh_all(_credits(logs, places, spans, seed), places, shares, emphases)
     else:
         random = np.random.default_rng([seed, 1])
         places = [_draw(random, share, n_tuples) for share in shares]
-        credit = _weigh_drawn(_credits(logs, places, spans, seed), places, shares)
+        credit = _weigh_drawn(_credits(logs, places, spans, seed), places, shares, emphases)
 
     # Where the rows are a sample themselves, that too is numerical error.
     left_out = 1 - sample.sizes / sample.full_sizes
@@ -97,28 +100,32 @@ def _credits(logs: Floats, places: list[Ints], spans: list[slice], seed: int) ->
     )
 
 
-def _weigh_all(credits: Floats, places: list[Ints], shares: list[Floats]) -> Credit:
+def _weigh_all(
+    credits: Floats, places: list[Ints], shares: list[Floats], emphases: list[Floats]
+) -> Credit:
     chances = np.ones(len(credits))
     for place, share in zip(places, shares, strict=True):
         chances *= share[place]
     mean = float((credits * chances).sum() / chances.sum())
     variances = [
-        (np.bincount(place, (credits - mean) * chances) ** 2 / share).sum()
-        for place, share in zip(places, shares, strict=True)
+        (np.bincount(place, (credits - mean) * chances) ** 2 / share) @ emphasis
+        for place, share, emphasis in zip(places, shares, emphases, strict=True)
     ]
     return Credit(mean, np.array(variances))
 
 
-def _weigh_drawn(credits: Floats, places: list[Ints], shares: list[Floats]) -> Credit:
+def _weigh_drawn(
+    credits: Floats, places: list[Ints], shares: list[Floats], emphases: list[Floats]
+) -> Credit:
     n, mean = len(credits), float(credits.mean())
     deviations = credits - mean
     variances = []
-    for place, share in zip(places, shares, strict=True):
+    for place, share, emphasis in zip(places, shares, emphases, strict=True):
         # Products of two tuples that share a row. A tuple's own square would add its noise.
         sums, squares = (np.bincount(place, deviations**power, len(share)) for power in (1, 2))
-        variances.append(((sums**2 - squares) / share).sum() / (n * (n - 1)))
+        variances.append(((sums**2 - squares) / share) @ emphasis / (n * (n - 1)))
     spread = float((deviations**2).sum() / (n - 1))
-    noise = spread * np.sqrt([2 * len(share) / (n * (n - 1)) for share in shares])
+    noise = spread * np.sqrt([2 * (emphasis @ emphasis) / (n * (n - 1)) for emphasis in emphases])
     # An error of 0 would claim that the value is exact, so allow for one tuple of the other sort.
     error = 1 / n if mean in (0, 1) else math.sqrt(spread / n)
     return Credit(mean, np.array(variances), error, n, noise)
@@ -132,7 +139,8 @@ def vus(scores: Scores, *, confidence: float = 0.95, random_state: Any = 0) -> E
     counts 1/k. So chance is 1/C!, and two classes give the AUC.
 
     It is exact for two classes, for a marker, and where tuples are few. Otherwise tuples are
-    sampled, and `numerical_error` tells the error of that.
+    sampled, and `numerical_error` tells the error of that. The interval follows the `weight_type`
+    of any sample weights.
 
     Parameters
     ----------
@@ -169,26 +177,29 @@ def vus(scores: Scores, *, confidence: float = 0.95, random_state: Any = 0) -> E
     n_classes, support = len(rows.labels), rows.class_sizes()
     if not has_volume(rows.labels, support):
         return undefined(confidence)
+    effective = EffectiveRows.of(rows)
     if n_classes == 2:
-        extract = partial(_two_class_column, rows.kind, rows.one_column)
-        return delong_estimate(Ranking(rows.data, extract), confidence)
+        extract = partial(_two_class_column, rows.kind, rows.one_column, rows.has_sampling_weights)
+        fewest = effective.fewest if effective.is_uneven else None
+        return delong_estimate(Ranking(rows.data, extract), confidence, fewest)
 
     if not rows.kind.has_columns:
         sample = stratified_sample(rows, SAMPLE_ROWS, seed)
         credit = marker_volume(rows, sample)
     else:
         most_rows = max(min(SAMPLE_ROWS, SAMPLE_CELLS // n_classes), 2 * n_classes)
-        credit = tuple_volume(rows.kind, stratified_sample(rows, most_rows, seed), seed)
+        sample = stratified_sample(rows, most_rows, seed)
+        credit = tuple_volume(rows.kind, sample, seed, rows.has_sampling_weights)
 
-    if (support <= 1).any():
+    if (effective.sizes <= 1 + 1e-9).any():
         warn(TOO_FEW_ROWS)
         stderr = low = high = math.nan
     else:
-        stderr = math.sqrt(credit.variance(1 / (support - 1)))
+        stderr = math.sqrt(credit.variance(1 / (effective.sizes - 1)))
         error = math.hypot(stderr, credit.numerical_error)
         # However good one row is, its tuples still need the other classes' rows in order.
         ceiling = min(max(n_classes * credit.mean, math.sqrt(credit.mean)), 1) or 1
-        low, high = share_interval(credit.mean, error, float(support.min()), confidence, ceiling)
+        low, high = share_interval(credit.mean, error, effective.fewest, confidence, ceiling)
     return Estimate(
         value=credit.mean,
         low=low,
@@ -210,7 +221,9 @@ def chance_volume(n_classes: int) -> float:
     return 1 / math.factorial(n_classes)
 
 
-def _two_class_column(kind: ScoreKind, one_column: bool, rows: Rows) -> list[Column]:
+def _two_class_column(
+    kind: ScoreKind, one_column: bool, sampling: bool, rows: Rows
+) -> list[Column]:
     if not kind.has_columns:
         values = rows.values
     elif one_column:
@@ -222,7 +235,8 @@ def _two_class_column(kind: ScoreKind, one_column: bool, rows: Rows) -> list[Col
             values = np.where(first == second, 1.0, second / np.abs(first))
     else:
         values = log_odds(kind.logs(rows.values))[:, 1]
-    return [Column(values, rows.codes, rows.weights)]
+    squared_weights = rows.frequencies**2 if sampling else None
+    return [Column(values, rows.codes, rows.weights, squared_weights=squared_weights)]
 
 
 def marker_volume(rows: ScoredRows, sample: Sample) -> Credit:
@@ -245,6 +259,9 @@ def marker_volume(rows: ScoredRows, sample: Sample) -> Credit:
         ranking = Ranking(rows.data, partial(_column, n_classes))
         (ranges,) = ranking.summarise(partial(_transfer, rows.class_sizes()))
         mean = reduce(np.matmul, ranges)[0, -1]
+    if rows.has_sampling_weights:
+        squared = replace(column, weights=sample.shares() ** 2)
+        _, _, shares = _entries(squared, squared.totals())
     return Credit(min(float(mean), 1.0), np.bincount(codes, shares * deviations**2).astype(float))
 
 

@@ -1,0 +1,154 @@
+"""Lines up the rows of labelled inputs once, before anything pairs them by position.
+
+pandas objects are aligned by their indexes. xarray objects are aligned by their coordinates, and
+flattened over the dimensions that the truth and the scores share.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from distroc.data.containers import library_of
+from distroc.data.deferred import pd
+from distroc.errors import InputError, listing
+from distroc.parallel import is_lazy
+
+_CLASS_DIMS = ("label", "labels", "class", "classes")
+_PROBED_LABELS = 16
+
+
+@dataclass(frozen=True)
+class RowLayout:
+    """How the rows of one input are labelled. Other inputs are brought into this order."""
+
+    name: str = ""  # of that input, for messages
+    index: Any = None  # a pandas index
+    sizes: dict[Any, int] = field(default_factory=dict)  # of the xarray dimensions that hold rows
+    coordinates: dict[Any, Any] = field(default_factory=dict)  # of those that have an index
+
+    def arrange(self, values: Any, name: str) -> Any:
+        """Return `values` with its rows in this order, along its first dimension."""
+        if self.sizes and library_of(values) == "xarray":
+            array = _as_data_array(values)
+            if len(self.sizes) > 1 or set(array.dims) & set(self.sizes):
+                return self._flatten(array, name)
+        if len(self.sizes) > 1 and getattr(values, "shape", None) == tuple(self.sizes.values()):
+            return (values if is_lazy(values) else np.asanyarray(values)).reshape(-1)
+        order = self.order_of(_index_of(values), name)
+        if order is None:
+            return values
+        return values.iloc[order] if hasattr(values, "iloc") else values[order]
+
+    def order_of(self, index: Any, name: str) -> Any:
+        """Return the positions that put `index` in this order, or `None` to leave it as it is.
+
+        Unrelated indexes say nothing about the rows, so those are paired by position.
+        """
+        if index is None or self.index is None or not _is_reordering(index, self.index):
+            return None
+        default = pd.RangeIndex(len(index))
+        if index.is_unique and not index.equals(default) and not self.index.equals(default):
+            return index.get_indexer(self.index)
+        # An index 0, 1, 2, … may be labels, or only what pandas gave to a bare array.
+        raise InputError(
+            f"the indexes of {self.name} and {name} hold the same labels in different orders, so "
+            "it is unclear which rows belong together. To pair them by label, call .sort_index() "
+            "on both. To pair them by position, call .reset_index(drop=True) on both."
+        )
+
+    def _flatten(self, array: Any, name: str) -> Any:
+        """Return a DataArray over (row,) or (row, label). Absent dimensions are broadcast."""
+        import xarray as xr
+
+        others = [dim for dim in array.dims if dim not in self.sizes]
+        if len(others) > 1:
+            raise InputError(
+                f"{name} has the dimensions {listing(others)} beside those of the rows, "
+                f"{listing(self.sizes)}. Only one can hold the classes. Select or stack the others."
+            )
+        for dim in set(array.dims) & set(self.sizes):
+            array = self._align(array, dim, name)
+        widths = {dim: array.sizes[dim] for dim in others}
+        data = array.variable.set_dims(self.sizes | widths).data
+        flat = data.reshape(-1, *widths.values())
+        classes = {"label": array[dim].values for dim in others if dim in array.coords}
+        return xr.DataArray(flat, classes, ("row", "label")[: flat.ndim]).rename(array.name)
+
+    def _align(self, array: Any, dim: Any, name: str) -> Any:
+        wanted = self.coordinates.get(dim)
+        found = array.indexes.get(dim)
+        if array.sizes[dim] == self.sizes[dim]:
+            if wanted is None or found is None or found.equals(wanted):
+                return array
+            if found.is_unique and _is_reordering(found, wanted):
+                return array.isel({dim: found.get_indexer(wanted)})
+        raise InputError(
+            f"{self.name} and {name} differ along the dimension {dim!r}, in its size or its "
+            "coordinates. Select the same ones in both, as xarray.align does."
+        )
+
+
+def align(**inputs: Any) -> tuple[RowLayout, list[Any]]:
+    """Return the layout of the first labelled input, and all inputs with their rows in its order.
+
+    The truth and the scores come first. An input that is `None` stays so.
+    """
+    layout = _layout_of(inputs)
+    return layout, [layout.arrange(values, name) for name, values in inputs.items()]
+
+
+def _layout_of(inputs: dict[str, Any]) -> RowLayout:
+    name = next(iter(inputs))
+    pair = list(inputs.values())[:2]
+    if len(pair) == 2 and all(library_of(values) == "xarray" for values in pair):
+        first, second = map(_as_data_array, pair)
+        dims = [dim for dim in first.dims if dim in second.dims and not _holds_classes(first, dim)]
+        if dims:
+            indexes = {**second.indexes, **first.indexes}
+            sizes = {dim: first.sizes[dim] for dim in dims}
+            coordinates = {dim: indexes[dim] for dim in dims if dim in indexes}
+            index = coordinates.get(dims[0]) if len(dims) == 1 else None
+            return RowLayout(name, index, sizes, coordinates)
+    for name, values in inputs.items():
+        index = _index_of(values)
+        if index is not None:
+            return RowLayout(name, index)
+    return RowLayout()
+
+
+def _as_data_array(values: Any) -> Any:
+    """Make the variables of a Dataset the classes of a DataArray."""
+    return values.to_dataarray("label") if hasattr(values, "data_vars") else values
+
+
+def _holds_classes(truth: Any, dim: Any) -> bool:
+    """Tell whether the truth has a 0/1 column for each class along this dimension."""
+    if truth.ndim < 2:
+        return False
+    if dim in _CLASS_DIMS:
+        return True
+    if is_lazy(truth.data) or truth.dtype.kind not in "biuf" or truth.sizes[dim] ** 2 >= truth.size:
+        return False
+    return bool((truth.sum(dim) == 1).all() and truth.isin([0, 1]).all())
+
+
+def _index_of(values: Any) -> Any:
+    """Return the labels of the rows of a pandas object or a DataArray, or else `None`."""
+    if library_of(values) == "pandas" and hasattr(values, "iloc"):
+        return values.index
+    has_rows_first = getattr(values, "ndim", 0) in (1, 2) and library_of(values) == "xarray"
+    if has_rows_first and values.dims[0] not in _CLASS_DIMS:
+        return values.indexes.get(values.dims[0])
+    return None
+
+
+def _is_reordering(index: Any, other: Any) -> bool:
+    """Tell whether two indexes hold the same labels, in different orders."""
+    if len(index) != len(other) or index.nlevels != other.nlevels or index.equals(other):
+        return False
+    # Most unrelated indexes differ in their first few labels, which spares hashing all.
+    probe = other[:_PROBED_LABELS].unique()
+    if index.isin(probe).sum() < len(probe):
+        return False
+    return bool(index.isin(other).all() and other.isin(index).all())

@@ -1,0 +1,44 @@
+"""How many plain rows a class's rows are worth under sampling weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distroc.data.rows import Rows
+from distroc.data.scores import ScoredRows
+from distroc.data.summary import add_arrays
+from distroc.kernels.arrays import Floats
+
+
+@dataclass(frozen=True)
+class EffectiveRows:
+    sizes: Floats  # (classes,): Kish's effective number of rows, (Σ w)² / Σ w²
+    fewest: float  # one more row could move a class's mean by 1 / (fewest + 1) of its range
+    is_uneven: bool  # whether the weights differ within some class
+
+    @classmethod
+    def of(cls, scored: ScoredRows) -> "EffectiveRows":
+        """Measure rows that have every class. Frequency weights count as numbers of rows."""
+        totals = scored.class_sizes()
+        if not scored.has_sampling_weights:
+            return cls(totals, float(totals.min()), is_uneven=False)
+        if scored.memory is not None:
+            n_rows, squares = _sums(scored.memory, totals)
+        else:
+            n_rows, squares = scored.shards.aggregate("squares", _sums, add_arrays, totals).unwrap()
+        sizes = 1 / squares
+        design_effect = float((n_rows / sizes).max())
+        # Where rows are drawn by their score, a class may by chance show none of its few heavy
+        # rows. So its next row may be as heavy as another class's are. The design effect limits
+        # that, since weights that only differ between the classes hide nothing.
+        typical = totals / sizes
+        next_weights = np.minimum(typical.max(), typical * design_effect**2)
+        return cls(sizes, float((totals / next_weights).min()), design_effect > 1 + 1e-9)
+
+
+def _sums(rows: Rows, totals: Floats) -> Floats:
+    """Return each class's number of rows that count, and the sum of their squared shares."""
+    shares = rows.frequencies / totals[rows.codes]
+    return np.array(
+        [np.bincount(rows.codes, terms, len(totals)) for terms in (shares > 0, shares**2)]
+    )
