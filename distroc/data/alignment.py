@@ -72,7 +72,8 @@ class RowLayout:
         widths = {dim: array.sizes[dim] for dim in others}
         data = array.variable.set_dims(self.sizes | widths).data
         flat = data.reshape(-1, *widths.values())
-        classes = {"label": array[dim].values for dim in others if dim in array.coords}
+        is_named = bool(others) and others[0] in array.coords
+        classes = {"label": array[others[0]].values} if is_named else {}
         return xr.DataArray(flat, classes, ("row", "label")[: flat.ndim]).rename(array.name)
 
     def _align(self, array: Any, dim: Any, name: str) -> Any:

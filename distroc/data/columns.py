@@ -22,32 +22,10 @@ _UNNAMED = re.compile(
 _WORD_END = re.compile(r"(?=[\W_])(?![.,]\d)|(?<=[a-z])(?=[A-Z])|(?<=\d)(?=[^\W\d])|$")
 _MOST_HINTED = 200  # classes, since each name is searched for each of them
 _NEGATIONS = ("no", "non", "not")
-_SCORE_WORDS = frozenset(
-    [
-        "p",
-        "pr",
-        "prob",
-        "probs",
-        "proba",
-        "probability",
-        "score",
-        "scores",
-        "pred",
-        "predicted",
-        "prediction",
-        "logit",
-        "logits",
-        "log",
-        "conf",
-        "confidence",
-        "class",
-        "label",
-        "y",
-        "is",
-        "of",
-        "for",
-    ]
-)
+_SCORE_WORDS = {
+    *("p", "pr", "prob", "probs", "proba", "probability", "score", "scores", "log", "logit"),
+    *("pred", "predicted", "prediction", "conf", "confidence", "class", "label", "y", "is", "of"),
+}
 
 
 def _unpadded(name: object) -> str:

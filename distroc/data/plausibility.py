@@ -19,7 +19,6 @@ from distroc.kernels.arrays import Floats, Ints
 
 _SCANNED_ROWS = 50_000
 _RANKED_CELLS = 2**19
-_RANKED_CLASSES = 200
 _CLEAR = 4.0  # standard errors
 _ROUNDING = 0.02  # of a row's sum, since scores are often saved with two decimals
 
@@ -205,11 +204,11 @@ def check_no_class_left_out(
 
 
 def _balanced(rows: Rows, n_classes: int) -> Rows:
-    """Return evenly spaced rows of each class, few enough to rank quickly."""
+    """Return evenly spaced rows of the commonest classes, few enough to rank quickly."""
     most = min(max(_RANKED_CELLS // n_classes**2, 16), 2000)
     sizes = np.bincount(rows.codes, minlength=n_classes)
     picks = []
-    for code in np.argsort(-sizes, kind="stable")[:_RANKED_CLASSES]:
+    for code in np.argsort(-sizes, kind="stable")[: 2 * _RANKED_CELLS // (most * n_classes)]:
         places = np.flatnonzero(rows.codes == code)
         picks.append(places[:: len(places) // most + 1])
     return rows[np.concatenate(picks)]

@@ -446,7 +446,10 @@ def unlabelled(
         columns["others"] = others.data
     if any(map(is_lazy, columns.values())):
         return _shards().of_dask(convert, len(labels), **columns)
-    return convert(**columns)
+    rows = convert(**columns)
+    if len(rows) < len(chosen.data):  # the shards that are made of these cannot tell
+        summary.report_size(len(chosen.data), len(rows), len(rows))
+    return rows
 
 
 def _other_numbers(table: ScoreColumns, chosen: ScoreColumns) -> ScoreColumns | None:

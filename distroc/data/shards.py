@@ -38,7 +38,7 @@ SHARD_CELLS = 2**21  # 16 MiB of scores
 
 @dataclass(frozen=True)
 class _Table:
-    """Named Dask columns that cannot be paired with others by position, and the function that makes rows of them."""
+    """Named Dask columns of unknown length or order, and the function that makes rows of them."""
 
     convert: Callable[..., Any]
     columns: dict[str, Any]

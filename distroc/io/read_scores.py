@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from distroc.data.columns import match_columns
+from distroc.data.columns import are_named, match_columns
 from distroc.data.containers import ScoreColumns
 from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import Label, Labels, as_labels, spelling_key
@@ -192,7 +192,7 @@ def read_score_table(
             table = table.with_empty_rows()
         if "amount" in found:
             table = replace(table, amount_names=[found["amount"]])
-    if header and (len(header) == 1 or not match_columns(header, labels).complete):
+    if header and (len(header) == 1 or not are_named(header, labels)):
         header = None
     chosen = scores[0] if not is_named and len(scores) == 1 else None
     return ScoreTable(table, scores, others, header, chosen, found)

@@ -36,27 +36,27 @@ def to_rows(
     With `drop`, a row weighs 0 if it lacks its label or a score, and else 1.
     """
     weights = None if sample_weight is None else as_column(sample_weight, "sample_weight")
-    convert = partial(_without_missing if drop else _convert, encoder, argument)
-    if not any(map(is_lazy, (target, table.data, weights))):
-        return convert(target, table.data, weights)
-    columns = {"y_true": target, "y_score": table.data, "sample_weight": weights}
-    return Shards.of_dask(convert, table.n_columns, **columns)
+    convert = partial(_convert, encoder, argument, drop)
+    columns = {"y_true": target, argument: table.data, "sample_weight": weights}
+    if any(map(is_lazy, columns.values())):
+        return Shards.of_dask(convert, table.n_columns, **columns)
+    return convert(**columns)
 
 
-def _convert(
-    encoder: Encoder, argument: str, y_true: Any, y_score: Any, sample_weight: Any
-) -> Rows:
-    check_lengths(**{"y_true": y_true, argument: y_score, "sample_weight": sample_weight})
+def _convert(encoder: Encoder, argument: str, drop: bool, /, **columns: Any) -> Rows:
+    check_lengths(**columns)
+    y_true = columns["y_true"]
+    y_score = columns[argument]
+    sample_weight = columns["sample_weight"]
+    if drop:
+        return _without_missing(encoder, argument, y_true, y_score)
     values = checked_scores(y_score, argument)
     weights = None if sample_weight is None else to_floats(sample_weight, "sample_weight")
     raise_first([weight_fault(weights)])
     return Rows(encoder(y_true), values, weights)
 
 
-def _without_missing(
-    encoder: Encoder, argument: str, y_true: Any, y_score: Any, sample_weight: None = None
-) -> Rows:
-    check_lengths(**{"y_true": y_true, argument: y_score})
+def _without_missing(encoder: Encoder, argument: str, y_true: Any, y_score: Any) -> Rows:
     values = np.column_stack([to_floats(y_score, argument)])
     known = ~(np.asarray(pd.isna(y_true)) | np.isnan(values).any(axis=1))
     codes: Array = np.zeros(len(known), np.uint8)

@@ -97,13 +97,8 @@ def test_text_order_does_not_override_the_labels():
     np.testing.assert_array_equal(
         argmax_counts(dr.Scores(labels, np.eye(3), labels=labels)), np.eye(3)
     )
-    with pytest.warns(dr.DistrocWarning, match="100% as '1', '2', '10'"):
-        dr.Scores(labels, np.eye(3))
-
-
-def test_a_falling_marker_is_pointed_out():
-    with pytest.warns(dr.DistrocWarning, match="but it rises along 'low', 'high'"):
-        dr.Scores(["low"] * 20 + ["high"] * 20, np.arange(40), kind="marker")
+    with pytest.raises(dr.InputError, match=r"as '1', '2', '10'.*labels="):
+        dr.Scores(labels * 10, np.tile(np.eye(3), (10, 1)))
 
 
 def test_published_scores_raise_no_false_alarm(data):
@@ -139,7 +134,7 @@ def test_the_first_bad_row_is_named_in_any_partitioning():
     frame = FRAME.copy()
     frame.loc[[41, 58], "b"] = np.nan
     scores = dr.Scores(*lazy_frame(frame))
-    for compute in (scores.persist, dr.roc_grid(scores, resolution=3).counts.compute):
+    for compute in (scores.persist, lambda: argmax_counts(scores)):
         with pytest.raises(dr.InputError, match=r"row 41 .* column 'b'.*missing='drop'"):
             compute()
 

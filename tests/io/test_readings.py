@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFile
 
-from distroc import DistrocWarning, InputError, Scores, read_scores
+from distroc import InputError, Scores, read_scores
 from distroc.data.kinds import LOGIT, PROBABILITY
 from distroc.data.scores import rows_of
 from distroc.io.read_features import read_features
@@ -152,12 +152,10 @@ def test_columns_with_a_common_suffix_pair_by_name(read, form):
     assert_clean(read(text, columns=[dog, cat], labels=["cat", "dog"]))
 
 
-def test_columns_that_hint_at_another_order_are_pointed_out(read):
-    text = "y,cat score,prob of dog here\ncat,0.5,0.5\ndog,0.5,0.5\n"
+def test_columns_that_hint_at_their_classes_are_paired_by_name(read):
     columns = ["cat score", "prob of dog here"]
-    read(text, columns=columns, labels=["cat", "dog"])
-    with pytest.warns(DistrocWarning, match="their names suggest 'dog', 'cat'"):
-        read(text, columns=columns[::-1], labels=["cat", "dog"])
+    text = CLEAN.replace("cat,dog", ",".join(columns))
+    assert_clean(read(text, columns=columns[::-1], labels=["cat", "dog"]))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from distroc import DistrocWarning, InputError
+from distroc import InputError
 from distroc.data.kinds import as_kind
 from distroc.errors import RowError
 from distroc.io.read_scores import read_score_table
@@ -62,8 +62,8 @@ def test_table_batches_are_bounded(tmp_path, frame):
         ("p_0", [False, True]),
     ],
 )
-def test_a_lone_score_that_may_be_the_other_class_s_is_pointed_out(write, name, labels):
-    with pytest.warns(DistrocWarning, match=f"its name suggests {labels[0]!r}"):
+def test_a_lone_score_of_the_first_class_is_refused(write, name, labels):
+    with pytest.raises(InputError, match=f"named after the class {labels[0]!r}"):
         open_table(write(f"{name}\n0.5\n"), labels=labels)
 
 

@@ -231,10 +231,10 @@ def test_bad_input_is_named(wrap, truth, scores, weights, message, monkeypatch):
         dr.roc_auc_score(truth, scores, sample_weight=weights)
 
 
-def test_a_direction_that_looks_unmeant_is_pointed_out():
+def test_a_direction_that_looks_unmeant_is_refused():
     for scores, labels in [(pd.Series([0.9, 0.1], name="p_a"), None), ([0.9, 0.1], ["b", "a"])]:
-        with pytest.warns(dr.DistrocWarning, match="y_true == 'a'"):
-            assert dr.roc_auc_score(["a", "b"], scores, labels=labels) == 0
+        with pytest.raises(dr.InputError, match="y_true == 'a'"):
+            dr.roc_auc_score(["a", "b"], scores, labels=labels)
 
 
 @pytest.mark.parametrize("shape", ["sorted", "one value", "a few values", "one class"])

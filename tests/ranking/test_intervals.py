@@ -40,8 +40,9 @@ def test_delong_is_that_of_the_table_of_pairs(small_ranges):
 
 def test_degenerate_intervals_are_pointed_out():
     truth, scores = np.arange(200) % 2, np.arange(200)
-    with pytest.warns(dr.DistrocWarning, match="variance is 0"):
-        assert dr.compare_auc(truth, scores, scores).pvalue == 1
+    same = dr.compare_auc(truth, scores, scores)
+    assert same.pvalue == 1
+    assert same.low < 0 < same.high
     with pytest.warns(dr.DistrocWarning, match="more than one row"):
         assert math.isnan(dr.auc_interval([0, 1, 1], [2, 1, 3]).low)
     with pytest.warns(dr.DistrocWarning, match="no row has the class 2"):
@@ -126,11 +127,13 @@ def test_constant_scores_give_chance(n_classes):
 
 
 @pytest.mark.parametrize("kind", ["probability", "marker"])
-def test_weights_count_as_repeats(kind):
+def test_frequency_weights_count_as_repeats(kind):
     truth, scores = oracles.noisy_scores(40, 3)
     scores = scores.round(1) if kind == "probability" else (scores @ [0, 1, 2]).round(1)
     repeats = np.arange(1, 41) % 4
-    weighted = dr.vus(dr.Scores(truth, scores, kind=kind, sample_weight=repeats))
+    weighted = dr.vus(
+        dr.Scores(truth, scores, kind=kind, sample_weight=repeats, weight_type="frequency")
+    )
     repeated = dr.vus(dr.Scores(truth.repeat(repeats), scores.repeat(repeats, 0), kind=kind))
     assert vars(weighted) == pytest.approx(vars(repeated))
 
