@@ -6,7 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from distroc.data.columns import ColumnMatch, label_like, match_columns, names_class
+from distroc.data.columns import (
+    ColumnMatch,
+    are_named,
+    class_of_lone_column,
+    label_like,
+    match_columns,
+)
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, LabelIndex, Labels
 from distroc.errors import Arg, InputError, Message, listing
@@ -165,7 +171,7 @@ def refuse_one_hot_truth(table: FileTable, chosen: ColumnSelection) -> None:
 
 def refuse_two_models(table: FileTable, scores: list[str], labels: Labels, kind: ScoreKind) -> None:
     """Refuse two probabilities that rise together, unless they are named after the classes."""
-    if not kind.multiplies or len(scores) != 2 or match_columns(scores, labels).complete:
+    if not kind.multiplies or len(scores) != 2 or are_named(scores, labels):
         return
     values = table.sample(scores)
     values = values[np.isfinite(values).all(axis=1)]
@@ -185,7 +191,7 @@ def refuse_columns_that_rise_together(
     """
     if len(chosen.scores) != 2 or len(chosen.labels) != 2:
         return
-    if is_named and match_columns(chosen.scores, chosen.labels).complete:
+    if is_named and are_named(chosen.scores, chosen.labels):
         return
     first_rows = table.sample(chosen.scores)
     if kind.multiplies and not (np.abs(first_rows.sum(axis=1) - 1) > 2 * _ROUNDING).any():
@@ -230,7 +236,7 @@ def refuse_top_label_score(
     """Refuse the probability of the predicted class, which of two is never below a half."""
     name = scores[0]
     is_lone = len(scores) == 1 and name not in table.vectors
-    if not kind.multiplies or not is_lone or names_class(name, labels[1]):
+    if not kind.multiplies or not is_lone or class_of_lone_column(name, labels) is not None:
         return
     first = first_numbers(table, name)
     if first is None or (first < 0.5).any():

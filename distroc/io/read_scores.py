@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from distroc.data.columns import are_named, match_columns
+from distroc.data.columns import are_named, is_generic, match_columns
 from distroc.data.containers import ScoreColumns
 from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import Label, Labels, as_labels, spelling_key
@@ -441,7 +441,25 @@ class ScoreRequest:
             raise InputError(f"{scores.name} has no ids. Give a .npy file as ", Arg("target"), ".")
         target = open_beside(scores, self.targets[0], "target", self.storage_options)
         files = open_all_beside(scores, self.beside, self.storage_options)
-        return partial(read_arrays, scores, target, files, self.labels, self.kind, self.build)
+        return partial(self._read_arrays, scores, target, files)
+
+    def _read_arrays(self, values: NpyFile, target: NpyFile, beside: dict[str, NpyFile]) -> Scores:
+        scores = read_arrays(values, target, beside, self.labels, self.kind, self.build)
+        self._check_order(scores, None, values.name)
+        return scores
+
+    def _check_order(self, scores: Scores, header: Sequence[Label] | None, name: str) -> None:
+        """Refuse scores that fit another order of the classes, unless the order was stated."""
+        is_given = self.labels is not None and not (self.is_for_rule and self.kind.has_columns)
+        labels = rows_of(scores).labels
+        # A lone `model_0` may be named after the class 0 by chance.
+        may_be_chance = header is not None and len(header) == 1 and is_generic(labels[-1])
+        if is_given or (self.kind.has_columns and are_named(header, labels) and not may_be_chance):
+            return
+        try:
+            rows_of(scores).doubt_order()
+        except InputError as error:
+            raise InputError(f"{name}: ", error) from None
 
     def open(self, file: InputFile | ParquetTable, keys: Mapping[str, str]) -> LabelledTable:
         """Open the table, join it with its truth, and find the columns that `keys` name."""
@@ -527,6 +545,7 @@ class ScoreRequest:
             if column:
                 place += f", column {column!r}"
             raise InputError(f"{place} ", error.problem) from None
+        self._check_order(scores, chosen.header, table.name)
         scored = rows_of(scores)
         scored.further = {key: chosen.beside[key] for key in scored.further}
         is_named = bool(_insisted(self.columns))

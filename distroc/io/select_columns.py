@@ -164,7 +164,7 @@ def select(
             found = labels_in_column_order(header, found)
     elif len(scores) == 1:
         found = labels_for_lone_column(scores[0], found)
-    elif _match(table, scores, found).complete:
+    elif _match(table, scores, found).complete or hinted_columns(scores, found) is not None:
         found = labels_in_column_order(scores, found)
     else:
         raise _no_columns_error(table, scores, found)
@@ -186,8 +186,9 @@ def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[L
     """The names by which the scores are paired with the classes; `None` to pair them in order."""
     if (vector := table.vectors.get(scores[0])) is None:
         is_listed = len(scores) == len(labels) and not _match(table, scores, labels).complete
-        if is_listed and is_partly_named(scores, labels):
-            return scores if hinted_columns(scores, labels) else None
+        if is_listed and is_partly_named(scores, labels) and not hinted_columns(scores, labels):
+            _refuse_misplaced(table, scores, labels)
+            return None
         return scores
     if isinstance(table, TextTable) and vector.labels is None:
         vector = replace(vector, labels=_names_beside(table, scores[0]))
@@ -208,6 +209,20 @@ def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[L
             ", in the order of the scores.",
         )
     return vector.labels
+
+
+def _refuse_misplaced(table: FileTable, scores: list[str], labels: Labels) -> None:
+    """Refuse to pair columns in order if one is named after another class than its own."""
+    for place, column in enumerate(_match(table, scores, labels).positions):
+        if column is not None and column != place:
+            raise InputError(
+                f"{table.name}: the column {scores[column]!r} is named after {labels[place]!r}, "
+                f"but stands in the place of {labels[column]!r}. List ",
+                Arg("columns"),
+                " and ",
+                Arg("labels"),
+                " in the same order.",
+            )
 
 
 def _names_beside(table: TextTable, scores: str) -> list[Label] | None:

@@ -121,6 +121,11 @@ def test_a_lone_column_scores_the_class_in_its_name(save, name):
     assert argmax_accuracy(scores) == pytest.approx(np.mean((P_FRAUD > 0.5) == IS_FRAUD))
 
 
+def test_a_lone_model_0_is_not_silently_the_score_of_the_class_0(save):
+    with pytest.raises(dr.InputError, match="another order"):
+        dr.read_scores(save({"y": IS_FRAUD, "model_0": P_FRAUD}), target="y")
+
+
 TOP_LABEL = np.where(P_FRAUD > 0.5, "fraud", "ok")
 TOP_SCORE = np.maximum(P_FRAUD, 1 - P_FRAUD)
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import distroc as dr
-from distroc import DistrocWarning, InputError, LimitError, Scores, read_costs, read_scores
+from distroc import InputError, LimitError, Scores, read_costs, read_scores
 from distroc.data.kinds import PROBABILITY
 from distroc.data.scores import rows_of
 from distroc.io.read_scores import read_score_table
@@ -222,9 +222,8 @@ def test_columns_with_labels_always_pair(read):
     text = "y,a,b,other\na,1,0,0\nb,0,1,0\nc,0,0,1\n"
     scores = read(text, columns=["a", "b", "other"], labels=list("abc"))
     assert rows_of(scores).memory.values.tolist() == np.eye(3).tolist()
-    with pytest.warns(DistrocWarning) as caught:
+    with pytest.raises(InputError, match="'a' is named after 'a', but stands in the place of 'b'"):
         read(text, columns=["b", "a", "other"], labels=list("abc"))
-    assert "their names suggest 'b', 'a'" in str(caught[0].message)
 
 
 @pytest.mark.parametrize("delimiter", [" ", ","])
