@@ -337,15 +337,18 @@ def tuned_on(labels, pattern=None):
     return dr.optimize(dr.Scores(np.take(labels, truth), frame), calibration="temperature"), frame
 
 
-def test_the_module_never_reads_a_single_column_otherwise_than_predict():
+def test_a_single_column_scores_the_class_that_it_is_named_after(query):
     point, frame = tuned_on(("fraud", "ok"))
+    expected = list(point.predict(frame))
     decide = decide_of(point)
-    for name in ["fraud", "p_fraud", "Fraud", "fraud_prob", "P(fraud)", "not_ok"]:
+    for name in ["fraud", "p_fraud", "fraud_prob", "P(fraud)"]:
         column = frame[0].rename(name)
         for given in (column, column.to_frame(), {name: column}):
-            assert outcome(decide, given) in (None, list(point.predict(frame)))
-    with pytest.raises(dr.InputError, match="columns"):
-        point.export("sql", dialect="duckdb", columns=["fraud"])
+            assert list(decide(given)) == expected
+        assert query(point, column.to_frame(), columns=[name]) == expected
+    unlisted = frame[0].rename("p_not_ok")
+    assert outcome(decide, unlisted) is None
+    assert list(decide_of(point, columns=["p_not_ok"])(unlisted)) == expected
     for name in ["ok", "p_ok", "score", "model_output", None]:
         assert list(decide(frame[1].rename(name))) == list(point.predict(frame))
     assert outcome(decide, pd.Series({"fraud": 0.9, "ok": 0.1})) is None
@@ -460,3 +463,13 @@ def test_a_query_runs_at_the_limit_on_classes(query):
     values = random.dirichlet(np.full(100, 0.1), 5)
     expected = rule.decide(Rows(np.zeros(5, int), values, None))
     assert query(point, pd.DataFrame(values, columns=labels)) == [labels[k] for k in expected]
+
+
+def test_a_module_for_logits_refuses_probabilities_as_predict_does():
+    point, values, _, _ = case("offsets")
+    decide = decide_of(point)
+    proba = softmax(values[:50], axis=1)
+    for given in (proba, proba.round(2), proba[:2], np.eye(3), proba / 2):
+        assert outcome(decide, given) == outcome(point.predict, given)
+    assert outcome(decide, proba) is None
+    assert list(decide(proba, kind="logit")) == list(point.predict(proba + 1))

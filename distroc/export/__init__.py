@@ -16,11 +16,15 @@ def export(
     options: Mapping[str, Any],
     columns: Mapping[str, str],
     score_columns: Sequence[str] = (),
+    *,
+    checks_probabilities: bool = True,
+    checks_one_column: bool = False,
 ) -> str | bytes:
     """Return the rule as a Python module, a SQL query or an ONNX model.
 
     `options` are those that the user gave. `columns` names the columns of segments and amounts
-    that tuned the rule, and `score_columns` those of its scores.
+    that tuned the rule, and `score_columns` those of its scores. The two `checks` say whether a
+    Python module for logits or distances refuses probabilities: as a table, and as one column.
     """
     check_choice("format", format, FORMATS)
     for name in options:
@@ -30,7 +34,13 @@ def export(
         if format == "python":
             from distroc.export.python import write_module
 
-            return write_module(rule, score_columns, **options)
+            return write_module(
+                rule,
+                score_columns,
+                **options,
+                checks_probabilities=checks_probabilities,
+                checks_one_column=checks_one_column,
+            )
         if format == "sql":
             from distroc.export.sql import write_query
 

@@ -19,6 +19,7 @@ from distroc.data.rows import RowFormat, Rows
 from distroc.data.scores import unlabelled
 from distroc.data.segments import SegmentIndex
 from distroc.errors import Arg, InputError, listing
+from distroc.kernels.arrays import Floats
 from distroc.rules.rule import Rule
 
 _SCORE_WORDS = ("p", "prob", "proba", "probability", "score", "logit", "pred", "distance")
@@ -52,12 +53,6 @@ def arrange(rule: Rule, tuned: Sequence[str], columns: Sequence[str]) -> list[st
     names = [columns] if isinstance(columns, str) else [str(name) for name in columns]
     labels = rule.space.classes
     if len(names) == 1 and takes_one_column(rule):
-        if not _is_read_in_order(rule, tuned, names):
-            raise InputError(
-                Arg("columns", names),
-                f" is not read as the score of {labels[1]!r}, as a single column must be. Name "
-                "the column of that class, or both columns.",
-            )
         return names
     if not rule.kind.has_columns:
         raise InputError(Arg("columns", names), " must name one column.")
@@ -76,31 +71,44 @@ def accepted_patterns(rule: Rule) -> list[str]:
     return [
         pattern
         for pattern in _USUAL_PATTERNS
-        if _is_read_in_order(rule, (), [pattern.format(label) for label in rule.space.classes])
+        if _is_read_in_order(rule, [pattern.format(label) for label in rule.space.classes])
     ]
 
 
-def accepted_single_columns(rule: Rule) -> list[str]:
-    """Return the usual names of a single column that `predict` reads as the second class's."""
-    names = [pattern.format(rule.space.classes[1]) for pattern in _USUAL_PATTERNS]
-    return [name for name in (*names, *_SCORE_WORDS) if _is_read_in_order(rule, (), [name])]
+def accepted_single_columns(rule: Rule) -> dict[str, int]:
+    """Return usual names of a single column, each with the class that `predict` takes it for."""
+    labels = rule.space.classes
+    names = [pattern.format(label) for label in labels for pattern in _USUAL_PATTERNS]
+    classes = {}
+    for name in (*names, *_SCORE_WORDS):
+        with suppress(InputError):
+            classes[name] = class_of_column(rule, (), name)
+    return classes
 
 
-def _is_read_in_order(rule: Rule, tuned: Sequence[str], names: Sequence[str]) -> bool:
-    """Tell whether `predict` reads a frame with these columns as it reads the bare array."""
-    row_format = RowFormat(rule.space.classes, rule.kind, tuned)
-    values = np.arange(1.0, len(names) + 1)[None]
+def class_of_column(rule: Rule, tuned: Sequence[str], name: str) -> int:
+    """Return 0 if `predict` takes a single column to score the first of two classes, and else 1."""
+    scores = _read(rule, tuned, [name], np.array([0.25]))
+    return int(scores[1] == 0.25)
+
+
+def _is_read_in_order(rule: Rule, names: Sequence[str]) -> bool:
+    """Tell whether `predict` takes these columns for those of the classes, in this order."""
+    row = np.arange(1.0, len(names) + 1)
     if rule.kind.multiplies:
-        values /= max(values.sum(), 3)  # a single column must not be 1 - itself
-    else:
-        values += 1  # nor may logits look like probabilities
-    bare = unlabelled(row_format, values, None, None)
-    with suppress(InputError):
-        named = unlabelled(row_format, pd.DataFrame(values, columns=names), None, None)
-        assert isinstance(named, Rows)
-        assert isinstance(bare, Rows)
-        return np.array_equal(named.values, bare.values)
-    return False
+        row /= row.sum()
+    try:
+        return np.array_equal(_read(rule, (), names, row), row)
+    except InputError:
+        return False
+
+
+def _read(rule: Rule, tuned: Sequence[str], names: Sequence[str], row: Floats) -> Floats:
+    """Return the scores, of shape (C,), that `predict` makes of a frame with one row."""
+    frame = pd.DataFrame([row], columns=names)
+    rows = unlabelled(RowFormat(rule.space.classes, rule.kind, tuned), frame, None, None)
+    assert isinstance(rows, Rows)
+    return np.asarray(rows.values[0])
 
 
 @dataclass(frozen=True)

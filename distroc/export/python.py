@@ -81,18 +81,30 @@ class _Module:
         return self._step(f"({values} > {self._constant(thresholds)}).sum(axis=1)")
 
 
-def write_module(rule: Rule, tuned: Sequence[str], columns: Sequence[str] | None = None) -> str:
+def write_module(
+    rule: Rule,
+    tuned: Sequence[str],
+    columns: Sequence[str] | None = None,
+    *,
+    checks_probabilities: bool,
+    checks_one_column: bool,
+) -> str:
     """Return the module's text. It reads a frame by `columns`, or else by the `tuned` columns."""
+    if columns is not None:
+        columns = names.arrange(rule, tuned, columns)
+    else:
+        columns = names.default_columns(rule, tuned) if tuned else []
     module = _Module()
     module.define("LABELS", list(rule.space.classes))
     module.define("ACTIONS", list(rule.space.actions))
-    if columns is not None:
-        module.define("COLUMNS", names.arrange(rule, tuned, columns))
-    else:
-        module.define("COLUMNS", names.default_columns(rule, tuned) if tuned else [])
-    _include_score_reader(module, rule)
+    module.define("COLUMNS", columns)
+    _include_score_reader(module, rule, tuned, columns)
 
     inputs = ""
+    if checks_probabilities and rule.kind.has_columns and not rule.kind.multiplies:
+        module.define("_CHECKS_ONE_COLUMN", checks_one_column)
+        module.include(parts.REFUSE_PROBABILITIES.format(kind=rule.kind))
+        inputs += "    if kind is None:\n        _refuse_probabilities(x[~missing])\n"
     if "segment" in rule.needs:
         codes = names.SegmentCodes.of(rule.space.segments)
         module.define("SEGMENTS", list(rule.space.segments))
@@ -117,17 +129,21 @@ def write_module(rule: Rule, tuned: Sequence[str], columns: Sequence[str] | None
     )
 
 
-def _include_score_reader(module: _Module, rule: Rule) -> None:
+def _include_score_reader(
+    module: _Module, rule: Rule, tuned: Sequence[str], columns: list[str]
+) -> None:
     """Add `_scores`, and the names of columns that it accepts."""
     if not rule.kind.has_columns:
         module.include(parts.MARKER_SCORES)
         module.include(parts.COLUMN_NAMES)
         return
-    single_columns = []
+    single_columns = {}
     widen = ""
     if names.takes_one_column(rule):
         single_columns = names.accepted_single_columns(rule)
-        widen = parts.WIDEN.format(first="1 - x" if rule.kind.multiplies else "np.zeros_like(x)")
+        if len(columns) == 1:
+            single_columns[columns[0]] = names.class_of_column(rule, tuned, columns[0])
+        widen = parts.WIDEN.format(other="1 - x" if rule.kind.multiplies else "np.zeros_like(x)")
     class_words = [
         sorted(
             {re.sub(r"[\W_]", "", text) for text in (str(label).casefold(), spelling_key(label))}

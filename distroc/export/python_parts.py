@@ -8,11 +8,14 @@ import numpy as np
 {constants}
 
 
-def decide(y_score, segment=None, amount=None):
+def decide(y_score, segment=None, amount=None, *, kind=None):
     """Return each row's action, or None where a score is missing.
 
     A frame is read by the names of its columns. The columns of an array follow LABELS.
+    `kind` confirms what the scores are, where they look like another kind.
     """
+    if kind not in (None, {kind!r}):
+        raise ValueError("the rule was made for scores of the kind {kind!r}.")
     x = _scores(y_score)
     missing = np.isnan(x).any(axis=1)
     x[missing] = 0
@@ -49,6 +52,7 @@ def _scores(y_score):
     if hasattr(y_score, "dims") and hasattr(y_score, "to_pandas"):  # xarray
         y_score = y_score.to_pandas()
     names = _column_names(y_score)
+    selected = []
     if names:
         is_range = type(getattr(y_score, "columns", None)).__name__ == "RangeIndex"
         selected = names if is_range else _select(names)
@@ -59,19 +63,39 @@ def _scores(y_score):
             if _may_name_every_class([name for name in y_score.index if isinstance(name, str)]):
                 raise ValueError("y_score looks like one row. Give a table of rows.")
         if isinstance(getattr(y_score, "name", None), str):
-            _select([y_score.name]){widen}
+            selected = _select([y_score.name]){widen}
     if x.shape[1:] != (len(LABELS),):
         raise ValueError(f"y_score must have a column for each of {{LABELS}}."){check}
     return x
 """
 
 WIDEN = """
-    if x.shape[1:] in ((), (1,)):  # a single column scores the second class
-        x = np.column_stack([{first}, x])"""
+    if x.shape[1:] in ((), (1,)):  # it scores the second class, unless its name says otherwise
+        x = np.column_stack([{other}, x])
+        if selected and _SINGLE_COLUMNS.get(selected[0]) == 0:
+            x = x[:, ::-1]"""
 
 CHECK_PROBABILITIES = """
     if ((x < 0) | (x == np.inf)).any():
         raise ValueError("y_score holds a value that is not a probability.")"""
+
+REFUSE_PROBABILITIES = """\
+def _refuse_probabilities(x):
+    if x.size == 0 or x.min() < 0 or x.max() > 1:
+        return
+    sums = x.sum(axis=1)[x.any(axis=1)]
+    if x.shape[1] == 2 and not x[:, 0].any():  # a single column
+        is_alike = _CHECKS_ONE_COLUMN and len(sums) >= 20
+    elif len(sums) >= 20:
+        is_alike = (abs(sums - 1) <= 0.005 * x.shape[1]).all()  # they may be rounded
+    else:
+        is_alike = (abs(sums - 1) <= 1e-6).all() and not np.isin(x, [0, 0.5, 1]).all()
+    if is_alike:
+        raise ValueError(
+            "the scores look like probabilities, but the rule was made for {kind}s. "
+            "If they are {kind}s, say so with kind={kind!r}."
+        )
+"""
 
 SELECT_COLUMNS = '''\
 def _select(names):

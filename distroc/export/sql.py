@@ -9,7 +9,7 @@ from distroc.data.rows import MAX_AMOUNT
 from distroc.errors import Arg, InputError, LimitError, listing
 from distroc.export import SIGNATURE
 from distroc.export.dialects import DIALECTS, Dialect
-from distroc.export.names import SegmentCodes, arrange, default_columns
+from distroc.export.names import SegmentCodes, arrange, class_of_column, default_columns
 from distroc.export.sql_layers import TABLE, Expression, Layers, Vector, case, fill, join, number
 from distroc.rules.rule import Rule
 
@@ -38,7 +38,7 @@ def write_query(
     _check_names(database, [*names, *(extra_columns[need] for need in rule.needs)], output)
 
     layers = Layers(database)
-    scores, tests = _read_scores(layers, rule, names)
+    scores, tests = _read_scores(layers, rule, tuned, names)
     if "amount" in rule.needs:
         value = _read_number(layers, amount)
         is_valid = fill("{} BETWEEN 0 AND {}", value, number(MAX_AMOUNT))
@@ -141,7 +141,9 @@ def _zero_unless(is_valid: Expression, value: Expression) -> Expression:
     return fill("CASE WHEN {} THEN {} ELSE 0 END", is_valid, value)
 
 
-def _read_scores(layers: Layers, rule: Rule, names: Sequence[str]) -> tuple[Vector, Vector]:
+def _read_scores(
+    layers: Layers, rule: Rule, tuned: Sequence[str], names: Sequence[str]
+) -> tuple[Vector, Vector]:
     """Return the scores that the rule takes, and the tests that their columns must pass."""
     if not rule.kind.multiplies:
         test = "({0} <= 0 OR -{0} < 0)"  # NaN fails, also where it sorts above all numbers
@@ -153,8 +155,8 @@ def _read_scores(layers: Layers, rule: Rule, names: Sequence[str]) -> tuple[Vect
     tests = [fill(test, value) for value in values]
     scores = [_zero_unless(*pair) for pair in zip(tests, values, strict=True)]
     if len(names) == 1 and rule.kind.has_columns:
-        first = fill("(1 - {})", scores[0]) if rule.kind.multiplies else Expression(number(0))
-        scores.insert(0, first)
+        other = fill("(1 - {})", scores[0]) if rule.kind.multiplies else Expression(number(0))
+        scores.insert(1 - class_of_column(rule, tuned, names[0]), other)
     return scores, tests
 
 
