@@ -10,6 +10,7 @@ from distroc.data.columns import (
     EVERY_CLASS,
     NAME_LISTS,
     ColumnMatch,
+    class_of_lone_column,
     hinted_columns,
     is_partly_named,
     is_unnamed,
@@ -34,7 +35,7 @@ from distroc.io.identifiers import is_identifier, may_be_decisions, may_identify
 from distroc.kernels.arrays import Floats
 
 _TOTALS = ("total", "totals", "grand total", "sum")
-_SCORE_NAME = re.compile(r"(?i)score|prob(?!lem|e)|logit|confidence|^p$")
+_SCORE_NAME = re.compile(r"(?i)score|prob(?!lem|e)|logit|confidence|^p([\W_]|$)")
 # Not the seconds of a time, nor a part of an IP address.
 _FRACTION = re.compile(r"(?<!\d:)(?<![\d.])\d+\.0*[1-9]\d*(?![.\d])")
 COMPARING = Message(
@@ -273,6 +274,10 @@ def choose_score_columns(
             _refuse_twins(table, named, offered)
             return named
     numeric = [name for name in _may_be_scores(table, offered) if name not in aside]
+    if kind.has_columns and len(labels) == 2:
+        scorelike = list(filter(is_score_name, numeric))
+        if len(scorelike) == 1 and class_of_lone_column(scorelike[0], labels) is not None:
+            numeric = scorelike  # `p_fraud` says what it is, also beside other numbers
     is_lone = len(numeric) == 1 and (not kind.has_columns or len(labels) == 2)
     if kind.has_columns:
         has_rival = is_lone and not _may_be_dummy(table, numeric[0])
@@ -294,7 +299,7 @@ def choose_score_columns(
     if len(labels) == 2 and len(numeric) > 1 and not _match(table, offered, labels).complete:
         raise InputError(
             f"{table.name} has no score column for each of {listing(labels)}; it offers "
-            f"{listing(numeric)}. Name the one that scores {labels[1]!r} in ",
+            f"{listing(numeric)}. Name the one that is the score in ",
             Arg("columns"),
             ". If one model wrote a column for each class, list both there, and their classes in ",
             Arg("labels"),

@@ -64,7 +64,7 @@ def test_a_tree_s_scores_of_0_and_1_are_read(save):
 @pytest.mark.parametrize(("kind", "scale"), [("probability", np.asarray), ("logit", logit)])
 def test_two_models_are_not_two_classes(save, kind, scale):
     path = save({"y": IS_FRAUD, "A": scale(P_FRAUD), "B": scale(P_OTHER_MODEL)})
-    with pytest.raises(dr.InputError, match=r"Name the one that scores 1 in columns=") as caught:
+    with pytest.raises(dr.InputError, match="one that is the score in columns=") as caught:
         dr.read_scores(path, target="y", kind=kind)
     assert "`distroc compare` with --model" in caught.value.for_command_line()
     with pytest.raises(dr.InputError, match="two models"):
@@ -119,6 +119,14 @@ def test_ordinary_text_beside_a_lone_score_raises_no_doubt(save):
 def test_a_lone_column_scores_the_class_in_its_name(save, name):
     scores = dr.read_scores(save({"y": OUTCOMES, name: P_FRAUD}), target="y")
     assert argmax_accuracy(scores) == pytest.approx(np.mean((P_FRAUD > 0.5) == IS_FRAUD))
+
+
+def test_a_class_s_probability_is_found_beside_other_numbers_but_no_other_score(save):
+    columns = {"y": OUTCOMES, "age": AGES, "p_fraud": P_FRAUD, "ok_count": AGES // 10}
+    scores = dr.read_scores(save(columns), target="y")
+    assert argmax_accuracy(scores) == pytest.approx(np.mean((P_FRAUD > 0.5) == IS_FRAUD))
+    with pytest.raises(dr.InputError, match="columns="):
+        dr.read_scores(save({**columns, "new_score": P_OTHER_MODEL}), target="y")
 
 
 def test_a_lone_model_0_is_not_silently_the_score_of_the_class_0(save):
