@@ -197,6 +197,8 @@ def report(
             like: dr.OperatingPoint | dr.Surface | None = None
             if origin.read_bytes(1) is not None:
                 like = dr.OperatingPoint.load(store)
+            elif read_attributes(origin) is None:
+                raise InputError(f"there is no distroc surface, study or point at {origin}.")
             elif (read_attributes(origin) or {}).get("content") != "study":
                 like = dr.open_surface(store)
             result = like or dr.open_study(store)
