@@ -159,14 +159,21 @@ def _narrowed(matrix: Block) -> Block:
 
 
 def _size(point: OperatingPoint) -> str:
-    weighted = point.counts.dtype.kind == "f"
-    return number(point.counts.sum()) + " weighted" * weighted
+    """Give the words before "rows". A sum of sampling weights would overstate the evidence."""
+    outcome = record_of(point).outcome
+    if outcome.has_sampling_weights and outcome.sampled_cells is None:
+        return "weighted"  # a surface keeps only the sums of weights
+    size = number(outcome.n_draws.sum())
+    is_weighted = outcome.has_sampling_weights or outcome.counts.dtype.kind == "f"
+    return f"{size} weighted" if is_weighted else size
 
 
 def _headline(point: OperatingPoint, rows: str) -> str:
     """It is all that the command prints, and all that some will read."""
     record = record_of(point)
-    goal, outcome, argmax = record.goal, record.outcome, record.argmax
+    goal = record.goal
+    outcome = record.outcome
+    argmax = record.argmax
     name = f"{goal.name} per row" if goal.objective.sign > 0 else goal.name
     name = name if "[" in name else name.replace("_", " ")
     shown = number(outcome.value)
@@ -180,9 +187,12 @@ def _headline(point: OperatingPoint, rows: str) -> str:
     if goal.priors is not None or any(s.priors is not None for s in goal.scenarios):
         rows += ", at the assumed shares of the classes"
 
-    missed, proviso = _with_status("missed", goal, outcome), ""
-    if missed:
-        proviso = f" It misses {f'{len(missed)} constraints' if missed[1:] else 'a constraint'}."
+    missed = _with_status("missed", goal, outcome)
+    proviso = ""
+    if len(missed) > 1:
+        proviso = f" It misses {len(missed)} constraints."
+    elif missed:
+        proviso = " It misses a constraint."
     elif _with_status("no rows", goal, outcome):
         proviso = " These rows cannot test every constraint."
     elif argmax and _with_status("missed", goal, argmax):
@@ -195,7 +205,8 @@ def _with_status(status: str, goal: Goal, outcome: Outcome) -> list[str]:
 
 
 def _constraints_in_words(point: OperatingPoint) -> list[str]:
-    goal, outcome = record_of(point).goal, record_of(point).outcome
+    goal = record_of(point).goal
+    outcome = record_of(point).outcome
     openings = {"missed": "On these rows it misses", "no rows": "There is no row to test"}
     faults = [
         f"{opening} {' and '.join(named)}."
@@ -207,7 +218,8 @@ def _constraints_in_words(point: OperatingPoint) -> list[str]:
 
 def _doubts(point: OperatingPoint, intervals: pd.DataFrame) -> list[Block]:
     """Of constraints that are met, but not by all of their intervals."""
-    goal, outcome = record_of(point).goal, record_of(point).outcome
+    goal = record_of(point).goal
+    outcome = record_of(point).outcome
     unsure = [
         str(constraint)
         for constraint in goal.constraints
@@ -268,7 +280,9 @@ def _assumptions(goal: Goal, support: Array) -> list[Block]:
 
 def describe_alternatives(source: Source, point: OperatingPoint) -> list[Block]:
     record = record_of(point)
-    goal, outcome, argmax = record.goal, record.outcome, record.argmax
+    goal = record.goal
+    outcome = record.outcome
+    argmax = record.argmax
     found = {"this point": outcome.counts} | ({"plain argmax": argmax.counts} if argmax else {})
     for name, other in _other_goals(goal).items():
         found[name] = find_best(source, other).counts

@@ -1,5 +1,6 @@
 """The report on a study: which criterion, method or model did best, and how surely."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,6 +20,9 @@ from distroc.study.spec import SCALINGS
 from distroc.study.statistics import failures_of, paired_test
 
 _LEVEL = 0.05
+_SELECTION = (
+    "These results picked the winner, so its mean is optimistic. The p-values allow for that."
+)
 _ERRORS_SHOWN = 50
 _ALSO_OF_SURFACES = ("held_out_cost_regret", "volume", "cost_regret")
 _KINDS = {"criterion": "classifiers", "method": "surfaces"}
@@ -41,6 +45,10 @@ def study_page(cube: xr.Dataset) -> Page:
     n_splits = cube.sizes.get("repeat", 1) * cube.sizes.get("fold", 1)
     rivals = ranked.index[1:] if n_splits > 1 else []
     tests = {rival: paired_test(chosen, winners[0], rival, variable, over=over) for rival in rivals}
+    # These results picked the winner, so its tests must hold for every pair that could have won.
+    n_pairs = math.comb(len(ranked), 2)
+    for test in tests.values():
+        test["adjusted"] = (n_pairs * test["holm"]).clip(upper=1)
 
     sign = direction(main.values)
     lead: list[Block] = [_tally(winners[0], rival, test, sign) for rival, test in tests.items()]
@@ -56,15 +64,14 @@ def study_page(cube: xr.Dataset) -> Page:
         headline = f"{who} of {len(ranked)} by {variable}, on {where}{main.scope}."
         if not tests:
             lead.append("With one split of each data set, no difference can be tested.")
-        elif not any((test["holm"] < _LEVEL).any() for test in tests.values()):
+        elif not any((test["adjusted"] < _LEVEL).any() for test in tests.values()):
             headline += " No data set shows a clear difference."
     if (pvalue := ranks.attrs.get("friedman_pvalue")) is not None:
         verdict = "finds" if pvalue < _LEVEL else "does not show"
         lead.append(f"Friedman's test {verdict} that the ranks differ (p = {pvalue:.2g}).")
     rows = [[name, number(mean), number(rank)] for name, (mean, rank) in ranks.iterrows()]
     lead.append(Table([[over, f"mean {variable}", "mean rank"], *rows]))
-    flattery = "The winner was picked on the same results that test it, which flatters it."
-    caveat = " ".join([*main.notes, flattery])
+    caveat = " ".join([*main.notes, _SELECTION])
 
     size = study_size(len(means), len(means.columns))
     draw = partial(plot.study, chosen, variable, over=over)
@@ -88,7 +95,7 @@ def study_page(cube: xr.Dataset) -> Page:
 
 
 def _tally(winner: object, rival: object, test: pd.DataFrame, sign: int) -> str:
-    clear = sign * test["difference"][test["holm"] < _LEVEL]
+    clear = sign * test["difference"][test["adjusted"] < _LEVEL]
     tested = test["holm"].notna().sum()
     if clear.empty:
         return f"No data set tells {winner} clearly from {rival}."
@@ -105,12 +112,13 @@ def _tests(
         return Section("Paired tests")
     blocks: list[Block] = [
         "Nadeau and Bengio's corrected t-test, with 95% intervals. The p-values are adjusted for "
-        f"the number of data sets, by Holm's method. A difference is clear if p is below {_LEVEL}."
+        "the number of data sets by Holm's method, and for the number of pairs that could be "
+        f"compared by Bonferroni's. A difference is clear if p is below {_LEVEL}."
     ]
     for rival, test in tests.items():
         rows = [
             [name, *(describe.decimals(x, 4) for x in row)]
-            for name, row in test[["difference", "low", "high", "holm"]].iterrows()
+            for name, row in test[["difference", "low", "high", "adjusted"]].iterrows()
         ]
         header = ["data set", "difference", "low", "high", "p"]
         blocks.append(Table([header, *rows], f"{winners[0]} less {rival}"))

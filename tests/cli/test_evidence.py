@@ -95,6 +95,7 @@ def test_only_frequency_weights_count_as_more_rows(run, new):
     assert recall(weighted) == pytest.approx(recall(EVALUATE), abs=0.005)
     copies = recall("evaluate p.json copies.csv --target y")
     assert recall(f"{weighted} --weight-type frequency") == pytest.approx(copies)
+    assert "on 400 weighted held-out rows" in run(f"{REPORT} --sample-weight w").stdout
 
 
 def test_models_in_one_file_compare_as_in_a_file_each(run, new):

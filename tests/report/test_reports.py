@@ -180,6 +180,10 @@ def test_a_study_names_its_winner_and_its_failures(studied):
     assert "$x$ <b> " + " ".join(f"{mean:.4f}" for mean in means.values[0]) in text
     assert "mean rank " + " ".join(f"{rank:.2f}" for rank in ranks) in text
     assert text.count(f"{ranks.idxmin()} less ") == 3
+    with pytest.warns(dr.DistrocWarning):
+        cube = dr.open_study(store)
+        holm = dr.paired_test(cube, ranks.idxmin(), ranks.idxmax()).iloc[0]
+    assert f"{holm['high']:.4f} {min(6 * holm['holm'], 1):.4f}" in text  # four criteria
     assert "24 cell(s) of tiny failed: the class" in text
     assert str(store.parent) not in Path("r.html").read_text(encoding="utf-8")
     assert "takes a goal" in run(f"report {store} --metric mcc --out r.html", 2).stderr

@@ -52,7 +52,11 @@ def show_auc(scores: Scores, confidence: float, as_json: bool) -> None:
         say_json(strict(document | ({"auc": document["vus"]} if len(labels) == 2 else {})))
     elif len(labels) == 2:
         say(f"AUC of {labels[1]!r} against {labels[0]!r}: {in_words(volume)}.")
-        say(f"From {number(sizes[1])} and {number(sizes[0])} rows. Chance is 0.5.")
+        totals = f"{number(sizes[1])} and {number(sizes[0])}"
+        source = (
+            f"rows whose weights sum to {totals}" if rows.has_sampling_weights else f"{totals} rows"
+        )
+        say(f"From {source}. Chance is 0.5.")
     else:
         _show_matrix(labels, matrix)
         say("Averages:")
