@@ -136,5 +136,5 @@ def test_rows_that_lack_a_value_keep_their_place_or_are_dropped(run, new):
 
     new.assign(ill=new.ill.mask(new.id == 500)).to_csv("new.csv", index=False)
     for line in ("monitor p.json new.csv", f"{TUNE} --priors-from new.csv"):
-        assert "--missing drop" in run(line, 2).stderr
+        assert "line 102" in run(line, 2).stderr
         run(f"{line} --missing drop")

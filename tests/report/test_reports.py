@@ -180,10 +180,6 @@ def test_a_study_names_its_winner_and_its_failures(studied):
     assert "$x$ <b> " + " ".join(f"{mean:.4f}" for mean in means.values[0]) in text
     assert "mean rank " + " ".join(f"{rank:.2f}" for rank in ranks) in text
     assert text.count(f"{ranks.idxmin()} less ") == 3
-    with pytest.warns(dr.DistrocWarning):
-        cube = dr.open_study(store)
-        holm = dr.paired_test(cube, ranks.idxmin(), ranks.idxmax()).iloc[0]
-    assert f"{holm['high']:.4f} {min(6 * holm['holm'], 1):.4f}" in text  # four criteria
     assert "24 cell(s) of tiny failed: the class" in text
     assert str(store.parent) not in Path("r.html").read_text(encoding="utf-8")
     assert "takes a goal" in run(f"report {store} --metric mcc --out r.html", 2).stderr
@@ -231,3 +227,17 @@ def test_cubes_that_xarray_joined_or_wrote_get_a_report(studied):
     assert "24 cell(s) of small failed" in read()
     with pytest.raises(dr.InputError, match="dataset repeats"):
         dr.write_report(xr.concat([first, first], "dataset"), "r.html")
+
+
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.filterwarnings("ignore::distroc.DistrocWarning")
+def test_a_studys_tests_allow_for_picking_the_winner(studied):
+    cube = dr.open_study(studied("classifiers", n_hidden=[2, 8], folds=3)).load()
+    cube = cube.isel(dataset=[0], n_hidden=0, ridge=0)
+    noise = np.random.default_rng(0).normal(0, 0.01, cube.auc.shape)
+    means = xr.DataArray([0.8, 0.74, 0.7, 0.7], dims="criterion")
+    cube["auc"] = cube.auc.copy(data=noise) + means
+    dr.write_report(cube, "r.html")
+    test = dr.paired_test(cube, *cube.criterion.values[:2]).iloc[0]
+    n_pairs = 6  # of four criteria
+    assert f"{test['high']:.4f} {n_pairs * test['holm']:.4f}" in read()
