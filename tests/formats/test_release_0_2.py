@@ -53,10 +53,20 @@ def scores_of(table, inputs):
     return dr.Scores(truth, values, labels=sorted(set(truth)), kind=inputs["kind"], **options)
 
 
-def assert_frame_holds(frame, stored):
+def assert_frame_holds(frame, stored, *, has_amounts=False):
     """Check the stored columns. A later release may add others."""
     expected = pd.DataFrame(**stored)
     found = frame.reset_index()[expected.columns]
+    if has_amounts:
+        # These costs' bounds are bootstrapped anew. Quantiles of 4,000 and of 8,000 draws differ
+        # with a standard error of 1.3% of the interval's width, and three of those are allowed.
+        is_by_measure = "measure" in expected
+        rows = expected["measure"] == "cost" if is_by_measure else expected.index
+        columns = ["low", "high"] if is_by_measure else ["cost low", "cost high"]
+        bounds = expected.loc[rows, columns].to_numpy()
+        errors = abs(found.loc[rows, columns].to_numpy() - bounds)
+        assert (errors <= 0.04 * np.diff(bounds)).all()
+        found.loc[rows, columns] = bounds
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, check_names=False)
 
 
@@ -65,6 +75,7 @@ def load_point(sample, name, suffix):
     return joblib.load(path) if suffix == "joblib" else dr.OperatingPoint.load(path)
 
 
+@pytest.mark.filterwarnings("ignore:.*at the point's priors")
 @pytest.mark.parametrize("name", EXPECTED["points"])
 def test_points_open_whole_and_decide_as_they_did(sample, table, decisions, name, tmp_path):
     expected = EXPECTED["points"][name]
@@ -93,11 +104,12 @@ def test_points_open_whole_and_decide_as_they_did(sample, table, decisions, name
 def test_points_keep_their_intervals(sample, name):
     """Their weights were frequencies."""
     expected = EXPECTED["points"][name]
+    has_amounts = "amount" in expected["inputs"]
     for suffix in ("json", "joblib"):
         point = load_point(sample, name, suffix)
-        assert_frame_holds(point.intervals(), expected["intervals"])
+        assert_frame_holds(point.intervals(), expected["intervals"], has_amounts=has_amounts)
         if "by_segment" in expected:
-            assert_frame_holds(point.by_segment(), expected["by_segment"])
+            assert_frame_holds(point.by_segment(), expected["by_segment"], has_amounts=has_amounts)
 
 
 @pytest.mark.parametrize("name", ["default_costs", "matrix"])

@@ -82,6 +82,7 @@ def test_an_unfinished_study_with_default_settings_resumes_under_them(sample, st
     xr.testing.assert_allclose(results(cube), results(finished))
 
 
+@pytest.mark.slow
 def test_the_default_calibration_depends_on_the_goal_the_rule_and_the_data(sample, stored):
     with spy_on_tuning() as spy:
         cube, n_computed = run_and_count(sample / "rules.toml", stored("unfinished_rules"))
