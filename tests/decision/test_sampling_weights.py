@@ -78,13 +78,18 @@ def test_intervals_cover(design, goal):
     point = tuned(goal)
     random = np.random.default_rng(0)
     truth = results(scores_of(population(10**6, random)))[:, 0]
-    values, lows, highs = np.transpose(
-        [results(scores_of(*design(random))) for _ in range(100)], (2, 0, 1)
-    )
-    coverage = ((lows <= truth) & (truth <= highs)).mean(axis=0)
-    widths = (highs - lows).mean(axis=0) / (2 * 1.96 * values.std(axis=0))
-    assert coverage.min() >= 0.93
-    assert widths.max() < 3
+    samples = [design(random) for _ in range(100)]
+    values, lows, highs = np.transpose([results(scores_of(*rows)) for rows in samples], (2, 0, 1))
+    assert ((lows <= truth) & (truth <= highs)).mean(axis=0).min() >= 0.93
+
+    widest = 3 * 2 * 1.96 * values.std(axis=0)
+    if goal == "amounts":
+        # A cost's upper end allows for one more missed row with a large amount, however little
+        # the values vary. The bootstrap draws that row's weight from an exponential distribution.
+        step = np.mean([(w * rows.y * rows.amount).max() / w.sum() for rows, w in samples])
+        allowance = -np.log(0.025) * step * np.array([1, 2])  # a site has half of the rows
+        widest[[0, 3]] = 2 * 1.96 * values.std(axis=0)[[0, 3]] + allowance
+    assert ((highs - lows).mean(axis=0) <= widest).all()
 
 
 @pytest.mark.parametrize("goal", GOALS)
