@@ -354,7 +354,15 @@ class OperatingPoint:
         }
         options = {name: value for name, value in given.items() if value is not None}
         record = self._record
-        return export(record.rule, format, options, record.columns, record.score_columns)
+        return export(
+            record.rule,
+            format,
+            options,
+            record.columns,
+            record.score_columns,
+            checks_probabilities=doubts.can_tell_probabilities(record),
+            checks_one_column=doubts.can_tell_one_column(record),
+        )
 
     def _probability_check(self, *, can_confirm: bool) -> Callable[[Floats], None]:
         """Return a function that refuses probabilities, and is small enough to send to workers."""
