@@ -39,7 +39,7 @@ def test_a_measure_a_rule_and_a_format_take_one_file_each(tmp_path):
     assert "'balanced'" in done.stdout
 
 
-@pytest.mark.parametrize("function", [dr.optimize, dr.cross_validate, dr.Surface.best])
+@pytest.mark.parametrize("function", [dr.optimize, dr.cross_validate])
 def test_help_shows_the_keywords_of_a_goal(function):
     assert set(KEYWORDS) <= set(signature(function).parameters)
     assert all(f"{keyword} : " in function.__doc__ for keyword in KEYWORDS)

@@ -90,6 +90,20 @@ def test_a_measures_forms_and_bounds_agree_with_its_value(measures, priors):
         assert ((low - 1e-12 <= values) & (values <= high + 1e-12))[defined].all()
 
 
+@pytest.mark.parametrize("priors", PRIORS)
+def test_a_measures_gradient_foretells_the_effect_of_moving_a_few_rows(measures, priors):
+    for measure in measures:
+        counts, other = np.split(tables(measure.space, 2) * 0.9 + 0.1 * uniform(measure), 2, axis=2)
+        step = 1e-6 * (other - counts)
+        before, after = (measure(at(measure.space, c, priors)) for c in (counts, counts + step))
+        gradient = measure.gradient(at(measure.space, counts, priors))[0]
+        assert (gradient * step[..., 0]).sum() == pytest.approx((after - before)[0], 1e-3, 1e-12)
+
+
+def uniform(measure):
+    return SUPPORT[:, None, None] / len(measure.space.actions)
+
+
 def test_a_proportion_is_its_successes_over_its_trials(measures):
     for measure in measures:
         counts = tables(measure.space, 1) + 1
@@ -99,15 +113,17 @@ def test_a_proportion_is_its_successes_over_its_trials(measures):
 
 
 def suits(family, kind):
-    return not FAMILIES[family].lacks(KINDS[kind], Goal.parse((0, 1, 2), {"costs": COSTS}))
+    return not FAMILIES[family].unsupported_reason(
+        KINDS[kind], Goal.parse((0, 1, 2), {"costs": COSTS})
+    )
 
 
-@pytest.mark.parametrize("calibration", [None, "matrix"])
+@pytest.mark.parametrize("calibration", ["temperature", "matrix"])
 @pytest.mark.parametrize(("family", "kind"), [p for p in product(FAMILIES, KINDS) if suits(*p)])
 def test_a_rule_depends_on_the_rows_alone_and_survives_its_file(
     family, kind, calibration, tmp_path
 ):
-    calibration = None if family == "weights" else calibration
+    calibration = "auto" if family == "weights" else calibration
     truth, values = oracles.noisy_scores(90, 3, 0)
     values = {"logit": np.log(values), "distance": 1 - values, "marker": values @ [0, 1, 2]}.get(
         kind, values

@@ -138,15 +138,33 @@ def _pick(n_segments: int, rows: Rows, places: Ints) -> Rows:
     return rows.with_origins()[counted[np.argsort(small, kind="stable")[places]]]
 
 
+def merged(rows: Rows) -> Rows:
+    """Merge equal rows into one of their total weight, and sort them by their content.
+
+    So neither the rows' order nor repeats can steer a fit. Each segment's rows stand together.
+    """
+    columns = {name: column for name, column in rows.columns.items() if name != "origin"}
+    table = np.column_stack([rows.values, *columns.values()])
+    # One irrational mix of the columns sorts much faster than all of them in turn.
+    mix = (table.clip(-1e290, 1e290) * np.sqrt(np.arange(table.shape[1]) + 2.0)).sum(axis=1)
+    order = np.lexsort((mix, rows.codes, rows.segments))
+    rows = replace(rows, columns=columns)[order]
+    table = table[order]
+    differs = (rows.codes[1:] != rows.codes[:-1]) | (table[1:] != table[:-1]).any(axis=1)
+    is_first = np.append(True, differs)
+    weights = np.bincount(is_first.cumsum() - 1, rows.weights).astype(np.float64)
+    return replace(rows[is_first], weights=weights)
+
+
 def sample_size(n_classes: int) -> int:
     return min(SAMPLE_ROWS, SAMPLE_CELLS // n_classes)
 
 
-def take_sample(rows: ScoredRows, seed: int, purpose: str) -> Sample:
+def take_sample(rows: ScoredRows, seed: int, purpose: str, n_segments: int = 1) -> Sample:
     """All rows, unless they are too many."""
     if len(rows.labels) > MAX_CLASSES:
         raise LimitError(f"tuning is limited to {MAX_CLASSES:,} classes, not {len(rows.labels):,}.")
-    sample = stratified_sample(rows, sample_size(len(rows.labels)), seed, len(rows.segments) or 1)
+    sample = stratified_sample(rows, sample_size(len(rows.labels)), seed, n_segments)
     if not sample.is_whole:
         warn(
             f"{purpose} on a sample of {sample.sizes.sum():,} of {sample.full_sizes.sum():,} rows."

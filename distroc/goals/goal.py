@@ -37,6 +37,15 @@ class Rank(NamedTuple):
         return self.loss + TOLERANCE * min(abs(self.loss), 1e300) < other.loss
 
 
+def first_best(misses: Floats, losses: Floats) -> tuple[int, Rank]:
+    """Return the index and the rank of the first of the best points."""
+    is_nearest = misses <= misses.min() * (1 + TOLERANCE)
+    least = losses[is_nearest].min()
+    is_best = is_nearest & (losses <= least + TOLERANCE * min(abs(least), 1e300))
+    best = int(is_best.argmax())
+    return best, Rank(float(misses[best]), float(losses[best]))
+
+
 @dataclass(frozen=True)
 class Goal:
     """The best value of an objective, under constraints."""
@@ -213,11 +222,7 @@ class Goal:
     def best_of(self, counts: Array, support: Array | None = None) -> tuple[int, Rank]:
         """The first of the best points."""
         at = self.confusions(counts, support)
-        misses, losses = self.misses(at), self.losses(at)
-        nearest = misses <= misses.min() * (1 + TOLERANCE)
-        least = losses[nearest].min()
-        best = int((nearest & (losses <= least + TOLERANCE * min(abs(least), 1e300))).argmax())
-        return best, Rank(float(misses[best]), float(losses[best]))
+        return first_best(self.misses(at), self.losses(at))
 
     def describe_constraints(self, counts: Array) -> list[str]:
         """A few lines on how one table does, the worst misses first."""

@@ -178,6 +178,14 @@ class MacroF1(Measure):
     def __call__(self, at: Confusions) -> Floats:
         return np.asarray(at.f1s[at.population.sizes > 0].mean(axis=0))
 
+    def gradient(self, at: Confusions) -> Floats:
+        present = np.flatnonzero(at.population.sizes > 0)
+        actions = self.space.own_actions[present]
+        divisors = at.population.sizes[present] + at.hits[present, 0] + at.false_alarms[actions, 0]
+        slopes = np.zeros(self.space.is_hit.shape)
+        slopes[:, actions] = (2 * self.space.is_hit[:, actions] - at.f1s[present, 0]) / divisors
+        return np.asarray(slopes * at.population.row_weight[:, None] / len(present))[None]
+
 
 def _less(first: Floats | float, second: Floats) -> Floats:
     """A difference of sums. It is exactly 0 where only rounding parts them: 0 may be a limit."""
@@ -224,6 +232,13 @@ class Matthews(_Agreement):
         scale = self._scale(at)
         return np.where(scale > 0, ratio(_less(self._accuracy(at), self._chance(at)), scale), 0.0)
 
+    def gradient(self, at: Confusions) -> Floats:
+        chance_of_hit = at.population.priors @ self.space.is_hit
+        through_accuracy = ratio(self.space.is_hit - chance_of_hit, self._scale(at))
+        through_scale = ratio(self(at) * at.shares[:, 0], _diversity(at.shares))
+        slopes = np.nan_to_num(through_accuracy, posinf=0, neginf=0) + np.nan_to_num(through_scale)
+        return np.asarray(slopes * at.population.row_share)[None]
+
 
 class Kappa(_Agreement):
     name = "kappa"
@@ -246,6 +261,10 @@ class GeometricMean(Measure):
     def __call__(self, at: Confusions) -> Floats:
         with np.errstate(divide="ignore"):  # a product of many recalls would underflow
             return np.asarray(np.exp(np.log(at.recalls).mean(axis=0)))
+
+    def gradient(self, at: Confusions) -> Floats:
+        by_hit = ratio(self(at), len(at.recalls) * at.found)
+        return np.asarray(np.where(at.found > 0, by_hit, 0) * self.space.is_hit)[None]
 
 
 class MinRecall(Measure):

@@ -18,6 +18,7 @@ from distroc.kernels.arrays import Array, Floats, widen
 
 # Values this close, relative to their size, are equal: they differ by rounding alone.
 TOLERANCE = 1e-12
+_DIFFERENCE_STEP = 1e-6  # of a class's rows
 
 Range = tuple[Floats, Floats]
 
@@ -73,6 +74,36 @@ class Objective(ABC):
     def is_linear(self) -> bool:
         """Whether it has ratios, and no decision changes their divisors."""
         return False
+
+    def gradient(self, at: Confusions) -> Floats:
+        """Return the derivative by each cell of one table, of shape (1, C, A).
+
+        A cost with amounts has a second layer: the derivative by each cell's sum of amounts. The
+        classes' sizes are fixed, so the result holds up to a constant for each true class.
+        """
+        parts = self.parts(at.population.support)
+        if len(parts) > 1:
+            losses = [self.sign * part(at)[0] for part in parts]
+            return parts[int(np.argmax(losses))].gradient(at)
+        ratios = self.ratios(at.population)
+        if not ratios:
+            return self._gradient_by_differences(at)
+        form = ratios[0]
+        if form.per_amount is not None:
+            return np.array([form.numerator, form.per_amount])
+        if self.is_linear:
+            return form.numerator[None]
+        divisor = (form.divisor * at.counts[..., 0]).sum()
+        return np.nan_to_num(ratio(-form.shortfall(self(at)[0]), divisor))[None]
+
+    def _gradient_by_differences(self, at: Confusions) -> Floats:
+        n_classes, n_actions, _ = at.counts.shape
+        n_cells = n_classes * n_actions
+        steps = _DIFFERENCE_STEP * at.population.support.repeat(n_actions)
+        nudges = np.diag(steps).reshape(n_classes, n_actions, n_cells)
+        changes = self(replace(at, counts=at.counts + nudges)) - self(at)
+        slopes = np.nan_to_num(ratio(changes, steps), posinf=0, neginf=0)
+        return slopes.reshape(1, n_classes, n_actions)
 
     def trials(self, counts: Array, *, reweighted: bool) -> tuple[float, float] | None:
         """The successes and the trials in one matrix, if it is a binomial proportion."""

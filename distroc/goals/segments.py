@@ -54,6 +54,10 @@ class InSegment(Objective):
         ratios = self.measure.ratios(population.within(self.segment))
         return [replace(ratio, segment=self.segment) for ratio in ratios]
 
+    def gradient(self, at: Confusions) -> Floats:
+        """Return the derivative by the cells of its own segment."""
+        return self.measure.gradient(at.within(self.segment))
+
     def trials(self, counts: Array, *, reweighted: bool) -> tuple[float, float] | None:
         return self.measure.trials(counts[0, self.segment], reweighted=reweighted)
 

@@ -15,6 +15,7 @@ from distroc.data.scores import ScoredRows, unlabelled
 from distroc.data.summary import add_arrays, report_size
 from distroc.errors import Arg, InputError, listing
 from distroc.kernels.arrays import Array, Floats, Ints, widen
+from distroc.kernels.softmax import centred, softmax
 from distroc.rules.operations import Operations
 from distroc.rules.stages import (
     CHOICES,
@@ -31,6 +32,11 @@ from distroc.rules.stages import (
 
 S = TypeVar("S", bound=Stage)
 _MANY_CLASSES = 200
+# A rule's threshold is sought among log odds within ±sinh(70), or about ±10³⁰.
+_WIDEST_ASINH = 70
+_N_PROBES = 8001
+_N_REFINED = 256
+_N_REFINEMENTS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,12 +120,45 @@ class Rule:
         return replace(self, choice=replace(self.choice, parameters=parameters))
 
     def equivalent_parameters(self, name: str) -> Floats:
-        """Return the `thresholds`, `weights` or `offsets` that take the same decisions."""
-        raise InputError(
-            f"a {self.name} rule has no {name}. Apply it with .predict, or tune with ",
-            Arg("rule", "weights"),
-            ".",
-        )
+        """Return the `thresholds`, `weights` or `offsets` that take the same decisions.
+
+        Only a plain rule for two classes has them, since it is one threshold on the score.
+        """
+        log_odds = self.critical_log_odds()
+        if log_odds is None or (name != "thresholds" and not np.isfinite(log_odds)):
+            raise InputError(
+                f"this {self.name} rule has no {name}. Apply it with .predict, or tune with ",
+                Arg("rule", "weights"),
+                ".",
+            )
+        if not np.isfinite(log_odds):
+            return np.array([log_odds])
+        parameters = self.kind.from_offsets(np.array([0.0, -log_odds]))
+        return np.asarray(getattr(self.kind, name)(parameters))
+
+    def critical_log_odds(self) -> float | None:
+        """Return the log odds of the scores above which the second of two classes is chosen.
+
+        It is infinite if the rule always takes one class, and `None` if it is no such threshold.
+        """
+        if not self.space.is_square or len(self.space.classes) != 2 or self.needs:
+            return None
+        log_odds = np.sinh(np.linspace(-_WIDEST_ASINH, _WIDEST_ASINH, _N_PROBES))
+        decisions = self._decide_log_odds(log_odds)
+        if (np.diff(decisions) < 0).any():
+            return None
+        if decisions[0] == decisions[-1]:
+            return -np.inf if decisions[0] else np.inf
+        for _ in range(_N_REFINEMENTS):
+            first_above = int(decisions.argmax())
+            log_odds = np.linspace(log_odds[first_above - 1], log_odds[first_above], _N_REFINED)
+            decisions = self._decide_log_odds(log_odds)
+        return float(log_odds[decisions.argmax() - 1])
+
+    def _decide_log_odds(self, log_odds: Floats) -> Ints:
+        logs = np.column_stack([np.zeros_like(log_odds), log_odds])
+        values = softmax(centred(logs)) if self.kind.multiplies else self.kind.signed(logs)
+        return self.decide(Rows(np.zeros(len(values), int), values, None))
 
     def is_like(self, other: "Rule") -> bool:
         return [s.to_json() for s in self.stages] == [s.to_json() for s in other.stages]

@@ -1,134 +1,231 @@
-"""Calibrators, which turn scores into probabilities that fit the rows."""
+"""Calibration, which turns scores into probabilities that fit the rows."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize
 
 from distroc.data.kinds import ScoreKind
+from distroc.data.labels import DecisionSpace
 from distroc.data.rows import Rows
 from distroc.kernels.arrays import Floats
 from distroc.kernels.softmax import centred, log_softmax, softmax
+from distroc.parallel.threads import blas_on_one_thread
+from distroc.rules.rule import Rule
 from distroc.rules.stages import Calibrator, Temperature
+from distroc.tuning.matrix_scaling import fit_matrix
 
 CALIBRATIONS = ("temperature", "matrix", "auto")
 _N_FOLDS = 5
+_ENOUGH_HELD_OUT_ROWS = 3000
 _FEW_CLASSES = 128
-_ENOUGH_HELD_OUT = 3000  # rows
-_LEAST_MASK = 500.0  # a probability of 1e-300 is 691 behind
-_JUMP = 100.0
-_FEWEST_GAPS = 5  # below a jump. Among fewer, it may be chance
-_SURE_JUMP = 1e7
 _PRIOR_ROWS = 0.1  # holds the fit finite where the classes can be told apart without error
+_N_STAND_INS = 20  # rows, for each class that has none
+
+# A mask is a log score such as -1e9, which stands for minus infinity.
+_LEAST_MASK = 500.0  # a probability of 1e-300 lies 691 below one of 1
+_JUMP = 100.0  # a mask is so many times as far behind as any real score
+_FEWEST_GAPS = 5  # below such a jump. Among fewer, it may be chance
+_SURE_JUMP = 1e7
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A calibrator, and for a rule that sees the segment a shift of each segment's logits."""
+
+    kind: ScoreKind
+    calibrator: Calibrator
+    segment_shifts: Floats | None = None  # of shape (S, C)
+
+    def proba(self, rows: Rows) -> Floats:
+        """Return each row's probabilities, of shape (N, C)."""
+        logits = self.calibrator(self.kind.logs(rows.values))
+        if self.segment_shifts is not None:
+            logits = centred(logits + self.segment_shifts[rows.segments])
+        return softmax(logits)
+
+    def bayes_rule(self, space: DecisionSpace, costs: Floats) -> Rule:
+        """Return the rule of least expected cost, for costs of shape (C, A) or (P, S, C, A)."""
+        if self.segment_shifts is not None:
+            # Shifting a class's logit ranks the actions as scaling its costs does.
+            costs = costs * np.exp(self.segment_shifts)[..., None]
+        return Rule.least_cost(space, self.kind, costs, self.calibrator)
+
+
+def fit_calibration(
+    method: str, kind: ScoreKind, rows: Rows, n_segments: int, weight_per_draw: float
+) -> Calibration:
+    """Fit a calibrator, and a shift for each of `n_segments` segments if that is not 0."""
+    with blas_on_one_thread():  # so that the number of cores cannot change the rounding
+        calibrator = calibrate(method, kind, _with_stand_ins(kind, rows))
+    if not n_segments:
+        return Calibration(kind, calibrator)
+    logits = calibrator(kind.logs(rows.values))
+    draws = replace(rows, weights=rows.frequencies / weight_per_draw)
+    return Calibration(kind, calibrator, _fit_segment_shifts(logits, draws, n_segments))
+
+
+def calibrate(method: str, kind: ScoreKind, rows: Rows) -> Calibrator:
+    """Fit a calibrator to rows whose duplicates were merged."""
+    temperature = fit_temperature(kind, rows)
+    if method == "temperature":
+        return temperature
+    logs = centred(kind.finite_logs(rows.values))
+    folds = fold_shares(rows)
+    with np.errstate(over="ignore"):
+        matrix, matrix_loss = fit_matrix(logs, temperature.sharpness, rows, folds)
+    if method == "matrix":
+        return matrix
+    if folds and matrix_loss < _held_out_temperature_loss(kind, rows, logs, folds):
+        return matrix
+    return temperature
+
+
+def _held_out_temperature_loss(
+    kind: ScoreKind, rows: Rows, logs: Floats, folds: list[Floats]
+) -> float:
+    """Return the mean log loss of temperature scaling on the rows that the folds hold out."""
+    weights = rows.frequencies
+    total = 0.0
+    for fold in folds:
+        temperature = fit_temperature(kind, replace(rows, weights=weights * (1 - fold))[fold < 1])
+        held_out = np.flatnonzero(fold)
+        log_proba = log_softmax(temperature(logs[held_out]))
+        log_likelihoods = log_proba[np.arange(len(held_out)), rows.codes[held_out]]
+        total -= float((weights * fold)[held_out] @ log_likelihoods)
+    return total / float(np.sum(folds, axis=0) @ weights)
+
+
+def fold_shares(rows: Rows, *, every: bool = False) -> list[Floats]:
+    """Return for each stratified fold the share of each row that it holds out.
+
+    Many rows need only some of the folds, unless `every` fold is asked for.
+    """
+    if len(rows) < 2 * _N_FOLDS:
+        return []
+    order = np.lexsort((np.random.default_rng(0).random(len(rows)), rows.codes))
+    fold_of_row = np.argsort(order) % _N_FOLDS
+    # A heavy row stands for many equal ones, of which each fold would have had its share.
+    usual_weights = pd.Series(rows.frequencies).groupby(rows.codes).transform("median")
+    is_heavy = rows.frequencies > 10 * usual_weights.to_numpy()
+    n_needed = math.ceil(_N_FOLDS * _ENOUGH_HELD_OUT_ROWS / len(rows))
+    n_folds = _N_FOLDS if every else min(n_needed, _N_FOLDS)
+    return [np.where(is_heavy, 1 / _N_FOLDS, fold_of_row == fold) for fold in range(n_folds)]
+
+
+def _with_stand_ins(kind: ScoreKind, rows: Rows) -> Rows:
+    """Add rows for each class that has none, so that its scores keep their say.
+
+    A fit would otherwise rule such a class out, however sure of it the scores are. The stand-ins
+    are real rows, with the true class's score moved to the absent class. Together they weigh as
+    much as the scores expect of that class, and at least as much as one row.
+    """
+    n_classes = rows.values.shape[1]
+    absent_classes = np.flatnonzero(np.bincount(rows.codes, minlength=n_classes) == 0)
+    if not absent_classes.size:
+        return rows
+    expected = rows.frequencies @ softmax(centred(kind.finite_logs(rows.values)))
+    models = rows[np.unique(np.linspace(0, len(rows) - 1, _N_STAND_INS).astype(int))]
+    each = np.arange(len(models))
+    parts = [rows]
+    for absent in absent_classes:
+        values = models.values.copy()
+        values[each, absent] = models.values[each, models.codes]
+        values[each, models.codes] = models.values[each, absent]
+        weight = max(expected[absent], rows.frequencies.mean()) / len(models)
+        codes = np.full(len(models), absent, rows.codes.dtype)
+        parts.append(Rows(codes, values, np.full(len(models), weight), models.columns))
+    return Rows.concatenate(parts)
 
 
 def least_mask(gaps: Floats) -> float:
-    """Of gaps between log scores, the least that dwarfs all smaller ones; infinity if none does."""
+    """Return the least gap between log scores that dwarfs all smaller ones, or infinity."""
     if not ((gaps > _LEAST_MASK) & (gaps < np.inf)).any():
         return np.inf
     sizes = np.unique(gaps[(gaps > 0) & (gaps < np.inf)])
     jumps = np.where(np.arange(1, len(sizes)) < _FEWEST_GAPS, _SURE_JUMP, _JUMP)
-    masks = sizes[1:][(sizes[1:] > _LEAST_MASK) & (sizes[1:] / jumps > sizes[:-1])]
-    return float(masks.min(initial=np.inf))
+    is_mask = (sizes[1:] > _LEAST_MASK) & (sizes[1:] / jumps > sizes[:-1])
+    return float(sizes[1:][is_mask].min(initial=np.inf))
 
 
 def fit_temperature(kind: ScoreKind, rows: Rows) -> Temperature:
-    """The fit of highest likelihood. A row whose true class is ruled out cannot inform it."""
-    from scipy.optimize import minimize
-
+    """Fit temperature scaling with a bias for each class, by maximum likelihood."""
     logs = centred(kind.finite_logs(rows.values))
     logs[logs <= -least_mask(-logs)] = -np.inf
-    usable = np.isfinite(logs[np.arange(len(logs)), rows.codes])
-    logs, rows = logs[usable], rows[usable]
-    weights, n_classes = rows.frequencies, logs.shape[1]
-    possible = np.isfinite(logs)
-    if not (logs[possible] < 0).any():
+    # A row whose true class is ruled out has the likelihood 0 at any temperature.
+    is_usable = np.isfinite(logs[np.arange(len(logs)), rows.codes])
+    logs = logs[is_usable]
+    rows = rows[is_usable]
+    n_classes = logs.shape[1]
+    is_possible = np.isfinite(logs)
+    if not (logs[is_possible] < 0).any():
         return Temperature.plain(n_classes)
+
     # In this unit a row's second score is about 1 behind its first, whatever the scores' scale.
-    behind = np.where(possible & (logs < 0), -logs, np.inf).min(axis=1)
-    unit = float(np.median(behind[behind < np.inf]))
-    logs, barred = np.where(possible, logs / unit, 0).clip(min=-1e6), np.where(possible, 0, -np.inf)
-    logs, barred = np.asfortranarray(logs), np.asfortranarray(barred)  # to sum over classes quickly
-    truth, shares = (np.arange(len(logs)), rows.codes), weights / weights.sum()
+    leads = np.where(is_possible & (logs < 0), -logs, np.inf).min(axis=1)
+    unit = float(np.median(leads[leads < np.inf]))
+    # Column order makes the sums over the classes quick.
+    logs = np.asfortranarray(np.where(is_possible, logs / unit, 0).clip(min=-1e6))
+    mask = None if is_possible.all() else np.asfortranarray(np.where(is_possible, 0, -np.inf))
+    true_cells = np.arange(len(logs)), rows.codes
+    shares = rows.frequencies / rows.frequencies.sum()
     ridge = _PRIOR_ROWS / len(logs)
+    # With many classes the loss hardly curves along one bias, so the biases take longer steps.
+    has_few_classes = n_classes <= _FEW_CLASSES
+    scales = np.append(1, np.full(n_classes, 1 if has_few_classes else n_classes**0.5))
+    buffer = np.empty_like(logs)
 
-    # With many classes the loss hardly curves along one shift, so shifts take longer steps.
-    steps = np.append(1, np.full(n_classes, 1 if n_classes <= _FEW_CLASSES else n_classes**0.5))
-    is_barred, logits = not possible.all(), np.empty_like(logs)
-
-    def loss(scaled: Floats) -> tuple[float, Floats]:
-        x = scaled * steps
+    def loss_and_gradient(scaled: Floats) -> tuple[float, Floats]:
+        """Take the log of the sharpness, and then the biases."""
+        x = scaled * scales
         sharpness = np.exp(x[0])
-        table = np.multiply(sharpness, logs, out=logits)
-        table += x[1:] + barred if is_barred else x[1:]
-        table -= table.max(axis=1, keepdims=True)
-        own, chances = table[truth], np.exp(table, out=table)
-        totals = chances.sum(axis=1)
-        chances *= (shares / totals)[:, None]
-        chances[truth] -= shares
-        slope = np.append(sharpness * np.einsum("ij,ij->", chances, logs), chances.sum(axis=0))
-        value = (shares * (np.log(totals) - own)).sum() + ridge * (x @ x) / 2
-        return float(value), (slope + ridge * x) * steps
+        logits = np.multiply(sharpness, logs, out=buffer)
+        logits += x[1:] if mask is None else x[1:] + mask
+        logits -= logits.max(axis=1, keepdims=True)
+        true_logits = logits[true_cells]
+        errors = np.exp(logits, out=buffer)
+        totals = errors.sum(axis=1)
+        errors *= (shares / totals)[:, None]
+        errors[true_cells] -= shares
+        gradient = np.append(sharpness * np.einsum("ij,ij->", errors, logs), errors.sum(axis=0))
+        loss = (shares * (np.log(totals) - true_logits)).sum() + ridge * (x @ x) / 2
+        return float(loss), (gradient + ridge * x) * scales
 
-    start, bounds = np.zeros(n_classes + 1), np.outer(1 / steps, [-20, 20])
-    options = {"maxiter": 100} if n_classes <= _FEW_CLASSES else {"maxiter": 30, "ftol": 1e-4}
-    x = steps * minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    found = minimize(
+        loss_and_gradient,
+        np.zeros(n_classes + 1),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=np.outer(1 / scales, [-20, 20]),
+        options={"maxiter": 100} if has_few_classes else {"maxiter": 30, "ftol": 1e-4},
+    )
+    x = found.x * scales
     return Temperature(float(np.exp(x[0]) / unit), x[1:] - x[1])
 
 
-def calibrate(name: str, kind: ScoreKind, rows: Rows) -> Calibrator:
-    """Of rows that are merged."""
-    from distroc.tuning.matrix_scaling import fit_matrix
+def _fit_segment_shifts(logits: Floats, rows: Rows, n_segments: int) -> Floats:
+    """Fit what each segment's logits lack, of shape (S, C), by empirical Bayes.
 
-    temperature = fit_temperature(kind, rows)
-    if name == "temperature":
-        return temperature
-    logs, weights, folds = (
-        centred(kind.finite_logs(rows.values)),
-        rows.frequencies,
-        fold_shares(rows),
-    )
-    with np.errstate(over="ignore"):
-        matrix, loss = fit_matrix(logs, temperature.sharpness, rows.codes, weights, folds)
-    if name == "matrix":
-        return matrix
-    rival = 0.0
-    for fold in folds:
-        fitted = fit_temperature(kind, replace(rows, weights=weights * (1 - fold))[fold < 1])
-        held = np.flatnonzero(fold)
-        own = log_softmax(fitted(logs[held]))[np.arange(len(held)), rows.codes[held]]
-        rival -= float((weights * fold)[held] @ own)
-    return matrix if folds and loss < rival / (sum(folds) @ weights) else temperature
+    The shifts are shrunk towards 0 as far as the segments seem alike.
+    """
+    weights = rows.frequencies[:, None]
+    one_hot = rows.codes[:, None] == np.arange(logits.shape[1])
 
+    def gradient_and_information(shifts: Floats) -> Floats:
+        proba = softmax(centred(logits + shifts[rows.segments]))
+        sums = np.zeros((2, *shifts.shape))
+        np.add.at(sums[0], rows.segments, weights * (one_hot - proba))
+        np.add.at(sums[1], rows.segments, weights * proba * (1 - proba))
+        return sums
 
-def fold_shares(rows: Rows, *, every: bool = False) -> list[Floats]:
-    """How much of each row each fold holds out. Many rows need only some of the folds."""
-    if len(rows) < 2 * _N_FOLDS:
-        return []
-    order = np.lexsort((np.random.default_rng(0).random(len(rows)), rows.codes))
-    places, weights = np.argsort(order) % _N_FOLDS, rows.frequencies
-    # Such a row stands for many equal ones, of which each fold would have had its share.
-    heavy = weights > 10 * pd.Series(weights).groupby(rows.codes).transform("median").to_numpy()
-    n_used = (
-        _N_FOLDS if every else min(math.ceil(_N_FOLDS * _ENOUGH_HELD_OUT / len(rows)), _N_FOLDS)
-    )
-    return [np.where(heavy, 1 / _N_FOLDS, places == fold) for fold in range(n_used)]
-
-
-def fit_segment_shifts(logits: Floats, rows: Rows, n_segments: int) -> Floats:
-    """Over (segment, class): what calibrated logits lack, shrunk as far as segments seem alike."""
-    shifts, weights = np.zeros((n_segments, logits.shape[1])), rows.frequencies[:, None]
-    truth, spread = rows.codes[:, None] == np.arange(logits.shape[1]), None
-
-    def by_segment(values: Floats) -> Floats:
-        return np.array([np.bincount(rows.segments, own, n_segments) for own in values.T], float).T
-
+    shifts = np.zeros((n_segments, logits.shape[1]))
+    gradient, information = gradient_and_information(shifts)
+    # The method of moments gives the variance of the true shifts.
+    variance = max((gradient**2 - information).sum(), 0) / max((information**2).sum(), 1e-12)
     for _ in range(8):
-        chances = softmax(centred(logits + shifts[rows.segments]))
-        surplus = by_segment(weights * (truth - chances))
-        information = by_segment(weights * chances * (1 - chances))
-        if spread is None:  # the variance of the true shifts, by the method of moments
-            spread = max((surplus**2 - information).sum(), 0) / max((information**2).sum(), 1e-12)
-        shifts += ((spread * surplus - shifts) / (1 + spread * information)).clip(-2, 2) / 2
+        newton_step = (variance * gradient - shifts) / (1 + variance * information)
+        shifts += newton_step.clip(-2, 2) / 2
+        gradient, information = gradient_and_information(shifts)
     return shifts

@@ -1,26 +1,29 @@
 """`compare_models`: which model gives the best decisions, once each has its own tuned rule."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from distroc.data.rows import Rows
+from distroc.data.sampling import as_seed
 from distroc.data.scores import ScoredRows, Scores, rows_of
-from distroc.decision.comparison import gain_in_memory
 from distroc.errors import Arg, DistrocError, InputError, collecting, listing, warn
 from distroc.estimate import check_confidence
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
-from distroc.kernels.arrays import Ints
 from distroc.ranking.pairwise import mean_over_pairs, pairwise_matrix
-from distroc.tuning.cross_validation import judge_counts, tune_folds
+from distroc.rules.rule import Rule
+from distroc.tuning.budget import Budget
 from distroc.tuning.families import family_for
-from distroc.tuning.recipe import Recipe
-from distroc.tuning.splits import Split, Splitter
+from distroc.tuning.folds import FOLD_EFFORT, Fold, all_together, feasible_rule, run_folds
+from distroc.tuning.recipe import Recipe, draw_sample
+from distroc.tuning.splits import Split, split_into_folds
+
+_COLUMNS = ["value", "difference", "low", "high", "pvalue", "auc", "constraints_met"]
 
 
 @takes_goal
@@ -73,87 +76,81 @@ def compare_models(
     if not isinstance(scores, Mapping) or len(scores) < 2:
         raise InputError("give two or more models' scores by name, like {'old': a, 'new': b}.")
     first = rows_of(next(iter(scores.values())))
-    parsed, rows, recipes, splitters = Goal.of(first, goal), {}, {}, {}
+    parsed = Goal.of(first, goal)
+    seed = as_seed(random_state)
+
+    # Each model's scores become a column of one table, so that all are sampled and split alike.
+    table = first.with_groups(groups)
+    models = {}
+    recipes = {}
     for name, given in scores.items():
         try:
-            rows[name] = rows_of(given).matched(first.labels, rows_of(given).kind)
-            options = calibration, use_segment, random_state
-            recipes[name] = Recipe.of(rows[name].kind, parsed, *options)
-            random_state = recipes[name].seed  # the same for all, also where it was drawn
-            splitters[name] = Splitter.of_sample(rows[name], parsed, groups, random_state)
+            models[name] = rows_of(given).matched(first.labels, rows_of(given).kind)
+            recipes[name] = Recipe.of(models[name].kind, parsed, calibration, use_segment, seed)
         except DistrocError as error:
             raise InputError(f"the model {name!r}: ", error) from None
-    _check_same_rows(rows, splitters)
-    splitter = next(iter(splitters.values()))
-    splits = splitter.splits(cv)
-    tested = np.concatenate([new for _, new in splits])
+        table = table.with_scores_of(models[name], _column_of(name))
+    sample, recipe = draw_sample(table, recipes[next(iter(scores))], "the models are compared")
+    rows = sample.scaled(sample.rows)
+    splits = split_into_folds(rows, sample.n_read, cv, seed)
+    tested = np.concatenate([held_out for _, held_out in splits])
     if len(np.unique(tested)) < len(tested):
         raise InputError(Arg("cv"), " must test each row once at most, or the intervals are wrong.")
 
-    results = {name: _Result.of(recipes[name], splitters[name], splits) for name in scores}
-    values = {name: result.value for name, result in results.items()}
-    order = pd.Series([parsed.objective.sign * value for value in values.values()])
-    names = [list(scores)[at] for at in order.sort_values(kind="stable").index]
-    if failed := [name for name in names if math.isnan(values[name])]:
-        warn(f"the value of {listing(failed)} is NaN: no point met the constraints in some fold.")
-    n_pairs, best, table = math.comb(len(names), 2), results[names[0]].decisions, []
-    for name in names:
-        own, versus = results[name], [0.0, math.nan, math.nan, math.nan]
-        if own.decisions is None or best is None or name in failed:
-            versus[0] = math.nan
-        elif name != names[0]:
-            decided = replace(splitter.rows[tested], values=best)
-            within = None if splitter.groups is None else splitter.groups[tested]
-            level, sign = 1 - (1 - confidence) / n_pairs, parsed.objective.sign
-            gain = gain_in_memory(parsed, decided, own.decisions, within, level)
-            ends, pvalue = sorted([sign * gain.low, sign * gain.high]), gain.pvalue or 0.0
-            versus = [own.value - values[names[0]], *ends, min(n_pairs * pvalue, 1.0)]
-        table.append([own.value, *versus, _auc(rows[name]), own.constraints_met])
-    columns = ["value", "difference", "low", "high", "pvalue", "auc", "constraints_met"]
-    frame = pd.DataFrame(table, pd.Index(names, name="model", tupleize_cols=False), columns)
-    frame.attrs = {"goal": parsed.name, "lower_is_better": parsed.objective.sign > 0}
+    decisions = {}
+    for name in scores:
+        model_rows = replace(rows, values=rows.columns[_column_of(name)])
+        model_recipe = replace(recipe, kind=recipes[name].kind)
+        decisions[name] = _held_out(model_recipe, model_rows, splits).decisions["rule"]
+    is_sampled = first.has_sampling_weights or not sample.is_whole
+    frame = _ranked(recipe.goal, Fold(rows[tested], decisions), confidence, is_sampled)
+    frame["auc"] = [_auc(models[name]) for name in frame.index]
     return frame
 
 
-def _check_same_rows(rows: Mapping[Any, ScoredRows], splitters: Mapping[Any, Splitter]) -> None:
-    def facts(name: Any) -> dict[str, Any]:
-        own: Rows = splitters[name].rows
-        return {
-            "true classes": own.codes,
-            "rows": own.origins,
-            "weights": own.frequencies,
-            "segments": np.array(rows[name].segments or [None], object)[own.segments],
-            "amounts": own.columns.get("amount"),
-        }
-
-    first, *others = rows
-    for name in others:
-        for what, own in facts(name).items():
-            if not np.array_equal(own, facts(first)[what]):
-                what = "rows or true classes" if what in ("rows", "true classes") else what
-                raise InputError(
-                    f"the models {first!r} and {name!r} differ in their {what}. Give the same rows "
-                    "in the same order, and drop a row that lacks a score from all."
-                )
+def _column_of(name: Any) -> str:
+    return f"the model {name!r}"
 
 
-@dataclass(frozen=True)
-class _Result:
-    decisions: Ints | None  # on the held-out rows, fold after fold
-    value: float
-    constraints_met: bool
+def _held_out(recipe: Recipe, rows: Rows, splits: list[Split]) -> Fold:
+    """Return the decisions of one model's tuned rule on the held-out rows of all folds."""
+    family = family_for("auto", recipe)
+    budget = Budget(FOLD_EFFORT)
 
-    @classmethod
-    def of(cls, recipe: Recipe, splitter: Splitter, splits: list[Split]) -> "_Result":
-        origins, goal = splitter.rows.origins, recipe.goal
-        family, decided, tables = family_for("auto", recipe), [], []
-        folds = tune_folds(recipe, splitter, [(origins[a], origins[b]) for a, b in splits])
-        for fold, (_, new) in zip(folds, splits, strict=True):
-            if (rule := fold.rules[family]) is None:
-                return cls(None, math.nan, False)
-            decided.append(rule.decide(splitter.rows[new]))
-            tables.append(splitter.rows[new].tally(goal.space, decided[-1]))
-        return cls(np.concatenate(decided), *judge_counts(goal, np.sum(tables, axis=0)))
+    def tune(tuning_rows: Rows) -> dict[Hashable, Rule | None]:
+        tuner = family.on(recipe, tuning_rows)
+        return {"rule": feasible_rule(tuner, recipe.goal, budget, may_fall_back=True)}
+
+    return all_together(run_folds(recipe.goal, rows, splits, tune, budget))
+
+
+def _ranked(goal: Goal, held_out: Fold, confidence: float, is_sampled: bool) -> pd.DataFrame:
+    """Tabulate the models, best first, each with its difference from the best."""
+    sign = goal.objective.sign
+    results = {name: held_out.result(goal, name) for name in held_out.decisions}
+    losses = {name: sign * value for name, (value, _) in results.items()}
+    names = sorted(results, key=lambda name: np.nan_to_num(losses[name], nan=np.inf))
+    failed = [name for name in names if math.isnan(losses[name])]
+    if failed:
+        warn(f"the value of {listing(failed)} is NaN: no point met the constraints in some fold.")
+
+    # Bonferroni's correction makes the intervals hold for all pairs together.
+    n_pairs = math.comb(len(names), 2)
+    level = 1 - (1 - confidence) / n_pairs
+    best = names[0]
+    records = []
+    for name in names:
+        value, constraints_met = results[name]
+        record = {"value": value, "constraints_met": constraints_met}
+        record["difference"] = value - results[best][0]
+        if name != best and name not in failed:
+            gain = held_out.gain(goal, best, name, level, is_sampled)
+            record["low"], record["high"] = sorted([sign * gain.low, sign * gain.high])
+            record["pvalue"] = min(n_pairs * (gain.pvalue or 0.0), 1.0)
+        records.append(record)
+    frame = pd.DataFrame(records, pd.Index(names, name="model", tupleize_cols=False), _COLUMNS)
+    frame.attrs = {"goal": goal.name, "lower_is_better": sign > 0}
+    return frame
 
 
 def _auc(rows: ScoredRows) -> float:

@@ -1,283 +1,328 @@
-"""The families of rules that can be tuned, on rows that are in memory."""
+"""The families of rules that `rule=` can name, and how each is tuned on rows in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from distroc.data.kinds import ScoreKind
+from distroc.data.rows import Rows
 from distroc.data.summary import count_support
 from distroc.errors import Arg, InputError, Message, check_choice
-from distroc.goals.confusion import Population
 from distroc.goals.goal import Goal, Rank
-from distroc.goals.objectives import Cost
-from distroc.goals.segments import Gap, members_of
+from distroc.goals.objectives import Cost, UserFunction
 from distroc.kernels.arrays import Array, Floats
 from distroc.rules.rule import Rule, count_rules, has_argmax
 from distroc.rules.stages import Temperature
-from distroc.tuning.prices import Priced, Pricing
-from distroc.tuning.recipe import Recipe, Setup
+from distroc.tuning.budget import Budget
+from distroc.tuning.calibrated import CalibratedRows, Solution, bayes_costs, chow_rule, linear_gain
+from distroc.tuning.calibration import Calibration
+from distroc.tuning.linearise import MAX_FUNCTION_CELLS, can_linearise, include_absent_classes
+from distroc.tuning.recipe import Recipe
 from distroc.tuning.search.local import Search
-from distroc.tuning.search.problem import Budget, Problem
+from distroc.tuning.search.problem import Problem
 
 FAMILIES: dict[str, type["Family"]] = {}
-MAX_PRICED_CELLS = 2**25  # prices × classes × actions
+MAX_PRICED_CELLS = 2**25  # priced limits × classes × actions
+CLEAR_GAIN = 2.0  # in standard errors
 _PUSHES = 1.25 ** np.arange(-24, 30)
-_BETWEEN = np.arange(1, 4) / 3
+_PROBE_EFFORT = 0.01
 
 
 class Family(ABC):
-    """A subclass with a `name` can be asked for, or chosen."""
+    """Tunes rules of one form on some rows. A subclass with a `name` is offered to `rule=`."""
 
     name: ClassVar[str]
     title: ClassVar[str]
+    is_calibrated: ClassVar[bool] = True
     is_provable: ClassVar[bool] = False
     can_use_segment: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         FAMILIES[cls.name] = cls
 
-    def __init__(self, setup: Setup, start: Rule | None = None) -> None:
-        """`start` is a rule that it found on other rows."""
-        self.setup, self.kind, self.space = setup, setup.recipe.kind, setup.recipe.goal.space
+    def __init__(
+        self, recipe: Recipe, rows: Rows, calibration: Calibration | None, start: Rule | None = None
+    ) -> None:
+        """Prepare to tune on `recipe.tuning_rows`. `start` is a rule that was found earlier."""
+        self.recipe = recipe
+        self.rows = rows
+        self.calibration = calibration
+        self.kind = recipe.kind
+        self.space = recipe.goal.space
+
+    @classmethod
+    def on(cls, recipe: Recipe, rows: Rows) -> Self:
+        """Prepare to tune on any rows, and calibrate them if the family needs that."""
+        rows = recipe.tuning_rows(rows)
+        return cls(recipe, rows, recipe.calibrate(rows) if cls.is_calibrated else None)
 
     @classmethod
     @abstractmethod
-    def lacks(cls, kind: ScoreKind, goal: Goal) -> str | None:
-        """What it needs and does not have, if anything."""
+    def unsupported_reason(cls, kind: ScoreKind, goal: Goal) -> str | None:
+        """Say what the family needs and this goal lacks; or return `None` if it suits."""
 
     @abstractmethod
-    def improve(self, goal: Goal, budget: Budget) -> None: ...
+    def solve(self, goal: Goal, budget: Budget) -> Solution:
+        """Search for the best parameters. The goal may have other limits than the recipe's."""
 
     @abstractmethod
-    def finalists(self, goal: Goal) -> list[Rule]:
-        """In order of preference among equals."""
+    def rule_of(self, solution: Solution) -> Rule:
+        """Build the rule that has these parameters."""
 
     @abstractmethod
-    def path(self, goals: Sequence[Goal], places: Sequence[int], budget: Budget) -> list[Rule]:
-        """The best rules for ever stricter goals as far as there are any, with some between.
+    def tune(self, goal: Goal, budget: Budget) -> tuple[Rule, Rank]:
+        """Return the best rule, which may be an untuned one, and its rank on these rows."""
 
-        Then come rules that go ever further to meet the constraints at `places`.
-        """
+    @abstractmethod
+    def more_cautious(self, solution: Solution, failures: Floats) -> list[Solution]:
+        """Return solutions that go ever further to avoid some cells, of shape (C, A)."""
 
-    def fits_counts(self, goal: Goal) -> bool:
-        """Whether the rule depends on the very rows, so that more rows would give a better one."""
+    def depends_on_counts(self, goal: Goal) -> bool:
+        """Tell whether the rule is fitted to the very counts, so that a sample is not enough."""
         return True
 
-    def winner(self, goal: Goal) -> tuple[Rule, Rank]:
-        rules = self.finalists(goal)
-        index, rank = goal.best_of(count_rules(self.setup.rows, rules))
-        return rules[index], rank
-
-    def shifted(self, offsets: Floats) -> Rule:
-        """Argmax of the log scores plus offsets, in this family's form."""
+    def with_offsets(self, offsets: Floats) -> Rule:
+        """Return argmax of the log scores plus offsets, in this family's form."""
         costs = -self.space.is_hit.astype(float)
         return Rule.least_cost(self.space, self.kind, costs, Temperature(1.0, offsets))
 
-    def _uncalibrated(self, goal: Goal) -> list[Rule]:
-        """Plain argmax and the Bayes rule, in the form of a risk rule."""
-        tables = [-self.space.is_hit.astype(float)] * has_argmax(self.space, self.kind)
-        costs = goal.bayes_costs(count_support(self.setup.rows, len(goal.labels)))
-        tables += [] if costs is None else [costs]
+    def _best_of(self, goal: Goal, rules: list[Rule]) -> tuple[Rule, Rank]:
+        index, rank = goal.best_of(count_rules(self.rows, rules))
+        return rules[index], rank
+
+    def _uncalibrated_rules(self, goal: Goal) -> list[Rule]:
+        """Return plain argmax and the plain Bayes rule, both as rules of least expected cost."""
+        tables = []
+        if has_argmax(self.space, self.kind):
+            tables.append(-self.space.is_hit.astype(float))
+        support = count_support(self.rows, len(goal.labels))
+        costs = goal.bayes_costs(support)
+        if costs is not None:
+            include_absent_classes(costs, goal, support)
+            tables.append(costs)
         return [Rule.least_cost(self.space, self.kind, table) for table in tables]
 
 
 class Calibrated(Family):
-    name, title, can_use_segment = "calibrated", "calibrated Bayes", True
+    """The action of least expected cost, under calibrated probabilities and priced constraints."""
 
-    def __init__(self, setup: Setup, start: Rule | None = None) -> None:
-        super().__init__(setup)
-        recipe = setup.recipe
-        self._pricing = Pricing(recipe.goal, setup.rows, setup.chances(), recipe.use_segment)
+    name = "calibrated"
+    title = "calibrated Bayes"
+    can_use_segment = True
+
+    def __init__(
+        self, recipe: Recipe, rows: Rows, calibration: Calibration | None, start: Rule | None = None
+    ) -> None:
+        super().__init__(recipe, rows, calibration)
+        assert calibration is not None
+        self._bayes_rule = calibration.bayes_rule
+        proba = calibration.proba(rows)
+        self._calibrated = CalibratedRows.of(recipe.goal, rows, proba, recipe.use_segment)
 
     @classmethod
-    def lacks(cls, kind: ScoreKind, goal: Goal) -> str | None:
+    def unsupported_reason(cls, kind: ScoreKind, goal: Goal) -> str | None:
         if not kind.has_columns:
             return "scores for each class, not a marker"
-        ones = np.ones(len(goal.labels))
-        population, n_prices = Population.of(ones, None), 0
-        worst_ways = [True] + [own.binds_each_part for own in goal.constraints]
-        for measure, binds_all in zip(goal.measures, worst_ways, strict=True):
-            parts = measure.pooled.parts(ones)
-            if not parts[0].ratios(population):
-                return f"measures that are sums of counts or ratios of such, unlike {measure.text}"
-            if parts[1:] and (isinstance(measure, Gap) or not binds_all):
-                return f"another limit on {measure.text}, which is the worst of several values"
-            n_prices += len(parts) * (len(members_of(measure)) or 1)
-        if n_prices * goal.space.is_hit.size > MAX_PRICED_CELLS:
+        if not can_linearise(goal):
+            return f"at most {MAX_FUNCTION_CELLS:,} classes × actions for a function"
+        support = np.ones(len(goal.labels))
+        n_limits = sum(len(measure.pooled.parts(support)) for measure in goal.measures)
+        if n_limits * goal.space.is_hit.size > MAX_PRICED_CELLS:
             return f"constraints × classes × actions of at most {MAX_PRICED_CELLS:,}"
         return None
 
-    def fits_counts(self, goal: Goal) -> bool:
-        objective = goal.objective
-        parts = objective.parts(np.ones(len(goal.labels)))
-        return bool(goal.constraints or parts[1:] or not objective.is_linear)
+    def depends_on_counts(self, goal: Goal) -> bool:
+        return bool(goal.constraints) or self._calibrated.judge_of(goal).proba is None
 
-    def improve(self, goal: Goal, budget: Budget) -> None:
-        self._found = self._pricing.solve(goal, budget)
+    def solve(self, goal: Goal, budget: Budget) -> Solution:
+        return bayes_costs(goal, self._calibrated, budget)
 
-    def _rule(self, found: Priced, rule: Rule | None = None) -> Rule:
-        texts = map(str, self.setup.recipe.goal.constraints)
-        prices = dict(zip(texts, found.prices.tolist(), strict=True))
-        return replace(rule or self.setup.least_cost(found.costs), prices=prices)
+    def rule_of(self, solution: Solution) -> Rule:
+        rule = self._bayes_rule(self.space, solution.parameters)
+        # The goal that was solved may have had other limits, or fewer constraints.
+        texts = map(str, self.recipe.goal.constraints)
+        return replace(rule, prices=dict(zip(texts, solution.prices.tolist(), strict=False)))
 
-    def finalists(self, goal: Goal) -> list[Rule]:
-        plain = [*self._uncalibrated(goal), *self._by_top_score(goal)]
-        return [self._rule(self._found, rule) for rule in (None, *plain)]
+    def tune(self, goal: Goal, budget: Budget) -> tuple[Rule, Rank]:
+        tuned = self.rule_of(self.solve(goal, budget))
+        untuned = [replace(rule, prices=tuned.prices) for rule in self._uncalibrated_rules(goal)]
+        rule, rank = self._best_of(goal, [tuned, *untuned])
+        if self.space.is_class.all() or not has_argmax(self.space, self.kind):
+            return rule, rank
 
-    def _by_top_score(self, goal: Goal) -> list[Rule]:
-        """Argmax, but the last action that is no class wherever the top score is low."""
-        others = np.flatnonzero(~self.space.is_class)
-        if not (others.size and has_argmax(self.space, self.kind)):
-            return []
-        rule, rows = Rule.argmax(self.space, self.kind), self.setup.rows
-        tops, own = np.unique(rule.merits(rows).max(axis=1)), np.eye(len(self.space.actions))
-        cuts = np.concatenate([[0], tops[:-1] / 2 + tops[1:] / 2, [2]])
-        while True:  # coarse to fine
-            tried = np.unique(np.linspace(0, len(cuts) - 1, 12).astype(int))
-            rules = [rule.with_parameters(cut * own[others[-1]]) for cut in cuts[tried]]
-            best, _ = goal.best_of(count_rules(rows, rules))
-            if len(tried) == len(cuts):
-                return [rules[best]]
-            cuts = cuts[tried[max(best - 1, 0)] : tried[min(best + 1, len(tried) - 1)] + 1]
+        # With few errors to learn from, a tuned rule is no better than abstaining on low scores.
+        chow = chow_rule(goal, self._calibrated, Rule.argmax(self.space, self.kind))
+        chow, chow_rank = self._best_of(goal, [replace(chow, prices=tuned.prices)])
+        if rank.miss or chow_rank.miss or not chow.choice.parameters.any():
+            return (chow, chow_rank) if chow_rank.beats(rank) else (rule, rank)
+        _, error = linear_gain(goal, self.rows, rule, chow, self.recipe.weight_per_draw)
+        is_clearly_better = chow_rank.loss - rank.loss > CLEAR_GAIN * error
+        return (rule, rank) if is_clearly_better else (chow, chow_rank)
 
-    def path(self, goals: Sequence[Goal], places: Sequence[int], budget: Budget) -> list[Rule]:
-        found: list[Priced] = []
-        for goal in goals:
-            own = self._pricing.solve(goal, budget)
-            if own.rank.miss and found:
-                self._pricing.solve(goals[len(found) - 1], budget)
-                break
-            found.append(own)
-        path = found[:1]
-        for one, other in pairwise(found):
-            if np.array_equal(one.costs, other.costs):
-                continue
-            scale = np.ptp(one.costs) / (np.ptp(other.costs) or 1)
-            for share in _BETWEEN:
-                costs = (1 - share) * one.costs + share * scale * other.costs
-                prices = (1 - share) * one.prices + share * other.prices
-                path.append(replace(other, costs=costs, prices=prices))
-        steps = np.append(_PUSHES[4::2], [1e4, 1e6, 1e12])
-        return list(map(self._rule, path + self._pricing.pushed(found[-1], places, steps)))
+    def with_offsets(self, offsets: Floats) -> Rule:
+        return replace(super().with_offsets(offsets), prices={})
+
+    def more_cautious(self, solution: Solution, failures: Floats) -> list[Solution]:
+        push = np.zeros_like(solution.parameters)
+        push[0] = failures * np.ptp(solution.parameters)
+        steps = np.append(_PUSHES[::2], [1e4, 1e6, 1e12])
+        return [replace(solution, parameters=solution.parameters + step * push) for step in steps]
 
 
 class Weights(Family):
-    name, title, is_provable = "weights", "tuned weights", True
+    """The class with the highest weighted score, or a marker's thresholds."""
 
-    def __init__(self, setup: Setup, start: Rule | None = None) -> None:
-        super().__init__(setup)
-        first, self._untuned = self._first_rules(setup.recipe.goal)
-        self.search = Search(Problem(first, setup.rows), setup.recipe.seed)
+    name = "weights"
+    title = "tuned weights"
+    is_calibrated = False
+    is_provable = True
+
+    def __init__(
+        self, recipe: Recipe, rows: Rows, calibration: Calibration | None, start: Rule | None = None
+    ) -> None:
+        super().__init__(recipe, rows, calibration)
+        self.search = Search(Problem(self._first_rule(), rows), recipe.seed)
         if start and self.kind.has_columns:
             self.search.add(start.choice.kind.offsets(start.choice.parameters))
 
     @classmethod
-    def lacks(cls, kind: ScoreKind, goal: Goal) -> str | None:
+    def unsupported_reason(cls, kind: ScoreKind, goal: Goal) -> str | None:
         if not goal.space.is_square:
             return "the classes as its actions"
         if goal.space.has_amounts or goal.needs_segments:
             return "a goal without amounts or segments"
-        if any(isinstance(own.measure, Cost) for own in goal.constraints):
+        if any(isinstance(constraint.measure, Cost) for constraint in goal.constraints):
             return "a goal without a limit on the cost"
         return None
 
-    def _first_rules(self, goal: Goal) -> tuple[Rule, list[Rule]]:
-        """The rule whose parameters are tuned, and those that are preferred if as good."""
-        plain = self.kind.plain(self.kind.n_parameters(len(goal.labels)))
-        rule = Rule.weighted(self.space, self.kind, plain)
-        return rule, [rule] * self.kind.has_columns
+    def solve(self, goal: Goal, budget: Budget) -> Solution:
+        self.search.improve(goal, budget)
+        offsets, rank = self.search.best(goal)
+        return Solution(self.search.centred(offsets), rank, np.empty(0))
 
-    def shifted(self, offsets: Floats) -> Rule:
+    def rule_of(self, solution: Solution) -> Rule:
+        return self.with_offsets(solution.parameters)
+
+    def with_offsets(self, offsets: Floats) -> Rule:
         return self.search.problem.rule(offsets)
 
-    def improve(self, goal: Goal, budget: Budget) -> None:
+    def tune(self, goal: Goal, budget: Budget) -> tuple[Rule, Rank]:
         self.search.improve(goal, budget)
+        return self.best_found(goal)
 
-    def finalists(self, goal: Goal) -> list[Rule]:
-        """The cell's middle may fail by rounding."""
-        best, _ = self.search.best(goal)
-        return [*self._untuned, *map(self.search.problem.rule, (self.search.centred(best), best))]
+    def best_found(self, goal: Goal) -> tuple[Rule, Rank]:
+        """Return the best rule so far. Among equals, an untuned one comes first."""
+        offsets, _ = self.search.best(goal)
+        # The middle of the best cell is safest on new rows, but rounding may put it outside.
+        tuned = map(self.search.problem.rule, (self.search.centred(offsets), offsets))
+        return self._best_of(goal, [*self._untuned_rules(goal), *tuned])
 
-    def path(self, goals: Sequence[Goal], places: Sequence[int], budget: Budget) -> list[Rule]:
-        search, problem, found = self.search, self.search.problem, list[Floats]()
-        for goal in goals:
-            before, (miss, _) = search.best(goal)
-            if miss or not found or not np.array_equal(before, found[-1]):
-                self.improve(goal, budget)
-            best, (miss, _) = search.best(goal)
-            if miss and found:
-                break
-            found.append(best)
-        ends = [search.centred(point) for point in {p.tobytes(): p for p in found}.values()]
-        points = ends[:1] + [a + share * (b - a) for a, b in pairwise(ends) for share in _BETWEEN]
-        # Towards the actions that can fail none of the constraints.
-        population, push = Population.of(problem.support, None), np.zeros(len(problem.support))
-        for own in (goals[0].constraints[at] for at in places):
-            for form in replace(own, limit=float(own.is_floor)).forms(population):
-                push += ~(form > 0).any(axis=0)
-        if np.ptp(push):
-            widest, steps = problem.widest_push(), problem.scale * _PUSHES
-            push = (push - push.min()) / np.ptp(push)
-            points += [ends[-1] + step * push for step in (*steps[steps < widest], widest)]
-        return list(map(problem.rule, points))
+    def more_cautious(self, solution: Solution, failures: Floats) -> list[Solution]:
+        # Offsets can only favour the actions that fail the least.
+        push = -failures.max(axis=0)
+        if not np.ptp(push):
+            return []
+        push = (push - push.min()) / np.ptp(push)
+        widest = self.search.problem.widest_push()
+        steps = self.search.problem.scale * _PUSHES
+        steps = np.append(steps[steps < widest], widest)
+        return [replace(solution, parameters=solution.parameters + step * push) for step in steps]
+
+    def _first_rule(self) -> Rule:
+        """Return the rule whose last stage's parameters are tuned."""
+        plain = self.kind.plain(self.kind.n_parameters(len(self.space.classes)))
+        return Rule.weighted(self.space, self.kind, plain)
+
+    def _untuned_rules(self, goal: Goal) -> list[Rule]:
+        return [self.search.problem.start] if self.kind.has_columns else []
 
 
 class Risk(Weights):
-    name, title, is_provable = "risk", "tuned risk", False
-    shifted = Family.shifted
+    """The class whose calibrated expected cost, less a tuned offset, is lowest."""
+
+    name = "risk"
+    title = "tuned risk"
+    is_calibrated = True
+    is_provable = False
+    with_offsets = Family.with_offsets
 
     @classmethod
-    def lacks(cls, kind: ScoreKind, goal: Goal) -> str | None:
+    def unsupported_reason(cls, kind: ScoreKind, goal: Goal) -> str | None:
         if not kind.has_columns:
             return "scores for each class, not a marker"
-        return super().lacks(kind, goal) if goal.scenarios else "costs"
+        return super().unsupported_reason(kind, goal) if goal.scenarios else "costs"
 
-    def _first_rules(self, goal: Goal) -> tuple[Rule, list[Rule]]:
-        costs = goal.bayes_costs(count_support(self.setup.rows, len(goal.labels)))
-        rule = self.setup.least_cost(np.asarray(costs))
-        return rule, [rule, *self._uncalibrated(goal)]
+    def rule_of(self, solution: Solution) -> Rule:
+        return self.search.problem.rule(solution.parameters)
 
+    def _first_rule(self) -> Rule:
+        assert self.calibration is not None
+        costs = self.recipe.goal.bayes_costs(count_support(self.rows, len(self.space.classes)))
+        return self.calibration.bayes_rule(self.space, np.asarray(costs))
 
-def _lack(name: str, recipe: Recipe) -> Message | None:
-    if recipe.use_segment and not FAMILIES[name].can_use_segment:
-        return Message(Arg("rule", name), " cannot use the segment")
-    need = FAMILIES[name].lacks(recipe.kind, recipe.goal)
-    return Message(Arg("rule", name), f" needs {need}") if need else None
+    def _untuned_rules(self, goal: Goal) -> list[Rule]:
+        return [self.search.problem.start, *self._uncalibrated_rules(goal)]
 
 
 def families_for(recipe: Recipe) -> list[str]:
-    """Those that suit, simplest first."""
-    return [name for name in FAMILIES if not _lack(name, recipe)]
+    """Return the names of the families that suit the goal, the preferred one first."""
+    return [name for name in FAMILIES if _objection(name, recipe) is None]
 
 
-def family_for(rule: str, recipe: Recipe) -> str:
+def family_for(rule: str, recipe: Recipe) -> type[Family]:
     """Return the family that `rule=` asks for. `auto` is the first that suits the goal."""
     check_choice("rule", rule, ["auto", *FAMILIES])
     suited = families_for(recipe)
     if not suited:
-        lacks = _lack("calibrated", recipe), ", and ", _lack("weights", recipe)
-        raise InputError("no rule suits this goal: ", *lacks, ".")
-    if rule == "auto":
-        return suited[0]
-    if rule not in suited:
-        raise InputError(_lack(rule, recipe), ". Use ", Arg("rule", "auto"), ".")
-    return rule
+        objections = _objection("calibrated", recipe), ", and ", _objection("weights", recipe)
+        raise InputError("no rule suits this goal: ", *objections, ".")
+    if rule != "auto" and rule not in suited:
+        raise InputError(_objection(rule, recipe), ". Use ", Arg("rule", "auto"), ".")
+    return FAMILIES[suited[0] if rule == "auto" else rule]
+
+
+def _objection(name: str, recipe: Recipe) -> Message | None:
+    if recipe.use_segment and not FAMILIES[name].can_use_segment:
+        return Message(Arg("rule", name), " cannot use the segment")
+    reason = FAMILIES[name].unsupported_reason(recipe.kind, recipe.goal)
+    return None if reason is None else Message(Arg("rule", name), f" needs {reason}")
+
+
+def fallback(tuner: Family, goal: Goal, rule: Rule, rank: Rank, budget: Budget) -> Weights | None:
+    """Return the search for weights, if it suits a goal that the calibrated rule did not serve.
+
+    That is so if the rule misses a constraint, since only branch and bound can prove that no
+    weights meet it. It is also so if the user's function turns out not to be smooth: that is, if
+    some weights clearly gain, though its gradient says that they would not.
+    """
+    is_function = isinstance(goal.objective, UserFunction)
+    may_fall_back = isinstance(tuner, Calibrated) and "weights" in families_for(tuner.recipe)
+    if not may_fall_back or not (rank.miss or is_function):
+        return None
+    weights = Weights(tuner.recipe, tuner.rows, None)
+    if rank.miss:
+        return weights
+    other, other_rank = weights.tune(goal, budget.share(_PROBE_EFFORT))
+    gain = rank.loss - other_rank.loss
+    foreseen, error = linear_gain(goal, tuner.rows, other, rule, tuner.recipe.weight_per_draw)
+    return weights if not other_rank.miss and gain > max(2 * foreseen, 0) + error else None
 
 
 def fixed_rules(kind: ScoreKind, goal: Goal, support: Array) -> dict[str, Rule]:
-    """The rules that need no tuning."""
-    rules = {"argmax": Rule.argmax(goal.space, kind)} if has_argmax(goal.space, kind) else {}
-    if kind.has_columns and (costs := goal.bayes_costs(support)) is not None:
+    """Return the rules that need no tuning, by name."""
+    rules = {}
+    if has_argmax(goal.space, kind):
+        rules["argmax"] = Rule.argmax(goal.space, kind)
+    costs = goal.bayes_costs(support) if kind.has_columns else None
+    if costs is not None:
         rules["bayes"] = Rule.least_cost(goal.space, kind, costs)
     return rules
 
 
 def title_of(name: str, kind: ScoreKind) -> str:
-    """A family's or a fixed rule's name, for people."""
+    """Return a family's or a fixed rule's name, for people."""
     if not kind.has_columns:
         return "tuned thresholds"
     return {"argmax": "plain argmax", "bayes": "the Bayes rule"}.get(name) or FAMILIES[name].title

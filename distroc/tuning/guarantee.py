@@ -1,275 +1,308 @@
 """Constraints on proportions that hold on new data with a stated probability.
 
-One part of the rows tunes a sequence of ever less cautious rules. The other part tests them in that
-order, exactly, and the tests stop at the first failure. So the chance that any rule passes wrongly
-is at most that of one test, however many rules and constraints there are (Angelopoulos et al.,
-"Learn then Test"). A share of that chance is kept for a second try: order statistics where recall
-floors compete, and else a second start in the sequence (Wiens's fallback procedure).
+The method is fixed-sequence testing, as in Learn then Test (Angelopoulos et al. 2021). The tuning
+rows give a sequence of ever less cautious rules. The test rows then test them in that order, until
+one fails. So the chance that any rule passes wrongly is at most that of one test, however many
+rules and constraints there are.
+
+A share of that chance is kept for a second try. Where floors on several recalls compete, that is a
+rule from order statistics. Otherwise it is a second start in the sequence (the fallback procedure
+of Wiens 2003).
 """
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from distroc.data.sampling import Sample
-from distroc.decision.intervals import clopper_pearson
+from distroc.data.scores import ScoredRows
 from distroc.decision.record import Certificate
-from distroc.errors import Arg, InfeasibleError, InputError, Message, listing, warn
-from distroc.estimate import check_confidence
+from distroc.errors import Arg, InfeasibleError
 from distroc.goals.confusion import Population
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
-from distroc.goals.measures import Recall, quote
-from distroc.goals.objectives import Objective
-from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.rules.rule import Rule, count_rules
+from distroc.goals.measures import Recall
+from distroc.kernels.arrays import Array, Floats
+from distroc.rules.rule import Rule, count_beside_argmax, count_rules
+from distroc.tuning.budget import Budget
+from distroc.tuning.calibrated import Solution
+from distroc.tuning.claims import Claim, claims_of, tuning_fractions
 from distroc.tuning.families import Family
-from distroc.tuning.holdout import Holdout
+from distroc.tuning.holdout import Holdout, split_rows
+from distroc.tuning.order_statistics import n_cuts, safe_offsets
 from distroc.tuning.recipe import Recipe
-from distroc.tuning.search.problem import Budget
-from distroc.tuning.tolerance import n_cuts, safe_offsets
 
-STEP_EFFORT = 0.002
-_MARGINS = np.arange(-2, 5.1, 0.25)  # in standard errors
-_OTHER_MARGIN = 1.5  # at most, of the constraints that must only hold on the rows at hand
-_TUNING_SHARE = 0.25  # where all classes are tested together
-_SECOND_SHARE = 0.2  # of the chance of error, for a second start
-_ORDER_SHARE = 0.4  # or for order statistics
-_NEAR = 0.9  # of the best chance to pass: the first start is the most cautious rule with so much
-_HOPE = 0.5  # the second is the least cautious one with this chance
-_MOST_CELLS = 2**25  # rules × cells of a table
+STEP_EFFORT = 0.004  # of the search for each rule of the sequence
+_FIRST_EFFORT = 0.02
+_MARGINS = np.arange(-2, 5.1, 0.5)  # by which the limits are tightened, in standard errors
+_N_BETWEEN = 6  # rules from each tuned one to the next
+_MAX_CELLS = 2**25  # rules × cells of a table
+_SECOND_START_SHARE = 0.2  # of the chance of error
+_ORDER_STATISTICS_SHARE = 0.4
+_NEARLY = 0.9  # a chance to pass is nearly the best if it is this share of it
+_SECOND_START_POWER = 0.5
 
 
 @dataclass(frozen=True)
-class Claim:
-    """A proportion meets a constraint."""
-
-    measure: Objective
-    constraint: Constraint
-    place: int  # of the constraint in the goal
-
-    @property
-    def limit(self) -> float:
-        """On the share of trials that go well."""
-        return self.constraint.limit if self.constraint.is_floor else 1 - self.constraint.limit
-
-    def trials(self, table: Array) -> tuple[float, float]:
-        """Those that go well, and all."""
-        wins, total = self.measure.trials(table, reweighted=False) or (0, 0)
-        return wins if self.constraint.is_floor else total - wins, total
-
-    def rows_needed(self, confidence: float) -> int:
-        """For a test to pass when not one row goes wrong."""
-        return math.floor(math.log(1 - confidence) / math.log(self.limit)) + 1 if self.limit else 1
-
-    def holds(self, table: Array, level: float) -> bool:
-        return clopper_pearson(*self.trials(table), level)[0] >= self.limit
-
-
-def claims_of(goal: Goal, support: Array) -> list[Claim]:
-    """Of the constraints that bound one proportion, or each of several."""
-    claims, table = [], np.zeros(goal.space.shape)
-    for place, own in enumerate(goal.constraints):
-        parts = own.measure.parts(support)
-        binds_all = (own.is_floor or not parts[1:]) and not own.measure.skips_undefined
-        if binds_all and parts[0].trials(table, reweighted=False):
-            claims += [Claim(part, own, place) for part in parts]
-    return claims
-
-
 class Guarantee:
-    def __init__(self, recipe: Recipe, sample: Sample, confidence: float) -> None:
-        check_confidence(confidence)
-        goal = recipe.goal
-        self._goal, self._support, self._confidence = goal, sample.by_segment, confidence
-        self._claims = claims_of(goal, self._support.sum(axis=0))
-        self._levels = np.zeros(0)  # each rule's share of the chance of error
-        for claim in self._claims:
-            if fault := self._fault(claim):
-                raise InputError(fault)
-        if not self._claims:
-            raise InputError(
-                Arg("confidence"),
-                " guarantees constraints on proportions, and there is none. Add one, "
-                f"like 'recall[{quote(goal.labels[-1])}] >= 0.9'.",
-            )
-        by_class = all(claim.measure.is_within_class for claim in self._claims)
-        shares = self._tuning_shares(by_class=by_class)
-        self.holdout = Holdout(sample, shares, recipe.seed, by_class=by_class)
+    """What is to be guaranteed, and the split of the rows that will show it."""
 
-    @property
-    def _places(self) -> list[int]:
-        return sorted({claim.place for claim in self._claims})
+    goal: Goal
+    confidence: float
+    claims: list[Claim]
+    sample: Sample
+    holdout: Holdout
+
+    @classmethod
+    def plan(
+        cls, recipe: Recipe, rows: ScoredRows, sample: Sample, confidence: float
+    ) -> "Guarantee":
+        claims = claims_of(recipe.goal, rows, sample, confidence)
+        fractions = tuning_fractions(claims, recipe.goal, sample.by_segment, confidence)
+        return cls(recipe.goal, confidence, claims, sample, split_rows(recipe, sample, fractions))
 
     @property
     def certificate(self) -> Certificate:
-        covered = dict.fromkeys(self._goal.constraints[at].written for at in self._places)
-        return Certificate(confidence=self._confidence, guaranteed=list(covered))
+        written = dict.fromkeys(constraint.written for constraint in self.goal.constraints)
+        return Certificate(confidence=self.confidence, guaranteed=list(written))
 
-    def _size(self, claim: Claim) -> float:
-        """The most trials that these rows could give it."""
-        space, measure = self._goal.space, claim.measure
-        table = np.zeros(space.layered_shape)
-        table[0] = self._support[..., None]  # as if each row got every action
-        n_trials = claim.trials(table.reshape(space.shape))[1]
-        ratio = measure.pooled.ratios(Population.of(np.ones(len(space.classes)), None))[0]
-        return n_trials / np.count_nonzero(ratio.divisor.any(axis=0))
 
-    def _fault(self, claim: Claim) -> Message | None:
-        what = f"'{claim.constraint}'"
-        if claim.limit >= 1:
-            return Message(f"no number of rows can guarantee {what}. Allow some errors.")
-        if self._goal.priors is not None and not claim.measure.is_within_class:
-            return Message(
-                f"{what} depends on the classes' shares, so no test can guarantee it at other ",
-                Arg("priors"),
-                ". Guarantee a recall or a rate, or tune on rows that are drawn like the new ones.",
-            )
-        needed, size = claim.rows_needed(self._confidence), self._size(claim)
-        if size >= (total := needed + math.ceil(needed / 3)):
-            return None
-        own = claim.measure.class_needed
-        whose = "" if own is None else f" of the class {self._goal.labels[own]!r}"
-        return Message(
-            f"to guarantee {what} with ",
-            Arg("confidence", self._confidence),
-            f" takes at least {total:,} rows{whose} ({needed:,} to test on, and the rest to tune "
-            f"on), and there are {size:,.0f}. Add rows, or lower the limit or the confidence.",
-        )
+def guaranteed_rule(
+    guarantee: Guarantee, tuner: Family, rows: ScoredRows, budget: Budget
+) -> tuple[Rule, Array, Array | None]:
+    """Return the best rule that passes its tests, its table on all rows, and plain argmax's."""
+    # The tuning rows alone choose the rules, their order and their levels, so the tests are valid.
+    rules = _sequence(guarantee, tuner, budget)
+    floors = _competing_floors(guarantee, tuner)
+    forecast = _forecast(guarantee, tuner, rules)
+    start, levels = _plan_tests(forecast, 1 - guarantee.confidence, has_floors=bool(floors))
+    rules = rules[start:]
+    untested = _from_order_statistics(guarantee, tuner, floors)
 
-    def _tuning_shares(self, *, by_class: bool) -> dict[int, float]:
-        """By class, or for all as 0: less than usual where a test needs more rows."""
-        shares: dict[int, float] = {}
-        for claim in self._claims:
-            group = (claim.measure.class_needed or 0) if by_class else 0
-            spare = 1 - claim.rows_needed(self._confidence) / self._size(claim)
-            shares[group] = min(shares.get(group, 0.5 if by_class else _TUNING_SHARE), spare)
-        return shares
+    tables, argmax_table = count_beside_argmax(rows, rules + untested)
+    test_tables = guarantee.holdout.test_tables(rules, tables[..., : len(rules)])
+    passed = _fixed_sequence_test(guarantee.claims, test_tables, levels)
+    passed += range(len(rules), len(rules) + len(untested))
+    if not passed:
+        raise _out_of_reach(guarantee, tuner, rows, test_tables[..., 0], budget)
 
-    def sequence(self, tuner: Family, budget: Budget) -> list[Rule]:
-        """Most cautious first."""
-        tuner.improve(self._goal, budget.share(0.02))
-        sizes = np.full(len(self._goal.constraints), np.inf)
-        plain = self._forecast(tuner, [tuner.winner(self._goal)[0]])[..., 0]
-        np.minimum.at(sizes, [claim.place for claim in self._claims], plain[:, 2])
-        support = np.bincount(self.holdout.known.codes, self.holdout.known.weights)
-        rarest = max(support[support > 0].min(), 1)
+    passed.reverse()  # among equals, the least cautious rule is the nearest to the goal
+    best, rank = guarantee.goal.best_of(tables[..., passed])
+    table = tables[..., passed[best]]
+    if rank.miss:
+        opening = "no point that passes the tests meets all constraints on these rows. The best has"
+        lines = [opening, *guarantee.goal.describe_constraints(table), "Relax a constraint."]
+        raise InfeasibleError("\n".join(lines))
+    return (rules + untested)[passed[best]], table, argmax_table
 
-        def tightened(margin: float) -> tuple[Constraint, ...]:
-            other = np.clip(margin, 0, _OTHER_MARGIN) / math.sqrt(rarest)
-            pairs = zip(self._goal.constraints, sizes, strict=True)
-            return tuple(
-                _moved(own, margin / math.sqrt(size) if size < np.inf else other)
-                for own, size in pairs
-            )
 
-        limits = {tuple(c.limit for c in own): own for own in map(tightened, _MARGINS)}
-        goals = [replace(self._goal, constraints=own) for own in limits.values()]
-        rules = tuner.path(goals, self._places, budget.share(STEP_EFFORT, of_time=1))[::-1]
-        most_rules = max(_MOST_CELLS // math.prod(tuner.space.shape), 16)
-        rules = rules[:: math.ceil(len(rules) / most_rules)]
-        forecast, floors = self._forecast(tuner, rules), self._competing_floors(tuner)
-        constraints = enumerate(self._goal.constraints)
-        if others := [str(own) for at, own in constraints if at not in self._places]:
-            warn(
-                Arg("confidence"),
-                f" does not cover {listing(others)}, which holds on these rows only.",
-            )
-        rules = rules[self._plan_tests(forecast, restart=not floors) :]
-        level = (1 - self._confidence - self._levels.sum()) / (len(floors) or 1)
-        if floors and level > 1e-9:
-            offsets = safe_offsets(tuner.kind, self.holdout.sample.rows, floors, level)
-            rules += [] if offsets is None else [tuner.shifted(offsets)]
-        return rules
-
-    def _competing_floors(self, tuner: Family) -> dict[int, float]:
-        """By class, if the claims are floors on several recalls, and the rows suffice for them."""
-        floors: dict[int, float] = {}
-        for claim in self._claims:
-            if type(claim.measure) is not Recall or not claim.constraint.is_floor:
-                return {}
-            true = claim.measure.places[0]
-            floors[true] = max(floors.get(true, 0), claim.limit)
-        level = (1 - self._confidence) * _ORDER_SHARE / len(floors)
-        sizes = self._support.sum(axis=0)
-        is_random = self.holdout.sample.is_whole or self.holdout.sample.n_segments == 1
-        enough = all(n_cuts(sizes[k], floor, level) >= len(floors) for k, floor in floors.items())
-        return floors if len(floors) > 1 and enough and is_random and tuner.kind.has_columns else {}
-
-    def _forecast(self, tuner: Family, rules: list[Rule]) -> Floats:
-        """Over (claim, figure, rule): the proportion, its trials in the test, and the trials of a
-        proportion that is as uncertain as the difference between tuning and test.
-        """
-        known, scaled = (
-            count_rules(rows, rules) for rows in (self.holdout.known, tuner.setup.rows)
-        )
-        figures = np.zeros((len(self._claims), 3, len(rules)))
-        for claim, own in zip(self._claims, figures, strict=True):
-            for at in range(len(rules)):
-                (wins, total), n = claim.trials(scaled[..., at]), claim.trials(known[..., at])[1]
-                n_tested = total * self.holdout.tested_shares[claim.measure.class_needed or 0]
-                proportion = (n * wins / (total or 1) + 0.25) / (n + 0.5)
-                own[:, at] = proportion, n_tested, max(n * n_tested / (n + n_tested or 1), 1)
-        return figures
-
-    def _chances(self, forecast: Floats, level: float) -> Floats:
-        """For each rule, roughly that of passing all tests."""
-        from scipy.stats import binom, norm
-
-        proportions, n_tested, sizes = forecast.swapaxes(0, 1)
-        limits, n_tested = np.array([[c.limit] for c in self._claims]), n_tested.round().clip(min=1)
-        needed = (binom.isf(level, n_tested, limits) + 0.5) / n_tested
-        ahead = np.arcsin(np.sqrt(proportions)) - np.arcsin(np.sqrt(needed.clip(0, 1)))
-        return np.asarray((norm.cdf(2 * np.sqrt(sizes) * ahead) * (needed < 1)).prod(axis=0))
-
-    def _plan_tests(self, forecast: Floats, *, restart: bool) -> int:
-        """Share out the chance of error among the rules, and return where the tests start."""
-        level = 1 - self._confidence
-        whole, most, rest = (
-            self._chances(forecast, level * share)
-            for share in (1, 1 - _SECOND_SHARE, _SECOND_SHARE)
-        )
-        first = int((whole >= _NEAR * whole.max()).argmax())
-        self._levels = np.zeros(len(whole) - first)
-        hopeful = np.flatnonzero(rest[first:] >= min(_HOPE, 0.9 * rest[first:].max()))
-        if not restart:
-            self._levels[0] = level * (1 - _ORDER_SHARE)
-        elif most[first] < 0.9 * whole[first] or not rest[first:].any():
-            self._levels[0] = level  # the rows barely suffice for one start
+def _fixed_sequence_test(claims: list[Claim], tables: Array, levels: Floats) -> list[int]:
+    """Return the indices of the rules that pass. One that passes hands its level to the next."""
+    passed = []
+    level = 0.0
+    for index, added_level in enumerate(levels):
+        level += added_level
+        if level and all(claim.passes(tables[..., index], level) for claim in claims):
+            passed.append(index)
         else:
-            self._levels[0] = level * (1 - _SECOND_SHARE)
-            self._levels[hopeful[-1]] += level * _SECOND_SHARE
-        return first
-
-    def passing(self, rules: list[Rule], tables: Array) -> Ints:
-        """The places of the rules that pass, given their tables on all rows."""
-        tables = self.holdout.tested(rules, tables)
-        passed, level = [], 0.0
-        for at, share in enumerate(self._levels):
-            level += share
-            if level and all(claim.holds(tables[..., at], level) for claim in self._claims):
-                passed.append(at)
-            else:
-                level = 0
-        passed += range(len(self._levels), len(rules))  # from order statistics, it needs no test
-        if passed:
-            return np.array(passed)
-        failed = next(c for c in self._claims if not c.holds(tables[..., 0], self._levels[0]))
-        wins, total = failed.measure.trials(tables[..., 0], reweighted=False) or (0, 0)
-        raise InfeasibleError(
-            f"no point was found that guarantees '{failed.constraint}' with ",
-            Arg("confidence", self._confidence),
-            f". The most promising one gave {wins:,.0f} of {total:,.0f} held-out rows. Add rows, "
-            "relax a constraint, or lower the confidence.",
-        )
+            level = 0.0
+    return passed
 
 
-def _moved(constraint: Constraint, turn: float) -> Constraint:
-    """Stricter by `turn` × √n standard errors of a proportion over n trials."""
-    if not 0 <= constraint.limit <= constraint.measure.highest == 1 or not turn:
+def _sequence(guarantee: Guarantee, tuner: Family, budget: Budget) -> list[Rule]:
+    """Tune rules for ever stricter limits, and return them with the most cautious first."""
+    solutions: list[Solution] = []
+    for goal in _tightened_goals(guarantee, tuner, budget):
+        solution = tuner.solve(goal, budget.share(STEP_EFFORT, of_time=1))
+        if solution.rank.miss and solutions:
+            break
+        solutions.append(solution)
+
+    path = solutions[:1]
+    for bolder, stricter in pairwise(solutions):
+        if not np.array_equal(bolder.parameters, stricter.parameters):
+            shares = np.arange(1, _N_BETWEEN + 1) / _N_BETWEEN
+            path += [bolder.towards(stricter, share) for share in shares]
+    # The tuning rows may be too few to ask for all the caution that the tests will need.
+    path += tuner.more_cautious(solutions[-1], _failures(guarantee, solutions[-1]))
+
+    most_rules = max(_MAX_CELLS // math.prod(tuner.space.shape), 16)
+    stride = math.ceil(len(path) / most_rules)
+    return [tuner.rule_of(solution) for solution in path[::-stride]]
+
+
+def _tightened_goals(guarantee: Guarantee, tuner: Family, budget: Budget) -> list[Goal]:
+    """Return the goal with its limits moved by each of the margins, the loosest first."""
+    goal = guarantee.goal
+    plain_rule = tuner.rule_of(tuner.solve(goal, budget.share(_FIRST_EFFORT)))
+    sizes = _forecast(guarantee, tuner, [plain_rule]).effective_sizes[:, 0]
+    standard_errors: dict[str, float] = {}
+    for claim, size in zip(guarantee.claims, sizes, strict=True):
+        text = str(claim.constraint)
+        standard_errors[text] = max(standard_errors.get(text, 0), 1 / (2 * math.sqrt(size)))
+
+    goals = {}
+    for margin in _MARGINS:
+        constraints = [_tightened(c, margin * standard_errors[str(c)]) for c in goal.constraints]
+        limits = tuple(constraint.limit for constraint in constraints)
+        goals[limits] = replace(goal, constraints=tuple(constraints))
+    return list(goals.values())
+
+
+def _tightened(constraint: Constraint, step: float) -> Constraint:
+    """Move a limit on the arcsine scale, where a proportion's standard error is 1 / (2√n)."""
+    if not step:
         return constraint
-    # On this scale a proportion's standard error does not depend on its value.
-    angle = math.asin(math.sqrt(constraint.limit)) + turn / 2 * (1 if constraint.is_floor else -1)
+    angle = math.asin(math.sqrt(constraint.limit)) + (step if constraint.is_floor else -step)
     limit = math.sin(np.clip(angle, 0, math.pi / 2)) ** 2
     return replace(constraint, operator=constraint.operator[0] + "=", limit=limit)
+
+
+def _failures(guarantee: Guarantee, solution: Solution) -> Floats:
+    """Return for each cell, of shape (C, A), how much it counts against the constraints."""
+    goal = guarantee.goal
+    population = Population.of(guarantee.sample.by_segment, None)
+    # A constraint that was dear to meet on the tuning rows will be dear to tighten.
+    prices = solution.prices if solution.prices.any() else np.ones(len(goal.constraints))
+    prices = np.where(prices > 0, prices, prices[prices > 0].min())
+    failures = np.zeros(goal.space.is_hit.shape)
+    for constraint, price in zip(goal.constraints, prices, strict=True):
+        strictest = replace(constraint, limit=float(constraint.is_floor))
+        failures += price * np.sum(strictest.forms(population), axis=0)
+    return np.asarray(failures / failures.max())
+
+
+class _Forecast(NamedTuple):
+    """What the tuning rows foretell of the tests. Each array is by claim and rule."""
+
+    floors: Floats
+    proportions: Floats
+    n_tested: Floats
+    # The trials of a proportion that is as uncertain as the difference of tuning and test.
+    effective_sizes: Floats
+
+    def power(self, level: float) -> Floats:
+        """Return roughly each rule's chance to pass all its tests at this level."""
+        from scipy.stats import binom, norm
+
+        n_tested = self.n_tested.round().clip(min=1)
+        needed = (binom.isf(level, n_tested, self.floors) + 0.5) / n_tested
+        lead = np.arcsin(np.sqrt(self.proportions)) - np.arcsin(np.sqrt(needed.clip(0, 1)))
+        chances = norm.cdf(2 * np.sqrt(self.effective_sizes) * lead) * (needed < 1)
+        return np.asarray(chances.prod(axis=0))
+
+
+def _forecast(guarantee: Guarantee, tuner: Family, rules: list[Rule]) -> _Forecast:
+    def trials(tables: Array) -> Floats:
+        by_rule = np.moveaxis(tables, -1, 0)
+        counted = [[claim.trials(table) for table in by_rule] for claim in guarantee.claims]
+        return np.moveaxis(np.array(counted, np.float64), -1, 0)
+
+    _, n_drawn = trials(count_rules(guarantee.holdout.drawn, rules))
+    successes, n_trials = trials(count_rules(tuner.rows, rules))
+    classes = [claim.measure.class_needed or 0 for claim in guarantee.claims]
+    n_tested = n_trials * guarantee.holdout.test_fractions[classes, None]
+    proportions = (n_drawn * successes / n_trials.clip(min=1e-300) + 0.25) / (n_drawn + 0.5)
+    effective_sizes = (n_drawn * n_tested / (n_drawn + n_tested).clip(min=1)).clip(min=1)
+    floors = np.array([[claim.floor] for claim in guarantee.claims])
+    return _Forecast(floors, proportions, n_tested, effective_sizes)
+
+
+def _plan_tests(forecast: _Forecast, level: float, *, has_floors: bool) -> tuple[int, Floats]:
+    """Return the rule at which the tests start, and the level that is added at each from there.
+
+    They start at the most cautious rule that has nearly the best chance to pass. The second start
+    is the least cautious rule that has a fair chance.
+    """
+    power = forecast.power(level)
+    start = int((power >= _NEARLY * power.max()).argmax())
+    levels = np.zeros(len(power) - start)
+    first_power = forecast.power(level * (1 - _SECOND_START_SHARE))[start]
+    second_power = forecast.power(level * _SECOND_START_SHARE)[start:]
+    if has_floors:
+        levels[0] = level * (1 - _ORDER_STATISTICS_SHARE)
+    elif first_power < _NEARLY * power[start] or not second_power.any():
+        levels[0] = level  # the rows barely suffice for one start
+    else:
+        is_hopeful = second_power >= min(_SECOND_START_POWER, _NEARLY * second_power.max())
+        levels[0] = level * (1 - _SECOND_START_SHARE)
+        levels[np.flatnonzero(is_hopeful)[-1]] += level * _SECOND_START_SHARE
+    return start, levels
+
+
+def _competing_floors(guarantee: Guarantee, tuner: Family) -> dict[int, float]:
+    """Return the floors by class, if all claims are floors on several recalls, with rows enough."""
+    floors: dict[int, float] = {}
+    for claim in guarantee.claims:
+        if type(claim.measure) is not Recall or not claim.constraint.is_floor:
+            return {}
+        true = claim.measure.places[0]
+        floors[true] = max(floors.get(true, 0), claim.floor)
+    sample = guarantee.sample
+    # A sample that is stratified by segment is no random draw of each class.
+    is_random = sample.is_whole or sample.n_segments == 1
+    if len(floors) < 2 or not is_random or not tuner.kind.has_columns:
+        return {}
+    level = (1 - guarantee.confidence) * _ORDER_STATISTICS_SHARE / len(floors)
+    sizes = np.bincount(sample.rows.codes, sample.rows.weights)
+    has_rows = all(n_cuts(sizes[k], floor, level) >= len(floors) for k, floor in floors.items())
+    return floors if has_rows else {}
+
+
+def _from_order_statistics(
+    guarantee: Guarantee, tuner: Family, floors: dict[int, float]
+) -> list[Rule]:
+    """Return a rule that keeps all floors by its construction, if there is one."""
+    if not floors:
+        return []
+    level = (1 - guarantee.confidence) * _ORDER_STATISTICS_SHARE / len(floors)
+    rows = tuner.recipe.tuning_rows(guarantee.sample.rows)
+    offsets = safe_offsets(tuner.kind, rows, floors, level)
+    return [] if offsets is None else [tuner.with_offsets(offsets)]
+
+
+def _out_of_reach(
+    guarantee: Guarantee, tuner: Family, rows: ScoredRows, first_table: Array, budget: Budget
+) -> InfeasibleError:
+    """Return the error that names a constraint which cannot be guaranteed beside the others.
+
+    `first_table` is that of the rule with which the tests began, on the test rows.
+    """
+    level = 1 - guarantee.confidence
+    goal = guarantee.goal
+    # Any share of an action can be had, so a measure that the errors decide is the one to blame.
+    suspects = [claim for claim in guarantee.claims if _depends_on_truth(claim, goal)]
+    table = first_table
+    if 0 < len(suspects) < len(guarantee.claims):
+        others = [claim.constraint for claim in guarantee.claims if claim not in suspects]
+        objective = suspects[0].measure if suspects[0].constraint.is_floor else goal.objective
+        within_others = replace(goal, objective=objective.pooled, constraints=tuple(others))
+        rule = tuner.rule_of(tuner.solve(within_others, budget.share(_FIRST_EFFORT)))
+        tables, _ = count_beside_argmax(rows, [rule])
+        table = guarantee.holdout.test_tables([rule], tables)[..., 0]
+    failed = [claim for claim in suspects if not claim.passes(table, level)]
+    claim = min(failed or suspects or guarantee.claims, key=lambda claim: _lead(claim, table))
+    n_hits, n_trials = claim.measure.trials(table, reweighted=False) or (0, 0)
+    beside = " beside the other constraints" if len(goal.constraints) > 1 else ""
+    return InfeasibleError(
+        f"no point was found that guarantees '{claim.constraint}'{beside} with ",
+        Arg("confidence", guarantee.confidence),
+        f". The most promising one gave {n_hits:,.0f} of {n_trials:,.0f} held-out rows. Add rows, "
+        "relax a constraint, or lower the confidence.",
+    )
+
+
+def _depends_on_truth(claim: Claim, goal: Goal) -> bool:
+    population = Population.of(np.ones(len(goal.labels)), None)
+    form = claim.measure.pooled.ratios(population)[0].shortfall(claim.constraint.limit)
+    return bool(np.ptp(form, axis=0).any())
+
+
+def _lead(claim: Claim, table: Array) -> float:
+    """Return by how many standard errors a claim's proportion lies above its floor."""
+    n_successes, n_trials = claim.trials(table)
+    variance = n_trials * claim.floor * (1 - claim.floor)
+    return (n_successes - n_trials * claim.floor) / math.sqrt(variance or 1)

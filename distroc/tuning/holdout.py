@@ -1,68 +1,81 @@
 """Splits the rows into those that tune a guaranteed rule, and those that test it."""
 
+import zlib
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from distroc.data.rows import Rows
 from distroc.data.sampling import Sample
-from distroc.errors import Arg, InputError
-from distroc.kernels.arrays import Array
+from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.rules.rule import Rule, count_rules
+from distroc.tuning.recipe import Recipe
 
-_MOST_ROWS = 10**9
+MAX_ROWS = 10**9  # NumPy's limit for hypergeometric draws
 
 
+@dataclass(frozen=True)
 class Holdout:
-    def __init__(
-        self, sample: Sample, shares: Mapping[int, float], seed: int, *, by_class: bool
-    ) -> None:
-        """`shares` tune, of each class that is tested; or of all rows together, under the key 0."""
-        self.sample, self._random = sample, np.random.default_rng([seed, 1])
-        weights, sizes = sample.rows.frequencies.copy(), sample.support.round().astype(np.int64)
-        classes = np.arange(len(sizes)) // sample.n_segments
-        groups = classes if by_class else np.zeros_like(classes)
-        is_mixed = not by_class or sample.n_segments > 1
-        n_rows = (sizes if is_mixed else weights).sum()
-        if (weights != weights.round()).any() or n_rows >= _MOST_ROWS:
-            raise InputError(
-                Arg("confidence"),
-                " counts rows exactly, so sample weights must be whole numbers, and the rows must "
-                "add up to less than 10⁹. For other class shares, use ",
-                Arg("priors"),
-                " instead.",
-            )
-        draw, aside = self._random.multivariate_hypergeometric, sizes.copy()
-        self.tested_shares = np.zeros(classes[-1] + 1)
-        for group, share in shares.items():
-            strata = np.flatnonzero(groups == group)
-            n_aside = int(share * sizes[strata].sum() + 1e-6)
-            aside[strata] = draw(sizes[strata], n_aside) if is_mixed else n_aside
-            for stratum in strata:
-                own = weights[sample.spans[stratum]]
-                n_used = min(aside[stratum], int(own.sum()))
-                own[:] = draw(own.astype(np.int64), n_used)
-                aside[stratum] = aside[stratum] if is_mixed else n_used
-            self.tested_shares[classes[strata]] = 1 - aside[strata].sum() / sizes[strata].sum()
-        self.known = replace(sample.rows, weights=weights)[weights > 0]
-        self._n_tested = (sizes - aside).reshape(-1, sample.n_segments).T
-        # The strata's own sizes would tell of the tested rows, so only each group's is used.
-        self._totals = aside / (1 - self.tested_shares[classes])
+    """The rows that tune. All other rows test."""
 
-    def tuning_rows(self) -> Rows:
-        """Weighted to stand for all."""
-        return replace(self.sample, support=self._totals).scaled(self.known)
+    drawn: Rows  # the tuning rows, each weighted by how many times it was drawn
+    tuning_rows: Rows  # the same, weighted to stand for all rows
+    test_fractions: Floats  # by class
+    n_tested: Ints  # by segment and class
+    seed: int
 
-    def tested(self, rules: list[Rule], tables: Array) -> Array:
-        """The rules' tables on the tested rows, given those on all rows."""
-        layers = (tables - count_rules(self.known, rules)).reshape(
-            *rules[0].space.layered_shape, -1
-        )
-        # Of large input, rows were set aside that the sample does not hold. Leave as many out.
-        for stratum in np.argwhere(layers[0, ..., 0].sum(axis=2) > self._n_tested + 0.5):
-            counts = layers[0][tuple(stratum)]
-            for at in range(counts.shape[1]):
-                own, n = counts[:, at].round().astype(np.int64), self._n_tested[tuple(stratum)]
-                counts[:, at] = self._random.multivariate_hypergeometric(own, n)
-        return np.asarray(layers.reshape(tables.shape))
+    def test_tables(self, rules: list[Rule], tables: Array) -> Array:
+        """Return the rules' tables on the test rows, given their tables on all rows."""
+        tested = tables - count_rules(self.drawn, rules)
+        counts = tested.reshape(*rules[0].space.layered_shape, -1)[0]
+        # Of large input, more rows were set aside for tuning than the sample holds. As many of
+        # the others are left out at random, so that the test sees the classes in their shares.
+        random = np.random.default_rng([self.seed, 1])
+        has_too_many = counts[..., 0].sum(axis=2) > self.n_tested + 0.5
+        for segment, true in np.argwhere(has_too_many):
+            for by_action in counts[segment, true].T:
+                whole = by_action.round().astype(np.int64)
+                n_tested = self.n_tested[segment, true]
+                by_action[:] = random.multivariate_hypergeometric(whole, n_tested)
+        return np.asarray(tested)
+
+
+def split_rows(
+    recipe: Recipe, sample: Sample, tuning_fractions: Mapping[int | None, float]
+) -> Holdout:
+    """Set rows aside for tuning, at random. A row of weight 3 counts as three rows.
+
+    `tuning_fractions` has the share for each class that is tested, and the other classes tune
+    with all their rows. If all classes are tested together, it has their share under `None`.
+    """
+    # The rows are sorted by their content, so that their order has no say. A seed that stayed the
+    # same would then always draw the same ranks, so the content goes into the seed too.
+    rows = recipe.tuning_rows(sample.rows)
+    seed = zlib.crc32(np.ascontiguousarray(rows.values).data, recipe.seed % 2**32)
+    draw = np.random.default_rng(seed).multivariate_hypergeometric
+
+    stratum_of_row = sample.strata(rows)
+    sizes = sample.support.round().astype(np.int64)
+    class_of_stratum = np.arange(len(sizes)) // sample.n_segments
+    weights = rows.frequencies.round().astype(np.int64)
+    n_aside = sizes.copy()
+    test_fractions = np.zeros(len(recipe.goal.labels))
+    for true, fraction in tuning_fractions.items():
+        strata = np.flatnonzero(np.ones_like(sizes) if true is None else class_of_stratum == true)
+        n_tuning = int(fraction * sizes[strata].sum() + 1e-6)
+        n_aside[strata] = draw(sizes[strata], n_tuning)
+        for stratum in strata:
+            is_member = stratum_of_row == stratum
+            n_drawn = min(n_aside[stratum], weights[is_member].sum())
+            weights[is_member] = draw(weights[is_member], n_drawn)
+            if len(strata) == 1:
+                n_aside[stratum] = n_drawn  # no shares must be kept, so all other rows can test
+        test_fractions[class_of_stratum[strata]] = 1 - n_aside[strata].sum() / sizes[strata].sum()
+
+    drawn = replace(rows, weights=weights.astype(np.float64))[weights > 0]
+    # The strata's true sizes would tell of the test rows, so they are estimated from the others.
+    estimated_sizes = n_aside / (1 - test_fractions[class_of_stratum])
+    tuning_rows = replace(sample, support=estimated_sizes).scaled(drawn)
+    n_tested = (sizes - n_aside).reshape(-1, sample.n_segments).T
+    return Holdout(drawn, tuning_rows, test_fractions, n_tested, seed)

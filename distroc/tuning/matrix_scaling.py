@@ -1,184 +1,254 @@
 """Fits `MatrixScaling`, shrunk towards a temperature as far as held-out rows ask.
 
-See Berta et al. (2025), "Structured Matrix Scaling for Multi-Class Calibration". Arrays have the
-rows along their last axis here, which makes sums over few classes several times faster.
+See Berta et al. (2025), "Structured Matrix Scaling for Multi-Class Calibration". The model has V
+features of each class's score: log(p + floor), for V floors. Arrays have the N rows along their
+last axis here, which makes sums over few classes several times faster.
 """
 
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import minimize, nnls
 
+from distroc.data.rows import Rows
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.softmax import softmax
 from distroc.rules.stages import MatrixScaling
 
-MOST_COUPLED = 128  # classes. Beyond, each one's logit depends on its own score alone
+MAX_COUPLED_CLASSES = 128  # beyond, each class's logit depends on its own score alone
 _FLOORS = 10.0 ** -np.array([1.5, 2, 3, 4, 6, 8, 12, 16, 24, 40])
-_COARSE_FLOOR = 0.1  # a second view of the scores, in which only the likely classes differ
+_FIRST_FLOOR = 3  # the index at which the search among those begins
+_COARSE_FLOOR = 0.1  # of the second feature, in which only the likely classes differ
 _RIDGES = 1e4 * 0.2 ** np.arange(9)
 _LEAST_RIDGE = 0.1  # holds a fit finite where the classes can be told apart without error
-_STEPS = 30  # for a fit on the path, which starts near its end
+_N_STEPS = 30  # of a fit on the path of ridges, which starts near its end
 
 
 @dataclass(frozen=True)
 class _Model:
-    """Logits that are linear in some views of the scores.
+    """A multinomial logistic regression on the features.
 
-    Its parameters are one table, with a column for each class: the shifts, a slope that all
-    classes share for each view, their own slopes, and the weights of the principal components.
+    Its parameters have a column for each class. Their rows are the bias; for each feature, a slope
+    that all classes share; for each feature, the class's own slope; and the weights of the
+    features' principal components, which couple the classes.
     """
 
-    views: Array  # over (view, class, row), centred and scaled
-    axes: Floats  # over (view and class, component); with no component if nothing is coupled
+    features: Array  # of shape (V, C, N), centred and scaled
+    components: Floats  # of shape (V × C, K). K is 0 if the classes are not coupled
     codes: Ints
     weights: Floats  # 1 for the usual row
 
-    def part(self, shares: Floats) -> "_Model":
-        rows = np.flatnonzero(shares)
-        weights = (self.weights * shares)[rows]
-        return _Model(self.views.take(rows, axis=2), self.axes, self.codes[rows], weights)
-
-    def start(self, slope: float) -> Floats:
-        table = np.zeros((1 + 2 * len(self.views) + self.axes.shape[1], self.views.shape[1]))
-        table[1] = slope
-        return table
-
-    def matrices(self, table: Floats) -> Floats:
-        """Over (view, score, class); or over (view, class)."""
-        n, n_classes = self.views.shape[:2]
-        slopes = table[1 : n + 1].mean(axis=1, keepdims=True) + table[n + 1 : 2 * n + 1]
-        if not self.axes.size:
-            return np.asarray(slopes)
-        coupling = (self.axes @ table[2 * n + 1 :]).reshape(n, n_classes, n_classes)
-        return np.asarray(coupling + slopes[..., None] * np.eye(n_classes))
+    @property
+    def is_coupled(self) -> bool:
+        return self.components.size > 0
 
     @property
-    def _flat(self) -> Array:
-        return self.views.reshape(-1, len(self.codes))
+    def flat_features(self) -> Array:
+        return self.features.reshape(-1, len(self.codes))
 
-    def predict(self, table: Floats) -> tuple[float, Array]:
-        """The total log loss, and the probabilities."""
-        matrices = self.matrices(table).astype(np.float32)
-        if self.axes.size:
-            logits = np.vstack(list(matrices)).T @ self._flat
+    def subset(self, shares: Floats) -> "_Model":
+        """Return the model of a share of each row."""
+        rows = np.flatnonzero(shares)
+        weights = (self.weights * shares)[rows]
+        return _Model(self.features.take(rows, axis=2), self.components, self.codes[rows], weights)
+
+    def start(self, slope: float) -> Floats:
+        """Return parameters that have only a shared slope, on the first feature."""
+        n_features, n_classes, _ = self.features.shape
+        parameters = np.zeros((1 + 2 * n_features + self.components.shape[1], n_classes))
+        parameters[1] = slope
+        return parameters
+
+    def matrices(self, parameters: Floats) -> Floats:
+        """Return the matrices, of shape (V, C, C); or their diagonals if nothing is coupled."""
+        n_features, n_classes, _ = self.features.shape
+        shared, by_class, coupling = np.split(parameters[1:], [n_features, 2 * n_features])
+        slopes = shared.mean(axis=1, keepdims=True) + by_class
+        if not self.is_coupled:
+            return np.asarray(slopes)
+        coupled = (self.components @ coupling).reshape(n_features, n_classes, n_classes)
+        return np.asarray(coupled + slopes[..., None] * np.eye(n_classes))
+
+    def loss_and_proba(self, parameters: Floats) -> tuple[float, Array]:
+        """Return the total log loss, and the probabilities of shape (C, N)."""
+        matrices = self.matrices(parameters).astype(np.float32)
+        if self.is_coupled:
+            logits = np.vstack(list(matrices)).T @ self.flat_features
         else:
-            logits = np.einsum("vj,vji->ji", matrices, self.views)
-        logits += table[0, :, None].astype(np.float32)
+            logits = np.einsum("vj,vji->ji", matrices, self.features)
+        logits += parameters[0, :, None].astype(np.float32)
         logits -= logits.max(axis=0)
-        own = logits[self.codes, np.arange(len(self.codes))]
-        np.exp(np.maximum(logits, -40, out=logits), out=logits)  # far smaller floats are slow
-        totals = logits.sum(axis=0)
-        logits /= totals
-        return float(self.weights @ (np.log(totals) - own)), logits
+        true_logits = logits[self.codes, np.arange(len(self.codes))]
+        np.maximum(logits, -40, out=logits)  # far smaller floats are slow
+        proba = np.exp(logits, out=logits)
+        totals = proba.sum(axis=0)
+        proba /= totals
+        return float(self.weights @ (np.log(totals) - true_logits)), proba
 
-    def _slopes(self, errors: Array) -> Floats:
-        """The loss's, by the table."""
-        if not self.axes.size:
-            return _stacked(errors.sum(axis=1), np.einsum("vji,ji->vj", self.views, errors))
-        full = self._flat @ errors.T
-        own = full.reshape(len(self.views), len(errors), -1).diagonal(axis1=1, axis2=2)
-        return _stacked(errors.sum(axis=1), own, self.axes.T @ full)
-
-    def _curvatures(self, table: Floats) -> Floats:
-        chances = self.predict(table)[1]
-        doubts = (chances * (1 - chances) + 1e-4 / len(chances)) * self.weights.astype(np.float32)
-        components = self.axes.T.astype(np.float32) @ self._flat
-        own = np.einsum("vji,ji->vj", self.views**2, doubts)
-        return _stacked(doubts.sum(axis=1), own, components**2 @ doubts.T)
-
-    def fit(self, table: Floats, ridge: float, n_steps: int = _STEPS) -> Floats:
-        n, weights = len(self.views), self.weights.astype(np.float32)
-        ridges = np.full((len(table), 1), ridge)
-        ridges[0], ridges[1 : n + 1] = _LEAST_RIDGE, _LEAST_RIDGE / table.shape[1]
+    def fit(self, start: Floats, ridge: float, n_steps: int = _N_STEPS) -> Floats:
+        """Return the parameters of least penalised loss. The shared ones are hardly penalised."""
+        ridges = np.full((len(start), 1), ridge)
+        ridges[0] = _LEAST_RIDGE
+        ridges[1 : len(self.features) + 1] = _LEAST_RIDGE / start.shape[1]
         # In these units the loss curves alike in all directions, and few steps are needed.
-        units = (self._curvatures(table) + ridges) ** -0.5
-        truth = self.codes, np.arange(len(weights))
+        units = (self._hessian_diagonal(start) + ridges) ** -0.5
+        weights = self.weights.astype(np.float32)
+        true_cells = self.codes, np.arange(len(weights))
 
-        def loss(scaled: Floats) -> tuple[float, Floats]:
-            table = scaled.reshape(units.shape) * units
-            value, errors = self.predict(table)
-            errors[truth] -= 1
+        def loss_and_gradient(scaled: Floats) -> tuple[float, Floats]:
+            parameters = scaled.reshape(units.shape) * units
+            loss, errors = self.loss_and_proba(parameters)
+            errors[true_cells] -= 1
             errors *= weights
-            slopes = (self._slopes(errors) + ridges * table) * units
-            return value + float((ridges * table**2).sum()) / 2, slopes.ravel()
+            gradient = (self._gradient(errors) + ridges * parameters) * units
+            return loss + float((ridges * parameters**2).sum()) / 2, gradient.ravel()
 
-        options = {"maxiter": n_steps, "ftol": 1e-5, "gtol": 0.02, "maxls": 8}
-        start = (table / units).ravel()
-        found = minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
+        found = minimize(
+            loss_and_gradient,
+            (start / units).ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            options={"maxiter": n_steps, "ftol": 1e-5, "gtol": 0.02, "maxls": 8},
+        )
         return np.asarray(found.x.reshape(units.shape) * units)
 
+    def _gradient(self, errors: Array) -> Floats:
+        if not self.is_coupled:
+            return _stacked(errors.sum(axis=1), np.einsum("vji,ji->vj", self.features, errors))
+        by_feature = self.flat_features @ errors.T
+        matrices = by_feature.reshape(len(self.features), len(errors), -1)
+        diagonals = matrices.diagonal(axis1=1, axis2=2)
+        return _stacked(errors.sum(axis=1), diagonals, self.components.T @ by_feature)
 
-def _stacked(shifts: Array, own: Array, *coupling: Array) -> Floats:
-    shared = own.mean(axis=1, keepdims=True).repeat(own.shape[1], axis=1)
-    return np.vstack([shifts, shared, own, *coupling], dtype=np.float64)
+    def _hessian_diagonal(self, parameters: Floats) -> Floats:
+        _, proba = self.loss_and_proba(parameters)
+        variances = (proba * (1 - proba) + 1e-4 / len(proba)) * self.weights.astype(np.float32)
+        components = self.components.T.astype(np.float32) @ self.flat_features
+        diagonals = np.einsum("vji,ji->vj", self.features**2, variances)
+        return _stacked(variances.sum(axis=1), diagonals, components**2 @ variances.T)
+
+
+def _stacked(biases: Array, slopes: Array, *coupling: Array) -> Floats:
+    """Lay derivatives out as the parameters are."""
+    shared = slopes.mean(axis=1, keepdims=True).repeat(slopes.shape[1], axis=1)
+    return np.vstack([biases, shared, slopes, *coupling], dtype=np.float64)
 
 
 def fit_matrix(
-    logs: Floats, sharpness: float, codes: Ints, weights: Floats, folds: list[Floats]
+    logs: Floats, sharpness: float, rows: Rows, folds: list[Floats]
 ) -> tuple[MatrixScaling, float]:
-    """The calibrator, and its mean loss on held-out rows.
+    """Fit the calibrator to log scores of shape (N, C), and return it with its held-out log loss.
 
-    A fold tells how much of each row it holds out.
+    Each fold gives the share of each row that it holds out.
     """
-    chances, weights = softmax(sharpness * logs).T.copy(), weights / weights.mean()
-    floor, doubts = _best_floor(chances, codes, weights)
+    proba = softmax(sharpness * logs).T.copy()
+    weights = rows.frequencies / rows.frequencies.mean()
+    floor, doubts = _best_floor(proba, rows.codes, weights)
     floors = np.array([floor, _COARSE_FLOOR])
-    model, centres, scales = _standardised(chances, floors, codes, weights, doubts)
-    if coupled := len(chances) <= MOST_COUPLED:
-        flat = model.views.reshape(-1, len(codes))
-        model = replace(model, axes=np.linalg.eigh((flat * doubts) @ flat.T)[1])
-    ridge, table, loss = _best_ridge(model, model.start(scales[0]), folds)
-    table = model.fit(table, ridge, 3 * _STEPS)
-    matrices = (model.matrices(table).T / scales).T.copy()
-    shifts = table[0] - np.einsum("vi,vij->j" if coupled else "vj,vj->j", centres, matrices)
-    return MatrixScaling(sharpness, floors, matrices, shifts), loss
+    model, centres, scales = _standardised(proba, floors, rows.codes, weights, doubts)
+    if len(proba) <= MAX_COUPLED_CLASSES:
+        covariance = (model.flat_features * doubts) @ model.flat_features.T
+        model = replace(model, components=np.linalg.eigh(covariance)[1])
+    ridge, parameters, held_out_loss = _best_ridge(model, model.start(scales[0]), folds)
+    parameters = model.fit(parameters, ridge, 3 * _N_STEPS)
+
+    # Undo the centring and the scaling of the features.
+    matrices = (model.matrices(parameters).T / scales).T.copy()
+    offsets = np.einsum("vi,vij->j" if model.is_coupled else "vj,vj->j", centres, matrices)
+    calibrator = MatrixScaling(sharpness, floors, matrices, parameters[0] - offsets)
+    if len(proba) == 2:
+        calibrator = _monotone(calibrator, logs, weights)
+    return calibrator, held_out_loss
 
 
 def _standardised(
-    chances: Floats, floors: Floats, codes: Ints, weights: Floats, doubts: Floats
+    proba: Floats, floors: Floats, codes: Ints, weights: Floats, doubts: Floats
 ) -> tuple[_Model, Floats, Floats]:
-    """A model with nothing coupled; and the centres and scales of its views, in doubtful rows."""
-    views, shares = np.log(chances + floors[:, None, None]), doubts / doubts.sum()
-    centres = views @ shares
-    views -= centres[..., None]
-    scales = np.sqrt((views**2 @ shares).mean(axis=1)) + 1e-6
-    views = (views / scales[:, None, None]).astype(np.float32)
-    return _Model(views, np.empty((centres.size, 0)), codes, weights), centres, scales
+    """Return a model with nothing coupled, and its features' centres and scales.
+
+    Those are weighted by the rows' `doubts`, since the doubtful rows decide the fit.
+    """
+    features = np.log(proba + floors[:, None, None])
+    shares = doubts / doubts.sum()
+    centres = features @ shares
+    features -= centres[..., None]
+    scales = np.sqrt((features**2 @ shares).mean(axis=1)) + 1e-6
+    features = (features / scales[:, None, None]).astype(np.float32)
+    return _Model(features, np.empty((centres.size, 0)), codes, weights), centres, scales
 
 
-def _best_floor(chances: Floats, codes: Ints, weights: Floats) -> tuple[float, Floats]:
-    """By the likelihood of one slope and shifts. Also how much each row is then in doubt."""
+def _best_floor(proba: Floats, codes: Ints, weights: Floats) -> tuple[float, Floats]:
+    """Choose the floor by the likelihood of one slope with biases.
+
+    Also returns each row's weight times its chance of an error under that fit.
+    """
 
     @cache
-    def fitted(at: int) -> tuple[float, Floats]:
-        floors = _FLOORS[at : at + 1]
-        model, centres, scales = _standardised(chances, floors, codes, weights, weights)
+    def loss_and_error_chances(index: int) -> tuple[float, Floats]:
+        floors = _FLOORS[index : index + 1]
+        model, centres, scales = _standardised(proba, floors, codes, weights, weights)
         start = model.start(scales[0])
         start[0] = centres[0] - centres.mean()
-        loss, found = model.predict(model.fit(start, 1e7))
-        return loss, 1 - found.max(axis=0)
+        loss, fitted = model.loss_and_proba(model.fit(start, ridge=1e7))
+        return loss, 1 - fitted.max(axis=0)
 
-    at = 3
+    best = _FIRST_FLOOR
     for step in (1, -1):
-        while 0 <= at + step < len(_FLOORS) and fitted(at + step)[0] < fitted(at)[0]:
-            at += step
-    return _FLOORS[at], weights * (fitted(at)[1] + 1e-3)
+        while 0 <= best + step < len(_FLOORS):
+            if not loss_and_error_chances(best + step)[0] < loss_and_error_chances(best)[0]:
+                break
+            best += step
+    return _FLOORS[best], weights * (loss_and_error_chances(best)[1] + 1e-3)
 
 
-def _best_ridge(model: _Model, table: Floats, folds: list[Floats]) -> tuple[float, Floats, float]:
-    """Down a path of ridges, each fit starting from the last, until the held-out loss rises."""
-    table = model.fit(table, _RIDGES[0])
-    tables, best = [table] * len(folds), (_RIDGES[0], table, np.inf)
-    known, held_out = [model.part(1 - fold) for fold in folds], list(map(model.part, folds))
-    total = sum(part.weights.sum() for part in held_out)
+def _best_ridge(model: _Model, start: Floats, folds: list[Floats]) -> tuple[float, Floats, float]:
+    """Go down a path of ridges until the held-out loss rises. Each fit starts from the last.
+
+    Returns the best ridge, the folds' mean parameters there, and their mean held-out loss.
+    """
+    best_ridge = _RIDGES[0]
+    best_parameters = model.fit(start, best_ridge)
+    best_loss = np.inf
+    training = [model.subset(1 - fold) for fold in folds]
+    held_out = [model.subset(fold) for fold in folds]
+    held_out_weight = sum(part.weights.sum() for part in held_out)
+    fits = [best_parameters] * len(folds)
     for ridge in _RIDGES if folds else ():
-        tables = [part.fit(table, ridge) for part, table in zip(known, tables, strict=True)]
-        pairs = zip(held_out, tables, strict=True)
-        loss = sum(part.predict(table)[0] for part, table in pairs) / total
-        if loss > 1.002 * best[2]:
+        fits = [part.fit(fit, ridge) for part, fit in zip(training, fits, strict=True)]
+        losses = [part.loss_and_proba(fit)[0] for part, fit in zip(held_out, fits, strict=True)]
+        loss = sum(losses) / held_out_weight
+        if loss > 1.002 * best_loss:
             break
-        if loss < best[2]:
-            best = ridge, np.mean(tables, axis=0), loss
-    return best
+        if loss < best_loss:
+            best_ridge = ridge
+            best_parameters = np.mean(fits, axis=0)
+            best_loss = loss
+    return best_ridge, best_parameters, best_loss
+
+
+def _monotone(calibrator: MatrixScaling, logs: Floats, weights: Floats) -> MatrixScaling:
+    """Return the nearest calibrator of two classes whose log odds rise with the score.
+
+    A rule on top of it is then one threshold. Both log(p + coarse) and log((p + fine) / (p +
+    coarse)) rise with p, so any sum of them with slopes of 0 or more does too.
+    """
+    # These have the shape (V, C): each feature's slope towards its own class.
+    slopes = (calibrator.matrices[..., 1] - calibrator.matrices[..., 0]) * [-1, 1]
+    if (slopes.cumsum(axis=0) >= 0).all():
+        return calibrator
+    proba = softmax(calibrator.sharpness * logs)
+    fine, coarse = np.log(proba + calibrator.floors[:, None, None]) * [-1, 1]
+    features = np.hstack([fine - coarse, coarse])
+    log_odds = np.diff(calibrator.logits(logs)).ravel()
+
+    # Least squares with the weights of a Newton step, so that the doubtful rows count most.
+    weights = weights / np.cosh(log_odds.clip(-30, 30) / 2) ** 2
+    mean_features = np.average(features, axis=0, weights=weights)
+    mean_log_odds = np.average(log_odds, weights=weights)
+    roots = np.sqrt(weights / weights.sum())
+    design = (features - mean_features) * roots[:, None]
+    found, _ = nnls(design, (log_odds - mean_log_odds) * roots, maxiter=1000)
+    matrices = np.array([np.diag(found[:2]), np.diag(found[2:] - found[:2])])
+    shifts = np.array([0, mean_log_odds - mean_features @ found])
+    return replace(calibrator, matrices=matrices, shifts=shifts)

@@ -1,8 +1,7 @@
 """`optimize`: the best operating point for a goal, with no surface."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -10,20 +9,21 @@ from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.decision.monitoring import Profile
 from distroc.decision.point import OperatingPoint
 from distroc.decision.record import Certificate, Record
-from distroc.errors import Arg, InfeasibleError, InputError, warn
+from distroc.errors import Arg, InputError
+from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
+from distroc.goals.measures import SelectiveAccuracy, quote
 from distroc.kernels.arrays import Array
-from distroc.rules.rule import count_beside_argmax
-from distroc.tuning.cross_validation import folds_as_asked, summarise
-from distroc.tuning.families import FAMILIES, Family, Weights, families_for, family_for
-from distroc.tuning.guarantee import Guarantee
+from distroc.rules.rule import Rule, count_beside_argmax
+from distroc.tuning.budget import Budget
+from distroc.tuning.cross_validation import folds_of_every_rule, summarise
+from distroc.tuning.families import Family, Weights, fallback, family_for
+from distroc.tuning.guarantee import Guarantee, guaranteed_rule
 from distroc.tuning.infeasible import infeasible
-from distroc.tuning.recipe import Recipe, Setup
-from distroc.tuning.search.branch_and_bound import Proof
-from distroc.tuning.search.problem import Budget
-from distroc.tuning.settling import settle
-from distroc.tuning.splits import Splitter, checked_sample
+from distroc.tuning.recipe import Recipe, draw_sample
+from distroc.tuning.refit import refit_on_all_rows
+from distroc.tuning.search.branch_and_bound import search_and_prove
 
 
 @takes_goal
@@ -41,27 +41,29 @@ def optimize(
     use_segment: bool = False,
     **goal: Unpack[GoalKeywords],
 ) -> OperatingPoint:
-    """The best operating point for a goal, with a bound on how good any other can be.
+    """Tune the decision rule that serves a goal best.
 
-    Its value on these rows is optimistic. `cross_validate` tells what to expect on new ones.
+    The point's value on these rows is optimistic. `cross_validate` tells what to expect on new
+    rows.
 
     Parameters
     ----------
     scores : Scores
         The true classes and the scores.
     rule : {"auto", "weights", "risk", "calibrated"}
-        `weights` tunes class weights, or a marker's thresholds; only it has `.bound` and `.proven`.
         `calibrated` fits probabilities to the rows, gives each constraint a price, and takes the
-        action of least expected cost. `risk` tunes an offset for each class's expected cost
-        instead. `auto` is `calibrated` wherever that suits the goal, and else `weights`.
+        action of least expected cost. `weights` tunes class weights, or a marker's thresholds; only
+        it has `.bound` and `.proven`. `risk` tunes an offset for each class's expected cost. `auto`
+        is `calibrated` wherever that suits the goal, and else `weights`.
     confidence : float, optional
-        Make the constraints on proportions hold on new data with this probability.
+        Make all constraints hold on new data with this probability. Each must limit a proportion.
     effort : float
-        Scales the work. It is counted, not timed, so the result repeats on any machine.
+        Scales the work of the search for weights. The work is counted, not timed, so a result
+        does not depend on the machine's speed or its number of cores.
     time_limit : float, optional
         Seconds after which the search ends early.
     random_state : int
-        The same seed gives the same result.
+        The same seed gives the same result, up to how the processor rounds.
     groups : array-like of shape (N,), optional
         Rows of one group stay in one fold.
     cv : "auto", int, splitter or iterable of (train, test) indices, optional
@@ -92,6 +94,9 @@ def optimize(
     ----------
     Elkan, "The foundations of cost-sensitive learning", IJCAI, 2001.
 
+    Narasimhan, Ramaswamy, Saha and Agarwal, "Consistent multiclass algorithms for complex
+    performance measures", ICML, 2015.
+
     Guo, Pleiss, Sun and Weinberger, "On calibration of modern neural networks", ICML, 2017.
 
     Angelopoulos, Bates, Candès, Jordan and Lei, "Learn then Test: calibrating predictive algorithms
@@ -104,100 +109,118 @@ def optimize(
     >>> dr.optimize(scores, costs=[[0, 1], [5, 0]], rule="weights")
     <OperatingPoint: cost 0.25, proven best; weights 'a': 1, 'b': 3.674>
     """
-    rows, budget = rows_of(scores), Budget.of(effort, time_limit)
-    parsed = Goal.of(rows, goal)
-    recipe = Recipe.of(rows.kind, parsed, calibration, use_segment, random_state)
+    rows = rows_of(scores).with_groups(groups)
+    budget = Budget.of(effort, time_limit)
+    full_goal = Goal.of(rows, goal)
+    recipe = Recipe.of(rows.kind, full_goal, calibration, use_segment, random_state)
     family = family_for(rule, recipe)
-    if confidence is not None and groups is not None:
-        raise InputError(
-            Arg("confidence"), " needs independent rows, so it cannot be used with groups."
-        )
-    purpose = "the rule is settled and counted on all rows, but first fitted"
-    sample = checked_sample(rows, parsed, recipe.seed, purpose)
-    guarantee = None if confidence is None else Guarantee(recipe, sample, confidence)
-    every = sample.scaled(sample.rows)
-    known = guarantee.holdout.tuning_rows() if guarantee else every
 
-    splitter = partial(Splitter, n_read=sample.n_read, groups=groups, seed=recipe.seed)
-    folds = [] if cv is None else folds_as_asked(recipe, splitter(every), cv, budget)
-    setup = Setup(recipe, known)
-    job = _Job(rows, sample.is_whole, parsed, budget)
+    # 1. Take the rows into memory; of very many, take a stratified sample.
+    sample, recipe = draw_sample(rows, recipe, "the rule is counted on all rows, but first fitted")
+    sampled_rows = sample.scaled(sample.rows)
+
+    # 2. For a guarantee, keep some rows back to test the rule on.
+    guarantee = None if confidence is None else Guarantee.plan(recipe, rows, sample, confidence)
+    tuning_rows = recipe.tuning_rows(guarantee.holdout.tuning_rows if guarantee else sampled_rows)
+    folds = [] if cv is None else folds_of_every_rule(recipe, sample, cv, budget)
+
+    # 3. Calibrate the scores, by temperature scaling or matrix scaling.
+    calibrated = recipe.calibrate(tuning_rows) if family.is_calibrated else None
+    tuner = family(recipe, tuning_rows, calibrated)
+
+    # 4. Tune. The calibrated rule linearises the goal by Frank-Wolfe, prices the constraints by
+    #    dual ascent, and takes the Bayes rule for the costs that result.
     if guarantee:
-        record = job.guaranteed(FAMILIES[family](setup), guarantee)
+        # 5. Do so for ever stricter limits, and test those rules in a fixed sequence.
+        tested = guaranteed_rule(guarantee, tuner, rows, budget)
+        found = _Found(tuner, *tested, guarantee.certificate)
     else:
-        found = job.best(FAMILIES[family](setup))
-        if isinstance(found, _Miss) and rule == "auto" and "weights" in families_for(recipe)[1:]:
-            found = job.best(FAMILIES[family := "weights"](setup))  # only they can prove a miss
-        if isinstance(found, _Miss):
-            raise infeasible(found.tuner, parsed, found.nearest, found.proven, budget)
-        record = found
-    decided = record.outcome.counts[:, parsed.space.is_class]
-    if goal.get("abstain") is not None and not decided.any():
-        warn(f"every row goes to {goal['abstain']!r}. Give that action a cost, or limit its share.")
-    profile = Profile.of(record.rule, parsed, every)
-    record = replace(
-        record, profile=profile, columns=rows.further, score_columns=rows.score_columns
-    )
-    return OperatingPoint(record, summarise(parsed, folds, family) if folds else None)
+        found = _tune(tuner, rows, sample.is_whole, budget, may_fall_back=rule == "auto")
 
-
-class _Miss(NamedTuple):
-    tuner: Family
-    nearest: Array  # the table that misses the constraints by the least
-    proven: bool
+    # 6. Count the rule on all rows, and keep what monitoring will need.
+    record = _record(found, full_goal, rows)
+    _refuse_free_abstention(full_goal, record)
+    is_sampled = rows.has_sampling_weights or not sample.is_whole
+    profile = Profile.of(record.rule, full_goal, sampled_rows, weights_are_counts=not is_sampled)
+    held_out = summarise(recipe.goal, folds, found.tuner.name, is_sampled) if folds else None
+    return OperatingPoint(replace(record, profile=profile), held_out)
 
 
 @dataclass(frozen=True)
-class _Job:
-    rows: ScoredRows
-    is_whole: bool  # whether the tuners have all rows
-    goal: Goal
-    budget: Budget
+class _Found:
+    """A tuned rule, with its table on all rows and that of plain argmax."""
 
-    def best(self, tuner: Family) -> Record | _Miss:
-        goal, proof = self.goal, None
-        if not self.is_whole and tuner.fits_counts(goal):
-            rules, counts, argmax = settle(self.rows, tuner, goal, self.budget)
+    tuner: Family
+    rule: Rule
+    table: Array
+    argmax_table: Array | None
+    certificate: Certificate
+
+
+def _tune(
+    tuner: Family, rows: ScoredRows, has_all_rows: bool, budget: Budget, *, may_fall_back: bool
+) -> _Found:
+    """Find the best rule that meets the constraints on all rows, or raise `InfeasibleError`."""
+    goal = tuner.recipe.goal
+    certificate = Certificate()
+    if not has_all_rows and tuner.depends_on_counts(goal):
+        rule, table, argmax_table = refit_on_all_rows(rows, tuner, budget)
+    else:
+        if isinstance(tuner, Weights) and tuner.is_provable:
+            certificate = search_and_prove(tuner.search, goal, budget)
+            rule, _ = tuner.best_found(goal)
         else:
-            if isinstance(tuner, Weights) and tuner.is_provable:
-                proof = self._prove(tuner)
-            else:
-                tuner.improve(goal, self.budget)
-            rules = tuner.finalists(goal)
-            counts, argmax = count_beside_argmax(self.rows, rules)
-        index, (miss, loss) = goal.best_of(counts)
-        proven = proof is not None and proof.is_complete
-        if miss:
-            return _Miss(tuner, counts[..., index], proven)
-        if loss == np.inf:
-            raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
-        bound = -np.inf if proof is None else loss if proven else min(proof.bound, loss)
-        shown = Certificate(
-            None if bound == -np.inf else float(goal.objective.sign * bound), proven
+            rule, _ = tuner.tune(goal, budget)
+        tables, argmax_table = count_beside_argmax(rows, [rule])
+        table = tables[..., 0]
+
+    _, rank = goal.best_of(table[..., None])
+    weights = fallback(tuner, goal, rule, rank, budget) if may_fall_back else None
+    if weights:
+        return _tune(weights, rows, has_all_rows, budget, may_fall_back=False)
+    if rank.miss:
+        raise infeasible(tuner, table, certificate.proven, budget)
+    if rank.loss == np.inf:
+        raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
+    if certificate.bound is not None or certificate.proven:
+        # The search counts in another order, so its bound may differ from this loss by rounding.
+        sign = goal.objective.sign
+        least = rank.loss if certificate.proven else min(sign * (certificate.bound or 0), rank.loss)
+        certificate = replace(certificate, bound=sign * least)
+    return _Found(tuner, rule, table, argmax_table, certificate)
+
+
+def _record(found: _Found, goal: Goal, rows: ScoredRows) -> Record:
+    rule = found.rule
+    table = found.table
+    argmax_table = found.argmax_table
+    if rule.space != goal.space:  # the segments had no say in the rule, but get their own counts
+        rule = replace(rule, space=goal.space)
+        tables, argmax_table = count_beside_argmax(rows, [rule])
+        table = tables[..., 0]
+    return Record.judge(rule, goal, table, argmax_table, found.certificate).tuned_on(rows)
+
+
+def _refuse_free_abstention(goal: Goal, record: Record) -> None:
+    """Refuse a rule that abstains only because nothing in the goal speaks against that."""
+    abstentions = np.flatnonzero(~goal.space.is_class)
+    if len(abstentions) != 1 or not goal.space.is_class.any():
+        return
+    is_free = not any(
+        scenario.costs[:, abstentions].any() or scenario.amount_costs is not None
+        for scenario in (goal.cost.scenarios if goal.cost else ())
+    )
+    decides_nothing = not pooled(record.outcome.table)[:, goal.space.is_class].any()
+    rewards_abstaining = isinstance(goal.objective, SelectiveAccuracy) or (
+        bool(goal.scenarios) and all(scenario.costs.min() >= 0 for scenario in goal.scenarios)
+    )
+    if is_free and (decides_nothing or (rewards_abstaining and not goal.constraints)):
+        action = goal.space.actions[abstentions[0]]
+        raise InputError(
+            f"the action {action!r} is free and nothing limits it, so the best rule would take it "
+            "for nearly every row. Give it a column in ",
+            Arg("costs"),
+            ", or a limit like ",
+            Arg("constraints", [f"share[{quote(action)}] <= 0.2"]),
+            ".",
         )
-        return Record.judge(rules[index], goal, counts[..., index], argmax, shown)
-
-    def _prove(self, tuner: Weights) -> Proof:
-        """Easy cases end early. A better point makes the proof shorter, so the two take turns."""
-        proof = Proof(tuner.search, self.goal)
-        for searching, proving in ((0.003, 0.03), (0.997, 0.87)):
-            tuner.improve(self.goal, self.budget.share(searching))
-            proof.advance(self.budget.share(proving, of_time=0.9))
-            if proof.is_complete:
-                return proof
-        proof.raise_bound(self.budget.share(0.1, of_time=1))
-        return proof
-
-    def guaranteed(self, tuner: Family, guarantee: Guarantee) -> Record:
-        rules = guarantee.sequence(tuner, self.budget)
-        counts, argmax = count_beside_argmax(self.rows, rules)
-        passed = guarantee.passing(rules, counts)[::-1]
-        index, (miss, _) = self.goal.best_of(counts[..., passed])
-        rule, table = rules[passed[index]], counts[..., passed[index]]
-        if miss:
-            opening = (
-                "no point that passes the tests meets all constraints on these rows. The best has"
-            )
-            lines = [opening, *self.goal.describe_constraints(table), "Relax a constraint."]
-            raise InfeasibleError("\n".join(lines))
-        return Record.judge(rule, self.goal, table, argmax, guarantee.certificate)

@@ -1,32 +1,28 @@
-"""What the caller asked of the tuning, and the rows on which all families carry it out."""
+"""What the caller asked of the tuning, and the sample of rows on which it is carried out."""
 
-from copy import copy
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-
 from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
-from distroc.data.sampling import as_seed
+from distroc.data.sampling import Sample, as_seed, merged, take_sample
+from distroc.data.scores import ScoredRows
 from distroc.errors import Arg, InputError, check_choice
 from distroc.goals.goal import Goal
-from distroc.kernels.arrays import Floats
-from distroc.kernels.softmax import centred, softmax
-from distroc.parallel.threads import blas_on_one_thread
-from distroc.rules.rule import Rule
-from distroc.rules.stages import Calibrator
-from distroc.tuning.calibration import CALIBRATIONS, calibrate, fit_segment_shifts
-from distroc.tuning.search.problem import merged
+from distroc.tuning.calibration import CALIBRATIONS, Calibration, fit_calibration
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The settings of a tuning. Its goal has segments only if the goal or the rule uses them."""
+
     kind: ScoreKind
     goal: Goal
     calibration: str
     use_segment: bool
     seed: int
+    weight_per_draw: float = 1.0  # the sample weight that tells as much as one independent row
 
     @classmethod
     def of(
@@ -39,57 +35,38 @@ class Recipe:
             raise InputError(
                 Arg("use_segment", True), " needs segments. Give the scores ", Arg("segment"), "."
             )
+        if goal.space.segments and not (use_segment or goal.needs_segments):
+            goal = Goal.parse(goal.labels, goal.keywords(), segments=())
         return cls(kind, goal, calibration, bool(use_segment), as_seed(random_state))
 
+    def needed(self, rows: Rows) -> Rows:
+        """Return the rows without the columns that must have no say in the rule."""
+        space = self.goal.space
+        is_needed: Mapping[str, object] = {"segment": space.segments, "amount": space.has_amounts}
+        columns = {name: column for name, column in rows.columns.items() if is_needed.get(name)}
+        return replace(rows, columns=columns)
 
-@dataclass
-class _Calibration:
-    """Fitted when it is first needed."""
+    def tuning_rows(self, rows: Rows) -> Rows:
+        """Return the rows in a fixed order, with equal ones merged, so that order has no say."""
+        return merged(self.needed(rows))
 
-    recipe: Recipe
-    rows: Rows
-    _fitted: tuple[Calibrator, Floats] | None = None
-
-    def __call__(self) -> tuple[Calibrator, Floats]:
-        """The calibrator, and shifts of its logits over (segment or 1, class)."""
-        if self._fitted is None:
-            recipe, rows = self.recipe, self.rows
-            with blas_on_one_thread():  # so that the number of cores cannot change the rounding
-                calibrator = calibrate(recipe.calibration, recipe.kind, rows)
-            shifts = np.zeros((1, len(recipe.goal.labels)))
-            if recipe.use_segment:
-                logits = calibrator(recipe.kind.logs(rows.values))
-                shifts = fit_segment_shifts(logits, rows, len(recipe.goal.space.segments))
-            self._fitted = calibrator, shifts
-        return self._fitted
+    def calibrate(self, rows: Rows) -> Calibration:
+        """Fit the calibration to what `tuning_rows` gave."""
+        n_segments = len(self.goal.space.segments) if self.use_segment else 0
+        return fit_calibration(self.calibration, self.kind, rows, n_segments, self.weight_per_draw)
 
 
-class Setup:
-    """A recipe with its rows. The families share its calibration."""
+def draw_sample(rows: ScoredRows, recipe: Recipe, purpose: str) -> tuple[Sample, Recipe]:
+    """Take all rows into memory, or a stratified sample of many, and check them against the goal.
 
-    def __init__(self, recipe: Recipe, rows: Rows) -> None:
-        self.recipe, self.rows = recipe, merged(rows)
-        self._calibration = _Calibration(recipe, self.rows)
-        self._chances: list[Floats] = []  # which copies with the same rows share
-
-    def but(self, *, rows: Rows | None = None, goal: Goal | None = None) -> "Setup":
-        """With other rows or another goal, and the same calibration."""
-        other = copy(self)
-        if rows is not None:
-            other.rows, other._chances = merged(rows), []
-        other.recipe = replace(self.recipe, goal=goal or self.recipe.goal)
-        return other
-
-    def chances(self) -> Floats:
-        if not self._chances:
-            calibrator, shifts = self._calibration()
-            logits = calibrator(self.recipe.kind.logs(self.rows.values))
-            logits = logits + shifts[self.rows.segments if self.recipe.use_segment else 0]
-            self._chances.append(softmax(centred(logits)))
-        return self._chances[0]
-
-    def least_cost(self, costs: Floats) -> Rule:
-        """Shifted chances rank the actions as do costs that are scaled, class by class."""
-        calibrator, shifts = self._calibration()
-        scaled = costs * np.exp(shifts)[..., None] if costs.ndim == 4 else costs
-        return Rule.least_cost(self.recipe.goal.space, self.recipe.kind, scaled, calibrator)
+    Returns the sample, and the recipe that knows what its weights mean.
+    """
+    goal = recipe.goal
+    goal.check(rows.class_sizes())
+    sample = take_sample(rows, recipe.seed, purpose, n_segments=len(goal.space.segments) or 1)
+    if not rows.has_sampling_weights:
+        goal.check_segments(sample.by_segment)
+        return sample, recipe
+    goal.check_segments(sample.full_sizes.reshape(len(goal.labels), -1).T)
+    weights = sample.rows.frequencies
+    return sample, replace(recipe, weight_per_draw=float(weights @ weights / weights.sum()))

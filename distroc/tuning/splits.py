@@ -2,106 +2,86 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from distroc.data.groups import group_codes
 from distroc.data.rows import Rows
-from distroc.data.sampling import Sample, take_sample
-from distroc.data.scores import ScoredRows
 from distroc.errors import Arg, InputError
-from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Ints
 
 N_FOLDS = 5
-
-Split = tuple[Ints, Ints]  # the rows to tune on, and those held out
-
-
-def checked_sample(rows: ScoredRows, goal: Goal, seed: int, purpose: str) -> Sample:
-    """Of rows that can judge the goal."""
-    goal.check(rows.class_sizes())
-    sample = take_sample(rows, seed, purpose)
-    goal.check_segments(sample.by_segment)
-    return sample
+Split: TypeAlias = tuple[Ints, Ints]  # the indices of the rows that tune, and of those held out
 
 
-class Splitter:
-    def __init__(self, rows: Rows, n_read: int, groups: Any, seed: int) -> None:
-        """`groups`, like the positions in a `cv`, goes by the `n_read` rows that the user gave."""
-        self.rows, self.seed = rows, seed
-        self._origins, self._n_read = rows.origins, n_read
-        self.groups = None if groups is None else group_codes(groups, n_read, rows.origins)
+def most_folds(rows: Rows) -> int:
+    """Return the most folds such that each has a row of each class, and a group."""
+    sizes = np.bincount(rows.codes)
+    groups = rows.groups
+    n_groups = len(rows) if groups is None else groups.max() + 1
+    return int(min(sizes[sizes > 0].min(), n_groups))
 
-    @classmethod
-    def of_sample(cls, rows: ScoredRows, goal: Goal, groups: Any, seed: int) -> "Splitter":
-        sample = checked_sample(rows, goal, seed, "the rules are cross-validated")
-        return cls(sample.scaled(sample.rows), sample.n_read, groups, seed)
 
-    def most_folds(self) -> int:
-        """Each fold needs a row of each class, and a group."""
-        sizes = np.bincount(self.rows.codes)
-        n_groups = len(self.rows if self.groups is None else np.unique(self.groups))
-        return int(min(sizes[sizes > 0].min(), n_groups))
+def split_into_folds(rows: Rows, n_read: int, cv: Any, seed: int) -> list[Split]:
+    """Return the splits that `cv` stands for, as in scikit-learn.
 
-    def usual_folds(self) -> int:
-        return min(self.most_folds(), N_FOLDS)
+    The positions in a `cv` count the `n_read` rows that the user gave. Some of those may have been
+    dropped, or left out of the sample.
+    """
+    if isinstance(cv, Integral):
+        cv = _stratified_splitter(rows, int(cv), seed)
+    splits = []
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        splits = _split_by(cv, rows)
+    elif isinstance(cv, Iterable) and not isinstance(cv, str):
+        splits = [(_find(train, rows, n_read), _find(test, rows, n_read)) for train, test in cv]
+    if not splits or not all(len(train) and len(test) for train, test in splits):
+        raise InputError(
+            Arg("cv", cv), " must be a number of folds, a splitter, or (train, test) indices."
+        )
+    return splits
 
-    def splits(self, cv: Any) -> list[Split]:
-        """`cv` is as in scikit-learn."""
-        if isinstance(cv, Integral):
-            cv = self._stratified(int(cv))
-        if hasattr(cv, "split") and not isinstance(cv, str):
-            splits = self._split_by(cv)
-        elif isinstance(cv, Iterable) and not isinstance(cv, str):
-            splits = [(self._find(train), self._find(test)) for train, test in cv]
-        else:
-            splits = []
-        if not splits or not all(len(train) and len(test) for train, test in splits):
-            raise InputError(
-                Arg("cv", cv), " must be a number of folds, a splitter, or (train, test) indices."
-            )
-        return splits
 
-    def _stratified(self, n_folds: int) -> Any:
-        from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+def _stratified_splitter(rows: Rows, n_folds: int, seed: int) -> Any:
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-        most = self.most_folds()
-        if not 2 <= n_folds <= most:
-            raise InputError(
-                Arg("cv", n_folds),
-                f" must be 2 or more, and at most {most:,}: each fold needs a row of "
-                f"each class{'' if self.groups is None else ', and a group'}.",
-            )
-        splitter = StratifiedKFold if self.groups is None else StratifiedGroupKFold
-        return splitter(n_folds, shuffle=True, random_state=self.seed % 2**32)
+    has_groups = "group" in rows.columns
+    most = most_folds(rows)
+    if not 2 <= n_folds <= most:
+        raise InputError(
+            Arg("cv", n_folds),
+            f" must be 2 or more, and at most {most:,}: each fold needs a row of "
+            f"each class{', and a group' if has_groups else ''}.",
+        )
+    splitter = StratifiedGroupKFold if has_groups else StratifiedKFold
+    return splitter(n_folds, shuffle=True, random_state=seed % 2**32)
 
-    def _split_by(self, cv: Any) -> list[Split]:
-        """It sees the rows in the order in which they were read."""
-        order = np.argsort(self._origins)
-        groups = None if self.groups is None else self.groups[order]
-        parts = cv.split(order, self.rows.codes[order], groups)
-        try:
-            return [(order[train], order[test]) for train, test in parts]
-        except ValueError as reason:
-            raise InputError(f"cv={cv!r} cannot split these rows: {reason}") from None
-        except IndexError:  # its folds were fixed beforehand
-            raise InputError(
-                f"cv={cv!r} names rows beyond the {len(order):,} that are used. If some were "
-                "dropped, have weight 0 or are not in the sample, give cv=list(cv.split())."
-            ) from None
 
-    def _find(self, indices: Any) -> Ints:
-        """Where the rows with these positions, or those under this mask, now stand."""
-        indices = np.asarray(indices)
-        if indices.dtype == bool and indices.shape == (self._n_read,):
-            indices = np.flatnonzero(indices)
-        if indices.size and not (
-            indices.dtype.kind in "iu" and indices.min() >= 0 and indices.max() < self._n_read
-        ):
-            raise InputError(
-                f"cv= must give rows by their positions from 0 to {self._n_read - 1:,}, or by "
-                f"boolean masks of {self._n_read:,} rows."
-            )
-        return np.flatnonzero(np.isin(self._origins, indices))
+def _split_by(splitter: Any, rows: Rows) -> list[Split]:
+    """Ask a scikit-learn splitter, which sees the rows in the order in which they were read."""
+    order = np.argsort(rows.origins)
+    groups = rows.groups
+    splits = splitter.split(order, rows.codes[order], None if groups is None else groups[order])
+    try:
+        return [(order[train], order[test]) for train, test in splits]
+    except ValueError as reason:
+        raise InputError(f"cv={splitter!r} cannot split these rows: {reason}") from None
+    except IndexError:  # its folds were fixed beforehand
+        raise InputError(
+            f"cv={splitter!r} names rows beyond the {len(order):,} that are used. If some were "
+            "dropped, have weight 0 or are not in the sample, give cv=list(cv.split())."
+        ) from None
+
+
+def _find(positions: Any, rows: Rows, n_read: int) -> Ints:
+    """Return the indices of the rows that were read at some positions, or under a mask."""
+    positions = np.asarray(positions)
+    if positions.dtype == bool and positions.shape == (n_read,):
+        positions = np.flatnonzero(positions)
+    is_valid = positions.dtype.kind in "iu" and ((positions >= 0) & (positions < n_read)).all()
+    if positions.size and not is_valid:
+        raise InputError(
+            f"cv= must give rows by their positions from 0 to {n_read - 1:,}, or by "
+            f"boolean masks of {n_read:,} rows."
+        )
+    return np.flatnonzero(np.isin(rows.origins, positions))

@@ -1,7 +1,7 @@
 """`tradeoff_curve`: what each limit on one measure costs, on the tuning rows and held out."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -14,14 +14,13 @@ from distroc.errors import Arg, InputError, LimitError
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
-from distroc.kernels.arrays import Floats
-from distroc.parallel.threads import blas_on_one_thread, map_in_threads
-from distroc.rules.rule import count_rules
-from distroc.tuning.cross_validation import FOLD_EFFORT, tuned
-from distroc.tuning.families import FAMILIES, family_for
-from distroc.tuning.recipe import Recipe, Setup
-from distroc.tuning.search.problem import Budget
-from distroc.tuning.splits import Splitter
+from distroc.kernels.arrays import Array, Floats
+from distroc.rules.rule import Rule
+from distroc.tuning.budget import Budget
+from distroc.tuning.families import Family, family_for
+from distroc.tuning.folds import FOLD_EFFORT, all_together, feasible_rule, run_folds
+from distroc.tuning.recipe import Recipe, draw_sample
+from distroc.tuning.splits import split_into_folds
 
 MAX_LIMITS = 1000
 _N_LIMITS = 11
@@ -81,82 +80,100 @@ def tradeoff_curve(
     >>> dr.tradeoff_curve(scores, "coverage", limits=[0.6, 1], **goal)["value"].round(2).tolist()
     [1.0, 0.83]
     """
-    rows = rows_of(scores)
-    free, varied = _goals(rows, measure, goal)
-    whole = replace(free, constraints=(*free.constraints, *varied))
-    recipe = Recipe.of(rows.kind, whole, calibration, use_segment, random_state)
-    family, budget = FAMILIES[family_for("auto", recipe)], Budget(FOLD_EFFORT)
-    splitter = Splitter.of_sample(rows, whole, groups, recipe.seed)
-    splits = [] if cv is None else splitter.splits(cv)
+    scored = rows_of(scores).with_groups(groups)
+    parsed = _with_varied_limit(scored, measure, goal)
+    recipe = Recipe.of(scored.kind, parsed, calibration, use_segment, random_state)
+    family = family_for("auto", recipe)
+    sample, recipe = draw_sample(scored, recipe, "the curve is tuned and cross-validated")
+    rows = sample.scaled(sample.rows)
+    splits = [] if cv is None else split_into_folds(rows, sample.n_read, cv, recipe.seed)
+    budget = Budget(FOLD_EFFORT)
 
-    def worst(table: Any) -> float:
-        values = [own.measure(whole.confusion(table))[0] for own in varied]
-        return float(np.min(values) if varied[0].is_floor else np.max(values))
+    varied = _varied(recipe.goal)
+    tuner = family.on(recipe, rows)
+    limits = _as_limits(_default_limits(tuner, budget) if limits is None else limits, varied[0])
+    goals = [_at_limit(recipe.goal, limit) for limit in limits.tolist()]
 
-    def table_of(setup: Setup, aim: Goal, on: Rows) -> Any:
-        rule = tuned(family(setup.but(goal=aim)), budget)
-        return (
-            np.full(whole.space.shape, np.nan) if rule is None else count_rules(on, [rule])[..., 0]
-        )
+    def tune_each(tuner: Family) -> dict[Hashable, Rule | None]:
+        return {index: feasible_rule(tuner, aim, budget) for index, aim in enumerate(goals)}
 
-    setup = Setup(recipe, splitter.rows)
-    if limits is None:
-        own, is_floor = varied[0].measure, varied[0].is_floor
-        end = own.highest if is_floor else own.lowest
-        if not np.isfinite(end):
-            end = worst(table_of(setup, free.seeking(own.pooled), setup.rows))
-        start = np.nan_to_num(worst(table_of(setup, free, setup.rows)), nan=1 - end)
-        limits = np.unique(np.linspace(start, end, _N_LIMITS).round(4))
-    limits = _as_limits(limits, varied[0])
-    aims = [
-        replace(free, constraints=(*free.constraints, *(replace(c, limit=limit) for c in varied)))
-        for limit in limits.tolist()
-    ]
+    def tune_in_fold(tuning_rows: Rows) -> dict[Hashable, Rule | None]:
+        return tune_each(family.on(recipe, tuning_rows))
 
-    def tables(job: tuple[Setup, Rows]) -> Any:
-        return np.array([table_of(job[0], aim, job[1]) for aim in aims])
-
-    folds = [(Setup(recipe, splitter.rows[known]), splitter.rows[new]) for known, new in splits]
-    with blas_on_one_thread():
-        tuning, *held_out = map_in_threads(tables, [(setup, setup.rows), *folds])
-    columns, parts = (
-        {},
-        {"": tuning} | ({"held_out_": np.sum(held_out, axis=0)} if held_out else {}),
-    )
-    for prefix, own_tables in parts.items():
-        figures = [
-            (np.nan, np.nan) if np.isnan(t).any() else (whole.value(t), worst(t))
-            for t in own_tables
-        ]
-        columns[f"{prefix}value"], columns[f"{prefix}measure"] = np.array(figures).T
-    curve = pd.DataFrame(columns, pd.Index(limits, name="limit"))
-    name = varied[0].measure.pooled.text if varied[1:] else varied[0].measure.text
-    curve.attrs = {"goal": whole.name, "measure": name, "is_floor": varied[0].is_floor}
+    curve = pd.DataFrame(index=pd.Index(limits, name="limit"))
+    tables = [_table(tuner, rule) for rule in tune_each(tuner).values()]
+    curve[["value", "measure"]] = _figures(recipe.goal, tables)
+    if splits:
+        held_out = all_together(run_folds(recipe.goal, rows, splits, tune_in_fold, budget))
+        tables = [held_out.table(recipe.goal, index) for index in range(len(goals))]
+        curve[["held_out_value", "held_out_measure"]] = _figures(recipe.goal, tables)
+    named = varied[0].measure.pooled if len(varied) > 1 else varied[0].measure
+    curve.attrs = {"goal": recipe.goal.name, "measure": named.text, "is_floor": varied[0].is_floor}
     return curve
 
 
-def _goals(
-    rows: ScoredRows, measure: str, keywords: Mapping[str, Any]
-) -> tuple[Goal, list[Constraint]]:
-    """The goal without a limit on the measure; and that limit, once or for each segment."""
+def _with_varied_limit(rows: ScoredRows, measure: str, keywords: Mapping[str, Any]) -> Goal:
+    """Return the goal with a limit on the measure first, in place of any that it had."""
     parts = re.fullmatch(r"(.*?)\s*([<>]=)?\s*(\bin\s[^\]]*)?", str(measure), re.DOTALL)
     assert parts is not None
     subject, operator, where = parts.groups()
-    given = keywords.get("constraints") or []
-    given = [given] if isinstance(given, str) else list(given)
+    others = keywords.get("constraints") or []
+    others = [others] if isinstance(others, str) else list(others)
 
     def parsed(operator: str) -> Goal:
-        return Goal.of(
-            rows, {**keywords, "constraints": [f"{subject} {operator} 0 {where or ''}", *given]}
-        )
+        limit = f"{subject} {operator} 0 {where or ''}"
+        return Goal.of(rows, {**keywords, "constraints": [limit, *others]})
 
     goal = parsed(operator or "<=")
     if not operator and goal.constraints[0].measure.is_merit:
         goal = parsed(">=")
-    varied = [own for own in goal.constraints if own.written == goal.constraints[0].written]
-    limited = {(own.measure.text, own.is_floor) for own in varied}
-    kept = (own for own in goal.constraints if (own.measure.text, own.is_floor) not in limited)
-    return replace(goal, constraints=tuple(kept)), varied
+    varied = _varied(goal)
+    replaced = {(c.measure.text, c.is_floor) for c in varied}
+    kept = [c for c in goal.constraints if (c.measure.text, c.is_floor) not in replaced]
+    return replace(goal, constraints=(*varied, *kept))
+
+
+def _varied(goal: Goal) -> list[Constraint]:
+    """Return the constraint whose limit is varied: once, or once for each segment."""
+    return [c for c in goal.constraints if c.written == goal.constraints[0].written]
+
+
+def _at_limit(goal: Goal, limit: float) -> Goal:
+    varied = [replace(constraint, limit=limit) for constraint in _varied(goal)]
+    return replace(goal, constraints=(*varied, *goal.constraints[len(varied) :]))
+
+
+def _default_limits(tuner: Family, budget: Budget) -> Floats:
+    """Return limits from what the goal gives without any, to the measure's best value."""
+    goal = tuner.recipe.goal
+    varied = _varied(goal)
+    measure = varied[0].measure
+
+    def measure_under(aim: Goal) -> float:
+        table = _table(tuner, feasible_rule(tuner, aim, budget))
+        return float(_figures(goal, [table])[0, 1])
+
+    last = measure.highest if varied[0].is_floor else measure.lowest
+    if not np.isfinite(last):
+        last = measure_under(goal.seeking(measure.pooled))
+    first = measure_under(replace(goal, constraints=goal.constraints[len(varied) :]))
+    return np.unique(np.linspace(np.nan_to_num(first, nan=1 - last), last, _N_LIMITS).round(4))
+
+
+def _table(tuner: Family, rule: Rule | None) -> Array | None:
+    return None if rule is None else tuner.rows.tally(rule.space, rule.decide(tuner.rows))
+
+
+def _figures(goal: Goal, tables: Sequence[Array | None]) -> Floats:
+    """Return for each table the goal's value and the varied measure, in its worst segment."""
+    varied = _varied(goal)
+    figures = np.full((len(tables), 2), np.nan)
+    for row, table in zip(figures, tables, strict=True):
+        if table is not None:
+            values = [constraint.measure(goal.confusion(table))[0] for constraint in varied]
+            row[0] = goal.value(table)
+            row[1] = np.min(values) if varied[0].is_floor else np.max(values)
+    return figures
 
 
 def _as_limits(limits: Iterable[float], constraint: Constraint) -> Floats:
@@ -165,8 +182,8 @@ def _as_limits(limits: Iterable[float], constraint: Constraint) -> Floats:
         numbers = np.array(list(limits), np.float64)
     except (TypeError, ValueError):
         numbers = np.empty(0)
-    inside = np.isfinite(numbers) & (numbers >= measure.lowest) & (numbers <= measure.highest)
-    if numbers.ndim != 1 or not numbers.size or not inside.all():
+    is_valid = np.isfinite(numbers) & (numbers >= measure.lowest) & (numbers <= measure.highest)
+    if numbers.ndim != 1 or not numbers.size or not is_valid.all():
         raise InputError(
             Arg("limits"), f" must list numbers from {measure.lowest:g} to {measure.highest:g}."
         )

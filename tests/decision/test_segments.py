@@ -183,7 +183,6 @@ def test_a_new_segment_is_judged_if_the_rule_is_blind_and_else_refused():
         ("recall[1] >= 0.5 in East", "not a segment"),
         ("gap(recall[1]) >= 0.1", "only a ceiling"),
         ("gap(recall[1] <= 0.1", "cannot be read"),
-        ("mcc >= 0.1 in each segment", "no rule suits"),
     ],
 )
 def test_bad_constraints_are_refused(text, message):

@@ -5,9 +5,9 @@ from scipy.special import softmax
 import distroc as dr
 from distroc.data.kinds import KINDS, LOGIT, PROBABILITY
 from distroc.data.rows import Rows
+from distroc.data.sampling import merged
 from distroc.rules.stages import MatrixScaling, Temperature
 from distroc.tuning.calibration import calibrate
-from distroc.tuning.search.problem import merged
 
 
 def drawn(n_rows, n_classes, seed=0):
@@ -68,7 +68,6 @@ def test_any_number_of_classes_is_calibrated(n_classes):
     assert (point.predict(logits) == truth).mean() == pytest.approx(point.value)
 
 
-@pytest.mark.filterwarnings("ignore:the score columns may")
 @pytest.mark.parametrize(
     "values",
     [np.full((40, 3), 0.2), np.zeros((40, 3)), np.eye(3)[np.arange(40) % 2]],

@@ -27,7 +27,7 @@ def logits(random, truth, shift, groups=None):
 def test_the_value_is_that_of_plain_folds_and_the_best_comes_first():
     random = np.random.default_rng(0)
     truth, goal = random.integers(3, size=600), {"costs": COSTS, "abstain": "ask"}
-    goal |= {"constraints": "share[ask] <= 0.1", "calibration": "temperature"}
+    goal |= {"constraints": "share[ask] <= 0.1"}
     values = {"weak": logits(random, truth, 0.5), "strong": logits(random, truth, 2)}
     models = {name: dr.Scores(truth, own, kind="logit") for name, own in values.items()}
     chances = np.exp(values["weak"]) / np.exp(values["weak"]).sum(axis=1, keepdims=True)
@@ -65,7 +65,7 @@ def test_equal_models_are_told_apart_no_more_often_than_stated(n_classes, groups
 def test_other_rows_and_repeated_folds_are_refused():
     truth, values = np.arange(20) % 2, np.linspace(0, 1, 20)
     a = dr.Scores(truth, values)
-    with pytest.raises(dr.InputError, match="differ in their rows or true classes"):
+    with pytest.raises(dr.InputError, match="differ in their true classes"):
         dr.compare_models({"a": a, "b": dr.Scores(1 - truth, values)})
     with pytest.raises(dr.InputError, match="two or more"):
         dr.compare_models({"a": a})

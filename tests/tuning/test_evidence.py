@@ -50,7 +50,7 @@ def test_too_few_rows_get_the_number_that_is_enough():
 
 
 def test_fractional_sample_weights_support_no_guarantee():
-    scores = dr.Scores(TRUTH, SCORES, sample_weight=np.full(400, 1.5))
+    scores = dr.Scores(TRUTH, SCORES, sample_weight=np.full(400, 1.5), weight_type="frequency")
     with pytest.raises(dr.InputError, match="whole numbers"):
         dr.optimize(scores, constraints="recall[1] >= 0.5", confidence=0.9)
 
@@ -132,19 +132,9 @@ def test_folds_of_other_rows_are_refused(cv):
         dr.cross_validate(dr.Scores(TRUTH, SCORES), cv=cv)
 
 
-def test_auto_tunes_weights_where_a_class_is_one_group():
-    groups = np.where(TRUTH == 0, 0, np.arange(400))
-    scores = dr.Scores(TRUTH, SCORES)
-    assert dr.optimize(scores, costs=COSTS, priors=[1, 1, 1], groups=groups).rule == "weights"
-
-
-def test_auto_begins_no_more_folds_when_time_is_up(monkeypatch):
-    counted = []
-    monkeypatch.setattr(
-        "distroc.tuning.optimize.best_family", lambda *args: counted.extend(args[2]) or "weights"
-    )
-    point = dr.optimize(dr.Scores(TRUTH, SCORES), costs=COSTS, time_limit=1e-9)
-    assert len(counted) == 1
+def test_no_more_folds_begin_when_time_is_up():
+    point = dr.optimize(dr.Scores(TRUTH, SCORES), costs=COSTS, cv=5, time_limit=1e-9)
+    assert point.held_out.folds == 1
     assert point.value <= COSTS[TRUTH, SCORES.argmax(axis=1)].mean()
 
 

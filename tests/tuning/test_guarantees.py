@@ -7,7 +7,7 @@ from scipy.stats import binom
 import distroc as dr
 from distroc.data.kinds import LOGIT
 from distroc.data.rows import Rows
-from distroc.tuning.tolerance import safe_offsets
+from distroc.tuning.order_statistics import safe_offsets
 from tests import oracles
 
 TRUTH, SCORES = oracles.noisy_scores(40_000, 3, 1, separation=2)
@@ -50,9 +50,7 @@ def trials(name, n_trials, n_rows=900):
             TRUTH[rows], SCORES[rows], segment=SITES[rows] if name == "segments" else None
         )
         try:
-            point = dr.optimize(
-                scores, confidence=0.8, calibration="temperature", effort=0.01, **goal
-            )
+            point = dr.optimize(scores, confidence=0.8, effort=0.01, **goal)
         except dr.InfeasibleError:
             continue
         yield point.evaluate(EVERYONE).constraints_met
@@ -73,8 +71,8 @@ def test_a_guarantee_is_missed_no_more_often_than_stated(name):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:the rule is settled")
-@pytest.mark.parametrize("name", ["precision", "segments"])
+@pytest.mark.filterwarnings("ignore:the rule is counted")
+@pytest.mark.parametrize("name", ["precision", "segments", "two floors"])
 def test_a_guarantee_holds_where_only_a_sample_tunes(name, monkeypatch):
     monkeypatch.setattr("distroc.data.sampling.SAMPLE_ROWS", 450)
     held = list(trials(name, 60, 6000))
@@ -101,7 +99,9 @@ def test_order_statistics_keep_each_floor_as_often_as_stated():
         (GOALS["precision"] | {"groups": np.arange(600)}, "independent rows"),
         (ASK | {"constraints": "selective_accuracy >= 1"}, "no number of rows"),
         (ASK | {"constraints": "selective_accuracy >= 0.999"}, "at least 3,994 rows"),
-        (ASK | {"constraints": "min_precision >= 0.9"}, "there is none"),
+        (ASK | {"constraints": "min_precision >= 0.9"}, "cannot guarantee 'min_precision"),
+        ({"constraints": ["recall[0] >= 0.7", "f1[1] >= 0.5"]}, r"cannot guarantee 'f1\[1\]"),
+        ({"constraints": ["recall[0] >= 0.7", "accuracy >= 0.4"], "priors": [1, 2, 3]}, "priors"),
     ],
 )
 def test_a_guarantee_that_cannot_be_valid_is_refused(options, message):
@@ -109,22 +109,48 @@ def test_a_guarantee_that_cannot_be_valid_is_refused(options, message):
         dr.optimize(dr.Scores(TRUTH[:600], SCORES[:600]), confidence=0.95, **options)
 
 
-def test_what_the_release_only_warned_of_still_gives_a_rule():
-    constraints = ["recall[0] >= 0.7", "precision[0] >= 0.4"]
+def test_a_gap_cannot_be_guaranteed():
+    constraints = ["recall[0] >= 0.7", "gap(recall[0]) <= 0.2"]
+    with pytest.raises(dr.InputError, match="cannot guarantee 'gap"):
+        dr.optimize(EVERYONE, constraints=constraints, confidence=0.95)
+
+
+def test_a_precision_out_of_reach_is_refused_beside_a_recall_that_is_not():
     scores = dr.Scores(TRUTH[:600], SCORES[:600])
-    with pytest.warns(dr.DistrocWarning, match="does not cover 'precision"):
-        point = dr.optimize(
-            scores, constraints=constraints, priors=[1, 1, 1], confidence=0.9, effort=0.01
-        )
-    assert point.rule == "weights"
+    constraints = ["recall[0] >= 0.8", "precision[0] >= 0.97"]
+    with pytest.raises(dr.InfeasibleError, match="no point was found that guarantees"):
+        dr.optimize(scores, constraints=constraints, confidence=0.95)
 
 
-def test_a_call_of_the_release_keeps_its_guarantee_where_more_is_out_of_reach():
-    scores, accuracy = (
-        dr.Scores(TRUTH[:600], SCORES[:600]),
-        (SCORES.argmax(axis=1) == TRUTH)[:600].mean(),
-    )
-    constraints = ["recall[0] >= 0.7", f"accuracy >= {accuracy - 0.025:.3f}"]
-    with pytest.warns(dr.DistrocWarning, match="does not cover 'accuracy"):
-        point = dr.optimize(scores, costs=1 - np.eye(3), constraints=constraints, confidence=0.95)
-    assert point.constraints_met
+@pytest.mark.parametrize("goal", [{"metric": "coverage"}, {"costs": COSTS}])
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_error_names_the_constraint_that_is_out_of_reach(goal, step):
+    scores = dr.Scores(TRUTH[:3000], SCORES[:3000])
+    constraints = ["share[ask] <= 0.15", "selective_accuracy >= 0.99"][::step]
+    with pytest.raises(dr.InfeasibleError, match=r"guarantees 'selective_accuracy >= 0.99'"):
+        dr.optimize(scores, abstain="ask", constraints=constraints, confidence=0.95, **goal)
+
+
+def test_sampling_weights_are_refused_by_name():
+    scores = dr.Scores(TRUTH[:600], SCORES[:600], sample_weight=1 + 4 * (SCORES[:600, 0] < 0.5))
+    with pytest.raises(dr.InputError, match="weight_type='frequency'"):
+        dr.optimize(scores, constraints="recall[0] >= 0.8", confidence=0.95)
+
+
+@pytest.mark.filterwarnings("ignore:the rule is counted")
+def test_frequency_weights_are_refused_where_only_a_sample_could_tune(monkeypatch):
+    monkeypatch.setattr("distroc.data.sampling.SAMPLE_ROWS", 450)
+    weights = 1 + np.arange(600) % 3
+    scores = dr.Scores(TRUTH[:600], SCORES[:600], sample_weight=weights, weight_type="frequency")
+    with pytest.raises(dr.LimitError, match="a row of its own"):
+        dr.optimize(scores, constraints="recall[0] >= 0.8", confidence=0.95)
+
+
+def test_the_order_and_the_repeats_of_rows_do_not_change_a_guaranteed_rule():
+    times = 1 + np.arange(600) % 2
+    repeated = np.random.default_rng(0).permutation(np.arange(600).repeat(times))
+    goal = {"costs": COSTS, "constraints": "recall[0] >= 0.85", "confidence": 0.9}
+    weighted = dr.Scores(TRUTH[:600], SCORES[:600], sample_weight=times, weight_type="frequency")
+    first = dr.optimize(weighted, **goal)
+    second = dr.optimize(dr.Scores(TRUTH[repeated], SCORES[repeated]), **goal)
+    np.testing.assert_array_equal(first.predict(SCORES), second.predict(SCORES))

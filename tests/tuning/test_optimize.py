@@ -12,8 +12,6 @@ import distroc as dr
 from distroc.goals.goal import Goal
 from tests import oracles
 
-pytestmark = pytest.mark.filterwarnings("ignore:the (score columns may|marker is taken)")
-
 TRUTH, SCORES = oracles.noisy_scores(600, 4)
 COSTS = np.array([[0, 1, 2, 1], [6, 0, 1, 3], [1, 9, 0, 1], [2, 2, 20, 0]])
 METRICS = ["accuracy", "balanced_accuracy", "f1_macro", "mcc", "kappa", "gmean", "min_recall"]
@@ -68,7 +66,7 @@ def test_the_result_equals_exhaustive_enumeration(data, seed, n_classes, weighte
     weights = random.integers(1, 9, len(truth)) / 3 if weighted else None
     kind = data.draw(st.sampled_from(["probability", "logit", "distance"]))
     values = {"probability": 2**logs * 3, "logit": logs, "distance": -logs * 2.0**-40}[kind]
-    scores = dr.Scores(truth, values, kind=kind, sample_weight=weights)
+    scores = dr.Scores(truth, values, labels=range(n_classes), kind=kind, sample_weight=weights)
     goal, effort = data.draw(goals(n_classes, random)), data.draw(st.sampled_from([1, 1, 1e-6]))
     check_against(oracles.all_confusions(truth, logs, weights), scores, goal, effort)
 
@@ -81,7 +79,7 @@ def test_a_markers_thresholds_equal_exhaustive_enumeration(data, seed, n_classes
     marker = random.choice([-np.inf, np.inf, *range(9)], len(truth))
     points = np.array(list(combinations_with_replacement(np.arange(-1.0, 9), n_classes - 1)))
     counts = oracles.point_counts("marker", truth, marker, points)
-    scores = dr.Scores(truth, marker, kind="marker")
+    scores = dr.Scores(truth, marker, labels=range(n_classes), kind="marker")
     check_against(counts, scores, data.draw(goals(n_classes, random)), 1)
 
 
@@ -111,7 +109,9 @@ def test_a_line_search_is_exact():
 
 
 def test_tuning_does_not_lose_to_argmax():
-    point = dr.optimize(dr.Scores([0, 1, 2], 0.1 + 0.7 * np.eye(3)), metric="accuracy")
+    point = dr.optimize(
+        dr.Scores([0, 1, 2], 0.1 + 0.7 * np.eye(3)), metric="accuracy", rule="weights"
+    )
     assert (point.value, point.bound, point.weights.tolist()) == (1, 1, [1, 1, 1])
 
 
@@ -132,12 +132,13 @@ def test_predict_reproduces_the_value_after_save_and_load(rule, kind, tmp_path):
 
 
 def test_the_risk_rule_is_its_documented_formula_and_beats_bayes(tmp_path):
-    point = dr.optimize(dr.Scores(TRUTH, SCORES), rule="risk", costs=COSTS, effort=0.1)
+    options = {"rule": "risk", "calibration": "temperature", "effort": 0.1}
+    point = dr.optimize(dr.Scores(TRUTH, SCORES), costs=COSTS, **options)
     point.save(tmp_path / "point.json")
     document = json.loads((tmp_path / "point.json").read_text())
-    risk = document["risk"]
-    q = SCORES ** risk["sharpness"] * np.exp(risk["shifts"])
-    merits = document["offsets"] - q / q.sum(axis=1, keepdims=True) @ risk["costs"]
+    _, temperature, risk, choice = document["stages"]
+    q = SCORES ** temperature["sharpness"] * np.exp(temperature["shifts"])
+    merits = choice["parameters"] - q / q.sum(axis=1, keepdims=True) @ risk["costs"]
     np.testing.assert_array_equal(point.predict(SCORES), merits.argmax(axis=1))
     assert point.value < COSTS[TRUTH, (SCORES @ COSTS).argmin(axis=1)].mean()
     assert (point.rule, point.bound, point.proven) == ("risk", None, False)
@@ -150,8 +151,8 @@ def test_calibration_recovers_a_known_distortion(tmp_path):
     true = random.dirichlet(np.ones(4), 20_000)
     truth = random.multinomial(1, true).argmax(axis=1)
     scores = dr.Scores(truth, 5 * (np.log(true) - [0, 1, -1, 0.5]), kind="logit")
-    dr.optimize(scores, rule="calibrated", costs=COSTS).save(tmp_path / "point.json")
-    risk = json.loads((tmp_path / "point.json").read_text())["risk"]
+    dr.optimize(scores, calibration="temperature", costs=COSTS).save(tmp_path / "point.json")
+    risk = json.loads((tmp_path / "point.json").read_text())["stages"][0]
     np.testing.assert_allclose(
         [5 * risk["sharpness"], *risk["shifts"]], [1, 0, 1, -1, 0.5], atol=0.07
     )
@@ -182,7 +183,7 @@ def test_a_sample_proves_nothing_and_is_counted_on_all_rows(constraints, monkeyp
 
 def test_many_classes_get_a_bound_and_no_claim():
     scores = dr.Scores(*oracles.noisy_scores(900, 30))
-    point = dr.optimize(scores, metric="accuracy", effort=0.02)
+    point = dr.optimize(scores, metric="accuracy", rule="weights", effort=0.02)
     assert not point.proven
     assert point.value < point.bound < 1
     with pytest.raises(dr.InfeasibleError, match="no point was found"):
@@ -242,15 +243,15 @@ def test_a_huge_cost_does_not_drown_the_others(seed, monkeypatch):
 
 
 def test_soaring_multipliers_do_not_spoil_a_proof(monkeypatch):
-    from distroc.tuning.search.lagrangian import Multipliers
+    from distroc.tuning.search.local import Multipliers
 
-    def soar(self, counts):
-        self.best = np.array([1, 1e40])
+    def soar(self, goal, budget):
+        self.multipliers = Multipliers(np.ones(1), np.array([1e40]))
 
     scores = dr.Scores(TRUTH[:150], SCORES[:150])
     goal = {"costs": COSTS, "constraints": "recall[0] >= 1"}
     expected = dr.optimize(scores, rule="weights", **goal).value
-    monkeypatch.setattr(Multipliers, "learn", soar)
+    monkeypatch.setattr("distroc.tuning.search.local.Search._follow_prices", soar)
     monkeypatch.setattr("distroc.tuning.search.local.Search._improve_any", lambda *_: None)
     point = dr.optimize(scores, rule="weights", **goal)
     assert (point.value, point.proven) == (pytest.approx(expected), True)

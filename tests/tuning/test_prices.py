@@ -1,4 +1,3 @@
-import json
 import re
 
 import dask.array as da
@@ -14,7 +13,7 @@ TRUTH, SCORES, WEIGHTS = oracles.exact_scores(N, 3)
 EXACT, Q = dr.Scores(TRUTH, SCORES, sample_weight=WEIGHTS), SCORES[::3]
 COSTS = np.array([[0, 1, 2, 0.2], [6, 0, 1, 0.2], [1, 9, 0, 0.2]])
 HIT, ANSWER, ASK = np.eye(3, 4), np.array([1.0, 1, 1, 0]), np.eye(4)[3]
-PLAIN = {"abstain": "ask", "calibration": "temperature"}
+PLAIN = {"abstain": "ask"}
 NOISY = dr.Scores(*oracles.noisy_scores(600, 3))
 
 
@@ -78,7 +77,7 @@ def test_a_cost_can_be_limited_while_a_metric_is_sought():
     point = dr.optimize(EXACT, metric="coverage", costs=COSTS, constraints="cost <= 0.3", **PLAIN)
     assert (point.counts * COSTS).sum() / N <= 0.3
     assert point.value == pytest.approx(-best, abs=2e-3)
-    assert dr.optimize(EXACT, **point.goal, calibration="temperature").value == point.value
+    assert dr.optimize(EXACT, **point.goal).value == point.value
 
 
 def test_min_precision_leaves_out_a_class_that_is_never_predicted():
@@ -94,9 +93,7 @@ def test_min_precision_leaves_out_a_class_that_is_never_predicted():
 
 def test_actions_need_not_be_classes():
     costs = pd.DataFrame([[5, 0, 1], [0, 9, 1], [2, 2, 1]], columns=["block", "allow", "review"])
-    point = dr.optimize(
-        EXACT, actions=["allow", "review", "block"], costs=costs, calibration="temperature"
-    )
+    point = dr.optimize(EXACT, actions=["allow", "review", "block"], costs=costs)
     expected = (Q @ costs).idxmin(axis=1)
     assert (point.predict(Q) == expected).mean() > 0.995
     assert point.counts.shape == point.rates.shape == (3, 3)
@@ -121,22 +118,20 @@ def test_tied_scores_do_no_worse_than_one_threshold_on_the_top_score():
 
 
 @pytest.mark.parametrize(
-    ("options", "file_format", "rule"),
+    ("options", "rule"),
     [
-        ({"costs": COSTS[:, :3], "constraints": "recall[0] >= 0.9"}, 1, None),
-        ({"metric": "accuracy"}, 1, "weights"),
-        ({"costs": COSTS[:, :3], "rule": "calibrated"}, 1, "risk"),
-        ({"metric": "accuracy", "rule": "calibrated", "calibration": "temperature"}, 1, "risk"),
-        ({"costs": COSTS[:, :3], "rule": "risk", "calibration": "matrix"}, 2, "stages"),
-        ({"costs": COSTS, "abstain": "ask", "calibration": "temperature"}, 2, "stages"),
-        ({"metric": "min_precision", "rule": "weights"}, 2, "stages"),
+        ({"costs": COSTS[:, :3], "constraints": "recall[0] >= 0.9"}, "calibrated"),
+        ({"metric": "accuracy"}, "calibrated"),
+        ({"metric": "f1_macro", "abstain": "ask"}, "calibrated"),
+        ({"costs": COSTS[:, :3], "rule": "risk", "calibration": "matrix"}, "risk"),
+        ({"costs": COSTS, "abstain": "ask", "calibration": "temperature"}, "calibrated"),
+        ({"metric": "min_precision", "rule": "weights"}, "weights"),
     ],
 )
-def test_a_call_that_the_release_took_keeps_its_format(options, file_format, rule, tmp_path):
+def test_a_point_keeps_its_kind_of_rule_and_its_prices(options, rule, tmp_path):
     point = dr.optimize(NOISY, effort=0.01, **options)
+    assert point.rule == rule
     point.save(tmp_path / "point.json")
-    document = json.loads((tmp_path / "point.json").read_text())
-    assert (document["distroc_format"], document["rule"]) == (file_format, rule or point.rule)
     again = dr.OperatingPoint.load(tmp_path / "point.json")
     assert (again.prices, again.goal, again.rule) == (point.prices, point.goal, point.rule)
     np.testing.assert_array_equal(again.evaluate(NOISY).counts, point.counts)
@@ -159,7 +154,7 @@ def test_many_missed_constraints_take_a_few_lines():
     scores = dr.Scores(*oracles.noisy_scores(400, 12))
     floors = [f"recall[{k}] >= 0.9" for k in range(12)]
     with pytest.raises(dr.InfeasibleError) as raised:
-        dr.optimize(scores, constraints=floors, rule="calibrated", calibration="temperature")
+        dr.optimize(scores, constraints=floors, rule="calibrated")
     assert len(str(raised.value).splitlines()) <= 6
 
 
@@ -177,7 +172,9 @@ def test_many_missed_constraints_take_a_few_lines():
         ({"costs": COSTS, "abstain": "ask", "constraints": "share[x] <= 1"}, "not an action"),
         ({"costs": COSTS, "actions": list("wxyz"), "constraints": "recall[0] > 0"}, "undefined"),
         ({"metric": "coverage", "actions": list("xy")}, "undefined"),
-        ({"metric": "f1_macro", "abstain": "ask"}, "no rule suits.*unlike f1_macro"),
+        ({"costs": COSTS[:, :3], "abstain": "ask"}, "'ask' is free and nothing limits it"),
+        ({"metric": "selective_accuracy", "abstain": "ask"}, "'ask' is free"),
+        ({"costs": COSTS[:, :3], "abstain": "ask", "constraints": "share[0] <= 0.5"}, "is free"),
         ({"costs": COSTS, "abstain": "ask", "rule": "weights"}, "the classes as its actions"),
         ({"constraints": "cost <= 1"}, "needs costs="),
         ({"costs": COSTS[:, :3], "metric": "accuracy"}, "not both"),
@@ -200,14 +197,14 @@ def test_a_surface_sends_such_goals_to_optimize():
             surface.best(**goal)
 
 
-def test_a_free_abstention_is_pointed_out():
-    with pytest.warns(dr.DistrocWarning, match="every row goes to 'ask'"):
-        dr.optimize(NOISY, costs=COSTS[:, :3], **PLAIN)
+def test_a_free_abstention_is_fine_where_a_right_answer_gains():
+    point = dr.optimize(NOISY, costs=COSTS[:, :3] - np.eye(3), **PLAIN)
+    assert point.value < 0 < point.counts[:, 3].sum()
 
 
-@pytest.mark.filterwarnings("ignore:the rule is settled")
+@pytest.mark.filterwarnings("ignore:the rule is counted")
 @pytest.mark.parametrize("rule", ["calibrated", "weights"])
-def test_a_rule_is_settled_on_all_rows_however_they_are_sharded(rule, monkeypatch):
+def test_a_rule_is_refitted_on_all_rows_however_they_are_sharded(rule, monkeypatch):
     random = np.random.default_rng(0)
     truth = (random.random(60_000) < 0.01).astype(int)
     logits = random.normal(3 * truth)
@@ -219,7 +216,7 @@ def test_a_rule_is_settled_on_all_rows_however_they_are_sharded(rule, monkeypatc
         "effort": 0.02,
     }
     points = [
-        dr.optimize(dr.Scores(*given, kind="logit"), calibration="temperature", **goal)
+        dr.optimize(dr.Scores(*given, kind="logit"), **goal)
         for given in ((truth, logits), (da.from_array(truth, 7000), da.from_array(logits, 7000)))
     ]
     hits = truth[np.argsort(-logits)].cumsum()
@@ -228,7 +225,7 @@ def test_a_rule_is_settled_on_all_rows_however_they_are_sharded(rule, monkeypatc
     np.testing.assert_array_equal(points[0].counts, points[1].counts)
 
 
-@pytest.mark.filterwarnings("ignore:the rule is settled")
+@pytest.mark.filterwarnings("ignore:the rule is counted")
 def test_prices_on_a_sample_hold_exactly_on_all_rows(monkeypatch):
     truth, values = oracles.noisy_scores(30_000, 3)
     random = np.random.default_rng(0)
@@ -250,5 +247,6 @@ def test_prices_on_a_sample_hold_exactly_on_all_rows(monkeypatch):
 @pytest.mark.slow
 def test_weights_balance_the_recalls_of_many_classes(data):
     truth, logits = (np.load(data / "scores/cifar100" / f"{n}.npy") for n in ("labels", "scores"))
-    point = dr.optimize(dr.Scores(truth, logits, kind="logit"), metric="min_recall", effort=0.1)
+    scores = dr.Scores(truth, logits, kind="logit")
+    point = dr.optimize(scores, metric="min_recall", rule="weights", effort=0.1)
     assert point.value >= 0.53

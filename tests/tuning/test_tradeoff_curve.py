@@ -7,7 +7,7 @@ from tests import oracles
 
 TRUTH, VALUES = oracles.noisy_scores(500, 3)
 SCORES = dr.Scores(TRUTH, VALUES)
-GOAL = {"abstain": "ask", "costs": 1 - np.eye(3), "calibration": "temperature"}
+GOAL = {"abstain": "ask", "costs": 1 - np.eye(3)}
 
 
 def test_each_row_is_what_optimize_gives_at_that_limit():

@@ -1,4 +1,8 @@
-"""Branch and bound, in rounds of tasks whose number and work no scheduler alters."""
+"""Branch and bound over the offsets, which proves that a search's best point is the best.
+
+A region limits the difference of every two offsets. It is dropped once a bound shows that it holds
+no better point. The work is done in rounds of tasks, whose number and size no scheduler alters.
+"""
 
 import math
 from functools import cached_property
@@ -6,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distroc.decision.record import Certificate
 from distroc.goals.confusion import Population
 from distroc.goals.goal import Goal, Rank
 from distroc.goals.objectives import Ratio
@@ -13,188 +18,261 @@ from distroc.kernels.arrays import Floats, Ints
 from distroc.kernels.search.branching import explore
 from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
+from distroc.tuning.budget import Budget
 from distroc.tuning.search.local import Search
-from distroc.tuning.search.problem import Budget
 
 WORK = 6 * 10**9  # at effort 1
-MAX_CLASSES = 12  # beyond, only the whole space is bounded
+MAX_BRANCHED_CLASSES = 12  # beyond, only the whole space is bounded
 MAX_BOUNDED_CLASSES = 200
-_TASK_WORK = 3 * 10**7
-_MOST_LEAVES = 256  # from one region
+_FIRST_TASK_WORK = 8 * 10**6
+_MAX_TASK_WORK = 3 * 10**7
+_REGIONS_PER_TASK = 512
+_MAX_LEAVES = 256  # from one region
 _ROUNDING = 1e-11
-_MOST_PRICE = 100  # of the constraints in the Lagrangian, in spans of the loss
+_MAX_PENALTY = 100  # of the constraints in the Lagrangian, in spans of the loss
 
-Open = tuple[float, Floats]  # a region's bound on the loss, and the region
+
+def search_and_prove(search: Search, goal: Goal, budget: Budget) -> Certificate:
+    """Improve the search's best point, and return what is proven of it.
+
+    A better point makes the proof shorter, so the two take turns. Easy cases end after the first.
+    """
+    proof = Proof(search, goal)
+    for searching, proving in ((0.003, 0.03), (0.997, 0.87)):
+        search.improve(goal, budget.share(searching))
+        proof.advance(budget.share(proving, of_time=0.9))
+        if proof.is_complete:
+            return Certificate(proven=True)
+    proof.raise_bound(budget.share(0.1, of_time=1))
+    bound = None if proof.bound == -np.inf else goal.objective.sign * proof.bound
+    return Certificate(bound, proof.is_complete)
+
+
+class _Region(NamedTuple):
+    bound: float  # on the loss
+    limits: Floats  # of shape (C, C), on the difference of every two offsets
+
+
+class _Leaf(NamedTuple):
+    """A region in which the forms have the same values everywhere."""
+
+    offsets: Floats
+    values: Floats
 
 
 class _Tests(NamedTuple):
-    """What the kernel needs to tell that a region holds no point better than the best so far."""
+    """What the kernel needs to tell that a region holds no point better than the best so far.
+
+    A region is dropped if any form exceeds its limit throughout. The first forms are losses.
+    """
 
     forms: Floats
     limits: Floats
-    alike: Ints
+    cell_groups: Ints  # cells with the same number are the same to the goal
     n_losses: int
     tolerance: float
-    near: Floats
-    reach: float
+    best_offsets: Floats
+    scale: float
 
 
 def _explore(
-    rows: tuple[Floats, Ints, Floats], tests: _Tests, regions: list[Open], work: int, each: int
-) -> tuple[list[Open], list[tuple[Floats, Floats]], int]:
-    """The open regions, the leaves, and the work done. No region gets more work than `each`."""
-    left, still_open = work, []
-    leaves: list[tuple[Floats, Floats]] = []
-    for bound, region in regions:
-        if left <= 0 or len(leaves) >= _MOST_LEAVES:
-            still_open.append((bound, region))
+    rows: tuple[Floats, Ints, Floats],
+    tests: _Tests,
+    regions: list[_Region],
+    work: int,
+    work_per_region: int,
+) -> tuple[list[_Region], list[_Leaf], int]:
+    """Branch on some regions. Returns the regions still open, the leaves, and the work done."""
+    work_left = work
+    still_open = []
+    leaves: list[_Leaf] = []
+    for region in regions:
+        if work_left <= 0 or len(leaves) >= _MAX_LEAVES:
+            still_open.append(region)
             continue
-        given = min(left, each)
-        arguments: tuple[Any, ...] = (*rows, *tests, region, bound, given, _MOST_LEAVES)
-        parts, bounds, points, values, unspent = explore(*arguments)
-        still_open += zip(bounds, parts, strict=True)
-        leaves += zip(points, values, strict=True)
-        left -= given - unspent
-    return still_open, leaves, work - left
+        given = min(work_left, work_per_region)
+        arguments: tuple[Any, ...] = (*rows, *tests, region.limits, region.bound)
+        parts, bounds, points, values, unspent = explore(*arguments, given, _MAX_LEAVES)
+        still_open += map(_Region, bounds, parts)
+        leaves += map(_Leaf, points, values)
+        work_left -= given - unspent
+    return still_open, leaves, work - work_left
 
 
 class Proof:
-    """It shows that a search's best point is the best, or finds it better ones."""
+    """The regions that are still open. Better points that it finds go to the search."""
 
     def __init__(self, search: Search, goal: Goal) -> None:
-        self._search, self._goal, problem = search, goal, search.problem
-        n = len(problem.labels)
-        self._losses = goal.loss_forms(problem.support)
-        self._population = Population.of(problem.support, goal.priors)
-        self._open: list[Open] = [(-np.inf, np.where(np.eye(n), 0, np.inf))]
-        self._doubt = np.inf  # the least bound of leaves that rounding kept the rule from reaching
+        problem = search.problem
+        self._search = search
+        self._goal = goal
         self._rows = (problem.logs, problem.codes, problem.weights)
-        self._sent: list[Lazy] = []
-        self._round_work = 8 * 10**6
+        self._n_classes = len(problem.labels)
+        self._population = Population.of(problem.support, goal.priors)
+        self._loss_forms = goal.loss_forms(problem.support)
+        self._open = [_Region(-np.inf, np.where(np.eye(self._n_classes), 0, np.inf))]
+        self._unreached_loss = np.inf  # the least of leaves that rounding kept the real rule from
+        self._rows_on_workers: list[Lazy] = []
+        self._task_work = _FIRST_TASK_WORK
 
     @property
     def is_complete(self) -> bool:
-        miss, loss = self._search.best(self._goal)[1]
-        return not self._open and not Rank(0, self._doubt).beats(Rank(0, np.inf if miss else loss))
+        return not self._open and not Rank(0, self._unreached_loss).beats(Rank(0, self._best_loss))
 
     @property
     def bound(self) -> float:
         """No point that meets the constraints has a lower loss."""
-        return min([self._doubt, *(bound for bound, _ in self._open)])
+        return float(min([self._unreached_loss, *(region.bound for region in self._open)]))
+
+    @property
+    def _best_loss(self) -> float:
+        """That of the best point so far that meets the constraints, or infinity."""
+        _, rank = self._search.best(self._goal)
+        return np.inf if rank.miss else rank.loss
 
     def advance(self, budget: Budget) -> None:
+        """Branch depth first, until the proof is complete or the budget is spent."""
         work = self._work(budget)
-        if not self._is_worth(work):
+        if not self._can_finish(work):
             return
         while 0 < len(self._open) < 4 and work > 0 and not budget.is_late:
-            work -= self._run(1, work, 1)
+            work -= self._run_round(1, work, 1)
         n_tasks = min(8 * math.ceil(budget.effort), 4096)
         while self._open and work > 0 and not budget.is_late:
-            each = min(self._round_work, work / n_tasks + 10**6)
-            work -= self._run(n_tasks, each, each)
-            self._round_work = min(2 * self._round_work, _TASK_WORK)
+            task_work = min(self._task_work, work / n_tasks + 10**6)
+            work -= self._run_round(n_tasks, task_work, task_work)
+            self._task_work = min(2 * self._task_work, _MAX_TASK_WORK)
 
     def raise_bound(self, budget: Budget) -> None:
         """Split the regions of lowest bound, one step each."""
-        n_classes, work = len(self._population.support), self._work(budget)
-        if not self._losses or n_classes > MAX_BOUNDED_CLASSES:
+        if not self._loss_forms or self._n_classes > MAX_BOUNDED_CLASSES:
             return
+        work = self._work(budget)
         while self._open:
-            work -= self._run(2, 4 * self._rows[0].size * n_classes, 1)
-            if work <= 0 or budget.is_late or n_classes > MAX_CLASSES:
+            work -= self._run_round(2, 4 * self._rows[0].size * self._n_classes, 1)
+            if work <= 0 or budget.is_late or self._n_classes > MAX_BRANCHED_CLASSES:
                 return
 
     def _work(self, budget: Budget) -> float:
-        """Less for so many classes that a proof is unlikely, and the user would wait in vain."""
-        return WORK * budget.effort / (4 if len(self._population.support) > 7 else 1)
+        # With so many classes a proof is unlikely, and the user would wait in vain.
+        return WORK * budget.effort / (4 if self._n_classes > 7 else 1)
 
-    def _is_worth(self, work: float) -> bool:
+    def _can_finish(self, work: float) -> bool:
+        """Tell whether every region could be visited, or some form could drop regions."""
         n_rows, n_classes = self._rows[0].shape
-        if n_classes > MAX_CLASSES:
+        if n_classes > MAX_BRANCHED_CLASSES:
             return False
-        n_cells = math.comb(n_rows + n_classes - 1, n_classes - 1)
-        if n_cells * (10_000 + n_rows * n_classes) <= work:
+        n_leaves = math.comb(n_rows + n_classes - 1, n_classes - 1)
+        if n_leaves * (10_000 + n_rows * n_classes) <= work:
             return True
-        # Too many cells to visit them all, so some form must drop them.
-        if self._search.best(self._goal)[1][0]:
+        _, rank = self._search.best(self._goal)
+        if rank.miss:
             return any(self._goal.constraint_forms(self._population.support))
-        return bool(self._losses or self._ratios())
+        return bool(self._loss_forms or self._objective_ratios())
 
-    def _ratios(self) -> list[Ratio]:
-        objective = self._goal.objective  # whose every part a better point must improve
+    def _objective_ratios(self) -> list[Ratio]:
+        """Return the ratios that a better point must all improve."""
+        objective = self._goal.objective
         return [] if objective.skips_undefined else objective.ratios(self._population)
 
-    def _run(self, n_tasks: int, work: float, each: float) -> int:
-        tests, regions = self._tests(), sorted(self._open, key=lambda entry: entry[0])
+    def _run_round(self, n_tasks: int, task_work: float, work_per_region: float) -> int:
+        """Explore the regions of lowest bound, and return the work that it took."""
+        tests = self._tests()
+        regions = sorted(self._open, key=lambda region: region.bound)
         if tests.n_losses:
-            regions = [entry for entry in regions if entry[0] < tests.limits[0]]
-        taken, self._open = regions[: 512 * n_tasks], regions[512 * n_tasks :]
+            regions = [region for region in regions if region.bound < tests.limits[0]]
+        taken = regions[: _REGIONS_PER_TASK * n_tasks]
+        self._open = regions[len(taken) :]
         jobs = [
-            (tests, taken[at::n_tasks], int(work), int(each)) for at in range(n_tasks) if taken[at:]
+            (tests, taken[first::n_tasks], int(task_work), int(work_per_region))
+            for first in range(min(n_tasks, len(taken)))
         ]
         if len(jobs) <= 1:
             results = [_explore(self._rows, *job) for job in jobs]
         else:
-            self._sent = self._sent or lazy.persist([lazy.given("rows", self._rows)])
-            results = lazy.compute(lazy.call("explore", _explore, *self._sent, *j) for j in jobs)
-        self._open += [entry for still_open, *_ in results for entry in still_open]
-        leaves = [leaf for _, found, _ in results for leaf in found]
-        if leaves:
-            self._judge(tests, *map(np.array, zip(*leaves, strict=True)))
-        judging = len(leaves) * (10_000 + self._rows[0].size)
-        return 10**6 + sum(done for *_, done in results) + judging
+            if not self._rows_on_workers:
+                self._rows_on_workers = lazy.persist([lazy.given("rows", self._rows)])
+            rows = self._rows_on_workers[0]
+            results = lazy.compute(lazy.call("explore", _explore, rows, *job) for job in jobs)
 
-    def _judge(self, tests: _Tests, points: Floats, values: Floats) -> None:
-        search, counts = self._search, self._search.problem.count(points)
-        index, standing = self._goal.best_of(counts, search.problem.support)
-        if standing.beats(search.best(self._goal)[1]):
-            search.add(points[index])
+        work = 10**6
+        leaves = []
+        for still_open, found, work_done in results:
+            self._open += still_open
+            leaves += found
+            work += work_done
+        if leaves:
+            self._judge(tests, leaves)
+        return work + len(leaves) * (10_000 + self._rows[0].size)
+
+    def _judge(self, tests: _Tests, leaves: list[_Leaf]) -> None:
+        """Count the real rule at each leaf, and keep the best."""
+        problem = self._search.problem
+        points = np.array([leaf.offsets for leaf in leaves])
+        counts = problem.count(points)
+        index, rank = self._goal.best_of(counts, problem.support)
+        if rank.beats(self._search.best(self._goal)[1]):
+            self._search.add(points[index])
+
+        promised = np.array([leaf.values for leaf in leaves])
         reached = np.einsum("fij,ijm->mf", tests.forms, counts)
-        sizes = np.abs(tests.forms).max(axis=2) @ search.problem.support
-        for missed in values[(np.abs(reached - values) > _ROUNDING * sizes).any(axis=1)]:
-            self._doubt = min(self._doubt, missed[: tests.n_losses].max(initial=-np.inf))
+        magnitudes = np.abs(tests.forms).max(axis=2) @ problem.support
+        is_unreached = (np.abs(reached - promised) > _ROUNDING * magnitudes).any(axis=1)
+        for values in promised[is_unreached]:
+            loss = values[: tests.n_losses].max(initial=-np.inf)
+            self._unreached_loss = min(self._unreached_loss, loss)
 
     def _tests(self) -> _Tests:
-        problem, (near, (miss, loss)) = self._search.problem, self._search.best(self._goal)
-        loss = np.inf if miss else loss
-        losses = [problem.capped(form, loss) for form in self._losses]
+        problem = self._search.problem
+        best_offsets, rank = self._search.best(self._goal)
+        best_loss = self._best_loss
+        losses = [problem.capped(form, best_loss) for form in self._loss_forms]
         limits = [form for forms in self._goal.constraint_forms(problem.support) for form in forms]
-        if (multipliers := self._search.multipliers) is not None:
-            n, weights = max(len(losses), 1), multipliers.best
-            priced = (
-                np.tensordot(weights[n:][multipliers.is_linear[n:]], limits, 1) if limits else 0
-            )
-            if losses:  # the Lagrangian, which is at most the loss where the constraints hold
-                mean = np.tensordot(weights[:n], losses, 1)
-                losses.insert(0, mean + self._within(priced, mean))
-            if len(limits) > 1 and miss:
-                limits.insert(0, priced / weights[n:].sum())
-        pairs = [(form, loss - 1e-12 * abs(loss) if loss < np.inf else loss) for form in losses]
-        if not losses and loss < np.inf:
-            pairs += [(ratio.shortfall(-loss), -1e-13) for ratio in self._ratios()]
-        pairs += [(form, _ROUNDING) for form in limits]
-        n_classes = len(problem.labels)
-        # With no form, one that tells every decision apart shows whether the rule reached a leaf.
-        pairs = pairs or [(np.sqrt(np.arange(n_classes**2.0)).reshape(-1, n_classes), np.inf)]
-        forms, bars = zip(*pairs, strict=True)
-        scales = problem.tolerance, near, problem.scale
-        return _Tests(np.array(forms), np.array(bars), self._alike, len(losses), *scales)
 
-    def _within(self, priced: Floats | int, loss: Floats) -> Floats:
-        """Multipliers soar while no point is feasible, and would then round the loss away."""
+        # Weighted sums of those forms bound more tightly than any single one.
+        multipliers = self._search.multipliers
+        if multipliers is not None:
+            penalty = np.zeros((self._n_classes, self._n_classes))
+            for multiplier, form in zip(multipliers.of_constraints, limits, strict=True):
+                penalty += multiplier * form
+            if losses:  # the Lagrangian is at most the loss wherever the constraints hold
+                mean_loss = np.tensordot(multipliers.of_losses, losses, 1)
+                losses.insert(0, mean_loss + self._scaled_down(penalty, mean_loss))
+            if len(limits) > 1 and rank.miss and multipliers.of_constraints.any():
+                limits.insert(0, penalty / multipliers.of_constraints.sum())
+
+        loss_to_beat = best_loss - 1e-12 * abs(best_loss) if best_loss < np.inf else np.inf
+        tests = [(form, loss_to_beat) for form in losses]
+        if not losses and best_loss < np.inf:
+            tests += [(ratio.shortfall(-best_loss), -1e-13) for ratio in self._objective_ratios()]
+        tests += [(form, _ROUNDING) for form in limits]
+        if not tests:  # a form that tells every decision apart shows if the rule reached a leaf
+            distinct = np.sqrt(np.arange(self._n_classes**2.0)).reshape(-1, self._n_classes)
+            tests = [(distinct, np.inf)]
+        return _Tests(
+            forms=np.array([form for form, _ in tests]),
+            limits=np.array([limit for _, limit in tests]),
+            cell_groups=self._cell_groups,
+            n_losses=len(losses),
+            tolerance=problem.tolerance,
+            best_offsets=best_offsets,
+            scale=problem.scale,
+        )
+
+    def _scaled_down(self, penalty: Floats, loss: Floats) -> Floats:
+        """Limit a penalty. Prices soar while no point is feasible, and would drown the loss."""
         support = self._population.support
-        priced = np.broadcast_to(priced, loss.shape)
-        size, most = np.abs(priced).max(axis=1) @ support, np.ptp(loss, axis=1) @ support
-        return np.asarray(priced * (min(_MOST_PRICE * most / size, 1) if size else 1))
+        size = np.abs(penalty).max(axis=1) @ support
+        most = _MAX_PENALTY * np.ptp(loss, axis=1) @ support
+        return np.asarray(penalty * most / size) if size > most else penalty
 
     @cached_property
-    def _alike(self) -> Ints:
-        n = len(self._population.support)
-        ratios = [measure.ratios(self._population) for measure in self._goal.measures]
-        if not all(ratios):
-            return np.arange(n * n).reshape(n, n)
-        forms = [
-            form for group in ratios for ratio in group for form in (ratio.numerator, ratio.divisor)
-        ]
-        _, numbers = np.unique(np.reshape(forms, (-1, n * n)), axis=1, return_inverse=True)
-        return numbers.reshape(n, n)
+    def _cell_groups(self) -> Ints:
+        """Number the cells of a confusion matrix, alike where no measure tells them apart."""
+        n_cells = self._n_classes**2
+        numbers = np.arange(n_cells)
+        by_measure = [measure.ratios(self._population) for measure in self._goal.measures]
+        if all(by_measure):
+            forms = [(r.numerator, r.divisor) for ratios in by_measure for r in ratios]
+            _, numbers = np.unique(np.reshape(forms, (-1, n_cells)), axis=1, return_inverse=True)
+        return numbers.reshape(self._n_classes, self._n_classes)
