@@ -206,7 +206,7 @@ def check_lone_column(name: object, labels: Labels) -> None:
         raise InputError(
             f"the column {name!r} is named after the class {labels[0]!r}, but a single column "
             f"scores the second label, {labels[1]!r}. Give that class's column or both columns, "
-            f"or list {labels[0]!r} second in ",
+            f"rename it, or list {labels[0]!r} second in ",
             Arg("labels"),
             ".",
         )
@@ -274,7 +274,7 @@ def are_named(names: Sequence[object] | None, labels: Labels) -> bool:
     if not names:
         return False
     if len(names) == 1:
-        return class_of_lone_column(names[0], labels) is not None
+        return hinted_class(names[0], labels) is not None  # `model_0` may end in 0 by chance
     return match_columns(names, labels).complete or hinted_columns(names, labels) is not None
 
 

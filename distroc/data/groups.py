@@ -23,10 +23,11 @@ def group_keys(column: Any) -> Ints:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":
         return np.asarray(column).astype(np.int64)
     indices, distinct = factorize(column, "groups")
+    distinct = [value.item() if isinstance(value, np.number) else value for value in distinct]
     texts = np.array([str(value) for value in distinct], dtype=object)
     keys = pd.util.hash_array(texts, categorize=False).view(np.int64)
     for place, value in enumerate(distinct):
-        if isinstance(value, int | float | np.number) and abs(value) < 2**63 and value % 1 == 0:
+        if isinstance(value, int | float) and abs(value) < 2**63 and value % 1 == 0:
             keys[place] = int(value)
     return np.append(keys, NO_GROUP)[indices]
 

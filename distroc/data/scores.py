@@ -169,15 +169,18 @@ class ScoredRows:
         parts = self.shards.probe(plausibility.thinned, _PROBED_SHARDS)
         return plausibility.thinned(Rows.concatenate(parts)) if parts else None
 
-    def doubt_order(self) -> None:
+    def doubt_order(self, *, is_named: bool = False) -> None:
         """Refuse the rows if another order of the labels clearly fits them better.
 
-        Call it where the order is a guess. Of lazy rows, it reads a few shards.
+        Call it unless the user gave the order. Of lazy rows, it reads a few shards. Named columns
+        fail it too if they are of another kind, such as distances that are taken for logits.
         """
         rows = self.probe()
-        if rows is not None:
+        if rows is None:
+            return
+        if not is_named:
             plausibility.check_unnamed(rows, self.labels, self.kind, one_column=self.one_column)
-            plausibility.check_order(rows, self.labels, self.kind)
+        plausibility.check_order(rows, self.labels, self.kind)
 
     def count_dtype(self) -> np.dtype[Any]:
         """A type that holds every count: the smallest, once the classes' sizes are known."""
@@ -303,8 +306,8 @@ class Scores:
         )
         if empty_classes:
             _check_empty_classes(self._rows, empty_classes)
-        if labels is None and not is_named:
-            self._rows.doubt_order()
+        if labels is None:
+            self._rows.doubt_order(is_named=is_named)
 
     @property
     def labels(self) -> list[Label]:

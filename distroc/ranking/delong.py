@@ -93,7 +93,8 @@ class _Placements:
         beaten = steps.negatives_beaten()
         squared = [_Spread(0.0, 0.0, 0.0)] * 2
         if column.squared_weights is not None:
-            sums = np.bincount(2 * places + column.codes, column.squared_weights, 2 * len(above))
+            cells = 2 * places + column.codes
+            sums = np.bincount(cells, column.squared_weights, 2 * len(above)).astype(np.float64)
             squared = [_Spread.of(above, sums[0::2]), _Spread.of(beaten, sums[1::2])]
         return cls(
             Wins.of(column, run),  # so that the value is `roc_auc_score`'s, to the last bit

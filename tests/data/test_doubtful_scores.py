@@ -75,6 +75,14 @@ def test_another_order_is_refused_unless_labels_are_given(wrap, truth, values, k
     assert dr.Scores(truth, wrap(values), kind=kind, labels=sorted(labels)).labels == sorted(labels)
 
 
+def test_names_do_not_outweigh_what_the_values_show():
+    with pytest.raises(dr.InputError, match="another order"):
+        dr.Scores((OUTCOME == "fraud").astype(int), pd.Series(P_FRAUD, name="model_0"))
+    distances = pd.DataFrame(-np.log(PROBA), columns=list("abc"))
+    with pytest.raises(dr.InputError, match="kind="):
+        dr.Scores(TRUTH, distances, kind="logit")
+
+
 def test_a_poorly_calibrated_model_is_not_refused(data):
     table = pd.read_csv(data / "features" / "thyroid.csv.gz")
     truth = table.pop("label")

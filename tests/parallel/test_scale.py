@@ -183,7 +183,7 @@ def test_a_slice_of_a_huge_grid_ships_only_what_makes_its_blocks(client):
 def test_ten_billion_rows_are_planned_without_their_tasks(no_compute):
     arrays = da.zeros(10**10, dtype=int, chunks=10**7), da.ones((10**10, 4), chunks=(10**7, 4))
     with no_compute():
-        surface = dr.roc_grid(dr.Scores(*arrays, labels=range(4)))
+        surface = dr.roc_grid(dr.Scores(*arrays, labels=range(4)), log10_range=(-3, 3))
         assert len(pickle.dumps(surface.counts.data)) < 400_000
     assert Plan.of(source_of(surface)).n_tasks < 27_000
 
