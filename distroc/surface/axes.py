@@ -221,8 +221,8 @@ def _quantile_axis(kind: ScoreKind, sample: Rows, k: int, reach: float, resoluti
     """Return offsets from -reach to reach, at the quantiles of the ties that concern class k."""
     groups = [np.array([-reach, 0, reach])]
     masses = [np.full(3, 1e-9)]  # the ends need one point each, and no more
-    for ties, share in _groups_of_ties(sample, k, reach, resolution):
-        distinct = np.unique(_rounded(kind, ties[np.abs(ties) < reach]))
+    for ties, share in _groups_of_ties(kind, sample, k, reach, resolution):
+        distinct = np.unique(ties[np.abs(ties) < reach])
         groups.append(distinct)
         masses.append(np.full(len(distinct), share / max(len(distinct), 1)))
     knots, places = np.unique(np.concatenate(groups), return_inverse=True)
@@ -236,7 +236,7 @@ def _quantile_axis(kind: ScoreKind, sample: Rows, k: int, reach: float, resoluti
 
 
 def _groups_of_ties(
-    sample: Rows, k: int, reach: float, resolution: int
+    kind: ScoreKind, sample: Rows, k: int, reach: float, resolution: int
 ) -> list[tuple[Floats, float]]:
     """Return sets of offsets of class k at which decisions change, with their share of the axis."""
     logs = sample.values
@@ -245,7 +245,10 @@ def _groups_of_ties(
     with np.errstate(invalid="ignore"):
         against_best = np.delete(logs, k, axis=1).max(axis=1) - logs[:, k]
         against_others = np.delete(logs, [0, k], axis=1).max(axis=1, initial=-np.inf) - logs[:, k]
-    against_first = _pair_ties(sample, k)
+    against_best = _rounded(kind, against_best)
+    against_first = _rounded(kind, _pair_ties(sample, k))
+    # The sum needs more bits than a tie, and must leave some for the weights between two.
+    shifted = significant(reach + _rounded(kind, against_others[sample.codes > 0]), n_bits=38)
     own = against_first[is_own & np.isfinite(against_first)]
     first = against_first[(sample.codes == 0) & np.isfinite(against_first)]
     # The two classes overlap elsewhere than around 0 if the scores favour one of them.
@@ -265,5 +268,5 @@ def _groups_of_ties(
         (np.append(own, first), 0.1),
         (against_best, 0.1),
         # To shut the first class out, another takes its highest offset, and ties move with it.
-        (reach + against_others[sample.codes > 0], 0.15),
+        (shifted, 0.15),
     ]

@@ -13,10 +13,10 @@ from distroc.storage.store import fingerprint
 from distroc.storage.tiling import Region, Shape
 
 
-def significant(values: Floats) -> Floats:
-    """Round to 30 significant bits, which hides the rounding errors of logs and sums."""
+def significant(values: Floats, n_bits: int = 30) -> Floats:
+    """Round to so many significant bits, which hides the rounding errors of logs and sums."""
     mantissas, exponents = np.frexp(values)
-    return np.asarray(np.ldexp(np.round(mantissas * 2**30), exponents - 30))
+    return np.asarray(np.ldexp(np.round(mantissas * 2**n_bits), exponents - n_bits))
 
 
 @dataclass(frozen=True)
