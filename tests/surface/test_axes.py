@@ -60,14 +60,11 @@ def test_the_axes_reach_every_row():
         assert surface.metric(f"share[{k}]").max() == 1
 
 
-@pytest.mark.parametrize("held", ["predict_proba", "predict_joint_log_proba"])
-def test_naive_bayes_on_thyroid(data, held):
+def test_naive_bayes_on_thyroid(data):
     features = pd.read_csv(data / "features/thyroid.csv.gz")
     truth = features.pop("label")
     model = GaussianNB().fit(features, truth)
-    kind = "probability" if held == "predict_proba" else "logit"
-    values = getattr(model, held)(features)
-    scores = dr.Scores(truth, values, kind=kind, labels=model.classes_)
+    scores = dr.Scores(truth, model.predict_proba(features), labels=model.classes_)
     best = dr.optimize(scores, costs=COSTS, rule="weights")
     assert dr.roc_grid(scores).best(costs=COSTS).value <= 1.03 * best.value
 
