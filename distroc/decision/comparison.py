@@ -13,7 +13,6 @@ from distroc.errors import warn
 from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined, z_score
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Floats, Ints
-from distroc.rules.rule import Rule
 
 
 def gain_in_memory(
@@ -121,11 +120,3 @@ def _interval_and_test(
     )
     corrected = min(nearest, -ndtri(np.minimum(n_parts * ndtr(-nearest), 0.5)))
     return float(low), float(high), two_sided_pvalue(max(corrected, 0.0))
-
-
-def count_jointly(rows: Rows, rule: Rule, baseline: Rule) -> Tally:
-    return Tally.of(rule.space, rows, [rule.decide(rows), baseline.decide(rows)], False)
-
-
-def merge_joints(parts: list[Tally]) -> Cells:
-    return Tally.merge(parts).cells()
