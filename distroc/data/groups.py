@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from distroc.data.containers import as_column
 from distroc.data.deferred import pd
 from distroc.data.readers import factorize
-from distroc.errors import Arg, InputError
 from distroc.kernels.arrays import Floats, Ints
-from distroc.parallel import is_lazy
 
 NO_GROUP = np.iinfo(np.int64).min
 
@@ -30,19 +27,6 @@ def group_keys(column: Any) -> Ints:
         if isinstance(value, int | float) and abs(value) < 2**63 and value % 1 == 0:
             keys[place] = int(value)
     return np.append(keys, NO_GROUP)[indices]
-
-
-def group_codes(groups: Any, n_read: int, used: Ints) -> Ints:
-    """Of the rows at the places `used`, among the `n_read` that the user gave."""
-    column = as_column(groups, "groups")
-    codes = factorize(column.compute() if is_lazy(column) else column)[0]
-    if len(codes) != n_read:
-        raise InputError(
-            f"groups has {len(codes):,} rows, and the scores {n_read:,}. Give one for each."
-        )
-    if (codes := codes[used]).min(initial=0) < 0:
-        raise InputError(Arg("groups"), " has missing values. Give such a row a group of its own.")
-    return codes
 
 
 def spread_over_groups(influences: Floats, groups: Ints) -> tuple[float, float]:
