@@ -161,17 +161,27 @@ def chow_rule(goal: Goal, rows: CalibratedRows, argmax: Rule) -> Rule:
     return argmax.with_parameters(offsets)
 
 
-def linear_gain(
-    goal: Goal, rows: Rows, rule: Rule, baseline: Rule, weight_per_draw: float
+def expected_gain(
+    goal: Goal, rows: CalibratedRows, rule: Rule, baseline: Rule, weight_per_draw: float
 ) -> tuple[float, float]:
-    """Return a rule's gain over a baseline by the goal's gradient, and its standard error."""
-    tally = Tally.of(rows, goal.space)
-    actions = rule.decide(rows)
-    baseline_actions = baseline.decide(rows)
-    at = goal.confusions(interior(tally.table(baseline_actions)))
+    """Return the gain over a baseline that the probabilities expect, and its standard error.
+
+    The error is that with which as many rows as these would measure the gain. Both come from the
+    goal's gradient, halfway between the two rules.
+    """
+    actions = rule.decide(rows.rows)
+    baseline_actions = baseline.decide(rows.rows)
+    halfway = (rows.expected.table(actions) + rows.expected.table(baseline_actions)) / 2
+    at = goal.confusions(interior(halfway))
     signs = np.array([goal.objective.sign], np.float64)
     costs = linearised([goal.objective], signs, at, use_segment=False)[:, 0] / at.population.total
-    savings = costs[:, rows.codes, baseline_actions] - costs[:, rows.codes, actions]
-    gains = (savings * tally.layers).sum(axis=0)
-    variance = weight_per_draw * (gains**2 / rows.frequencies).sum()
-    return float(gains.sum()), float(np.sqrt(variance))
+
+    # The savings have the shape (N, C): what each row that differs would save, by its true class.
+    differs = actions != baseline_actions
+    per_unit = costs[..., baseline_actions[differs]] - costs[..., actions[differs]]
+    savings = np.einsum("pcn,pn->nc", per_unit, rows.counted.layers[:, differs])
+    proba = rows.proba[differs]
+    variance = (
+        weight_per_draw * (proba * savings**2).sum(axis=1) @ (1 / rows.rows.frequencies[differs])
+    )
+    return float((proba * savings).sum()), float(np.sqrt(variance))

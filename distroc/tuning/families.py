@@ -16,7 +16,13 @@ from distroc.kernels.arrays import Array, Floats
 from distroc.rules.rule import Rule, count_rules, has_argmax
 from distroc.rules.stages import Temperature
 from distroc.tuning.budget import Budget
-from distroc.tuning.calibrated import CalibratedRows, Solution, bayes_costs, chow_rule, linear_gain
+from distroc.tuning.calibrated import (
+    CalibratedRows,
+    Solution,
+    bayes_costs,
+    chow_rule,
+    expected_gain,
+)
 from distroc.tuning.calibration import Calibration
 from distroc.tuning.linearise import MAX_FUNCTION_CELLS, can_linearise, include_absent_classes
 from distroc.tuning.recipe import Recipe
@@ -25,9 +31,11 @@ from distroc.tuning.search.problem import Problem
 
 FAMILIES: dict[str, type["Family"]] = {}
 MAX_PRICED_CELLS = 2**25  # priced limits × classes × actions
-CLEAR_GAIN = 2.0  # in standard errors
+_CLEAR_GAIN = 2.0  # in standard errors
+_LARGE_GAIN = 0.05  # of a metric's value
 _PUSHES = 1.25 ** np.arange(-24, 30)
 _PROBE_EFFORT = 0.01
+_UNEXPLAINED_GAIN = 10.0  # in standard errors
 
 
 class Family(ABC):
@@ -149,17 +157,40 @@ class Calibrated(Family):
         tuned = self.rule_of(self.solve(goal, budget))
         untuned = [replace(rule, prices=tuned.prices) for rule in self._uncalibrated_rules(goal)]
         rule, rank = self._best_of(goal, [tuned, *untuned])
-        if self.space.is_class.all() or not has_argmax(self.space, self.kind):
+        simple = self._simple_rule(goal)
+        if simple is None:
             return rule, rank
 
-        # With few errors to learn from, a tuned rule is no better than abstaining on low scores.
-        chow = chow_rule(goal, self._calibrated, Rule.argmax(self.space, self.kind))
-        chow, chow_rank = self._best_of(goal, [replace(chow, prices=tuned.prices)])
-        if rank.miss or chow_rank.miss or not chow.choice.parameters.any():
-            return (chow, chow_rank) if chow_rank.beats(rank) else (rule, rank)
-        _, error = linear_gain(goal, self.rows, rule, chow, self.recipe.weight_per_draw)
-        is_clearly_better = chow_rank.loss - rank.loss > CLEAR_GAIN * error
-        return (rule, rank) if is_clearly_better else (chow, chow_rank)
+        # With few errors to learn from, a tuned rule is likelier to lose to a simple one than to
+        # beat it. So it must promise a gain that these rows are enough to show. A large gain in a
+        # metric is taken anyway, since it may rest on a class that will always have few rows.
+        simple, simple_rank = self._best_of(goal, [replace(simple, prices=tuned.prices)])
+        if not rank.beats(simple_rank):
+            return simple, simple_rank
+        gain, error = self.expected_gain(goal, rule, simple)
+        is_large = not goal.objective.is_linear and gain > _LARGE_GAIN * abs(rank.loss)
+        if simple_rank.miss or gain > _CLEAR_GAIN * error or is_large:
+            return rule, rank
+        return simple, simple_rank
+
+    def expected_gain(self, goal: Goal, rule: Rule, baseline: Rule) -> tuple[float, float]:
+        """Return the gain that the calibrated probabilities expect, and its standard error."""
+        return expected_gain(goal, self._calibrated, rule, baseline, self.recipe.weight_per_draw)
+
+    def _simple_rule(self, goal: Goal) -> Rule | None:
+        """Return the rule that one would write by hand, where it competes with the tuned one.
+
+        That is to abstain on the least confident rows; or else argmax, for a metric such as F1.
+        Costs and other linear goals say themselves how to depart from argmax.
+        """
+        if not has_argmax(self.space, self.kind):
+            return None
+        argmax = Rule.least_cost(self.space, self.kind, -self.space.is_hit.astype(float))
+        if not self.space.is_class.all():
+            chow = chow_rule(goal, self._calibrated, argmax)
+            if chow.choice.parameters.any():
+                return chow
+        return None if goal.objective.is_linear else argmax
 
     def with_offsets(self, offsets: Floats) -> Rule:
         return replace(super().with_offsets(offsets), prices={})
@@ -295,19 +326,21 @@ def fallback(tuner: Family, goal: Goal, rule: Rule, rank: Rank, budget: Budget) 
 
     That is so if the rule misses a constraint, since only branch and bound can prove that no
     weights meet it. It is also so if the user's function turns out not to be smooth: that is, if
-    some weights clearly gain, though its gradient says that they would not.
+    some weights gain far more than fitting the labels' noise could, by the function's gradient.
     """
     is_function = isinstance(goal.objective, UserFunction)
-    may_fall_back = isinstance(tuner, Calibrated) and "weights" in families_for(tuner.recipe)
-    if not may_fall_back or not (rank.miss or is_function):
+    if not isinstance(tuner, Calibrated) or not (rank.miss or is_function):
+        return None
+    if "weights" not in families_for(tuner.recipe):
         return None
     weights = Weights(tuner.recipe, tuner.rows, None)
     if rank.miss:
         return weights
     other, other_rank = weights.tune(goal, budget.share(_PROBE_EFFORT))
     gain = rank.loss - other_rank.loss
-    foreseen, error = linear_gain(goal, tuner.rows, other, rule, tuner.recipe.weight_per_draw)
-    return weights if not other_rank.miss and gain > max(2 * foreseen, 0) + error else None
+    _, error = tuner.expected_gain(goal, other, rule)
+    is_smooth = other_rank.miss or gain <= _UNEXPLAINED_GAIN * error
+    return None if is_smooth else weights
 
 
 def fixed_rules(kind: ScoreKind, goal: Goal, support: Array) -> dict[str, Rule]:
