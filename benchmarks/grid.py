@@ -65,7 +65,9 @@ def run() -> Iterator[Result]:
 
 def _in_memory(name, truth, scores, resolution, target) -> Result:
     def ours():
-        return dr.roc_grid(dr.Scores(truth, scores), resolution=resolution).counts.compute()
+        return dr.roc_grid(
+            dr.Scores(truth, scores), resolution=resolution, log10_range=(-3, 3)
+        ).counts.compute()
 
     counts = ours()
     n_classes = scores.shape[1]
@@ -81,10 +83,10 @@ def _in_memory(name, truth, scores, resolution, target) -> Result:
 
 def _save(store: Path) -> float:
     truth, scores = synthetic(10**5, 4)
-    dr.roc_grid(dr.Scores(truth, scores), resolution=101).save(store)
+    dr.roc_grid(dr.Scores(truth, scores), resolution=101, log10_range=(-3, 3)).save(store)
 
     def save():
-        dr.roc_grid(dr.Scores(truth, scores), resolution=465).save(store)
+        dr.roc_grid(dr.Scores(truth, scores), resolution=465, log10_range=(-3, 3)).save(store)
 
     times = []
     for _ in range(3):

@@ -3,7 +3,6 @@
 import logging
 import resource
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +17,6 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"
-RELEASE = "94cd0eb"  # 0.1.0
 GIB = 2**30
 
 
@@ -63,12 +61,6 @@ def memory(work: str, peak: int, most_gib: float) -> Result:
     return Result(
         work, f"{peak / GIB:.2f} GiB at peak", f"≤ {most_gib} GiB", peak <= most_gib * GIB
     )
-
-
-def unpack_release(folder: str | Path) -> None:
-    """Python imports the release in place of this tree when it runs in that folder."""
-    archive = subprocess.check_output(["git", "archive", RELEASE, "distroc"], cwd=ROOT)
-    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
 
 
 def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:

@@ -4,15 +4,13 @@ The sets are the six published outputs with three or more classes; and naive Bay
 regression and a forest on each of the eight such tables, fitted on the other half of its rows. The
 two-class sets are likewise one output and eleven tables. Half of a set's scores tune, and the
 others judge. Errors cost from 1 to 30, evenly on a log scale. A ratio is of a set's mean costs, and
-a mean over sets is geometric. *0.1.0* is that release's own code, from the git history.
+a mean over sets is geometric. The search for weights runs at `effort=0.1`.
 
-- Calibration has 3 splits, each with 8 cost matrices. The peers' probabilities go through the same
-  Bayes rule. probmetrics runs in the Python that `PROBMETRICS_PYTHON` names, which needs
-  `probmetrics`, `numba` and `torch<2.10`.
-- Floors have 3 splits of each set, and reviews 6, each with its own costs. Two classes of 40
-  tuning rows or more get a floor halfway between argmax's recall and 1, but at most 0.98. A review
-  costs 0, and up to 15% of rows may have one. The yardstick predicts argmax, and reviews the least
-  confident.
+- Metrics have 3 splits of each set. At most 1,500 rows tune, and all others judge. The loss is
+  1 − the metric.
+- Floors have 3 splits, and reviews 6, each with its own costs. Two classes of 40 tuning rows or
+  more get a floor halfway between argmax's recall and 1, but at most 0.98. A review costs 0, and up
+  to 15% of rows may have one. The yardstick predicts argmax, and reviews the least confident.
 - Guarantees are at 95%. 3,000 rows tune, in 2 draws from each set of 5,000 rows or more. The limit
   halves argmax's errors, but is at most 0.98. *Best possible* is the best threshold for the judged
   rows, on the top score or on the top probability after calibration on all tuning rows. Precision
@@ -20,73 +18,54 @@ a mean over sets is geometric. *0.1.0* is that release's own code, from the git 
   MAPIE has its defaults, but 100 thresholds at the scores' quantiles, which suit it better.
 """
 
+import math
 import os
-import pickle
-import subprocess
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import dask.config
 import numpy as np
 from scipy.special import softmax
 from scipy.stats import gmean, sem
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import f1_score, matthews_corrcoef, recall_score
 from threadpoolctl import threadpool_limits
 
 import distroc as dr
 from benchmarks.classifiers import Case, published, trained
-from benchmarks.harness import DATA, ROOT, Result, unpack_release
+from benchmarks.harness import DATA, Result
+from distroc.data.sampling import merged
 from distroc.data.scores import rows_of
-from distroc.goals.goal import Goal
-from distroc.rules.stages import Calibrator
-from distroc.tuning.recipe import Recipe, Setup
+from distroc.tuning.calibration import fit_calibration
 
 MODELS = ["naive Bayes", "logistic", "forest"]
 TABLES = "letter optdigits satimage shuttle thyroid vehicle waveform wine-quality-white"
 BINARY = "banana german heart ionosphere mammography phoneme pima sonar spambase wdbc yeast4"
 SPLITS = range(3)
-IN_RELEASE = """
-import pickle, sys, warnings
-import distroc as dr
-warnings.simplefilter("ignore")
-results = []
-for truth, values, kind, new, options in pickle.load(sys.stdin.buffer):
-    try:
-        scores = dr.Scores(truth, values, kind=kind, labels=range(values.shape[1]))
-        results.append(dr.optimize(scores, **options).predict(new))
-    except dr.InfeasibleError:
-        results.append(None)
-pickle.dump(results, sys.stdout.buffer)
-"""
+WEIGHTS = {"rule": "weights", "effort": 0.1}
+METRICS = {
+    "f1_macro": lambda truth, found: f1_score(truth, found, average="macro"),
+    "mcc": matthews_corrcoef,
+    "gmean": lambda truth, found: gmean(recall_score(truth, found, average=None)),
+}
 
 
 def run() -> Iterator[Result]:
     if not DATA.is_dir():
         return
-    outputs = published("20news", "agnews", "cifar10", "cifar100", "iemocap", "pathmnist")
-    cases = [*outputs, *trained(*TABLES.split(), models=MODELS)]
+    cases = multiclass_cases()
     binary = [*published("pneumoniamnist"), *trained(*BINARY.split(), models=MODELS)]
-    with TemporaryDirectory() as folder:
-        os.environ["DISTROC_RELEASE"] = folder
-        unpack_release(folder)
-        yield from calibration(cases, binary)
-        yield from floors(cases)
-        yield from reviews(cases, binary)
-        yield from guarantees([case for case in cases if len(case[1]) >= 5000])
-        yield two_floors(next(published("pathmnist")))
+    yield from metrics(cases)
+    yield from floors(cases)
+    yield from reviews(cases, binary)
+    yield from guarantees([case for case in cases if len(case[1]) >= 5000])
+    yield two_floors(next(published("pathmnist")))
 
 
-def _released(jobs: list[tuple]) -> list[np.ndarray | None]:
-    """Release 0.1.0's decisions."""
-    command, folder = [sys.executable, "-c", IN_RELEASE], os.environ["DISTROC_RELEASE"]
-    return pickle.loads(subprocess.check_output(command, input=pickle.dumps(jobs), cwd=folder))
+def multiclass_cases() -> list[Case]:
+    outputs = published("20news", "agnews", "cifar10", "cifar100", "iemocap", "pathmnist")
+    return [*outputs, *trained(*TABLES.split(), models=MODELS)]
 
 
 def _on_one_core() -> None:
@@ -106,12 +85,12 @@ def halves(truth: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return order[:-1:2], order[1::2]
 
 
-def _costs(truth: np.ndarray, seed: int) -> np.ndarray:
+def error_costs(truth: np.ndarray, seed: int) -> np.ndarray:
     n = truth.max() + 1
     return 30 ** np.random.default_rng(seed).random((n, n)) * (1 - np.eye(n))
 
 
-def _chances(values: np.ndarray, kind: str) -> np.ndarray:
+def raw_proba(values: np.ndarray, kind: str) -> np.ndarray:
     return softmax(values, axis=1) if kind == "logit" else values
 
 
@@ -120,15 +99,14 @@ def _scores(case: Case, rows: np.ndarray) -> dr.Scores:
     return dr.Scores(truth[rows], values[rows], kind=kind, labels=range(values.shape[1]))
 
 
-def _calibrated(case: Case, known: np.ndarray, new: np.ndarray, calibration: str) -> np.ndarray:
-    """The new rows' probabilities, so that one fit serves many cost matrices."""
-    rows, costs = rows_of(_scores(case, known)), _costs(case[1], 0)
-    recipe = Recipe.of(rows.kind, Goal.of(rows, {"costs": costs}), calibration, False, 0)
-    rule = Setup(recipe, rows.memory).least_cost(costs)
-    return softmax(rule.merits(rows_of(_scores(case, new)).memory, rule.stage(Calibrator)), axis=1)
+def calibrated_proba(case: Case, known: np.ndarray, new: np.ndarray, method: str) -> np.ndarray:
+    """Return the new rows' probabilities, so that one fit serves many cost matrices."""
+    rows = rows_of(_scores(case, known))
+    calibration = fit_calibration(method, rows.kind, merged(rows.memory), 0, 1.0)
+    return calibration.proba(rows_of(_scores(case, new)).memory)
 
 
-def _ratios(
+def ratio_result(
     work: str, cases: list[Case], ratios: np.ndarray, most: float | None, worst: float | None
 ) -> Result:
     measured = f"{gmean(ratios):.3f}; at worst {ratios.max():.3f} ({cases[ratios.argmax()][0]})"
@@ -140,88 +118,57 @@ def _ratios(
     )
 
 
-class _Given(ClassifierMixin, BaseEstimator):
-    """A fitted classifier whose features are its probabilities."""
-
-    def fit(self, X, y):
-        self.classes_ = np.arange(X.shape[1])
-        return self
-
-    def predict(self, X):
-        return X.argmax(axis=1)
-
-    def predict_proba(self, X):
-        return X
-
-
-def _structured(cases: list[Case]) -> list[list[np.ndarray]]:
-    """By set and split."""
-    jobs = [
-        (_chances(values[known], kind), truth[known], _chances(values[new], kind))
-        for _, truth, values, kind in cases
-        for known, new in (halves(truth, seed) for seed in SPLITS)
-    ]
-    with TemporaryDirectory() as folder:
-        path, script = Path(folder, "jobs"), ROOT / "benchmarks/peers/structured_scaling.py"
-        path.write_bytes(pickle.dumps(jobs))
-        subprocess.run([os.environ["PROBMETRICS_PYTHON"], "-W", "ignore", script, path], check=True)
-        fitted = pickle.loads(path.read_bytes())
-    return [fitted[at : at + len(SPLITS)] for at in range(0, len(jobs), len(SPLITS))]
-
-
-PEERS = ["probmetrics", "sigmoid", "isotonic", "temperature"]
-
-
-def _calibration_costs(job: tuple[Case, list[np.ndarray]]) -> np.ndarray:
-    """Ours, with a temperature, and the peers' if the job has probmetrics' results."""
-    (_, truth, values, kind), structured = job
-    chances, totals = _chances(values, kind), []
+def _metric_losses(case: Case) -> np.ndarray:
+    """Return for each metric the mean loss of the default rule, of tuned weights and of argmax."""
+    _, truth, values, _ = case
+    losses = []
     for seed in SPLITS:
-        known, new = halves(truth, seed)
-        fitted = [_calibrated(job[0], known, new, name) for name in ("auto", "temperature")]
-        fitted += structured[seed : seed + 1]
-        for method in PEERS[1:] if structured else ():
-            # scikit-learn calibrates only the classes that have rows.
-            seen, codes = np.unique(truth[known], return_inverse=True)
-            own, every = chances[:, seen], np.arange(len(known))
-            model = FrozenEstimator(_Given().fit(own, codes))
-            model = CalibratedClassifierCV(model, method=method, cv=[(every, every)])
-            fitted.append(np.zeros_like(chances[new]))
-            fitted[-1][:, seen] = model.fit(own[known], codes).predict_proba(own[new])
-        for costs in (_costs(truth, 8 * seed + at) for at in range(8)):
-            totals.append([costs[truth[new], (q @ costs).argmin(axis=1)].mean() for q in fitted])
-    return np.mean(totals, axis=0)
+        known, _ = halves(truth, seed)
+        known = known[:: math.ceil(len(known) / 1500)]
+        new = np.setdiff1d(np.arange(len(truth)), known)
+        scores = _scores(case, known)
+        for name, metric in METRICS.items():
+            points = [dr.optimize(scores, metric=name, **options) for options in ({}, WEIGHTS)]
+            decisions = [*(point.predict(values[new]) for point in points), values[new].argmax(1)]
+            losses.append([1 - metric(truth[new], found) for found in decisions])
+    return np.reshape(losses, (len(SPLITS), len(METRICS), -1)).mean(axis=0)
 
 
-def calibration(cases: list[Case], binary: list[Case]) -> Iterator[Result]:
-    costs = each(_calibration_costs, zip(cases, _structured(cases), strict=True))
-    ratios = costs / costs[:, [1]]
-    work = '`calibration="auto"`, as a share of the cost with a temperature'
-    yield _ratios(work, cases, ratios[:, 0], 0.88, 1.03)
-    ours, _, *peers = gmean(ratios)
-    shown = ", ".join(f"{name} {mean:.3f}" for name, mean in zip(PEERS, peers, strict=True))
-    work = "the same, of probmetrics' structured matrix scaling and scikit-learn's calibrators"
-    yield Result(work, shown, "ours the lowest", bool((ours < np.array(peers)).all()))
-    costs = each(_calibration_costs, [(case, []) for case in binary])
-    yield _ratios("ours, with two classes", binary, costs[:, 0] / costs[:, 1], None, None)
+def metrics(cases: list[Case]) -> Iterator[Result]:
+    ours, weights, argmax = each(_metric_losses, cases).T
+    by_metric = zip(METRICS, gmean(ours / weights, axis=1), strict=True)
+    mean = gmean(ours / weights, axis=None)
+    yield Result(
+        "macro F1, MCC and the geometric mean: the loss, as a share of that of tuned weights",
+        f"{mean:.3f} ({', '.join(f'`{name}` {ratio:.3f}' for name, ratio in by_metric)})",
+        "≤ 0.9",
+        bool(mean <= 0.9),
+    )
+    ratios = ours / argmax
+    yield Result(
+        "the same, as a share of that of argmax",
+        f"{gmean(ratios, axis=None):.3f}; at worst {ratios.max():.3f} "
+        f"({cases[ratios.max(axis=0).argmax()][0]})",
+        "no set above 1.04",
+        bool(ratios.max() <= 1.04),
+    )
 
 
 def _floor_results(job: tuple[int, Case]) -> np.ndarray:
-    """Over (ours or the release's, cost or mean shortfall)."""
-    seed, (_, truth, values, kind) = job
-    (known, new), costs = halves(truth, seed), _costs(truth, seed)
+    """Return the cost and the mean shortfall, of the default rule and of tuned weights."""
+    seed, (_, truth, values, _) = job
+    (known, new), costs = halves(truth, seed), error_costs(truth, seed)
     large = np.flatnonzero(np.bincount(truth[known]) >= 40)
     floored = np.random.default_rng(seed).choice(large, 2, replace=False)
     recalls = [(values[truth == k].argmax(axis=1) == k).mean() for k in floored]
     limits = np.minimum(np.round((1 + np.array(recalls)) / 2, 3), 0.98)
     texts = [f"recall[{k}] >= {limit}" for k, limit in zip(floored, limits, strict=True)]
     goal = {"costs": costs, "constraints": texts}
-    if (theirs := _released([(truth[known], values[known], kind, values[new], goal)])[0]) is None:
-        return np.full((2, 2), np.nan)
     try:
-        ours = dr.optimize(_scores(job[1], known), calibration="auto", **goal).predict(values[new])
+        points = [dr.optimize(_scores(job[1], known), **goal, **more) for more in ({}, WEIGHTS)]
     except dr.InfeasibleError:
         return np.full((2, 2), np.nan)
+    ours, theirs = (point.predict(values[new]) for point in points)
     recalls = [[(own[truth[new] == k] == k).mean() for k in floored] for own in (ours, theirs)]
     shortfalls = (limits - recalls).clip(min=0).mean(axis=1)
     return np.c_[[costs[truth[new], own].mean() for own in (ours, theirs)], shortfalls]
@@ -232,8 +179,8 @@ def floors(cases: list[Case]) -> Iterator[Result]:
     results = results.reshape(len(SPLITS), len(cases), 2, 2)
     met = np.flatnonzero(~np.isnan(results[..., 0, 0]).all(axis=0))
     costs, shortfalls = np.nanmean(results[:, met], axis=0).transpose(2, 1, 0)
-    work = f"two recall floors, as a share of 0.1.0's cost, on the {len(met)} sets that allow them"
-    yield _ratios(work, [cases[at] for at in met], costs[0] / costs[1], 0.8, None)
+    work = f"two recall floors: the cost, as a share of that of tuned weights, on {len(met)} sets"
+    yield ratio_result(work, [cases[at] for at in met], costs[0] / costs[1], 0.8, None)
     ours, theirs = shortfalls.mean(axis=1)
     error = sem(shortfalls[0] - shortfalls[1])
     measured = (
@@ -244,9 +191,9 @@ def floors(cases: list[Case]) -> Iterator[Result]:
 
 def _review_ratio(case: Case) -> float:
     _, truth, values, kind = case
-    tops, totals = _chances(values, kind).max(axis=1), np.full(2, 1e-9)
+    tops, totals = raw_proba(values, kind).max(axis=1), np.full(2, 1e-9)
     for seed in range(6):
-        (known, new), costs = halves(truth, seed), _costs(truth, seed)
+        (known, new), costs = halves(truth, seed), error_costs(truth, seed)
         goal = {"costs": costs, "abstain": "review", "constraints": "share[review] <= 0.15"}
         point = dr.optimize(_scores(case, known), **goal).evaluate(_scores(case, new))
         sure = tops[new] >= np.quantile(tops[known], 0.15, method="lower")
@@ -257,9 +204,9 @@ def _review_ratio(case: Case) -> float:
 def reviews(cases: list[Case], binary: list[Case]) -> Iterator[Result]:
     work = "a capped share of reviews, as a share of the cost of reviewing the least confident"
     ratios = each(_review_ratio, cases)
-    yield _ratios(work, cases, ratios.clip(min=0.01), 0.62, 1.03)
-    yield _ratios(
-        "the same, with two classes", binary, each(_review_ratio, binary).clip(min=0.01), None, None
+    yield ratio_result(work, cases, ratios.clip(min=0.01), 0.4, 1.05)
+    yield ratio_result(
+        "the same, with two classes", binary, each(_review_ratio, binary).clip(min=0.01), 1, 1.05
     )
 
 
@@ -290,8 +237,8 @@ def _best_accepted(merits, wins, limit: float) -> np.ndarray:
 def _coverages(case: Case) -> np.ndarray:
     """Over (selective accuracy or precision; ours, MAPIE's or the best)."""
     _, truth, values, kind = case
-    chances, totals = _chances(values, kind), np.zeros((2, 3))
-    chosen = chances.argmax(axis=1)
+    proba, totals = raw_proba(values, kind), np.zeros((2, 3))
+    chosen = proba.argmax(axis=1)
     k = np.bincount(chosen[chosen != truth]).argmax()
     accuracy, precision = np.minimum(
         np.round(
@@ -301,7 +248,7 @@ def _coverages(case: Case) -> np.ndarray:
     )
     for seed in range(2):
         known, new = np.split(np.random.default_rng(seed).permutation(len(truth)), [3000])
-        calibrated, own = _calibrated(case, known, new, "auto"), truth[new] == k
+        calibrated, own = calibrated_proba(case, known, new, "auto"), truth[new] == k
 
         def ours(known=known, new=new, **goal):
             try:
@@ -310,20 +257,20 @@ def _coverages(case: Case) -> np.ndarray:
                 return 0
             return point.evaluate(_scores(case, new)).value
 
-        tops = chances.max(axis=1)
+        tops = proba.max(axis=1)
         best = (
             _best_accepted(q.max(axis=1), q.argmax(axis=1) == truth[new], accuracy)
-            for q in (chances[new], calibrated)
+            for q in (proba[new], calibrated)
         )
         totals[0] += (
             ours(abstain="ask", metric="coverage", constraints=f"selective_accuracy >= {accuracy}"),
             _by_mapie(tops[known], (chosen == truth)[known], tops[new], accuracy).mean(),
             max(accepted.mean() for accepted in best),
         )
-        best = (_best_accepted(q[:, k], own, precision) for q in (chances[new], calibrated))
+        best = (_best_accepted(q[:, k], own, precision) for q in (proba[new], calibrated))
         totals[1] += (
             ours(metric=f"recall[{k}]", constraints=f"precision[{k}] >= {precision}"),
-            _by_mapie(chances[known, k], truth[known] == k, chances[new, k], precision)[own].mean(),
+            _by_mapie(proba[known, k], truth[known] == k, proba[new, k], precision)[own].mean(),
             max(accepted[own].mean() for accepted in best),
         )
     return totals / 2
@@ -344,7 +291,7 @@ def _answers(job: tuple[Case, int]) -> bool:
     case, seed = job
     rows = np.random.default_rng(seed).permutation(len(case[1]))[:1500]
     goal = {
-        "costs": _costs(case[1], seed),
+        "costs": error_costs(case[1], seed),
         "constraints": ["recall[8] >= 0.95", "recall[7] >= 0.7"],
     }
     try:

@@ -60,7 +60,9 @@ class Inputs:
         return dr.read_scores(folder, target="y", labels=LABELS)
 
     def grid(self, n_rows: int) -> dr.Surface:
-        return dr.roc_grid(self.scores(n_rows), resolution=101).save(self.new_store())
+        return dr.roc_grid(self.scores(n_rows), resolution=101, log10_range=(-3, 3)).save(
+            self.new_store()
+        )
 
     def skeleton(self, n_rows: int, n_points: int = 1000) -> dr.Surface:
         return dr.roc_skeleton(self.scores(n_rows), n_points=n_points, store=self.new_store())

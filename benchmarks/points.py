@@ -37,7 +37,9 @@ def run() -> Iterator[Result]:
             yield from _skeletons("cifar10", 10**5, Path(folder, "10.zarr"))
             yield from _skeletons("cifar100", 10**4, Path(folder, "100.zarr"))
         store = Path(folder, "grid.zarr")
-        dr.roc_grid(dr.Scores(*synthetic(10**5, 4)), resolution=465).save(store)
+        dr.roc_grid(dr.Scores(*synthetic(10**5, 4)), resolution=465, log10_range=(-3, 3)).save(
+            store
+        )
         for name, work in (("pareto", _pareto), ("volume", _volume)):
             (found, time_s), peak = in_new_process(_timed, work, store)
             title = f"`.{name}()` on a stored 10⁸-point grid: {found}, in {duration(time_s)}"

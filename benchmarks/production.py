@@ -17,10 +17,9 @@
   The Parquet rows have 4 classes, in files of 5×10⁶ rows that all differ.
 """
 
-import subprocess
-import sys
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -40,7 +39,6 @@ from benchmarks.harness import (
     seconds,
     speedup,
     synthetic,
-    unpack_release,
     workers,
 )
 from benchmarks.held_out import each, halves
@@ -49,12 +47,6 @@ from benchmarks.jobs import LABELS, LIMIT, PART_ROWS, timed
 ACTIONS = ["allow", "review", "block"]
 FIXED, PER_AMOUNT = np.array([[0, 300, 0], [0, 300, 0.0]]), np.array([[0, 0, 0.1], [0.5, 0, 0]])
 CONSTRAINTS = ["recall[0] >= 0.8", "precision[1] >= 0.8", "share[2] <= 0.08"]
-TIME_RELEASE = f"""
-import sys, timeit, numpy as np, distroc as dr
-truth, values, costs = np.load(sys.argv[1]).values()
-tune = lambda: dr.optimize(dr.Scores(truth, values), costs=costs, constraints={CONSTRAINTS})
-print(np.median(timeit.repeat(tune, number=1, repeat=4)[1:]))
-"""
 
 
 def run() -> Iterator[Result]:
@@ -148,7 +140,7 @@ def _priors(job: tuple[Case, int]) -> list[float]:
     batch = random.choice(new, 2000, p=weights)
     found = dr.estimate_priors(scores, values[batch])
     distance = np.abs(found["value"] - np.bincount(truth[batch], minlength=n) / 2000).sum() / 2
-    goal = {"costs": costs, "rule": "calibrated", "calibration": "auto"}
+    goal = {"costs": costs}
     points = (dr.optimize(scores, priors=own, **goal) for own in (found["value"], shares))
     adapted, ideal = (weights @ costs[truth[new], point.predict(values[new])] for point in points)
     known = random.integers(len(truth), size=len(known))
@@ -183,7 +175,6 @@ def _alarms(job: tuple[Case, int]) -> list[bool]:
     (_, truth, values, kind), random = job[0], np.random.default_rng(job[1])
     rows = random.integers(len(truth), size=3000)
     goal = {"costs": random_costs(values.shape[1], job[1]), "constraints": "share[ask] <= 0.1"}
-    goal["calibration"] = "temperature"
     point = dr.optimize(dr.Scores(truth[rows], values[rows], kind=kind), abstain="ask", **goal)
     return [point.monitor(values[random.integers(len(truth), size=n)]).drifted for n in SIZES]
 
@@ -200,20 +191,14 @@ def false_alarms() -> Result:
 def speed() -> Result:
     (truth, values), costs = synthetic(10_000, 10), random_costs(10, 0)
 
-    def tune() -> None:
-        dr.optimize(
-            dr.Scores(truth, values), costs=costs, constraints=CONSTRAINTS, rule="calibrated"
-        )
+    def tune(rule: str) -> None:
+        dr.optimize(dr.Scores(truth, values), costs=costs, constraints=CONSTRAINTS, rule=rule)
 
-    tune()
-    with TemporaryDirectory() as folder:
-        unpack_release(folder)
-        np.savez(Path(folder, "given.npz"), truth, values, costs)
-        released = subprocess.check_output(
-            [sys.executable, "-c", TIME_RELEASE, "given.npz"], cwd=folder
-        )
-    work = "10,000 rows × 10 classes, three constraints: calibrated and priced"
-    return speedup(work, seconds(tune), float(released), "0.1.0's `optimize`", 1)
+    tune("auto")
+    tune("weights")
+    work = "`optimize` on 10,000 rows × 10 classes, with three constraints"
+    ours = seconds(partial(tune, "auto"))
+    return speedup(work, ours, seconds(partial(tune, "weights"), 3), '`rule="weights"`', 1)
 
 
 def many_rows() -> Result:
@@ -244,7 +229,7 @@ def many_rows() -> Result:
             (_, short), (_, long) = (timed(tune, Path(place), n) for n in (10**7, 10**8))
             restarted = set(client.nthreads()) != started
     return Result(
-        "two prices settled on 10⁸ rows of Parquet, two workers of 1.5 GiB",
+        "two prices fitted to 10⁸ rows of Parquet, two workers of 1.5 GiB",
         f"{'a' if restarted else 'no'} restart; {long / short:.1f}× the time of 10⁷ rows "
         f"({duration(long)} against {duration(short)})",
         "no restart; ≤ 12×",

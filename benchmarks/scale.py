@@ -111,7 +111,7 @@ def many_rows(inputs: Inputs, name: str) -> Iterator[Result]:
 
 def _build_and_query(store: str) -> tuple[float, int]:
     truth, values = synthetic(10**5, 4)
-    grid = dr.roc_grid(dr.Scores(truth, values), resolution=1001)
+    grid = dr.roc_grid(dr.Scores(truth, values), resolution=1001, log10_range=(-3, 3))
     start = time.process_time()
     grid.save(store)
     building, surface = time.process_time() - start, dr.open_surface(store)
@@ -173,8 +173,10 @@ def _start(make: Callable[[], dr.Surface]) -> tuple[float, bool]:
 def plans(inputs: Inputs) -> Iterator[Result]:
     rows = dr.Scores(*synthetic(10**5, 4))
     surfaces = {
-        "10¹¹ points": lambda: dr.roc_grid(rows, resolution=4643),
-        "10¹⁰ rows of Parquet": lambda: dr.roc_grid(inputs.scores(10**10), resolution=101),
+        "10¹¹ points": lambda: dr.roc_grid(rows, resolution=4643, log10_range=(-3, 3)),
+        "10¹⁰ rows of Parquet": lambda: dr.roc_grid(
+            inputs.scores(10**10), resolution=101, log10_range=(-3, 3)
+        ),
     }
     for name, make in surfaces.items():
         (n_tasks, n_bytes), planning = timed(_plan, make)

@@ -38,7 +38,9 @@ def _compare(title: str, cases) -> Iterator[Result]:
         surfaces = {m: dr.roc_skeleton(scores, n_points=1000, method=m).persist() for m in METHODS}
         if n < 9:
             resolution = math.ceil(100_000 ** (1 / (n - 1))) | 1
-            surfaces["grid"] = dr.roc_grid(scores, resolution=resolution).persist()
+            surfaces["grid"] = dr.roc_grid(
+                scores, resolution=resolution, log10_range=(-3, 3)
+            ).persist()
         volumes.append([surface.volume().value for surface in surfaces.values()])
         matrices = np.array([random_costs(n, seed) for seed in range(10)])
         costs = [

@@ -1,8 +1,8 @@
 """What a user waits for
 
-- Each command runs in a new process, on the demo's files, in turn with release 0.1.0. Its first run
-  starts from an empty cache of compiled kernels, and the later time is the median of three.
-  Compiling is the difference. "The imports" are those of dask.array, xarray, zarr and numba.
+- Each command runs in a new process, on the demo's files. Its first run starts from an empty cache
+  of compiled kernels, and the later time is the median of three. "The imports" are those of
+  dask.array, xarray, zarr and numba.
 - The large file has 50,000 rows of 1,000 classes. A NumPy pass loads it and applies Bayes' rule.
 - `explore` works on the store of "Grids and stores", on Dask's threads. A time runs from setting a
   control to the finished HTML. There are 30 moves, of a random cost, prior or recall floor in turn,
@@ -16,7 +16,6 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -34,9 +33,7 @@ from benchmarks.harness import (
     memory,
     random_costs,
     seconds,
-    speedup,
     synthetic,
-    unpack_release,
 )
 
 SCORES = "validation.csv --target progression"
@@ -54,13 +51,12 @@ ONE_ROW = "import distroc; distroc.OperatingPoint.load('tuned.json').predict([[0
 
 
 def run() -> Iterator[Result]:
-    with TemporaryDirectory() as place, TemporaryDirectory() as release:
+    with TemporaryDirectory() as place:
         folder = Path(place)
-        unpack_release(release)
         _distroc("demo --out .", folder)
         imports = seconds(partial(_python, folder, "-c", "import dask.array, xarray, zarr, numba"))
         for command in COMMANDS:
-            yield from _first_and_later(command, folder, release, imports)
+            yield from _first_and_later(command, folder, imports)
         one_row, plain = (
             seconds(partial(_python, folder, "-c", c), 9) for c in (ONE_ROW, "import numpy")
         )
@@ -87,20 +83,13 @@ def _multiple(work: str, ours: float, unit: float, name: str, most: float | None
     return Result(work, measured, f"≤ {most}×" if most else "", most and ours <= most * unit)
 
 
-def _first_and_later(command: str, folder: Path, release: str, imports: float) -> Iterator[Result]:
-    name, times = command.split()[0], []
-    for tree in (str(ROOT), release):
-        cache = mkdtemp(dir=folder)
-        _distroc("--help", folder, PYTHONPATH=tree)
-        once = partial(_distroc, command, folder, NUMBA_CACHE_DIR=cache, PYTHONPATH=tree)
-        times.append((seconds(once, 1), seconds(once, 3)))
-    (first, later), (first_before, before) = times
-    result = _multiple(f"`distroc {name}`", later, imports, "the imports", MOST_IMPORTS.get(name))
-    yield replace(result, measured=f"{result.measured}; 0.1.0 takes {duration(before)}")
-    target = 2 if name in ("demo", "tune") else None
-    yield speedup(
-        "compiling, on its first run", first - later, first_before - before, "0.1.0", target
-    )
+def _first_and_later(command: str, folder: Path, imports: float) -> Iterator[Result]:
+    name = command.split()[0]
+    once = partial(_distroc, command, folder, NUMBA_CACHE_DIR=mkdtemp(dir=folder))
+    first = seconds(once, 1)
+    later = seconds(once, 3)
+    yield _multiple(f"`distroc {name}`", later, imports, "the imports", MOST_IMPORTS.get(name))
+    yield _multiple("its first run", first, later, "a later one", None)
 
 
 def _tune_in_place(folder: Path) -> None:
@@ -126,7 +115,11 @@ def many_classes(folder: Path) -> Iterator[Result]:
 
 
 def _exploring(store: Path) -> Result:
-    explorer = dr.roc_grid(dr.Scores(*synthetic(10**5, 4)), resolution=465).save(store).explore()
+    explorer = (
+        dr.roc_grid(dr.Scores(*synthetic(10**5, 4)), resolution=465, log10_range=(-3, 3))
+        .save(store)
+        .explore()
+    )
     rows = np.array(explorer.children[0].children, dtype=object).reshape(5, -1)[1:]
     random, times = np.random.default_rng(0), []
     for _ in range(10):
