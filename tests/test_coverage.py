@@ -10,6 +10,7 @@ from distroc.data.rows import Rows
 from distroc.decision.cells import Cells, Tally
 from distroc.decision.comparison import gain_of
 from distroc.decision.intervals import interval
+from distroc.goals.confusion import table_of
 from distroc.goals.goal import Goal
 from tests import oracles
 
@@ -45,7 +46,7 @@ def goal_of(n_classes, **keywords):
 
 
 def value_of(goal, counts):
-    return goal.value(counts)
+    return goal.value(table_of(counts))
 
 
 def equal_scenarios(n_classes):
@@ -62,7 +63,9 @@ def skewed(n_classes):
 def test_a_proportion(n_rows):
     goal, hits = goal_of(2, metric="recall[0]"), np.arange(n_rows + 1)
     tables = [np.array([[k, n_rows - k], [0, 1]]) for k in hits]
-    ends = np.array([interval(goal, Cells.of_frequencies(table), 0.025) for table in tables])
+    ends = np.array(
+        [interval(goal, Cells.of_frequencies(table_of(table)), 0.025) for table in tables]
+    )
     truths = np.linspace(0, 1, 501)[:, None]
     covers = (ends[:, 0] <= truths) & (truths <= ends[:, 1])
     assert (binom.pmf(hits, n_rows, truths) * covers).sum(axis=1).min() >= 0.95
@@ -91,7 +94,9 @@ def test_a_points_value(case):
     n_classes, n_rows, recall, keywords, widest = POINTS[case]
     goal, truth = goal_of(n_classes, **keywords), rates(n_classes, recall)
     samples = np.random.default_rng(0).multinomial(n_rows, truth, (120, n_classes)).astype(float)
-    ends = np.array([interval(goal, Cells.of_frequencies(counts), 0.025) for counts in samples])
+    ends = np.array(
+        [interval(goal, Cells.of_frequencies(table_of(counts)), 0.025) for counts in samples]
+    )
     check([value_of(goal, own) for own in samples], *ends.T, value_of(goal, truth), widest)
 
 

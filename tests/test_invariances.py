@@ -10,7 +10,7 @@ import pytest
 import distroc as dr
 from distroc.data.kinds import KINDS
 from distroc.data.labels import DecisionSpace
-from distroc.goals.confusion import Boxes, Confusions, Population
+from distroc.goals.confusion import Boxes, Confusions, Population, table_of
 from distroc.goals.constraints import parse_measure
 from distroc.goals.goal import Goal
 from distroc.goals.measures import MEASURES
@@ -32,7 +32,7 @@ def tables(space, n=40):
 
 
 def at(space, counts, priors=None, support=SUPPORT):
-    return Confusions(space, counts, Population.of(support, priors))
+    return Confusions(space, table_of(counts), Population.of(support, priors))
 
 
 @pytest.fixture(params=MEASURES)
@@ -108,7 +108,7 @@ def test_a_proportion_is_its_successes_over_its_trials(measures):
     for measure in measures:
         counts = tables(measure.space, 1) + 1
         value = measure(at(measure.space, counts, support=counts.sum(axis=(1, 2))))[0]
-        wins, total = measure.trials(counts[..., 0], reweighted=False) or (value, 1)
+        wins, total = measure.trials(table_of(counts[..., 0])) or (value, 1)
         assert wins / total == pytest.approx(value)
 
 

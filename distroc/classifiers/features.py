@@ -19,10 +19,10 @@ from distroc.data.shards import Shards
 from distroc.data.summary import add_arrays
 from distroc.errors import InputError, LimitError, RowError, listing
 from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.limits import MAX_MOMENT_CELLS
 from distroc.parallel import is_lazy
 from distroc.parallel.threads import blas_on_one_thread, map_in_threads
 
-MAX_MOMENT_CELLS = 2**27  # classes × width²
 _N_SPANS = 8  # of rows in memory. Fixed, so that the number of threads cannot alter the rounding
 _SPAN_ROWS = 2**13
 

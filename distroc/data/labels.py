@@ -15,13 +15,12 @@ import numpy as np
 
 from distroc.errors import Arg, InputError, LimitError, Term, listing, suggestion
 from distroc.kernels.arrays import Array, Bools, Ints
+from distroc.limits import MAX_CLASSES as MAX_CLASSES
 
 Label: TypeAlias = str | int | float | bool
 Labels: TypeAlias = tuple[Label, ...]
 Item = TypeVar("Item")
 
-MAX_CLASSES = 5_000
-MAX_SEGMENTS = 100
 POWERS = (0, 1, 2, 4)  # of the amounts that are summed: for counts, costs and their intervals
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))  # in pasted text
 
@@ -30,8 +29,9 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))  # 
 class DecisionSpace:
     """The true classes, the actions among which a rule chooses, and what else tells rows apart.
 
-    Rows are tallied in a *table* over (class, action). With segments or amounts it has *layers*,
-    over (power of the amounts, segment, class, action).
+    Rows are tallied in a *table*, which always has the shape (P, S, C, A): the powers of the
+    amounts, the segments, the classes and the actions. P and S are 1 without amounts and segments.
+    The power 0 holds the counts.
     """
 
     classes: Labels
@@ -44,14 +44,10 @@ class DecisionSpace:
         return self.actions == self.classes
 
     @property
-    def layered_shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[int, int, int, int]:
+        """The shape of a table."""
         n_powers = len(POWERS) if self.has_amounts else 1
         return n_powers, len(self.segments) or 1, len(self.classes), len(self.actions)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Of a table."""
-        return self.layered_shape[0 if self.segments or self.has_amounts else 2 :]
 
     @cached_property
     def own_actions(self) -> Ints:

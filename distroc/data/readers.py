@@ -15,12 +15,12 @@ from distroc.data.deferred import pd
 from distroc.data.segments import SegmentIndex, segment_name
 from distroc.errors import InputError, RowError, listing
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
+from distroc.limits import MAX_AMOUNT
 
 if TYPE_CHECKING:
     from distroc.data.rows import RowFormat
 
 MISSING = -1
-MAX_AMOUNT = 1e50  # whose fourth power is summed
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import numpy as np
 from distroc.data.containers import to_floats
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import POWERS, DecisionSpace, LabelIndex, Labels
-from distroc.data.readers import MAX_AMOUNT as MAX_AMOUNT
 from distroc.data.readers import MISSING as MISSING
 from distroc.data.readers import READERS
 from distroc.data.readers import factorize as factorize
@@ -90,7 +89,7 @@ class Rows:
 
     def cells(self, space: DecisionSpace, decisions: Ints | int) -> Ints:
         """Each row's place in a flat layer of a table."""
-        _, _, n_classes, n_actions = space.layered_shape
+        _, _, n_classes, n_actions = space.shape
         strata = self.codes.astype(np.intp)
         if space.segments:
             strata += n_classes * self.segments
@@ -98,11 +97,11 @@ class Rows:
 
     def layers(self, space: DecisionSpace) -> list[Floats | None]:
         """What each row adds to each layer of a table; `None` for 1."""
-        powers = POWERS[1 : space.layered_shape[0]]
+        powers = POWERS[1 : space.shape[0]]
         return [self.weights, *(self.frequencies * self.columns["amount"] ** p for p in powers)]
 
     def tally(self, space: DecisionSpace, decisions: Ints | int) -> Array:
-        cells, size = self.cells(space, decisions), math.prod(space.layered_shape[1:])
+        cells, size = self.cells(space, decisions), math.prod(space.shape[1:])
         sums = np.array([np.bincount(cells, weights, size) for weights in self.layers(space)])
         return sums.astype(sums.dtype if self.weights is None else np.float64).reshape(space.shape)
 

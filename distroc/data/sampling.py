@@ -12,8 +12,8 @@ from distroc.data.rows import Rows
 from distroc.data.scores import ScoredRows
 from distroc.errors import Arg, InputError, LimitError, warn
 from distroc.kernels.arrays import Floats, Ints
+from distroc.limits import MAX_TUNED_CLASSES
 
-MAX_CLASSES = 1000
 SAMPLE_ROWS = 2**18
 SAMPLE_CELLS = 2**23
 
@@ -162,8 +162,10 @@ def sample_size(n_classes: int) -> int:
 
 def take_sample(rows: ScoredRows, seed: int, purpose: str, n_segments: int = 1) -> Sample:
     """All rows, unless they are too many."""
-    if len(rows.labels) > MAX_CLASSES:
-        raise LimitError(f"tuning is limited to {MAX_CLASSES:,} classes, not {len(rows.labels):,}.")
+    if len(rows.labels) > MAX_TUNED_CLASSES:
+        raise LimitError(
+            f"tuning is limited to {MAX_TUNED_CLASSES:,} classes, not {len(rows.labels):,}."
+        )
     sample = stratified_sample(rows, sample_size(len(rows.labels)), seed, n_segments)
     if not sample.is_whole:
         warn(

@@ -33,8 +33,6 @@ from distroc.data.containers import (
 )
 from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import (
-    MAX_CLASSES,
-    MAX_SEGMENTS,
     Label,
     LabelIndex,
     Labels,
@@ -50,6 +48,7 @@ from distroc.data.summary import RowSummary
 from distroc.display import CLASSES_SHOWN, as_html, by_class, cut_short, number
 from distroc.errors import Arg, InputError, LimitError, check_choice, listing, warn
 from distroc.kernels.arrays import Array, count_dtype
+from distroc.limits import MAX_CLASSES, MAX_SEGMENTS
 from distroc.parallel import is_lazy
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distroc.decision.cells import AMOUNT, Cells
-from distroc.goals.confusion import Population
+from distroc.goals.confusion import Population, table_of
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import Cost, Objective
 from distroc.kernels.arrays import Bools, Floats, Ints
@@ -88,7 +88,7 @@ def measure(
         )
     n_classes, n_actions = goal.space.is_hit.shape
     counts = _add_rows(cells.classes * n_actions + actions, batch.weights, n_classes * n_actions)
-    confusions = goal.confusions(counts.reshape(n_classes, n_actions, -1), support)
+    confusions = goal.confusions(table_of(counts.reshape(n_classes, n_actions, -1)), support)
     return np.array([objective(confusions) for objective in measures])
 
 

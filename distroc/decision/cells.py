@@ -40,7 +40,7 @@ class Cells:
     @classmethod
     def of_frequencies(cls, table: Array) -> Cells:
         """Read the table of one rule, in which a count of 3 is three draws."""
-        layers = np.array(table, np.float64, ndmin=4)
+        layers = table.astype(np.float64)
         places = np.nonzero(layers[0])
         sums = np.zeros((6, len(places[0])))
         sums[[WEIGHT, VARIANCE]] = layers[0][places]
@@ -193,7 +193,7 @@ class Tally:
         cls, space: DecisionSpace, rows: Rows, decisions: list[Ints], has_sampling_weights: bool
     ) -> Tally:
         """Sum up rows, given each rule's decisions on them."""
-        _, n_segments, n_classes, _ = space.layered_shape
+        _, n_segments, n_classes, _ = space.shape
         kept = rows.frequencies > 0
         segments = rows.segments if space.segments else np.zeros(len(rows), int)
         places = np.array([segments, rows.codes, *decisions], np.intp)[:, kept]

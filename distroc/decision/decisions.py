@@ -13,9 +13,9 @@ from distroc.data.summary import report_size
 from distroc.decision.cells import Cells, Tally
 from distroc.errors import InputError, LimitError, listing
 from distroc.kernels.arrays import Ints
+from distroc.limits import MAX_GROUPED_ROWS
 from distroc.rules.rule import Rule
 
-MAX_ROWS = 10**8
 BASELINE_SCORES = "baseline_scores"  # the column of another model's scores, where rows have one
 
 
@@ -67,8 +67,8 @@ def _tally(
 def decide_in_memory(rows: ScoredRows, rules: Sequence[Rule | Baseline]) -> Rows:
     """Return all rows, with the rules' decisions as their values, of shape (n_rows, n_rules)."""
     n_rows = sum(rows.shards.sizes or [0])
-    if n_rows > MAX_ROWS:
-        raise LimitError(f"groups are limited to {MAX_ROWS:,} rows, not {n_rows:,}.")
+    if n_rows > MAX_GROUPED_ROWS:
+        raise LimitError(f"groups are limited to {MAX_GROUPED_ROWS:,} rows, not {n_rows:,}.")
     result = rows.shards.aggregate("decide", _decide, Rows.concatenate, rules)
     decided: Rows = result.unwrap()
     report_size(result.n_read, result.n_kept, decided.frequencies.sum())

@@ -12,13 +12,12 @@ from distroc.data.groups import spread_over_groups
 from distroc.data.rows import Rows
 from distroc.errors import Arg, InputError, LimitError
 from distroc.estimate import normal_quantile, student_quantile
-from distroc.goals.confusion import support_of
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import Objective
 from distroc.goals.segments import InSegment, members_of
 from distroc.kernels.arrays import Floats, Ints
+from distroc.limits import MAX_GROUPED_CELLS
 
-MAX_CELLS = 2**14  # segments × classes × actions
 _STEP = 1e-6  # of a finite difference, as a share of a class's rows
 
 
@@ -33,11 +32,12 @@ class Dependence:
         decisions: list[Ints],
         has_sampling_weights: bool,
     ) -> None:
-        n_cells = np.prod(goal.space.layered_shape[1:])
-        if n_cells > MAX_CELLS:
+        n_cells = np.prod(goal.space.shape[1:])
+        if n_cells > MAX_GROUPED_CELLS:
             raise LimitError(
                 Arg("groups"),
-                f" is limited to {MAX_CELLS:,} segments × classes × actions, not {n_cells:,}.",
+                f" is limited to {MAX_GROUPED_CELLS:,} segments × classes × actions, "
+                f"not {n_cells:,}.",
             )
         if np.count_nonzero(np.bincount(groups, rows.frequencies)) < 2:
             raise InputError(Arg("groups"), " has one group, which shows nothing of their spread.")
@@ -72,8 +72,8 @@ class Dependence:
         """Return what a row, and a unit of amount, adds to each measure: (2, measure, cell)."""
         goal = self._goal
         space = goal.space
-        table = self._rows.tally(space, decisions).reshape(space.layered_shape).astype(np.float64)
-        confusion = goal.confusion(table.reshape(space.shape))
+        table = self._rows.tally(space, decisions).astype(np.float64)
+        confusion = goal.confusion(table)
         values = np.array([measure(confusion) for measure in measures])
         rounding = 1e-14 * np.abs(np.nan_to_num(values))
         gradients = np.zeros((2, len(measures), *table.shape[1:]))
@@ -84,8 +84,7 @@ class Dependence:
                 step = _STEP * table[layer, segment, true].sum()
                 stepped = table[..., None].repeat(len(actions), axis=-1)
                 stepped[layer, segment, true, actions, np.arange(len(actions))] += step
-                stepped = stepped.reshape(*space.shape, -1)
-                confusions = goal.confusions(stepped, support_of(stepped[..., 0]))
+                confusions = goal.confusions(stepped)
                 changes = np.nan_to_num([measure(confusions) for measure in measures] - values)
                 changes[np.abs(changes) < rounding] = 0
                 gradients[layer, :, segment, true][:, actions] = changes / step

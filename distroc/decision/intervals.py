@@ -27,8 +27,7 @@ from distroc.goals.measures import Precision, Proportion, Recall, Share
 from distroc.goals.objectives import Cost, Objective
 from distroc.goals.segments import Gap, InSegment, members_of
 from distroc.kernels.arrays import Array, Bools, Floats
-
-MAX_CLASSES = 1000
+from distroc.limits import MAX_INTERVAL_CLASSES
 
 Interval = tuple[float, float]
 
@@ -37,9 +36,9 @@ def intervals(
     goal: Goal, outcome: Outcome, confidence: float, dependence: Dependence | None
 ) -> pd.DataFrame:
     """Tabulate the goal, its constraints and the usual measures, each with its interval."""
-    if len(goal.labels) > MAX_CLASSES:
+    if len(goal.labels) > MAX_INTERVAL_CLASSES:
         raise LimitError(
-            f"intervals are limited to {MAX_CLASSES:,} classes, not {len(goal.labels):,}."
+            f"intervals are limited to {MAX_INTERVAL_CLASSES:,} classes, not {len(goal.labels):,}."
         )
     measures = _measures_to_report(goal)
     ends = _intervals_of(measures, goal, outcome.cells(), confidence, dependence)

@@ -38,37 +38,31 @@ class Standing(NamedTuple):
 class Outcome:
     """How a rule did on some rows."""
 
-    counts: Array
+    table: Array  # the sums of amounts are NaN where they were not stored
     value: float
-    layers: Array | None = None  # the table, if it has layers; NaN for amounts that were not stored
     has_sampling_weights: bool = False
     sampled_cells: Cells | None = None  # what intervals need of sampling weights, if it is known
     stored_standings: Mapping[str, Standing] = field(default_factory=dict)  # that need the amounts
 
     @classmethod
     def of(cls, table: Array, value: float) -> Outcome:
-        counts = widen(pooled(table))
-        if table.ndim == 2:
-            return cls(counts, value)
-        if len(table) > 1 and (counts == counts.round()).all():
-            counts = counts.astype(np.int64)  # only the amounts made them floats
-        return cls(counts, value, widen(table))
+        return cls(widen(table), value)
 
     @property
-    def table(self) -> Array:
-        return self.counts if self.layers is None else self.layers
-
-    @property
-    def _counts_by_segment(self) -> Array:
-        """The counts over (segment, class, action), also where there are no segments."""
-        return self.counts[None] if self.layers is None else np.asarray(self.layers[0])
+    def counts(self) -> Array:
+        """The confusion matrix of all segments together."""
+        counts = pooled(self.table)
+        has_amounts = len(self.table) > 1
+        if has_amounts and (counts == counts.round()).all():
+            return counts.astype(np.int64)  # only the amounts made them floats
+        return counts
 
     @property
     def n_draws(self) -> Floats:
         """The number of draws over (segment, class), which sampling weights do not change."""
         if self.sampled_cells is not None:
             return self.sampled_cells.n_draws
-        return np.asarray(np.atleast_2d(support_of(self.table)), np.float64)
+        return np.asarray(support_of(self.table), np.float64)
 
     @property
     def is_absent(self) -> Bools:
@@ -77,7 +71,7 @@ class Outcome:
 
     @property
     def _lacks_amounts(self) -> bool:
-        return self.layers is not None and bool(np.isnan(self.layers).any())
+        return bool(np.isnan(self.table).any())
 
     @property
     def has_intervals(self) -> bool:
@@ -112,13 +106,13 @@ class Outcome:
         if not space.has_amounts:
             effective_rows = self._whole_effective_rows(cells)
             cells = Cells.of_effective_rows(
-                self._counts_by_segment, effective_rows, cells.n_draws, cells.extra_weights
+                self.table[0], effective_rows, cells.n_draws, cells.extra_weights
             )
         return replace(self, has_sampling_weights=True, sampled_cells=cells)
 
     def _whole_effective_rows(self, cells: Cells) -> Array:
         """Round down, which can only widen an interval."""
-        effective_rows = np.zeros(self._counts_by_segment.shape, np.int64)
+        effective_rows = np.zeros(self.table[0].shape, np.int64)
         effective_rows[tuple(cells.places)] = np.floor(cells.effective_rows * (1 + 1e-9))
         return effective_rows
 
@@ -136,7 +130,7 @@ class Outcome:
     def to_json(self, goal: Goal) -> dict[str, Any]:
         document: dict[str, Any] = {"value": _finite(self.value), "counts": self.counts.tolist()}
         if goal.space.segments:
-            document["segment_counts"] = self._counts_by_segment.tolist()
+            document["segment_counts"] = self.table[0].tolist()
         standings = {}
         for constraint in goal.constraints:
             if goal.space.has_amounts and isinstance(constraint.measure.pooled, Cost):
@@ -165,9 +159,9 @@ class Outcome:
         }
         cells = None
         if "draws" in document:
-            shape = space.layered_shape[1:]
+            shape = space.shape[1:]
             cells = Cells.of_effective_rows(
-                outcome._counts_by_segment,
+                outcome.table[0],
                 _read_array(document["draws"], "effective_rows", shape),
                 _read_array(document["draws"], "rows", shape[:2]),
                 _read_array(document["draws"], "extra_weights", shape[:2]),
@@ -195,8 +189,6 @@ def status_of(goal: Goal, constraint: Constraint, table: Array) -> Status:
 
 
 def _read_table(document: Mapping[str, Any], space: DecisionSpace) -> Array:
-    if len(space.shape) == 2:
-        return _read_array(document, "counts", space.shape)
     if "layers" in document:  # formats 1 and 2
         return _read_array(document, "layers", space.shape)
     if space.segments:

@@ -52,7 +52,7 @@ class BatchCounts:
         likeliest = (ranking.likeliest, n_classes)
         in_unit_range = (rows.values >= 0) & (rows.values <= 1)
         if rule.kind.has_columns:
-            in_unit_range = in_unit_range.all(axis=1)
+            in_unit_range = np.asarray(in_unit_range.all(axis=1))
 
         tables = {
             "range": crosstab(rows.weights, (in_unit_range.astype(int), 2)),

@@ -11,6 +11,7 @@ from distroc.data.kinds import as_kind
 from distroc.decision.origin import Origin
 from distroc.decision.outcome import Outcome
 from distroc.decision.record import Certificate, Record
+from distroc.goals.confusion import table_of
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import UserFunction
 from distroc.rules.rule import Rule
@@ -29,6 +30,10 @@ _CLASSES = {
 for _name, _classes in _CLASSES.items():
     _module = sys.modules[f"distroc.decision.{_name}"] = ModuleType(f"distroc.decision.{_name}")
     vars(_module).update(dict.fromkeys(_classes, SimpleNamespace))
+
+
+def _outcome(old: SimpleNamespace) -> Outcome:
+    return Outcome(table_of(old.counts), old.value)
 
 
 def released_record(state: dict[str, Any]) -> Record:
@@ -50,8 +55,8 @@ def released_record(state: dict[str, Any]) -> Record:
         rule = rule.with_parameters(old.parameters)
     else:
         rule = Rule.weighted(goal.space, as_kind(old.kind), old.parameters)
-    argmax = state["_argmax"] and Outcome(**vars(state["_argmax"]))
+    argmax = state["_argmax"] and _outcome(state["_argmax"])
     certificate = Certificate(**vars(state["_assurance"]))
-    outcome = Outcome(**vars(state["_outcome"]))
+    outcome = _outcome(state["_outcome"])
     origin = Origin.of(goal.space, outcome, argmax)
     return Record(rule, goal, outcome, argmax, certificate, origin=origin)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from distroc.data.rows import MAX_AMOUNT
 from distroc.export import SIGNATURE
 from distroc.export.names import SegmentCodes
 from distroc.kernels.arrays import Floats
+from distroc.limits import MAX_AMOUNT
 from distroc.rules.rule import Rule
 
 _OPSETS = {"": 17, "ai.onnx.ml": 2}

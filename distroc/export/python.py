@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from distroc.data.labels import spelling_key
-from distroc.data.rows import MAX_AMOUNT
 from distroc.export import SIGNATURE, names
 from distroc.export import python_parts as parts
 from distroc.kernels.arrays import Floats
+from distroc.limits import MAX_AMOUNT
 from distroc.rules.rule import Rule
 
 

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from distroc.data.labels import Labels
-from distroc.data.rows import MAX_AMOUNT
 from distroc.errors import Arg, InputError, LimitError, listing
 from distroc.export import SIGNATURE
 from distroc.export.dialects import DIALECTS, Dialect
 from distroc.export.names import SegmentCodes, arrange, class_of_column, default_columns
 from distroc.export.sql_layers import TABLE, Expression, Layers, Vector, case, fill, join, number
+from distroc.limits import MAX_AMOUNT, MAX_SQL_CLASSES, MAX_SQL_NUMBERS
 from distroc.rules.rule import Rule
 
-MAX_SQL_CLASSES = 100  # for which the added columns stay within the limits of databases
-MAX_SQL_NUMBERS = 100_000
 _SPACES = "\t\n\r\u00a0"
 _ZERO_WIDTH = "\u200b\ufeff"
 

@@ -1,6 +1,7 @@
 """Confusion matrices, with the sums that measures share.
 
-Counts are laid out as (class, action, point), so that each cell is one contiguous vector.
+A rule's *table* has the shape (P, S, C, A) that `DecisionSpace` describes. The tables of M rules
+stand side by side along one more axis, so that each cell is one contiguous vector.
 """
 
 from dataclasses import dataclass, replace
@@ -24,14 +25,20 @@ def rates_of(counts: Array) -> Floats:
     return ratio(counts, counts.sum(axis=1, keepdims=True))
 
 
+def table_of(matrix: Array) -> Array:
+    """Return a confusion matrix of shape (C, A) as a table; or M matrices as M tables."""
+    return matrix[None, None]
+
+
 def pooled(table: Array) -> Array:
-    """One table's counts over (class, action), of all segments together."""
-    return table if table.ndim == 2 else np.asarray(table[0].sum(axis=0))
+    """Return the confusion matrix of all segments together; or one for each of M tables."""
+    counts = table[0]
+    return np.asarray(counts[0] if len(counts) == 1 else counts.sum(axis=0))
 
 
 def support_of(table: Array) -> Array:
-    """The rows of each class; over (segment, class) if the table has layers."""
-    return np.asarray((table if table.ndim == 2 else table[0]).sum(axis=-1))
+    """Return the number of rows in each segment and class, of shape (S, C)."""
+    return np.asarray(table[0].sum(axis=-1))
 
 
 @dataclass(frozen=True)
@@ -83,15 +90,24 @@ class Population:
 
 @dataclass(frozen=True)
 class Confusions:
+    """The tables of M rules on the same rows, and the sums that measures share."""
+
     space: DecisionSpace
-    counts: Array
+    tables: Array  # of shape (P, S, C, A, M)
     population: Population
-    layers: Array | None = None  # over (power of the amounts, segment, class, action, point)
+
+    @cached_property
+    def counts(self) -> Array:
+        """The confusion matrices, of shape (C, A, M)."""
+        return pooled(self.tables)
+
+    def with_counts(self, counts: Array) -> "Confusions":
+        """Return other confusion matrices of the same population."""
+        return replace(self, tables=table_of(counts))
 
     def within(self, segment: int) -> "Confusions":
-        assert self.layers is not None
-        layers = self.layers[:, segment : segment + 1]
-        return Confusions(self.space, layers[0, 0], self.population.within(segment), layers)
+        tables = self.tables[:, segment : segment + 1]
+        return Confusions(self.space, tables, self.population.within(segment))
 
     def under(self, priors: Floats | None) -> "Confusions":
         return replace(self, population=self.population.under(priors))
@@ -145,8 +161,8 @@ class Boxes:
         """With these cells at their least and the others at their greatest; and the reverse."""
         low, high, marked = self.low.counts, self.high.counts, cells[..., None]
         return (
-            replace(self.low, counts=np.where(marked, low, high)),
-            replace(self.low, counts=np.where(marked, high, low)),
+            self.low.with_counts(np.where(marked, low, high)),
+            self.low.with_counts(np.where(marked, high, low)),
         )
 
     @cached_property

@@ -12,15 +12,15 @@ from distroc.data.labels import DecisionSpace, LabelIndex, Labels, as_actions
 from distroc.data.scores import ScoredRows
 from distroc.errors import Arg, InputError, LimitError, Term, listing, suggestion, warn
 from distroc.goals.conditions import Scenario, as_costs, as_priors, as_scenarios
-from distroc.goals.confusion import Boxes, Confusions, Population, support_of
+from distroc.goals.confusion import Boxes, Confusions, Population, support_of, table_of
 from distroc.goals.constraints import Constraint, parse_constraints, parse_measure
 from distroc.goals.keywords import KEYWORDS
 from distroc.goals.measures import MEASURES
 from distroc.goals.objectives import TOLERANCE, Cost, Objective, UserFunction
 from distroc.goals.segments import members_of
 from distroc.kernels.arrays import Array, Floats
+from distroc.limits import MAX_TABLE_CELLS
 
-MAX_CELLS = 2**20  # of a table with layers
 FEW_ROWS = 10
 _MOST_LINES = 4
 
@@ -192,22 +192,21 @@ class Goal:
         if absent and averages:
             warn(f"{averages[0]} leaves out {listing(absent)}, for which there are no rows.")
 
-    def confusions(self, counts: Array, support: Array | None = None) -> Confusions:
-        """Of tables side by side. Without `support`, the first one tells the classes' sizes."""
-        population = Population.of(
-            support_of(counts[..., 0]) if support is None else support, self.priors
-        )
-        if counts.ndim == 3:
-            return Confusions(self.space, counts, population)
-        return Confusions(self.space, counts[0].sum(axis=0), population, counts)
+    def confusions(self, tables: Array, support: Array | None = None) -> Confusions:
+        """Prepare tables of shape (P, S, C, A, M) to be measured, at the goal's priors.
 
-    def confusion(self, counts: Array) -> Confusions:
-        """Of one matrix."""
-        return self.confusions(counts[..., None])
+        Without `support`, the first table tells the classes' sizes.
+        """
+        if support is None:
+            support = support_of(tables[..., 0])
+        return Confusions(self.space, tables, Population.of(support, self.priors))
 
-    def value(self, counts: Array) -> float:
-        """Of one matrix."""
-        return float(self.objective(self.confusion(counts))[0])
+    def confusion(self, table: Array) -> Confusions:
+        """Prepare one table to be measured."""
+        return self.confusions(table[..., None])
+
+    def value(self, table: Array) -> float:
+        return float(self.objective(self.confusion(table))[0])
 
     def losses(self, at: Confusions) -> Floats:
         """The values, turned so that lower is better and an undefined one is worst."""
@@ -219,14 +218,14 @@ class Goal:
         misses = (constraint.miss(constraint.measure(at)) for constraint in self.constraints)
         return sum(misses, np.zeros(at.counts.shape[2]))
 
-    def best_of(self, counts: Array, support: Array | None = None) -> tuple[int, Rank]:
+    def best_of(self, tables: Array, support: Array | None = None) -> tuple[int, Rank]:
         """The first of the best points."""
-        at = self.confusions(counts, support)
+        at = self.confusions(tables, support)
         return first_best(self.misses(at), self.losses(at))
 
-    def describe_constraints(self, counts: Array) -> list[str]:
+    def describe_constraints(self, table: Array) -> list[str]:
         """A few lines on how one table does, the worst misses first."""
-        at = self.confusion(counts)
+        at = self.confusion(table)
         judged = [(own, value := own.measure(at), own.miss(value)[0]) for own in self.constraints]
         if len(judged) > _MOST_LINES:
             judged = sorted((own for own in judged if own[2]), key=lambda own: -own[2])
@@ -240,7 +239,7 @@ class Goal:
 
     def bounds(self, low: Array, high: Array, support: Array) -> tuple[Floats, Floats]:
         """Lower bounds on `misses` and `losses` in boxes with these extreme counts."""
-        boxes = Boxes(self.confusions(low, support), self.confusions(high, support))
+        boxes = Boxes(*(self.confusions(table_of(end), support) for end in (low, high)))
         misses = (c.least_miss(*c.measure.bounds(boxes)) for c in self.constraints)
         return sum(misses, np.zeros(low.shape[2])), self.objective.least_loss(boxes)
 
@@ -286,10 +285,11 @@ def _as_space(
             Term("optimize", "distroc tune"),
             ".",
         )
-    if len(space.shape) > 2 and math.prod(space.shape) > MAX_CELLS:
+    if (space.segments or space.has_amounts) and math.prod(space.shape) > MAX_TABLE_CELLS:
         raise LimitError(
             f"segments × classes × actions{' × 4, for amounts,' * space.has_amounts} is "
-            f"{math.prod(space.shape):,}, and the limit is {MAX_CELLS:,}. Merge some segments."
+            f"{math.prod(space.shape):,}, and the limit is {MAX_TABLE_CELLS:,}. "
+            "Merge some segments."
         )
     return space
 

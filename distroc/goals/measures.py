@@ -129,10 +129,8 @@ class Proportion(Measure):
             weights = weights / share
         return [Ratio(weights * (wins & among), weights * among)]
 
-    def trials(self, counts: Array, *, reweighted: bool) -> tuple[float, float] | None:
-        if reweighted and not self.is_within_class:
-            return None
-        wins, losses = (pooled(counts)[places].sum() for places in self._places)
+    def trials(self, table: Array) -> tuple[float, float] | None:
+        wins, losses = (pooled(table)[places].sum() for places in self._places)
         return wins, wins + losses
 
 

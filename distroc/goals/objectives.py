@@ -6,7 +6,7 @@ proofs work on forms.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -101,12 +101,12 @@ class Objective(ABC):
         n_cells = n_classes * n_actions
         steps = _DIFFERENCE_STEP * at.population.support.repeat(n_actions)
         nudges = np.diag(steps).reshape(n_classes, n_actions, n_cells)
-        changes = self(replace(at, counts=at.counts + nudges)) - self(at)
+        changes = self(at.with_counts(at.counts + nudges)) - self(at)
         slopes = np.nan_to_num(ratio(changes, steps), posinf=0, neginf=0)
         return slopes.reshape(1, n_classes, n_actions)
 
-    def trials(self, counts: Array, *, reweighted: bool) -> tuple[float, float] | None:
-        """The successes and the trials in one matrix, if it is a binomial proportion."""
+    def trials(self, table: Array) -> tuple[float, float] | None:
+        """Return the successes and the trials in one table, if it is a binomial proportion."""
         return None
 
     @property
@@ -179,8 +179,7 @@ def _mean_cost(costs: Floats, at: Confusions, amount_costs: Floats | None = None
     weights = at.population.row_weight[:, None]
     total = np.einsum("ij,ijm->m", costs * weights, at.counts)
     if amount_costs is not None:
-        assert at.layers is not None
-        total += np.einsum("ij,sijm->m", amount_costs * weights, at.layers[1])
+        total += np.einsum("ij,sijm->m", amount_costs * weights, at.tables[1])
     return ratio(total, at.population.total)
 
 
@@ -198,7 +197,7 @@ def _least_cost(costs: Floats, priors: Floats | None, boxes: Boxes) -> Floats:
             row[pred] += placed
             unplaced -= placed
     rounding: float = TOLERANCE * np.abs(costs).max()
-    return _mean_cost(costs, replace(low, counts=counts)) - rounding
+    return _mean_cost(costs, low.with_counts(counts)) - rounding
 
 
 @dataclass(frozen=True)

@@ -58,8 +58,8 @@ class InSegment(Objective):
         """Return the derivative by the cells of its own segment."""
         return self.measure.gradient(at.within(self.segment))
 
-    def trials(self, counts: Array, *, reweighted: bool) -> tuple[float, float] | None:
-        return self.measure.trials(counts[0, self.segment], reweighted=reweighted)
+    def trials(self, table: Array) -> tuple[float, float] | None:
+        return self.measure.trials(table[:, self.segment : self.segment + 1])
 
     @property
     def class_needed(self) -> int | None:

@@ -16,6 +16,7 @@ from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError, LimitError, listing
 from distroc.goals.confusion import ratio
 from distroc.kernels.arrays import Array, Bools, Floats
+from distroc.limits import MAX_DRAWN_CURVES
 from distroc.plot import arguments, style
 from distroc.plot.downsample import fold, front_of, thinned
 from distroc.ranking.distributed_sort import Ranking
@@ -24,8 +25,6 @@ from distroc.ranking.sorting import Column, Mapper, Steps
 from distroc.surface.points import Points
 from distroc.surface.sources.base import Source, batches
 from distroc.surface.surface import Surface
-
-MAX_CURVES = 100
 
 
 @dataclass(frozen=True)
@@ -137,9 +136,10 @@ def _splits(
     wanted = list(places[not kind.has_columns or len(labels) == 2 :])
     if classes is not None:
         wanted = arguments.positions_of(classes, labels)
-    if len(wanted) > MAX_CURVES:
+    if len(wanted) > MAX_DRAWN_CURVES:
         raise LimitError(
-            f"{len(wanted):,} curves are past the limit of {MAX_CURVES}. Name some as classes=."
+            f"{len(wanted):,} curves are past the limit of {MAX_DRAWN_CURVES}. "
+            "Name some as classes=."
         )
     splits, lacking = [], []
     for k in wanted:

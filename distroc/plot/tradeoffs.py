@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 
 from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError
-from distroc.goals.confusion import Population
+from distroc.goals.confusion import Population, table_of
 from distroc.goals.constraints import parse_measure
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats
@@ -132,7 +132,7 @@ class _Plane:
     support: Array
 
     def place(self, counts: Array, support: Array) -> Floats:
-        at = self.demands.confusions(counts, support)
+        at = self.demands.confusions(table_of(counts), support)
         return np.array([axis.objective(at) for axis in self.axes])
 
     def summarise(self, counts: Array, _: Points) -> _Summary:
@@ -140,7 +140,7 @@ class _Plane:
         ranges = list(map(self._range, self.axes))
         for _span, batch in batches(counts):
             places = self.place(batch, self.support)
-            misses = self.demands.misses(self.demands.confusions(batch, self.support))
+            misses = self.demands.misses(self.demands.confusions(table_of(batch), self.support))
             places = places.compress((misses == 0) & np.isfinite(places).all(axis=0), axis=1)
             x, y = (
                 bins_of(coordinate, *ends, CELLS)

@@ -17,6 +17,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from distroc.data.kinds import ScoreKind
 from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError
+from distroc.goals.confusion import table_of
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.parallel import lazy
@@ -170,7 +171,7 @@ def _least(
     """Each cell's least loss: of all its points, and of those that meet the constraints."""
     cells, least = lattice.cells_of(points), np.full((2, np.prod(lattice.shape)), np.inf)
     for span, batch in batches(counts):
-        at = goal.confusions(batch, support)
+        at = goal.confusions(table_of(batch), support)
         losses = sign * goal.objective(at)
         losses[~np.isfinite(losses)] = np.inf
         np.minimum.at(least[0], cells[span], losses)
@@ -248,7 +249,7 @@ def weight_map(
 
     def place(mark: arguments.Mark) -> list[float]:
         position = list(lattice.scaled(locate(mark)))
-        return [*position, parsed.value(mark.counts)] if is_line else position
+        return [*position, parsed.value(table_of(mark.counts))] if is_line else position
 
     scaled = [ax.xaxis, ax.yaxis][: len(lattice.shown)] if lattice.kind.multiplies else []
     ax.set(**{f"{along}scale": "log" for along in "xy"[: len(scaled)]})

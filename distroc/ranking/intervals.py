@@ -28,6 +28,7 @@ from distroc.estimate import (
     undefined,
 )
 from distroc.kernels.arrays import Floats, Ints
+from distroc.limits import MAX_PAIRED_AUC_ROWS
 from distroc.ranking.auc import ONE_CLASS
 from distroc.ranking.delong import delong_estimate, paired_difference, placements
 from distroc.ranking.distributed_sort import Ranking
@@ -41,7 +42,6 @@ from distroc.ranking.validation import (
     two_classes,
 )
 
-MAX_ROWS = 10**8
 _FEW_GROUPS = 10  # with a class. Then one more group could change much that the variance hides
 _TOO_FEW = "the interval is NaN, because it needs each class in more than one row, and group."
 
@@ -295,10 +295,11 @@ def _pair_of_groups(groups: Any) -> tuple[Any, Any]:
 
 def _gathered(rows: Shards) -> Rows:
     n_rows = sum(rows.sizes) if rows.sizes else rows.aggregate("length", len, sum).unwrap()
-    if n_rows > MAX_ROWS:
+    if n_rows > MAX_PAIRED_AUC_ROWS:
         raise LimitError(
             f"this holds its rows in memory, and {n_rows:,} are more than the limit of "
-            f"{MAX_ROWS:,}. Take a sample, or use auc_interval on two classes without groups."
+            f"{MAX_PAIRED_AUC_ROWS:,}. Take a sample, "
+            "or use auc_interval on two classes without groups."
         )
     return rows.gather()[0]
 

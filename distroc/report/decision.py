@@ -15,12 +15,12 @@ from distroc.decision.point import OperatingPoint, record_of
 from distroc.decision.record import Outcome
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number, percent
 from distroc.errors import InputError, collecting, warn
-from distroc.goals.confusion import Population
+from distroc.goals.confusion import Population, table_of
 from distroc.goals.goal import Goal
 from distroc.goals.measures import MEASURES, quote
 from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array
-from distroc.plot.curves import MAX_CURVES
+from distroc.limits import MAX_DRAWN_CURVES
 from distroc.plot.matrices import matrix_size
 from distroc.report.evidence import Evidence, describe_segment_values
 from distroc.report.page import Page, Picture, Section
@@ -310,7 +310,7 @@ def _other_goals(goal: Goal) -> dict[str, Goal]:
 
 
 def _judged(goal: Goal, counts: Array) -> list[str]:
-    at = goal.confusion(counts.astype(np.float64))
+    at = goal.confusion(table_of(counts).astype(np.float64))
     cells = [number(goal.objective(at)[0])]
     cells += [percent(MEASURES[metric](goal.space)(at)[0]) for metric in _AIMS]
     met = sum(not c.miss(c.measure(at))[0] for c in goal.constraints)
@@ -366,7 +366,9 @@ def _of_tuning(
 def _has_curves(point: OperatingPoint) -> bool:
     if (record_of(point).goal.space.own_actions < 0).any():
         return False
-    return len(point.labels) <= MAX_CURVES and len(np.flatnonzero(point.counts.sum(axis=1))) > 1
+    return (
+        len(point.labels) <= MAX_DRAWN_CURVES and len(np.flatnonzero(point.counts.sum(axis=1))) > 1
+    )
 
 
 def _of_surface(surface: Surface, point: OperatingPoint) -> list[Picture]:

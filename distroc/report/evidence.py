@@ -9,11 +9,11 @@ import pandas as pd
 from distroc.data.kinds import as_kind
 from distroc.data.scores import Scores
 from distroc.decision import describe
-from distroc.decision.intervals import MAX_CLASSES
 from distroc.decision.point import OperatingPoint, record_of
 from distroc.display import Block, Table, number
 from distroc.errors import collecting
 from distroc.estimate import Estimate, in_words
+from distroc.limits import MAX_INTERVAL_CLASSES
 
 BASELINE_TITLES = {"argmax": "plain argmax", "bayes": "the Bayes rule"}
 
@@ -38,7 +38,7 @@ class Evidence:
             segments = None
             if record_of(evaluated).goal.space.segments:
                 segments = evaluated.by_segment(confidence, **rows)
-            if len(evaluated.labels) > MAX_CLASSES:
+            if len(evaluated.labels) > MAX_INTERVAL_CLASSES:
                 return cls(segments=segments)
             intervals = evaluated.intervals(confidence, **rows)
         baseline = _baseline_of(evaluated)

@@ -239,9 +239,9 @@ def count_rules(rows: Rows, rules: Sequence[Rule]) -> Array:
         for n in range(len(done), len(front) + 1):
             done[front[:n]] = replace(rows, values=front[n - 1].apply(done[front[: n - 1]]))
         choices, merits = [rule.choice for rule in alike], done[front]
-        if len(space.shape) == 2 and choices[2:]:
+        if len(choices) > 2 and not space.segments and not space.has_amounts:
             parameters = np.array([choice.parameters for choice in choices])
-            parts.append(merits.counter(kind, len(space.classes)).count(parameters))
+            parts.append(merits.counter(kind, len(space.classes)).count(parameters)[None, None])
         else:
             parts += [rows.tally(space, choice(merits.values))[..., None] for choice in choices]
     return np.concatenate(parts, axis=-1)

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from distroc.errors import InputError, LimitError, suggestion
+from distroc.limits import MAX_STUDY_CELLS, MAX_STUDY_TASK_CELLS, MAX_STUDY_TASKS
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.study.spec import (
     KINDS,
@@ -24,10 +25,6 @@ from distroc.study.spec import (
     RuleName,
     Spec,
 )
-
-MAX_CELLS = 10**9
-MAX_BLOCK_CELLS = 2**22
-MAX_BLOCKS = 10**6
 
 _CHOICES = {
     "criterion": Criterion,
@@ -84,10 +81,15 @@ def migrated(stored_spec: Mapping[str, Any]) -> dict[str, Any]:
 
 def check_size(spec: Spec) -> None:
     n_blocks = math.prod(spec.block_shape)
-    if spec.n_cells > min(MAX_CELLS, MAX_BLOCK_CELLS * n_blocks) or n_blocks > MAX_BLOCKS:
+    if (
+        spec.n_cells > min(MAX_STUDY_CELLS, MAX_STUDY_TASK_CELLS * n_blocks)
+        or n_blocks > MAX_STUDY_TASKS
+    ):
         raise LimitError(
-            f"it has {spec.n_cells:,} cells in {n_blocks:,} tasks. The limits are {MAX_CELLS:,} "
-            f"cells, {MAX_BLOCKS:,} tasks and {MAX_BLOCK_CELLS:,} cells in one. Split the study."
+            f"it has {spec.n_cells:,} cells in {n_blocks:,} tasks. "
+            f"The limits are {MAX_STUDY_CELLS:,} "
+            f"cells, {MAX_STUDY_TASKS:,} tasks and {MAX_STUDY_TASK_CELLS:,} cells in one. "
+            "Split the study."
         )
 
 

@@ -18,9 +18,8 @@ from pydantic import (
 from distroc.classifiers.criteria import ScaledAUC
 from distroc.errors import LimitError, listing
 from distroc.io.paths import Dialect
+from distroc.limits import MAX_STUDY_COMBINATIONS
 from distroc.storage.location import without_credentials
-
-MAX_COMBINATIONS = 1000  # of a model's parameters, or of a scaling's
 
 SCALINGS = ("beta", "gamma", "u", "v")
 FIXED_RULES = ("argmax", "bayes")
@@ -62,10 +61,10 @@ def _moved(costs: Any, move: Callable[[str], str]) -> Any:
 
 def combinations(lists: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
     """Each choice of one value from each list, by its text."""
-    if not 0 < (n := math.prod(map(len, lists.values()))) <= MAX_COMBINATIONS:
+    if not 0 < (n := math.prod(map(len, lists.values()))) <= MAX_STUDY_COMBINATIONS:
         raise LimitError(
             f"the lists of {listing(lists)} make {n:,} combinations, and there may be 1 to "
-            f"{MAX_COMBINATIONS:,}."
+            f"{MAX_STUDY_COMBINATIONS:,}."
         )
     chosen = (dict(zip(lists, values, strict=True)) for values in product(*lists.values()))
     return {", ".join(f"{key}={value}" for key, value in own.items()): own for own in chosen}

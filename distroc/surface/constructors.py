@@ -15,14 +15,13 @@ from distroc.data.labels import Labels
 from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.errors import Arg, InputError, LimitError, Term, listing
 from distroc.kernels.arrays import Floats
+from distroc.limits import MAX_GRID_CLASSES, MAX_GRID_RESOLUTION, MAX_SURFACE_COUNTS
 from distroc.parallel import is_lazy
 from distroc.surface.axes import USE_SKELETON, SpanningGrid, log_spaced
 from distroc.surface.points import Grid, Listed
-from distroc.surface.sources.counted import MAX_COUNTS, CountedSource
+from distroc.surface.sources.counted import CountedSource
 from distroc.surface.surface import Surface
 
-MAX_CLASSES = 20
-MAX_RESOLUTION = 10**6
 DEFAULT_POINTS = 2**20
 MAX_DEFAULT_RESOLUTION = 10_001
 
@@ -82,10 +81,10 @@ def roc_grid(
             USE_SKELETON,
             " from its own values.",
         )
-    if n_classes > MAX_CLASSES:
+    if n_classes > MAX_GRID_CLASSES:
         raise LimitError(
             f"a grid for {n_classes:,} classes has 2^{n_classes - 1} points or more, and the limit "
-            f"is {MAX_CLASSES} classes. Use ",
+            f"is {MAX_GRID_CLASSES} classes. Use ",
             USE_SKELETON,
             ".",
         )
@@ -116,7 +115,7 @@ def roc_grid(
 def _finest(n_classes: int, n_points: int) -> int:
     """The largest odd resolution that gives at most so many points."""
     resolution = int(n_points ** (1 / (n_classes - 1)) + 1e-9)
-    return min(resolution, MAX_RESOLUTION) - 1 | 1
+    return min(resolution, MAX_GRID_RESOLUTION) - 1 | 1
 
 
 def _default_resolution(n_classes: int) -> int:
@@ -136,11 +135,12 @@ def _default_resolution(n_classes: int) -> int:
 
 def _check_size(lengths: list[int]) -> None:
     n_classes, n_points = len(lengths) + 1, math.prod(lengths)
-    most_points = MAX_COUNTS // n_classes**2
-    if n_points > most_points or max(lengths) > MAX_RESOLUTION:
+    most_points = MAX_SURFACE_COUNTS // n_classes**2
+    if n_points > most_points or max(lengths) > MAX_GRID_RESOLUTION:
         raise LimitError(
             f"the grid would have {n_points:,} points. The limits for {n_classes} classes are "
-            f"{most_points:,} points, and {MAX_RESOLUTION:,} on an axis. Lower the resolution to "
+            f"{most_points:,} points, and {MAX_GRID_RESOLUTION:,} on an axis. "
+            "Lower the resolution to "
             f"{_finest(n_classes, most_points):,} or less, or use ",
             USE_SKELETON,
             ".",

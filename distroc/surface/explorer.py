@@ -14,13 +14,12 @@ from distroc.errors import DistrocError, LimitError, collecting
 from distroc.goals.goal import Goal
 from distroc.goals.measures import Recall, quote
 from distroc.kernels.arrays import Floats
+from distroc.limits import MAX_EXPLORED_BYTES, MAX_EXPLORED_CLASSES
 from distroc.surface.analysis.best import best_point
 from distroc.surface.sources.base import PersistedSource, Source
 from distroc.surface.sources.stored import StoredSource
 from distroc.surface.store import Plan
 
-MAX_CLASSES = 30
-MAX_HELD_BYTES = 2**30
 _MOST_MATRIX_CLASSES = 8  # with more, a class's costs are scaled together
 
 
@@ -135,12 +134,12 @@ def _box(value: float) -> Any:
 
 
 def explore(source: Source, goal: Goal) -> Explorer:
-    if (n_classes := len(source.labels)) > MAX_CLASSES:
+    if (n_classes := len(source.labels)) > MAX_EXPLORED_CLASSES:
         raise LimitError(
-            f"explore is limited to {MAX_CLASSES} classes, not {n_classes:,}. Use .best."
+            f"explore is limited to {MAX_EXPLORED_CLASSES} classes, not {n_classes:,}. Use .best."
         )
     if not isinstance(source, StoredSource | PersistedSource):
-        if Plan.of(source).raw_bytes > MAX_HELD_BYTES:
+        if Plan.of(source).raw_bytes > MAX_EXPLORED_BYTES:
             raise LimitError(
                 "this lazy surface would be counted again at every move, and its counts take more "
                 "than 1 GiB. Explore what .save(store) returns."

@@ -14,10 +14,11 @@ from distroc.data.kinds import TAKING, ScoreKind
 from distroc.data.labels import Labels, label_array
 from distroc.decision.intervals import rate_bounds
 from distroc.errors import Arg, InputError, LimitError
-from distroc.goals.confusion import rates_of, ratio
+from distroc.goals.confusion import rates_of, ratio, table_of
 from distroc.goals.goal import Goal
 from distroc.goals.measures import quote
 from distroc.kernels.arrays import Array, Floats, Ints, flat_points, widen
+from distroc.limits import MAX_FRAME_CELLS
 from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.parallel.lazy_array import array_of
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 
 _LISTED_TASKS = 64  # a larger grid's tasks are made when it is known which blocks are used
-MAX_CELLS = 2**27  # 1 GiB
 
 
 def _from_blocks(
@@ -145,16 +145,17 @@ def _values(goal: Goal, support: Array | None, counts: Array) -> Floats:
         support = cells[..., 0].sum(axis=1)
         goal.check_priors(support)
         goal.warn_of_absent_classes(support)
-    return goal.objective(goal.confusions(cells, support)).reshape(counts.shape[2:])
+    return goal.objective(goal.confusions(table_of(cells), support)).reshape(counts.shape[2:])
 
 
 def to_dataframe(source: Source, *, in_memory: bool) -> Any:
     labels, kind, shape = source.labels, source.points.kind, source.tiling.shape
     n_points, n_columns = source.tiling.n_points, len(labels) * (len(labels) + 2)
-    if in_memory and n_points * n_columns > MAX_CELLS:
+    if in_memory and n_points * n_columns > MAX_FRAME_CELLS:
         raise LimitError(
             f"the table would have {n_points:,} rows of {n_columns:,} columns, and the limit is "
-            f"{MAX_CELLS:,} cells. Give lazy=True for a Dask frame, or select points first with "
+            f"{MAX_FRAME_CELLS:,} cells. Give lazy=True for a Dask frame, "
+            "or select points first with "
             ".where or .pareto."
         )
     no_counts = np.empty((len(labels), len(labels), 0), source.dtype)

@@ -16,7 +16,7 @@ from distroc.goals.goal import Goal
 from distroc.goals.measures import quote
 from distroc.goals.objectives import Objective
 from distroc.kernels.arrays import Array, Floats
-from distroc.tuning.holdout import MAX_ROWS
+from distroc.limits import MAX_GUARANTEED_ROWS
 
 _TUNING_FRACTION = 0.25  # where all classes are tested together
 _CLASS_TUNING_FRACTION = 0.5  # where only some classes are tested
@@ -36,7 +36,7 @@ class Claim:
 
     def trials(self, table: Array) -> tuple[float, float]:
         """Return the numbers of successes and of trials. Under a ceiling, a hit is a failure."""
-        n_hits, n_trials = self.measure.trials(table, reweighted=False) or (0, 0)
+        n_hits, n_trials = self.measure.trials(table) or (0, 0)
         return n_hits if self.constraint.is_floor else n_trials - n_hits, n_trials
 
     def passes(self, table: Array, level: float) -> bool:
@@ -52,9 +52,9 @@ class Claim:
 
     def most_trials(self, goal: Goal, support: Floats) -> float:
         """Return the most trials that rows with this support, of shape (S, C), could give."""
-        every_action = np.zeros(goal.space.layered_shape)
+        every_action = np.zeros(goal.space.shape)
         every_action[0] = support[..., None]
-        _, n_counted = self.trials(every_action.reshape(goal.space.shape))
+        _, n_counted = self.trials(every_action)
         population = Population.of(np.ones(len(goal.labels)), None)
         divisor = self.measure.pooled.ratios(population)[0].divisor
         return n_counted / np.count_nonzero(divisor.any(axis=0))
@@ -74,7 +74,7 @@ def claims_of(goal: Goal, rows: ScoredRows, sample: Sample, confidence: float) -
     claims = []
     for constraint in goal.constraints:
         parts = constraint.measure.parts(support.sum(axis=0))
-        is_proportion = parts[0].trials(np.zeros(goal.space.shape), reweighted=False) is not None
+        is_proportion = parts[0].trials(np.zeros(goal.space.shape)) is not None
         binds_each_part = len(parts) == 1 or constraint.binds_each_part
         if not is_proportion or not binds_each_part or constraint.measure.skips_undefined:
             raise InputError(
@@ -122,8 +122,10 @@ def _check_independent_draws(rows: ScoredRows, sample: Sample) -> None:
             f" with frequency weights is limited to {len(sample.rows):,} rows here, not "
             f"{sample.full_sizes.sum():,}. Give each occurrence a row of its own.",
         )
-    if sample.support.sum() >= MAX_ROWS:
-        raise LimitError(Arg("confidence"), f" is limited to {MAX_ROWS:,} rows, with repeats.")
+    if sample.support.sum() >= MAX_GUARANTEED_ROWS:
+        raise LimitError(
+            Arg("confidence"), f" is limited to {MAX_GUARANTEED_ROWS:,} rows, with repeats."
+        )
 
 
 def _check_testable(claim: Claim, goal: Goal, support: Floats, confidence: float) -> None:

@@ -13,6 +13,7 @@ from distroc.errors import Arg, InputError, Message, check_choice
 from distroc.goals.goal import Goal, Rank
 from distroc.goals.objectives import Cost, UserFunction
 from distroc.kernels.arrays import Array, Floats
+from distroc.limits import MAX_PRICED_CELLS
 from distroc.rules.rule import Rule, count_rules, has_argmax
 from distroc.rules.stages import Temperature
 from distroc.tuning.budget import Budget
@@ -30,7 +31,6 @@ from distroc.tuning.search.local import Search
 from distroc.tuning.search.problem import Problem
 
 FAMILIES: dict[str, type["Family"]] = {}
-MAX_PRICED_CELLS = 2**25  # priced limits × classes × actions
 _CLEAR_GAIN = 2.0  # in standard errors
 _LARGE_GAIN = 0.05  # of a metric's value
 _PUSHES = 1.25 ** np.arange(-24, 30)

@@ -83,10 +83,11 @@ def run_folds(
             goal.check(count_support(tuning_rows, len(goal.labels)))
         except InputError as reason:
             raise InputError("one fold holds all rows of a class, so ", reason) from None
-        rules = tune(tuning_rows)
-        return Fold(
-            held_out, {name: rule and rule.decide(held_out) for name, rule in rules.items()}
-        )
+        decisions = {
+            name: None if rule is None else rule.decide(held_out)
+            for name, rule in tune(tuning_rows).items()
+        }
+        return Fold(held_out, decisions)
 
     with blas_on_one_thread():
         return [fold for fold in map_in_threads(run, splits) if fold]

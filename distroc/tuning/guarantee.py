@@ -285,7 +285,7 @@ def _out_of_reach(
         table = guarantee.holdout.test_tables([rule], tables)[..., 0]
     failed = [claim for claim in suspects if not claim.passes(table, level)]
     claim = min(failed or suspects or guarantee.claims, key=lambda claim: _lead(claim, table))
-    n_hits, n_trials = claim.measure.trials(table, reweighted=False) or (0, 0)
+    n_hits, n_trials = claim.measure.trials(table) or (0, 0)
     beside = " beside the other constraints" if len(goal.constraints) > 1 else ""
     return InfeasibleError(
         f"no point was found that guarantees '{claim.constraint}'{beside} with ",

@@ -12,8 +12,6 @@ from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.recipe import Recipe
 
-MAX_ROWS = 10**9  # NumPy's limit for hypergeometric draws
-
 
 @dataclass(frozen=True)
 class Holdout:
@@ -28,7 +26,7 @@ class Holdout:
     def test_tables(self, rules: list[Rule], tables: Array) -> Array:
         """Return the rules' tables on the test rows, given their tables on all rows."""
         tested = tables - count_rules(self.drawn, rules)
-        counts = tested.reshape(*rules[0].space.layered_shape, -1)[0]
+        counts = tested[0]
         # Of large input, more rows were set aside for tuning than the sample holds. As many of
         # the others are left out at random, so that the test sees the classes in their shares.
         random = np.random.default_rng([self.seed, 1])

@@ -49,7 +49,7 @@ class Tally:
         layers = [rows.frequencies]
         if space.has_amounts:
             layers.append(rows.frequencies * rows.columns["amount"])
-        shape = (len(layers), *space.layered_shape[1:])
+        shape = (len(layers), *space.shape[1:])
         segments = rows.segments if space.segments else np.zeros(len(rows), int)
         return cls(shape, rows.codes.astype(np.intp), segments.astype(np.intp), np.array(layers))
 
@@ -84,8 +84,8 @@ class Tally:
             strata = self.segments[rows] * n_classes + self.codes[rows]
             cells = (strata * n_actions + actions) * n_bins + bins
             size = n_segments * n_classes * n_actions * n_bins
-            sums = np.array([np.bincount(cells, layer, size) for layer in layers], np.float64)
-            return sums.reshape(*self.shape, n_bins)
+            counts = np.array([np.bincount(cells, layer, size) for layer in layers], np.float64)
+            return counts.reshape(*self.shape, n_bins)
         cells = (self.segments[rows] * n_actions + actions) * n_bins + bins
         size = n_segments * n_actions * n_bins
         starts = np.arange(len(cells) + 1)

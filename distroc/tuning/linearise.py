@@ -54,7 +54,7 @@ def linearised(
     space = at.space
     n_segments = len(space.segments) if use_segment else 1
     costs = np.zeros((1 + space.has_amounts, n_segments, *space.is_hit.shape))
-    for index in np.flatnonzero(weights):
+    for index in np.flatnonzero(weights).tolist():
         measure = measures[index]
         if use_segment and isinstance(measure, InSegment):
             gradient = measure.gradient(at)

@@ -181,13 +181,15 @@ def dual_ascent(
     may_fall = True
     for number in range(n_rounds + _N_RISING_ROUNDS):
         # Linearise the goal at the present prices, and tune a rule for those costs.
-        at = _at_table(at, mean_table)
+        at = replace(at, tables=mean_table)
         part_weights = weights.values / weights.values.sum()
         if number == 0 or len(parts) > 1 or not goal.objective.is_linear:
             loss = linearised_loss(goal, part_weights, at)
             loss += tie_break(loss, goal.space)
         by_constraint = np.split(prices.values * units, ends)[:-1]
-        penalty = _penalty(constraints, by_constraint, _at_table(at, recent_table), use_segment)
+        penalty = _penalty(
+            constraints, by_constraint, replace(at, tables=recent_table), use_segment
+        )
         true_table, judged_table = respond(loss + penalty)
 
         # Count it.
@@ -222,11 +224,6 @@ def _n_frank_wolfe_steps(goal: Goal) -> int:
     if not goal.objective.is_linear:
         return 30
     return 1 if all(measure.pooled.is_linear for measure in goal.measures) else 12
-
-
-def _at_table(at: Confusions, table: Floats) -> Confusions:
-    """Return another table of the same population."""
-    return replace(at, counts=table[0].sum(axis=0), layers=table)
 
 
 def _penalty(

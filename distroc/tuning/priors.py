@@ -10,7 +10,7 @@ import pandas as pd
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels
 from distroc.data.rows import RowFormat, Rows
-from distroc.data.sampling import take_sample
+from distroc.data.sampling import merged, take_sample
 from distroc.data.scores import ScoredRows, Scores, rows_of, sharded, unlabelled
 from distroc.data.summary import add_arrays, count_support
 from distroc.decision.histograms import as_shares
@@ -19,13 +19,12 @@ from distroc.errors import InputError, LimitError, check_choice, listing
 from distroc.estimate import check_confidence
 from distroc.kernels.arrays import Bools, Floats
 from distroc.kernels.softmax import centred, softmax
+from distroc.limits import MAX_PRIOR_CLASSES
 from distroc.parallel.threads import blas_on_one_thread, map_in_threads
 from distroc.rules.stages import Calibrator
 from distroc.tuning.calibration import calibrate, fold_shares
 from distroc.tuning.label_shift import REMEDY, check_label_shift, squared_weights
-from distroc.tuning.search.problem import merged
 
-MAX_CLASSES = 200
 _LEAST_VISIBLE_SHARE = 1e-3  # A class of a smaller share would leave no trace in the probabilities.
 _MAX_ERROR = 0.15  # A share with a larger standard error is not worth stating.
 _MAX_BLUR = 0.25  # See `_MatchedShares.is_blurred`.
@@ -91,9 +90,9 @@ def estimate_priors(
     kind = scored.kind
     if not kind.has_columns:
         raise InputError("estimate_priors needs scores for each class, not a marker.")
-    if len(labels) > MAX_CLASSES:
+    if len(labels) > MAX_PRIOR_CLASSES:
         raise LimitError(
-            f"estimate_priors is limited to {MAX_CLASSES} classes, not {len(labels):,}."
+            f"estimate_priors is limited to {MAX_PRIOR_CLASSES} classes, not {len(labels):,}."
         )
     row_format = RowFormat(labels, kind, scored.score_columns, drop_missing=missing == "drop")
     new = sharded(unlabelled(row_format, y_score, None, None), len(labels))

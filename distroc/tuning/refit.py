@@ -134,7 +134,7 @@ def _of_shard(
     cells = rows.cells(rule.space, decisions)
     margins = rule.choice.margins(utilities).clip(widest_margin * 1e-12, widest_margin)
     keyed = rows.with_columns(cell=cells, margin=margins, key=margins * _uniform_hash(rows))
-    n_rows = np.bincount(cells, minlength=math.prod(rule.space.layered_shape[1:]))
+    n_rows = np.bincount(cells, minlength=math.prod(rule.space.shape[1:]))
     return _trimmed(_PrioritySample(np.concatenate(tables, axis=-1), n_rows, keyed), size)
 
 
@@ -184,6 +184,6 @@ def _weighted_to_match(sample: _PrioritySample, rule: Rule) -> Rows:
     odds = (rows.columns["margin"] / highest_keys[cells] - 1).clip(0, 1e18) + 1e-12
     shares = rows.frequencies * odds
     shares /= np.bincount(cells, shares, n_cells)[cells]
-    exact = sample.tables[..., 0].reshape(rule.space.layered_shape)[0].ravel()
+    exact = sample.tables[0, ..., 0].ravel()
     undrawn = (exact - np.bincount(cells, rows.weights, n_cells)).clip(min=0)
     return replace(rows, weights=rows.frequencies + shares * undrawn[cells])

@@ -11,6 +11,7 @@ from distroc.data.containers import as_column, to_floats
 from distroc.data.labels import LabelIndex, Labels, as_labels
 from distroc.data.rows import Rows, check_lengths, factorize, raise_first, weight_fault
 from distroc.errors import Arg, InputError
+from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import KEYWORDS, GoalKeywords, takes_goal
 from distroc.kernels.arrays import Ints
@@ -79,12 +80,12 @@ class Scorer:
 
         codes = class_codes(goal.labels, truth)
         decisions = _action_codes(goal.space.actions, predicted)
-        counts = Rows(codes, codes, weights).tally(goal.space, decisions)
-        goal.check(counts.sum(axis=1))
-        miss = float(goal.misses(goal.confusion(counts))[0])
+        table = Rows(codes, codes, weights).tally(goal.space, decisions)
+        goal.check(pooled(table).sum(axis=1))
+        miss = float(goal.misses(goal.confusion(table))[0])
         if miss:
             return MISSED * (1 + miss)
-        return -goal.objective.sign * goal.value(counts) + 0.0  # adding 0.0 turns -0.0 into 0.0
+        return -goal.objective.sign * goal.value(table) + 0.0  # adding 0.0 turns -0.0 into 0.0
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Say whether routing passes the weights to this scorer, or under which other name."""

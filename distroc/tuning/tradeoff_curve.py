@@ -15,6 +15,7 @@ from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array, Floats
+from distroc.limits import MAX_TRADEOFF_LIMITS
 from distroc.rules.rule import Rule
 from distroc.tuning.budget import Budget
 from distroc.tuning.families import Family, family_for
@@ -22,7 +23,6 @@ from distroc.tuning.folds import FOLD_EFFORT, all_together, feasible_rule, run_f
 from distroc.tuning.recipe import Recipe, draw_sample
 from distroc.tuning.splits import split_into_folds
 
-MAX_LIMITS = 1000
 _N_LIMITS = 11
 
 
@@ -187,6 +187,8 @@ def _as_limits(limits: Iterable[float], constraint: Constraint) -> Floats:
         raise InputError(
             Arg("limits"), f" must list numbers from {measure.lowest:g} to {measure.highest:g}."
         )
-    if len(numbers) > MAX_LIMITS:
-        raise LimitError(f"a curve is limited to {MAX_LIMITS:,} limits, not {len(numbers):,}.")
+    if len(numbers) > MAX_TRADEOFF_LIMITS:
+        raise LimitError(
+            f"a curve is limited to {MAX_TRADEOFF_LIMITS:,} limits, not {len(numbers):,}."
+        )
     return numbers

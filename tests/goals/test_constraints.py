@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import distroc as dr
 from distroc.data.labels import DecisionSpace
+from distroc.goals.confusion import table_of
 from distroc.goals.constraints import parse_constraints, parse_measure
 from distroc.goals.goal import Goal
 from distroc.goals.measures import quote
@@ -116,7 +117,7 @@ def test_a_constraint_holds_where_exact_fractions_say(
     # With ten rows of each class, many values lie exactly on the limit.
     random = np.random.default_rng(seed)
     counts = random.multinomial(10, random.dirichlet([0.5] * 3, (20, 3)))
-    misses = goal.misses(goal.confusions(counts.transpose(1, 2, 0), np.full(3, 10)))
+    misses = goal.misses(goal.confusions(table_of(counts.transpose(1, 2, 0)), np.full(3, 10)))
     for matrix, miss in zip(counts, misses, strict=True):
         value = exact_value(name, matrix, *classes)
         holds = value is not None and COMPARISONS[sign](value, Fraction(tenths, 10))

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import distroc as dr
+from distroc.goals.confusion import table_of
 from distroc.goals.goal import Goal
 from tests import oracles
 
@@ -95,8 +96,8 @@ def test_bounds_hold_for_every_point_of_a_box(seed, name):
         LABELS, keywords | {"constraints": limits, "priors": random.dirichlet([1] * 3)}
     )
     miss, loss = goal.bounds(counts.min(-1, keepdims=True), counts.max(-1, keepdims=True), support)
-    assert miss <= goal.misses(goal.confusions(counts, support)).min()
-    assert loss <= goal.losses(goal.confusions(counts, support)).min()
+    assert miss <= goal.misses(goal.confusions(table_of(counts), support)).min()
+    assert loss <= goal.losses(goal.confusions(table_of(counts), support)).min()
 
 
 @pytest.mark.parametrize(

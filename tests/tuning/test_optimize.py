@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distroc as dr
+from distroc.goals.confusion import table_of
 from distroc.goals.goal import Goal
 from tests import oracles
 
@@ -39,7 +40,7 @@ def goals(draw, n_classes, random):
 def check_against(counts, scores, goal, effort):
     """The measures have oracles of their own. Here they only rank the enumerated matrices."""
     parsed = Goal.parse(tuple(scores.labels), goal)
-    at = parsed.confusions(counts, counts[..., 0].sum(axis=1))
+    at = parsed.confusions(table_of(counts), counts[..., 0].sum(axis=1))
     losses, sign = parsed.losses(at)[parsed.misses(at) == 0], 1 if parsed.scenarios else -1
     if not len(losses):
         with pytest.raises(dr.InfeasibleError, match="proven infeasible" if effort == 1 else None):

@@ -10,7 +10,6 @@ from sklearn.model_selection import StratifiedKFold
 
 from distroc.classifiers.binary_measures import table_measures
 from distroc.classifiers.criteria import ScaledAUC
-from distroc.classifiers.features import MAX_MOMENT_CELLS
 from distroc.classifiers.moments import Moments, all_but_each, total
 from distroc.classifiers.projection import Projection
 from distroc.classifiers.solver import Solver, solvers_of
@@ -18,6 +17,7 @@ from distroc.errors import InputError, LimitError
 from distroc.io.read_features import FeatureTable
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.ranking.ranks import doubled_wins
+from distroc.limits import MAX_MOMENT_CELLS
 from distroc.parallel.threads import map_in_threads
 from distroc.study.cube import Cells
 from distroc.study.spec import ClassifiersSpec

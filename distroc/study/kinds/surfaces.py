@@ -12,6 +12,7 @@ from distroc.data.scores import Scores
 from distroc.errors import LimitError
 from distroc.io.read_features import FeatureTable
 from distroc.kernels.arrays import Floats, Ints
+from distroc.limits import MAX_STUDY_GRID_COUNTS
 from distroc.ranking.vus import vus
 from distroc.study.cube import Cells
 from distroc.study.datasets import StudyData
@@ -22,7 +23,6 @@ from distroc.surface.skeleton.api import roc_skeleton
 from distroc.surface.surface import Surface
 from distroc.tuning.optimize import optimize
 
-MAX_GRID_COUNTS = 2**28
 _EFFORT = 0.05  # of the search for the best cost
 
 
@@ -91,7 +91,7 @@ def _surface(
     # The grid gets the benefit of rounding: an odd resolution, with at least so many points.
     n_classes = len(scores.labels)
     resolution = max(math.ceil(n_points ** (1 / (n_classes - 1)) - 1e-9) | 1, 3)
-    if (size := resolution ** (n_classes - 1)) * n_classes**2 > MAX_GRID_COUNTS:
+    if (size := resolution ** (n_classes - 1)) * n_classes**2 > MAX_STUDY_GRID_COUNTS:
         raise LimitError(
             f"the grid of {n_classes} classes would have {size:,} points: too many for a study."
         )

@@ -10,7 +10,7 @@ import numpy as np
 from distroc.decision.point import OperatingPoint
 from distroc.decision.record import Record
 from distroc.errors import InfeasibleError, InputError, Term, warn
-from distroc.goals.confusion import Confusions
+from distroc.goals.confusion import Confusions, table_of
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import TOLERANCE
 from distroc.kernels.arrays import Array, Bools, Floats, flat_points
@@ -77,7 +77,7 @@ class _Scanner:
     support: Array
 
     def _confusions(self, counts: Array) -> Iterator[Confusions]:
-        return (self.goal.confusions(cells, self.support) for _, cells in batches(counts))
+        return (self.goal.confusions(table_of(cells), self.support) for _, cells in batches(counts))
 
     def select(self, counts: Array, region: Region) -> PointMask:
         meets = [self.goal.misses(at) == 0 for at in self._confusions(counts)]
@@ -192,8 +192,8 @@ def operating_point(
     record = Record.judge(
         rule,
         goal,
-        counts,
-        facts.argmax_counts,
+        table_of(counts),
+        None if facts.argmax_counts is None else table_of(facts.argmax_counts),
         has_sampling_weights=facts.has_sampling_weights,
         chosen=chosen,
     )
@@ -225,7 +225,7 @@ def best_point(source: Source, goal: Goal) -> OperatingPoint:
 
 def _describe_miss(source: Source, goal: Goal, nearest: Candidate) -> str:
     lines = ["no point on the surface meets the constraints. The nearest miss has"]
-    lines += goal.describe_constraints(nearest.counts)
+    lines += goal.describe_constraints(table_of(nearest.counts))
     edges = _binding_edges(source, nearest)
     remedy = f"widen the grid's range: this point is at {edges}" if edges else "use a finer surface"
     return "\n".join([*lines, f"Relax a constraint, or {remedy}."])

@@ -11,7 +11,6 @@ from distroc.kernels.arrays import Floats
 from distroc.parallel.threads import map_in_threads
 from distroc.surface.analysis.rays import BestPerProbe, front_of
 
-MAX_CLASSES = 12
 SET_RAYS = 2**7
 # By number of classes: the most corners that Qhull takes in about a second.
 EXACT_CORNERS = {2: 2**23, 3: 2**22, 4: 2**18, 5: 2**12, 6: 2**8}

@@ -9,6 +9,7 @@ import numpy as np
 from distroc.errors import LimitError
 from distroc.estimate import Estimate, normal_quantile, undefined
 from distroc.kernels.arrays import Array, Floats
+from distroc.limits import MAX_HULL_CLASSES
 from distroc.parallel import lazy
 from distroc.ranking.vus import has_volume
 from distroc.storage.tiling import Shape
@@ -41,9 +42,9 @@ _FIRST_WAVE, _LARGEST_WAVE = 2, 64  # blocks
 
 def surface_volume(source: Source, *, mixtures: bool, seed: int) -> Estimate:
     support, n_classes = source.metadata().support, len(source.labels)
-    if mixtures and n_classes > hull.MAX_CLASSES:
+    if mixtures and n_classes > MAX_HULL_CLASSES:
         raise LimitError(
-            f"the hull's volume is limited to {hull.MAX_CLASSES} classes, and there are "
+            f"the hull's volume is limited to {MAX_HULL_CLASSES} classes, and there are "
             f"{n_classes:,}. Leave out hull=True."
         )
     if not has_volume(source.labels, support):

@@ -12,6 +12,12 @@ from distroc.data.sampling import Sample, as_seed, stratified_sample
 from distroc.data.scores import ScoredRows, Scores, rows_of
 from distroc.errors import Arg, InputError, LimitError, check_choice, warn
 from distroc.kernels.arrays import Floats
+from distroc.limits import (
+    MAX_SKELETON_BYTES,
+    MAX_SKELETON_CLASSES,
+    MAX_SKELETON_PARAMETERS,
+    MAX_SKELETON_POINTS,
+)
 from distroc.parallel.cluster import active_client
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.storage.store import check_claim
@@ -26,10 +32,6 @@ from distroc.surface.store import Plan, check_not_read, check_place
 from distroc.surface.surface import Surface, source_of
 
 METHODS = ("base", "tree", "adaptive")
-MAX_CLASSES = 1000
-MAX_POINTS = 10**6
-MAX_PARAMETERS = 2**25  # points × classes
-MAX_LOCAL_BYTES = 2**32
 SAMPLE_CELLS = 2**20
 _LEAST_ROWS_PER_CLASS = 16
 
@@ -133,9 +135,11 @@ def check_skeleton(
     n_classes = len(rows.labels)
     if not isinstance(n_points, Integral) or isinstance(n_points, bool) or n_points < 1:
         raise InputError(Arg("n_points", n_points), " must be a whole number, 1 or more.")
-    if n_classes > MAX_CLASSES:
-        raise LimitError(f"a skeleton is limited to {MAX_CLASSES:,} classes, not {n_classes:,}.")
-    if n_points > (most := min(MAX_POINTS, MAX_PARAMETERS // n_classes)):
+    if n_classes > MAX_SKELETON_CLASSES:
+        raise LimitError(
+            f"a skeleton is limited to {MAX_SKELETON_CLASSES:,} classes, not {n_classes:,}."
+        )
+    if n_points > (most := min(MAX_SKELETON_POINTS, MAX_SKELETON_PARAMETERS // n_classes)):
         raise LimitError(
             Arg("n_points", int(n_points)),
             f" is past the limit of {most:,} for {n_classes:,} classes. Ask for fewer.",
@@ -144,7 +148,7 @@ def check_skeleton(
     source = CountedSource(rows, blank)
     if location is not None:
         check_place(source, location)
-    elif held and not active_client() and (size := Plan.of(source).raw_bytes) > MAX_LOCAL_BYTES:
+    elif held and not active_client() and (size := Plan.of(source).raw_bytes) > MAX_SKELETON_BYTES:
         raise LimitError(
             f"{n_points:,} points of {n_classes:,} classes would take {format_bytes(size)} of "
             "memory. Give ",

@@ -15,6 +15,7 @@ from distroc.data.shards import SHARD_CELLS, Shards
 from distroc.data.summary import report_size
 from distroc.errors import LimitError
 from distroc.kernels.arrays import Array, flat_points
+from distroc.limits import MAX_SCATTERED_POINTS, MAX_SURFACE_COUNTS
 from distroc.parallel import lazy
 from distroc.parallel.cluster import n_threads
 from distroc.parallel.lazy import Lazy
@@ -23,8 +24,6 @@ from distroc.storage.tiling import Region, Tiling
 from distroc.surface.points import Grid, Points
 from distroc.surface.sources.base import Source, SurfaceMetadata
 
-MAX_COUNTS = 4 * 10**12  # points × classes²
-MAX_SCATTERED = 10**8
 BLOCK_POINTS = 2**14  # of scattered points, which cost far more than a grid's
 _CHECKED_POINTS = 16
 _LEAST_ROWS_PER_CLASS = 16  # in a shard of rows in memory
@@ -107,7 +106,7 @@ class CountedSource(Source):
 
 
 def scattered_tiling(n_points: int, n_classes: int) -> Tiling:
-    most = min(MAX_SCATTERED, MAX_COUNTS // n_classes**2)
+    most = min(MAX_SCATTERED_POINTS, MAX_SURFACE_COUNTS // n_classes**2)
     if n_points > most:
         raise LimitError(
             f"{n_points:,} scattered points are past the limit of {most:,} for {n_classes:,} "

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distroc.decision.record import Certificate
-from distroc.goals.confusion import Population
+from distroc.goals.confusion import Population, pooled
 from distroc.goals.goal import Goal, Rank
 from distroc.goals.objectives import Ratio
 from distroc.kernels.arrays import Floats, Ints
@@ -91,8 +91,15 @@ def _explore(
             still_open.append(region)
             continue
         given = min(work_left, work_per_region)
-        arguments: tuple[Any, ...] = (*rows, *tests, region.limits, region.bound)
-        parts, bounds, points, values, unspent = explore(*arguments, given, _MAX_LEAVES)
+        arguments: tuple[Any, ...] = (
+            *rows,
+            *tests,
+            region.limits,
+            region.bound,
+            given,
+            _MAX_LEAVES,
+        )
+        parts, bounds, points, values, unspent = explore(*arguments)
         still_open += map(_Region, bounds, parts)
         leaves += map(_Leaf, points, values)
         work_left -= given - unspent
@@ -209,13 +216,13 @@ class Proof:
         """Count the real rule at each leaf, and keep the best."""
         problem = self._search.problem
         points = np.array([leaf.offsets for leaf in leaves])
-        counts = problem.count(points)
-        index, rank = self._goal.best_of(counts, problem.support)
+        tables = problem.count(points)
+        index, rank = self._goal.best_of(tables, problem.support)
         if rank.beats(self._search.best(self._goal)[1]):
             self._search.add(points[index])
 
         promised = np.array([leaf.values for leaf in leaves])
-        reached = np.einsum("fij,ijm->mf", tests.forms, counts)
+        reached = np.einsum("fij,ijm->mf", tests.forms, pooled(tables))
         magnitudes = np.abs(tests.forms).max(axis=2) @ problem.support
         is_unreached = (np.abs(reached - promised) > _ROUNDING * magnitudes).any(axis=1)
         for values in promised[is_unreached]:

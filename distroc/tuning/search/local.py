@@ -43,19 +43,19 @@ class Search:
     def __init__(self, problem: Problem, seed: int) -> None:
         self.problem = problem
         self.offsets = problem.plain[None]
-        self.counts = problem.count(self.offsets)
+        self.tables = problem.count(self.offsets)
         self.multipliers: Multipliers | None = None
         self._last_round: Round | None = None
         self._random = np.random.default_rng(seed)
 
     def add(self, *points: Floats) -> Floats:
-        """Count and keep some offsets, and return the last one's confusion matrix."""
+        """Count and keep some offsets, and return the last one's table."""
         self.offsets = np.concatenate([self.offsets, points])
-        self.counts = np.concatenate([self.counts, self.problem.count(np.array(points))], axis=2)
-        return self.counts[..., -1]
+        self.tables = np.concatenate([self.tables, self.problem.count(np.array(points))], axis=-1)
+        return self.tables[..., -1]
 
     def best(self, goal: Goal) -> tuple[Floats, Rank]:
-        index, rank = goal.best_of(self.counts, self.problem.support)
+        index, rank = goal.best_of(self.tables, self.problem.support)
         return self.offsets[index], rank
 
     def centred(self, offsets: Floats) -> Floats:
@@ -164,10 +164,10 @@ class Search:
         def respond(costs: Floats) -> tuple[Floats, Floats]:
             nonlocal offsets
             offsets = self._descend(costs[0, 0], work, kicks, (offsets, self._seed()))
-            table = self.add(offsets)[None, None, :, :, None].astype(np.float64)
+            table = self.add(offsets)[..., None].astype(np.float64)
             return table, table
 
-        start = self.problem.count(offsets[None])[None, None].astype(np.float64)
+        start = self.problem.count(offsets[None]).astype(np.float64)
         constraints = priced_constraints(goal, self.problem.support, use_segment=False)
         rounds = dual_ascent(goal, constraints, respond, start, n_rounds, resume=self._last_round)
         highest_dual = -np.inf

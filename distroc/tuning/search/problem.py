@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from distroc.data.rows import Rows
-from distroc.data.sampling import merged as merged
 from distroc.data.summary import count_support
+from distroc.goals.confusion import table_of
 from distroc.kernels.arrays import Bools, Floats
 from distroc.kernels.softmax import centred
 from distroc.rules.rule import Rule
@@ -117,8 +117,8 @@ class Problem:
         return self._cuts.take(np.array(ranks))
 
     def count(self, offsets: Floats) -> Floats:
-        """Return the real rule's confusion matrices, of shape (C, C, M)."""
-        return self._counter.count(self.parameters(offsets))
+        """Return the real rule's tables, for offsets of shape (M, C)."""
+        return table_of(self._counter.count(self.parameters(offsets)))
 
     def rule(self, offsets: Floats) -> Rule:
         return self.start.with_parameters(self.parameters(offsets[None])[0])

@@ -1,0 +1,47 @@
+"""The sizes past which distroc refuses a job. docs/reference/limits.md lists them for users."""
+
+# Scores
+MAX_CLASSES = 5_000
+MAX_SEGMENTS = 100
+MAX_AMOUNT = 1e50  # its fourth power is summed
+
+# Goals and tuning
+MAX_TABLE_CELLS = 2**20  # powers of the amounts × segments × classes × actions
+MAX_TUNED_CLASSES = 1_000
+MAX_PRICED_CELLS = 2**25  # priced limits × classes × actions
+MAX_GUARANTEED_ROWS = 10**9  # NumPy's limit for hypergeometric draws
+MAX_TRADEOFF_LIMITS = 1_000
+MAX_PRIOR_CLASSES = 200
+
+# Intervals
+MAX_INTERVAL_CLASSES = 1_000
+MAX_GROUPED_CELLS = 2**14  # segments × classes × actions
+MAX_GROUPED_ROWS = 10**8  # their decisions are held in memory
+MAX_PAIRED_AUC_ROWS = 10**8  # their ranks are held in memory
+
+# Exports and figures
+MAX_SQL_CLASSES = 100  # the columns that a query adds stay within the limits of databases
+MAX_SQL_NUMBERS = 100_000
+MAX_DRAWN_CURVES = 100
+
+# Surfaces
+MAX_GRID_CLASSES = 20
+MAX_GRID_RESOLUTION = 10**6
+MAX_SURFACE_COUNTS = 4 * 10**12  # points × classes²
+MAX_SCATTERED_POINTS = 10**8
+MAX_SKELETON_CLASSES = 1_000
+MAX_SKELETON_POINTS = 10**6
+MAX_SKELETON_PARAMETERS = 2**25  # points × classes
+MAX_SKELETON_BYTES = 2**32  # of counts in memory, without a store or a cluster
+MAX_HULL_CLASSES = 12
+MAX_EXPLORED_CLASSES = 30
+MAX_EXPLORED_BYTES = 2**30
+MAX_FRAME_CELLS = 2**27  # of a pandas table, which is 1 GiB
+
+# Classifiers and studies
+MAX_MOMENT_CELLS = 2**27  # classes × units²
+MAX_STUDY_GRID_COUNTS = 2**28  # points × classes²
+MAX_STUDY_COMBINATIONS = 1_000  # of a model's parameters, or of the scalings
+MAX_STUDY_CELLS = 10**9
+MAX_STUDY_TASKS = 10**6
+MAX_STUDY_TASK_CELLS = 2**22
