@@ -96,7 +96,9 @@ def case(name):
     beside = {"segment": random.choice(SITES, 600), "amount": random.exponential(size=600)}
     scores = dr.Scores(np.take(LABELS, truth), values, labels=LABELS, kind=kind, **beside)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("distroc.tuning.matrix_scaling.MOST_COUPLED", 2 if name == "diagonal" else 3)
+        patch.setattr(
+            "distroc.tuning.matrix_scaling.MAX_COUPLED_CLASSES", 2 if name == "diagonal" else 3
+        )
         point = dr.optimize(scores, effort=0.01, **goal)
     values[-7:-1] = AWKWARD[kind]
     values[:2] = point.thresholds if kind == "marker" else values[:2]

@@ -181,9 +181,10 @@ class Calibrated(Family):
         """Return the rule that one would write by hand, where it competes with the tuned one.
 
         That is to abstain on the least confident rows; or else argmax, for a metric such as F1.
-        Costs and other linear goals say themselves how to depart from argmax.
+        Other goals say themselves how to depart from argmax: by costs, amounts or segments.
         """
-        if not has_argmax(self.space, self.kind):
+        sees_more = self.space.has_amounts or self.recipe.use_segment
+        if sees_more or not has_argmax(self.space, self.kind):
             return None
         argmax = Rule.least_cost(self.space, self.kind, -self.space.is_hit.astype(float))
         if not self.space.is_class.all():

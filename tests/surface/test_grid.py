@@ -42,7 +42,7 @@ def test_counts_are_those_of_argmax_however_the_work_is_cut(
         patch("distroc.data.shards.SHARD_CELLS", rows_per_shard * n_classes),
         patch.multiple("distroc.storage.tiling", CHUNK_CELLS=cells // 3, BLOCK_CELLS=cells),
     ):
-        scores = dr.Scores(*inputs[:2], kind=kind, sample_weight=inputs[2])
+        scores = dr.Scores(*inputs[:2], labels=np.unique(truth), kind=kind, sample_weight=inputs[2])
         counts = dr.roc_grid(scores, axes=axes).counts
     expected = oracles.grid_counts(kind, truth, values, axes, weights)
     np.testing.assert_allclose(counts, expected, rtol=1e-13 if weighted else 0)

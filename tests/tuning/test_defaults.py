@@ -118,9 +118,11 @@ def macro_f2(counts):
 @pytest.mark.parametrize("metric", ["f1_macro", "mcc", "kappa", "gmean", macro_f2])
 def test_a_smooth_metric_reaches_the_best_weights_value_on_exact_probabilities(metric):
     truth, values, weights = oracles.exact_scores(400, 3)
-    weights = weights * np.array([1, 0.3, 0.1])[truth]
+    weights = 1000 * weights * np.array([1, 0.3, 0.1])[truth]
     values = values * [1, 0.3, 0.1]
-    scores = dr.Scores(truth, values, sample_weight=weights, labels=[0, 1, 2])
+    scores = dr.Scores(
+        truth, values, sample_weight=weights, weight_type="frequency", labels=[0, 1, 2]
+    )
     point = dr.optimize(scores, metric=metric)
     assert point.rule == "calibrated"
     best = dr.roc_grid(scores, resolution=201, log10_range=(-2, 2)).best(metric=metric)

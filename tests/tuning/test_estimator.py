@@ -190,7 +190,8 @@ def test_the_tuner_abstains_and_takes_segments_and_amounts():
     expected = model.operating_point_.predict(model.estimator_.predict_proba(X), **beside)
     assert model.predict(X, **beside).tolist() == expected.tolist()
     assert model.score(X, y, **beside) == np.mean(expected == y.astype(object))
-    assert np.mean((model.decision_function(X, **beside) > 0) == y) > 0.7
+    is_class = expected != "ask"
+    assert ((model.decision_function(X, **beside) > 0) == expected)[is_class].all()
     assert set(expected) == {0, 1, "ask"}
     with pytest.raises(dr.InputError, match="needs each row's amount"):
         model.predict(X)
