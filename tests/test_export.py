@@ -432,7 +432,7 @@ def test_exports_find_segments_as_predict_does(segments, query):
     # Each segment has its own decision for equal scores, so that a wrong match shows.
     labels = tuple("abcd"[: len(segments)])
     space = DecisionSpace(labels, labels, tuple(segments))
-    costs = np.ones(space.layered_shape)
+    costs = np.ones(space.shape)
     for code in range(len(segments)):
         costs[0, code, :, code] = 0
     rule = Rule.least_cost(space, PROBABILITY, costs)

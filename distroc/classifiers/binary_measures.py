@@ -12,7 +12,7 @@ from distroc.data.kinds import MARKER
 from distroc.data.labels import DecisionSpace
 from distroc.data.scores import Scores, find_classes, rows_of
 from distroc.errors import InputError, listing
-from distroc.goals.confusion import Confusions, Population
+from distroc.goals.confusion import Confusions, Population, table_of
 from distroc.goals.measures import F1, Accuracy, Precision, Recall, Specificity
 from distroc.kernels.arrays import Array, Floats
 from distroc.ranking.pairwise import pairwise_matrix
@@ -25,7 +25,7 @@ def table_measures(counts: Array, skew: float | None = None) -> dict[str, Floats
     """For counts over (true, pred, model): of the second class, or the mean over more classes."""
     priors = None if skew is None else np.array([skew, 1]) / (1 + skew)
     space = DecisionSpace(places := tuple(range(len(counts))), places)
-    at = Confusions(space, counts, Population.of(counts[..., 0].sum(axis=1), priors))
+    at = Confusions(space, table_of(counts), Population.of(counts[..., 0].sum(axis=1), priors))
     classes = range(len(counts) == 2, len(counts))
     precision, recall, specificity, f_measure = (
         # Precision is 0 where a class is never predicted, as in scikit-learn.
