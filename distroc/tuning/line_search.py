@@ -84,8 +84,8 @@ class Tally:
             strata = self.segments[rows] * n_classes + self.codes[rows]
             cells = (strata * n_actions + actions) * n_bins + bins
             size = n_segments * n_classes * n_actions * n_bins
-            counts = np.array([np.bincount(cells, layer, size) for layer in layers], np.float64)
-            return counts.reshape(*self.shape, n_bins)
+            counts = [np.bincount(cells, layer, size) for layer in layers]
+            return np.array(counts, np.float64).reshape(*self.shape, n_bins)
         cells = (self.segments[rows] * n_actions + actions) * n_bins + bins
         size = n_segments * n_actions * n_bins
         starts = np.arange(len(cells) + 1)
