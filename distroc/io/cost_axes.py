@@ -66,8 +66,8 @@ def is_transposed(rows_name: object, columns_name: object) -> bool | None:
 
 def names_in_corner(corner: str) -> tuple[str | None, str | None]:
     """Split a corner cell such as `true \\ predicted` into the names of the rows and columns."""
-    pointing = {arrow: name for name, arrow in re.findall(r"([^↓→]*\w[^↓→]*)([↓→])", corner)}
-    if corner.rstrip(" )]").endswith(("↓", "→")):
-        return pointing.get("↓"), pointing.get("→")
-    rows, *columns = re.split(r"[\\/|→]|\s(?:vs?\.?|by|-+>?)\s", corner, maxsplit=1)
-    return rows, columns[0] if columns else None
+    if corner.rstrip(" )]").endswith(("↓", "→")):  # as in `pred → true ↓`
+        by_arrow = {arrow: name for name, arrow in re.findall(r"([^↓→]*\w[^↓→]*)([↓→])", corner)}
+        return by_arrow.get("↓"), by_arrow.get("→")
+    names = re.split(r"[\\/|→]|\s(?:vs?\.?|by|-+>?)\s", corner, maxsplit=1)
+    return names[0], names[1] if len(names) > 1 else None

@@ -17,7 +17,7 @@ from distroc.parallel.threads import inline
 
 @dataclass(frozen=True)
 class _Reading:
-    """A fault is a value here, which keeps a user's mistake out of the workers' logs."""
+    """The outcome of reading. An error is a value, so a user's mistake stays out of the logs."""
 
     scores: Scores | InputError
     warnings: list[DistrocWarning]
@@ -27,7 +27,7 @@ class _Reading:
 
 
 def read_on_worker(read: Callable[[], Scores]) -> Scores:
-    """What `read()` gives, warns of and raises, but with its rows left on the cluster."""
+    """Call `read` on a worker. Pass on its result, warnings and error, but leave its rows there."""
     (reading,) = lazy.persist([lazy.call("read", _read, read)])
     summary: _Reading = lazy.compute([lazy.call("describe", _without_rows, reading)])[0]
     for message in summary.warnings:
@@ -55,7 +55,8 @@ def _read(read: Callable[[], Scores]) -> _Reading:
 def _without_rows(reading: _Reading) -> _Reading:
     if isinstance(reading.scores, InputError) or rows_of(reading.scores).memory is None:
         return reading
-    rows, scores = rows_of(reading.scores), copy.copy(reading.scores)
+    rows = rows_of(reading.scores)
+    scores = copy.copy(reading.scores)
     with inline():
         rows.summary()
     only_sizes = Shards.of_held([], rows.shards.sizes or ())
@@ -64,7 +65,7 @@ def _without_rows(reading: _Reading) -> _Reading:
 
 
 def _shard(reading: _Reading, start: int, stop: int) -> ShardResult:
-    """The rows that were read from `start` to `stop`, less those that were dropped."""
+    """Return the rows that were read from `start` to `stop`, less those that were dropped."""
     assert isinstance(reading.scores, Scores)
     rows = rows_of(reading.scores).memory
     assert rows is not None

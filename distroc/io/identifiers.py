@@ -16,7 +16,7 @@ _IDENTIFIER = re.compile(
     """,
     re.VERBOSE,
 )
-TELLING_ROWS = 10  # fewer whole numbers often differ by chance
+MIN_ROWS_TO_JUDGE = 10  # fewer values often show a pattern by chance
 
 
 def is_identifier(name: str) -> bool:
@@ -24,22 +24,23 @@ def is_identifier(name: str) -> bool:
 
 
 def may_identify_rows(values: Floats) -> bool:
-    """Whether each row has another whole number."""
-    return len(values) >= TELLING_ROWS and all(
-        np.isfinite(part).all() and (part == part.round()).all() and _are_distinct(part)
-        for part in (values[:TELLING_ROWS], values)  # the first few settle most columns
-    )
+    """Tell whether each row has another whole number."""
+    if len(values) < MIN_ROWS_TO_JUDGE:
+        return False
+    first_values = values[:MIN_ROWS_TO_JUDGE]  # they settle most columns quickly
+    return _are_distinct_integers(first_values) and _are_distinct_integers(values)
 
 
-def may_be_decisions(values: Floats) -> bool:
-    """Whether they are only 0 and 1, as a model's predicted classes are."""
-    return len(values) >= TELLING_ROWS and bool(np.isin(values, (0, 1)).all())
-
-
-def numbers_rows(values: Floats) -> bool:
-    """Tell whether they are consecutive whole numbers, in any order."""
+def are_row_numbers(values: Floats) -> bool:
+    """Tell whether the values are consecutive whole numbers, in any order."""
     return may_identify_rows(values) and bool(np.ptp(values) == len(values) - 1)
 
 
-def _are_distinct(values: Floats) -> bool:
-    return len(np.unique(values)) == len(values)
+def may_be_decisions(values: Floats) -> bool:
+    """Tell whether the values are only 0 and 1, as a model's predicted classes are."""
+    return len(values) >= MIN_ROWS_TO_JUDGE and bool(np.isin(values, (0, 1)).all())
+
+
+def _are_distinct_integers(values: Floats) -> bool:
+    are_integers = np.isfinite(values).all() and (values == values.round()).all()
+    return bool(are_integers) and len(np.unique(values)) == len(values)

@@ -1,4 +1,8 @@
-"""Finds the files behind a path, folder, glob or URL, and words what goes wrong in reading them."""
+"""Finds the files behind a path, folder, glob or URL, and words what goes wrong in reading them.
+
+fsspec lists and decompresses the files, and `pyarrow.dataset` parses their partition keys. Arrow's
+own discovery of files is not used: it knows no patterns, and puts `part-10` before `part-2`.
+"""
 
 import errno
 import glob
@@ -13,7 +17,7 @@ from functools import cache, partial
 from importlib import import_module
 from pathlib import PurePosixPath
 from pkgutil import iter_modules
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 from zipfile import ZipFile
 
@@ -30,20 +34,24 @@ _LOG_FOLDERS = ("_delta_log", "metadata", ".hoodie")
 _TABLE_LOG = re.compile(
     r"/(?:(?P<Delta>_delta_log/)|(?P<Iceberg>metadata/[^/]*\.metadata\.json)|(?P<Hudi>\.hoodie/))"
 )
-_Format: TypeAlias = tuple[str | None, str | None]  # with its compression
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Each file system has some. Not `created`, which on a disk also moves with a file's permissions.
 _VERSION_KEYS = ("size", "mtime", "ETag", "etag", "generation", "Last-Modified")
 
 
 @dataclass(frozen=True)
 class Format:
-    """A module of `formats/` makes one known, by the name `FORMAT`."""
+    """A file format. A module of `formats/` registers one under the name `FORMAT`."""
 
     name: str
     suffixes: tuple[str, ...]
-    open: Callable[..., Any]  # from the file, a test of a header, and one of a worksheet
+    open: Callable[..., Any]  # takes the file, a `HeaderTest` and a `TableTest`; gives a `Table`
     is_text: bool = False  # and so may be compressed
+    is_streamed: bool = False  # whether opening it reads no rows
+
+
+class _FileType(NamedTuple):
+    format: str | None
+    compression: str | None = None
 
 
 @dataclass(frozen=True)
@@ -73,11 +81,14 @@ PLAIN = Dialect()
 
 @cache
 def formats() -> dict[str, Format]:
+    """Find the registered formats, by name."""
     package = import_module("distroc.io.formats")
-    modules = (
-        import_module(f"{package.__name__}.{m.name}") for m in iter_modules(package.__path__)
-    )
-    return {module.FORMAT.name: module.FORMAT for module in modules if hasattr(module, "FORMAT")}
+    found = {}
+    for entry in iter_modules(package.__path__):
+        module = import_module(f"{package.__name__}.{entry.name}")
+        if hasattr(module, "FORMAT"):
+            found[module.FORMAT.name] = module.FORMAT
+    return found
 
 
 @dataclass(frozen=True)
@@ -101,7 +112,7 @@ class InputFile:
         return not self.location.is_local and not self.location.url.startswith("memory://")
 
     def split(self) -> list["InputFile"]:
-        """Each file on its own, named so that a message tells it from the others."""
+        """Return each file on its own, named so that a message tells it from the others."""
         if len(self.paths) == 1:
             return [self]
         start = len(posixpath.commonpath(self.paths))
@@ -111,7 +122,7 @@ class InputFile:
         ]
 
     def pinned(self) -> "InputFile":
-        """For a file that is read many times: it must stay as it is, and an outage is awaited."""
+        """Prepare a file to be read many times: it must stay as it is, and an outage is awaited."""
         return replace(
             self, version=self._current_version(0), retry_seconds=self.location.retry_seconds
         )
@@ -131,7 +142,7 @@ class InputFile:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """A context in which any failure is put down to the file, or to its storage."""
+        """Restate any failure inside the context as a fault of the file, or of its storage."""
         try:
             yield
         except (DistrocError, MemoryError):
@@ -148,6 +159,7 @@ class InputFile:
 
     @contextmanager
     def open(self) -> Iterator[Any]:
+        """Open the file for random access, and check before and after that it is unchanged."""
         # A tar's members share one position, so each reader needs the archive to itself.
         is_tar = self.filesystem.protocol == "tar"
         filesystem = self.location.filesystem()[0] if is_tar else self.filesystem
@@ -170,46 +182,60 @@ class InputFile:
             raise
 
     def partition_keys(self, stored: Collection[str]) -> dict[str, str | None]:
-        """The columns that folders such as `fold=1/` stand for, but for those that are stored."""
-        # Arrow would infer the keys' types, and so take the classes `01` and `1` for one.
-        inner = self.paths[0].removeprefix(self.root)
-        folders = (folder.partition("=") for folder in inner.split("/")[:-1])
-        return {
-            unquote(key): None if value == _NULL_PARTITION else unquote(value)
-            for key, equals, value in folders
-            if equals and unquote(key) not in stored
-        }
+        """Return the columns that folders such as `fold=1/` stand for, unless they are stored."""
+        path = self.paths[0].removeprefix(self.root)
+        folders = [folder for folder in path.split("/")[:-1] if "=" in folder]
+        names = dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders)
+        if not names:
+            return {}
+
+        import pyarrow as pa
+        import pyarrow.dataset as ds
+
+        # With inferred types, the classes `01` and `1` would be one.
+        partitioning = ds.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
+        with self.reading():
+            keys = ds.get_partition_keys(partitioning.parse(path))
+        return {name: keys.get(name) for name in names if name not in stored}
 
     def contents(self, limit: int) -> list[bytes]:
-        """Each whole file, decompressed. The limit is for all of them together."""
-        contents, left = [], limit
+        """Read each whole file, decompressed. The limit in bytes is for all of them together."""
+        contents = []
+        n_left = limit
         for part in self.split():
-            if (content := part._read_up_to(left)) is None:
+            content = part._read_up_to(n_left)
+            if content is None:
                 raise LimitError(
                     f"{self.name} holds more than {limit / 2**20:,.0f} MiB, the limit for "
                     f"{self.format} files, which are read into memory. Save large tables as "
                     "Parquet, which has no such limit."
                 )
             contents.append(content)
-            left -= len(content)
+            n_left -= len(content)
         return contents
 
     def to_utf8(self, content: bytes) -> bytes:
+        """Decode text in the stated encoding, which is never guessed, and encode it as UTF-8."""
         encoding = self.dialect.encoding
         try:
             text = content.decode(encoding)
         except UnicodeError as error:
-            text = content[: getattr(error, "start", 0)].decode(encoding, "replace") + "\0"
-        if (wrong := text.find("\0")) >= 0:
-            line = text.count("\n", 0, wrong) + 1
-            raise InputError(
-                f"{self.name}, line {line} is not {encoding.upper()} text. Give its encoding: ",
-                Arg("encoding", "cp1252"),
-                " for Excel's CSV in Western languages, or ",
-                Arg("encoding", "utf-16"),
-                " for its Unicode Text and for PowerShell. Or save the file as UTF-8.",
-            )
+            before = content[: getattr(error, "start", 0)].decode(encoding, "replace")
+            raise self._encoding_error(before) from None
+        if "\0" in text:  # UTF-16 passes for UTF-8 with many of these
+            raise self._encoding_error(text.partition("\0")[0])
         return text.removeprefix("\ufeff").encode()
+
+    def _encoding_error(self, text_before: str) -> InputError:
+        line = text_before.count("\n") + 1
+        return InputError(
+            f"{self.name}, line {line} is not {self.dialect.encoding.upper()} text. Give its "
+            "encoding: ",
+            Arg("encoding", "cp1252"),
+            " for Excel's CSV in Western languages, or ",
+            Arg("encoding", "utf-16"),
+            " for its Unicode Text and for PowerShell. Or save the file as UTF-8.",
+        )
 
     def _read_up_to(self, limit: int) -> bytes | None:
         with self.reading():
@@ -222,8 +248,9 @@ class InputFile:
     def _decompressed(self, file: Any) -> Any:
         if self.compression != "zip":
             return compr[self.compression](file, mode="rb")
-        archive = ZipFile(file)
-        members = [name for name in archive.namelist() if name[-1] != "/" and not _hidden(name)]
+        archive = ZipFile(file)  # fsspec would silently take the first member
+        files = [member.filename for member in archive.infolist() if not member.is_dir()]
+        members = [name for name in files if not _is_hidden(name)]
         if len(members) != 1:
             raise InputError(
                 f"{self.name} holds {len(members)} files: {listing(members)}. Extract the one "
@@ -238,20 +265,25 @@ def locate(
     argument: str = "source",
     dialect: Dialect = PLAIN,
 ) -> InputFile:
+    """Find the file or the files of one table, and their format."""
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         given = "empty" if isinstance(source, str) else f"a {type(source).__name__}"
         raise InputError(f"{argument} is {given}. Give the path or URL of a file.")
     given = os.fspath(source)
-    name, location = without_credentials(given, given), Location.of(given, storage_options)
+    name = without_credentials(given, given)
+    location = Location.of(given, storage_options)
     filesystem, path = location.filesystem()
     if "://" not in given:
         path = make_path_posix(given)  # a link's own name tells the format, whatever it leads to
+
     with _finding(name, location):
-        root, found = _matches(filesystem, path)
-        paths, in_folder = _expand(filesystem, found)
-    files = {path: _format_of(without_credentials(path, given)) for path in paths}
-    if in_folder or len(found) > 1:
-        files = _parts(files, name, in_folder)
+        root, matches = _find_matches(filesystem, path)
+        paths = _list_files(filesystem, matches)
+    files = {found: _type_of(without_credentials(found, given)) for found in paths}
+    has_folder = any(map(_is_folder, matches.values()))
+    if has_folder or len(matches) > 1:
+        files = _select_parts(files, name, has_folder)
+
     file_format, compression = next(iter(files.values()))
     if file_format is None:
         raise InputError(
@@ -260,26 +292,28 @@ def locate(
         )
     if dialect.sheet is not None and file_format != "xlsx":
         raise InputError(f"{name} is no workbook. Leave ", Arg("sheet"), " out.")
-    # A web server has no folders to look into.
-    if file_format == "parquet" and paths != [path] and "://" not in path:
+    is_on_web = "://" in path  # a web server has no folders to look into
+    if file_format == "parquet" and paths != [path] and not is_on_web:
         with _finding(name, location):
-            _refuse_logged_table(_logs_above(filesystem, found))
+            _refuse_logged_table(_list_logs_above(filesystem, matches))
     return InputFile(
         name, location, filesystem, tuple(files), file_format, compression, root, dialect
     )
 
 
-def _format_of(path: str) -> _Format:
-    file_name = PurePosixPath(path.lower())
-    compression = "gzip" if file_name.suffix == ".gzip" else infer_compression(file_name.name)
-    known = {suffix: f.name for f in formats().values() for suffix in f.suffixes}
-    inner = known.get(PurePosixPath(file_name.stem).suffix or ".csv")
-    # In `df.parquet.gzip`, the last extension names the codec inside the file.
-    if inner == "parquet" and (compression or file_name.suffix in _PARQUET_CODECS):
-        return inner, None
-    if compression:
-        return inner if inner and formats()[inner].is_text else None, compression
-    return known.get(file_name.suffix), None
+def _type_of(path: str) -> _FileType:
+    """Tell a file's format and compression from its extensions."""
+    format_of = {suffix: known.name for known in formats().values() for suffix in known.suffixes}
+    file = PurePosixPath(path.lower())
+    compression = "gzip" if file.suffix == ".gzip" else infer_compression(file.name)
+    inner = format_of.get(PurePosixPath(file.stem).suffix or ".csv")
+    if inner == "parquet" and (compression or file.suffix in _PARQUET_CODECS):
+        return _FileType(inner)  # in `df.parquet.gzip`, the codec is the one inside the file
+    if not compression:
+        return _FileType(format_of.get(file.suffix))
+    if inner and formats()[inner].is_text:
+        return _FileType(inner, compression)
+    return _FileType(None)
 
 
 def _info(filesystem: Any, path: str) -> Any:
@@ -293,78 +327,95 @@ def _info(filesystem: Any, path: str) -> Any:
         raise
 
 
-def _matches(filesystem: Any, path: str) -> tuple[str, dict[str, Any]]:
-    """The folder that holds all that a path stands for, and the details of each of those."""
+def _is_folder(info: Any) -> bool:
+    return bool(info["type"] == "directory")
+
+
+def _find_matches(filesystem: Any, path: str) -> tuple[str, dict[str, Any]]:
+    """Return the folder that holds all that a path or pattern matches, and the info of each."""
+    root = posixpath.dirname(path)
     try:
-        return posixpath.dirname(path), {path: _info(filesystem, path)}
+        return root, {path: _info(filesystem, path)}
     except FileNotFoundError:
         # Only what does not exist is a pattern: a real folder may be called `run[1]`.
         if not glob.has_magic(path):
             raise
-    root = posixpath.dirname(path)
     while glob.has_magic(root) and not filesystem.exists(root):
         root = posixpath.dirname(root)
     found = filesystem.glob(glob.escape(root) + path[len(root) :], detail=True)
-    if not (
-        found := {name: info for name, info in found.items() if not _hidden(name[len(root) :])}
-    ):
+    matches = _without_hidden(found, root)
+    if not matches:
         raise FileNotFoundError(path)
-    return root, found
+    return root, matches
 
 
-def _expand(filesystem: Any, found: dict[str, Any]) -> tuple[list[str], bool]:
-    """The files among those found or below them, and whether a folder was searched."""
-    folders = [name for name, info in found.items() if info["type"] == "directory"]
-    files = {name: info for name, info in found.items() if info["type"] != "directory"}
-    for folder in folders:
-        inside = filesystem.find(folder, detail=True)
-        _refuse_logged_table(inside)
-        files |= {name: info for name, info in inside.items() if not _hidden(name[len(folder) :])}
-    if folders or len(files) > 1:
-        # Object stores have no folders, so writers mark them with empty keys: `a/`, `a_$folder$`.
-        parents = set(map(posixpath.dirname, files))
-        for name in [name for name, info in files.items() if info.get("size") == 0]:
-            if name.endswith("/") or name in parents or not _format_of(name)[0]:
-                del files[name]
-    return sorted(files, key=_compat.natural_sort_key), bool(folders)
+def _list_files(filesystem: Any, matches: dict[str, Any]) -> list[str]:
+    """List the files among the matches and below them, with `part-2` before `part-10`."""
+    files = {}
+    for path, info in matches.items():
+        if _is_folder(info):
+            inside = filesystem.find(path, detail=True)
+            _refuse_logged_table(inside)
+            files |= _without_hidden(inside, path)
+        else:
+            files[path] = info
+    if len(matches) == 1 and files == matches:
+        return list(files)
+
+    # Object stores have no folders, so writers mark them with empty keys: `a/`, `a_$folder$`.
+    parents = set(map(posixpath.dirname, files))
+    empty = [path for path, info in files.items() if info.get("size") == 0]
+    for path in empty:
+        if path.endswith("/") or path in parents or not _type_of(path).format:
+            del files[path]
+    return sorted(files, key=_compat.natural_sort_key)
 
 
-def _logs_above(filesystem: Any, found: Collection[str]) -> Iterator[str]:
-    """The files of any table's log that a pattern or a subfolder would pass by."""
-    above = {str(folder) for name in found for folder in PurePosixPath(name).parents[:-1]}
-    for folder in above:
-        if "=" not in posixpath.basename(folder):  # partitions are many, and hold no log
-            for log in _LOG_FOLDERS:
-                with suppress(Exception):  # absent or not to be listed, in each store's own words
-                    yield from filesystem.ls(f"{folder}/{log}", detail=False)
+def _without_hidden(infos: dict[str, Any], folder: str) -> dict[str, Any]:
+    return {path: info for path, info in infos.items() if not _is_hidden(path[len(folder) :])}
 
 
-def _refuse_logged_table(paths: Iterable[str]) -> None:
-    for log in filter(None, map(_TABLE_LOG.search, paths)):
-        raise InputError(
-            f"the {log.lastgroup} table {posixpath.basename(log.string[: log.start()])} has files "
-            "that may hold deleted rows. Export it as plain Parquet, to a folder outside it."
-        )
-
-
-def _hidden(relative_path: str) -> bool:
-    """Whether it is a writer's bookkeeping, such as `_SUCCESS`, `_temporary/` or a `.crc` file."""
+def _is_hidden(relative_path: str) -> bool:
+    """Tell whether it is a writer's bookkeeping, such as `_SUCCESS` or a `.crc` file."""
     return any(part.startswith((".", "_")) and "=" not in part for part in relative_path.split("/"))
 
 
-def _parts(files: dict[str, _Format], name: str, in_folder: bool) -> dict[str, _Format]:
-    """The files of one table, among those found."""
-    # Hive names its files without an extension.
-    if parquet := [
-        path for path in files if files[path][0] == "parquet" or not PurePosixPath(path).suffix
-    ]:
-        return dict.fromkeys(parquet, ("parquet", None))
-    # A folder of other text files is more likely to hold `train.csv` and `test.csv` than one table.
-    text = {
-        path: found
-        for path, found in files.items()
-        if found[0] == "text" and (not in_folder or PurePosixPath(path).name.startswith("part-"))
-    }
+def _list_logs_above(filesystem: Any, paths: Iterable[str]) -> Iterator[str]:
+    """Yield the files of any table's log that a pattern or a subfolder would pass by."""
+    folders: set[str] = set()
+    for path in paths:
+        folders.update(map(str, PurePosixPath(path).parents[:-1]))
+    for folder in folders:
+        if "=" in posixpath.basename(folder):  # partitions are many, and hold no log
+            continue
+        for log in _LOG_FOLDERS:
+            with suppress(Exception):  # absent or not to be listed, in each store's own words
+                yield from filesystem.ls(f"{folder}/{log}", detail=False)
+
+
+def _refuse_logged_table(paths: Iterable[str]) -> None:
+    for path in paths:
+        log = _TABLE_LOG.search(path)
+        if log:
+            raise InputError(
+                f"the {log.lastgroup} table {posixpath.basename(path[: log.start()])} has files "
+                "that may hold deleted rows. Export it as plain Parquet, to a folder outside it."
+            )
+
+
+def _select_parts(files: dict[str, _FileType], name: str, has_folder: bool) -> dict[str, _FileType]:
+    """Select the files of one table: the Parquet files, or else the text files."""
+    parquet = {}
+    text = {}
+    for path, file_type in files.items():
+        file = PurePosixPath(path)
+        if file_type.format == "parquet" or not file.suffix:  # Hive's files have no extension
+            parquet[path] = _FileType("parquet")
+        # A folder's other text files are likelier to be `train.csv` and `test.csv` than one table.
+        elif file_type.format == "text" and (file.name.startswith("part-") or not has_folder):
+            text[path] = file_type
+    if parquet:
+        return parquet
     if not text:
         raise InputError(
             f"{name} is a folder or pattern with no Parquet files, and no text files such as "

@@ -1,8 +1,8 @@
-"""Reads the cost of each kind of error from a CSV or xlsx file."""
+"""Reads costs from a CSV or xlsx file, which holds a matrix or a row for each pair."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,24 +21,31 @@ from distroc.data.labels import (
     tidy,
 )
 from distroc.data.rows import MISSING, factorize
-from distroc.errors import Arg, InputError, LimitError, listing
+from distroc.errors import Arg, InputError, LimitError, Message, listing
 from distroc.io.cost_axes import Axis, axis_named, is_transposed, names_in_corner
-from distroc.io.formats.tables import Cells
-from distroc.io.formats.text import TextTable, holds_words, looks_numeric, to_target, typed_labels
+from distroc.io.find_columns import refuse_vectors
+from distroc.io.formats.arrow import ArrowTable
+from distroc.io.formats.text import Cells, holds_words, looks_numeric, typed_labels
 from distroc.io.identifiers import is_identifier
-from distroc.io.paths import Dialect, formats, locate
-from distroc.io.select_columns import refuse_vectors
+from distroc.io.open_table import read_table
+from distroc.io.paths import Dialect, locate
+from distroc.io.row_columns import to_labels
+from distroc.io.table import Table
 from distroc.kernels.arrays import Bools, Floats, Ints
 from distroc.storage.location import PathOrUrl, StorageOptions
 
-_Table = tuple[list[str], list[Label], Floats]  # the classes, the actions and the costs
-
-_DECLARING = (" An action that is no class must be among ", Arg("actions"), ".")
+_HOW_TO_DECLARE = Message(" An action that is no class must be among ", Arg("actions"), ".")
 _FORMS = """\
 Write a row for each true class and a column for each predicted class, or a row for each pair:
     true,cat,dog        true,pred,cost
     cat,0,1             cat,dog,1
     dog,5,0             dog,cat,5"""
+
+
+class _Costs(NamedTuple):
+    classes: list[str]
+    actions: list[Label]
+    values: Floats  # (classes, actions)
 
 
 def read_costs(
@@ -99,90 +106,103 @@ def read_costs(
     if isinstance(actions, str):
         actions = [actions]
     declared = [as_label(action) for action in actions or ()]
-    is_header = partial(_is_header, declared)
-    table = formats()[file.format].open(file, is_header, lambda sheet: sheet.recognised)
+    table = read_table(file, partial(_is_header, declared), _has_costs)
+    assert isinstance(table, ArrowTable)
     if not table.n_rows:
         raise InputError(f"{table.name} has no rows of costs. {_FORMS}")
-    names, columns, costs = (_read_pairs if _is_long(table.names) else _read_matrix)(
-        table, declared
-    )
-    if len(names) < 2:
-        raise InputError(f"{table.name} has only the class {listing(names)}. {_FORMS}")
-    labels = dict(zip(names, typed_labels(names), strict=True))
-    preds = [labels.get(name, name) if isinstance(name, str) else name for name in columns]
-    return pd.DataFrame(costs, pd.Index(labels.values(), name="true"), pd.Index(preds, name="pred"))
+
+    if _lists_pairs(table.names):
+        costs = _read_pairs(table, declared)
+    else:
+        costs = _read_matrix(table, declared)
+    if len(costs.classes) < 2:
+        raise InputError(f"{table.name} has only the class {listing(costs.classes)}. {_FORMS}")
+    rows = pd.Index(typed_labels(costs.classes), name="true")
+    columns = pd.Index(_typed_actions(costs.classes, costs.actions), name="pred")
+    return pd.DataFrame(costs.values, rows, columns)
 
 
-def _actions(classes: list[str], written: Sequence[str], declared: list[Label]) -> list[Label]:
-    """Those that a file must price, given the names that it has written for them."""
-    index, others = LabelIndex(classes), LabelIndex(declared)
-    present = {others.of_name(name) for name in written}
-    own = {index.of_name(action) for action in declared} - {None}
-    extra = [a for at, a in enumerate(declared) if at in present and index.of_name(a) is None]
-    if not own and (not extra or any(index.of_name(name) is not None for name in written)):
-        return [*classes, *extra]
-    return [*(name for at, name in enumerate(classes) if at in own), *extra]
-
-
-def _own_cells(classes: list[str], actions: list[Label]) -> Bools:
-    return DecisionSpace(tuple(classes), tuple(actions)).is_hit
-
-
-def _pair_columns(names: Cells) -> list[list[int]]:
-    """Find the columns that may hold a pair's true class, its decision and its cost."""
-    axes = [axis_named(name) for name in names]
-    plain = [folded(name) for name in names]
-
-    def places(axis: Axis, usual_name: str) -> list[int]:
-        usual = [at for at, name in enumerate(plain) if name == usual_name]
-        return usual or [at for at, found in enumerate(axes) if found is axis]
-
-    truths = places(Axis.TRUTH, "true") or places(Axis.OUTCOME, "y")
-    costs = [at for at, name in enumerate(plain) if name == "cost"]
-    return [truths, places(Axis.DECISION, "pred"), costs]
-
-
-def _is_long(names: Cells) -> bool:
-    return all(_pair_columns(names))
+def _has_costs(sheet: Table) -> bool:
+    return isinstance(sheet, ArrowTable) and sheet.has_wanted_header
 
 
 def _is_header(declared: list[Label], cells: Cells, below: Sequence[Cells]) -> bool:
-    """A matrix's header names the classes that start or end the rows below it."""
-    starts = {spelling_key(cell) for row in below for cell in islice(filter(None, row), 2)}
-    if axis_named(next(filter(None, reversed(cells)), "")) is not Axis.UNKNOWN:
-        starts |= {spelling_key(next(filter(None, reversed(row)), "")) for row in below}
-    starts |= set(map(spelling_key, declared))
-    return _is_long(cells) or len(starts.intersection(map(spelling_key, cells))) > 1
+    """Tell whether a row heads pairs, or names the classes that start or end the rows below it."""
+    if _lists_pairs(cells):
+        return True
+    last_cell = next(filter(None, reversed(cells)), "")
+    last_may_name_rows = axis_named(last_cell) is not Axis.UNKNOWN
+    names = list(declared)
+    for row in below:
+        filled = [cell for cell in row if cell]
+        names += filled[:2]  # the first may be an index
+        if last_may_name_rows:
+            names += filled[-1:]
+    return len(_keys(names) & _keys(cells)) > 1
 
 
-def _texts(table: TextTable, column: int) -> list[str]:
-    return [tidy(cell) for cell in table.cells.column(column).to_pylist()]
+def _keys(names: Iterable[Label]) -> set[str]:
+    return set(map(spelling_key, names))
 
 
-def _labels(table: TextTable, column: int) -> tuple[Ints, list[str]]:
-    """Each row's index into the column's classes, and those classes."""
-    codes, names = factorize(to_target(table.cells.column(column), None))
+def _typed_actions(classes: list[str], actions: list[Label]) -> list[Label]:
+    """Give the actions that are classes the type of the classes, such as `int`."""
+    typed: dict[Label, Label] = dict(zip(classes, typed_labels(classes), strict=True))
+    return [typed.get(action, action) for action in actions]
+
+
+def _priced_actions(
+    classes: list[str], written: Sequence[str], declared: list[Label]
+) -> list[Label]:
+    """List the actions that a file must price, given the names that it has `written` for them."""
+    class_index = LabelIndex(classes)
+    declared_index = LabelIndex(declared)
+    in_file = {declared_index.of_name(name) for name in written}
+    declared_classes = set()
+    others = []
+    for position, action in enumerate(declared):
+        class_position = class_index.of_name(action)
+        if class_position is not None:
+            declared_classes.add(classes[class_position])
+        elif position in in_file:
+            others.append(action)
+
+    if declared_classes:
+        return [*(name for name in classes if name in declared_classes), *others]
+    prices_a_class = any(class_index.of_name(name) is not None for name in written)
+    if others and not prices_a_class:
+        return others
+    return [*classes, *others]
+
+
+def _correct_decisions(classes: list[str], actions: list[Label]) -> Bools:
+    """Mark the cells, of shape (classes, actions), in which the action is the true class."""
+    return DecisionSpace(tuple(classes), tuple(actions)).is_hit
+
+
+def _read_texts(table: ArrowTable, position: int) -> list[str]:
+    return [tidy(cell) for cell in table.cells.column(position).to_pylist()]
+
+
+def _read_labels(table: ArrowTable, position: int) -> tuple[Ints, list[str]]:
+    """Return each row's index into the distinct labels of a column, and those labels."""
+    codes, names = factorize(to_labels(table.cells.column(position)))
     if (codes == MISSING).any():
         raise InputError(
             f"{table.where(int(codes.argmin()))} has no class in column "
-            f"{table.names[column] or column + 1!r}. Fill it in, or remove the row."
+            f"{table.names[position] or position + 1!r}. Fill it in, or remove the row."
         )
     check_class_count(len(names))
     return codes, names
 
 
-def _first_repeat(codes: Ints) -> int | None:
-    repeats = pd.Index(codes).duplicated()
-    return int(repeats.argmax()) if repeats.any() else None
-
-
-def _costs(table: TextTable, names: list[str], on_diagonal: Bools) -> Floats:
-    """The columns as finite numbers, with 0 for an empty cell on the diagonal."""
+def _read_values(table: ArrowTable, names: list[str], is_correct: Bools) -> Floats:
+    """Read finite costs of shape (rows, columns). An empty cell is 0 where `is_correct`."""
     refuse_vectors(table, names)
-    costs = table.numbers(names)
+    costs: Floats = table.load(names, {})["y_score"]
     for row, column in np.argwhere(~np.isfinite(costs)).tolist():
         text = table.column(names[column])[row].as_py().strip()
-        if text or not on_diagonal[row, column]:
+        if text or not is_correct[row, column]:
             raise InputError(
                 f"{table.where(row)} has {repr(text) if text else 'no cost'} in column "
                 f"{names[column]!r}. Write a finite number: 0 if it costs nothing."
@@ -191,146 +211,225 @@ def _costs(table: TextTable, names: list[str], on_diagonal: Bools) -> Floats:
     return costs
 
 
-def _read_pairs(table: TextTable, declared: list[Label]) -> _Table:
-    candidates = _pair_columns(table.names)
-    for places in candidates:
-        if len(places) > 1:
-            alike = listing(dict.fromkeys(folded(table.names[at]) for at in places))
-            raise InputError(f"{table.name} has more than one column {alike}. Keep one.")
-    (true,), (pred,), (cost,) = candidates
-    (trues, true_names), (preds, pred_names) = _labels(table, true), _labels(table, pred)
-    is_declared = LabelIndex(declared).of_name
-    names = _shared_classes(true_names, [n for n in pred_names if is_declared(n) is None])
-    actions = _actions(names, pred_names, declared)
-    classes, index = LabelIndex(names), LabelIndex(actions, "action")
-    trues = np.take([classes.require(name, table.name) for name in true_names], trues)
-    preds = np.take([index.require(name, table.name) for name in pred_names], preds)
-    pairs = trues * len(actions) + preds
-    if (row := _first_repeat(pairs)) is not None:
+def _first_repeat(codes: Ints) -> int | None:
+    is_repeat = pd.Index(codes).duplicated()
+    return int(is_repeat.argmax()) if is_repeat.any() else None
+
+
+# A row for each pair
+
+
+def _lists_pairs(names: Cells) -> bool:
+    return all(_find_pair_columns(names))
+
+
+def _find_pair_columns(names: Cells) -> list[list[int]]:
+    """Find the positions of the columns that may hold the true class, the decision and the cost."""
+
+    def called(wanted: str) -> list[int]:
+        return [position for position, name in enumerate(names) if folded(name) == wanted]
+
+    def meaning(axis: Axis) -> list[int]:
+        return [position for position, name in enumerate(names) if axis_named(name) is axis]
+
+    truths = called("true") or meaning(Axis.TRUTH) or called("y") or meaning(Axis.OUTCOME)
+    decisions = called("pred") or meaning(Axis.DECISION)
+    return [truths, decisions, called("cost")]
+
+
+def _read_pairs(table: ArrowTable, declared: list[Label]) -> _Costs:
+    candidates = _find_pair_columns(table.names)
+    for positions in candidates:
+        if len(positions) > 1:
+            alike = dict.fromkeys(folded(table.names[position]) for position in positions)
+            raise InputError(f"{table.name} has more than one column {listing(alike)}. Keep one.")
+    true_column, pred_column, cost_column = (positions[0] for positions in candidates)
+    true_codes, true_names = _read_labels(table, true_column)
+    pred_codes, pred_names = _read_labels(table, pred_column)
+
+    declared_index = LabelIndex(declared)
+    pred_classes = [name for name in pred_names if declared_index.of_name(name) is None]
+    classes = _merge_classes(true_names, pred_classes)
+    actions = _priced_actions(classes, pred_names, declared)
+    class_index = LabelIndex(classes)
+    action_index = LabelIndex(actions, "action")
+    rows = np.take([class_index.require(name, table.name) for name in true_names], true_codes)
+    columns = np.take([action_index.require(name, table.name) for name in pred_names], pred_codes)
+
+    pairs = rows * len(actions) + columns
+    repeat = _first_repeat(pairs)
+    if repeat is not None:
+        first = int(np.argmax(pairs == pairs[repeat]))
         raise InputError(
-            f"{table.where(row)} repeats the cost of true {names[trues[row]]!r}, predicted "
-            f"{actions[preds[row]]!r} from {table.place_of(int(np.argmax(pairs == pairs[row])))}. "
-            "Keep one of them."
+            f"{table.where(repeat)} repeats the cost of true {classes[rows[repeat]]!r}, predicted "
+            f"{actions[columns[repeat]]!r} from {table.place_of(first)}. Keep one of them."
         )
-    own = _own_cells(names, actions)
-    costs = np.where(own, 0, np.nan)
-    costs[trues, preds] = _costs(table, [table.names[cost]], own[trues, preds, None])[:, 0]
+    is_correct = _correct_decisions(classes, actions)
+    listed = _read_values(table, [table.names[cost_column]], is_correct[rows, columns, np.newaxis])
+    costs = np.where(is_correct, 0, np.nan)
+    costs[rows, columns] = listed[:, 0]
     if np.isnan(costs).any():
-        true, pred = divmod(int(np.isnan(costs).argmax()), len(actions))
+        row, column = np.argwhere(np.isnan(costs))[0]
         raise InputError(
-            f"{table.name} has no cost for true {names[true]!r}, predicted {actions[pred]!r}; its "
-            f"classes are {listing(names)}. Add a row for it: 0 if it costs nothing.",
-            *_DECLARING * (not set(pred_names) <= set(true_names)),
+            f"{table.name} has no cost for true {classes[row]!r}, predicted {actions[column]!r}; "
+            f"its classes are {listing(classes)}. Add a row for it: 0 if it costs nothing.",
+            "" if set(pred_names) <= set(true_names) else _HOW_TO_DECLARE,
         )
-    return names, actions, costs
+    return _Costs(classes, actions, costs)
 
 
-def _shared_classes(true_names: list[str], pred_names: list[str]) -> list[str]:
-    """Spellings of one name are one class, unless each is both a true and a predicted one."""
-    both = set(true_names) & set(pred_names)
-    spellings = grouped(dict.fromkeys(true_names + pred_names), spelling_key).values()
-    names = [name for alike in spellings for name in [n for n in alike if n in both] or alike[:1]]
-    check_class_count(len(names))
-    return names
+def _merge_classes(true_names: list[str], pred_names: list[str]) -> list[str]:
+    """Merge the spellings of a class, unless each is both a true and a predicted one."""
+    in_both = set(true_names) & set(pred_names)
+    classes = []
+    for alike in grouped(dict.fromkeys(true_names + pred_names), spelling_key).values():
+        distinct = [name for name in alike if name in in_both]
+        classes += distinct or [alike[0]]
+    check_class_count(len(classes))
+    return classes
 
 
-def _read_matrix(table: TextTable, declared: list[Label]) -> _Table:
+# A matrix
+
+
+def _read_matrix(table: ArrowTable, declared: list[Label]) -> _Costs:
     if table.n_rows > MAX_CLASSES:
         raise LimitError(
             f"{table.name} has {table.n_rows:,} rows, and the limit is {MAX_CLASSES:,} classes. "
             + _FORMS
         )
-    used = _matrix_columns(table, declared)
-    corner, *columns = (table.names[at] for at in used)
-    known = set(map(spelling_key, [*_texts(table, used[0]), *declared]))
-    labelled = known & set(map(spelling_key, columns))
+    label_column, *cost_columns = _find_matrix_columns(table, declared)
+    corner = table.names[label_column]
+    columns = [table.names[position] for position in cost_columns]
+    is_labelled = _keys([*_read_texts(table, label_column), *declared]) & _keys(columns)
     # With a number in the corner, `0,1,2 / 1,0,1 / 2,1,0` would pass for the classes 1 and 2.
-    if looks_numeric(corner) or not labelled:
+    if looks_numeric(corner) or not is_labelled:
         raise InputError(
             f"{table.name} does not name the classes of its rows and columns.",
-            *_DECLARING,
+            _HOW_TO_DECLARE,
             f" {_FORMS}",
         )
-    codes, names = _labels(table, used[0])
-    if (row := _first_repeat(codes)) is not None:
-        name = names[codes[row]]
-        raise InputError(f"{table.where(row)} repeats the true class {name!r}. Keep one row.")
-    transposed = _rows_are_decisions(table, used[0], names, columns, declared)
+    codes, rows = _read_labels(table, label_column)
+    repeat = _first_repeat(codes)
+    if repeat is not None:
+        name = rows[codes[repeat]]
+        raise InputError(f"{table.where(repeat)} repeats the true class {name!r}. Keep one row.")
+
+    transposed = _rows_are_decisions(table, label_column, rows, columns, declared)
     if transposed:
-        return _read_transposed(table, names, columns, declared)
-    actions = _actions(names, columns, declared)
-    typed = dict[Label, Label](zip(names, typed_labels(names), strict=True))
-    index = LabelIndex([typed.get(a, a) for a in actions], "action" if declared else "class")
-    # The others are notes.
-    columns = [n for n in columns if index.of_name(n) is not None or table.may_hold_numbers(n)]
-    scored = {index.of_name(column) for column in columns}
-    for at, name in enumerate(actions):
-        if at not in scored:
-            raise InputError(
-                f"{table.where(names.index(str(name)))} is for the class {name!r}, which is none "
-                f"of the columns {listing(columns)}. Give each class a row and a column of the "
-                "same name."
-            )
-    try:
-        order = index.order_of(columns, f"the header of {table.name}")
-    except InputError as error:
-        raise InputError(error, *_DECLARING * (None in scored)) from None
-    costs = _costs(table, [columns[at] for at in order], _own_cells(names, actions))
-    if transposed is None and actions == names and (costs != costs.T).any():
-        captions = listing(filter(None, [corner, _caption_above(table, used[0])]))
+        return _read_rows_of_decisions(table, rows, columns, declared)
+    costs = _read_rows_of_classes(table, rows, columns, declared)
+    if transposed is None and costs.actions == rows and (costs.values != costs.values.T).any():
+        captions = listing(filter(None, [corner, _find_caption_above(table, label_column)]))
         raise InputError(
             f"{table.name} has the caption {captions}, which does not say whether the rows are the "
             "true or the predicted classes. Write 'true' in the corner if they are the true ones, "
             "and else 'pred/true'."
         )
-    return names, actions, costs
+    return costs
 
 
-def _matrix_columns(table: TextTable, declared: list[Label]) -> list[int]:
-    """Find the columns in use, less an index, with the one that names the rows first."""
-    stored = table.names[: len(table.names) - len(table.index_names)]
-    used = [at for at, name in enumerate(stored) if name or any(_texts(table, at))]
+def _read_rows_of_classes(
+    table: ArrowTable, classes: list[str], columns: list[str], declared: list[Label]
+) -> _Costs:
+    """Read a matrix with a row for each true class, and a column for each decision."""
+    actions = _priced_actions(classes, columns, declared)
+    index = LabelIndex(_typed_actions(classes, actions), "action" if declared else "class")
+    columns = [  # the others hold notes
+        name for name in columns if index.of_name(name) is not None or table.may_hold_numbers(name)
+    ]
+    priced = {index.of_name(name) for name in columns}
+    for position, action in enumerate(actions):
+        if position not in priced:
+            raise InputError(
+                f"{table.where(classes.index(str(action)))} is for the class {action!r}, which is "
+                f"none of the columns {listing(columns)}. Give each class a row and a column of "
+                "the same name."
+            )
+    try:
+        order = index.order_of(columns, f"the header of {table.name}")
+    except InputError as error:
+        raise InputError(error, _HOW_TO_DECLARE if None in priced else "") from None
+    names = [columns[position] for position in order]
+    costs = _read_values(table, names, _correct_decisions(classes, actions))
+    return _Costs(classes, actions, costs)
+
+
+def _read_rows_of_decisions(
+    table: ArrowTable, rows: list[str], columns: list[str], declared: list[Label]
+) -> _Costs:
+    """Read a matrix with a row for each decision, and a column for each true class."""
+    classes = [name for name in columns if table.may_hold_numbers(name)]
+    if len(set(classes)) < len(classes):
+        raise InputError(f"{table.name} repeats a true class among {listing(classes)}. Keep one.")
+    actions = _priced_actions(classes, rows, declared)
+    index = LabelIndex(actions, "action" if declared else "class")
+    order = index.order_of(rows, f"the first column of {table.name}")
+    is_correct = _correct_decisions(classes, actions).T[np.argsort(order)]
+    return _Costs(classes, actions, _read_values(table, classes, is_correct)[order].T)
+
+
+def _find_matrix_columns(table: ArrowTable, declared: list[Label]) -> list[int]:
+    """Find the positions of the columns in use, less an index. The first one names the rows."""
+    stored = [name for name in table.names if name not in table.index_names]
+    used = [index for index, name in enumerate(stored) if name or any(_read_texts(table, index))]
     if len(used) < 2:
         return used
-    if _names_the_rows(table, used[-1], used[0]):
-        return [used[-1], *used[1 if _is_index(table, used[0]) else 0 : -1]]
+    has_index = _is_index(table, used[0])
+    if _last_names_the_rows(table, used[-1], used[0]):
+        others = used[1:-1] if has_index else used[:-1]
+        return [used[-1], *others]
+
+    # A first column that counts the rows is an index only if the second can name them.
     second_name = table.names[used[1]]
-    has_spare = len(used) == table.n_rows + 2  # an index, or else a column of notes
-    if declared:  # or else the costs of an action, beside whole numbers as classes
+    if declared:
         is_truth = axis_named(second_name) is Axis.TRUTH
-        has_spare = is_truth or holds_words(table.cells.column(used[1]))
-    if has_spare and _is_index(table, used[0]) and not looks_numeric(second_name):
+        second_names_rows = is_truth or holds_words(table.cells.column(used[1]))
+    else:
+        second_names_rows = len(used) == table.n_rows + 2
+    if has_index and second_names_rows and not looks_numeric(second_name):
         return used[1:]
     return used
 
 
-def _names_the_rows(table: TextTable, last: int, first: int) -> bool:
+def _is_index(table: ArrowTable, position: int) -> bool:
+    """Tell whether a column only numbers the rows, as pandas and R do unless told not to."""
+    name = table.names[position]
+    numbers = [str(number) for number in range(table.n_rows + 1)]
+    counts_rows = _read_texts(table, position) in (numbers[:-1], numbers[1:])
+    return counts_rows and (is_unnamed(name) or is_identifier(name))
+
+
+def _last_names_the_rows(table: ArrowTable, last: int, first: int) -> bool:
     """Tell whether the last column holds the classes, which are usually in the first."""
     name = table.names[last]
     if holds_words(table.cells.column(first)) or axis_named(table.names[first]) is Axis.TRUTH:
         return False
-    if looks_numeric(name) or folded(name) in map(folded, _texts(table, first)):
+    if looks_numeric(name) or folded(name) in map(folded, _read_texts(table, first)):
         return False
     if axis_named(name) is Axis.TRUTH:
         return True
-    header = {folded(other) for at, other in enumerate(table.names) if at != last}
+    header = {folded(other) for position, other in enumerate(table.names) if position != last}
     may_name_rows = axis_named(name) is not Axis.UNKNOWN or holds_words(table.cells.column(last))
-    return may_name_rows and set(map(folded, _texts(table, last))) <= header
+    return may_name_rows and set(map(folded, _read_texts(table, last))) <= header
 
 
-def _caption_above(table: TextTable, label_column: int) -> str | None:
+def _find_caption_above(table: ArrowTable, label_column: int) -> str | None:
     """Find a caption above the columns that says what they are. Any other text is a title."""
-    start = label_column + 1 if label_column + 1 < len(table.names) else 0
-    telling = (Axis.TRUTH, Axis.OUTCOME, Axis.DECISION)
-    return next((cell for cell in table.above[start:] if axis_named(cell) in telling), None)
+    is_last = label_column == len(table.names) - 1
+    cells = table.above_header if is_last else table.above_header[label_column + 1 :]
+    for cell in cells:
+        if axis_named(cell) in (Axis.TRUTH, Axis.OUTCOME, Axis.DECISION):
+            return cell
+    return None
 
 
 def _rows_are_decisions(
-    table: TextTable, label_column: int, rows: list[str], columns: list[str], declared: list[Label]
+    table: ArrowTable, label_column: int, rows: list[str], columns: list[str], declared: list[Label]
 ) -> bool | None:
     """Tell whether the matrix is transposed. Return `None` if that is in doubt."""
     rows_name, columns_name = names_in_corner(table.names[label_column])
-    columns_name = columns_name or _caption_above(table, label_column)
+    columns_name = columns_name or _find_caption_above(table, label_column)
     transposed = is_transposed(rows_name or None, columns_name)
     if not transposed or columns_name:
         return transposed
@@ -340,24 +439,3 @@ def _rows_are_decisions(
     if any(actions.of_name(row) is not None and classes.of_name(row) is None for row in rows):
         return True
     return None
-
-
-def _read_transposed(
-    table: TextTable, rows: list[str], columns: list[str], declared: list[Label]
-) -> _Table:
-    """Read a matrix with a row for each decision, and a column for each true class."""
-    classes = [name for name in columns if table.may_hold_numbers(name)]
-    if len(set(classes)) < len(classes):
-        raise InputError(f"{table.name} repeats a true class among {listing(classes)}. Keep one.")
-    actions = _actions(classes, rows, declared)
-    index = LabelIndex(actions, "action" if declared else "class")
-    order = index.order_of(rows, f"the first column of {table.name}")
-    on_diagonal = _own_cells(classes, actions).T[np.argsort(order)]
-    return classes, actions, _costs(table, classes, on_diagonal)[order].T
-
-
-def _is_index(table: TextTable, column: int) -> bool:
-    """Whether a column only numbers the rows, as pandas and R do unless told not to."""
-    numbers = [str(number) for number in range(table.n_rows + 1)]
-    name, counts = table.names[column], _texts(table, column) in (numbers[:-1], numbers[1:])
-    return counts and (is_unnamed(name) or is_identifier(name))

@@ -6,31 +6,20 @@ from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
-import pyarrow as pa
 
 from distroc.data.columns import is_unnamed
 from distroc.data.labels import Label, Labels, as_labels
 from distroc.data.rows import MISSING, encode, first_fault, raise_first
 from distroc.data.scores import find_classes
-from distroc.errors import InputError, LimitError, RowError, listing, warn
-from distroc.io.formats.tables import FileTable, header_with, open_table
-from distroc.io.formats.text import (
-    NotNumbersError,
-    looks_missing,
-    sorted_labels,
-    to_target,
-    typed_labels,
-)
-from distroc.io.identifiers import may_identify_rows, numbers_rows
+from distroc.errors import InputError, LimitError, listing, warn
+from distroc.io.classes import refuse_similar_labels
+from distroc.io.find_columns import find_columns, refuse_vectors
+from distroc.io.formats.text import looks_missing, sorted_labels, typed_labels
+from distroc.io.identifiers import are_row_numbers, may_identify_rows
+from distroc.io.open_table import OpenedTable, open_table
 from distroc.io.paths import PLAIN, Dialect, locate
-from distroc.io.select_columns import (
-    find_column,
-    find_columns,
-    identifies,
-    offered_columns,
-    refuse_vectors,
-    without_respellings,
-)
+from distroc.io.select_columns import identifies, offered_columns
+from distroc.io.table import NotNumbersError, Table, placing_errors
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.storage.location import PathOrUrl, StorageOptions
 from distroc.storage.store import fingerprint
@@ -40,8 +29,8 @@ MAX_CELLS = 2**27
 
 @dataclass(frozen=True)
 class FeatureTable:
-    features: Floats
-    codes: Ints
+    features: Floats  # (rows, features)
+    codes: Ints  # (rows,): each row's class, as an index into the labels
     labels: Labels
     names: Sequence[str] = ()  # of the features
 
@@ -67,64 +56,66 @@ def read_features(
     may_lack: bool = False,
     dialect: Dialect = PLAIN,
 ) -> FeatureTable:
-    """Without `columns`, all are features but the target, `others`, an index and identifiers.
+    """Read the features in `columns`: by default, all but the target, `others` and identifiers.
 
-    With `may_lack`, a missing value is NaN.
+    With `may_lack`, a missing value is NaN, and no error.
     """
-    file = locate(source, storage_options, dialect=dialect)
-    if file.format == "npy":
-        raise InputError(f"{file.name} has no named columns. Give a CSV, xlsx or Parquet table.")
 
-    def select(table: FileTable) -> tuple[str, list[str]]:
-        truth = find_column(table, target, "target")
+    def find_non_features(opened: OpenedTable) -> list[str]:
+        return [opened.columns["target"], *find_columns(opened.cells, others, "a key")]
+
+    def select(opened: OpenedTable) -> list[str]:
         if columns is not None:
-            return truth, find_columns(table, columns, "columns")
-        offered = offered_columns(table, [truth, *find_columns(table, others, "a key")])
-        return truth, [name for name in offered if not identifies(table, name)]
+            return find_columns(opened.cells, columns, "columns")
+        offered = offered_columns(opened.cells, find_non_features(opened))
+        return [name for name in offered if not identifies(opened.cells, name)]
 
-    table = open_table(file, header_with([target]), select)
-    truth, names = select(table)
-    given = None if labels is None else as_labels(labels)
-    _check_size(table, truth, names)
+    file = locate(source, storage_options, dialect=dialect)
+    opened = open_table(file, {"target": target}, check=select, needs_names=True)
+    table = opened.cells
+    target = opened.columns["target"]
+    names = select(opened)
+    _check_names(table, target, names)
+
+    classes = None if labels is None else as_labels(labels)
     try:
         refuse_vectors(table, names)
-        parts = list(table.batches(names, [truth]))
+        batches = [values for values, _ in table.batches(names, (), opened.columns, classes)]
     except NotNumbersError as error:
         if columns is None:
             raise InputError(error, " If it is no feature, list the others in columns.") from None
         raise
-    features = np.concatenate([numbers for numbers, _ in parts])
+    features = np.concatenate([batch["y_score"] for batch in batches])
+    y = np.concatenate([batch["target"] for batch in batches])
+
     if columns is None:
-        features, names = _without_identifiers(
-            table, [truth, *find_columns(table, others, "a key")], features, names
-        )
-        _check_size(table, truth, names)
-    column = np.concatenate([to_target(pa.array(kept[truth]), given) for _, kept in parts])
-    classes = given or _classes(column, table.is_text_label(truth), table.name)
-    codes, stranger = encode(column, classes)
-    holes = np.isinf(features) if may_lack else ~np.isfinite(features)
-    place = names[int(holes[holes.any(axis=1).argmax()].argmax())]
-    try:
+        features, names = _without_row_numbers(table, features, names)
+        _warn_of_identifiers(table, [*find_non_features(opened), *names])
+        _check_names(table, target, names)
+    classes = classes or _find_classes(table, target, y)
+    codes, unknown_label = encode(y, classes)
+    is_wrong = np.isinf(features) if may_lack else ~np.isfinite(features)
+    _, first_column = np.unravel_index(is_wrong.argmax(), is_wrong.shape)
+    no_label = "has no label. Give it one, or remove the row."
+    no_value = f"has no finite value in column {names[first_column]!r}. Impute it."
+    with placing_errors(table.where):
         raise_first(
             [
-                stranger,
-                first_fault(codes == MISSING, "y", "has no label. Give it one, or remove the row."),
-                first_fault(
-                    holes.any(axis=1), "X", f"has no finite value in column {place!r}. Impute it."
-                ),
+                unknown_label,
+                first_fault(codes == MISSING, "y", no_label),
+                first_fault(is_wrong.any(axis=1), "X", no_value),
             ]
         )
-    except RowError as error:
-        raise InputError(f"{table.where(error.row)} ", error.problem) from None
     return FeatureTable(np.ascontiguousarray(features), codes, classes, names)
 
 
-def _check_size(table: FileTable, truth: str, names: list[str]) -> None:
-    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+def _check_names(table: Table, target: str, names: list[str]) -> None:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
         raise InputError(f"{table.name} has the feature {listing(repeated)} twice. Rename one.")
-    if not names or truth in names:
+    if not names or target in names:
         raise InputError(
-            f"{table.name} needs features other than identifiers and the target {truth!r}. List "
+            f"{table.name} needs features other than identifiers and the target {target!r}. List "
             "them in columns."
         )
     if table.n_rows * len(names) > MAX_CELLS:
@@ -134,11 +125,11 @@ def _check_size(table: FileTable, truth: str, names: list[str]) -> None:
         )
 
 
-def _without_identifiers(
-    table: FileTable, known: list[str], features: Floats, names: list[str]
+def _without_row_numbers(
+    table: Table, features: Floats, names: list[str]
 ) -> tuple[Floats, list[str]]:
     """Leave out row numbers: files are often sorted by class, so they would give it away."""
-    is_kept = [not numbers_rows(column) for column in features.T]
+    is_kept = [not are_row_numbers(column) for column in features.T]
     features = features.compress(is_kept, axis=1)
     names = list(compress(names, is_kept))
     doubtful = list(compress(names, map(may_identify_rows, features.T)))
@@ -147,22 +138,26 @@ def _without_identifiers(
             f"{table.name}: {listing(doubtful)} may be a feature, but like an identifier it has "
             "another whole number in each row. List the features in columns, with it or without."
         )
-    used = {*known, *names}
-    identifiers = [name for name in table.names if name not in used and not is_unnamed(name)]
+    return features, names
+
+
+def _warn_of_identifiers(table: Table, used: list[str]) -> None:
+    used_names = set(used)
+    identifiers = [name for name in table.names if name not in used_names and not is_unnamed(name)]
     if identifiers:
         warn(
             f"{table.name}: {listing(identifiers)} is taken for an identifier, and is no feature. "
             "To include it, list the features in columns."
         )
-    return features, names
 
 
-def _classes(column: Array, is_text: bool, name: str) -> Labels:
-    found = find_classes(column)
-    if doubtful := list(filter(looks_missing, found)):
+def _find_classes(table: Table, target: str, y: Array) -> Labels:
+    found = find_classes(y)
+    doubtful = list(filter(looks_missing, found))
+    if doubtful:
         raise InputError(
-            f"{name} holds the label {listing(doubtful)}, which may be a class or a missing value. "
-            "List the classes in labels, or remove those rows."
+            f"{table.name} holds the label {listing(doubtful)}, which may be a class or a missing "
+            "value. List the classes in labels, or remove those rows."
         )
-    found = without_respellings(found, set(), name)
-    return sorted_labels(typed_labels(found) if is_text else found)
+    refuse_similar_labels(found, table.name)
+    return sorted_labels(typed_labels(found) if target in table.untyped_names else found)

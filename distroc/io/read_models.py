@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,15 @@ import pandas as pd
 from distroc.data.columns import match_columns
 from distroc.data.scores import Scores
 from distroc.errors import Arg, InputError, listing
-from distroc.io.formats.tables import FileTable
 from distroc.io.formats.text import sorted_labels
+from distroc.io.open_table import OpenedTable
 from distroc.io.read_scores import ScoreRequest
 from distroc.io.select_columns import identifies
-from distroc.io.truth import read_ids
+from distroc.io.table import Table
 from distroc.kernels.arrays import Ints
 from distroc.storage.location import PathOrUrl
 
+_Loaded: TypeAlias = dict[str, Any]  # what `Table.load` gives
 _MODELS = Arg("models", flag="--model")
 
 
@@ -40,108 +41,113 @@ def read_models(
         raise InputError("give either ", _MODELS, " or ", Arg("model_column"), ".")
     pairs_models_only = model_column is not None and keywords.get("truth") is None
     request = ScoreRequest.parse(source, on=None if pairs_models_only else on, **keywords)
-    if request.file.format == "npy":
-        raise InputError(f"{request.file.name} has no named columns. Give a file for each model.")
-    given = {"group": group, "model_column": model_column, "on": on if model_column else None}
-    keys = {argument: name for argument, name in given.items() if name is not None}
-    if models is None:
-        return _read_rows_by_model(request, keys)
-    return _read_columns_by_model(request, models, keys)
+    if models is not None:
+        return _read_wide_table(request, models, _without_none(group=group))
+    return _read_long_table(request, _without_none(group=group, model_column=model_column, on=on))
 
 
-def _read_columns_by_model(
+def _without_none(**names: str | None) -> dict[str, str]:
+    return {argument: name for argument, name in names.items() if name is not None}
+
+
+def _read_wide_table(
     request: ScoreRequest, models: Mapping[str, Sequence[str]], keys: Mapping[str, str]
 ) -> tuple[dict[str, Scores], pd.Series | None]:
+    """Read a table that has columns for each model."""
     if len(models) < 2:
         raise InputError(_MODELS, " must name two or more models.")
     if request.columns:
         raise InputError(_MODELS, " names the score columns. Leave out ", Arg("columns"), ".")
-    requests = {name: replace(request, columns=list(columns)) for name, columns in models.items()}
-    table = next(iter(requests.values())).open(request.file, keys)
-    chosen = {name: model.select(table) for name, model in requests.items()}
-    columns = [column for selection in chosen.values() for column in selection.scores]
-    classes = sorted_labels(next(iter(chosen.values())).labels)
-    if len(columns) == len(models) and match_columns(columns, classes).complete:
-        # The columns `model_0` and `model_1` are not named after the classes 0 and 1.
-        chosen = {
-            name: replace(selection, header=None, labels=request.labels or classes)
-            for name, selection in chosen.items()
-        }
-    loaded = {name: model.load(table, chosen[name]) for name, model in requests.items()}
-    if request.drops_missing:
+    first = next(iter(models))
+    requests = {model: replace(request, columns=list(names)) for model, names in models.items()}
+    opened = requests[first].open(request.file, keys)
+    selections = {model: requests[model].select(opened) for model in models}
+
+    # The columns `model_0` and `model_1` are not named after the classes 0 and 1.
+    classes = sorted_labels(selections[first].labels)
+    if all(len(selection.scores) == 1 for selection in selections.values()):
+        columns = [selection.scores[0] for selection in selections.values()]
+        if match_columns(columns, classes).complete:
+            for model, selection in selections.items():
+                selections[model] = replace(
+                    selection, header=None, labels=request.labels or classes
+                )
+
+    loaded = {model: requests[model].load(opened, selections[model]) for model in models}
+    if request.missing == "drop":
         loaded = _share_missing_scores(loaded)
     scores = {
-        name: model.with_sources(model.to_scores(table.cells, chosen[name], loaded[name]))
-        for name, model in requests.items()
+        model: requests[model].build(opened, selections[model], loaded[model]) for model in models
     }
-    return scores, table.column("group") if "group" in keys else None
+    return scores, loaded[first].get("group")
 
 
-def _read_rows_by_model(
+def _read_long_table(
     request: ScoreRequest, keys: Mapping[str, str]
 ) -> tuple[dict[str, Scores], pd.Series | None]:
+    """Read a table that has a row for each model and sample."""
     if request.truth:
         request = replace(request, truth=replace(request.truth, may_repeat=True))
-    table = request.open(request.file, keys)
-    column = table.keys["model_column"]
-    codes, names = pd.factorize(table.column("model_column"))
-    if (codes < 0).any():
-        place = table.cells.where(int(codes.argmin()))
-        raise InputError(f"{place} names no model in column {column!r}. Fill it in.")
-    if len(names) < 2:
-        raise InputError(
-            f"{table.cells.name} has only the model {listing(names)} in {column!r}. ",
-            Arg("model_column"),
-            " needs two or more.",
-        )
-    rows = {str(name): np.flatnonzero(codes == code) for code, name in enumerate(names)}
+    opened = request.open(request.file, keys)
+    selection = request.select(opened)
+    all_rows = request.load(opened, selection)
+
+    rows = _rows_by_model(opened, all_rows["model_column"])
     if "on" in keys:
-        rows = _pair_by_id(table.cells, table.keys["on"], rows)
+        rows = _pair_by_id(opened.cells, all_rows["on"], rows)
     else:
-        _check_same_order(table.cells, rows, column)
-    chosen = request.select(table)
-    all_rows = request.load(table, chosen)
-    loaded = {name: _take_rows(all_rows, numbers) for name, numbers in rows.items()}
-    if request.drops_missing:
-        loaded = _share_missing_scores(loaded)
-    scores = {
-        name: request.with_sources(request.to_scores(table.cells, chosen, loaded[name], numbers))
-        for name, numbers in rows.items()
-    }
-    if "group" not in keys:
-        return scores, None
-    groups = table.column("group")
-    if not _is_alike_for_all(groups, rows):
+        _check_same_order(opened, rows)
+    if "group" in keys and not _is_same_for_all(all_rows["group"], rows):
         raise InputError(
-            f"{table.cells.name} gives the models' rows different groups in "
-            f"{table.keys['group']!r}. Correct them, or name the ids that pair the rows in ",
+            f"{opened.cells.name} gives the models' rows different groups in "
+            f"{opened.columns['group']!r}. Correct them, or name the ids that pair the rows in ",
             Arg("on"),
             ".",
         )
-    first_rows = next(iter(rows.values()))
-    return scores, groups.iloc[first_rows].reset_index(drop=True)
+
+    loaded = {model: _take_rows(all_rows, rows[model]) for model in rows}
+    if request.missing == "drop":
+        loaded = _share_missing_scores(loaded)
+    scores = {model: request.build(opened, selection, loaded[model], rows[model]) for model in rows}
+    first = next(iter(rows))
+    return scores, loaded[first].get("group")
 
 
-def _take_rows(columns: Mapping[str, Any], rows: Ints) -> dict[str, Any]:
-    return {
-        name: values.iloc[rows].reset_index(drop=True) if hasattr(values, "iloc") else values[rows]
-        for name, values in columns.items()
-    }
+def _rows_by_model(opened: OpenedTable, models: pd.Series) -> dict[str, Ints]:
+    column = opened.columns["model_column"]
+    codes, names = pd.factorize(models)
+    if (codes < 0).any():
+        place = opened.cells.where(int(codes.argmin()))
+        raise InputError(f"{place} names no model in column {column!r}. Fill it in.")
+    if len(names) < 2:
+        raise InputError(
+            f"{opened.cells.name} has only the model {listing(names)} in {column!r}. ",
+            Arg("model_column"),
+            " needs two or more.",
+        )
+    return {str(name): np.flatnonzero(codes == code) for code, name in enumerate(names)}
 
 
-def _share_missing_scores(loaded: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def _take_rows(loaded: _Loaded, rows: Ints) -> _Loaded:
+    taken = {}
+    for argument, values in loaded.items():
+        is_pandas = isinstance(values, pd.Series | pd.DataFrame)
+        taken[argument] = values.iloc[rows].reset_index(drop=True) if is_pandas else values[rows]
+    return taken
+
+
+def _share_missing_scores(loaded: Mapping[str, _Loaded]) -> dict[str, _Loaded]:
     """Blank every model's scores of a row that one model lacks, so that all drop the same rows."""
-    gaps = [np.isnan(np.asarray(columns["y_score"])).any(axis=1) for columns in loaded.values()]
-    factors = np.where(np.any(gaps, axis=0), np.nan, 1)[:, np.newaxis]
+    is_missing = [np.isnan(np.asarray(values["y_score"])).any(axis=1) for values in loaded.values()]
+    factors = np.where(np.any(is_missing, axis=0), np.nan, 1)[:, np.newaxis]
     return {
-        name: {**columns, "y_score": columns["y_score"] * factors}
-        for name, columns in loaded.items()
+        model: values | {"y_score": values["y_score"] * factors} for model, values in loaded.items()
     }
 
 
-def _pair_by_id(table: FileTable, column: str, rows: Mapping[str, Ints]) -> dict[str, Ints]:
+def _pair_by_id(table: Table, id_column: pd.Series, rows: Mapping[str, Ints]) -> dict[str, Ints]:
     """Put each model's row numbers in the order of the first model's ids."""
-    all_ids = pd.Index(read_ids(table, column, may_repeat=True).to_pandas())
+    all_ids = pd.Index(id_column)
     first_model = next(iter(rows))
     first_ids = all_ids[rows[first_model]]
     paired = {}
@@ -163,18 +169,19 @@ def _pair_by_id(table: FileTable, column: str, rows: Mapping[str, Ints]) -> dict
     return paired
 
 
-def _check_same_order(table: FileTable, rows: Mapping[str, Ints], model_column: str) -> None:
-    """Refuse to pair rows by their order where their number, or a column of ids, speaks against."""
+def _check_same_order(opened: OpenedTable, rows: Mapping[str, Ints]) -> None:
+    """Refuse to pair rows by their order if the models' numbers of rows, or their ids, differ."""
+    table = opened.cells
     if len({len(numbers) for numbers in rows.values()}) > 1:
         sizes = ", ".join(f"{len(numbers):,} of {model!r}" for model, numbers in rows.items())
         raise InputError(f"{table.name} has rows: {sizes}. Give every model the same rows.")
     first_rows = next(iter(rows.values()))
     for name in table.names:
-        if name == model_column or not identifies(table, name):
+        if name == opened.columns["model_column"] or not identifies(table, name):
             continue
-        ids = pd.concat(cells[name] for _, cells in table.batches([], [name]))
-        recur_in_all = ids.nunique() == ids.iloc[first_rows].nunique()
-        if recur_in_all and not _is_alike_for_all(ids, rows):
+        ids = pd.concat(kept[name] for _, kept in table.batches([], [name]))
+        recur_for_each_model = ids.nunique() == ids.iloc[first_rows].nunique()
+        if recur_for_each_model and not _is_same_for_all(ids, rows):
             raise InputError(
                 f"{table.name} has the ids in {name!r} in another order for each model. Name the "
                 "column that pairs the rows in ",
@@ -183,7 +190,7 @@ def _check_same_order(table: FileTable, rows: Mapping[str, Ints], model_column: 
             )
 
 
-def _is_alike_for_all(column: pd.Series, rows: Mapping[str, Ints]) -> bool:
+def _is_same_for_all(column: pd.Series, rows: Mapping[str, Ints]) -> bool:
     codes, _ = pd.factorize(column)
     by_model = np.array([codes[numbers] for numbers in rows.values()])
     return bool((by_model == by_model[0]).all())

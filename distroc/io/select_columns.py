@@ -1,8 +1,8 @@
-"""Chooses a file's classes and its score columns."""
+"""Chooses a file's score columns, and pairs them with the classes."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,104 +19,102 @@ from distroc.data.columns import (
     match_columns,
 )
 from distroc.data.kinds import ScoreKind
-from distroc.data.labels import Label, Labels, folded, grouped, spelling_key, tidy
+from distroc.data.labels import Label, Labels, folded, grouped
 from distroc.data.vectors import is_text
-from distroc.errors import Arg, InputError, Message, Term, listing, suggestion
-from distroc.io.formats.tables import ColumnSelection, FileTable
-from distroc.io.formats.text import (
-    NotNumbersError,
-    TextTable,
-    is_zero_or_one,
-    looks_missing,
-    sorted_labels,
-    typed_labels,
-)
+from distroc.errors import Arg, InputError, Message, Term, listing
+from distroc.io.classes import classes_among
+from distroc.io.find_columns import IfPresent as IfPresent
+from distroc.io.find_columns import find_columns, refuse_vectors
+from distroc.io.formats.text import HEAD_ROWS, sorted_labels, typed_labels
 from distroc.io.identifiers import is_identifier, may_be_decisions, may_identify_rows
+from distroc.io.row_columns import to_labels
+from distroc.io.table import Table, is_zero_or_one
 from distroc.kernels.arrays import Floats
 
-_TOTALS = ("total", "totals", "grand total", "sum")
-_SCORE_NAME = re.compile(r"(?i)score|prob(?!lem|e)|logit|confidence|^p([\W_]|$)")
-# Not the seconds of a time, nor a part of an IP address.
-_FRACTION = re.compile(r"(?<!\d:)(?<![\d.])\d+\.0*[1-9]\d*(?![.\d])")
-COMPARING = Message(
+HOW_TO_COMPARE = Message(
     "To compare several models' columns, ",
     Term("read one at a time.", "give each to `distroc compare` with --model."),
 )
+_SCORE_NAME = re.compile(r"(?i)score|prob(?!lem|e)|logit|confidence|^p([\W_]|$)")
+# Not the seconds of a time, nor a part of an IP address.
+_FRACTION = re.compile(r"(?<!\d:)(?<![\d.])\d+\.0*[1-9]\d*(?![.\d])")
 
 
-class UnscoredClassError(InputError):
-    """Most classes have a score column, but `label` has none: often a slip in one row."""
+@dataclass(frozen=True)
+class Selection:
+    """A file's score columns, and their classes."""
+
+    scores: list[str]
+    labels: Labels
+    header: (
+        Sequence[Label] | None
+    )  # the names that tie the scores to classes; else their order does
+
+
+class _UnscoredClassError(InputError):
+    """Most classes have a score column, but `label` has none, which is often a slip in one row."""
 
     label: Label
 
 
-class IfPresent(str):
-    """The name of a column that a file need not have."""
+def are_given(columns: Sequence[str] | None) -> bool:
+    """Tell whether the user named score columns, as against a point that remembers them."""
+    return bool(columns) and not any(isinstance(name, IfPresent) for name in columns or ())
 
 
-def find_beside(table: FileTable, beside: Mapping[str, object]) -> dict[str, str]:
-    """By argument, the columns that go beside the scores."""
-    wanted = (
-        (key, own)
-        for key, own in beside.items()
-        if not isinstance(own, IfPresent) or own in table.names
-    )
-    found = {argument: find_column(table, str(name), argument) for argument, name in wanted}
-    refuse_vectors(table, [name for key, name in found.items() if key != "segment"])
-    return found
+def select_for_labels(
+    table: Table,
+    columns: Sequence[str] | None,
+    labels: Labels,
+    kind: ScoreKind,
+    taken: Sequence[str],
+    aside: Collection[str] = (),
+) -> Selection:
+    """Choose the score columns of known classes, unless `columns` names them.
+
+    A column that is `taken` is never a score, and one that is set `aside` only by its name.
+    """
+    scores = named_columns(table, columns, taken)
+    if not scores:
+        scores = _choose_score_columns(table, labels, kind, taken, aside)
+    return Selection(scores, labels, _header_of(table, scores, labels))
 
 
-def refuse_vectors(table: FileTable, names: Iterable[str]) -> None:
-    if lists := [name for name in names if name in table.vectors]:
-        raise NotNumbersError(
-            f"{table.name} holds lists in {listing(lists)}, where a row needs one value."
-        )
+def select_for_target(
+    table: Table,
+    columns: Sequence[str] | None,
+    target: str,
+    kind: ScoreKind,
+    taken: Sequence[str],
+    aside: Collection[str] = (),
+) -> Selection:
+    """Find the classes in the target, and then choose their columns as `select_for_labels` does."""
+    scores = named_columns(table, columns, taken)
+    labels = _find_classes(table, target, scores, kind, taken, aside)
+    try:
+        if not scores:
+            scores = _choose_score_columns(table, labels, kind, taken, aside)
+        labels = _in_column_order(table, scores, labels, kind)
+    except _UnscoredClassError as error:
+        raise _with_first_row(error, table, target) from None
+    return Selection(scores, labels, _header_of(table, scores, labels))
 
 
-def find_column(table: FileTable, wanted: object, argument: str) -> str:
-    """The column's name as the file spells it."""
-    return find_columns(table, [wanted], argument)[0]
-
-
-def find_columns(table: FileTable, wanted: Iterable[object], argument: str) -> list[str]:
-    spellings: list[Callable[[object], str]] = [str, tidy, folded, _words_only]
-    spelled = {spelling: grouped(table.names, spelling) for spelling in spellings}
-
-    def find(name: object) -> str:
-        matches = (names.get(spelling(name)) for spelling, names in spelled.items())
-        found: list[str] = next(filter(None, matches), [])
-        if len(found) > 1:
-            raise InputError(
-                f"{table.name} has more than one column that ",
-                Arg(argument, name),
-                f" may mean: {listing(found)}. Rename or remove the others.",
-            )
-        if not found:
-            raise InputError(
-                f"{table.name} has no column {name!r}, which ",
-                Arg(argument),
-                " names. ",
-                suggestion(name, [name for name in table.names if name]),
-            )
-        return found[0]
-
-    return list(map(find, wanted))
-
-
-def _words_only(name: object) -> str:
-    """R saves the column `true class` as `true.class`."""
-    return re.sub(r"^# |[ ._]", "", folded(name))
-
-
-def named_columns(table: FileTable, columns: Sequence[str] | None, taken: list[str]) -> list[str]:
-    """The score columns that the user named, or those that tuned a point; else none."""
-    if columns is None or any(isinstance(n, IfPresent) and n not in table.names for n in columns):
+def named_columns(table: Table, columns: Sequence[str] | None, taken: Sequence[str]) -> list[str]:
+    """Find the score columns that the user, a point or the format names. There may be none."""
+    if table.unnamed_scores:
+        return [table.unnamed_scores]
+    if columns is None:
+        return []
+    if any(isinstance(name, IfPresent) and name not in table.names for name in columns):
         return []
     found = find_columns(table, columns, "columns")
-    refuse_vectors(table, found if found[1:] else ())
+    if len(found) > 1:
+        refuse_vectors(table, found)
     if not found or len(set(found)) < len(found):
         raise InputError(Arg("columns", found), " must name each score column once.")
-    if shared := [name for name in found if name in taken]:
+    shared = [name for name in found if name in taken]
+    if shared:
         raise InputError(
             Arg("columns"),
             f" names {listing(shared)}, which holds the target or the sample weights, or the "
@@ -125,135 +123,136 @@ def named_columns(table: FileTable, columns: Sequence[str] | None, taken: list[s
     return found
 
 
-def select(
-    table: FileTable,
-    target: str,
-    columns: Sequence[str] | None,
-    labels: Labels | None,
-    kind: ScoreKind,
-    beside: Mapping[str, object],
-    aside: Sequence[str] = (),
-) -> ColumnSelection:
-    """Choose the classes and their columns. One set `aside` is a score only by its name."""
-    target = find_column(table, target, "target")
-    others = find_beside(table, beside)
-    for argument, name in others.items():
-        if name == target:
-            raise InputError(
-                Arg("target"), " and ", Arg(argument), f" both name {target!r}. Name two columns."
-            )
-    taken = [target, *others.values()]
-    named = named_columns(table, columns, taken)
-    if labels is not None:
-        scores = named or choose_score_columns(table, labels, kind, taken, aside)
-        return ColumnSelection(target, scores, labels, others, header_of(table, scores, labels))
+def offered_columns(table: Table, taken: Sequence[str]) -> list[str]:
+    """List the columns that may be scores or features without being named by the user."""
+    others = {*taken, *table.index_names}
+    return [name for name in table.names if name not in others and not is_unnamed(name)]
 
+
+def first_numbers(table: Table, name: str) -> Floats | None:
+    """Read a column's first values, of shape (rows,). Return `None` if they are no numbers."""
+    if not table.may_hold_numbers(name):
+        return None
+    try:
+        return table.sample([name])[:, 0]
+    except InputError:  # it is reported if the column is read
+        return None
+
+
+def identifies(table: Table, name: str) -> bool:
+    """Tell whether a column is named like an identifier, and unlike `id_score` has no fractions."""
+    if not is_identifier(name):
+        return False
+    values = first_numbers(table, name)
+    return values is None or not np.any(np.abs(np.modf(values)[0]) > 0)
+
+
+def _find_classes(
+    table: Table,
+    target: str,
+    named: list[str],
+    kind: ScoreKind,
+    taken: Sequence[str],
+    aside: Collection[str],
+) -> Labels:
+    """Find the classes in the target, sorted. The possible scores settle doubtful labels."""
     offered = named or offered_columns(table, taken)
-    numeric = named or _may_be_scores(table, [name for name in offered if name not in aside])
-    names, n_scores = list[Label](offered), len(numeric)
+    score_names: Sequence[Label] = offered
+    n_scores = len(named or _numeric_candidates(table, offered, aside))
     vectors = [table.vectors[name] for name in offered if name in table.vectors]
     if kind.has_columns and len(vectors) == 1 and n_scores <= 1:
-        names, n_scores = vectors[0].labels or [], vectors[0].width
+        score_names = vectors[0].labels or []
+        n_scores = vectors[0].width
     place = f"{table.name}, column {target!r}"
-    found = classes_among(table.classes(target), names, n_scores, kind, place)
-    found = sorted_labels(typed_labels(found) if table.is_text_label(target) else found)
-    scores = named or choose_score_columns(table, found, kind, taken, aside)
-    if not kind.has_columns:
-        _refuse_totals(found, place)
-    elif scores[0] in table.vectors:
-        if header := header_of(table, scores, found):
-            found = labels_in_column_order(header, found)
-    elif len(scores) == 1:
-        found = labels_for_lone_column(scores[0], found)
-    elif _match(table, scores, found).complete or hinted_columns(scores, found) is not None:
-        found = labels_in_column_order(scores, found)
-    else:
-        raise _no_columns_error(table, scores, found)
-    return ColumnSelection(target, scores, found, others, header_of(table, scores, found))
+    classes = classes_among(table.classes(target), score_names, n_scores, kind, place)
+    return sorted_labels(typed_labels(classes) if target in table.untyped_names else classes)
 
 
-def _refuse_totals(labels: Labels, place: str) -> None:
-    for label in labels:
-        if folded(label) in _TOTALS:
-            raise InputError(
-                f"{place} holds {label!r}, which may be a class or a row of totals. Remove such a "
-                "row, or list the classes in ",
-                Arg("labels"),
-                ".",
-            )
+def _in_column_order(table: Table, scores: list[str], labels: Labels, kind: ScoreKind) -> Labels:
+    """Put the classes in the order of the columns, where those are named after them."""
+    if not kind.has_columns or table.unnamed_scores:
+        return labels
+    if scores[0] in table.vectors:
+        header = _header_of(table, scores, labels)
+        return labels_in_column_order(header, labels) if header else labels
+    if len(scores) == 1:
+        return labels_for_lone_column(scores[0], labels)
+    if _match(table, scores, labels).complete or hinted_columns(scores, labels) is not None:
+        return labels_in_column_order(scores, labels)
+    raise _no_columns_error(table, scores, labels)
 
 
-def header_of(table: FileTable, scores: list[str], labels: Labels) -> Sequence[Label] | None:
-    """The names by which the scores are paired with the classes; `None` to pair them in order."""
-    if (vector := table.vectors.get(scores[0])) is None:
-        is_listed = len(scores) == len(labels) and not _match(table, scores, labels).complete
-        if is_listed and is_partly_named(scores, labels) and not hinted_columns(scores, labels):
-            _refuse_misplaced(table, scores, labels)
-            return None
+def _header_of(table: Table, scores: list[str], labels: Labels) -> Sequence[Label] | None:
+    """Return the names that pair the scores with the classes, or `None` to pair them in order."""
+    if table.unnamed_scores:
+        return None
+    if scores[0] in table.vectors:
+        return _header_of_vector(table, scores[0], labels)
+    if len(scores) != len(labels):
         return scores
-    if isinstance(table, TextTable) and vector.labels is None:
-        vector = replace(vector, labels=_names_beside(table, scores[0]))
-    place = f"{table.name} has {vector.width} score(s) in each cell of {scores[0]!r}"
-    if vector.width < len(labels):
-        raise InputError(
-            f"{place}, and the classes {listing(labels)}. Correct any misspelt label. {EVERY_CLASS}"
-        )
-    if vector.labels and not match_columns(vector.labels, labels).complete:
-        raise InputError(
-            f"{table.name} has scores for {listing(vector.labels)} in {scores[0]!r}, and the "
-            f"classes {listing(labels)}. Spell the true classes as the scores' labels are."
-        )
-    if vector.labels is None and vector.width > len(labels):
-        raise InputError(
-            f"{place}, but only the classes {listing(labels)}. List every class in ",
-            Arg("labels"),
-            ", in the order of the scores.",
-        )
-    return vector.labels
+    match = _match(table, scores, labels)
+    if match.complete or not is_partly_named(scores, labels) or hinted_columns(scores, labels):
+        return scores
 
-
-def _refuse_misplaced(table: FileTable, scores: list[str], labels: Labels) -> None:
-    """Refuse to pair columns in order if one is named after another class than its own."""
-    for place, column in enumerate(_match(table, scores, labels).positions):
-        if column is not None and column != place:
+    # Only some columns are named after a class, so each of those must stand in its place.
+    for expected, position in enumerate(match.positions):
+        if position not in (None, expected):
             raise InputError(
-                f"{table.name}: the column {scores[column]!r} is named after {labels[place]!r}, "
-                f"but stands in the place of {labels[column]!r}. List ",
+                f"{table.name}: the column {scores[position]!r} is named after "
+                f"{labels[expected]!r}, but stands in the place of {labels[position]!r}. List ",
                 Arg("columns"),
                 " and ",
                 Arg("labels"),
                 " in the same order.",
             )
+    return None
 
 
-def _names_beside(table: TextTable, scores: str) -> list[Label] | None:
-    """The class names that a column of text lists for the scores, alike in every row."""
-    for column in (table.column(name) for name in NAME_LISTS if name in table.names):
-        if not (is_text(column.type) and re.match(r"\[['\"]", first := str(column[0]))):
+def _header_of_vector(table: Table, name: str, labels: Labels) -> Sequence[Label] | None:
+    width = table.vectors[name].width
+    header = table.vectors[name].labels or _class_names_beside(table, name)
+    place = f"{table.name} has {width} score(s) in each cell of {name!r}"
+    if width < len(labels):
+        raise InputError(
+            f"{place}, and the classes {listing(labels)}. Correct any misspelt label. {EVERY_CLASS}"
+        )
+    if header and not match_columns(header, labels).complete:
+        raise InputError(
+            f"{table.name} has scores for {listing(header)} in {name!r}, and the classes "
+            f"{listing(labels)}. Spell the true classes as the scores' labels are."
+        )
+    if header is None and width > len(labels):
+        raise InputError(
+            f"{place}, but only the classes {listing(labels)}. List every class in ",
+            Arg("labels"),
+            ", in the order of the scores.",
+        )
+    return header
+
+
+def _class_names_beside(table: Table, scores: str) -> list[Label] | None:
+    """Find the class names that text such as `['cat', 'dog']` gives to the scores in every row."""
+    for name in NAME_LISTS:
+        if name not in table.types or not is_text(table.types[name]):
             continue
-        if len(column.unique()) > 1:
+        first = str(table.head([name], 1)[name][0])
+        if not first.startswith(("['", '["')):
+            continue
+        if len(table.read_cells([name])[name].unique()) > 1:
             raise InputError(
                 f"{table.name} has lists of class names beside {scores!r}, whose order may differ "
                 "by row. Save it as JSON Lines or Parquet, where they are paired with the scores."
             )
-        names = [name for _, name in re.findall(r"(['\"])(.*?)\1", first)]
+        names = [text for _, text in re.findall(r"(['\"])(.*?)\1", first)]
         if len(names) == table.vectors[scores].width:
             return names
     return None
 
 
-def choose_score_columns(
-    table: FileTable,
-    labels: Labels,
-    kind: ScoreKind,
-    taken: Sequence[str],
-    aside: Sequence[str] = (),
+def _choose_score_columns(
+    table: Table, labels: Labels, kind: ScoreKind, taken: Sequence[str], aside: Collection[str]
 ) -> list[str]:
-    """The columns named after the classes, in the file's order; or the only one there can be.
-
-    A column that is `taken` is never chosen, and one set `aside` only by its name.
-    """
-    offered = offered_columns(table, taken)
+    """Choose the columns named after the classes; else a column of lists; else the only number."""
     if len(labels) < 2:
         raise InputError(
             f"{table.name} has only the class {listing(labels)}, and a decision needs two or "
@@ -261,33 +260,32 @@ def choose_score_columns(
             Arg("labels"),
             ", also those with no rows.",
         )
+    offered = offered_columns(table, taken)
     if kind.has_columns:
-        try:
-            named = _columns_named_after(table, offered, labels)
-        except InputError:  # several sets are named after the classes, and one may be dummies
-            graded = [name for name in offered if not _may_be_dummy(table, name)]
-            named = _columns_named_after(table, graded, labels)
-            if not named:
-                raise
-        if named:
-            named = _rather_than_dummies(table, named, offered, labels, aside)
-            _refuse_twins(table, named, offered)
-            return named
-    numeric = [name for name in _may_be_scores(table, offered) if name not in aside]
-    if kind.has_columns and len(labels) == 2:
-        scorelike = list(filter(is_score_name, numeric))
-        if len(scorelike) == 1 and class_of_lone_column(scorelike[0], labels) is not None:
-            numeric = scorelike  # `p_fraud` says what it is, also beside other numbers
-    is_lone = len(numeric) == 1 and (not kind.has_columns or len(labels) == 2)
+        class_columns = _choose_class_columns(table, offered, labels, aside)
+        if class_columns:
+            _refuse_twins(table, class_columns, offered)
+            return class_columns
+
+    numeric = _numeric_candidates(table, offered, aside)
+    is_binary = kind.has_columns and len(labels) == 2
+    if is_binary:
+        named_as_scores = list(filter(_is_score_name, numeric))
+        is_one = len(named_as_scores) == 1
+        if is_one and class_of_lone_column(named_as_scores[0], labels) is not None:
+            numeric = named_as_scores  # `p_fraud` says what it is, also beside other numbers
+    has_lone_score = len(numeric) == 1 and (is_binary or not kind.has_columns)
+
     if kind.has_columns:
-        has_rival = is_lone and not _may_be_dummy(table, numeric[0])
+        has_rival = has_lone_score and not _may_be_dummy(table, numeric[0])
         vector = _choose_vector(table, offered, labels, kind, has_rival)
         if vector:
             return [vector]
-    if is_lone:
-        others = [name for name in table.names if name not in {*taken, *aside, *numeric}]
-        _check_lone_score(table, numeric[0], others)
+    if has_lone_score:
+        in_use = {*taken, *aside, *numeric, *table.index_names}
+        _check_lone_score(table, numeric[0], [name for name in table.names if name not in in_use])
         return numeric
+
     if not kind.has_columns:
         raise InputError(
             Arg("kind", "marker"),
@@ -296,7 +294,7 @@ def choose_score_columns(
             Arg("columns"),
             ".",
         )
-    if len(labels) == 2 and len(numeric) > 1 and not _match(table, offered, labels).complete:
+    if is_binary and len(numeric) > 1 and not _match(table, offered, labels).complete:
         raise InputError(
             f"{table.name} has no score column for each of {listing(labels)}; it offers "
             f"{listing(numeric)}. Name the one that is the score in ",
@@ -304,95 +302,83 @@ def choose_score_columns(
             ". If one model wrote a column for each class, list both there, and their classes in ",
             Arg("labels"),
             ". ",
-            COMPARING,
+            HOW_TO_COMPARE,
         )
     raise _no_columns_error(table, offered, labels)
 
 
-def _columns_named_after(table: FileTable, offered: Sequence[str], labels: Labels) -> list[str]:
-    """Find a column for each class by its name, in the file's order; or none at all."""
-    names = offered
-    if not _match(table, offered, labels, only_at_end=True).complete:
-        names = [name for name in offered if table.may_hold_numbers(name)]
-    match = _match(table, names, labels)
-    named = [names[at] for at in sorted(match.found)]
-    # `level_0` and `level_1` may be pandas' index, and no scores of the classes 0 and 1.
-    if not match.complete or all(identifies(table, name) for name in named):
-        return []
-    return named
+def _numeric_candidates(table: Table, offered: Sequence[str], aside: Collection[str]) -> list[str]:
+    numeric = [name for name in offered if name not in aside and table.may_hold_numbers(name)]
+    return [name for name in numeric if not identifies(table, name)]
 
 
-def _rather_than_dummies(
-    table: FileTable, named: list[str], offered: Sequence[str], labels: Labels, aside: Sequence[str]
+def _choose_class_columns(
+    table: Table, offered: Sequence[str], labels: Labels, aside: Collection[str]
 ) -> list[str]:
-    """Pass over columns of only 0 and 1, which may be one-hot truth, for others of the classes."""
-    if not all(_may_be_dummy(table, name) for name in named):
-        return named
-    others = [name for name in offered if name not in named]
-    second_set = _columns_named_after(table, others, labels)
-    if second_set and all(map(table.may_hold_numbers, second_set)):
-        return _rather_than_dummies(table, second_set, others, labels, aside)
-    rivals = [name for name in others if name not in aside and _looks_like_scores(table, name)]
+    """Choose a column for each class by its name, and pass over dummies of the truth."""
+    try:
+        found = _columns_named_after(table, offered, labels)
+    except InputError:  # several sets are named after the classes, and one may be dummies
+        not_dummies = [name for name in offered if not _may_be_dummy(table, name)]
+        found = _columns_named_after(table, not_dummies, labels)
+        if not found:
+            raise
+
+    others = list(offered)
+    while found and all(_may_be_dummy(table, name) for name in found):
+        others = [name for name in others if name not in found]
+        next_set = _columns_named_after(table, others, labels)
+        if not next_set or not all(map(table.may_hold_numbers, next_set)):
+            _refuse_rivals(table, found, [name for name in others if name not in aside])
+            break
+        found = next_set
+    return found
+
+
+def _columns_named_after(table: Table, names: Sequence[str], labels: Labels) -> list[str]:
+    """Find a column for each class, in the file's order; or none at all."""
+    if not _match(table, names, labels, only_at_end=True).complete:
+        names = [name for name in names if table.may_hold_numbers(name)]
+    match = _match(table, names, labels)
+    found = [names[position] for position in sorted(match.found)]
+    # `level_0` and `level_1` may be pandas' index, and no scores of the classes 0 and 1.
+    if not match.complete or all(identifies(table, name) for name in found):
+        return []
+    return found
+
+
+def _may_be_dummy(table: Table, name: str) -> bool:
+    values = first_numbers(table, name)
+    return values is not None and is_zero_or_one(values)
+
+
+def _refuse_rivals(table: Table, dummies: list[str], others: list[str]) -> None:
+    """Refuse to score columns of 0 and 1 while any of the `others` looks like a score."""
+    rivals = [name for name in others if _looks_like_scores(table, name)]
     if rivals:
         raise InputError(
-            f"{table.name}: {listing(named)} are named after the classes, but like one-hot truth "
+            f"{table.name}: {listing(dummies)} are named after the classes, but like one-hot truth "
             f"they hold only 0 and 1, and the scores may be in {listing(rivals)}. Name the score "
             "columns in ",
             Arg("columns"),
             ".",
         )
-    return named
 
 
-def _may_be_dummy(table: FileTable, name: str) -> bool:
-    values = first_numbers(table, name) if table.may_hold_numbers(name) else None
-    return values is not None and is_zero_or_one(values)
-
-
-def _looks_like_scores(table: FileTable, name: str) -> bool:
-    if name in table.vectors or is_score_name(name):
+def _looks_like_scores(table: Table, name: str) -> bool:
+    if name in table.vectors or _is_score_name(name):
         return True
-    values = first_numbers(table, name) if table.may_hold_numbers(name) else None
-    if values is None:
+    values = first_numbers(table, name)
+    if values is None or is_zero_or_one(values):
         return False
-    return not is_zero_or_one(values) and not ((values < 0) | (values > 1)).any()
+    return not ((values < 0) | (values > 1)).any()
 
 
-def _choose_vector(
-    table: FileTable, offered: Sequence[str], labels: Labels, kind: ScoreKind, has_rival: bool
-) -> str | None:
-    """Only cells whose scores sum to 1 are likelier to be the scores than a lone number."""
-    vectors = {name: table.vectors[name] for name in offered if name in table.vectors}
-    fitting = [name for name, own in vectors.items() if own.width == len(labels)]
-    heads = {name: table.sample([name]) for name in fitting}
-    likely = [
-        name
-        for name in fitting
-        if kind.multiplies
-        and not (np.abs(heads[name].sum(axis=1) - 1) > 0.02).any()
-        and not may_be_decisions(heads[name])  # one-hot truth
-    ]
-    if not (found := likely or ([] if has_rival else fitting or list(vectors))):
-        return None
-    if found[1:]:
-        raise InputError(
-            f"{table.name} has lists that may be the scores in {listing(found)}. Name one in ",
-            Arg("columns"),
-            ".",
-        )
-    return found[0]
-
-
-def offered_columns(table: FileTable, taken: Sequence[str]) -> list[str]:
-    """Those that may be scores or features without being asked for by name."""
-    others = {*taken, *table.index_names}
-    return [name for name in table.names if name not in others and not is_unnamed(name)]
-
-
-def _refuse_twins(table: FileTable, chosen: Sequence[str], offered: Sequence[str]) -> None:
+def _refuse_twins(table: Table, chosen: Sequence[str], offered: Sequence[str]) -> None:
     """Refuse to take one of the columns `a` and `A`, since both classes' rows would be merged."""
+    chosen_names = set(chosen)
     for alike in grouped(offered, folded).values():
-        if 0 < len(set(alike) & set(chosen)) < len(set(alike)):
+        if 0 < len(chosen_names.intersection(alike)) < len(set(alike)):
             raise InputError(
                 f"{table.name} has the columns {listing(alike)}, and not all are classes. List "
                 "each class in ",
@@ -403,15 +389,31 @@ def _refuse_twins(table: FileTable, chosen: Sequence[str], offered: Sequence[str
             )
 
 
-def first_numbers(table: FileTable, name: str) -> Floats | None:
-    """A column's first values, unless one is no number. That is reported if the column is read."""
-    try:
-        return table.sample([name])[:, 0]
-    except InputError:
-        return None
+def _choose_vector(
+    table: Table, offered: Sequence[str], labels: Labels, kind: ScoreKind, has_rival: bool
+) -> str | None:
+    """Choose a column of lists. Only lists that sum to 1 come before a lone number, the rival."""
+    vectors = [name for name in offered if name in table.vectors]
+    fitting = [name for name in vectors if table.vectors[name].width == len(labels)]
+    found = [name for name in fitting if kind.multiplies and _holds_probabilities(table, name)]
+    if not found and not has_rival:
+        found = fitting or vectors
+    if len(found) > 1:
+        raise InputError(
+            f"{table.name} has lists that may be the scores in {listing(found)}. Name one in ",
+            Arg("columns"),
+            ".",
+        )
+    return found[0] if found else None
 
 
-def _check_lone_score(table: FileTable, name: str, others: Sequence[str]) -> None:
+def _holds_probabilities(table: Table, name: str) -> bool:
+    """Tell whether a column's lists sum to 1, and are not one-hot."""
+    values = table.sample([name])
+    return not (np.abs(values.sum(axis=1) - 1) > 0.02).any() and not may_be_decisions(values)
+
+
+def _check_lone_score(table: Table, name: str, others: Sequence[str]) -> None:
     """Refuse the only numeric column if it looks like no score, or one of the `others` does."""
     values = first_numbers(table, name)
     if values is None:
@@ -432,15 +434,14 @@ def _check_lone_score(table: FileTable, name: str, others: Sequence[str]) -> Non
     )
 
 
-def _may_hide_scores(table: FileTable, name: str, chosen: str) -> bool:
+def _may_hide_scores(table: Table, name: str, chosen: str) -> bool:
     """Tell whether a column that was passed over may hold the scores rather than `chosen`."""
-    if name in table.index_names:
-        return False
-    if name in table.vectors or (is_score_name(name) and not is_identifier(name)):
+    if name in table.vectors or (_is_score_name(name) and not is_identifier(name)):
         return True
-    if is_score_name(chosen):
+    if _is_score_name(chosen):
         return False
-    cells = [cell for cell in table.first_cells(name) if cell not in (None, "")]
+    first_cells = table.head([name], HEAD_ROWS)[name].to_pylist()
+    cells = [cell for cell in first_cells if cell not in (None, "")]
     n_distinct = len(set(map(str, cells)))
     if is_identifier(name):
         # Unlike row numbers, a score in whole points such as `risk_idx` repeats.
@@ -450,39 +451,31 @@ def _may_hide_scores(table: FileTable, name: str, chosen: str) -> bool:
     return n_numeric > len(cells) / 2 and n_distinct > 1
 
 
-def is_score_name(name: str) -> bool:
+def _is_score_name(name: str) -> bool:
     return _SCORE_NAME.search(name) is not None
 
 
-def _may_be_scores(table: FileTable, names: Sequence[str]) -> list[str]:
-    return [name for name in names if table.may_hold_numbers(name) and not identifies(table, name)]
-
-
-def identifies(table: FileTable, name: str) -> bool:
-    """By its name, unless it holds fractions, as `id_score` may."""
-    if not is_identifier(name):
-        return False
-    values = first_numbers(table, name) if table.may_hold_numbers(name) else None
-    return values is None or not np.any(np.abs(np.modf(values)[0]) > 0)
-
-
-def _match(table: FileTable, names: Sequence[str], labels: Labels, **options: bool) -> ColumnMatch:
+def _match(
+    table: Table, names: Sequence[str], labels: Labels, *, only_at_end: bool = False
+) -> ColumnMatch:
     try:
-        return match_columns(names, labels, **options)
+        return match_columns(names, labels, only_at_end=only_at_end)
     except InputError as error:
         raise InputError(f"in {table.name}, ", error) from None
 
 
-def _no_columns_error(table: FileTable, names: Sequence[str], labels: Labels) -> InputError:
+def _no_columns_error(table: Table, names: Sequence[str], labels: Labels) -> InputError:
     match = match_columns(names, labels)
-    absent = [label for label, at in zip(labels, match.positions, strict=True) if at is None]
-    if not absent:
+    if match.complete:
+        found = [names[position] for position in match.found]
         return InputError(
-            f"{table.name}: {listing(names[at] for at in match.found)} may be an index or the "
-            "scores. Name the score columns in ",
+            f"{table.name}: {listing(found)} may be an index or the scores. Name the score "
+            "columns in ",
             Arg("columns"),
             ".",
         )
+    positions = dict(zip(labels, match.positions, strict=True))
+    absent = [label for label in labels if positions[label] is None]
     message = Message(
         f"{table.name} has no score column named after {listing(absent)}; it offers "
         f"{listing(names) or 'none'}. Name the columns after the classes, or list them in ",
@@ -493,58 +486,17 @@ def _no_columns_error(table: FileTable, names: Sequence[str], labels: Labels) ->
     )
     if match.n_found < 2:
         return InputError(message)
-    error = UnscoredClassError(message)
+    error = _UnscoredClassError(message)
     error.label = absent[0]
     return error
 
 
-def classes_among(
-    found: Labels, names: Sequence[Label], n_scores: int, kind: ScoreKind, place: str
-) -> Labels:
-    """A label such as `NA`, or `Cat` beside `cat`, is a class if it has a score column.
-
-    Without the columns' `names`, their number may tell.
-    """
-    doubtful = [label for label in found if looks_missing(label)]
-    classes = [label for label in found if label not in doubtful]
-    scored: set[Label] = set()
-    if kind.has_columns and n_scores > 1 and names:
-        if doubtful or _spelled_alike(classes):
-            positions = match_columns(names, found).positions
-            scored = {label for label, at in zip(found, positions, strict=True) if at is not None}
-        classes = [label for label in found if label in scored or label not in doubtful]
-    elif doubtful and (not kind.has_columns or len(classes) != max(n_scores, 2)):
-        raise InputError(
-            f"{place} holds {listing(doubtful)}, which may be a class or a missing label. List "
-            "the classes in ",
-            Arg("labels"),
-            ", and if it is not one, leave its rows out with ",
-            Arg("missing", "drop"),
-            ".",
-        )
-    elif kind.has_columns and len(classes) == n_scores:
-        scored = set(classes)
-    if not classes:
-        raise InputError(f"{place} holds no labels. Give the true class of each row.")
-    return without_respellings(classes, scored, place)
-
-
-def without_respellings(found: Sequence[Label], scored: set[Label], place: str) -> Labels:
-    """Drop the other spellings of each label that is `scored`, which means it has a column."""
-    respelled = set()
-    for alike in _spelled_alike(found):
-        meant = [label for label in alike if label in scored]
-        if len(meant) == 1:
-            respelled |= set(alike) - scored
-        elif not meant:
-            raise InputError(
-                f"{place} holds {listing(alike)}, which may be one class or several. List the "
-                "classes in ",
-                Arg("labels"),
-                ": with only one of these spellings, if they are one class.",
-            )
-    return tuple(label for label in found if label not in respelled)
-
-
-def _spelled_alike(labels: Sequence[Label]) -> list[list[Label]]:
-    return [alike for alike in grouped(labels, spelling_key).values() if len(alike) > 1]
+def _with_first_row(error: _UnscoredClassError, table: Table, target: str) -> InputError:
+    """Add the place of the label that has no column, if the rows are in memory."""
+    if not table.is_streamed and target not in table.vectors:
+        labels = to_labels(table.read_cells([target])[target])
+        rows = np.flatnonzero(labels.astype(str) == str(error.label))
+        if rows.size:
+            place = table.where(int(rows[0])).removeprefix(f"{table.name}, ")
+            return InputError(error, f" If {error.label!r} is a slip, correct it on {place}.")
+    return InputError(error)

@@ -1,146 +1,106 @@
 """Joins the true classes in a second file to the rows of scores, by their ids."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from distroc.data.columns import one_hot_labels
-from distroc.data.labels import Labels, folded
-from distroc.data.vectors import Vector
-from distroc.errors import Arg, InputError, LimitError, listing, warn
-from distroc.io.formats.arrow import ArrowTable
-from distroc.io.formats.tables import ColumnSelection, FileTable, header_with, open_table
-from distroc.io.formats.text import TextTable, from_one_hot, placing_errors, typed_labels
+from distroc.data.labels import folded
+from distroc.errors import Arg, InputError, LimitError, Message, listing, warn
+from distroc.io.find_columns import find_columns, find_row_columns
+from distroc.io.formats.npy import to_arrow
+from distroc.io.formats.text import header_with, typed_labels
+from distroc.io.numbers import Columns
+from distroc.io.open_table import OpenedTable, open_table
 from distroc.io.paths import InputFile
-from distroc.io.select_columns import find_column, find_columns, offered_columns
-from distroc.kernels.arrays import Floats
+from distroc.io.row_columns import ROW_COLUMNS, Content, from_one_hot
+from distroc.io.select_columns import offered_columns
+from distroc.io.table import Block, Table, placing_errors
+from distroc.kernels.arrays import Ints
 
 MAX_ROWS = 50_000_000  # whose ids and classes are held in memory
-ONE_HOT = "one-hot columns"  # the name of the target that they make
+_ONE_HOT = "one-hot columns"  # the name of the target that they make
+_NO_ROW = -1
 
 
 @dataclass(frozen=True)
 class Truth:
+    """A second file that holds the true classes."""
+
     file: InputFile
     on: str
+    targets: Sequence[str] | None  # one column or several one-hot ones; by default, all there are
     may_lack: bool = False  # whether rows of scores may have no truth
     may_repeat: bool = False  # whether they may repeat an id, as several models' rows do
 
-    def _open(
-        self, scores: FileTable, target: Sequence[str] | None, others: Sequence[str]
-    ) -> tuple[TextTable, str, list[str], list[str]]:
-        """The table in memory; and the names of its id, its target, and those `others` it adds."""
-        if self.file.format == "npy":
-            raise InputError(f"{self.file.name} has no ids. Give a table as ", Arg("truth"), ".")
-        table = open_table(
-            self.file,
-            header_with([self.on, *(target or ())]),
-            lambda sheet: find_columns(sheet, [self.on, *(target or ())], "on"),
+
+def join_truth(scores: OpenedTable, truth: Truth, wanted: Mapping[str, object]) -> OpenedTable:
+    """Add the target to the scores, and those `wanted` columns that only the truth has.
+
+    The truth is held in memory. Scores that are streamed stay so.
+    """
+    opened = open_table(
+        truth.file,
+        {"on": truth.on},
+        is_header=header_with([truth.on, *(truth.targets or ())]),
+        check=lambda sheet: find_columns(sheet.cells, truth.targets or (), "target"),
+        needs_names=True,
+    )
+    table = opened.cells
+    _check_size(scores.cells)
+    _check_size(table)
+
+    only_in_truth = set(map(folded, table.names)) - set(map(folded, scores.cells.names))
+    beside = find_row_columns(
+        table, {key: name for key, name in wanted.items() if folded(name) in only_in_truth}
+    )
+    target, target_cells = _read_target(opened, truth.targets, beside, scores.cells)
+    added = pa.table({target: target_cells, **_read_beside(table, beside)})
+
+    rows = _match_rows(scores, opened, truth)
+    joined = _with_columns(scores.cells, table, added, rows, scores.columns["on"])
+    columns = {"target": target, **find_row_columns(joined, wanted)}
+    return OpenedTable(joined, columns, [*scores.files, *opened.files], unjoined=scores.cells)
+
+
+def _check_size(table: Table) -> None:
+    if table.n_rows > MAX_ROWS:
+        raise LimitError(
+            f"{table.name} has {table.n_rows:,} rows, and the limit of a join is {MAX_ROWS:,}. "
+            "Save the classes in the scores' own Parquet files."
         )
-        for own in (scores, table):
-            if own.n_rows > MAX_ROWS:
-                raise LimitError(
-                    f"{own.name} has {own.n_rows:,} rows, and the limit of a join is "
-                    f"{MAX_ROWS:,}. Save the classes in the scores' own Parquet files."
-                )
-        on = find_column(table, self.on, "on")
-        lacking = {folded(name) for name in others} - set(map(folded, scores.names))
-        beside = [name for name in table.names if folded(name) in lacking]
-        targets = (
-            offered_columns(table, [on, *beside])
-            if target is None
-            else find_columns(table, target, "target")
-        )
-        if not isinstance(table, TextTable):
-            batches = table.batches([], list(dict.fromkeys([on, *targets, *beside])))
-            cells = pa.Table.from_pandas(pd.concat(kept for _, kept in batches), None, False)
-            table = ArrowTable.of(table.name, cells)
-        return table, on, targets, beside
-
-    def join(
-        self, scores: FileTable, target: Sequence[str] | None, others: Sequence[str] = ()
-    ) -> "JoinedTable":
-        """`target` is one column, several one-hot ones, or `None` for all that there are."""
-        table, on, targets, beside = self._open(scores, target, others)
-        if target is None and not targets:
-            raise InputError(f"{table.name} has only the column {on!r}. It needs the classes too.")
-        columns = {name: table.column(name) for name in targets}
-        if targets[1:]:
-            columns = {ONE_HOT: _of_one_hot(table, targets, scores)}
-        columns |= {name: table.column(name) for name in beside}
-        own_on = find_column(scores, self.on, "on")
-        rows = self._rows(scores, own_on, table, on)
-        # A row with no truth is dropped for its label, so any row's weight will do for it.
-        places = {name: rows.fill_null(0) if name in beside else rows for name in columns}
-        cells = pa.table({name: column.take(places[name]) for name, column in columns.items()})
-
-        def place_of(row: int) -> str:
-            return table.place_of(rows[row].as_py() or 0)
-
-        truth = replace(table, names=list(columns), cells=cells, place_of=place_of)
-        return JoinedTable(scores, truth, own_on)
-
-    def _rows(self, scores: FileTable, own_on: str, truth: FileTable, on: str) -> Any:
-        """For each row of the scores, its row of the truth."""
-        ids = read_ids(scores, own_on, may_repeat=self.may_repeat)
-        known = read_ids(truth, on)
-        rows = pc.index_in(ids, known)
-        if rows.null_count and (not self.may_lack or rows.null_count == len(rows)):
-            lacking = ids.filter(rows.is_null())
-            first = scores.where(pc.index(rows.is_null(), True).as_py())
-            raise InputError(
-                f"{truth.name} lacks {len(lacking):,} of the {len(ids):,} ids of the scores, such "
-                f"as {_some(lacking)} ({first}). Its own look like {_some(known)}. "
-                "Spell them alike",
-                *(", or leave such rows out with ", Arg("missing", "drop"))
-                * (len(lacking) < len(ids)),
-                ".",
-            )
-        if len(spare := known.filter(pc.invert(pc.is_in(known, ids)))):
-            warn(
-                f"{len(spare):,} of the {len(known):,} ids in {truth.name} have no scores in "
-                f"{scores.name}, and are left out: {_some(spare)}."
-            )
-        return rows
 
 
-def _some(ids: Any) -> str:
-    return listing(ids[:3].to_pylist())
+def _read_target(
+    truth: OpenedTable, targets: Sequence[str] | None, beside: Mapping[str, str], scores: Table
+) -> tuple[str, Any]:
+    """Return the name of the target, and its cells as an Arrow column."""
+    table = truth.cells
+    on = truth.columns["on"]
+    if targets is None:
+        names = offered_columns(table, [on, *beside.values()])
+    else:
+        names = find_columns(table, targets, "target")
+    if not names:
+        raise InputError(f"{table.name} has only the column {on!r}. It needs the classes too.")
+    if len(names) > 1:
+        return _ONE_HOT, _read_one_hot_columns(table, names, scores)
+    name = names[0]
+    if name in table.untyped_names and table.is_one_hot(name):
+        return name, to_arrow(table.load(names, {})["y_score"], table.name)
+    return name, table.read_cells(names)[name]
 
 
-def read_ids(table: FileTable, name: str, *, may_repeat: bool = False) -> Any:
-    """Read ids as text, so that a number in one file meets its digits in the other."""
-    parts = (pa.table(kept)[name].cast(pa.large_string()) for _, kept in table.batches([], [name]))
+def _read_one_hot_columns(table: Table, names: list[str], scores: Table) -> Any:
+    labels = typed_labels(one_hot_labels(names, None if scores.vectors else scores.names))
     try:
-        ids = pc.utf8_trim_whitespace(pa.concat_arrays([part.combine_chunks() for part in parts]))
-    except pa.ArrowException:
-        raise InputError(f"{table.name} has bytes as ids in {name!r}. Save them as text.") from None
-    ids = pc.replace_substring_regex(ids, r"^(\d+)\.0$", r"\1")  # pandas, beside a missing value
-    if (row := pc.index(pc.equal(ids.fill_null(""), ""), True).as_py()) >= 0:
-        raise InputError(f"{table.where(row)} has no id in column {name!r}. Fill it in.")
-    if may_repeat:
-        return ids
-    firsts = np.asarray(pc.index_in(ids, ids))
-    if (repeats := np.flatnonzero(firsts != np.arange(len(ids)))).size:
-        row = int(repeats[0])
-        raise InputError(
-            f"{table.where(row)} repeats the id {ids[row].as_py()!r} of "
-            f"{table.where(int(firsts[row]))}; {len(repeats):,} row(s) repeat one. Keep one row "
-            "for each id."
-        )
-    return ids
-
-
-def _of_one_hot(table: TextTable, names: list[str], scores: FileTable) -> Any:
-    labels = typed_labels(one_hot_labels(names, scores.names if not scores.vectors else None))
-    try:
+        one_hot = np.concatenate([values["y_score"] for values, _ in table.batches(names)])
         with placing_errors(table.where):
-            return pa.array(from_one_hot(table.numbers(names), labels))
+            return pa.array(from_one_hot(one_hot, labels))
     except InputError as error:
         raise InputError(
             error,
@@ -150,62 +110,141 @@ def _of_one_hot(table: TextTable, names: list[str], scores: FileTable) -> Any:
         ) from None
 
 
+def _read_beside(table: Table, columns: Mapping[str, str]) -> dict[str, Any]:
+    """Read further columns by name. Numbers in text are parsed now, in this file's own format."""
+    cells = {name: table.read_cells([name])[name] for name in columns.values()}
+    numeric = {key: name for key, name in columns.items() if ROW_COLUMNS[key] is Content.NUMBERS}
+    if table.number_format and numeric:
+        for key, values in table.load([], numeric).items():
+            cells[numeric[key]] = pa.array(values)
+    return cells
+
+
+def _match_rows(scores: OpenedTable, truth: OpenedTable, rules: Truth) -> Ints:
+    """Return the row of the truth for each row of the scores, or `_NO_ROW`."""
+    score_ids = scores.cells.load([], scores.columns)["on"]
+    truth_ids = truth.cells.load([], truth.columns)["on"]
+    # pandas validates and merges integers much faster than text.
+    codes, _ = pd.factorize(pd.concat([truth_ids, score_ids]))
+    left = pd.DataFrame({"id": codes[len(truth_ids) :]})
+    right = pd.DataFrame({"id": codes[: len(truth_ids)], "row": np.arange(len(truth_ids))})
+    try:
+        merged = left.merge(right, "left", on="id", validate="m:1" if rules.may_repeat else "1:1")
+    except pd.errors.MergeError:
+        if truth_ids.is_unique:
+            raise _repeated_id_error(scores.cells, score_ids) from None
+        raise _repeated_id_error(truth.cells, truth_ids) from None
+    rows = merged["row"].fillna(_NO_ROW).to_numpy(np.intp)
+
+    unmatched = score_ids[rows == _NO_ROW]
+    has_matches = len(unmatched) < len(score_ids)
+    if len(unmatched) and not (rules.may_lack and has_matches):
+        remedy = Message("Spell them alike")
+        if has_matches:
+            remedy = Message(remedy, ", or leave such rows out with ", Arg("missing", "drop"))
+        raise InputError(
+            f"{truth.cells.name} lacks {len(unmatched):,} of the {len(score_ids):,} ids of the "
+            f"scores, such as {_some(unmatched)} ({scores.cells.where(unmatched.index[0])}). Its "
+            f"own look like {_some(truth_ids)}. ",
+            remedy,
+            ".",
+        )
+    unused = truth_ids[np.bincount(rows[rows != _NO_ROW], minlength=len(truth_ids)) == 0]
+    if len(unused):
+        warn(
+            f"{len(unused):,} of the {len(truth_ids):,} ids in {truth.cells.name} have no scores "
+            f"in {scores.cells.name}, and are left out: {_some(unused)}."
+        )
+    return np.asarray(rows)
+
+
+def _some(ids: pd.Series) -> str:
+    return listing(ids.head(3).tolist())
+
+
+def _repeated_id_error(table: Table, ids: pd.Series) -> InputError:
+    repeats = np.flatnonzero(ids.duplicated())
+    row = int(repeats[0])
+    first_row = int(np.argmax(ids == ids[row]))
+    return InputError(
+        f"{table.where(row)} repeats the id {ids[row]!r} of {table.where(first_row)}; "
+        f"{len(repeats):,} row(s) repeat one. Keep one row for each id."
+    )
+
+
+def _with_columns(scores: Table, truth: Table, added: Any, rows: Ints, on: str) -> Table:
+    """Give the scores the `added` columns of the truth's `rows`. They hide those of their names."""
+    blocks = []
+    start = 0
+    for block in scores.blocks:
+        block_rows = rows[start : start + block.n_rows]
+        cells = added.take(pa.array(block_rows, mask=block_rows == _NO_ROW))
+        blocks.append(_JoinedBlock(block, cells, block_rows, truth.where))
+        start += block.n_rows
+
+    kept = [name for name in scores.names if name not in added.column_names]
+    added_text = [name for name in added.column_names if added[name].type == pa.string()]
+    untyped = {name for name in kept if name in scores.untyped_names}
+    untyped |= {name for name in added_text if name in truth.untyped_names or name == _ONE_HOT}
+    return Table(
+        name=f"{scores.name} with {truth.name}",
+        names=[*kept, *added.column_names],
+        blocks=blocks,
+        index_names=[*scores.index_names, on, *added.column_names],
+        untyped_names=untyped,
+        number_format=scores.number_format,
+        is_streamed=scores.is_streamed,
+        batch_cells=scores.batch_cells,
+    )
+
+
 @dataclass(frozen=True)
-class JoinedTable:
-    """A table of scores, which stays lazy if it is, with the truth's columns in its rows' order."""
+class _JoinedBlock:
+    """A block of scores, with the truth's cells for its rows."""
 
-    scores: FileTable
-    truth: TextTable
-    on: str
-
-    def _with(self, name: str) -> FileTable:
-        return self.truth if name in self.truth.names else self.scores
-
-    @property
-    def name(self) -> str:
-        return f"{self.scores.name} with {self.truth.name}"
-
-    @property
-    def names(self) -> list[str]:
-        return [
-            name for name in self.scores.names if name not in self.truth.names
-        ] + self.truth.names
-
-    @property
-    def index_names(self) -> list[str]:
-        return [*self.scores.index_names, self.on, *self.truth.names]
-
-    @property
-    def vectors(self) -> Mapping[str, Vector]:
-        return self.scores.vectors
+    scores: Block
+    cells: Any = field(repr=False)  # an Arrow table
+    truth_rows: Ints | None = field(default=None, repr=False)  # a task does without these two
+    where_in_truth: Callable[[int], str] | None = None
 
     @property
     def n_rows(self) -> int:
         return self.scores.n_rows
 
-    def where(self, row: int) -> str:
-        return f"{self.scores.where(row)} (with {self.truth.where(row)})"
+    @property
+    def file_name(self) -> str:
+        return self.scores.file_name
 
-    def is_text_label(self, name: str) -> bool:
-        return self._with(name).is_text_label(name)
+    @property
+    def types(self) -> Mapping[str, Any]:
+        added = zip(self.cells.schema.names, self.cells.schema.types, strict=True)
+        return {**self.scores.types, **dict(added)}
 
-    def may_hold_numbers(self, name: str) -> bool:
-        return self._with(name).may_hold_numbers(name)
+    def where(self, row: int, column: str | None = None) -> str:
+        place = self.scores.where(row)
+        if self.truth_rows is None or not self.where_in_truth or self.truth_rows[row] == _NO_ROW:
+            return place
+        return f"{place} (with {self.where_in_truth(int(self.truth_rows[row]))})"
 
-    def classes(self, target: str) -> Labels:
-        return self.truth.classes(target)
+    def split(self, max_rows: int) -> list["_JoinedBlock"]:
+        parts = []
+        start = 0
+        for part in self.scores.split(max_rows):
+            # A slice would be pickled with all the other rows.
+            cells = self.cells.take(np.arange(start, start + part.n_rows))
+            parts.append(_JoinedBlock(part, cells))
+            start += part.n_rows
+        return parts
 
-    def sample(self, names: Sequence[str]) -> Floats:
-        return self._with(names[0]).sample(names)
-
-    def first_cells(self, name: str) -> list[Any]:
-        return self._with(name).first_cells(name)
-
-    def load(self, chosen: ColumnSelection) -> dict[str, Any]:
-        theirs = {key: name for key, name in chosen.beside.items() if name in self.truth.names}
-        own = {key: name for key, name in chosen.beside.items() if key not in theirs}
-        truth = self.truth.load(ColumnSelection(chosen.target, [], chosen.labels, theirs))
-        return truth | self.scores.load(replace(chosen, target=None, beside=own))
-
-    def batches(self, scores: Sequence[str], keep: Sequence[str]) -> Iterator[tuple[Floats, Any]]:
-        return self._with([*scores, *keep][0]).batches(scores, keep)
+    def read(self, names: Sequence[str], batch_rows: int, coded: bool = False) -> Iterator[Columns]:
+        added = [name for name in names if name in self.cells.column_names]
+        stored = [name for name in names if name not in added]
+        if not stored:
+            for start in range(0, self.n_rows, batch_rows):
+                yield {name: self.cells[name].slice(start, batch_rows) for name in added}
+            return
+        start = 0
+        for batch in self.scores.read(stored, batch_rows, coded):
+            n_rows = len(batch[stored[0]])
+            yield {**batch, **{name: self.cells[name].slice(start, n_rows) for name in added}}
+            start += n_rows

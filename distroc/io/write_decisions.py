@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from distroc.data.labels import Label, Labels
 from distroc.errors import Arg, InputError, LimitError, RowError, check_choice, warn
 from distroc.io.formats.text import looks_numeric
-from distroc.io.read_scores import ScoreTable
+from distroc.io.read_unlabelled import ScoreTable
 from distroc.kernels.arrays import Array
 from distroc.storage.location import Location
 from distroc.storage.outputs import OutputKind
@@ -28,7 +28,6 @@ COLUMN = "decision"
 # The content cannot tell: a user's own file may have the columns `id` and `decision` too.
 DECISIONS = OutputKind("unchanged output of `distroc apply`", has_receipt)
 MAX_SHEET_ROWS = 2**20 - 1  # Excel's own limit, less the header
-_VALUES = {"y_score": "a score", "segment": "its segment", "amount": "its amount"}
 _MAX_CELL_LENGTH = 32_767
 # A sign or an @ before plain words, as in "-ve" or "@name", can call no function and no program.
 _FORMULA = re.compile(r"\s*(=.|[-+@].*[^\w .-])", re.DOTALL)
@@ -82,9 +81,10 @@ def _decide(predict: Callable[..., Array], inputs: dict[str, Any], allow_missing
     for name, values in columns.items():
         is_missing = pd.isna(pd.DataFrame(values)).to_numpy().any(axis=1)
         if is_missing.any() and not allow_missing:
+            value = "a score" if name == "y_score" else f"its {name}"
             raise RowError(
                 int(is_missing.argmax()),
-                f"lacks {_VALUES[name]}. Fill it in, or give such rows an empty decision with ",
+                f"lacks {value}. Fill it in, or give such rows an empty decision with ",
                 Arg("missing", "drop"),
                 ".",
             )
@@ -126,7 +126,9 @@ def _write_text(
 ) -> None:
     for number, batch in enumerate(batches):
         names = [name for name in batch if not pd.api.types.is_numeric_dtype(batch[name])]
-        values = [*batch, *(value for name in names for value in batch[name].unique())]
+        values = list(batch.columns)
+        for name in names:
+            values.extend(batch[name].unique())
         texts = [value for value in values if isinstance(value, str)]
         escaped = {text: f"'{text}" for text in texts if _is_formula(text)}
         if escaped and formulas == "raise":
@@ -165,7 +167,8 @@ def _write_workbook(batches: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
         if isinstance(value, int | float) and abs(value) < 10**15:  # Excel shows 15 digits
             return value
         text = WriteOnlyCell(sheet, _cell_text(value))
-        text.data_type, text.number_format = "s", "@"  # no formula, also after an edit
+        text.data_type = "s"
+        text.number_format = "@"  # so that it is no formula, also after an edit
         return text
 
     try:
@@ -192,6 +195,8 @@ def _write_parquet(batches: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
     with ExitStack() as stack:
         writer = None
         for batch in batches:
-            table = pa.Table.from_pandas(batch, writer and writer.schema, preserve_index=False)
-            writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema))
+            schema = None if writer is None else writer.schema
+            table = pa.Table.from_pandas(batch, schema, preserve_index=False)
+            if writer is None:
+                writer = stack.enter_context(pq.ParquetWriter(file, table.schema))
             writer.write_table(table)

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from distroc import InputError, LimitError, Scores, read_costs, read_scores
-from distroc.io.formats import csv, text, xlsx
+from distroc.io import table
+from distroc.io.formats import csv, xlsx
 from tests.io.samples import CLEAN, ROWS, assert_clean
 
 
@@ -40,7 +41,7 @@ def test_wide_tables(read, tmp_path, frame, monkeypatch):
         read("y" + ",x" * 2**16)
     with pytest.raises(LimitError, match="a line of more than 4 MiB"):
         read(CLEAN + "x" * 2 * csv.MAX_LINE_BYTES)
-    monkeypatch.setattr(text, "MAX_COLUMNS", 4)
+    monkeypatch.setattr(table, "MAX_COLUMNS", 4)
     frame.to_parquet(tmp_path / "s.parquet")
     with pytest.raises(LimitError, match="5 columns"):
         read_scores(tmp_path / "s.parquet", target="y")

@@ -6,6 +6,7 @@ import pytest
 from distroc import InputError, read_scores
 from distroc.data import shards
 from distroc.data.scores import rows_of
+from distroc.io.read_scores import read_labelled
 from tests.io.samples import assert_holds
 
 
@@ -38,3 +39,24 @@ def test_npy_faults(tmp_path, monkeypatch, y, message):
     monkeypatch.setattr(pickle, "load", lambda *_, **__: pytest.fail("unpickled a file"))
     with pytest.raises(InputError, match=message):
         read_scores(tmp_path / "s.npy", target=tmp_path / "y.npy", labels=[0, 1])
+
+
+@pytest.mark.usefixtures("small_shards")
+def test_arrays_beside_a_lazy_marker_are_columns_of_its_table(tmp_path, frame):
+    arrays = {
+        "source": frame.p_a,
+        "target": frame.y.to_numpy(str),
+        "amount": frame.p_b,
+        "segment": frame.w,
+        "group": frame.index // 2 + 2**60,
+    }
+    paths = {name: tmp_path / f"{name}.npy" for name in arrays}
+    for name, array in arrays.items():
+        np.save(paths[name], array)
+    scores, groups = read_labelled(**paths, kind="marker", labels=list("bca"))
+    assert rows_of(scores).memory is None
+    rows, _ = rows_of(scores).shards.gather()
+    assert rows.values.tolist() == frame.p_a.tolist()
+    assert rows.columns["amount"].tolist() == frame.p_b.tolist()
+    assert np.take(rows_of(scores).segments, rows.segments).tolist() == frame.w.tolist()
+    assert groups.tolist() == arrays["group"].tolist()

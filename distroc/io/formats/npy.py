@@ -1,52 +1,52 @@
-"""NumPy's .npy files, of scores, labels or weights."""
+"""NumPy's .npy files, which are streamed. Each file is one column of a table."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.lib import format as npy
+from numpy.lib import format as npy_format
 
-from distroc.data.containers import to_floats
-from distroc.data.kinds import ScoreKind
-from distroc.data.labels import Labels
-from distroc.data.scores import Scores, find_classes
-from distroc.data.shards import read_runs, rows_per_task
-from distroc.errors import Arg, InputError, RowError
-from distroc.io.formats.arrow import row_number
-from distroc.io.formats.text import from_one_hot, placing_errors, to_target
-from distroc.io.paths import Format, InputFile, locate
-from distroc.io.select_columns import IfPresent, classes_among
-from distroc.kernels.arrays import Array, Floats
-from distroc.storage.location import PathOrUrl, StorageOptions
+from distroc.data.containers import check_fits_float64, to_floats
+from distroc.errors import Arg, InputError
+from distroc.io.numbers import Columns
+from distroc.io.paths import Format, InputFile
+from distroc.io.row_columns import ROW_COLUMNS, Content
+from distroc.io.table import Table, row_number
+from distroc.kernels.arrays import Array
+
+_SCORES = "scores"  # the name of their column
 
 
 @dataclass(frozen=True)
 class NpyFile:
+    """An array of shape (rows,) or (rows, columns). NumPy can map only local ones into memory."""
+
     source: InputFile
     n_rows: int
     n_columns: int
     dtype: np.dtype[Any]
-    column_major: bool
-    offset: int
+    is_column_major: bool
+    offset: int  # of the first value, in bytes
+    holds_names: bool  # such as classes, whose type is kept; else it holds measurements
 
     @classmethod
-    def open(cls, source: InputFile, *, text_allowed: bool = False) -> "NpyFile":
+    def open(cls, source: InputFile, *, holds_names: bool) -> "NpyFile":
+        """Read and check the header."""
         if source.format != "npy":
             raise InputError(f"{source.name} must be a .npy file, since the scores are in one.")
         source = source.pinned()
         with source.open() as file:
-            short = npy.read_magic(file) == (1, 0)
-            read_header = npy.read_array_header_1_0 if short else npy.read_array_header_2_0
-            shape, column_major, dtype = read_header(file)
+            if npy_format.read_magic(file) == (1, 0):
+                shape, is_column_major, dtype = npy_format.read_array_header_1_0(file)
+            else:
+                shape, is_column_major, dtype = npy_format.read_array_header_2_0(file)
             offset = file.tell()
             size = source.filesystem.size(source.paths[0])
-        if dtype.kind not in ("biufUS" if text_allowed else "biuf"):
-            wanted = "numbers, or as text with .astype(str)" if text_allowed else "numbers"
+        if dtype.kind not in ("biufUS" if holds_names else "biuf"):
+            wanted = "numbers, or as text with .astype(str)" if holds_names else "numbers"
             raise InputError(f"{source.name} holds values of type {dtype}. Save them as {wanted}.")
         if len(shape) not in (1, 2) or 0 in shape:
             raise InputError(
@@ -55,130 +55,100 @@ class NpyFile:
             )
         if size is not None and size < offset + math.prod(shape) * dtype.itemsize:
             raise InputError(f"{source.name} is cut short. Copy or save it again.")
-        return cls(source, shape[0], math.prod(shape[1:]), dtype, column_major, offset)
+        n_columns = math.prod(shape[1:])
+        return cls(source, shape[0], n_columns, dtype, is_column_major, offset, holds_names)
+
+    def read(self, rows: range) -> Any:
+        """Read some rows as an Arrow column."""
+        with self.source.open() as file:
+            if self.is_column_major and self.n_columns > 1:
+                starts = range(rows.start, self.n_rows * self.n_columns, self.n_rows)
+                values = np.column_stack([self._values(file, start, len(rows)) for start in starts])
+            else:
+                values = self._values(file, rows.start * self.n_columns, len(rows) * self.n_columns)
+        if not self.holds_names:
+            values = to_floats(values, self.source.name)
+        with self.source.reading():
+            return to_arrow(values.reshape(len(rows), self.n_columns), self.source.name)
+
+    def _values(self, file: Any, start: int, count: int) -> Array:
+        file.seek(self.offset + start * self.dtype.itemsize)
+        return np.frombuffer(file.read(count * self.dtype.itemsize), self.dtype, count)
+
+
+@dataclass(frozen=True)
+class NpyRows:
+    """The same range of rows in several files."""
+
+    files: Mapping[str, NpyFile]  # by the name of the column
+    rows: range
 
     @property
-    def name(self) -> str:
-        return self.source.name
+    def n_rows(self) -> int:
+        return len(self.rows)
 
-    def where(self, row: int) -> str:
-        return f"{self.name}, {row_number(row)}"
+    @property
+    def file_name(self) -> str:
+        return self.files[_SCORES].source.name
 
-    def target(self, labels: Labels | None, row_cells: int) -> Any:
-        read = partial(self._read_target, labels)
-        is_plain = self.dtype.kind in "biuf" and self.n_columns == 1
-        dtype = self.dtype.newbyteorder("=") if is_plain else object
-        return read_runs(read, *self._runs(row_cells), row_cells, dtype=dtype)
+    @property
+    def types(self) -> Mapping[str, Any]:
+        return {
+            name: to_arrow(np.zeros((1, file.n_columns), file.dtype), file.source.name).type
+            for name, file in self.files.items()
+        }
 
-    def numbers(self, row_cells: int) -> Any:
-        n_columns = None if self.n_columns == 1 else self.n_columns
-        return read_runs(self._read_numbers, *self._runs(row_cells), row_cells, n_columns)
+    def where(self, row: int, column: str | None = None) -> str:
+        return f"{self.files[column or _SCORES].source.name}, {row_number(self.rows[row])}"
 
-    def values(self) -> Array:
-        """All rows in memory, as they are stored."""
-        return self._read(range(self.n_rows)).astype(self.dtype.newbyteorder("="))
+    def split(self, max_rows: int) -> list["NpyRows"]:
+        starts = range(0, self.n_rows, max_rows)
+        return [replace(self, rows=self.rows[start : start + max_rows]) for start in starts]
 
-    def batches(self) -> Iterator[Floats]:
-        return chain.from_iterable(map(self._read_numbers, self._runs(self.n_columns)[0]))
-
-    def _runs(self, row_cells: int) -> tuple[list[range], list[int]]:
-        rows, step = range(self.n_rows), rows_per_task(row_cells)
-        runs = [rows[start : start + step] for start in rows[::step]]
-        return runs, [len(run) for run in runs]
-
-    def _read_target(self, labels: Labels | None, rows: range) -> list[Array]:
-        values = self._read(rows).astype(self.dtype.newbyteorder("="), copy=False)
-        with self.source.reading(), placing_errors(self.where, rows.start):
-            if self.n_columns > 1:
-                return [from_one_hot(values.astype(np.float64), labels)]
-            return [to_target(pa.array(values), labels)]
-
-    def _read_numbers(self, rows: range) -> list[Floats]:
-        return [to_floats(self._read(rows), self.name)]
-
-    def _read(self, rows: range) -> Array:
-        with self.source.open() as file:
-
-            def cells(start: int, count: int) -> Array:
-                file.seek(self.offset + start * self.dtype.itemsize)
-                return np.frombuffer(file.read(count * self.dtype.itemsize), self.dtype, count)
-
-            if self.n_columns == 1:
-                return cells(rows.start, len(rows))
-            if self.column_major:
-                starts = range(rows.start, self.n_rows * self.n_columns, self.n_rows)
-                return np.column_stack([cells(start, len(rows)) for start in starts])
-            flat = cells(rows.start * self.n_columns, len(rows) * self.n_columns)
-            return flat.reshape(len(rows), self.n_columns)
+    def read(self, names: Sequence[str], batch_rows: int, coded: bool = False) -> Iterator[Columns]:
+        for start in range(0, self.n_rows, batch_rows):
+            rows = self.rows[start : start + batch_rows]
+            yield {name: self.files[name].read(rows) for name in names}
 
 
-def open_scores(file: InputFile, names: list[str] | None) -> NpyFile:
-    if names:
+def open_scores(source: InputFile, *_: object) -> Table:
+    """Open an array as a table that has only the scores."""
+    scores = NpyFile.open(source, holds_names=False)
+    return Table(
+        name=source.name,
+        names=[_SCORES],
+        blocks=[NpyRows({_SCORES: scores}, range(scores.n_rows))],
+        unnamed_scores=_SCORES,
+        is_streamed=True,
+    )
+
+
+def with_array(table: Table, argument: str, source: InputFile) -> Table:
+    """Add a file to such a table, as the column that is named after its argument."""
+    content = ROW_COLUMNS[argument]
+    file = NpyFile.open(source, holds_names=content is not Content.NUMBERS)
+    is_too_wide = file.n_columns > 1 and content is not Content.CLASSES
+    if file.n_rows != table.n_rows or is_too_wide:
         raise InputError(
-            f"{file.name} has no named columns, so {names} cannot be taken from it. Leave the "
-            "names out: its columns stand for the labels, in order."
-        )
-    return NpyFile.open(file)
-
-
-def read_arrays(
-    scores: NpyFile,
-    truth: NpyFile,
-    beside: dict[str, NpyFile],
-    labels: Labels | None,
-    kind: ScoreKind,
-    build: Callable[..., Scores],
-) -> Scores:
-    row_cells = scores.n_columns + 1 + len(beside)
-    if labels is None:
-        is_one_hot = truth.n_columns > 1
-        found = find_classes(
-            np.arange(truth.n_columns) if is_one_hot else truth.target(None, row_cells)
-        )
-        labels = classes_among(found, [], scores.n_columns, kind, truth.name)
-    try:
-        return build(
-            truth.target(labels, row_cells),
-            scores.numbers(row_cells),
-            labels=labels,
-            **read_beside(beside, row_cells),
-        )
-    except RowError as error:
-        faulty = {"y_true": truth, **beside}.get(error.argument, scores)
-        raise InputError(f"{faulty.where(error.row)} ", error.problem) from None
-
-
-def open_all_beside(
-    scores: NpyFile, paths: Mapping[str, PathOrUrl], storage_options: StorageOptions
-) -> dict[str, NpyFile]:
-    given = ((key, path) for key, path in paths.items() if not isinstance(path, IfPresent))
-    return {key: open_beside(scores, path, key, storage_options) for key, path in given}
-
-
-def read_beside(beside: dict[str, NpyFile], row_cells: int) -> dict[str, Any]:
-    return {
-        name: file.target(None, row_cells) if name == "segment" else file.numbers(row_cells)
-        for name, file in beside.items()
-    }
-
-
-def open_beside(
-    scores: NpyFile, path: PathOrUrl, argument: str, storage_options: StorageOptions
-) -> NpyFile:
-    """A `.npy` file with one value for each row of the scores."""
-    if ".npy" not in str(path).lower():
-        raise InputError(
-            f"{scores.name} has no named columns. Give a .npy file as ", Arg(argument), "."
-        )
-    source = locate(path, storage_options, argument)
-    file = NpyFile.open(source, text_allowed=argument not in ("sample_weight", "amount"))
-    if file.n_rows != scores.n_rows or (file.n_columns > 1 and argument != "target"):
-        raise InputError(
-            f"{file.name} has {file.n_rows:,} rows of {file.n_columns} value(s). ",
+            f"{source.name} has {file.n_rows:,} rows of {file.n_columns} value(s). ",
             Arg(argument),
-            f" needs one value for each of the {scores.n_rows:,} rows of {scores.name}.",
+            f" needs one value for each of the {table.n_rows:,} rows of {table.name}.",
         )
-    return file
+    (block,) = table.blocks
+    assert isinstance(block, NpyRows)
+    files = {**block.files, argument: file}
+    return replace(table, names=list(files), blocks=[replace(block, files=files)])
 
 
-FORMAT = Format("npy", (".npy",), NpyFile.open)
+def to_arrow(array: Array, file_name: str) -> Any:
+    """Convert an array to an Arrow column, which holds lists if the array has several columns."""
+    values = array.astype(array.dtype.newbyteorder("="), copy=False).ravel()
+    if values.dtype.kind == "f" and values.itemsize not in (4, 8):  # Arrow computes on no others
+        check_fits_float64(values, file_name)
+        values = values.astype(np.float64)
+    column = pa.array(values)
+    width = array.size // len(array)
+    return pa.FixedSizeListArray.from_arrays(column, width) if width > 1 else column
+
+
+FORMAT = Format("npy", (".npy",), open_scores, is_streamed=True)
