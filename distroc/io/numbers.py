@@ -42,7 +42,7 @@ def parse_numbers(
         except pa.ArrowInvalid:
             pass  # not all are plain numbers, so take the slow way
 
-    texts = {name: _tidy(column) for name, column in columns.items()}
+    texts: Columns = {name: _tidy(column) for name, column in columns.items()}
     texts = _without_thousands_marks(texts, decimal, amount_names)
     plain = {name: _in_plain_notation(text) for name, text in texts.items()}
     try:

@@ -351,7 +351,7 @@ def _find_matches(filesystem: Any, path: str) -> tuple[str, dict[str, Any]]:
 
 def _list_files(filesystem: Any, matches: dict[str, Any]) -> list[str]:
     """List the files among the matches and below them, with `part-2` before `part-10`."""
-    files = {}
+    files: dict[str, Any] = {}
     for path, info in matches.items():
         if _is_folder(info):
             inside = filesystem.find(path, detail=True)
