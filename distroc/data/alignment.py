@@ -1,7 +1,7 @@
 """Lines up the rows of labelled inputs once, before anything pairs them by position.
 
 pandas objects are aligned by their indexes. xarray objects are aligned by their coordinates, and
-flattened over the dimensions that the truth and the scores share.
+flattened over the dimensions that the truth and the scores share, unless they are multilabel.
 """
 
 from dataclasses import dataclass, field
@@ -68,7 +68,7 @@ class RowLayout:
                 f"{listing(self.sizes)}. Only one can hold the classes. Select or stack the others."
             )
         for dim in set(array.dims) & set(self.sizes):
-            array = self._align(array, dim, name)
+            array = self.align_dim(array, dim, name)
         widths = {dim: array.sizes[dim] for dim in others}
         data = array.variable.set_dims(self.sizes | widths).data
         flat = data.reshape(-1, *widths.values())
@@ -76,7 +76,8 @@ class RowLayout:
         classes = {"label": array[others[0]].values} if is_named else {}
         return xr.DataArray(flat, classes, ("row", "label")[: flat.ndim]).rename(array.name)
 
-    def _align(self, array: Any, dim: Any, name: str) -> Any:
+    def align_dim(self, array: Any, dim: Any, name: str) -> Any:
+        """Return `array` with its coordinates along `dim` in this layout's order."""
         wanted = self.coordinates.get(dim)
         found = array.indexes.get(dim)
         if array.sizes[dim] == self.sizes[dim]:
@@ -99,23 +100,64 @@ def align(**inputs: Any) -> tuple[RowLayout, list[Any]]:
     return layout, [layout.arrange(values, name) for name, values in inputs.items()]
 
 
+def align_multilabel(y_true: Any, y_score: Any, sample_weight: Any) -> list[Any]:
+    """Align like `align`, but keep two DataArrays over the same two dimensions as tables.
+
+    As in their `.values`, the truth's first dimension holds the rows, and its second the labels.
+    """
+    inputs = {"y_true": y_true, "y_score": y_score, "sample_weight": sample_weight}
+    if not _are_plain_tables(y_true, y_score):
+        return align(**inputs)[1]
+    row_dim, label_dim = y_true.dims
+    if label_dim in getattr(sample_weight, "dims", ()):
+        raise InputError(
+            f"sample_weight varies along {label_dim!r}, but y_true has a row for each {row_dim!r} "
+            f"and a label for each {label_dim!r}. Give a weight for each row. For one AUC of all "
+            f"cells, call .stack(row={list(y_true.dims)}) on the truth, the scores and the weights."
+        )
+    y_score = _layout_along([label_dim], "y_true", y_true, y_score).align_dim(
+        y_score, label_dim, "y_score"
+    )
+    # The columns now stand in the same order, so their coordinates must not be read as names.
+    inputs["y_true"] = y_true.drop_vars(label_dim, errors="ignore")
+    inputs["y_score"] = y_score.drop_vars(label_dim, errors="ignore")
+    layout = _layout_along([row_dim], "y_true", y_true, y_score)
+    return [layout.arrange(values, name) for name, values in inputs.items()]
+
+
+def _are_plain_tables(truth: Any, scores: Any) -> bool:
+    """Tell whether these are numeric 2-D DataArrays whose columns no class names identify."""
+    for array in (truth, scores):
+        if library_of(array) != "xarray" or getattr(array, "ndim", 0) != 2:
+            return False
+    if set(truth.dims) != set(scores.dims) or truth.dtype.kind not in "biuf":
+        return False
+    return truth.dims[0] not in _CLASS_DIMS and not _holds_classes(truth, truth.dims[1])
+
+
 def _layout_of(inputs: dict[str, Any]) -> RowLayout:
+    """Return the dimensions that the first two inputs share, or else the first index of any."""
     name = next(iter(inputs))
     pair = list(inputs.values())[:2]
     if len(pair) == 2 and all(library_of(values) == "xarray" for values in pair):
         first, second = map(_as_data_array, pair)
         dims = [dim for dim in first.dims if dim in second.dims and not _holds_classes(first, dim)]
         if dims:
-            indexes = {**second.indexes, **first.indexes}
-            sizes = {dim: first.sizes[dim] for dim in dims}
-            coordinates = {dim: indexes[dim] for dim in dims if dim in indexes}
-            index = coordinates.get(dims[0]) if len(dims) == 1 else None
-            return RowLayout(name, index, sizes, coordinates)
+            return _layout_along(dims, name, first, second)
     for name, values in inputs.items():
         index = _index_of(values)
         if index is not None:
             return RowLayout(name, index)
     return RowLayout()
+
+
+def _layout_along(dims: list[Any], name: str, truth: Any, scores: Any) -> RowLayout:
+    """Return the layout of two DataArrays whose rows lie along these dimensions."""
+    indexes = {**scores.indexes, **truth.indexes}
+    sizes = {dim: truth.sizes[dim] for dim in dims}
+    coordinates = {dim: indexes[dim] for dim in dims if dim in indexes}
+    index = coordinates.get(dims[0]) if len(dims) == 1 else None
+    return RowLayout(name, index, sizes, coordinates)
 
 
 def _as_data_array(values: Any) -> Any:

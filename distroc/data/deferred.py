@@ -1,10 +1,12 @@
-"""pandas, imported on first use: a process that only applies a rule should not wait for it."""
+"""pandas and Dask, imported on first use: a process that only applies a rule needs neither."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from distroc.data.shards import Shards
 else:
 
     class _Deferred:
@@ -15,4 +17,11 @@ else:
 
     pd = _Deferred()
 
-__all__ = ["pd"]
+__all__ = ["pd", "shards_class"]
+
+
+def shards_class() -> "type[Shards]":
+    """Return the class `Shards`, whose module imports Dask."""
+    from distroc.data.shards import Shards
+
+    return Shards

@@ -12,7 +12,9 @@ import numpy as np
 
 from distroc.data.alignment import RowLayout
 from distroc.data.containers import as_column
+from distroc.data.deferred import shards_class
 from distroc.data.groups import NO_GROUP, group_keys
+from distroc.data.readers import READERS
 from distroc.data.rows import Rows
 from distroc.errors import Arg, InputError
 from distroc.kernels.arrays import Ints
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class InMemory(NamedTuple):
+    """Rows in memory, and the number that were read."""
+
     rows: Rows
     n_read: int  # with those that were dropped
 
@@ -49,10 +53,7 @@ def read_groups(groups: Any, layout: RowLayout) -> "InMemory | Shards":
     column = as_column(layout.arrange(groups, "groups"), "groups")
     if not is_lazy(column):
         return InMemory(_group_rows(column), len(column))
-
-    from distroc.data.shards import Shards
-
-    return Shards.of_dask(_group_rows, 1, groups=column)
+    return shards_class().of_dask(_group_rows, 1, groups=column)
 
 
 def _group_rows(groups: Any) -> Rows:
@@ -61,14 +62,21 @@ def _group_rows(groups: Any) -> Rows:
 
 
 def add_groups(rows: Rows, groups: Rows) -> Rows:
+    """Return `rows` with the column "group", and refuse a row that has none.
+
+    Groups are given after the scores, so `missing="drop"` does not cover them: results with and
+    without `groups=` must be about the same rows.
+    """
     keys = groups.values[rows.origins]
-    check_groups(keys)
-    return rows.with_columns(group=keys)
-
-
-def check_groups(keys: Ints) -> None:
     if (keys == NO_GROUP).any():
-        raise InputError(Arg("groups"), " has missing values. Give such a row a group of its own.")
+        raise InputError(
+            Arg("groups"),
+            " has missing values. Give each such row a group of its own, or remove those rows "
+            "from both the scores and the groups; ",
+            Arg("missing", "drop"),
+            " in the scores does not remove them.",
+        )
+    return rows.with_columns(group=keys)
 
 
 @dataclass(frozen=True)
@@ -83,9 +91,11 @@ class AddScores:
         self._require_equal("rows", rows.origins, other.origins)
         self._require_equal("true classes", rows.codes, self.classes[other.codes])
         self._require_equal("weights", rows.frequencies, other.frequencies)
-        for name in rows.columns.keys() & other.columns.keys() & {"segment", "amount", "group"}:
-            values = self.segments[other.segments] if name == "segment" else other.columns[name]
-            self._require_equal(f"{name}s", rows.columns[name], values)
+        if "segment" in other.columns:
+            other = other.with_segments(self.segments)
+        for name in (*READERS, "group"):
+            if name in rows.columns and name in other.columns:
+                self._require_equal(f"{name}s", rows.columns[name], other.columns[name])
         return rows.with_columns(**{self.name: other.values})
 
     def _require_equal(self, what: str, first: Any, second: Any) -> None:

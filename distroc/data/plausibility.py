@@ -25,9 +25,18 @@ _ROUNDING = 0.02  # of a row's sum, since scores are often saved with two decima
 
 def thinned(rows: Rows) -> Rows:
     """Return evenly spaced rows of positive weight, in a time that does not grow with the input."""
-    # An odd stride, so that rows in which two classes alternate still show both.
-    rows = rows[:: len(rows) // _SCANNED_ROWS | 1]
-    return rows if rows.weights is None or rows.weights.all() else rows[rows.weights > 0]
+    rows = _evenly_spaced(rows, _SCANNED_ROWS)
+    if rows.weights is None or rows.weights.all():
+        return rows
+    return rows[rows.weights > 0]
+
+
+def _evenly_spaced(rows: Rows, n_rows: int) -> Rows:
+    """Return about `n_rows` rows. The stride is odd, so that alternating classes both appear."""
+    stride = len(rows) // n_rows
+    if stride % 2 == 0:
+        stride += 1
+    return rows[::stride]
 
 
 def check_order(rows: Rows, labels: Labels, kind: ScoreKind) -> None:
@@ -42,6 +51,7 @@ def check_order(rows: Rows, labels: Labels, kind: ScoreKind) -> None:
 
 
 def _check_columns(rows: Rows, labels: Labels, kind: ScoreKind) -> None:
+    """Refuse columns if two or more classes are clearly ranked better by another's column."""
     classes, aucs, errors = _aucs(_comparable(rows.values, kind), rows.codes)
     gains = aucs - aucs[np.arange(len(classes)), classes][:, None]
     # The best of many columns looks good by chance, so more columns need more evidence.
@@ -57,8 +67,11 @@ def _check_columns(rows: Rows, labels: Labels, kind: ScoreKind) -> None:
     if is_better[places, columns].sum() < 2:
         return
     found = dict(zip(columns.tolist(), classes.tolist(), strict=True))
-    rest = iter(sorted(set(range(len(labels))) - set(found.values())))
-    order = [labels[found[at] if at in found else next(rest)] for at in range(len(labels))]
+    unplaced = [code for code in range(len(labels)) if code not in classes]
+    order = []
+    for column in range(len(labels)):
+        code = found[column] if column in found else unplaced.pop(0)
+        order.append(labels[code])
     raise InputError(
         f"the scores seem to be in another order than {listing(labels)}: their mean AUC is "
         f"{aucs[places, classes].mean():.2f} in that order, and {aucs[places, columns].mean():.2f} "
@@ -71,6 +84,7 @@ def _check_columns(rows: Rows, labels: Labels, kind: ScoreKind) -> None:
 
 
 def _check_marker(rows: Rows, labels: Labels) -> None:
+    """Refuse a marker whose mean rank clearly falls from one class to a later one."""
     ranks = pd.Series(rows.values).rank(pct=True)
     by_class = ranks.groupby(rows.codes)
     means = by_class.mean()
@@ -84,7 +98,7 @@ def _check_marker(rows: Rows, labels: Labels) -> None:
     if falls:
         raise InputError(
             f"a marker must rise along the classes, {listing(labels)}, but this one rises along "
-            f"{listing(labels[at] for at in means.sort_values().index)}. Give its order in ",
+            f"{listing(labels[code] for code in means.sort_values().index)}. Give its order in ",
             Arg("labels"),
             ".",
         )
@@ -94,7 +108,7 @@ def check_unnamed(rows: Rows, labels: Labels, kind: ScoreKind, *, one_column: bo
     """Refuse columns that no name ties to a class, if no order of the classes explains them."""
     if not kind.has_columns or (one_column and not kind.multiplies):
         return
-    rows = rows[:: len(rows) // 2000 | 1]
+    rows = _evenly_spaced(rows, 2000)
     if len(rows) < 30 or np.ptp(rows.codes) == 0:
         return
     if _are_sorted(rows, kind):
@@ -118,9 +132,10 @@ def check_unnamed(rows: Rows, labels: Labels, kind: ScoreKind, *, one_column: bo
 
 
 def _are_sorted(rows: Rows, kind: ScoreKind) -> bool:
-    """Tell whether the same column always wins, without knowing the truth or being right so often.
+    """Tell whether each row's scores were sorted by size, which loses their classes.
 
-    A model that never predicts the rare classes has sorted rows too, but it ranks or is calibrated.
+    A model that never predicts the rare classes has sorted rows too. But its rows have no near
+    ties, or it is calibrated, or its columns rank their classes.
     """
     signed = kind.signed(rows.values)
     if (signed[:, :-1] >= signed[:, 1:]).all():
@@ -165,42 +180,36 @@ def check_empty_classes(rows: Rows, labels: Labels, kind: ScoreKind, empty: list
         is_plausible = np.isin(kind.argmax(rows.values), empty).mean() < 0.25
     if not is_plausible:
         raise InputError(
-            f"no row has the class {listing(labels[at] for at in empty)}, and its column does not "
-            "look like the other scores. List the classes in ",
+            f"no row has the class {listing(labels[code] for code in empty)}, and its column does "
+            "not look like the other scores. List the classes in ",
             Arg("labels"),
             ", with it or without it.",
         )
 
 
-def check_no_class_left_out(
+def find_left_out_classes(
     scores: Floats, others: Floats, names: Sequence[Any], named_alike: list[Any], kind: ScoreKind
-) -> None:
-    """Refuse further columns, `others`, that hold the scores of a class that a rule lacks.
+) -> list[Any]:
+    """Return the `names` of those `others` that hold the scores of a class that `scores` lack.
 
-    Those of `named_alike` are classes unless the probabilities are complete without them. Any
-    others are classes if they complete the probabilities.
+    `scores` has shape (rows, classes), and `others` (rows, names). Columns that are `named_alike`
+    are classes unless the probabilities sum to 1 without them. Any others are classes if they
+    bring the sum to 1.
     """
     are_logs = not kind.multiplies and not kind.negated and not (scores > 0).any()
-    suspects = named_alike
-    if len(scores) and (kind.multiplies or are_logs):
-        shortfall = 1 - (np.exp(scores) if are_logs else scores).sum(axis=1)
-        total = np.abs(shortfall).sum()
-        if total < 1e-6 * len(scores):
-            return
-        with np.errstate(over="ignore", invalid="ignore"):
-            proba = np.exp(others) if are_logs else others
-            fits = ((proba >= 0) & (proba <= shortfall[:, None] + _ROUNDING)).all(axis=0)
-        if np.abs(shortfall - proba[:, fits].sum(axis=1)).sum() < total / 4:
-            suspects = [name for name, fit in zip(names, fits, strict=True) if fit]
-        elif np.abs(shortfall).max() < _ROUNDING:
-            return
-    if suspects:
-        raise InputError(
-            f"the column {listing(suspects)} looks like the score of a class that the rule never "
-            "predicts. Tune a rule for all classes, or select only the rule's score columns (",
-            Arg("columns"),
-            ").",
-        )
+    if not len(scores) or not (kind.multiplies or are_logs):
+        return named_alike
+    shortfall = 1 - (np.exp(scores) if are_logs else scores).sum(axis=1)
+    total = np.abs(shortfall).sum()
+    if total < 1e-6 * len(scores):
+        return []
+    with np.errstate(over="ignore", invalid="ignore"):
+        proba = np.exp(others) if are_logs else others
+        fits = ((proba >= 0) & (proba <= shortfall[:, None] + _ROUNDING)).all(axis=0)
+    unexplained = np.abs(shortfall - proba[:, fits].sum(axis=1)).sum()
+    if unexplained < total / 4:
+        return [name for name, fit in zip(names, fits, strict=True) if fit]
+    return [] if np.abs(shortfall).max() < _ROUNDING else named_alike
 
 
 def _balanced(rows: Rows, n_classes: int) -> Rows:

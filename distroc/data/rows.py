@@ -1,4 +1,4 @@
-"""One shard of rows, checked and converted to the arrays that the kernels take."""
+"""The table of rows, `Rows`, and `RowFormat`, which makes one of the user's columns."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,24 +21,30 @@ from distroc.kernels.arrays import Array, Bools, Floats, Ints
 if TYPE_CHECKING:
     from distroc.kernels.counting.points import Counter
 
+_FILL_HINT = Message("Fill it in, or leave the row out.")
 _DROP_HINT = Message("Fill it in, or leave such rows out with ", Arg("missing", "drop"), ".")
 
 
 @dataclass(frozen=True)
 class Rows:
-    codes: Ints  # each row's true class, as an index into the labels
+    """Checked rows as NumPy arrays. Indexing and joining them keeps all columns together."""
+
+    codes: Ints  # (rows,): the true class, as an index into the labels
     values: Array  # (rows, classes), or (rows,) for a marker
-    weights: Floats | None
-    columns: Mapping[str, Array] = field(default_factory=dict)  # further values of each row
+    weights: Floats | None  # (rows,)
+    columns: Mapping[str, Array] = field(default_factory=dict)  # such as "segment" or "group"
 
     @classmethod
     def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
         weights = [part.weights for part in parts if part.weights is not None]
+        columns = {}
+        for name in parts[0].columns:
+            columns[name] = np.concatenate([part.columns[name] for part in parts])
         return cls(
             np.concatenate([part.codes for part in parts]),
             np.concatenate([part.values for part in parts]),
             np.concatenate(weights) if weights else None,
-            {name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns},
+            columns,
         )
 
     def __len__(self) -> int:
@@ -58,13 +64,15 @@ class Rows:
         return self.columns["origin"] if "origin" in self.columns else np.arange(len(self))
 
     def with_origins(self, start: int = 0) -> "Rows":
+        """Return the rows with the column "origin", counted from `start`."""
         return self.with_columns(origin=self.origins + start)
 
     def read_between(self, start: int, stop: int) -> "Rows":
         """Return the rows whose origins are from `start` to `stop`, as if they were read alone."""
         if "origin" not in self.columns:
             return self[start:stop]
-        return self[slice(*self.origins.searchsorted([start, stop]))].with_origins(-start)
+        first, last = self.origins.searchsorted([start, stop])
+        return self[first:last].with_origins(-start)
 
     @property
     def groups(self) -> Ints | None:
@@ -75,20 +83,23 @@ class Rows:
 
     @property
     def frequencies(self) -> Floats:
+        """The weights, or ones if there are none."""
         return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
     def segments(self) -> Ints:
+        """Each row's segment as an index, or zeros if there are none."""
         return self.columns["segment"] if "segment" in self.columns else np.zeros(len(self), int)
 
-    def with_segments(self, places: Ints | None) -> "Rows":
-        """With segment s at `places[s]`; or with none."""
-        others = {name: column for name, column in self.columns.items() if name != "segment"}
-        moved = {} if places is None else {"segment": places[self.segments]}
-        return replace(self, columns=others | moved)
+    def with_segments(self, new_codes: Ints | None) -> "Rows":
+        """Renumber segment s as `new_codes[s]`. `None` removes the segments."""
+        columns = {name: column for name, column in self.columns.items() if name != "segment"}
+        if new_codes is not None:
+            columns["segment"] = new_codes[self.segments]
+        return replace(self, columns=columns)
 
     def cells(self, space: DecisionSpace, decisions: Ints | int) -> Ints:
-        """Each row's place in a flat layer of a table."""
+        """Return each row's flat index into an array of shape (segments, classes, actions)."""
         _, _, n_classes, n_actions = space.shape
         strata = self.codes.astype(np.intp)
         if space.segments:
@@ -96,28 +107,35 @@ class Rows:
         return np.asarray(strata * n_actions + decisions)
 
     def layers(self, space: DecisionSpace) -> list[Floats | None]:
-        """What each row adds to each layer of a table; `None` for 1."""
-        powers = POWERS[1 : space.shape[0]]
-        return [self.weights, *(self.frequencies * self.columns["amount"] ** p for p in powers)]
+        """Return each row's weight times each power of its amount. `None` stands for ones."""
+        layers = [self.weights]
+        for power in POWERS[1 : space.shape[0]]:
+            layers.append(self.frequencies * self.columns["amount"] ** power)
+        return layers
 
     def tally(self, space: DecisionSpace, decisions: Ints | int) -> Array:
-        cells, size = self.cells(space, decisions), math.prod(space.shape[1:])
-        sums = np.array([np.bincount(cells, weights, size) for weights in self.layers(space)])
-        return sums.astype(sums.dtype if self.weights is None else np.float64).reshape(space.shape)
+        """Sum the rows into a table of shape (powers, segments, classes, actions)."""
+        cells = self.cells(space, decisions)
+        n_cells = math.prod(space.shape[1:])
+        sums = np.array([np.bincount(cells, weights, n_cells) for weights in self.layers(space)])
+        if self.weights is not None:
+            sums = sums.astype(np.float64)  # `bincount` gives integers for no rows
+        return sums.reshape(space.shape)
 
     def reordered(self, order: list[int]) -> "Rows":
-        """The same rows, with the class at `order[k]` as class k."""
+        """Return the same rows, with the class at `order[k]` as class k."""
         codes = np.argsort(order).astype(self.codes.dtype)[self.codes]
         return replace(self, codes=codes, values=self.values.take(order, axis=1))
 
     def counter(self, kind: ScoreKind, n_classes: int) -> "Counter":
+        """Return the kernel that counts these rows' confusion matrices at many points."""
         from distroc.kernels.counting.points import Counter
 
         values = kind.signed(self.values)
         return Counter.of(self.codes, values, self.weights, n_classes, kind.multiplies)
 
     def __sizeof__(self) -> int:
-        """Dask's workers manage their memory by this."""
+        """Return the bytes held, by which Dask's workers manage their memory."""
         arrays = (self.codes, self.values, self.weights, *self.columns.values())
         return sum(array.nbytes for array in arrays if array is not None)
 
@@ -129,7 +147,7 @@ class RowFormat:
     labels: Labels
     kind: ScoreKind
     names: Sequence[object] | None  # of the score columns, for messages
-    drop_missing: bool = False
+    drop_missing: bool | None = None  # None if the user's call has no `missing=` to suggest
     segments: Labels = ()
     lenient: bool = False  # whether strange scores and segments pass, so as to be reported
     scores_first: bool = False  # whether a lone column scores the first class, not the second
@@ -152,6 +170,7 @@ class RowFormat:
     def _read(
         self, codes: Ints | None, unknown: RowError | None, y_score: Any, columns: Mapping[str, Any]
     ) -> Rows:
+        """Read all columns, raise the first row's fault, and drop incomplete rows if asked to."""
         raw = to_floats(y_score, "y_score")
         readings = {
             name: READERS[name](column, self)
@@ -162,15 +181,14 @@ class RowFormat:
         missing = {name: read.missing for name, read in readings.items()}
         if codes is None:
             codes = np.full(len(raw), MISSING, np.int8)
-            remedy = Message("Fill it in, or leave the row out.")
         else:
             missing = {"y_true": codes == MISSING, **missing}
-            remedy = _DROP_HINT
         if not self.drop_missing:
+            remedy = _FILL_HINT if self.drop_missing is None else _DROP_HINT
             for name, is_missing in missing.items():
                 noun = "label" if name == "y_true" else name
                 faults.append(first_fault(is_missing, name, f"has no {noun}. ", remedy))
-            faults.append(self._missing_fault(raw, remedy))
+            faults.append(self._cell_fault(raw, np.isnan(raw), "a missing score", remedy))
         raise_first(faults)
 
         values = {name: read.values for name, read in readings.items()}
@@ -179,10 +197,11 @@ class RowFormat:
         if not self.drop_missing:
             return rows
         lacks_score = np.isnan(_as_columns(raw)).any(axis=1)
-        return rows.with_origins()[~np.any([lacks_score, *missing.values()], axis=0)]
+        is_incomplete = np.any([lacks_score, *missing.values()], axis=0)
+        return rows.with_origins()[~is_incomplete]
 
     def _widen(self, raw: Floats) -> Floats:
-        """A column per class, also where one column scored the second class."""
+        """Copy the scores into a column for each class, also if only one column was given."""
         if not self.kind.has_columns:
             return raw.reshape(-1).copy()
         if _as_columns(raw).shape[1] > 1:
@@ -192,26 +211,28 @@ class RowFormat:
         return np.column_stack([lone, other] if self.scores_first else [other, lone])
 
     def _cell_fault(self, raw: Floats, wrong: Bools, what: str, *remedy: object) -> RowError | None:
+        """Return an error about the first score that is `wrong`, if there is one."""
         if not wrong.any():
             return None
         row, column = np.argwhere(_as_columns(wrong))[0].tolist()
-        place = f" in column {self.names[column]!r}" if self.names else ""
-        place = place or (f" in column {column}" if raw.ndim == 2 else "")
+        place = ""
+        if self.names:
+            place = f" in column {self.names[column]!r}"
+        elif raw.ndim == 2:
+            place = f" in column {column}"
         value = _as_columns(raw)[row, column]
-        return RowError(
-            row, f"has {what} ({'NaN' if np.isnan(value) else value}){place}. ", *remedy
-        )
-
-    def _missing_fault(self, raw: Floats, remedy: object) -> RowError | None:
-        return self._cell_fault(raw, np.isnan(raw), "a missing score", remedy)
+        shown = "NaN" if np.isnan(value) else value
+        return RowError(row, f"has {what} ({shown}){place}. ", *remedy)
 
     def _value_fault(self, raw: Floats) -> RowError | None:
         if not self.kind.multiplies or self.lenient:
             return None
-        lone = _as_columns(raw).shape[1] == 1
+        # Several columns need not be normalised, but a lone one is subtracted from 1.
+        is_lone = _as_columns(raw).shape[1] == 1
+        is_too_large = raw > 1 if is_lone else raw == np.inf
         return self._cell_fault(
             raw,
-            (raw < 0) | (raw > 1 if lone else raw == np.inf),
+            (raw < 0) | is_too_large,
             "a score that is not a probability",
             "For logits, log-probabilities or decision values, use ",
             Arg("kind", "logit"),
@@ -234,7 +255,7 @@ def check_lengths(**arguments: Any) -> None:
 
 
 def encode(y_true: Any, labels: Labels) -> tuple[Ints, RowError | None]:
-    """Each row's class, and the first row, if any, whose label is none of `labels`."""
+    """Return each row's class, and an error about the first label that is none of `labels`."""
     if y_true.ndim == 2:
         return one_hot_codes(to_floats(y_true, "y_true"))
     indices, distinct = factorize(y_true)
@@ -250,11 +271,16 @@ def encode(y_true: Any, labels: Labels) -> tuple[Ints, RowError | None]:
             Arg("labels"),
             ".",
         )
-    return np.array([*(at or 0 for at in positions), MISSING], dtype=np.int32)[indices], fault
+    codes = [0 if position is None else position for position in positions]
+    codes.append(MISSING)  # which the index -1 of an empty cell selects
+    return np.array(codes, dtype=np.int32)[indices], fault
 
 
 def one_hot_codes(marks: Floats) -> tuple[Ints, RowError | None]:
-    """The place of each row's 1, and the first row that is not one-hot. No 1 is no label."""
+    """Return the column of each row's 1, and an error about the first row that is not one-hot.
+
+    `marks` has shape (rows, classes). A row without a 1 has a missing label.
+    """
     is_one = marks == 1
     wrong = (is_one.sum(axis=1) > 1) | ~(is_one | (marks == 0) | np.isnan(marks)).all(axis=1)
     problem = f"has the one-hot truth {marks[wrong.argmax()].tolist()}." if wrong.any() else ""
@@ -263,5 +289,7 @@ def one_hot_codes(marks: Floats) -> tuple[Ints, RowError | None]:
 
 
 def raise_first(faults: Sequence[RowError | None]) -> None:
-    if found := [fault for fault in faults if fault is not None]:
+    """Raise the error about the earliest row, if there is any."""
+    found = [fault for fault in faults if fault is not None]
+    if found:
         raise min(found, key=lambda fault: fault.row)

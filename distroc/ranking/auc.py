@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distroc.data.alignment import align
+from distroc.data.alignment import align_multilabel
 from distroc.data.columns import select_columns
 from distroc.data.containers import ScoreColumns, as_table
 from distroc.data.labels import Label
@@ -44,7 +44,8 @@ def roc_auc_score(
     """The exact area under the ROC curve, with scikit-learn's signature and answers.
 
     Columns are ranked as they are, whatever their scale. Dask input may be larger than memory.
-    DataArrays are aligned by their coordinates, and flattened over the dimensions that they share.
+    DataArrays are aligned by their coordinates. Two of two dimensions are multilabel input, as
+    their `.values` are. With more dimensions, those that they share are flattened.
 
     Parameters
     ----------
@@ -94,9 +95,7 @@ def roc_auc_score(
         raise InputError(f"max_fpr={max_fpr!r} must be above 0, and at most 1.")
     max_fpr = None if max_fpr == 1 else max_fpr
 
-    _, (y_true, y_score, sample_weight) = align(
-        y_true=y_true, y_score=y_score, sample_weight=sample_weight
-    )
+    y_true, y_score, sample_weight = align_multilabel(y_true, y_score, sample_weight)
     truth = as_table(y_true, "y_true")
     table = as_table(y_score, rows_like=y_true)
     if truth.n_columns > 1:

@@ -15,7 +15,7 @@ from distroc.data.alignment import RowLayout, align
 from distroc.data.containers import as_column, as_table
 from distroc.data.groups import NO_GROUP, spread_over_groups
 from distroc.data.labels import Label, Labels
-from distroc.data.pairing import InMemory, check_groups, join, read_groups
+from distroc.data.pairing import InMemory, join, read_groups
 from distroc.data.rows import Rows
 from distroc.data.shards import Shards
 from distroc.errors import Arg, InputError, LimitError, check_choice, warn
@@ -261,8 +261,14 @@ class _Reading:
         kept = rows.frequencies > 0
         if groups is not None and self.missing == "drop":
             kept &= rows.columns["group"] != NO_GROUP
-        elif groups is not None:
-            check_groups(rows.columns["group"])
+        elif groups is not None and (rows.columns["group"] == NO_GROUP).any():
+            raise InputError(
+                Arg("groups"),
+                " has missing values. Give each such row a group of its own, or leave those rows "
+                "out with ",
+                Arg("missing", "drop"),
+                ".",
+            )
         rows = replace(rows, weights=None)
         return rows if kept.all() else rows[kept]
 

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from sklearn import metrics
 
 import distroc as dr
 from distroc.data.scores import rows_of
@@ -72,7 +73,29 @@ def opposite_coordinates():
 @pytest.mark.parametrize("result", RESULTS)
 def test_results_are_those_of_the_aligned_values(result, table):
     plain = {name: FRAME[name].to_numpy() for name in FRAME}
-    np.testing.assert_allclose(RESULTS[result](table()), RESULTS[result](plain), rtol=1e-9)
+    given = table()
+    if table is cubes and result == "roc_auc_score":  # two dimensions would be multilabel input
+        given = {name: array.expand_dims("level") for name, array in given.items()}
+    np.testing.assert_allclose(RESULTS[result](given), RESULTS[result](plain), rtol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(36, 36), (54, 24), (27, 48)])
+@pytest.mark.parametrize("average", ["macro", "samples", None])
+def test_auc_of_two_dimensions_is_that_of_their_values(shape, average):
+    coordinates = {"time": np.arange(shape[0]), "lon": np.arange(shape[1]) * 2.5}
+    truth = xr.DataArray(TRUTH.reshape(shape), coordinates)
+    scores = xr.DataArray(FRAME["a"].to_numpy().reshape(shape), coordinates)
+    weights = truth["time"] + 1.0
+    expected = metrics.roc_auc_score(
+        truth.values, scores.values, average=average, sample_weight=weights.values
+    )
+    for given in (scores, scores.T, scores[::-1, ::-1].chunk(20)):
+        found = dr.roc_auc_score(truth, given, average=average, sample_weight=weights[::-1])
+        np.testing.assert_allclose(found, expected, rtol=1e-9)
+    with pytest.raises(dr.InputError, match="sample_weight varies along 'lon'"):
+        dr.roc_auc_score(truth, scores, sample_weight=truth["lon"])
+    with pytest.raises(dr.InputError, match="differ along the dimension 'lon'"):
+        dr.roc_auc_score(truth, scores.assign_coords(lon=scores["lon"] + 1))
 
 
 def test_classes_lie_along_the_dimension_that_only_the_scores_have():
