@@ -6,7 +6,8 @@ import distroc
 
 project, release = "distroc", distroc.__version__
 root_doc = "docs/index"
-include_patterns = ["docs/**.md", "docs/**.rst", "notebooks/*.ipynb", "CONTRIBUTING.md"]
+include_patterns = ["docs/**.md", "docs/**.rst", "notebooks/*.ipynb"]
+include_patterns += ["CHANGELOG.md", "CONTRIBUTING.md"]
 exclude_patterns = [".*", "docs/templates", "site"]
 extensions = ["myst_nb", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
 templates_path = [str(Path(__file__).with_name("templates"))]
@@ -28,7 +29,7 @@ html_title = f"distroc {release}"
 html_extra_path = ["templates/index.html"]
 html_show_copyright = html_show_sourcelink = False
 html_theme_options = {"header_links_before_dropdown": 7, "navbar_align": "left"}
-html_sidebars = {"docs/getting-started": []}
+html_sidebars = {"docs/getting-started": [], "CHANGELOG": []}
 
 
 def _without_private_constructor(app, what, name, value, options, signature, returned):
