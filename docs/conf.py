@@ -12,6 +12,7 @@ exclude_patterns = [".*", "docs/templates", "site"]
 extensions = ["myst_nb", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
 templates_path = [str(Path(__file__).with_name("templates"))]
 
+myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "force"
 nb_execution_raise_on_error = True
