@@ -178,11 +178,11 @@ def critical_difference(
             f"cube.sel({apart[0]}={cube[apart[0]].values.tolist()[0]!r})."
         )
     ranks = summary.ranks["mean_rank"]
-    merits = summary.merits.dropna()[ranks.index]
+    utilities = summary.utilities.dropna()[ranks.index]
     n = len(ranks)
-    if min(merits.shape) < 2:
+    if min(utilities.shape) < 2:
         raise InputError(f"it takes two data sets with results for every {summary.over}, of two.")
-    clear = signed_rank_tests(merits) < 1 - confidence
+    clear = signed_rank_tests(utilities) < 1 - confidence
     ends = [
         max(
             b
@@ -211,9 +211,9 @@ def critical_difference(
         f"{100 * confidence:g}%.",
         *summary.notes,
     ]
-    if 2.0 ** (1 - len(merits)) * len(clear) >= 1 - confidence:
+    if 2.0 ** (1 - len(utilities)) * len(clear) >= 1 - confidence:
         notes.append("So few data sets cannot show any difference.")
-    title = f"Ranks by {summary.variable}, on {len(merits)} data sets"
+    title = f"Ranks by {summary.variable}, on {len(utilities)} data sets"
     style.dress(ax, "mean rank (1 is best)", "", title, notes)
     return ax
 

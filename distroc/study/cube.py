@@ -39,7 +39,7 @@ ERROR = "error"
 
 @dataclass
 class Cells:
-    """Over the dimensions that are not the blocks'. A cell is done when its error is empty."""
+    """The results within one block, over its other dimensions. A done cell has an empty error."""
 
     values: dict[str, Floats]
     errors: Array
@@ -54,14 +54,14 @@ class Cells:
         return not np.any(self.errors[index] != "")
 
     def put(self, index: Any, values: Mapping[str, Any]) -> None:
-        """Those that are done keep their values."""
+        """Record results. Cells that are done already keep their values."""
         for name, array in self.values.items():
             array[index] = np.where(self.errors[index] == "", array[index], values[name])
         self.errors[index] = ""
 
     @contextmanager
     def attempt(self, index: Any = ...) -> Iterator[None]:
-        """An error inside is recorded in those of these cells that are not done."""
+        """Catch any error, and record it in those of these cells that are not done."""
         try:
             yield
         except Exception as error:
@@ -82,9 +82,8 @@ class Cube:
     def of(cls, store: Store, spec: Spec | None = None) -> Cube:
         attributes = store.attributes()
         spec = spec or _stored_spec(store.location, attributes)
-        return cls(
-            store, spec, tuple(own for own in spec.variables if own in attributes["members"])
-        )
+        variables = tuple(name for name in spec.variables if name in attributes["members"])
+        return cls(store, spec, variables)
 
     @staticmethod
     def members(spec: Spec) -> list[str]:
@@ -116,18 +115,24 @@ class Cube:
         return [array.reshape(self._chunk) for array in arrays]
 
     def lay_out(self) -> None:
+        """Create whichever of the cube's arrays the store lacks."""
         axes = self.spec.axes()
         for dim, axis in axes.items():
             self.store.require_values(dim, [dim], label_array(axis))
-        shape, chunks = list(map(len, axes.values())), self._chunk
+        shape = [len(axis) for axis in axes.values()]
+        chunks = self._chunk
         for name in self.variables:  # NaN is a failed cell's value, so it cannot be the fill
-            options = {"chunks": chunks, "fill_value": -np.inf, "attributes": self._notes(name)}
+            options = {
+                "chunks": chunks,
+                "fill_value": -np.inf,
+                "attributes": self._attributes_of(name),
+            }
             self.store.require(name, list(axes), shape, np.float64, **options)
         self.store.require(ERROR, list(axes), shape, str, chunks=chunks, fill_value=NOT_RUN)
         require_records(self.store, self.tiling)
 
-    def _notes(self, name: str) -> dict[str, Any]:
-        """A variable's attributes. netCDF has no booleans."""
+    def _attributes_of(self, name: str) -> dict[str, Any]:
+        """Return a variable's attributes. They are numbers, since netCDF has no booleans."""
         if not isinstance(self.spec, DecisionsSpec) or name == ERROR:
             return {}
         return {"long_name": name, "lower_is_better": int(self.spec.measures[name])}
@@ -139,7 +144,7 @@ class Cube:
         return self.spec.dataset[block[0].start].name
 
     def check_data(self, name: str, data: str) -> None:
-        """The store's fingerprint is only the spec's, so it stays when other data replace these."""
+        """Refuse a store that now holds other data. Its fingerprint covers only the spec."""
         if self.store.attributes()["data"][name]["fingerprint"] != data:
             raise StoreError(
                 f"{self.store.location} was replaced by another run while in use, with other data "
@@ -155,7 +160,7 @@ class Cube:
         return int((self.read(ERROR, block) != "").sum())
 
     def earlier_cells(self, block: Region) -> Cells:
-        """Those that an earlier run left, so that only its failures are tried again."""
+        """Read the cells that an earlier run left, so that only its failures are tried again."""
         cells = Cells.blank(self.spec)
         if self.writer.is_whole(block):
             for name in (*self.variables, ERROR):
@@ -166,29 +171,44 @@ class Cube:
         return cells
 
     def to_xarray(self) -> xr.Dataset:
+        """Return the cube as a lazy Dataset, with a chunk for each block."""
         from distroc.study.netcdf import Dataset
 
-        axes, blocks, variables = self.spec.axes(), self.tiling.blocks(), {}
+        axes = self.spec.axes()
+        blocks = self.tiling.blocks()
         chunks = tile_sizes(tuple(map(len, axes.values())), self._chunk)
         stored = self.store.attributes()
         stored["spec"] = migrated(stored["spec"])
-        data = [stored["data"][dataset.name]["fingerprint"] for dataset in self.spec.dataset]
+        fingerprints = [stored["data"][data.name]["fingerprint"] for data in self.spec.dataset]
+
+        variables = {}
         for name in (*self.variables, ERROR):
             read = partial(lazy.call, name, self._read_of_data, name)
-            parts = (read(block, data[block[0].start]) for block in blocks)
+            parts = (read(block, fingerprints[block[0].start]) for block in blocks)
             values = lazy.to_array(name, parts, chunks, object if name == ERROR else float)
-            variables[name] = (list(axes), values, self._notes(name))
-        names = ("distroc_format", "kind", "spec", "data", "versions", "n_failed")
+            variables[name] = (list(axes), values, self._attributes_of(name))
+
         coords: dict[str, Any] = {dim: label_array(axis) for dim, axis in axes.items()}
-        if isinstance(self.spec, ClassifiersSpec) and (swept := self.spec.sweep()):
-            named = [np.nan] * len(self.spec.criterion)
-            for key in SCALINGS:
-                coords[key] = ("criterion", named + [getattr(c, key)[0] for c in swept.values()])
+        if isinstance(self.spec, ClassifiersSpec):
+            coords |= _scaling_coords(self.spec)
+        names = ("distroc_format", "kind", "spec", "data", "versions", "n_failed")
         return Dataset(variables, coords, {name: stored[name] for name in names})
 
 
+def _scaling_coords(spec: ClassifiersSpec) -> dict[str, Any]:
+    """Return the swept scalings as coordinates along `criterion`. Named criteria have NaN."""
+    swept = spec.sweep().values()
+    if not swept:
+        return {}
+    coords = {}
+    for key in SCALINGS:
+        values = [getattr(criterion, key)[0] for criterion in swept]
+        coords[key] = ("criterion", [np.nan] * len(spec.criterion) + values)
+    return coords
+
+
 def _stored_spec(location: Location, attributes: Mapping[str, Any]) -> Spec:
-    """A key that is newer than the store takes its default."""
+    """Parse a store's spec. A key that is newer than the store takes its default."""
     try:
         spec = parse_spec(migrated(attributes["spec"]))
     except InputError as error:
@@ -201,7 +221,7 @@ def _stored_spec(location: Location, attributes: Mapping[str, Any]) -> Spec:
 
 
 def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> xr.Dataset:
-    """A study's cube, lazily. A failed cell is NaN, and the variable `error` tells why.
+    """Open a study's cube lazily. A failed cell is NaN, and the variable `error` tells why.
 
     Parameters
     ----------
@@ -252,7 +272,8 @@ def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> x
 
 
 def open_cube(store: Store) -> xr.Dataset:
-    location, attributes = store.location, store.attributes()
+    location = store.location
+    attributes = store.attributes()
     cube = Cube.of(store)
     if not attributes["complete"]:
         raise StoreError(

@@ -44,30 +44,39 @@ class StudyData:
         return numbers.assign(**self.categorical)
 
     def scored(self, rows: Ints, values: Floats, kind: str) -> Scores:
-        further: dict[str, Any] = {name: own[rows] for name, own in self.further.items()}
+        """Pair a model's scores on some rows with their classes, segments and amounts."""
+        further: dict[str, Any] = {name: column[rows] for name, column in self.further.items()}
         return Scores(self.truth[rows], values, labels=self.table.labels, kind=kind, **further)
 
     def facts(self) -> dict[str, Any]:
-        """The fingerprint covers all. Those of its parts tell which cells a change spares."""
-        table, rows = self.table, self.table.fingerprint()
+        """Return what a store records of the data set.
+
+        `fingerprint` covers all of it. Those of its parts tell which cells a change leaves valid.
+        """
+        table = self.table
         facts: dict[str, Any] = {
             "n_features": table.features.shape[1] + len(self.categorical),
             "labels": list(table.labels),
             "support": table.sizes.tolist(),
         }
         if not self.goals:
-            return {"fingerprint": rows} | facts
-        columns = [{"group": self.groups, **self.further}, self.categorical]
-        listed = [{k: own.tolist() for k, own in c.items() if own is not None} for c in columns]
+            return {"fingerprint": table.fingerprint()} | facts
+        columns = [_as_lists({"group": self.groups, **self.further}), _as_lists(self.categorical)]
+        rows = {"table": table.fingerprint(), "names": table.names, "columns": columns}
+        kind = {"kind": self.kind}
         parts = {
-            "rows": fingerprint({"table": rows, "names": table.names, "columns": listed}),
-            "scores": {k: fingerprint({"kind": self.kind}, own) for k, own in self.scores.items()},
-            "goals": {name: fingerprint(own) for name, own in self.goals.items()},
+            "rows": fingerprint(rows),
+            "scores": {model: fingerprint(kind, values) for model, values in self.scores.items()},
+            "goals": {name: fingerprint(keywords) for name, keywords in self.goals.items()},
         }
         return {"fingerprint": fingerprint(parts)} | facts | parts
 
     def __sizeof__(self) -> int:
-        return sum(own.nbytes for own in (self.table.features, *self.scores.values()))
+        return self.table.features.nbytes + sum(values.nbytes for values in self.scores.values())
+
+
+def _as_lists(columns: Mapping[str, Array | None]) -> dict[str, list[Any]]:
+    return {name: column.tolist() for name, column in columns.items() if column is not None}
 
 
 @dataclass(frozen=True)
@@ -87,14 +96,17 @@ class DataSets:
             for data in spec.dataset
         )
         summary = attrgetter("facts", "warnings")
-        found = lazy.compute(lazy.call("facts", summary, kept) for kept in inspections)
-        for message in {str(own): own for _, warnings in found for own in warnings}.values():
-            warn(message, category=type(message))
-        self.facts = {
-            data.name: facts for data, (facts, _) in zip(spec.dataset, found, strict=True)
-        }
+        summaries = lazy.compute(lazy.call("facts", summary, kept) for kept in inspections)
+        self.facts: dict[str, dict[str, Any]] = {}
+        distinct_warnings = {}
+        for data, (facts, warnings) in zip(spec.dataset, summaries, strict=True):
+            self.facts[data.name] = facts
+            distinct_warnings.update({str(warning): warning for warning in warnings})
+        for warning in distinct_warnings.values():
+            warn(warning, category=type(warning))
         for name, facts in self.facts.items():
-            if obstacle := spec.obstacle(facts["labels"], facts["support"]):
+            obstacle = spec.obstacle(facts["labels"], facts["support"])
+            if obstacle:
                 warn(f"every cell of the data set {name!r} will fail: {obstacle}")
         self.contents = [  # one task each, which all blocks of that data set share
             lazy.call("read", _contents, spec, data, storage_options, kept)
@@ -121,6 +133,7 @@ def _inspect(spec: Spec, data: DataSpec, options: StorageOptions, most_cells: fl
 def _contents(
     spec: Spec, data: DataSpec, options: StorageOptions, earlier: _Inspection
 ) -> StudyData:
+    """Return the data set that was inspected. Read it again if it was too large to keep."""
     now = earlier if earlier.data else _inspect(spec, data, options, float("inf"))
     if now.data is None or now.facts != earlier.facts:
         raise InputError(f"the data set {data.name!r} changed while the study ran. Run it again.")
@@ -128,14 +141,16 @@ def _contents(
 
 
 def _example(data: StudyData) -> Scores:
-    """Scores like those that its models will give, to check the further columns and the goals."""
-    n_rows, n_classes = len(data.table.codes), len(data.table.labels)
+    """Make up scores like those of its models, to check the further columns and the goals."""
+    n_rows = len(data.table.codes)
+    n_classes = len(data.table.labels)
     values = np.zeros(n_rows) if data.kind == "marker" else np.ones((n_rows, n_classes))
     with collecting():
         return data.scored(np.arange(n_rows), values, data.kind)
 
 
 def _with_columns(data: DecisionData, options: StorageOptions) -> StudyData:
+    """Read a data set for a study of decisions, with its groups, segments and amounts."""
     first = data.path or next(iter(data.scores.values()))
 
     def column(name: str, key: str) -> Array:

@@ -14,7 +14,7 @@ from distroc.display import Block, Table
 from distroc.storage.location import without_credentials
 from distroc.study.selection import defaults_of, is_of_decisions, select
 from distroc.study.spec import FIXED_RULES
-from distroc.study.statistics import TIE, means_of, merits_of, ranks_of
+from distroc.study.statistics import TIE, means_of, ranks_of, utilities_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -56,9 +56,11 @@ class Summary:
         scope: str = "",
         lower_is_better: bool | None = None,
     ) -> Summary:
-        """By default, of a held-out variable."""
-        variable = variable or ("held_out_volume" if "held_out_volume" in cube.data_vars else None)
-        return cls(cube, *select(cube, variable, over, True, lower_is_better), scope)
+        """Compare along `over`. The default variable is a held-out one."""
+        if not variable and "held_out_volume" in cube.data_vars:
+            variable = "held_out_volume"
+        values, over = select(cube, variable, over, choose=True, lower_is_better=lower_is_better)
+        return cls(cube, values, over, scope)
 
     @property
     def variable(self) -> str:
@@ -77,55 +79,72 @@ class Summary:
         return ranks_of(self.values, self.over)
 
     @cached_property
-    def merits(self) -> pd.DataFrame:
-        return merits_of(self.values, self.over)
+    def utilities(self) -> pd.DataFrame:
+        return utilities_of(self.values, self.over)
 
     @property
     def is_best(self) -> pd.DataFrame:
-        return self.merits.ge(self.merits.max(axis=1) - TIE, axis=0)
+        return self.utilities.ge(self.utilities.max(axis=1) - TIE, axis=0)
+
+    def rank_row(self) -> list[str]:
+        """Return the last row of a table of the means."""
+        ranks = self.ranks["mean_rank"][self.means.columns]
+        return ["mean rank", *(decimals(rank, 2) for rank in ranks)]
 
     def blocks(self) -> list[Block]:
-        means = self.means
-        rows = [[name, *(decimals(x, 4) for x in row)] for name, row in means.iterrows()]
-        rows.append(
-            ["mean rank", *(decimals(x, 2) for x in self.ranks["mean_rank"][means.columns])]
-        )
-        shades: list[list[float]] = [*(0.4 * self.is_best.to_numpy()).tolist(), []]
+        """Return the table of means, in which each row's best is shaded, and the notes."""
+        rows = [["data set", *self.means.columns]]
+        for name, means in self.means.iterrows():
+            rows.append([name, *(decimals(mean, 4) for mean in means)])
+        rows.append(self.rank_row())
+        shades: list[list[float]] = (0.4 * self.is_best.to_numpy()).tolist()
+        shades.append([])  # the ranks are not shaded
         caption = f"Mean {self.variable} of each {self.over}{self.scope}"
-        return [Table([["data set", *means.columns], *rows], caption, shades), *self.notes]
+        return [Table(rows, caption, shades), *self.notes]
 
 
 def summaries(cube: xr.Dataset) -> list[Summary]:
-    """The main one first. Goals, and numbers of points, are shown apart."""
+    """Return a study's comparisons, the main one first. Goals and numbers of points stay apart."""
+    comparisons = []
     if is_of_decisions(cube):
-        return [own for part in _parts(cube, "goal") for own in _of_goal(*part)]
+        for part, scope in _parts(cube, "goal"):
+            comparisons += _summaries_of_goal(part, scope)
+        return comparisons
     if defaults_of(cube)[1] != "method":
         return [Summary.of(cube, None, None)]
-    names = [name for name in ("held_out_volume", "held_out_cost_regret") if name in cube]
-    parts = _parts(cube.sortby("n_points", False) if "n_points" in cube.dims else cube, "n_points")
-    return [
-        Summary.of(part, name, None, scope) for name in names or ["volume"] for part, scope in parts
-    ]
+
+    if "n_points" in cube.dims:
+        cube = cube.sortby("n_points", ascending=False)
+    variables = [name for name in ("held_out_volume", "held_out_cost_regret") if name in cube]
+    for variable in variables or ["volume"]:
+        for part, scope in _parts(cube, "n_points"):
+            comparisons.append(Summary.of(part, variable, None, scope))
+    return comparisons
 
 
 def _parts(cube: xr.Dataset, dim: str) -> list[tuple[xr.Dataset, str]]:
+    """Split the cube along a dimension. Each part comes with words that name it in a caption."""
     if dim not in cube.dims:
         return [(cube, "")]
-    return [(cube.sel({dim: own}), f", for {dim} {own}") for own in cube[dim].values]
+    return [(cube.sel({dim: value}), f", for {dim} {value}") for value in cube[dim].values]
 
 
-def _of_goal(cube: xr.Dataset, scope: str) -> list[Summary]:
-    cube, dims = cube[["loss", "constraints_met"]].compute(), ("model", "rule")
-    varied = [dim for dim in dims if cube.sizes.get(dim, 1) > 1] or [defaults_of(cube)[1]]
-    found = [Summary.of(cube, "loss", dim, scope) for dim in varied]
-    if not (missed := cube["constraints_met"] == 0).any() or "rule" not in cube.dims:
-        return found
+def _summaries_of_goal(cube: xr.Dataset, scope: str) -> list[Summary]:
+    """Compare the models and the rules by loss, and the rules by the constraints that they meet."""
+    cube = cube[["loss", "constraints_met"]].compute()
+    varied = [dim for dim in ("model", "rule") if cube.sizes.get(dim, 1) > 1]
+    varied = varied or [defaults_of(cube)[1]]
+    by_loss = {dim: Summary.of(cube, "loss", dim, scope) for dim in varied}
+    missed = cube["constraints_met"] == 0
+    if not missed.any() or "rule" not in cube.dims:
+        return list(by_loss.values())
+
     # A rule that ignores the constraints must not seem to win.
-    is_fair = ~(missed & cube["rule"].isin(FIXED_RULES)).any(set(cube.dims) - {"rule"})
-    if "rule" in varied and is_fair.any():
-        found[-1] = Summary.of(cube.sel(rule=is_fair), "loss", "rule", scope)
-    shares = select(cube, "constraints_met", "rule", choose=False)
-    return [*found, Summary(cube, *shares, scope)]
+    is_ruled_out = (missed & cube["rule"].isin(FIXED_RULES)).any(set(cube.dims) - {"rule"})
+    if "rule" in varied and not is_ruled_out.all():
+        by_loss["rule"] = Summary.of(cube.sel(rule=~is_ruled_out), "loss", "rule", scope)
+    shares_met, _ = select(cube, "constraints_met", "rule", choose=False)
+    return [*by_loss.values(), Summary(cube, shares_met, "rule", scope)]
 
 
 def describe_failures(failures: Sequence[Mapping[str, Any]], most: int) -> list[Block]:
@@ -134,4 +153,6 @@ def describe_failures(failures: Sequence[Mapping[str, Any]], most: int) -> list[
         + without_credentials(failure["error"], failure["error"])
         for failure in failures[:most]
     ]
-    return lines + [f"There are {len(failures) - most:,} more reasons."] * (len(failures) > most)
+    if len(failures) > most:
+        lines.append(f"There are {len(failures) - most:,} more reasons.")
+    return lines

@@ -5,7 +5,7 @@ block takes from such copies the cells whose inputs are the same. So a kill lose
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -27,9 +27,9 @@ _FILES_PER_TASK = 200
 
 
 def make_room(stored: Cube, identity: str, attributes: Mapping[str, Any]) -> Store:
-    """The same place, under this run's lease, with nothing in it but the copies."""
-    location, own = stored.store.location, stored.store.fingerprint
-    store = Store.claim(location, own, stored.store.attributes(), overwrite=False)
+    """Claim the store, copy its arrays aside, and empty it of all but such copies."""
+    old = stored.store
+    store = Store.claim(old.location, old.fingerprint, old.attributes(), overwrite=False)
     store.hold()
     if recorded_blocks(store):
         _copy_aside(store)
@@ -40,9 +40,11 @@ def make_room(stored: Cube, identity: str, attributes: Mapping[str, Any]) -> Sto
 
 def _copy_aside(store: Store) -> None:
     taken = store.earlier_names()
-    name = next(name for number in count(1) if (name := f"{EARLIER}{number}") not in taken)
+    names = (f"{EARLIER}{number}" for number in count(1))
+    name = next(name for name in names if name not in taken)
     keys = [key for member in store.attributes()["members"] for key in store.folder.files(member)]
-    parts = [keys[at : at + _FILES_PER_TASK] for at in range(0, len(keys), _FILES_PER_TASK)]
+    starts = range(0, len(keys), _FILES_PER_TASK)
+    parts = [keys[start : start + _FILES_PER_TASK] for start in starts]
     copies = (lazy.call("copy", _copy, store, name, part) for part in parts)
     lazy.compute(copies, stage("Keeping", len(parts)), keep=False)
     _copy(store, name, [ROOT])  # last, since it makes the folder a store
@@ -51,83 +53,98 @@ def _copy_aside(store: Store) -> None:
 def _copy(store: Store, name: str, keys: list[str]) -> None:
     folder = store.folder
     for key in keys:
-        if (content := folder.read(key)) is not None:
+        content = folder.read(key)
+        if content is not None:
             store.hold().write(folder, f"{name}/{key}", content)
 
 
 @dataclass(frozen=True)
-class Known:
-    """A cube, with the facts of its data sets."""
+class CubeWithData:
+    """A cube, with the facts of its data sets. Together they tell what each cell depends on."""
 
     cube: Cube
     facts: Mapping[str, Any]
-
-    def inputs(self, place: int) -> dict[str, list[str]]:
-        """Of the cells of one data set: by dimension, and by place along it."""
-        spec = self.cube.spec
-        found = spec.axis_inputs(self.facts[spec.dataset[place].name], self.cube.variables)
-        return {dim: list(map(json.dumps, axis)) for dim, axis in found.items()}
 
     @cached_property
     def data_keys(self) -> list[str]:
         spec = self.cube.spec
         return [spec.data_key(self.facts[data.name]) for data in spec.dataset]
 
-    def alike(self, key: str) -> Iterator[tuple[int, dict[str, list[str]]]]:
-        """The places and the inputs of the data sets with this key."""
-        return ((at, self.inputs(at)) for at, own in enumerate(self.data_keys) if own == key)
+    def inputs(self, dataset: int) -> dict[str, list[str]]:
+        """Return the inputs of one data set's cells, by dimension and position along it."""
+        spec = self.cube.spec
+        inputs = spec.axis_inputs(self.facts[spec.dataset[dataset].name], self.cube.variables)
+        return {dim: list(map(json.dumps, axis)) for dim, axis in inputs.items()}
 
-    def take_over(self, earlier: "Known", block: Region, cells: Cells) -> None:
+    def datasets_with(self, data_key: str) -> list[int]:
+        return [dataset for dataset, key in enumerate(self.data_keys) if key == data_key]
+
+    def take_over(self, earlier: "CubeWithData", block: Region, cells: Cells) -> None:
         """Fill in those of a block's cells that the earlier cube has done."""
-        (place, *corner), dims = corner_of(block), self.cube.spec.block_dims[1:]
-        wanted = self.inputs(place)
-        for at, found in earlier.alike(self.data_keys[place]):
-            # For each place along each dimension, the earlier one with the same inputs.
-            places = {dim: _places(wanted[dim], found[dim]) for dim in wanted}
-            source = [at, *(places.pop(dim)[own] for dim, own in zip(dims, corner, strict=True))]
-            if min(source) < 0 or cells.is_done():
+        dataset, *corner = corner_of(block)
+        block_dims = self.cube.spec.block_dims[1:]
+        inputs = self.inputs(dataset)
+        for old_dataset in earlier.datasets_with(self.data_keys[dataset]):
+            old_inputs = earlier.inputs(old_dataset)
+            old_positions = {dim: _positions(inputs[dim], old_inputs[dim]) for dim in inputs}
+            old_corner = [old_dataset]
+            for dim, position in zip(block_dims, corner, strict=True):
+                old_corner.append(old_positions[dim][position])
+            if min(old_corner) < 0 or cells.is_done():
                 continue
-            old = earlier.cube.earlier_cells(tuple(slice(own, own + 1) for own in source))
-            index = np.ix_(*(own[own >= 0] for own in places.values()))
-            shared = np.ix_(*(own >= 0 for own in places.values()))
-            done = np.zeros(cells.errors.shape, bool)
-            done[shared] = is_done = old.errors[index] == ""
-            values = {name: own[index][is_done] for name, own in old.values.items()}
-            cells.put(done, dict.fromkeys(cells.values, np.nan) | values)
+            old_block = tuple(slice(start, start + 1) for start in old_corner)
+            within_block = [old_positions[dim] for dim in inputs if dim not in block_dims]
+            _copy_done_cells(earlier.cube.earlier_cells(old_block), cells, within_block)
 
-    def covers(self, earlier: "Known") -> bool:
-        """Whether it has a place for every cell of the earlier cube."""
-        return all(
-            any(
-                all(set(axis) <= set(own[dim]) for dim, axis in earlier.inputs(at).items())
-                for _, own in self.alike(key)
-            )
-            for at, key in enumerate(earlier.data_keys)
-        )
+    def covers(self, earlier: "CubeWithData") -> bool:
+        """Tell whether this cube has a place for every cell of the earlier one."""
+        for old_dataset, key in enumerate(earlier.data_keys):
+            old_inputs = earlier.inputs(old_dataset)
+            candidates = (self.inputs(dataset) for dataset in self.datasets_with(key))
+            if not any(_includes(inputs, old_inputs) for inputs in candidates):
+                return False
+        return True
 
 
-def _places(wanted: list[str], found: list[str]) -> Ints:
-    places = {key: at for at, key in enumerate(found)}
-    return np.array([places.get(key, -1) for key in wanted])
+def _positions(wanted: list[str], available: list[str]) -> Ints:
+    """Return the position of each wanted key among the available ones, or -1."""
+    positions = {key: position for position, key in enumerate(available)}
+    return np.array([positions.get(key, -1) for key in wanted])
 
 
-def earlier_cubes(store: Store) -> dict[str, Known | None]:
-    """By folder. One that a kill left half copied holds none."""
-    found: dict[str, Known | None] = {}
+def _includes(inputs: Mapping[str, list[str]], others: Mapping[str, list[str]]) -> bool:
+    return all(set(axis) <= set(inputs[dim]) for dim, axis in others.items())
+
+
+def _copy_done_cells(old: Cells, new: Cells, old_positions: list[Ints]) -> None:
+    """Copy finished cells. `old_positions` maps each axis of `new` to `old`, with -1 for none."""
+    in_old = np.ix_(*(positions[positions >= 0] for positions in old_positions))
+    in_new = np.ix_(*(positions >= 0 for positions in old_positions))
+    is_done = old.errors[in_old] == ""
+    is_copied = np.zeros(new.errors.shape, bool)
+    is_copied[in_new] = is_done
+    values = {name: array[in_old][is_done] for name, array in old.values.items()}
+    new.put(is_copied, dict.fromkeys(new.values, np.nan) | values)
+
+
+def earlier_cubes(store: Store) -> dict[str, CubeWithData | None]:
+    """Return the copies within a store, by folder. One that a kill left half done is `None`."""
+    found: dict[str, CubeWithData | None] = {}
     for name in store.earlier_names():
         location = replace(store.location, url=store.location.join(name))
         found[name] = None
-        if attributes := read_attributes(location):
+        attributes = read_attributes(location)
+        if attributes:
             cube = Cube.of(Store(location, attributes["fingerprint"]))
-            found[name] = Known(cube, attributes["data"])
+            found[name] = CubeWithData(cube, attributes["data"])
     return found
 
 
-def tidy(now: Known, earlier: Mapping[str, Known | None]) -> None:
+def delete_spare_copies(current: CubeWithData, earlier: Mapping[str, CubeWithData | None]) -> None:
     """Delete the copies, once all is written. One stays if the spec dropped some of its cells."""
-    spare = [name for name, own in earlier.items() if own is None or now.covers(own)]
+    spare = [name for name, copy in earlier.items() if copy is None or current.covers(copy)]
     if spare:
-        now.cube.store.delete([key for name in spare for key in (f"{name}/{ROOT}", name)])
+        current.cube.store.delete([key for name in spare for key in (f"{name}/{ROOT}", name)])
 
 
 def differences(stored: Spec, spec: Spec) -> str:
@@ -144,15 +161,19 @@ def differences(stored: Spec, spec: Spec) -> str:
         if not isinstance(before, list) or not isinstance(after, list) or key == "log10_range":
             found.append(f"{word} was {before!r}, and is {after!r}")
             continue
-        was, now = (
-            {item["name"] if isinstance(item, dict) else str(item): item for item in items}
-            for items in (before, after)
-        )
+        before = _by_name(before)
+        after = _by_name(after)
         changes = {
-            "gains": [name for name in now if name not in was],
-            "loses": [name for name in was if name not in now],
-            "has changed": [name for name in now if was.get(name, now[name]) != now[name]],
+            "gains": [name for name in after if name not in before],
+            "loses": [name for name in before if name not in after],
+            "has changed": [
+                name for name in after if name in before and before[name] != after[name]
+            ],
         }
         told = [f"{verb} {listing(names, 4)}" for verb, names in changes.items() if names]
         found.append(f"{word} {' and '.join(told) or 'has another order'}")
     return "; ".join(found)
+
+
+def _by_name(items: list[Any]) -> dict[str, Any]:
+    return {item["name"] if isinstance(item, dict) else str(item): item for item in items}

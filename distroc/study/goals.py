@@ -17,8 +17,9 @@ from distroc.tuning.recipe import Recipe
 def read_goals(
     spec: Spec, data: DataSpec, example: Scores, options: StorageOptions
 ) -> dict[str, dict[str, Any]]:
-    """Keywords of `optimize`, with what the files hold in place of their paths."""
-    rows, goals = rows_of(example), {}
+    """Return each goal's keywords for `optimize`, with the costs read from their files."""
+    rows = rows_of(example)
+    goals = {}
     for goal in spec.goals():
         try:
             parsed = Goal.of(rows, _keywords(goal, data, options))
@@ -28,13 +29,14 @@ def read_goals(
             suited = suited_rules(rows, goals[goal.name])
         except InputError as error:
             raise type(error)(f"the goal {goal.name!r}: ", error) from None
-        if others := [rule for rule in spec.axes().get("rule", ()) if rule not in suited]:
+        others = [rule for rule in spec.axes().get("rule", ()) if rule not in suited]
+        if others:
             warn(f"the rule {listing(others)} does not suit the goal {goal.name!r}, so it is NaN.")
     return goals
 
 
 def goal_of(rows: ScoredRows, keywords: Mapping[str, Any]) -> Goal:
-    return Goal.of(rows, {key: own for key, own in keywords.items() if key in KEYWORDS})
+    return Goal.of(rows, {key: value for key, value in keywords.items() if key in KEYWORDS})
 
 
 def suited_families(rows: ScoredRows, keywords: Mapping[str, Any]) -> list[str]:
@@ -53,25 +55,36 @@ def suited_rules(rows: ScoredRows, keywords: Mapping[str, Any]) -> list[str]:
 
 
 def _keywords(goal: GoalSpec, data: DataSpec, options: StorageOptions) -> dict[str, Any]:
-    def for_data_set(key: str, value: Any) -> Any:
-        if not isinstance(value, dict) or (
-            key == "priors" and not any(isinstance(own, list | dict) for own in value.values())
-        ):
-            return value
-        if data.name not in value:
-            raise InputError(f"its table of {key} has {listing(value)}, but not this data set.")
-        return value[data.name]
+    """Return the keywords that define the goal on this data set."""
+    abstain = _for_data_set("abstain", goal.abstain, data)
+    listed = _for_data_set("actions", goal.actions, data)
+    actions = list(listed) if isinstance(listed, list) else []
+    if abstain is not None:
+        actions.append(abstain)
 
-    def with_files(given: Mapping[str, Any]) -> dict[str, Any]:
-        own = {key: for_data_set(key, value) for key, value in given.items()}
+    def resolve(given: Mapping[str, Any]) -> dict[str, Any]:
+        resolved = {key: _for_data_set(key, value, data) for key, value in given.items()}
         for key in ("costs", "amount_costs"):
-            if isinstance(own.get(key), str):
-                own[key] = read_costs(
-                    own[key], actions, encoding=data.encoding, storage_options=options
+            if isinstance(resolved.get(key), str):
+                resolved[key] = read_costs(
+                    resolved[key], actions, encoding=data.encoding, storage_options=options
                 )
-        return own
+        return resolved
 
-    abstain, listed = (for_data_set(key, getattr(goal, key)) for key in ("abstain", "actions"))
-    actions = [*(listed if isinstance(listed, list) else []), *[abstain] * (abstain is not None)]
-    keywords = with_files(goal.model_dump(include=set(KEYWORDS)))
-    return keywords | {"scenarios": goal.scenarios and list(map(with_files, goal.scenarios))}
+    keywords = resolve(goal.model_dump(include=set(KEYWORDS)))
+    keywords["scenarios"] = goal.scenarios
+    if goal.scenarios:
+        keywords["scenarios"] = [resolve(scenario) for scenario in goal.scenarios]
+    return keywords
+
+
+def _for_data_set(key: str, value: Any, data: DataSpec) -> Any:
+    """Pick this data set's entry, if the value is a table by data set."""
+    if not isinstance(value, dict):
+        return value
+    is_flat = not any(isinstance(entry, list | dict) for entry in value.values())
+    if key == "priors" and is_flat:  # this table is by class
+        return value
+    if data.name not in value:
+        raise InputError(f"its table of {key} has {listing(value)}, but not this data set.")
+    return value[data.name]

@@ -49,49 +49,61 @@ def make_classifier(name: str, seed: int | None) -> Any:
 def with_models(
     spec: DecisionsSpec, given: Mapping[str, Any]
 ) -> tuple[DecisionsSpec, dict[str, bytes]]:
-    """The spec with a record of each estimator; and each one, packed for the workers."""
-    for name, own in given.items():
-        if not isinstance(name, str) or isinstance(own, type) or not hasattr(own, "get_params"):
+    """Return the spec with a record of each estimator, and the estimators pickled, by name."""
+    for name, estimator in given.items():
+        is_estimator = hasattr(estimator, "get_params") and not isinstance(estimator, type)
+        if not isinstance(name, str) or not is_estimator:
             raise InputError(
                 Arg("models"), f" must map names to scikit-learn estimators, and {name!r} does not."
             )
+    named = []
+    for model in spec.model:
+        named += _expanded(model, given)
     used = {model.estimator for model in spec.model}
-    pairs = [pair for model in spec.model for pair in _expanded(model, given)]
-    pairs += [(name, clone(own)) for name, own in given.items() if name not in used]
-    names = [name for name, _ in pairs]
-    if repeated := {name for name in names if names.count(name) > 1}:
+    named += [(name, clone(estimator)) for name, estimator in given.items() if name not in used]
+
+    names = [name for name, _ in named]
+    repeated = {name for name in names if names.count(name) > 1}
+    if repeated:
         raise InputError(f"two models have the name {listing(repeated)}. Rename one.")
-    if not pairs and (unscored := [data.name for data in spec.dataset if data.path]):
+    unscored = [data.name for data in spec.dataset if data.path]
+    if unscored and not named:
         raise InputError(
             f"no model would fit {listing(unscored)}. Add a [[model]], or give ", Arg("models"), "."
         )
+
     records = [
         EstimatorRecord(
-            name=name, estimator=type(own).__name__, fingerprint=fingerprint({"": _described(own)})
+            name=name,
+            estimator=type(estimator).__name__,
+            fingerprint=fingerprint({"": _described(estimator)}),
         )
-        for name, own in pairs
+        for name, estimator in named
     ]
-    packed = {name: cloudpickle.dumps(own) for name, own in pairs}
+    packed = {name: cloudpickle.dumps(estimator) for name, estimator in named}
     return spec.model_copy(update={"estimators": records}), packed
 
 
 def _expanded(model: ModelSpec, given: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    """One estimator for each combination of the parameters that are lists."""
-    if model.estimator not in (known := [*given, *get_args(Classifier)]):
+    """Return a name and an estimator for each combination of the parameters that are lists."""
+    known = [*given, *get_args(Classifier)]
+    if model.estimator not in known:
         raise InputError(
             f"the model {model.name!r} has the estimator {model.estimator!r}, which is not known. "
             f"{suggestion(model.estimator, known)} Give one of your own by ",
             Arg("models"),
             ".",
         )
-    lists, pairs = {key: own for key, own in model.params.items() if isinstance(own, list)}, []
+    lists = {key: value for key, value in model.params.items() if isinstance(value, list)}
+    pairs = []
     for text, chosen in combinations(lists).items():
         if model.estimator in given:
             whole = tuned = clone(given[model.estimator])
         else:
             whole = make_classifier(model.estimator, None)
             tuned = whole if model.estimator in NAMES else whole[-1]
-        if unknown := [key for key in model.params if key not in tuned.get_params()]:
+        unknown = [key for key in model.params if key not in tuned.get_params()]
+        if unknown:
             raise InputError(
                 f"the model {model.name!r} has no parameter {unknown[0]!r}. "
                 + suggestion(unknown[0], tuned.get_params())
@@ -102,30 +114,36 @@ def _expanded(model: ModelSpec, given: Mapping[str, Any]) -> list[tuple[str, Any
 
 
 def _described(value: Any) -> Any:
-    """Defaults are left out, so that a library's new parameter changes nothing."""
-    value = value.item() if isinstance(value, np.generic) else value
+    """Describe an estimator, or one of its parameters, as JSON for a fingerprint.
+
+    Parameters at their defaults are left out, so that a library's new parameter changes nothing.
+    """
+    if isinstance(value, np.generic):
+        value = value.item()
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
-        return list(map(_described, value))
+        return [_described(item) for item in value]
     if isinstance(value, dict):
-        return {repr(_described(key)): _described(own) for key, own in value.items()}
+        return {repr(_described(key)): _described(item) for key, item in value.items()}
     if isinstance(value, type) or not hasattr(value, "get_params"):
         return {"object": tokenize(value)}
-    defaults = {name: own.default for name, own in signature(type(value)).parameters.items()}
-    params = {
-        name: described
-        for name, own in value.get_params(deep=False).items()
-        if repr(described := _described(own)) != repr(_described(defaults.get(name, ...)))
-    }
+
+    declared = signature(type(value)).parameters
+    params = {}
+    for name, param in value.get_params(deep=False).items():
+        described = _described(param)
+        default = declared[name].default if name in declared else ...
+        if repr(described) != repr(_described(default)):
+            params[name] = described
     # A frozen estimator keeps what it learned.
-    learned = {name: own for name, own in vars(value).items() if name.endswith("_")}
-    kind = f"{type(value).__module__}.{type(value).__qualname__}"
-    return [kind, params, learned and tokenize(learned)]
+    learned = {name: state for name, state in vars(value).items() if name.endswith("_")}
+    class_name = f"{type(value).__module__}.{type(value).__qualname__}"
+    return [class_name, params, tokenize(learned) if learned else {}]
 
 
 def unpacked(packed: bytes, seed: int) -> Any:
-    """Each `random_state` that is not set gets the seed."""
+    """Unpickle an estimator, and give the seed to each `random_state` that is not set."""
     try:
         estimator = cloudpickle.loads(packed)
     except ModuleNotFoundError as error:

@@ -13,15 +13,15 @@ class Dataset(xr.Dataset):  # type: ignore[no-untyped-call]
 
     def to_netcdf(self, *arguments: Any, **options: Any) -> Any:
         texts = {key: json.dumps(attribute(self, key)) for key in _NESTED if key in self.attrs}
-        loaded = {name: own.compute() for name, own in self.items() if own.dtype == object}
+        loaded = {name: array.compute() for name, array in self.items() if array.dtype == object}
         return xr.Dataset.to_netcdf(self.assign(loaded).assign_attrs(texts), *arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """So that a pickle names no private class."""
+        """Pickle it as xarray's Dataset, so that the pickle names no private class."""
         return xr.Dataset.copy, (xr.Dataset(self.data_vars, self.coords, self.attrs),)
 
 
 def attribute(cube: xr.Dataset, key: str) -> Any:
-    """Also of a cube that was read from netCDF."""
+    """Return a nested attribute of a cube, even of one that was read from netCDF."""
     value = cube.attrs.get(key, {})
     return json.loads(value) if isinstance(value, str) else value

@@ -39,21 +39,26 @@ _TABLES: dict[str, type[BaseModel]] = {"model": ModelSpec, "goal": GoalSpec}
 def load_spec(
     source: PathOrUrl | Mapping[str, Any], data: PathOrUrl | None, storage_options: StorageOptions
 ) -> Spec:
-    """With its paths made absolute: from `data` if given, else from the file's own folder."""
-    name, folder = "the spec", Location.of(".")
+    """Read a spec, and make its paths absolute. They start from `data`, or else from its folder."""
+    name = "the spec"
+    folder = Location.of(".")
     if not isinstance(source, Mapping):
         location = Location.of(source, storage_options)
-        name, folder = str(location), Location.of(location.url.rpartition("/")[0] or "/")
+        name = str(location)
+        folder = Location.of(location.url.rpartition("/")[0] or "/")
         source = _read_toml(location)
     try:
         spec = parse_spec(source)
     except InputError as error:
         raise type(error)(f"{name}: ", error) from None
-    return spec.with_paths((folder if data is None else Location.of(data)).join)
+    if data is not None:
+        folder = Location.of(data)
+    return spec.with_paths(folder.join)
 
 
 def _read_toml(location: Location) -> dict[str, Any]:
-    if (content := location.read_bytes()) is None:
+    content = location.read_bytes()
+    if content is None:
         raise InputError(f"{location} is not a file. Give a study's TOML file.")
     try:
         return tomllib.loads(content.decode("utf-8-sig"))
@@ -62,7 +67,8 @@ def _read_toml(location: Location) -> dict[str, Any]:
 
 
 def parse_spec(document: Mapping[str, Any]) -> Spec:
-    if not isinstance(kind := document.get("kind"), str) or kind not in KINDS:  # a key, not a flag
+    kind = document.get("kind")
+    if not isinstance(kind, str) or kind not in KINDS:
         raise InputError(f"kind={kind!r} is not known. {suggestion(kind, KINDS)}")
     model = KINDS[kind]
     try:
@@ -94,17 +100,14 @@ def check_size(spec: Spec) -> None:
 
 
 def _describe(problem: Any, model: type[Spec]) -> str:
-    place, value = problem["loc"], problem["input"]
+    """Put one of pydantic's validation errors into a sentence."""
+    place = problem["loc"]
+    value = problem["input"]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
     if problem["type"] == "missing":
         return f"{key} is missing."
     if problem["type"] == "extra_forbidden":
-        data = DecisionData if model is DecisionsSpec else DataSpec
-        known = (_TABLES.get(place[0], data) if len(place) > 1 else model).model_fields
-        hint = " Keys for the whole study go above the first [[dataset]]." * (
-            len(place) > 1 and place[-1] in model.model_fields
-        )
-        return f"the key {key} is not known.{hint or ' ' + suggestion(place[-1], known)}"
+        return f"the key {key} is not known. {_hint_for_key(place, model)}"
     if problem["type"] == "literal_error" and place[0] in _CHOICES:
         return f"{key} = {value!r} is not known. {suggestion(value, get_args(_CHOICES[place[0]]))}"
     if problem["type"] == "model_type":
@@ -116,10 +119,25 @@ def _describe(problem: Any, model: type[Spec]) -> str:
     return f"{key} = {value!r} is wrong: it {problem['msg'].partition(' ')[2]}."
 
 
+def _hint_for_key(place: tuple[Any, ...], model: type[Spec]) -> str:
+    """Suggest what an unknown key, at this place in the document, was meant to be."""
+    key = place[-1]
+    if len(place) == 1:
+        return suggestion(key, model.model_fields)
+    if key in model.model_fields:
+        return "Keys for the whole study go above the first [[dataset]]."
+    data_table = DecisionData if model is DecisionsSpec else DataSpec
+    return suggestion(key, _TABLES.get(place[0], data_table).model_fields)
+
+
 def _plain(value: Any) -> Any:
-    """A dict's NumPy values, tuples and ranges, as TOML would give them."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    """Convert NumPy values, paths, tuples and ranges to what TOML would give."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple | range) else value
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value

@@ -18,7 +18,13 @@ from distroc.storage.store import Store, check_claim, fingerprint, read_attribut
 from distroc.storage.tiling import Region, corner_of
 from distroc.study.cube import Cells, Cube, open_cube
 from distroc.study.datasets import DataSets, StudyData
-from distroc.study.extension import Known, differences, earlier_cubes, make_room, tidy
+from distroc.study.extension import (
+    CubeWithData,
+    delete_spare_copies,
+    differences,
+    earlier_cubes,
+    make_room,
+)
 from distroc.study.read_spec import check_size, load_spec, migrated
 from distroc.study.spec import ClassifiersSpec, DecisionsSpec, Spec, SurfacesSpec
 
@@ -89,52 +95,77 @@ def run_study(
     location = Location.of(store, storage_options)
     stored = check_store(parsed, location, extend=extend, overwrite=overwrite)
     parsed = _with_defaults_of_store(parsed, location, overwrite=overwrite)
-    identity = identity_of(parsed)
-    if stored and identity_of(stored.spec) == identity:
-        identity = stored.store.fingerprint  # a release with other keys may have computed it
     datasets = DataSets(parsed, storage_options)
     facts = datasets.facts
+    cube = _claim_cube(parsed, facts, location, stored, extend=extend, overwrite=overwrite)
+
+    n_failed = _failures(cube)
+    current = CubeWithData(cube, facts)
+    earlier = earlier_cubes(cube.store)
+    # A block is pending if it is unwritten, and so has no count, or if some of its cells failed.
+    pending = [block for block in cube.tiling.blocks() if n_failed.get(corner_of(block)) != 0]
+    if pending:
+        versions = cube.store.attributes()["versions"]
+        if _versions() not in versions:
+            versions.append(_versions())
+        cube.store.update(complete=False, data=facts, versions=versions)
+        copies = [copy for copy in earlier.values() if copy is not None]
+        _fill(current, pending, datasets, packed, copies)
+    n_failed |= _count_failures(cube, pending)
+    delete_spare_copies(current, earlier)
+
+    finished = replace(cube, store=cube.store.finish(n_failed=sum(n_failed.values())))
+    results = open_cube(finished.store)
+    for name in facts:
+        finished.check_data(name, facts[name]["fingerprint"])
+    return results
+
+
+def _claim_cube(
+    spec: Spec,
+    facts: Mapping[str, Any],
+    location: Location,
+    stored: Cube | None,
+    *,
+    extend: bool,
+    overwrite: bool,
+) -> Cube:
+    """Take the store for this run, and lay out its arrays. Results that still hold stay in it."""
+    identity = identity_of(spec)
+    if stored and identity_of(stored.spec) == identity:
+        identity = stored.store.fingerprint  # a release with other keys may have computed it
     attributes = {
         "content": "study",
-        "kind": parsed.kind,
-        "spec": parsed.settings(),
+        "kind": spec.kind,
+        "spec": spec.settings(),
         "data": facts,
         "versions": [],
-        "members": Cube.members(parsed),
+        "members": Cube.members(spec),
     }
     if (
         stored
         and extend
         and (stored.store.fingerprint != identity or _conflicting_data(stored, facts))
     ):
-        cube = Cube.of(make_room(stored, identity, attributes), parsed)
+        store = make_room(stored, identity, attributes)
     else:
         if stored:  # before the claim, which stops a run that is under way
             _refuse_other_data(stored, facts)
-        cube = Cube.of(Store.claim(location, identity, attributes, overwrite=overwrite), parsed)
+        store = Store.claim(location, identity, attributes, overwrite=overwrite)
+
+    cube = Cube.of(store, spec)
     if not overwrite:
-        with cube.store.released_if_refused():
+        with store.released_if_refused():
             _refuse_other_data(cube, facts)
     elif _conflicting_data(cube, facts):
-        cube.store.reset(attributes)
-        cube = Cube.of(cube.store, parsed)
+        store.reset(attributes)
+        cube = Cube.of(store, spec)
     cube.lay_out()
-    if outdated := _blocks_of_other_data(cube, facts):
-        cube.store.update(complete=False)
+    outdated = _blocks_of_other_data(cube, facts)
+    if outdated:
+        store.update(complete=False)
         cube.writer.forget(outdated)
-    failures, now, earlier = _failures(cube), Known(cube, facts), earlier_cubes(cube.store)
-    if blocks := [block for block in cube.tiling.blocks() if failures.get(corner_of(block), 1)]:
-        versions = cube.store.attributes()["versions"]
-        versions += [] if _versions() in versions else [_versions()]
-        cube.store.update(complete=False, data=facts, versions=versions)
-        _fill(now, blocks, datasets, packed, list(filter(None, earlier.values())))
-    failures |= _count_failures(cube, blocks)
-    tidy(now, earlier)
-    finished = replace(cube, store=cube.store.finish(n_failed=sum(failures.values())))
-    results = open_cube(finished.store)
-    for name, found in facts.items():
-        finished.check_data(name, found["fingerprint"])
-    return results
+    return cube
 
 
 def load_study(
@@ -143,7 +174,7 @@ def load_study(
     data: PathOrUrl | None,
     storage_options: StorageOptions = None,
 ) -> tuple[Spec, dict[str, bytes]]:
-    """The spec, and its estimators as the workers get them."""
+    """Return the spec, and its estimators pickled for the workers."""
     spec = load_spec(source, data, storage_options)
     if not isinstance(models, Mapping | None):
         raise InputError(Arg("models"), " must map names to estimators, like {'svm': SVC()}.")
@@ -159,7 +190,7 @@ def load_study(
 
 
 def check_store(spec: Spec, location: Location, *, extend: bool, overwrite: bool) -> Cube | None:
-    """Refuse a place that the study may not write to. Returns its cube, if that is to stay."""
+    """Refuse a place that the study may not write to. Return its cube, if that is to stay."""
     if extend and overwrite:
         raise InputError(
             "give ", Arg("extend", True), " or ", Arg("overwrite", True), ", not both."
@@ -209,11 +240,10 @@ def _count_failures(cube: Cube, blocks: list[Region]) -> dict[tuple[int, ...], i
 
 
 def _failures(cube: Cube) -> dict[tuple[int, ...], int]:
-    """The number of failed cells in each block that is written and whole."""
+    """Count the failed cells in each block that is written whole, by the block's corner."""
     unfinished = set(map(corner_of, cube.writer.unfinished()))
-    return _count_failures(
-        cube, [b for b in cube.tiling.blocks() if corner_of(b) not in unfinished]
-    )
+    written = [block for block in cube.tiling.blocks() if corner_of(block) not in unfinished]
+    return _count_failures(cube, written)
 
 
 def _blocks_of_other_data(cube: Cube, facts: Mapping[str, Any]) -> list[Region]:
@@ -223,7 +253,7 @@ def _blocks_of_other_data(cube: Cube, facts: Mapping[str, Any]) -> list[Region]:
 
 
 def _conflicting_data(cube: Cube, facts: Mapping[str, Any]) -> list[str]:
-    """The data sets that differ from those of stored results. One that gave none may be mended."""
+    """Name the changed data sets that have stored results. One that gave none may be mended."""
     blocks = _blocks_of_other_data(cube, facts)
     failures = _failures(cube) if blocks else {}
     n_cells = cube.spec.n_cells // cube.tiling.n_blocks
@@ -232,50 +262,56 @@ def _conflicting_data(cube: Cube, facts: Mapping[str, Any]) -> list[str]:
 
 
 def _refuse_other_data(cube: Cube, facts: Mapping[str, Any]) -> None:
-    if names := _conflicting_data(cube, facts):
+    names = _conflicting_data(cube, facts)
+    if names:
         raise _refusal(f"{cube.store.location} holds results of other data for {listing(names)}.")
 
 
 def _fill(
-    now: Known,
+    current: CubeWithData,
     blocks: list[Region],
     datasets: DataSets,
     packed: Mapping[str, bytes],
-    earlier: list[Known],
+    earlier: list[CubeWithData],
 ) -> None:
     # Where blocks are fewer than this process's threads, each may use those left over.
+    """Compute and write some blocks, with one task for each."""
     n_threads = 1 if active_client() else max(n_local_threads() // len(blocks), 1)
-    given = lazy.given("cubes", [now, *earlier])
-    names = now.cube.spec.axes().get("model")
-    models = {name: lazy.given("model", own) for name, own in packed.items()}
+    cubes = lazy.given("cubes", [current, *earlier])
+    model_names = current.cube.spec.axes().get("model")
+    models = {name: lazy.given("model", pickled) for name, pickled in packed.items()}
 
     def cells(block: Region) -> Lazy:
-        data, model = datasets.contents[block[0].start], names and models.get(names[block[1].start])
-        return lazy.call("study", _run_block, given, block, data, model, n_threads)
+        data = datasets.contents[block[0].start]
+        model = models.get(model_names[block[1].start]) if model_names else None
+        return lazy.call("study", _run_block, cubes, block, data, model, n_threads)
 
     with blas_on_one_thread():
-        now.cube.writer.fill(blocks, cells, "Running")
+        current.cube.writer.fill(blocks, cells, "Running")
 
 
 def _run_block(
-    cubes: list[Known], block: Region, data: StudyData, model: bytes | None, n_threads: int
+    cubes: list[CubeWithData], block: Region, data: StudyData, model: bytes | None, n_threads: int
 ) -> Cells:
-    now, *earlier = cubes
-    cells, name = now.cube.earlier_cells(block), now.cube.data_set(block)
-    for own in earlier:
-        now.take_over(own, block, cells)
+    """Return a block's cells: those that are stored or in an earlier copy, and the rest anew."""
+    current, *earlier = cubes
+    cells = current.cube.earlier_cells(block)
+    name = current.cube.data_set(block)
+    for copy in earlier:
+        current.take_over(copy, block, cells)
     if not cells.is_done():
         # Warnings about single splits would come by the thousand.
         with inline(n_threads), collecting(), cells.attempt():
-            _compute(now.cube.spec, data, list(corner_of(block)[1:]), model, cells)
-    now.cube.check_data(name, now.facts[name]["fingerprint"])
+            _compute(current.cube.spec, data, list(corner_of(block)[1:]), model, cells)
+    current.cube.check_data(name, current.facts[name]["fingerprint"])
     return cells
 
 
 def _compute(
     spec: Spec, data: StudyData, place: list[int], model: bytes | None, cells: Cells
 ) -> None:
-    if obstacle := spec.obstacle(data.table.labels, data.table.sizes.tolist()):
+    obstacle = spec.obstacle(data.table.labels, data.table.sizes.tolist())
+    if obstacle:
         raise InputError(obstacle)
     if isinstance(spec, ClassifiersSpec):
         from distroc.study.kinds.classifiers import run_repeat

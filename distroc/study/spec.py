@@ -47,27 +47,34 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 def _costs(value: Any) -> Any:
-    for own in value.values() if isinstance(value, dict) else [value]:
-        if not isinstance(own, str | list):
+    entries = value.values() if isinstance(value, dict) else [value]
+    for entry in entries:
+        if not isinstance(entry, str | list):
             raise ValueError("give a file's path, a list of rows, or a table of such by data set")
     return value
 
 
 def _moved(costs: Any, move: Callable[[str], str]) -> Any:
+    """Apply `move` to a path, or to each path in a table. Leave anything else as it is."""
     if isinstance(costs, dict):
-        return {name: _moved(own, move) for name, own in costs.items()}
+        return {name: _moved(entry, move) for name, entry in costs.items()}
     return move(costs) if isinstance(costs, str) else costs
 
 
 def combinations(lists: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
-    """Each choice of one value from each list, by its text."""
-    if not 0 < (n := math.prod(map(len, lists.values()))) <= MAX_STUDY_COMBINATIONS:
+    """Return each choice of one value from each list, under a name such as "u=1, v=2"."""
+    n_combinations = math.prod(map(len, lists.values()))
+    if not 0 < n_combinations <= MAX_STUDY_COMBINATIONS:
         raise LimitError(
-            f"the lists of {listing(lists)} make {n:,} combinations, and there may be 1 to "
-            f"{MAX_STUDY_COMBINATIONS:,}."
+            f"the lists of {listing(lists)} make {n_combinations:,} combinations, and there may be "
+            f"1 to {MAX_STUDY_COMBINATIONS:,}."
         )
-    chosen = (dict(zip(lists, values, strict=True)) for values in product(*lists.values()))
-    return {", ".join(f"{key}={value}" for key, value in own.items()): own for own in chosen}
+    choices = {}
+    for values in product(*lists.values()):
+        choice = dict(zip(lists, values, strict=True))
+        name = ", ".join(f"{key}={value}" for key, value in choice.items())
+        choices[name] = choice
+    return choices
 
 
 Costs = Annotated[Any, AfterValidator(lambda value: value and _costs(value))]
@@ -172,7 +179,8 @@ class GoalSpec(_Strict):
         paths = {key: _moved(getattr(self, key), move) for key in ("costs", "amount_costs")}
         if self.scenarios:
             paths["scenarios"] = [
-                own | {"costs": _moved(own.get("costs"), move)} for own in self.scenarios
+                scenario | {"costs": _moved(scenario.get("costs"), move)}
+                for scenario in self.scenarios
             ]
         return self.model_copy(update=paths)
 
@@ -203,19 +211,19 @@ class Spec(_Strict):
         return []
 
     def data_key(self, facts: Mapping[str, Any]) -> str:
-        """What all the cells of one data set depend on."""
-        own = {"dataset", "repeats", *self.axis_keys}
-        shared = {key: value for key, value in self.identity().items() if key not in own}
+        """Return, as text, the inputs that all the cells of one data set depend on."""
+        not_shared = {"dataset", "repeats", *self.axis_keys}
+        shared = {key: value for key, value in self.identity().items() if key not in not_shared}
         return json.dumps([shared, facts.get("rows", facts["fingerprint"])], sort_keys=True)
 
     def axis_inputs(
         self, facts: Mapping[str, Any], variables: Collection[str]
     ) -> dict[str, list[Any]]:
-        """What else the cells of that data set depend on, at each place of each other axis."""
+        """Return the other inputs of a data set's cells, for each position along each axis."""
         return {dim: axis for dim, axis in self.axes().items() if dim != "dataset"}
 
     def obstacle(self, labels: Sequence[Any], sizes: Sequence[int]) -> str | None:
-        """Why classes of these sizes can give no result, if so."""
+        """Say why classes of these sizes can give no result, or return `None` if they can."""
         least, purpose = self._least_rows()
         if len(labels) < 2:
             return f"there is only the class {labels[0]!r}, and a study needs two."
@@ -240,17 +248,18 @@ class Spec(_Strict):
         return tuple(len(self.axes()[dim]) for dim in self.block_dims)
 
     def with_paths(self, move: Callable[[str], str]) -> Self:
-        return self.model_copy(update={"dataset": [own.with_paths(move) for own in self.dataset]})
+        return self.model_copy(update={"dataset": [data.with_paths(move) for data in self.dataset]})
 
     def _document(self) -> dict[str, Any]:
         """Return every key, also those at their defaults, since a later release may change one."""
         return self.model_dump() | {"dataset": [data.model_dump() for data in self.dataset]}
 
     def settings(self) -> dict[str, Any]:
+        """Return the spec as a store records it, with no credentials in its paths."""
         return self.with_paths(lambda path: without_credentials(path, path))._document()
 
     def identity(self) -> dict[str, Any]:
-        """What a store must share. Data may move, so paths are out; contents are checked apart."""
+        """Return what a store must match. Files may move, so their contents are checked instead."""
         document = self.with_paths(lambda _: "a file")._document()
         return document | {"dataset": [data | {"path": None} for data in document["dataset"]]}
 
@@ -281,15 +290,17 @@ class ClassifiersSpec(Spec):
 
     @property
     def variables(self) -> list[str]:
-        return [*self.measures, *["member"] * ("scaled" in self.criterion)]
+        if "scaled" in self.criterion:
+            return [*self.measures, "member"]
+        return list(self.measures)
 
     def sweep(self) -> dict[str, ScaledAUC]:
-        """A criterion for each combination of the scalings, by its name."""
+        """Return a criterion for each combination of the scalings, by name."""
         defaults = ScaledAUC.preset("auc")
         if not any(getattr(self, key) for key in SCALINGS):
             return {}
         lists = {key: getattr(self, key) or getattr(defaults, key) for key in SCALINGS}
-        return {name: ScaledAUC(**own) for name, own in combinations(lists).items()}
+        return {name: ScaledAUC(**scalings) for name, scalings in combinations(lists).items()}
 
     def axis_inputs(
         self, facts: Mapping[str, Any], variables: Collection[str]
@@ -319,10 +330,14 @@ class ClassifiersSpec(Spec):
 
 class SurfacesSpec(Spec):
     measures: ClassVar[Mapping[str, bool]] = {
-        f"{rows}{name}": lower
-        for rows in ("", "held_out_")
-        for name, lower in {"volume": False, "vus": False, "cost_regret": True}.items()
-    } | {"actual_points": False}
+        "volume": False,
+        "vus": False,
+        "cost_regret": True,
+        "held_out_volume": False,
+        "held_out_vus": False,
+        "held_out_cost_regret": True,
+        "actual_points": False,
+    }
     block_dims = ("dataset", "classifier", "repeat")
     axis_keys = frozenset({"classifier", "method", "n_points", "costs", "log10_range"})
 
@@ -359,7 +374,7 @@ class SurfacesSpec(Spec):
     def axis_inputs(
         self, facts: Mapping[str, Any], variables: Collection[str]
     ) -> dict[str, list[Any]]:
-        methods = [[own, self.log10_range] if own == "grid" else own for own in self.method]
+        methods = [[name, self.log10_range] if name == "grid" else name for name in self.method]
         return super().axis_inputs(facts, variables) | {"method": methods}
 
     def _least_rows(self) -> tuple[int, str]:
@@ -411,21 +426,25 @@ class DecisionsSpec(Spec):
         return spec.model_copy(update={"goal": goals})
 
     def with_paths(self, move: Callable[[str], str]) -> Self:
-        goals = [own.with_paths(move) for own in self.goal]
+        goals = [goal.with_paths(move) for goal in self.goal]
         return super().with_paths(move).model_copy(update={"goal": goals})
 
     def _document(self) -> dict[str, Any]:
-        """The estimators stand for the models, whose parameters may be private."""
-        return {key: own for key, own in super()._document().items() if key != "model"}
+        """Leave out the models, whose parameters may be private. `estimators` stands for them."""
+        document = super()._document()
+        del document["model"]
+        return document
 
     def _least_rows(self) -> tuple[int, str]:
         return self.folds, f"{self.folds} folds"
 
     def axes(self) -> dict[str, list[Any]]:
-        scored = (name for data in self.dataset for name in data.scores)
+        models = [estimator.name for estimator in self.estimators]
+        for data in self.dataset:
+            models.extend(data.scores)
         return {
             "dataset": [data.name for data in self.dataset],
-            "model": list(dict.fromkeys([*(own.name for own in self.estimators), *scored])),
+            "model": list(dict.fromkeys(models)),
             "goal": [goal.name for goal in self.goal],
             "rule": self.rule,
             "repeat": list(range(self.repeats)),
@@ -436,7 +455,7 @@ class DecisionsSpec(Spec):
         self, facts: Mapping[str, Any], variables: Collection[str]
     ) -> dict[str, list[Any]]:
         inputs = super().axis_inputs(facts, variables)
-        models = facts["scores"] or {own.name: own.fingerprint for own in self.estimators}
+        models = facts["scores"] or {model.name: model.fingerprint for model in self.estimators}
         return inputs | {
             "model": [models.get(name) for name in inputs["model"]],
             "goal": [facts["goals"][name] for name in inputs["goal"]],

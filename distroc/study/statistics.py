@@ -19,35 +19,33 @@ TIE = 1e-6  # closer means differ by rounding, or by a ridge too small to matter
 
 
 def means_of(values: xr.DataArray, over: str) -> pd.DataFrame:
-    """By data set, of what `select` gave."""
+    """Average what `select` gave over the splits, to a frame of data sets by `over`."""
     others = [dim for dim in values.dims if dim not in ("dataset", over)]
     return values.mean(others, skipna=False).transpose("dataset", over).to_pandas()
 
 
-def merits_of(values: xr.DataArray, over: str) -> pd.DataFrame:
+def utilities_of(values: xr.DataArray, over: str) -> pd.DataFrame:
     """Return the means by data set, signed so that higher is better.
 
     A rule that ignored and missed the constraints comes after all others, whatever its loss.
     """
-    merits = means_of(values, over) * direction(values)
+    utilities = means_of(values, over) * direction(values)
     if RULED_OUT not in values.coords:
-        return merits
+        return utilities
     is_ruled_out = values[RULED_OUT].transpose("dataset", over).to_numpy()
-    penalties = merits.max(axis=1) - merits.min(axis=1) + 1
-    return merits - is_ruled_out * penalties.to_numpy()[:, None]
+    penalties = utilities.max(axis=1) - utilities.min(axis=1) + 1
+    return utilities - is_ruled_out * penalties.to_numpy()[:, None]
 
 
 def failures_of(cube: xr.Dataset) -> list[dict[str, Any]]:
-    """How many cells of each data set failed, for each reason."""
-    found = []
+    """Count the failed cells of each data set, by reason."""
+    failures = []
     for name in cube["dataset"].values:  # joined cubes have only the first one's `n_failed`
-        counts = pd.Series(cube["error"].sel(dataset=name).values.ravel()).value_counts()
-        found += [
-            {"dataset": name, "error": text, "n_cells": int(n)}
-            for text, n in counts.items()
-            if text
-        ]
-    return found
+        errors = pd.Series(cube["error"].sel(dataset=name).values.ravel())
+        for reason, n_cells in errors.value_counts().items():
+            if reason:
+                failures.append({"dataset": name, "error": reason, "n_cells": int(n_cells)})
+    return failures
 
 
 def mean_ranks(
@@ -58,7 +56,7 @@ def mean_ranks(
     lower_is_better: bool | None = None,
     choose: bool | None = None,
 ) -> pd.DataFrame:
-    """Each criterion's mean value and mean rank across the data sets. Rank 1 is the best.
+    """Return each criterion's mean value and mean rank across the data sets. Rank 1 is the best.
 
     Parameters
     ----------
@@ -106,35 +104,41 @@ def mean_ranks(
 
 
 def ranks_of(values: xr.DataArray, over: str) -> pd.DataFrame:
+    """Compute `mean_ranks` from what `select` gave."""
     from scipy.stats import friedmanchisquare
 
-    table = means_of(values, over)
-    if (failed := table.isna().any(axis=1)).any():
+    means = means_of(values, over)
+    failed = means.isna().any(axis=1)
+    if failed.any():
         warn(
-            f"the ranks leave out {listing(table.index[failed])}, where cells failed or are empty."
+            f"the ranks leave out {listing(means.index[failed])}, where cells failed or are empty."
         )
-    table = table[~failed]
-    merits = merits_of(values, over)[~failed].to_numpy()
-    gaps = merits[:, None] - merits[..., None]
-    ranks = pd.DataFrame(
-        0.5 + (gaps > TIE).sum(axis=2) + (abs(gaps) <= TIE).sum(axis=2) / 2, columns=table.columns
-    )
-    result = pd.DataFrame({"mean": table.mean(), "mean_rank": ranks.mean()})
+    means = means[~failed]
+    utilities = utilities_of(values, over)[~failed].to_numpy()
+    # These are average ranks. SciPy's `rankdata` has no tolerance for ties.
+    gaps = utilities[:, None, :] - utilities[:, :, None]
+    n_better = (gaps > TIE).sum(axis=2)
+    n_tied = (abs(gaps) <= TIE).sum(axis=2)  # each is tied with itself
+    ranks = pd.DataFrame(n_better + (n_tied + 1) / 2, columns=means.columns)
+
+    result = pd.DataFrame({"mean": means.mean(), "mean_rank": ranks.mean()})
     result.attrs["notes"] = values.attrs["notes"]
-    can_test = ranks.shape[0] > 1 and ranks.shape[1] > 2 and not values.attrs["apart"]
+    n_datasets, n_compared = ranks.shape
+    can_test = n_datasets > 1 and n_compared > 2 and not values.attrs["apart"]
     if can_test and np.ptp(ranks.to_numpy(), axis=1).any():
         result.attrs["friedman_pvalue"] = float(friedmanchisquare(*ranks.to_numpy().T).pvalue)
     return result.sort_values("mean_rank", kind="stable")
 
 
 def holm(pvalues: pd.Series) -> pd.Series:
-    """Adjusted for their number."""
-    rising = pvalues.dropna().sort_values()
-    return (rising * np.arange(len(rising), 0, -1)).cummax().clip(upper=1).reindex(pvalues.index)
+    """Adjust p-values for their number, by Holm's step-down method. NaN stays NaN."""
+    ascending = pvalues.dropna().sort_values()
+    adjusted = ascending * np.arange(len(ascending), 0, -1)
+    return adjusted.cummax().clip(upper=1).reindex(pvalues.index)
 
 
 def signed_rank_tests(means: pd.DataFrame) -> pd.Series:
-    """Wilcoxon's test of each pair of columns, with Holm's correction.
+    """Run Wilcoxon's test on each pair of columns, with Holm's correction.
 
     Unlike a test of mean ranks, a pair's verdict does not depend on which others are in the study
     (Benavoli, Corani and Mangili 2016).
@@ -160,7 +164,7 @@ def paired_test(
     choose: bool | None = None,
     lower_is_better: bool | None = None,
 ) -> pd.DataFrame:
-    """`a` less `b` on each data set, by Nadeau and Bengio's corrected resampled t-test.
+    """Test `a` less `b` on each data set, by Nadeau and Bengio's corrected resampled t-test.
 
     Splits share rows, so a plain t-test would find differences that are not there.
 
@@ -205,41 +209,50 @@ def paired_test(
 
     check_confidence(confidence)
     values, over = select(cube, variable, over, choose, lower_is_better, needs_direction=False)
+    choices = values[over].values.tolist()
     for name in (a, b):
-        if name not in (choices := values[over].values.tolist()):
+        if name not in choices:
             raise InputError(f"{over} has no {name!r}. {suggestion(name, choices)}")
     spec = attribute(cube, "spec")
-    needed = {
-        "fold": "criterion" in cube.coords or "folds" in spec,
-        "repeat": spec.get("repeats", 1) > 1,
-    }
-    for dim in SPLITS:
-        if needed[dim] and dim not in (*values.dims, *values.coords):
-            raise InputError(
-                f"the cube has lost its dimension {dim!r}. Means vary less than single splits do, "
-                "so the p-values would be too small. Give the cube without averaging it."
-            )
+    _check_not_averaged(cube, values, spec)
+
     gaps = values.sel({over: a}, drop=True) - values.sel({over: b}, drop=True)
-    splits = gaps.transpose("dataset", ...).values.reshape(gaps.sizes["dataset"], -1)
-    if (n := splits.shape[1]) < 2:
+    differences = gaps.transpose("dataset", ...).values.reshape(gaps.sizes["dataset"], -1)
+    n_splits = differences.shape[1]
+    if n_splits < 2:
         raise InputError("a paired test needs two splits or more. Raise the study's repeats.")
-    # Rows tested on, for each row trained on. A study of surfaces splits into equal parts.
-    folds = spec.get("folds", gaps.sizes.get("fold", 2))
-    _check_joined_folds(cube, folds)
-    mean = splits.mean(axis=1)
-    stderr = np.sqrt(splits.var(axis=1, ddof=1) * (1 / n + 1 / max(folds - 1, 1)))
+    n_folds = spec.get("folds", gaps.sizes.get("fold", 2))  # a study of surfaces has equal parts
+    _check_joined_folds(cube, n_folds)
+
+    test_to_train_ratio = 1 / max(n_folds - 1, 1)
+    mean = differences.mean(axis=1)
+    stderr = np.sqrt(differences.var(axis=1, ddof=1) * (1 / n_splits + test_to_train_ratio))
     statistic = np.where(abs(mean) <= TIE, 0, mean / np.maximum(stderr, 1e-300))
-    reach = t.ppf((1 + confidence) / 2, n - 1) * stderr
+    margin = t.ppf((1 + confidence) / 2, n_splits - 1) * stderr
     table = pd.DataFrame(
         {
             "difference": mean,
-            "low": mean - reach,
-            "high": mean + reach,
-            "pvalue": 2 * t.sf(abs(statistic), n - 1),
+            "low": mean - margin,
+            "high": mean + margin,
+            "pvalue": 2 * t.sf(abs(statistic), n_splits - 1),
         },
         index=gaps.get_index("dataset"),
     )
     return table.assign(holm=holm(table["pvalue"]))
+
+
+def _check_not_averaged(cube: xr.Dataset, values: xr.DataArray, spec: dict[str, Any]) -> None:
+    """Refuse a cube that was averaged over the splits that its study had."""
+    study_had = {
+        "fold": "criterion" in cube.coords or "folds" in spec,
+        "repeat": spec.get("repeats", 1) > 1,
+    }
+    for dim in SPLITS:
+        if study_had[dim] and dim not in (*values.dims, *values.coords):
+            raise InputError(
+                f"the cube has lost its dimension {dim!r}. Means vary less than single splits do, "
+                "so the p-values would be too small. Give the cube without averaging it."
+            )
 
 
 def _check_joined_folds(cube: xr.Dataset, n_folds: int) -> None:

@@ -34,7 +34,7 @@ def study_table(
     lower_is_better: bool | None = None,
     digits: int = 3,
 ) -> str:
-    """A table of each data set's mean and standard deviation over the splits, and the mean ranks.
+    """Tabulate each data set's mean and standard deviation over the splits, and the mean ranks.
 
     The best of each row is bold. Goals and numbers of points get rows of their own, and each fold
     has the other settings that are best on the other folds. The caption says so.
@@ -78,13 +78,17 @@ def study_table(
     if not isinstance(digits, int) or not 0 <= digits <= 17:
         raise InputError(f"digits={digits!r} must be a whole number from 0 to 17.")
     summary = Summary.of(cube, variable, over, lower_is_better=lower_is_better)
-    is_latex, values, means = format == "latex", summary.values, summary.means
-    text = _latex if is_latex else _markdown
+    is_latex = format == "latex"
+    escape = _escape_latex if is_latex else _escape_markdown
+    values = summary.values
+    means = summary.means
+    is_best = summary.is_best.to_numpy()
     splits = values.transpose("dataset", summary.over, ...).values.reshape(*means.shape, -1)
     has_spread = splits.shape[2] > 1
 
     def cell(row: int, column: int) -> str:
-        if math.isnan(mean := means.iat[row, column]):
+        mean = means.iat[row, column]
+        if math.isnan(mean):
             return "-"
         shown = decimals(mean, digits).replace("-", "$-$" if is_latex else "-")
         if is_best[row, column]:
@@ -94,27 +98,51 @@ def study_table(
         sign = r"$\pm$" if is_latex else "±"
         return f"{shown} {sign} {decimals(splits[row, column].std(ddof=1), digits)}"
 
-    is_best, n = summary.is_best.to_numpy(), means.shape[1]
-    header = [text(", ".join(["data set", *values.attrs["apart"]])), *map(text, means.columns)]
-    body = [[text(name), *(cell(i, j) for j in range(n))] for i, name in enumerate(means.index)]
-    ranks = ["mean rank", *(decimals(x, 2) for x in summary.ranks["mean_rank"][means.columns])]
-    spread = ", with its standard deviation over the splits" * has_spread
+    corner = ", ".join(["data set", *values.attrs["apart"]])
+    rows = [[escape(corner), *map(escape, means.columns)]]
+    for row, name in enumerate(means.index):
+        cells = [cell(row, column) for column in range(len(means.columns))]
+        rows.append([escape(name), *cells])
+    rows.append(summary.rank_row())
+
+    opening = f"Mean {summary.variable} of each {summary.over}"
+    if has_spread:
+        opening += ", with its standard deviation over the splits"
     side = "Lower" if values.attrs["lower_is_better"] else "Higher"
-    opening = f"Mean {summary.variable} of each {summary.over}{spread}. {side} is better."
-    caption = text(" ".join([opening, *summary.notes]))
-    if not is_latex:
-        lines = [f"| {' | '.join(row)} |" for row in (header, *body, ranks)]
-        return "\n".join([lines[0], "|:--|" + "--:|" * n, *lines[1:], "", caption])
-    first, *lines, last = (" & ".join(row) + r" \\" for row in (header, *body, ranks))
-    start = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
-    rows = [r"\toprule", first, r"\midrule", *lines, r"\midrule", last, r"\bottomrule"]
-    tabular = [rf"\begin{{tabular}}{{l{'r' * n}}}", *rows, r"\end{tabular}"]
-    return "\n".join([*start, *tabular, r"\end{table}"])
+    caption = escape(" ".join([f"{opening}. {side} is better.", *summary.notes]))
+    return _latex_table(rows, caption) if is_latex else _markdown_table(rows, caption)
 
 
-def _latex(value: object) -> str:
+def _markdown_table(rows: list[list[str]], caption: str) -> str:
+    header, *body = (f"| {' | '.join(row)} |" for row in rows)
+    alignment = "|:--|" + "--:|" * (len(rows[0]) - 1)
+    return "\n".join([header, alignment, *body, "", caption])
+
+
+def _latex_table(rows: list[list[str]], caption: str) -> str:
+    header, *body, footer = (" & ".join(row) + r" \\" for row in rows)
+    alignment = "l" + "r" * (len(rows[0]) - 1)
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{caption}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        header,
+        r"\midrule",
+        *body,
+        r"\midrule",
+        footer,
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines)
+
+
+def _escape_latex(value: object) -> str:
     return printable(value).translate(str.maketrans(_LATEX))
 
 
-def _markdown(value: object) -> str:
+def _escape_markdown(value: object) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(value))

@@ -43,10 +43,9 @@ class Fold:
         if table is None:
             return np.nan, False
         try:
-            goal.check(pooled(table).sum(axis=1))
+            return judge(goal, table)
         except InputError:  # these rows lack a class that the goal needs
             return np.nan, False
-        return goal.value(table), bool(goal.misses(goal.confusion(table))[0] == 0)
 
     def gain(
         self, goal: Goal, name: Hashable, baseline: Hashable, confidence: float, is_sampled: bool
@@ -67,6 +66,16 @@ class Fold:
             confidence,
             has_sampling_weights=is_sampled,
         )
+
+
+def judge(goal: Goal, table: Array) -> tuple[float, bool]:
+    """Return the goal's value on a table of held-out rows, and whether its constraints are met.
+
+    Refuse rows that lack a class that the goal needs.
+    """
+    goal.check(pooled(table).sum(axis=1))
+    is_met = goal.misses(goal.confusion(table))[0] == 0
+    return goal.value(table), bool(is_met)
 
 
 def run_folds(

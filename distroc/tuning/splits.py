@@ -29,7 +29,8 @@ def split_into_folds(rows: Rows, n_read: int, cv: Any, seed: int) -> list[Split]
     dropped, or left out of the sample.
     """
     if isinstance(cv, Integral):
-        cv = _stratified_splitter(rows, int(cv), seed)
+        _check_n_folds(rows, int(cv))
+        cv = stratified_splitter(int(cv), seed, has_groups="group" in rows.columns)
     splits = []
     if hasattr(cv, "split") and not isinstance(cv, str):
         splits = _split_by(cv, rows)
@@ -42,9 +43,20 @@ def split_into_folds(rows: Rows, n_read: int, cv: Any, seed: int) -> list[Split]
     return splits
 
 
-def _stratified_splitter(rows: Rows, n_folds: int, seed: int) -> Any:
+def stratified_splitter(n_folds: int, seed: int | None, *, has_groups: bool = False) -> Any:
+    """Return scikit-learn's splitter that keeps the classes' shares, and each group whole.
+
+    Without a seed it does not shuffle the rows.
+    """
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
+    splitter = StratifiedGroupKFold if has_groups else StratifiedKFold
+    if seed is None:
+        return splitter(n_folds)
+    return splitter(n_folds, shuffle=True, random_state=seed % 2**32)
+
+
+def _check_n_folds(rows: Rows, n_folds: int) -> None:
     has_groups = "group" in rows.columns
     most = most_folds(rows)
     if not 2 <= n_folds <= most:
@@ -53,8 +65,6 @@ def _stratified_splitter(rows: Rows, n_folds: int, seed: int) -> Any:
             f" must be 2 or more, and at most {most:,}: each fold needs a row of "
             f"each class{', and a group' if has_groups else ''}.",
         )
-    splitter = StratifiedGroupKFold if has_groups else StratifiedKFold
-    return splitter(n_folds, shuffle=True, random_state=seed % 2**32)
 
 
 def _split_by(splitter: Any, rows: Rows) -> list[Split]:

@@ -1,12 +1,12 @@
 """One repeat of cross-validation on one data set, for every criterion, size and ridge."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import StratifiedKFold
 
 from distroc.classifiers.binary_measures import table_measures
 from distroc.classifiers.criteria import ScaledAUC
@@ -21,177 +21,239 @@ from distroc.limits import MAX_MOMENT_CELLS
 from distroc.parallel.threads import map_in_threads
 from distroc.study.cube import Cells
 from distroc.study.spec import ClassifiersSpec
+from distroc.tuning.splits import stratified_splitter
 
-N_GROUPS = 3  # of the training rows, which choose among the scaled members
-_SCORE_CELLS = 2**23
+N_INNER_FOLDS = 3  # of the training rows, which choose among the scaled members
+_SCORE_CELLS = 2**23  # the most scores that are held at once
 
-Models = tuple[Floats, Floats]  # coefficients over (model, score, unit), and intercepts
+Models = tuple[Floats, Floats]  # coefficients (ridge, score, unit), and intercepts (ridge, score)
 
 
 def run_repeat(spec: ClassifiersSpec, table: FeatureTable, repeat: int, cells: Cells) -> None:
-    """`cells` is over (criterion, n_hidden, ridge, fold)."""
-    seed, rows = spec.random_state(repeat), np.arange(len(table.codes))
-    folds = np.empty(len(rows), int)
-    splitter = StratifiedKFold(spec.folds, shuffle=True, random_state=seed)
-    for fold, (_, test) in enumerate(splitter.split(rows, table.codes)):
+    """Fill in `cells`, of shape (criterion, n_hidden, ridge, fold), for one repeat."""
+    seed = spec.random_state(repeat)
+    n_rows, n_features = table.features.shape
+    rows = np.arange(n_rows)
+    folds = np.empty(n_rows, int)
+    splits = stratified_splitter(spec.folds, seed).split(rows, table.codes)
+    for fold, (_, test) in enumerate(splits):
         folds[test] = fold
+
     # One scaling for all folds lets them share moments. It sees no label.
     with np.errstate(over="raise"):
-        spread = Projection.identity(table.features.shape[1]).moments(
-            table.features, rows, None, diagonal=True
-        )
-    scaling = Projection.standardising(spread)
-    sizes, fitting = np.array(spec.n_hidden), np.zeros(len(spec.n_hidden), bool)
-    for place, size in enumerate(spec.n_hidden):  # one that is too large must not fail the others
-        with cells.attempt(np.s_[:, place]):
-            _check_width(spec, table, size or table.features.shape[1])
-            fitting[place] = not cells.is_done(np.s_[:, place])
-    ridges = np.flatnonzero([not cells.is_done(np.s_[:, :, at]) for at in range(len(spec.ridge))])
-    for places in filter(len, (np.flatnonzero(fitting & mask) for mask in (sizes == 0, sizes > 0))):
-        with cells.attempt(np.s_[:, places]):
-            projection = scaling.with_units(int(sizes[places].max()) or None, seed)
-            _Sweep(spec, table, folds, projection, ridges, seed).fill(places, cells)
+        moments = Projection.identity(n_features).moments(table.features, rows, None, diagonal=True)
+    scaling = Projection.standardising(moments)
+
+    sizes = np.array(spec.n_hidden)
+    is_pending = np.zeros(len(sizes), bool)
+    for index, size in enumerate(spec.n_hidden):  # one that is too large must not fail the others
+        with cells.attempt(np.s_[:, index]):
+            _check_width(spec, table, size or n_features)
+            is_pending[index] = not cells.is_done(np.s_[:, index])
+    is_ridge_pending = [not cells.is_done(np.s_[:, :, index]) for index in range(len(spec.ridge))]
+    ridge_indices = np.flatnonzero(is_ridge_pending)
+
+    # A smaller hidden layer is the start of the largest one, so all of them share one projection.
+    for shares_projection in (sizes == 0, sizes > 0):
+        size_indices = np.flatnonzero(is_pending & shares_projection)
+        if len(size_indices) == 0:
+            continue
+        with cells.attempt(np.s_[:, size_indices]):
+            projection = scaling.with_units(int(sizes[size_indices].max()) or None, seed)
+            sweep = _Sweep.of(spec, table, folds, projection, ridge_indices, seed)
+            map_in_threads(partial(sweep.fill_fold, size_indices, cells), range(spec.folds))
 
 
-def _n_groups(spec: ClassifiersSpec) -> int:
-    return N_GROUPS if "scaled" in spec.criterion else 1
+def _n_inner_folds(spec: ClassifiersSpec) -> int:
+    return N_INNER_FOLDS if "scaled" in spec.criterion else 1
 
 
 def _check_width(spec: ClassifiersSpec, table: FeatureTable, width: int) -> None:
-    if (n_cells := spec.folds * _n_groups(spec) * len(table.labels) * width**2) > MAX_MOMENT_CELLS:
+    n_cells = spec.folds * _n_inner_folds(spec) * len(table.labels) * width**2
+    if n_cells > MAX_MOMENT_CELLS:
         raise LimitError(
             f"the folds' moments would hold {n_cells:,} numbers, and the limit is "
             f"{MAX_MOMENT_CELLS:,}. Use fewer hidden units or folds."
         )
 
 
+@dataclass(frozen=True)
 class _Sweep:
-    """One pass of moments for each fold and class, which merge into every training set."""
+    """What all fits on one projection share. Each fit needs only sums of these moments."""
 
-    def __init__(
-        self,
+    spec: ClassifiersSpec
+    table: FeatureTable
+    projection: Projection
+    folds: Ints  # of each row
+    inner_folds: Ints  # of each row
+    row_hashes: pd.Series
+    ridge_indices: Ints
+    swept: dict[str, ScaledAUC]
+    members: Sequence[ScaledAUC]  # among which the criterion "scaled" chooses
+    training_moments: list[list[list[Moments]]]  # by class, inner fold, and fold that is left out
+
+    @classmethod
+    def of(
+        cls,
         spec: ClassifiersSpec,
         table: FeatureTable,
         folds: Ints,
         projection: Projection,
-        ridges: Ints,
+        ridge_indices: Ints,
         seed: int,
-    ) -> None:
-        self._spec, self._table, self._folds, self._projection = spec, table, folds, projection
-        self._ridge_places, self._ridges = ridges, np.array(spec.ridge)[ridges]
-        self._swept = spec.sweep()
-        self._hashes = pd.util.hash_pandas_object(pd.DataFrame(table.features + 0.0), index=False)
-        self._members = [*self._swept.values()] or ScaledAUC.sample(spec.members, random_state=seed)
-        n_groups, width = _n_groups(spec), projection.width
-        order = np.lexsort((np.random.default_rng(seed).random(len(folds)), folds, table.codes))
-        self._groups = np.argsort(order) % n_groups
-        nothing = Moments(1e-300, np.zeros(width), np.zeros((width, width)))
+    ) -> "_Sweep":
+        """Compute the moments in one pass over the rows."""
+        # Deal out the shuffled rows of each class and fold in turn, which stratifies inner folds.
+        n_inner_folds = _n_inner_folds(spec)
+        shuffle = np.random.default_rng(seed).random(len(folds))
+        order = np.lexsort((shuffle, folds, table.codes))
+        inner_folds = np.argsort(order) % n_inner_folds
+        width = projection.width
 
-        def of_rows(places: Ints) -> Moments:
-            return projection.moments(table.features, places, None) if len(places) else nothing
+        def moments_of(rows: Ints) -> Moments:
+            if len(rows) == 0:
+                return Moments(1e-300, np.zeros(width), np.zeros((width, width)))
+            return projection.moments(table.features, rows, None)
 
-        def by_fold(chosen: Array) -> list[Moments]:
-            parts = (np.flatnonzero(chosen & (folds == fold)) for fold in range(spec.folds))
-            return map_in_threads(of_rows, parts)
+        def leave_out_each_fold(code: int, inner_fold: int) -> list[Moments]:
+            is_chosen = (table.codes == code) & (inner_folds == inner_fold)
+            by_fold = [np.flatnonzero(is_chosen & (folds == fold)) for fold in range(spec.folds)]
+            return all_but_each(map_in_threads(moments_of, by_fold))
 
-        # Over (class, group, fold): the group's rows in all the other folds.
-        self._training = [
-            [
-                all_but_each(by_fold((table.codes == k) & (self._groups == g)))
-                for g in range(n_groups)
-            ]
-            for k in range(len(table.labels))
-        ]
+        training_moments = []
+        for code in range(len(table.labels)):
+            of_class = [leave_out_each_fold(code, inner) for inner in range(n_inner_folds)]
+            training_moments.append(of_class)
 
-    def fill(self, places: Ints, cells: Cells) -> None:
-        map_in_threads(partial(self._fill_fold, places, cells), range(self._spec.folds))
-
-    def _fill_fold(self, places: Ints, cells: Cells, fold: int) -> None:
-        spec = self._spec
-        for place in places:
-            width, solved, members = spec.n_hidden[place] or self._projection.width, {}, {}
-            with cells.attempt(np.s_[:, place, :, fold]):
-                solvers = self._solvers(fold, width, without=None)
-                for at, name in enumerate([*spec.criterion, *self._swept]):
-                    with cells.attempt(np.s_[at, place, :, fold]):
-                        if not cells.is_done(np.s_[at, place, :, fold]):
-                            solved[at], members[at] = self._fit(name, solvers, fold, width)
-                measures = self._judge(list(solved.values()), self._folds == fold) if solved else {}
-                for number, at in enumerate(solved):
-                    own = {name: values[number] for name, values in measures.items()}
-                    cells.put((at, place, self._ridge_places, fold), own | {"member": members[at]})
-
-    def _solvers(self, fold: int, width: int, without: int | None) -> list[Solver]:
-        return solvers_of(
-            [
-                total(group[fold].leading(width) for g, group in enumerate(groups) if g != without)
-                for groups in self._training
-            ]
+        features = pd.DataFrame(table.features + 0.0)  # so that -0.0 hashes as 0.0 does
+        swept = spec.sweep()
+        return cls(
+            spec=spec,
+            table=table,
+            projection=projection,
+            folds=folds,
+            inner_folds=inner_folds,
+            row_hashes=pd.util.hash_pandas_object(features, index=False),
+            ridge_indices=ridge_indices,
+            swept=swept,
+            members=list(swept.values()) or ScaledAUC.sample(spec.members, random_state=seed),
+            training_moments=training_moments,
         )
+
+    def fill_fold(self, size_indices: Ints, cells: Cells, fold: int) -> None:
+        for size_index in size_indices:
+            with cells.attempt(np.s_[:, size_index, :, fold]):
+                self._fill_size(size_index, cells, fold)
+
+    def _fill_size(self, size_index: int, cells: Cells, fold: int) -> None:
+        """Fit and test every criterion and ridge, for one size of hidden layer and one fold."""
+        width = self.spec.n_hidden[size_index] or self.projection.width
+        solvers = self._solvers(fold, width, left_out=None)
+        models = {}
+        members: dict[int, Any] = {}
+        for index, name in enumerate([*self.spec.criterion, *self.swept]):
+            region = np.s_[index, size_index, :, fold]
+            if cells.is_done(region):
+                continue
+            with cells.attempt(region):
+                if name == "scaled":
+                    members[index] = self._choose_members(fold, width)
+                    models[index] = self._solve_members(solvers, members[index])
+                else:
+                    criterion = self.swept.get(name) or ScaledAUC.preset(name)
+                    models[index] = self._solve(solvers, criterion)
+        if not models:
+            return
+        measures = self._test(list(models.values()), self.folds == fold)
+        for position, index in enumerate(models):
+            results = {name: values[position] for name, values in measures.items()}
+            results["member"] = members.get(index, np.nan)
+            cells.put((index, size_index, self.ridge_indices, fold), results)
+
+    def _solvers(self, fold: int, width: int, left_out: int | None) -> list[Solver]:
+        """Return a solver for each score, on a fold's training rows less one inner fold."""
+        by_class = []
+        for by_inner_fold in self.training_moments:
+            kept = [by_fold for inner, by_fold in enumerate(by_inner_fold) if inner != left_out]
+            by_class.append(total(by_fold[fold].leading(width) for by_fold in kept))
+        return solvers_of(by_class)
 
     def _solve(self, solvers: Sequence[Solver], criterion: ScaledAUC) -> Models:
-        coefficients, intercepts = zip(
-            *(s.solve(criterion, self._ridges) for s in solvers), strict=True
-        )
+        ridges = np.array(self.spec.ridge)[self.ridge_indices]
+        solutions = [solver.solve(criterion, ridges) for solver in solvers]
+        coefficients, intercepts = zip(*solutions, strict=True)
         return np.stack(coefficients, axis=1), np.stack(intercepts, axis=1)
 
-    def _fit(
-        self, name: str, solvers: Sequence[Solver], fold: int, width: int
-    ) -> tuple[Models, Any]:
-        """And for each ridge the member that was chosen, if any."""
-        if name != "scaled":
-            return self._solve(solvers, self._swept.get(name) or ScaledAUC.preset(name)), np.nan
-        aucs = np.zeros((len(self._members), len(self._ridges)))
-        for group in range(N_GROUPS):
-            rows = (self._folds != fold) & (self._groups == group)
-            if len(np.unique(self._table.codes[rows])) < len(self._table.labels):
+    def _choose_members(self, fold: int, width: int) -> Ints:
+        """Return, for each ridge, the member with the best AUC in an inner cross-validation."""
+        aucs = np.zeros((len(self.members), len(self.ridge_indices)))
+        for inner_fold in range(N_INNER_FOLDS):
+            is_held_out = (self.folds != fold) & (self.inner_folds == inner_fold)
+            if len(np.unique(self.table.codes[is_held_out])) < len(self.table.labels):
                 raise InputError("a class has too few training rows to choose a scaled member by.")
-            inner = self._solvers(fold, width, without=group)
-            models = [self._solve(inner, member) for member in self._members]
-            aucs += self._judge(models, rows)["auc"]
-        best = aucs.argmax(axis=0)
-        solved = {at: self._solve(solvers, self._members[at]) for at in set(best)}
-        coefficients, intercepts = (
-            [solved[at][part][r] for r, at in enumerate(best)] for part in (0, 1)
-        )
-        return (np.array(coefficients), np.array(intercepts)), best
+            solvers = self._solvers(fold, width, left_out=inner_fold)
+            models = [self._solve(solvers, member) for member in self.members]
+            aucs += self._test(models, is_held_out)["auc"]
+        return np.asarray(aucs.argmax(axis=0))
 
-    def _judge(self, solved: Sequence[Models], rows: Array) -> dict[str, Floats]:
-        """Each measure on some rows, over (criterion, ridge)."""
-        coefficients, intercepts = map(np.concatenate, zip(*solved, strict=True))
+    def _solve_members(self, solvers: Sequence[Solver], chosen: Ints) -> Models:
+        """Solve for each ridge with the member that was chosen for it."""
+        solved = {member: self._solve(solvers, self.members[member]) for member in set(chosen)}
+        coefficients = []
+        intercepts = []
+        for ridge, member in enumerate(chosen):
+            member_coefficients, member_intercepts = solved[member]
+            coefficients.append(member_coefficients[ridge])
+            intercepts.append(member_intercepts[ridge])
+        return np.array(coefficients), np.array(intercepts)
+
+    def _test(self, models: Sequence[Models], is_tested: Array) -> dict[str, Floats]:
+        """Return each measure on some rows, with shape (len(models), ridge)."""
+        all_coefficients, all_intercepts = map(np.concatenate, zip(*models, strict=True))
         # Equal rows are scored once. BLAS rounds a row by its place, which would break their ties.
-        _, distinct, copies = np.unique(self._hashes[rows], return_index=True, return_inverse=True)
-        features, codes = self._table.features[rows][distinct], self._table.codes[rows]
-        step, parts = max(_SCORE_CELLS // (len(codes) * intercepts.shape[1]), 1), []
-        for start in range(0, len(intercepts), step):
-            own, constants = coefficients[start : start + step], intercepts[start : start + step]
-            scores = self._projection.scores(
-                features, own.reshape(constants.size, -1), constants.ravel()
-            )[copies]
-            parts.append(_measures(scores.T.reshape(*constants.shape, -1), codes, self._spec.skew))
+        hashes = self.row_hashes[is_tested]
+        _, distinct, copies = np.unique(hashes, return_index=True, return_inverse=True)
+        features = self.table.features[is_tested][distinct]
+        codes = self.table.codes[is_tested]
+
+        n_models, n_scores = all_intercepts.shape
+        batch_size = max(_SCORE_CELLS // (len(codes) * n_scores), 1)
+        batches = []
+        for start in range(0, n_models, batch_size):
+            intercepts = all_intercepts[start : start + batch_size]
+            coefficients = all_coefficients[start : start + batch_size].reshape(intercepts.size, -1)
+            scores = self.projection.scores(features, coefficients, intercepts.ravel())[copies]
+            scores = scores.T.reshape(*intercepts.shape, -1)
+            batches.append(_measures(scores, codes, self.spec.skew))
         return {
-            name: np.concatenate([part[name] for part in parts]).reshape(len(solved), -1)
-            for name in parts[0]
+            name: np.concatenate([batch[name] for batch in batches]).reshape(len(models), -1)
+            for name in batches[0]
         }
 
 
 def _measures(scores: Floats, codes: Ints, skew: float | None) -> dict[str, Floats]:
-    """For scores over (model, score, row). More than two classes give means over the classes."""
+    """Measure scores of shape (model, score, row). More than two classes give macro averages."""
     n_models, n_scores, _ = scores.shape
     n_classes = max(n_scores, 2)
-    decisions = scores[:, 0] > 0 if n_scores == 1 else scores.argmax(axis=1)
-    cells = (codes * n_classes + decisions) * n_models + np.arange(n_models)[:, None]
-    counts = np.bincount(cells.ravel(), minlength=n_classes**2 * n_models)
-    aucs = [_aucs(scores[:, k], codes == k + (n_scores == 1)) for k in range(n_scores)]
-    return {"auc": np.mean(aucs, axis=0)} | table_measures(
-        counts.reshape(n_classes, n_classes, -1), skew
-    )
+    if n_scores == 1:
+        decisions = scores[:, 0] > 0
+        aucs = [_aucs(scores[:, 0], codes == 1)]
+    else:
+        decisions = scores.argmax(axis=1)
+        aucs = [_aucs(scores[:, code], codes == code) for code in range(n_scores)]
+    flat_indices = (codes * n_classes + decisions) * n_models + np.arange(n_models)[:, None]
+    counts = np.bincount(flat_indices.ravel(), minlength=n_classes**2 * n_models)
+    counts = counts.reshape(n_classes, n_classes, n_models)
+    return {"auc": np.mean(aucs, axis=0)} | table_measures(counts, skew)
 
 
-def _aucs(scores: Floats, positive: Array) -> Floats:
-    high, low = (
-        np.sort(np.ascontiguousarray(scores[:, side]), axis=1) for side in (positive, ~positive)
-    )
-    none = np.empty(0)
-    wins = [doubled_wins(a, none, b, none, True)[0] for a, b in zip(high, low, strict=True)]
-    return np.asarray(np.divide(wins, 2.0 * high.shape[1] * low.shape[1]))
+def _aucs(scores: Floats, is_positive: Array) -> Floats:
+    """Return each model's AUC, from scores of shape (model, row)."""
+    positives = np.sort(np.ascontiguousarray(scores[:, is_positive]), axis=1)
+    negatives = np.sort(np.ascontiguousarray(scores[:, ~is_positive]), axis=1)
+    no_weights = np.empty(0)
+    wins = [
+        doubled_wins(positive, no_weights, negative, no_weights, True)[0]
+        for positive, negative in zip(positives, negatives, strict=True)
+    ]
+    return np.asarray(np.divide(wins, 2.0 * positives.shape[1] * negatives.shape[1]))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from threadpoolctl import threadpool_limits
 
 from distroc.data.labels import label_array
@@ -28,13 +27,17 @@ from distroc.study.migration import keywords_of_version_1
 from distroc.study.models import unpacked
 from distroc.study.spec import FIXED_RULES, DecisionsSpec
 from distroc.tuning.families import fixed_rules
+from distroc.tuning.folds import judge
 from distroc.tuning.model_scores import ModelScores
 from distroc.tuning.optimize import optimize
+from distroc.tuning.splits import Split, stratified_splitter
 
 
 @dataclass(frozen=True)
 class _Predictions:
-    tested: Scores
+    """One model's scores on the rows of one fold."""
+
+    test: Scores
     tuning: Scores | None  # of training rows, each from a model that was not fitted to it
     tuning_rows: Ints
     fit_seconds: float = np.nan
@@ -43,112 +46,135 @@ class _Predictions:
 def run_fold(
     spec: DecisionsSpec, data: StudyData, place: list[int], packed: bytes | None, cells: Cells
 ) -> None:
-    """`place` is along (model, repeat, fold), and `cells` is over (goal, rule)."""
-    name, seed = spec.axes()["model"][place[0]], spec.random_state(place[1])
-    nothing = dict.fromkeys(spec.variables, np.nan)
-    if name not in data.scores and (data.scores or packed is None):
-        cells.put(..., nothing)
-        return
-    rows = np.arange(len(data.table.codes))
-    train, test = _splits(data, rows, spec.folds, shuffle=True, random_state=seed)[place[2]]
-    if packed is None or data.scores:
-        tested, tuning = (
-            data.scored(own, data.scores[name][own], data.kind) for own in (test, train)
-        )
-        found = _Predictions(tested, tuning, train)
-    else:
-        tunes = [rule not in FIXED_RULES for rule in spec.rule]
+    """Fill in `cells`, of shape (goal, rule), for the (model, repeat, fold) that `place` gives."""
+    model_index, repeat, fold = place
+    name = spec.axes()["model"][model_index]
+    seed = spec.random_state(repeat)
+    no_result = dict.fromkeys(spec.variables, np.nan)
+    all_rows = np.arange(len(data.table.codes))
+    train, test = _split(data, all_rows, spec.folds, seed)[fold]
+
+    if name in data.scores:
+        test_scores = data.scored(test, data.scores[name][test], data.kind)
+        tuning_scores = data.scored(train, data.scores[name][train], data.kind)
+        predictions = _Predictions(test_scores, tuning_scores, train)
+    elif packed is not None and not data.scores:
+        is_tuned = [rule not in FIXED_RULES for rule in spec.rule]
+        needs_tuning = not cells.is_done(np.s_[:, is_tuned])
         with threadpool_limits(n_local_threads(), "openmp"):
             model = unpacked(packed, seed)
-            found = _fit(spec, data, model, train, test, not cells.is_done(np.s_[:, tunes]))
+            predictions = _fit_and_predict(spec, data, model, train, test, needs_tuning)
+    else:  # this model belongs to other data sets
+        cells.put(..., no_result)
+        return
 
-    shared = _of_scores(found.tested) | {"fit_seconds": found.fit_seconds}
-    for (i, goal), (j, rule) in product(enumerate(spec.goal), enumerate(spec.rule)):
+    model_measures = _measure_scores(predictions.test) | {"fit_seconds": predictions.fit_seconds}
+    for (i, goal_spec), (j, rule) in product(enumerate(spec.goal), enumerate(spec.rule)):
         if cells.is_done((i, j)):
             continue
         with cells.attempt((i, j)):
-            keywords = data.goals[goal.name]
-            if rule in suited_rules(rows_of(found.tested), keywords):
-                judged = _judge(spec, data, found, keywords, rule, seed)
-                cells.put((i, j), shared | _of_decisions(*judged))
+            keywords = data.goals[goal_spec.name]
+            if rule in suited_rules(rows_of(predictions.test), keywords):
+                goal, table = _tune_and_count(spec, data, predictions, keywords, rule, seed)
+                cells.put((i, j), model_measures | _measure_decisions(goal, table))
             else:
-                cells.put((i, j), nothing)
+                cells.put((i, j), no_result)
 
 
-def _splits(data: StudyData, rows: Ints, n_folds: int, **options: Any) -> list[tuple[Ints, Ints]]:
-    """By places among `rows`."""
-    splitter = StratifiedKFold if data.groups is None else StratifiedGroupKFold
+def _split(data: StudyData, rows: Ints, n_folds: int, seed: int | None = None) -> list[Split]:
+    """Split some rows into stratified folds. The indices that it returns are into `rows`."""
     groups = None if data.groups is None else data.groups[rows]
-    return list(splitter(n_folds, **options).split(rows, data.table.codes[rows], groups))
+    splitter = stratified_splitter(n_folds, seed, has_groups=groups is not None)
+    return list(splitter.split(rows, data.table.codes[rows], groups))
 
 
-def _fit(
-    spec: DecisionsSpec, data: StudyData, model: Any, train: Ints, test: Ints, tunes: bool
+def _fit_and_predict(
+    spec: DecisionsSpec, data: StudyData, model: Any, train: Ints, test: Ints, needs_tuning: bool
 ) -> _Predictions:
-    X, y, fitted_rows, tuning_rows = data.frame(), data.truth, train, train
+    """Fit the model, and score the test rows and the rows that will tune the rules.
+
+    With `refit`, all training rows fit the model, and their out-of-fold scores tune. Otherwise one
+    inner fold is kept from the model for tuning.
+    """
+    X = data.frame()
+    y = data.truth
+    fitting_rows = tuning_rows = train
     if not spec.refit:
-        fitted_rows, tuning_rows = (
-            train[own] for own in _splits(data, train, spec.tuning_folds)[0]
-        )
+        inner_train, inner_test = _split(data, train, spec.tuning_folds)[0]
+        fitting_rows = train[inner_train]
+        tuning_rows = train[inner_test]
+
     start = time.perf_counter()
-    fitted = clone(model).fit(X.iloc[fitted_rows], y[fitted_rows])
-    seconds, tuning = time.perf_counter() - start, None
+    fitted = clone(model).fit(X.iloc[fitting_rows], y[fitting_rows])
+    fit_seconds = time.perf_counter() - start
     scoring = ModelScores.of(fitted, label_array(data.table.labels))
     scoring.check(fitted, X.iloc[train], len(train))
-    if tunes and spec.refit:
-        splits = _splits(data, train, spec.tuning_folds)
-        places, values = scoring.out_of_fold(model, X.iloc[train], y[train], splits, {})
-        tuning = data.scored(tuning_rows := train[places], values, scoring.kind.name)
-    elif tunes:
-        tuning = data.scored(tuning_rows, scoring(fitted, X.iloc[tuning_rows]), scoring.kind.name)
-    tested = data.scored(test, scoring(fitted, X.iloc[test]), scoring.kind.name)
-    return _Predictions(tested, tuning, tuning_rows, seconds)
+    kind = scoring.kind.name
+
+    tuning_scores = None
+    if needs_tuning:
+        if spec.refit:
+            splits = _split(data, train, spec.tuning_folds)
+            scored_rows, values = scoring.out_of_fold(model, X.iloc[train], y[train], splits, {})
+            tuning_rows = train[scored_rows]
+        else:
+            values = scoring(fitted, X.iloc[tuning_rows])
+        tuning_scores = data.scored(tuning_rows, values, kind)
+    test_scores = data.scored(test, scoring(fitted, X.iloc[test]), kind)
+    return _Predictions(test_scores, tuning_scores, tuning_rows, fit_seconds)
 
 
-def _judge(
+def _tune_and_count(
     spec: DecisionsSpec,
     data: StudyData,
-    found: _Predictions,
+    predictions: _Predictions,
     keywords: dict[str, Any],
     rule: str,
     seed: int,
 ) -> tuple[Goal, Array]:
-    """The goal, and the rule's table on the tested rows."""
-    rows = rows_of(found.tested)
-    if rule in FIXED_RULES or found.tuning is None:
-        goal, support = goal_of(rows, keywords), data.table.sizes - rows.class_sizes()
-        tables, _ = count_beside_argmax(rows, [fixed_rules(rows.kind, goal, support)[rule]])
+    """Return the goal, and the table of the rule's decisions on the test rows."""
+    if rule in FIXED_RULES or predictions.tuning is None:
+        test_rows = rows_of(predictions.test)
+        goal = goal_of(test_rows, keywords)
+        training_support = data.table.sizes - test_rows.class_sizes()
+        fixed_rule = fixed_rules(test_rows.kind, goal, training_support)[rule]
+        tables, _ = count_beside_argmax(test_rows, [fixed_rule])
         return goal, tables[..., 0]
-    groups = None if data.groups is None else data.groups[found.tuning_rows]
+
+    groups = None if data.groups is None else data.groups[predictions.tuning_rows]
     if spec.defaults_version == 1:
-        keywords = keywords_of_version_1(found.tuning, keywords, rule, groups, seed)
+        keywords = keywords_of_version_1(predictions.tuning, keywords, rule, groups, seed)
     else:
         keywords = keywords | {"rule": rule}
-    point = optimize(found.tuning, random_state=seed, groups=groups, **keywords)
-    record = record_of(point.evaluate(found.tested))
+    point = optimize(predictions.tuning, random_state=seed, groups=groups, **keywords)
+    record = record_of(point.evaluate(predictions.test))
     return record.goal, record.outcome.table
 
 
-def _of_decisions(goal: Goal, table: Array) -> dict[str, float]:
-    counts = pooled(table)
-    support, hits = counts.sum(axis=1), (counts * goal.space.is_hit).sum(axis=1)
-    goal.check(support)
-    value = goal.value(table)
+def _measure_decisions(goal: Goal, table: Array) -> dict[str, float]:
+    value, is_met = judge(goal, table)
     if np.isnan(value):
         raise InputError(f"{goal.name} is undefined for this rule's decisions on the fold.")
+    counts = pooled(table)
+    support = counts.sum(axis=1)
+    hits = (counts * goal.space.is_hit).sum(axis=1)
     return {
         "loss": value if goal.objective.sign > 0 else 1 - value,
-        "constraints_met": float(goal.misses(goal.confusion(table))[0] == 0),
+        "constraints_met": float(is_met),
         "accuracy": hits.sum() / support.sum(),
         "balanced_accuracy": np.mean(hits[support > 0] / support[support > 0]),
     }
 
 
-def _of_scores(scores: Scores) -> dict[str, float]:
-    """The model's own, whatever the rule."""
-    scored, log_loss = rows_of(scores), np.nan
-    if scored.kind.has_columns and (rows := scored.memory) is not None:
-        logs = log_softmax(scored.kind.logs(rows.values))[np.arange(len(rows)), rows.codes]
-        log_loss = -np.maximum(logs, np.log(np.finfo(float).eps)).mean()  # as in scikit-learn
+def _measure_scores(scores: Scores) -> dict[str, float]:
+    """Compute the measures of the model itself, which no rule changes."""
+    scored = rows_of(scores)
+    rows = scored.memory
+    log_loss = np.nan
+    if scored.kind.has_columns and rows is not None:
+        log_proba = log_softmax(scored.kind.logs(rows.values))
+        of_true_class = log_proba[np.arange(len(rows)), rows.codes]
+        floor = np.log(np.finfo(float).eps)  # as in scikit-learn
+        log_loss = -np.maximum(of_true_class, floor).mean()
     auc = mean_over_pairs(pairwise_matrix(scored), scored.class_sizes(), weighted=False)
     return {"auc": auc, "log_loss": log_loss}

@@ -6,7 +6,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import StratifiedKFold
 
 from distroc.data.scores import Scores
 from distroc.errors import LimitError
@@ -22,6 +21,7 @@ from distroc.surface.constructors import roc_grid
 from distroc.surface.skeleton.api import roc_skeleton
 from distroc.surface.surface import Surface
 from distroc.tuning.optimize import optimize
+from distroc.tuning.splits import stratified_splitter
 
 _EFFORT = 0.05  # of the search for the best cost
 
@@ -31,56 +31,74 @@ class _Part:
     """Scored rows, with what the complete surface gives on them."""
 
     scores: Scores
+    n_rows: int
     vus: float
-    least_cost: float
+    least_cost: float  # the mean over the cost matrices
 
     @classmethod
     def of(
-        cls, model: Any, table: FeatureTable, rows: Ints, matrices: Floats, seed: int
+        cls, model: Any, table: FeatureTable, rows: Ints, cost_matrices: Floats, seed: int
     ) -> "_Part":
-        probable = hasattr(model, "predict_proba")
-        values = (model.predict_proba if probable else model.decision_function)(
-            table.features[rows]
-        )
-        kind = "probability" if probable else "logit"
+        if hasattr(model, "predict_proba"):
+            kind = "probability"
+            values = model.predict_proba(table.features[rows])
+        else:
+            kind = "logit"
+            values = model.decision_function(table.features[rows])
         scores = Scores(table.codes[rows], values, labels=model.classes_, kind=kind)
-        options: dict[str, Any] = {"rule": "weights", "effort": _EFFORT, "random_state": seed}
-        least = np.mean([optimize(scores, costs=costs, **options).value for costs in matrices])
-        return cls(scores, vus(scores, random_state=seed).value, float(least))
+        least_costs = [
+            optimize(scores, costs=costs, rule="weights", effort=_EFFORT, random_state=seed).value
+            for costs in cost_matrices
+        ]
+        volume = vus(scores, random_state=seed).value
+        return cls(scores, len(rows), volume, float(np.mean(least_costs)))
 
-    def measures(self, surface: Surface, costs: list[float], n_rows: int) -> dict[str, float]:
+    def measures(self, surface: Surface, costs: list[float]) -> dict[str, float]:
+        """Compare a surface, and the costs of its best points, with the complete surface."""
         # Where no error is left, the unit is one error of the cheapest kind.
-        regret = (np.mean(costs) - self.least_cost) / max(self.least_cost, 1 / n_rows)
+        unit = max(self.least_cost, 1 / self.n_rows)
+        regret = (np.mean(costs) - self.least_cost) / unit
         return {"volume": surface.volume().value, "vus": self.vus, "cost_regret": float(regret)}
 
 
 def run_split(
     spec: SurfacesSpec, data: StudyData, classifier: int, repeat: int, cells: Cells
 ) -> None:
-    """`cells` is over (method, n_points)."""
+    """Fill in `cells`, of shape (method, n_points).
+
+    A third of the rows fits the classifier, a third counts the surfaces, and a third is held out.
+    """
     table = data.table
-    seed, n_classes = spec.random_state(repeat), len(table.labels)
-    thirds = StratifiedKFold(3, shuffle=True, random_state=seed).split(table.codes, table.codes)
-    training, *others = (rows for _, rows in thirds)
+    seed = spec.random_state(repeat)
+    splits = stratified_splitter(3, seed).split(table.codes, table.codes)
+    training_rows, tuning_rows, held_out_rows = (rows for _, rows in splits)
     model = make_classifier(spec.classifier[classifier], seed)
-    model.fit(table.features[training], table.codes[training])
-    shape = (spec.cost_matrices, n_classes, n_classes)
-    matrices = 10 ** np.random.default_rng(seed).random(shape) * (1 - np.eye(n_classes))
-    if data.goals:
-        matrices = np.array([data.goals["costs"]["costs"]])
-    seen, unseen = (_Part.of(model, table, rows, matrices, seed) for rows in others)
+    model.fit(table.features[training_rows], table.codes[training_rows])
+    cost_matrices = _cost_matrices(spec, data, seed)
+    tuning = _Part.of(model, table, tuning_rows, cost_matrices, seed)
+    held_out = _Part.of(model, table, held_out_rows, cost_matrices, seed)
 
     for (i, method), (j, n_points) in product(enumerate(spec.method), enumerate(spec.n_points)):
         if cells.is_done((i, j)):
             continue
         with cells.attempt((i, j)):
-            surface = _surface(seen.scores, method, n_points, spec.log10_range, seed).persist()
-            points = [surface.best(costs=costs) for costs in matrices]
-            measured = seen.measures(surface, [point.value for point in points], len(others[0]))
-            costs = [point.evaluate(unseen.scores).value for point in points]
-            held_out = unseen.measures(surface.evaluate(unseen.scores), costs, len(others[1]))
-            measured |= {f"held_out_{name}": value for name, value in held_out.items()}
-            cells.put((i, j), measured | {"actual_points": surface.n_points})
+            surface = _surface(tuning.scores, method, n_points, spec.log10_range, seed).persist()
+            points = [surface.best(costs=costs) for costs in cost_matrices]
+            results = tuning.measures(surface, [point.value for point in points])
+            held_out_costs = [point.evaluate(held_out.scores).value for point in points]
+            held_out_surface = surface.evaluate(held_out.scores)
+            for name, value in held_out.measures(held_out_surface, held_out_costs).items():
+                results[f"held_out_{name}"] = value
+            cells.put((i, j), results | {"actual_points": surface.n_points})
+
+
+def _cost_matrices(spec: SurfacesSpec, data: StudyData, seed: int) -> Floats:
+    """Return the spec's costs, or else draw matrices whose errors cost from 1 to 10."""
+    if data.goals:
+        return np.array([data.goals["costs"]["costs"]])
+    n_classes = len(data.table.labels)
+    exponents = np.random.default_rng(seed).random((spec.cost_matrices, n_classes, n_classes))
+    return np.asarray(10**exponents * (1 - np.eye(n_classes)))
 
 
 def _surface(
@@ -90,8 +108,11 @@ def _surface(
         return roc_skeleton(scores, n_points=n_points, method=method, random_state=seed)
     # The grid gets the benefit of rounding: an odd resolution, with at least so many points.
     n_classes = len(scores.labels)
-    resolution = max(math.ceil(n_points ** (1 / (n_classes - 1)) - 1e-9) | 1, 3)
-    if (size := resolution ** (n_classes - 1)) * n_classes**2 > MAX_STUDY_GRID_COUNTS:
+    resolution = max(math.ceil(n_points ** (1 / (n_classes - 1)) - 1e-9), 3)
+    if resolution % 2 == 0:
+        resolution += 1
+    size = resolution ** (n_classes - 1)
+    if size * n_classes**2 > MAX_STUDY_GRID_COUNTS:
         raise LimitError(
             f"the grid of {n_classes} classes would have {size:,} points: too many for a study."
         )
