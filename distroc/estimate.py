@@ -88,6 +88,7 @@ class Estimate:
 
 
 def in_words(estimate: Estimate) -> str:
+    """Describe an estimate and its interval as part of a sentence."""
     text = number(estimate.value)
     if not math.isnan(estimate.low):
         text += (
@@ -103,30 +104,31 @@ def check_confidence(confidence: float) -> None:
 
 
 def normal_quantile(confidence: float) -> float:
-    """How many standard errors a two-sided interval reaches."""
+    """Return how many standard errors a two-sided normal interval reaches to each side."""
     check_confidence(confidence)
     return NormalDist().inv_cdf((1 + confidence) / 2)
 
 
 def student_quantile(confidence: float, freedom: float) -> float:
-    """The same, where the standard error has so many degrees of freedom."""
-    from scipy.special import stdtrit
-
+    """Return that reach for Student's t distribution, with so many degrees of freedom."""
     if freedom == math.inf:
         return normal_quantile(confidence)
+
+    from scipy.special import stdtrit  # SciPy is slow to import, and `predict` does without it
+
     return float(stdtrit(freedom, (1 + confidence) / 2))
 
 
 def difference(
     value: float, stderr: float, confidence: float, step: float = 0.0, freedom: float = math.inf
 ) -> Estimate:
-    """A difference with its interval, and the two-sided test of whether it is 0.
+    """Return a difference with its t interval, and the two-sided test of whether it is 0.
 
-    Both allow for one more row, which could move the difference by `step`.
+    `step` is a continuity correction for few rows: how far one more row could move the difference.
     """
     error = math.hypot(stderr, step)
     reach = step + student_quantile(confidence, freedom) * error
-    clear = max(abs(value) - step, 0.0)
+    corrected = max(abs(value) - step, 0.0)
     return Estimate(
         value=value,
         low=value - reach,
@@ -134,12 +136,15 @@ def difference(
         confidence=confidence,
         stderr=stderr,
         statistic=z_score(value, stderr),
-        pvalue=two_sided_pvalue(z_score(clear, error), freedom),
+        pvalue=two_sided_pvalue(z_score(corrected, error), freedom),
     )
 
 
 def z_score(value: float, stderr: float) -> float:
-    return value / stderr if stderr else math.copysign(math.inf, value) if value else 0.0
+    """Return `value / stderr`, where 0/0 is 0 and any other value over 0 is infinite."""
+    if stderr != 0:
+        return value / stderr
+    return 0.0 if value == 0 else math.copysign(math.inf, value)
 
 
 def two_sided_pvalue(statistic: float, freedom: float = math.inf) -> float:
@@ -153,23 +158,24 @@ def two_sided_pvalue(statistic: float, freedom: float = math.inf) -> float:
 def share_interval(
     value: float, stderr: float, n_rows: float, confidence: float, ceiling: float = 1.0
 ) -> tuple[float, float]:
-    """For a mean of credits from 0 to 1, whose smallest class has `n_rows`.
+    """Return an interval for a mean of values from 0 to 1, whose smallest class has `n_rows`.
 
-    Each end adds a row to that class, with the credit 0 or `ceiling`, and is a quantile of the beta
-    distribution of that mean and variance. For a proportion it is close to Clopper and Pearson's.
+    For each end, one row is added to that class: with the value 0, or with `ceiling`. The end is a
+    quantile of the beta distribution that has the resulting mean and variance. For a proportion,
+    this is close to Clopper and Pearson's interval.
     """
     from scipy.special import betaincinv
 
     ends = []
-    for credit, share in ((0.0, (1 - confidence) / 2), (ceiling, (1 + confidence) / 2)):
-        step = (credit - value) / (n_rows + 1)
+    for added, level in ((0.0, (1 - confidence) / 2), (ceiling, (1 + confidence) / 2)):
+        step = (added - value) / (n_rows + 1)
         mean = value + step
         variance = (stderr**2 + step**2) * n_rows / (n_rows + 2)
         if variance == 0 or mean in (0, 1):
             ends.append(mean)
             continue
         size = max(mean * (1 - mean) / variance - 1, 1)
-        ends.append(float(betaincinv(mean * size, (1 - mean) * size, share)))
+        ends.append(float(betaincinv(mean * size, (1 - mean) * size, level)))
     return min(ends[0], value), max(ends[1], value)
 
 

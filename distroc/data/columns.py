@@ -1,4 +1,9 @@
-"""What the names of columns and axes tell of their classes."""
+"""Matches the names of score columns to classes.
+
+Two rules are tried in turn. `match_columns` looks for one pattern around every class's name, as in
+`p_cat` and `p_dog`. Failing that, `hinted_class` looks for a class among each name's words, as in
+`cat_score` and `prob_of_dog`.
+"""
 
 import re
 from collections import Counter
@@ -29,7 +34,7 @@ _SCORE_WORDS = {
 
 
 def _unpadded(name: object) -> str:
-    """A spreadsheet turns the label `01` into 1, and leaves the column `p_01` as it is."""
+    """Drop a final number's leading zeros, as a spreadsheet does to `01` but not to `p_01`."""
     return re.sub(r"(?<!\d)(?<!\d[.,])0+(?=\d+$)", "", folded(name))
 
 
@@ -42,13 +47,14 @@ class ColumnMatch:
 
     prefix: str
     suffix: str
-    positions: tuple[int | None, ...]  # per class
+    positions: tuple[int | None, ...]  # each class's column, if it has one
 
     def inside(self, name: object) -> str | None:
-        """What a column's name holds in the place of a class's, if it has this pattern."""
-        start, end = (re.escape(own).replace(r"\ ", r"\s+") for own in (self.prefix, self.suffix))
-        found = re.fullmatch(f"{start}(.+){end}", tidy(name), re.IGNORECASE)
-        return found and found[1]
+        """Return what a name holds between the prefix and the suffix, if it has both."""
+        prefix = re.escape(self.prefix).replace(r"\ ", r"\s+")
+        suffix = re.escape(self.suffix).replace(r"\ ", r"\s+")
+        found = re.fullmatch(f"{prefix}(.+){suffix}", tidy(name), re.IGNORECASE)
+        return None if found is None else found[1]
 
     @property
     def n_found(self) -> int:
@@ -66,43 +72,60 @@ class ColumnMatch:
 def match_columns(
     names: Sequence[object], labels: Sequence[Label], *, only_at_end: bool = False
 ) -> ColumnMatch:
-    """The pattern that finds a column for the most classes.
+    """Return the pattern that finds a column for the most classes.
 
     A class's name at the end of a column's is preferred, and so is its exact spelling.
     """
     best = ColumnMatch("", "", (None,) * len(labels))
-    for loosely, normalise in product((False,) if only_at_end else (False, True), _NORMALISERS):
+    looseness = [False] if only_at_end else [False, True]
+    for loosely, normalise in product(looseness, _NORMALISERS):
         matches = _matches(names, labels, normalise, loosely)
-        complete = {match.positions: match for match in matches if match.complete}.values()
-        if len(complete) > 1:
-            sets = " and ".join(
-                f"[{listing((names[at] for at in match.found), 3)}]" for match in complete
-            )
-            raise InputError(
-                f"more than one set of columns is named after the classes: {sets}. "
-                "Select the score columns (",
-                Arg("columns"),
-                ").",
-            )
+        _refuse_several_sets(names, matches)
         best = max([best, *matches], key=lambda match: match.n_found)
         if best.complete:
             break
     times = Counter(tidy(name) for name in names)
-    if repeated := [names[at] for at in best.found if times[tidy(names[at])] > 1]:
+    repeated = [names[column] for column in best.found if times[tidy(names[column])] > 1]
+    if repeated:
         raise InputError(f"more than one column is named {listing(repeated)}. Keep one of them.")
     return best
 
 
-def _spellings(label: Label, loosely: bool = False) -> list[str]:
-    """A label's text, then a whole number's other forms, then the names that programs make of it.
+def _refuse_several_sets(names: Sequence[object], matches: list[ColumnMatch]) -> None:
+    """Refuse names among which two patterns each find a column for every class."""
+    column_sets = dict.fromkeys(tuple(match.found) for match in matches if match.complete)
+    if len(column_sets) < 2:
+        return
+    shown = []
+    for columns in column_sets:
+        shown.append(f"[{listing([names[column] for column in columns], 3)}]")
+    raise InputError(
+        f"more than one set of columns is named after the classes: {' and '.join(shown)}. "
+        "Select the score columns (",
+        Arg("columns"),
+        ").",
+    )
 
+
+def _spellings(label: Label, loosely: bool = False) -> list[str]:
+    """Return the ways in which a column's name may spell a label, the most exact first.
+
+    A whole number may have a decimal point. `loosely` adds the names that programs make of text:
     R makes `very.low` of `very low`, and `X1st` of `1st`.
     """
     text = str(label)
-    if re.fullmatch(r"-?[\d.,e+]+", text) and re.fullmatch(r"-?\d+", key := spelling_key(text)):
-        return [text, *([f"{text}.0"] if text.lstrip("-").isdigit() else [key, f"{key}.0"])]
-    valid = re.sub(r"\W", ".", text)
-    return [text, *[valid, re.sub(r"\W", "_", text), re.sub(r"^(?=[\d._])", "X", valid)] * loosely]
+    if re.fullmatch(r"-?[\d.,e+]+", text):
+        if text.lstrip("-").isdigit() and not text.startswith("--"):
+            return [text, f"{text}.0"]
+        number = spelling_key(text)
+        if re.fullmatch(r"-?\d+", number):
+            return [text, number, f"{number}.0"]
+    if not loosely:
+        return [text]
+    with_dots = re.sub(r"\W", ".", text)
+    with_underscores = re.sub(r"\W", "_", text)
+    with_x = re.sub(r"^(?=[\d._])", "X", with_dots)
+    return [text, with_dots, with_underscores, with_x]
 
 
 def _matches(
@@ -111,33 +134,52 @@ def _matches(
     normalise: Callable[[object], str],
     loosely: bool,
 ) -> list[ColumnMatch]:
-    classes: dict[str, int] = {}
-    for spellings in zip_longest(*(_spellings(label, loosely) for label in labels)):
-        for position, spelling in enumerate(spellings):
-            if spelling:
-                classes.setdefault(normalise(spelling), position)
-    lengths = set(map(len, classes)) - {0}
+    """Return the patterns that tie for the most classes. Only `loosely` may they have a suffix."""
+    class_of = _classes_by_spelling(labels, normalise, loosely)
+    lengths = set(map(len, class_of)) - {0}
+
+    # For each (prefix, suffix), the column of each class that stands between the two.
     patterns: dict[tuple[str, str], dict[int, int]] = {}
     for column, name in enumerate(map(normalise, names)):
         ends = [found.start() for found in _WORD_END.finditer(name)] if loosely else [len(name)]
         for end, length in product(ends, lengths):
-            if length > end or name[(start := end - length) : end] not in classes:
+            start = end - length
+            if start < 0 or name[start:end] not in class_of:
                 continue
-            if not (name[start - 1 : start].isdigit() and name[start].isdigit()):  # one number
-                found = patterns.setdefault((name[:start], name[end:]), {})
-                found.setdefault(classes[name[start:end]], column)
-    # One column alone shows no pattern.
-    patterns = {own: found for own, found in patterns.items() if len(found) > 1 or not own[1]}
+            cuts_a_number = start > 0 and name[start - 1].isdigit() and name[start].isdigit()
+            if not cuts_a_number:
+                columns = patterns.setdefault((name[:start], name[end:]), {})
+                columns.setdefault(class_of[name[start:end]], column)
+
+    # One column alone is no evidence of a suffix.
+    patterns = {
+        (prefix, suffix): columns
+        for (prefix, suffix), columns in patterns.items()
+        if len(columns) > 1 or not suffix
+    }
     most = max(map(len, patterns.values()), default=0)
-    return [
-        ColumnMatch(*pattern, tuple(found.get(position) for position in range(len(labels))))
-        for pattern, found in sorted(patterns.items())
-        if len(found) == most
-    ]
+    matches = []
+    for (prefix, suffix), columns in sorted(patterns.items()):
+        if len(columns) == most:
+            positions = tuple(columns.get(code) for code in range(len(labels)))
+            matches.append(ColumnMatch(prefix, suffix, positions))
+    return matches
+
+
+def _classes_by_spelling(
+    labels: Sequence[Label], normalise: Callable[[object], str], loosely: bool
+) -> dict[str, int]:
+    """Map each spelling to its class. Where two classes share one, the more exact one gets it."""
+    class_of: dict[str, int] = {}
+    for equally_exact in zip_longest(*(_spellings(label, loosely) for label in labels)):
+        for code, spelling in enumerate(equally_exact):
+            if spelling:
+                class_of.setdefault(normalise(spelling), code)
+    return class_of
 
 
 def names_class(name: object, label: Label, normalise: Callable[[object], str] = folded) -> bool:
-    """Whether a lone column is named after a class: bare, or after a separator."""
+    """Tell whether a column's name is a class's: bare, or after a separator."""
     endings = "|".join(re.escape(normalise(spelling)) for spelling in _spellings(label, True))
     not_decimals = r"(?!(?<=\d\.)\d)"  # `model_v2.0` is not named after the class 0
     named = re.fullmatch(rf"(.*[_.:= ])?{not_decimals}({endings})", normalise(name))
@@ -158,8 +200,26 @@ def hinted_class(name: object, labels: Sequence[Label]) -> Label | None:
     if not isinstance(name, str):
         return None
     words = _words(name)
-    mentions = {label: _words(label) for label in labels if _words(label).strip()}
-    mentions = {label: text for label, text in mentions.items() if text in words}
+    label = _mentioned_class(words, labels)
+    if label is None:
+        return None
+    before, _, after = words.partition(_words(label))
+    other_words = {*before.split(), *after.split()}
+    if is_generic(label) and not other_words <= {*_SCORE_WORDS, *_NEGATIONS}:
+        return None
+    is_negated = before.endswith(tuple(f" {negation}" for negation in _NEGATIONS))
+    if not is_negated:
+        return label
+    return next(other for other in labels if other != label) if len(labels) == 2 else None
+
+
+def _mentioned_class(words: str, labels: Sequence[Label]) -> Label | None:
+    """Return the class whose words stand among these, if there is clearly one."""
+    mentions = {}
+    for label in labels:
+        text = _words(label)
+        if text.strip() and text in words:
+            mentions[label] = text
     if len(mentions) > 1:  # `not_spam` mentions `spam` too
         subject = re.split(r"(?<= )(?:vs|versus) ", words)[0]
         longest = max((text for text in mentions.values() if text in subject), key=len, default="")
@@ -167,15 +227,7 @@ def hinted_class(name: object, labels: Sequence[Label]) -> Label | None:
         if any(text in rest for text in mentions.values()):
             return None
         mentions = {label: text for label, text in mentions.items() if text == longest}
-    if len(mentions) != 1:
-        return None
-    ((label, text),) = mentions.items()
-    before, _, after = words.partition(text)
-    if is_generic(label) and not set(f"{before} {after}".split()) <= {*_SCORE_WORDS, *_NEGATIONS}:
-        return None
-    if not before.endswith(tuple(f" {negation}" for negation in _NEGATIONS)):
-        return label
-    return next(other for other in labels if other != label) if len(labels) == 2 else None
+    return next(iter(mentions)) if len(mentions) == 1 else None
 
 
 def class_of_lone_column(name: object, labels: Labels) -> Label | None:
@@ -188,20 +240,21 @@ def class_of_lone_column(name: object, labels: Labels) -> Label | None:
         return hinted
     for normalise in _NORMALISERS:
         named = [label for label in labels if names_class(name, label, normalise)]
+        if len(named) == 1 and hinted is not None:
+            return hinted  # which, unlike the ending, heeds a negation
         if named:
-            is_negated = len(named) == 1 and hinted is not None
-            return hinted if is_negated else max(reversed(named), key=lambda label: len(str(label)))
+            return max(reversed(named), key=lambda label: len(str(label)))
     return hinted
 
 
 def labels_for_lone_column(name: object, labels: Labels) -> Labels:
-    """A lone column scores the second label, so the class that it is named after comes last."""
+    """Move the class that a lone column names to the end, since it scores the second label."""
     meant = class_of_lone_column(name, labels)
     return labels if meant is None else (*(label for label in labels if label != meant), meant)
 
 
 def check_lone_column(name: object, labels: Labels) -> None:
-    """One column of values is the second class's, so it must not carry the first one's name."""
+    """Refuse a lone column that is named after the first class, since it scores the second."""
     if labels_for_lone_column(name, labels) != labels:
         raise InputError(
             f"the column {name!r} is named after the class {labels[0]!r}, but a single column "
@@ -213,7 +266,7 @@ def check_lone_column(name: object, labels: Labels) -> None:
 
 
 def _words(name: object) -> str:
-    """Its words and numbers, each between spaces."""
+    """Return a name's words and numbers, each between spaces: `" p cat "` for `pCat`."""
     parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
     words = re.findall(r"\d+(?:\.\d+)?|[^\W\d_]+", folded(parted))
     return f" {' '.join(map(spelling_key, words))} "
@@ -222,7 +275,7 @@ def _words(name: object) -> str:
 def select_columns(
     names: Sequence[object], labels: Labels, *, by_position: bool
 ) -> list[int] | None:
-    """Each class's column. `None` if no name is a class's and `by_position` allows that."""
+    """Return each class's column, or `None` if no name is a class's and `by_position` is set."""
     match = match_columns(names, labels)
     if match.complete:
         return match.found
@@ -231,30 +284,29 @@ def select_columns(
         return hinted
     if by_position and not is_partly_named(names, labels) and len(names) == len(labels):
         return None
-    absent = [label for label, at in zip(labels, match.positions, strict=True) if at is None]
+    absent = [label for code, label in enumerate(labels) if match.positions[code] is None]
+    all_are_classes = match.n_found == len(names)
     raise InputError(
         f"no column is named after {listing(absent)}; the columns are {listing(names)}. Name "
         "them after the classes, or give unnamed columns in the order of the labels (",
         Arg("labels"),
         ").",
-        f" {EVERY_CLASS}" * (match.n_found == len(names)),
+        f" {EVERY_CLASS}" if all_are_classes else "",
     )
 
 
 def is_partly_named(names: Sequence[object], labels: Labels) -> bool:
-    """Whether some columns plainly end in the names of classes."""
-    matches = (
-        own for normalise in _NORMALISERS for own in _matches(names, labels, normalise, False)
-    )
-    match = max(matches, key=lambda match: match.n_found, default=None)
-    return match is not None and (
-        match.n_found > 1
-        or any(
-            names_class(names[at], label)
-            for label, at in zip(labels, match.positions, strict=True)
-            if at is not None
-        )
-    )
+    """Tell whether some columns plainly end in the names of classes."""
+    matches = []
+    for normalise in _NORMALISERS:
+        matches += _matches(names, labels, normalise, loosely=False)
+    if not matches:
+        return False
+    best = max(matches, key=lambda match: match.n_found)
+    if best.n_found > 1:
+        return True
+    (column,) = best.found
+    return names_class(names[column], labels[best.positions.index(column)])
 
 
 def hinted_columns(names: Sequence[object], labels: Labels) -> list[int] | None:
@@ -286,7 +338,9 @@ def labels_in_column_order(names: Sequence[object], found: Labels) -> Labels:
     for column, name in enumerate(names):
         if column in labels:
             continue
-        if (text := match.inside(name)) is None or (label := label_like(found[0], text)) is None:
+        text = match.inside(name)
+        label = None if text is None else label_like(found[0], text)
+        if label is None:
             raise InputError(
                 f"the column {name!r} is not named after a class; the classes are "
                 f"{listing(found)}. Leave it out, or list every class in ",
@@ -298,15 +352,17 @@ def labels_in_column_order(names: Sequence[object], found: Labels) -> Labels:
 
 
 def one_hot_labels(names: Sequence[Label], score_names: Sequence[object] | None) -> Labels:
-    """The classes of one-hot columns: their names, less a prefix that the scores' names lack."""
+    """Return the classes of one-hot columns: their names, less a prefix that the scores lack."""
     if score_names and not match_columns(score_names, names).complete:
         cuts = [found.end() for found in re.finditer(r"[\W_]", str(names[0]))]
         shared = [cut for cut in cuts if len({str(name)[:cut] for name in names}) == 1]
-        names = [str(name)[max(shared) :] for name in names] if shared else names
+        if shared:
+            names = [str(name)[max(shared) :] for name in names]
     return as_labels(names, "the one-hot columns")
 
 
 def label_like(example: Label, text: str) -> Label | None:
+    """Convert text to a label of the type of `example`, or return `None` if it is none."""
     if isinstance(example, bool):
         return {"true": True, "false": False}.get(text.casefold())
     try:
@@ -316,5 +372,5 @@ def label_like(example: Label, text: str) -> Label | None:
 
 
 def is_unnamed(name: str) -> bool:
-    """Whether a column has no name, or one that a library made up for an index."""
+    """Tell whether a column has no name, or one that a library made up for an index."""
     return _UNNAMED.fullmatch(name) is not None

@@ -28,68 +28,94 @@ class ScoreColumns:
         return len(self.data.columns) if _is_frame(self.data) else int(self.data.shape[1])
 
     def column(self) -> Any:
-        """The data of a table with one column, in one dimension."""
+        """Return the data of a table with one column, with shape (rows,)."""
         if self.data.ndim == 1:
             return self.data
-        return (self.data.iloc if _is_frame(self.data) else self.data)[:, [0]].squeeze(axis=1)
+        return by_position(self.data)[:, [0]].squeeze(axis=1)
 
     def take(self, columns: list[int]) -> "ScoreColumns":
-        names = self.names and [self.names[column] for column in columns]
+        """Return the columns at these positions."""
         if columns == list(range(self.n_columns)):
             return self
-        picker = self.data.iloc if _is_frame(self.data) else self.data
-        return ScoreColumns(picker[:, columns], names)
+        names = [self.names[column] for column in columns] if self.names else None
+        return ScoreColumns(by_position(self.data)[:, columns], names)
 
 
 def _is_frame(data: Any) -> bool:
     return hasattr(data, "iloc")
 
 
+def by_position(data: Any) -> Any:
+    """Return what indexes an array, a frame or a series by position."""
+    return data.iloc if _is_frame(data) else data
+
+
 def library_of(value: object) -> str:
+    """Name the package of a value's type, such as "polars", without importing any."""
     return type(value).__module__.partition(".")[0]
 
 
 def as_table(y_score: Any, argument: str = "y_score", *, rows_like: Any = None) -> ScoreColumns:
-    """`rows_like` is the target, whose dimension tells the rows of an xarray object."""
-    names, given = None, type(y_score).__name__
-    if argument != "X" and (cells := _unpacked(y_score, argument)):
-        return cells
-    if library_of(y_score) == "xarray":
-        y_score, names = _from_xarray(y_score, getattr(rows_like, "dims", ()))
-    elif library_of(y_score) in ("polars", "pyarrow"):
-        y_score = (y_score.collect() if hasattr(y_score, "collect") else y_score).to_pandas()
-        if y_score.ndim == 2 and list(y_score) == [f"column_{k}" for k in range(y_score.shape[1])]:
-            y_score.columns = pd.RangeIndex(y_score.shape[1])  # polars' own numbering
-    elif isinstance(y_score, dict):
-        y_score = pd.DataFrame(y_score, index=None if any(map(np.ndim, y_score.values())) else [0])
+    """Take any container of shape (rows,) or (rows, columns) apart into data and column names.
 
-    if _is_frame(y_score):
-        names = list(y_score.columns) if y_score.ndim == 2 else [y_score.name]
-    elif not is_lazy(y_score):
-        y_score = _to_numpy(y_score, argument)
-    if y_score.ndim not in (1, 2):
-        found = f"has {y_score.ndim} dimensions" if y_score.ndim else f"is one {given}"
+    `argument` names it in messages. `rows_like` is the truth, whose dimension tells which one of
+    an xarray object holds the rows.
+    """
+    if argument != "X" and _has_nested_cells(y_score, argument):
+        return _from_nested_cells(y_score, argument)
+
+    data = y_score
+    names = None
+    if library_of(data) == "xarray":
+        data, names = _from_xarray(data, getattr(rows_like, "dims", ()))
+    elif library_of(data) in ("polars", "pyarrow"):
+        data = _from_arrow(data)
+    elif isinstance(data, dict):
+        is_one_row = not any(map(np.ndim, data.values()))
+        data = pd.DataFrame(data, index=[0] if is_one_row else None)
+
+    if _is_frame(data):
+        names = list(data.columns) if data.ndim == 2 else [data.name]
+    elif not is_lazy(data):
+        data = _to_numpy(data, argument)
+    if data.ndim not in (1, 2):
+        found = f"has {data.ndim} dimensions" if data.ndim else f"is one {type(y_score).__name__}"
         raise InputError(
             f"{argument} {found}. Give one value, or a row of values, for each sample."
         )
     if names is not None and (names == [None] or names == list(range(len(names)))):
-        # What pandas calls columns that nobody named, unless it is not its own numbering.
-        default = isinstance(getattr(y_score, "columns", None), pd.RangeIndex)
-        return ScoreColumns(y_score, None, numbered=len(names) > 1 and not default)
-    return ScoreColumns(y_score, names)
+        # pandas numbers the columns that nobody named with a RangeIndex.
+        is_default = isinstance(getattr(data, "columns", None), pd.RangeIndex)
+        return ScoreColumns(data, None, numbered=len(names) > 1 and not is_default)
+    return ScoreColumns(data, names)
+
+
+def _from_arrow(data: Any) -> Any:
+    """Convert a polars or Arrow object to pandas."""
+    if hasattr(data, "collect"):
+        data = data.collect()
+    data = data.to_pandas()
+    if data.ndim == 2 and list(data) == [f"column_{k}" for k in range(data.shape[1])]:
+        data.columns = pd.RangeIndex(data.shape[1])  # polars numbered them, not the user
+    return data
 
 
 def cells_of(frame: Any, name: str) -> Any:
-    """A frame's column of this name, if it has one; with the names beside lists of scores."""
+    """Return a frame's column of this name, or else the frame.
+
+    If the column holds lists of scores, and another the lists of their classes, return records.
+    """
     names = list(getattr(frame, "column_names", getattr(frame, "columns", ())))
     if name not in names:
         return frame
-    for other in set(NAME_LISTS).intersection(names) if not is_lazy(frame) else ():
+    if is_lazy(frame):
+        return frame[name]
+    for other in set(NAME_LISTS).intersection(names):
         import pyarrow as pa
 
         from distroc.data.vectors import as_records, ranked_lists
 
-        table = pa.table({own: _to_arrow(frame[own]) for own in (other, name)})
+        table = pa.table({other: _to_arrow(frame[other]), name: _to_arrow(frame[name])})
         if ranked_lists(table.schema):
             return as_records(*table.columns)
     return frame[name]
@@ -102,22 +128,30 @@ def _to_arrow(column: Any) -> Any:
     return column if library_of(column) == "pyarrow" else pa.array(column)
 
 
-def _unpacked(values: Any, argument: str) -> ScoreColumns | None:
-    """The table of a column that has a row's list or records in each cell."""
-    is_column = library_of(values) in ("pandas", "polars", "pyarrow", "numpy") and (
-        getattr(values, "ndim", 1) == 1 and not hasattr(values, "columns")
+def _has_nested_cells(values: Any, argument: str) -> bool:
+    """Tell whether each row is a record or a list of records, or is a list in a column's cell."""
+    is_column = (
+        library_of(values) in ("pandas", "polars", "pyarrow", "numpy")
+        and getattr(values, "ndim", 1) == 1
+        and not hasattr(values, "columns")
     )
     if not (is_column or isinstance(values, list | tuple)) or not hasattr(values, "__len__"):
-        return None
+        return False
     first: Any = next(iter(values), None)
-    first = first.as_py() if hasattr(first, "as_py") else first
-    is_list = isinstance(first, list | tuple | np.ndarray) or library_of(first) == "polars"
-    has_records = (
-        is_list and getattr(first, "ndim", 1) > 0 and isinstance(next(iter(first), 0), dict)
-    )
-    is_list |= argument == "y_score" and isinstance(first, str) and first.startswith("[")
-    if not (isinstance(first, dict) or has_records or (is_column and is_list)):
-        return None
+    if hasattr(first, "as_py"):
+        first = first.as_py()
+    if isinstance(first, dict):
+        return True
+    if isinstance(first, str):
+        return is_column and argument == "y_score" and first.startswith("[")
+    if not (isinstance(first, list | tuple | np.ndarray) or library_of(first) == "polars"):
+        return False
+    has_records = getattr(first, "ndim", 1) > 0 and isinstance(next(iter(first), None), dict)
+    return is_column or has_records
+
+
+def _from_nested_cells(values: Any, argument: str) -> ScoreColumns:
+    """Spread each row's list or records over a column for each class."""
     import pyarrow as pa
 
     from distroc.data.vectors import Vector
@@ -126,17 +160,18 @@ def _unpacked(values: Any, argument: str) -> ScoreColumns | None:
         column = _to_arrow(values)
     except (pa.ArrowException, TypeError) as error:
         raise InputError(f"the rows of {argument} differ in form: {error}.") from None
-    if (vector := Vector.of(column)) is None:
+    vector = Vector.of(column)
+    if vector is None:
         raise InputError(
             f"{argument} holds {column.type} in each row. Give a list of numbers, or of records "
             "with one class and one number, such as a 'label' and a 'score'."
         )
-    return ScoreColumns(
-        vector.numbers(column, argument), vector.labels, is_ordered=vector.labels is None
-    )
+    numbers = vector.numbers(column, argument)
+    return ScoreColumns(numbers, vector.labels, is_ordered=vector.labels is None)
 
 
 def _from_xarray(array: Any, row_dims: tuple[Any, ...]) -> tuple[Any, list[Any] | None]:
+    """Return the data of a DataArray or Dataset with its rows first, and its columns' names."""
     if hasattr(array, "data_vars"):
         array = array.to_dataarray("label").transpose(..., "label")
     if array.ndim != 2:
@@ -149,7 +184,7 @@ def _from_xarray(array: Any, row_dims: tuple[Any, ...]) -> tuple[Any, list[Any] 
 
 
 def _from_tensor(tensor: Any) -> Any:
-    """PyTorch gives NumPy no tensor with a gradient, on a GPU, or of a type such as bfloat16."""
+    """Convert a PyTorch tensor, also one with a gradient, on a GPU, or of type bfloat16."""
     tensor = tensor.detach().cpu()
     try:
         return tensor.numpy()
@@ -174,7 +209,7 @@ def _to_numpy(values: Any, argument: str) -> Array:
 
 
 def as_column(values: Any, argument: str) -> Any:
-    """One value per row: a NumPy array, a pandas series, or a Dask array or series."""
+    """Return one value per row, as a NumPy array, a pandas series, or a Dask array or series."""
     table = as_table(values, argument)
     if table.n_columns != 1:
         raise InputError(
@@ -184,15 +219,9 @@ def as_column(values: Any, argument: str) -> Any:
 
 
 def to_floats(values: Any, argument: str) -> Floats:
-    """The values in float64, with NaN where one is missing. It may share their memory."""
+    """Return the values in float64, with NaN where one is missing. It may share their memory."""
     if _is_frame(values):
-        kinds = {dtype.kind for dtype in np.ravel(values.dtypes)}
-        if any(dtype.type is np.longdouble for dtype in np.ravel(values.dtypes)):
-            values = values.to_numpy()
-        elif kinds <= set("biuf") and not (kinds <= set("iu") and values.notna().all(axis=None)):
-            return np.asarray(values.to_numpy(np.float64, na_value=np.nan))
-        else:
-            values = values.to_numpy(np.int64 if kinds <= set("iu") else object)
+        values = _frame_to_numpy(values)
     array = _to_numpy(values, argument)
     if array.dtype.kind in "biuf":
         check_fits_float64(array, argument)
@@ -201,13 +230,26 @@ def to_floats(values: Any, argument: str) -> Floats:
     try:
         return cells.astype(np.float64)
     except (TypeError, ValueError):
-        place, value = next(cell for cell in np.ndenumerate(cells) if not _is_number(cell[1]))
-        column = f", column {place[1]}" if place[1:] else ""
+        index, value = next(cell for cell in np.ndenumerate(cells) if not _is_number(cell[1]))
+        column = f", column {index[1]}" if cells.ndim > 1 else ""
         raise RowError(
-            place[0],
+            index[0],
             f"has {value!r} in {argument}{column}. Give real numbers only.",
             argument=argument,
         ) from None
+
+
+def _frame_to_numpy(frame: Any) -> Any:
+    """Convert a frame or series. Numbers that float64 might round keep their type, for a check."""
+    dtypes = np.ravel(frame.dtypes)
+    kinds = {dtype.kind for dtype in dtypes}
+    if any(dtype.type is np.longdouble for dtype in dtypes):
+        return frame.to_numpy()
+    if kinds <= set("iu") and frame.notna().all(axis=None):
+        return frame.to_numpy(np.int64)
+    if kinds <= set("biuf"):
+        return frame.to_numpy(np.float64, na_value=np.nan)
+    return frame.to_numpy(object)
 
 
 def check_fits_float64(numbers: Array, argument: str) -> None:

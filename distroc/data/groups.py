@@ -30,15 +30,21 @@ def group_keys(column: Any) -> Ints:
 
 
 def spread_over_groups(influences: Floats, groups: Ints) -> tuple[float, float]:
-    """The variance of an estimate to which each row adds its influence; and degrees of freedom.
+    """Return the cluster-robust variance of a sum of influences, and its degrees of freedom.
 
-    Those are Satterthwaite's, so they are few where a few groups make most of the variance.
+    Both arguments have shape (rows,). The degrees of freedom are Satterthwaite's, so they are few
+    where a few groups make most of the variance.
     """
-    sums = np.bincount(groups, influences)[np.bincount(groups, influences != 0) > 0]
-    if (n := len(sums)) < 2:
-        return (math.nan if n else 0.0), 1.0
-    squares = sums**2
-    if not (total := float(squares.sum())):
-        return 0.0, n - 1.0
-    unevenness = float(((squares / total) ** 2).sum()) - 1 / n
-    return total * n / (n - 1), 2 / max(unevenness, 2 / (n - 1))
+    has_influence = np.bincount(groups, influences != 0) > 0
+    squares = np.bincount(groups, influences)[has_influence] ** 2
+    n_groups = len(squares)
+    if n_groups == 0:
+        return 0.0, 1.0
+    if n_groups == 1:
+        return math.nan, 1.0
+    total = float(squares.sum())
+    if total == 0:
+        return 0.0, n_groups - 1.0
+    variance = total * n_groups / (n_groups - 1)
+    unevenness = float(((squares / total) ** 2).sum()) - 1 / n_groups
+    return variance, 2 / max(unevenness, 2 / (n_groups - 1))

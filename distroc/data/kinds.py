@@ -11,7 +11,7 @@ _MOST_LOG = 700  # of a weight, which would overflow beyond
 
 
 class ScoreKind:
-    """By default a score for each class, to which an offset is added."""
+    """A kind of score. This base class has a score for each class, and a rule adds offsets."""
 
     name: str
     parameter = "offset"
@@ -33,36 +33,36 @@ class ScoreKind:
         return f"{self.parameter}s"
 
     def signed(self, values: Floats) -> Floats:
-        """Scores of which the largest is the likeliest."""
+        """Return scores of which the largest is the likeliest."""
         return -values if self.negated else values
 
     def argmax(self, values: Floats) -> Ints:
         return np.asarray(self.signed(values).argmax(axis=1))
 
     def logs(self, values: Floats) -> Floats:
-        """Scores on the scale to which offsets are added."""
+        """Return the scores on the scale to which offsets are added."""
         return self.signed(values)
 
     def finite_logs(self, values: Floats) -> Floats:
-        """`logs` whose differences cannot overflow. True infinities stay."""
+        """Return `logs`, clipped so that differences cannot overflow. Infinities stay."""
         logs = self.logs(values)
         if self.multiplies or max(logs.max(initial=0), -logs.min(initial=0)) <= 1e290:
             return np.ascontiguousarray(logs)
         return np.ascontiguousarray(np.where(np.isinf(logs), logs, logs.clip(-1e290, 1e290)))
 
     def other_column(self, lone: Floats) -> Floats:
-        """Of two classes, the scores of the one that a lone column leaves out."""
+        """Return the scores of the class, of two, that a lone column leaves out."""
         return np.zeros_like(lone)
 
     def n_parameters(self, n_classes: int) -> int:
         return n_classes
 
     def plain(self, n_classes: int) -> Floats:
-        """The parameters of plain argmax."""
+        """Return the parameters of plain argmax."""
         return np.zeros(n_classes)
 
     def from_offsets(self, offsets: Floats) -> Floats:
-        """The parameters, relative to the first class's."""
+        """Convert offsets to this kind's parameters, relative to the first class's."""
         return offsets - offsets[..., :1]
 
     def offsets(self, parameters: Floats) -> Floats:
@@ -83,7 +83,8 @@ class ScoreKind:
     def check(self, parameters: Floats, argument: str) -> None:
         """Refuse parameters, along the last axis, that the rule cannot take."""
         allowed, demand = self._allowed(parameters)
-        if (wrong := ~(allowed & np.isfinite(parameters))).any():
+        wrong = ~(allowed & np.isfinite(parameters))
+        if wrong.any():
             place = np.argwhere(wrong)[0].tolist()
             raise InputError(
                 f"{argument}{place} is {parameters[tuple(place)]}. "
@@ -91,6 +92,7 @@ class ScoreKind:
             )
 
     def _allowed(self, parameters: Floats) -> tuple[Bools | bool, str]:
+        """Return which parameters are valid, and the words for what they must be."""
         return True, "finite"
 
 
@@ -99,13 +101,16 @@ class _Logit(ScoreKind):
 
 
 class _Distance(ScoreKind):
-    name, negated = "distance", True
+    name = "distance"
+    negated = True
 
 
 class _Probability(ScoreKind):
-    """Its rule multiplies, since equal products can have unequal sums of logs."""
+    """Probabilities. A rule multiplies them, since equal products can differ in summed logs."""
 
-    name, parameter, multiplies = "probability", "weight", True
+    name = "probability"
+    parameter = "weight"
+    multiplies = True
 
     def logs(self, values: Floats) -> Floats:
         with np.errstate(divide="ignore"):
@@ -118,9 +123,10 @@ class _Probability(ScoreKind):
         return np.ones(n_classes)
 
     def from_offsets(self, offsets: Floats) -> Floats:
-        """The first class has weight 1, unless others would then overflow."""
+        """Convert offsets to weights. The first is 1, unless others would then overflow."""
         offsets = super().from_offsets(offsets)
-        high, low = offsets.max(axis=-1, keepdims=True), offsets.min(axis=-1, keepdims=True)
+        high = offsets.max(axis=-1, keepdims=True)
+        low = offsets.min(axis=-1, keepdims=True)
         middle = np.where(np.maximum(high, -low) > _MOST_LOG, high / 2 + low / 2, 0)
         return np.asarray(np.exp((offsets - middle).clip(-_MOST_LOG, _MOST_LOG)))
 
@@ -140,7 +146,9 @@ class _Probability(ScoreKind):
 class _Marker(ScoreKind):
     """One value that rises along the classes, with a threshold between each two."""
 
-    name, parameter, has_columns = "marker", "threshold", False
+    name = "marker"
+    parameter = "threshold"
+    has_columns = False
 
     def n_parameters(self, n_classes: int) -> int:
         return n_classes - 1
@@ -156,7 +164,10 @@ class _Marker(ScoreKind):
         return rising, "finite, and must not fall"
 
 
-PROBABILITY, LOGIT, DISTANCE, MARKER = _Probability(), _Logit(), _Distance(), _Marker()
+PROBABILITY = _Probability()
+LOGIT = _Logit()
+DISTANCE = _Distance()
+MARKER = _Marker()
 KINDS = {kind.name: kind for kind in (PROBABILITY, LOGIT, DISTANCE, MARKER)}
 # The kind whose rule takes parameters of each name as they are.
 TAKING = {kind.parameter_name: kind for kind in (PROBABILITY, LOGIT, MARKER)}

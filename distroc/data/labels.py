@@ -51,18 +51,18 @@ class DecisionSpace:
 
     @cached_property
     def own_actions(self) -> Ints:
-        """Each class's place among the actions, or -1."""
-        places = {action: at for at, action in enumerate(self.actions)}
-        return np.array([places.get(label, -1) for label in self.classes])
+        """The index of the action that predicts each class, or -1 if there is none."""
+        indices = {action: index for index, action in enumerate(self.actions)}
+        return np.array([indices.get(label, -1) for label in self.classes])
 
     @cached_property
     def is_hit(self) -> Bools:
-        """Over (class, action)."""
+        """Whether an action predicts a class, with shape (classes, actions)."""
         return np.asarray(self.own_actions[:, None] == np.arange(len(self.actions)))
 
     @cached_property
     def is_class(self) -> Bools:
-        """Of each action."""
+        """Whether an action predicts some class, with shape (actions,)."""
         return np.asarray(self.is_hit.any(axis=0))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,7 +70,7 @@ class DecisionSpace:
 
 
 def as_label(value: Any) -> Label:
-    """The plain Python value of a label."""
+    """Return a label as a plain Python value, and refuse what cannot be one."""
     label = value.item() if isinstance(value, np.generic) else value
     if isinstance(label, Decimal) and label.is_finite():
         label = int(label) if label == int(label) else float(label)
@@ -90,13 +90,14 @@ def check_class_count(n_classes: int) -> None:
 
 
 def as_labels(values: Iterable[Any], argument: str = "labels") -> Labels:
-    """Distinct labels of one type, in the order given."""
+    """Return labels in the order given, once they are known to be distinct and of one type."""
     if isinstance(values, str | bytes | set | frozenset) or not isinstance(values, Iterable):
         raise InputError(Arg(argument, values), " must be a list of the classes, in order.")
     labels = tuple(as_label(value) for value in np.asarray(list(values), dtype=object))
     check_class_count(len(labels))
     name = Term(argument, "--labels" if argument == "labels" else argument)
-    if repeated := [label for label, times in Counter(labels).items() if times > 1]:
+    repeated = [label for label, times in Counter(labels).items() if times > 1]
+    if repeated:
         raise InputError(name, f" repeats {listing(repeated)}. Name each class once.")
     types = {type(label) for label in labels}
     if types == {int, float}:
@@ -107,22 +108,26 @@ def as_labels(values: Iterable[Any], argument: str = "labels") -> Labels:
 
 
 def as_actions(classes: Labels, actions: Any, abstain: Any) -> Labels:
-    """An action that is spelled like a class is that class."""
+    """Return the actions: those given or else the classes, and then `abstain`.
+
+    An action that is spelled like a class is that class.
+    """
     if isinstance(actions, str | bytes | set | frozenset) or not isinstance(
         actions, Iterable | None
     ):
         raise InputError(Arg("actions", actions), " must be a list of all the actions, in order.")
     index = LabelIndex(classes)
-    names = [
-        as_label(name) if (at := index.of_name(name)) is None else classes[at]
-        for name in (classes if actions is None else actions)
-    ]
+    names = []
+    for name in classes if actions is None else actions:
+        code = index.of_name(name)
+        names.append(as_label(name) if code is None else classes[code])
     if abstain is not None:
         if not isinstance(abstain, str | Real) or isinstance(abstain, bool) or abstain == "":
             raise InputError(Arg("abstain", abstain), " must name the action, like 'review'.")
         if index.of_name(abstain) is not None:
             raise InputError(Arg("abstain", abstain), " is a class. Give it a name of its own.")
-        names += [as_label(abstain)] * (abstain not in names)
+        if abstain not in names:
+            names.append(as_label(abstain))
     if len(set(names)) < max(len(names), 2):
         raise InputError(Arg("actions", names), " must name two or more actions, each once.")
     check_class_count(len(names))
@@ -130,13 +135,13 @@ def as_actions(classes: Labels, actions: Any, abstain: Any) -> Labels:
 
 
 def label_array(labels: Sequence[Label]) -> Array:
-    """Labels as an array that keeps their type. Text is held as objects, which never cuts it."""
+    """Return labels as an array that keeps their type. Text is held as objects, uncut."""
     is_plain = not isinstance(labels[0], str) and len(set(map(type, labels))) == 1
     return np.array(labels, dtype=None if is_plain else object)
 
 
 def tidy(name: object) -> str:
-    """Text without the differences that nobody sees."""
+    """Return text in Unicode's composed form, without spaces around it."""
     return unicodedata.normalize("NFC", str(name)).strip()
 
 
@@ -151,16 +156,18 @@ def folded(name: object) -> str:
 
 
 def without_exponent(text: str) -> str:
-    """`np.savetxt` writes the label 1 as `1.000000000000000000e+00`."""
-    if re.fullmatch(r"-?\d\.\d{6,}e\+\d\d", text) and (number := Decimal(text)) == int(number):
-        return str(int(number))
-    return text
+    """Rewrite `1.000000000000000000e+00`, as `np.savetxt` spells the label 1, as `1`."""
+    if not re.fullmatch(r"-?\d\.\d{6,}e\+\d\d", text):
+        return text
+    number = Decimal(text)
+    return str(int(number)) if number == int(number) else text
 
 
 def spelling_key(name: object) -> str:
-    """What is left of a label whichever program saved it: `01`, `1.0` and `TRUE` are all `1`."""
+    """Spell a label alike whichever program saved it: `01`, `1.0` and `TRUE` are all `1`."""
     text = without_exponent(folded(name))
-    if whole := re.fullmatch(r"(-?)([0-9]+)(?:[.,](?:00?|0000+))?", text):  # 1,000 may be 1000
+    whole = re.fullmatch(r"(-?)([0-9]+)(?:[.,](?:00?|0000+))?", text)  # but 1,000 may be 1000
+    if whole:
         return whole[1] + (whole[2].lstrip("0") or "0")
     return {"true": "1", "false": "0"}.get(text, text)
 
@@ -191,7 +198,8 @@ class LabelIndex:
     """
 
     def __init__(self, labels: Sequence[Label], noun: str = "class") -> None:
-        self.labels, self._noun = tuple(labels), noun
+        self.labels = tuple(labels)
+        self._noun = noun
         self._is_text = all(isinstance(label, str) for label in labels)
         self._exact = {label: position for position, label in enumerate(labels)}
         self._by_text = _unambiguous(tidy(label) for label in labels)
@@ -199,14 +207,14 @@ class LabelIndex:
         self._by_key = _unambiguous(spelling_key(label) for label in labels)
 
     def of_value(self, value: Any) -> int | None:
-        """The class of a label in an array, where text must be spelled as the class is."""
+        """Return the class of a value in an array, where text must be spelled as the class is."""
         position = self._exact.get(value, self._by_text.get(tidy(value)))
         if position is None and not (isinstance(value, str) and self._is_text):
             return self._by_number.get(_number(value))
         return position
 
     def of_name(self, name: Any) -> int | None:
-        """The class that somebody typed or a file holds, in any of its spellings."""
+        """Return the class that somebody typed or a file holds, in any of its spellings."""
         position = self.of_value(name)
         return self._by_key.get(spelling_key(name)) if position is None else position
 
@@ -220,17 +228,19 @@ class LabelIndex:
         return position
 
     def order_of(self, names: Iterable[Any], where: str) -> list[int]:
-        """For each class, its place among `names`, which must name every class once."""
+        """Return each class's position among `names`, which must name every class once."""
         places: dict[int, int] = {}
         for place, name in enumerate(names):
             if places.setdefault(self.require(name, where), place) != place:
                 raise InputError(f"{where} names the {self._noun} {name!r} twice. Remove one.")
-        if absent := [label for at, label in enumerate(self.labels) if at not in places]:
+        absent = [label for code, label in enumerate(self.labels) if code not in places]
+        if absent:
             raise InputError(f"{where} leaves out {listing(absent)}. It needs every {self._noun}.")
         return [places[position] for position in range(len(self.labels))]
 
 
 def _unambiguous(keys: Iterable[object]) -> dict[object, int]:
+    """Map each key that occurs only once to its position."""
     listed = list(keys)
     times = Counter(listed)
-    return {key: at for at, key in enumerate(listed) if key is not None and times[key] == 1}
+    return {key: index for index, key in enumerate(listed) if key is not None and times[key] == 1}

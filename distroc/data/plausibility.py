@@ -85,23 +85,43 @@ def _check_columns(rows: Rows, labels: Labels, kind: ScoreKind) -> None:
 
 def _check_marker(rows: Rows, labels: Labels) -> None:
     """Refuse a marker whose mean rank clearly falls from one class to a later one."""
-    ranks = pd.Series(rows.values).rank(pct=True)
-    by_class = ranks.groupby(rows.codes)
-    means = by_class.mean()
-    sizes = by_class.size().to_numpy()
-    if isinstance(labels[0], str):  # whose alphabetical order means nothing
+    if isinstance(labels[0], str):  # their alphabetical order means nothing, so test every step
+        by_class = pd.Series(rows.values).rank(pct=True).groupby(rows.codes)
+        sizes = by_class.size().to_numpy()
         errors = np.sqrt((1 / sizes[1:] + 1 / sizes[:-1]) / 12)
-        falls = (np.diff(means) < -3.3 * errors).any()
+        falls = (np.diff(by_class.mean()) < -3.3 * errors).any()
     else:
-        centred = (rows.codes - rows.codes.mean()) / rows.codes.std()
-        falls = centred @ ranks.to_numpy() < -3.3 * math.sqrt(len(rows) / 12)
+        falls = _trend(rows) < -3.3
     if falls:
-        raise InputError(
-            f"a marker must rise along the classes, {listing(labels)}, but this one rises along "
-            f"{listing(labels[code] for code in means.sort_values().index)}. Give its order in ",
-            Arg("labels"),
-            ".",
-        )
+        raise _falling_marker(rows, labels)
+
+
+def check_marker_can_be_tuned(rows: Rows, labels: Labels) -> None:
+    """Refuse a marker that clearly falls along its classes, even if the user gave their order.
+
+    Such a marker can be measured, but no thresholds on it decide better than chance.
+    """
+    rows = _balanced(thinned(rows), len(labels))
+    if len(np.unique(rows.codes)) > 1 and _trend(rows) < -_CLEAR:
+        raise _falling_marker(rows, labels)
+
+
+def _trend(rows: Rows) -> float:
+    """Return the z-score of Cuzick's test that a marker's ranks rise along the classes."""
+    ranks = pd.Series(rows.values).rank(pct=True).to_numpy()
+    standardised_codes = (rows.codes - rows.codes.mean()) / rows.codes.std()
+    return float(standardised_codes @ ranks / math.sqrt(len(rows) / 12))
+
+
+def _falling_marker(rows: Rows, labels: Labels) -> InputError:
+    mean_ranks = pd.Series(rows.values).rank().groupby(rows.codes).mean()
+    rising = [labels[code] for code in mean_ranks.sort_values().index]
+    return InputError(
+        f"a marker must rise along the classes, {listing(labels)}, but this one rises along "
+        f"{listing(rising)}. Give its order in ",
+        Arg("labels"),
+        ".",
+    )
 
 
 def check_unnamed(rows: Rows, labels: Labels, kind: ScoreKind, *, one_column: bool) -> None:
@@ -214,12 +234,13 @@ def find_left_out_classes(
 
 def _balanced(rows: Rows, n_classes: int) -> Rows:
     """Return evenly spaced rows of the commonest classes, few enough to rank quickly."""
-    most = min(max(_RANKED_CELLS // n_classes**2, 16), 2000)
+    rows_per_class = min(max(_RANKED_CELLS // n_classes**2, 16), 2000)
+    n_ranked_classes = 2 * _RANKED_CELLS // (rows_per_class * n_classes)
     sizes = np.bincount(rows.codes, minlength=n_classes)
     picks = []
-    for code in np.argsort(-sizes, kind="stable")[: 2 * _RANKED_CELLS // (most * n_classes)]:
-        places = np.flatnonzero(rows.codes == code)
-        picks.append(places[:: len(places) // most + 1])
+    for code in np.argsort(-sizes, kind="stable")[:n_ranked_classes]:
+        positions = np.flatnonzero(rows.codes == code)
+        picks.append(positions[:: len(positions) // rows_per_class + 1])
     return rows[np.concatenate(picks)]
 
 

@@ -53,8 +53,8 @@ def read_segments(column: Any, row_format: "RowFormat") -> Reading:
     indices, distinct = factorize(column, "segment")
     index = SegmentIndex(row_format.segments)
     unknown = len(row_format.segments)
-    places = [unknown if place is None else place for place in map(index.of_value, distinct)]
-    codes = np.array([*places, MISSING], np.int32)[indices]
+    known = [unknown if code is None else code for code in map(index.of_value, distinct)]
+    codes = np.array([*known, MISSING], np.int32)[indices]
     unseen = codes == unknown
     fault = None
     if unseen.any() and not row_format.lenient:
@@ -87,6 +87,7 @@ def factorize(column: Any, argument: str = "y_true") -> tuple[Ints, list[Any]]:
 
 
 def weight_fault(weights: Floats | None) -> RowError | None:
+    """Return an error about the first weight that is negative or not finite, if any."""
     if weights is None:
         return None
     wrong = ~(np.isfinite(weights) & (weights >= 0))
@@ -97,4 +98,5 @@ def weight_fault(weights: Floats | None) -> RowError | None:
 
 
 def first_fault(wrong: Any, argument: str, *problem: object) -> RowError | None:
+    """Return an error about the first row that is `wrong`, if there is one."""
     return RowError(int(wrong.argmax()), *problem, argument=argument) if wrong.any() else None

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.plausibility import check_marker_can_be_tuned
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.errors import Arg, InputError, LimitError, warn
 from distroc.kernels.arrays import Floats, Ints
 from distroc.limits import MAX_TUNED_CLASSES
@@ -20,10 +21,12 @@ SAMPLE_CELLS = 2**23
 
 @dataclass(frozen=True)
 class Sample:
-    rows: Rows  # grouped by stratum, and none of weight 0; with their origins
-    sizes: Ints  # of each stratum in the sample: of each class, or of each in each segment
-    full_sizes: Ints  # and in all rows
-    support: Floats  # the weight of those
+    """Rows in memory that stand for all. A stratum is a class, or a class within a segment."""
+
+    rows: Rows  # sorted by stratum, with their origins; none has weight 0
+    sizes: Ints  # (strata,): the number of sampled rows
+    full_sizes: Ints  # (strata,): the number of all rows
+    support: Floats  # (strata,): the weight of all rows
     n_read: int
     n_segments: int
 
@@ -33,14 +36,14 @@ class Sample:
 
     @property
     def by_segment(self) -> Floats:
-        """The support over (segment, class)."""
+        """The weight of all rows, of shape (segments, classes)."""
         return self.support.reshape(-1, self.n_segments).T
 
     def strata(self, rows: Rows) -> Ints:
         return _strata(rows, self.n_segments)
 
     def scaled(self, rows: Rows) -> Rows:
-        """Some of its rows, weighted to stand for all."""
+        """Reweight some of the sampled rows, so that each stratum has its weight in all rows."""
         if rows is self.rows and self.is_whole:
             return rows
         strata = self.strata(rows)
@@ -48,18 +51,20 @@ class Sample:
         return replace(rows, weights=rows.frequencies * self.support[strata] / present[strata])
 
     def shares(self) -> Floats:
-        """Each row's share of its class."""
-        codes, weights = self.rows.codes, self.rows.frequencies
-        return np.asarray(weights / np.bincount(codes, weights)[codes])
+        """Return each sampled row's share of its class's weight."""
+        weights = self.rows.frequencies
+        class_weights = np.bincount(self.rows.codes, weights)
+        return np.asarray(weights / class_weights[self.rows.codes])
 
     @cached_property
     def spans(self) -> list[slice]:
+        """The slice of `rows` that each stratum takes."""
         ends = self.sizes.cumsum()
         return [slice(end - size, end) for size, end in zip(self.sizes, ends, strict=True)]
 
 
 def as_seed(random_state: Any) -> int:
-    """A seed, from what scikit-learn takes as a `random_state`."""
+    """Return a seed for anything that scikit-learn takes as a `random_state`."""
     if random_state is None or isinstance(
         random_state, np.random.Generator | np.random.RandomState
     ):
@@ -70,52 +75,68 @@ def as_seed(random_state: Any) -> int:
 
 
 def stratified_sample(scored: ScoredRows, most_rows: int, seed: int, n_segments: int = 1) -> Sample:
-    """Up to `most_rows` rows, shared evenly among the strata as far as their rows go."""
-    shape, shards = (len(scored.labels), n_segments), scored.shards
+    """Draw up to `most_rows` rows, shared evenly among the strata as far as their rows go."""
+    shape = (len(scored.labels), n_segments)
     if scored.memory is not None:
-        counted = _sizes(scored.memory, shape)
+        totals = _count_strata(scored.memory, shape)
     else:
-        counted = shards.aggregate("sizes", _sizes, np.vstack, shape).unwrap()
-    by_shard, support = counted[:, 0].astype(np.int64), counted[:, 1].sum(axis=0)
-    full_sizes = by_shard.sum(axis=0)
+        totals = scored.shards.aggregate("sizes", _count_strata, np.vstack, shape).unwrap()
+    sizes_by_shard = totals[:, 0].astype(np.int64)
+    support = totals[:, 1].sum(axis=0)
+    full_sizes = sizes_by_shard.sum(axis=0)
     sizes = np.minimum(full_sizes, quota(full_sizes, most_rows))
+    picks = _draw(sizes_by_shard, sizes, seed)
 
-    # Rows are drawn by their place within their class, which no sharding alters.
-    random = np.random.default_rng(seed)
-    drawn = [
-        np.sort(random.choice(full, size, replace=False)) if size < full else np.arange(full)
-        for full, size in zip(full_sizes, sizes, strict=True)
-    ]
-    picks = []
-    for in_shard, before in zip(by_shard, by_shard.cumsum(axis=0) - by_shard, strict=True):
-        parts = [
-            places[slice(*places.searchsorted([start, start + size]))] - start + offset
-            for places, start, size, offset in zip(
-                drawn, before, in_shard, in_shard.cumsum() - in_shard, strict=True
-            )
-        ]
-        picks.append(np.concatenate(parts))
-
-    pick = partial(_pick, n_segments)
     if scored.memory is not None:
-        rows, n_read = pick(scored.memory, picks[0]), scored.n_read
-    else:
-        results = shards.collect("sample", pick, picks)
-        starts = np.cumsum([0, *(result.n_read for result in results)])
-        pairs = zip(results, starts, strict=False)
-        rows = Rows.concatenate([result.unwrap().with_origins(start) for result, start in pairs])
-        rows, n_read = rows[np.argsort(_strata(rows, n_segments), kind="stable")], int(starts[-1])
+        rows = _pick(n_segments, scored.memory, picks[0])
+        return Sample(rows, sizes, full_sizes, support, scored.n_read, n_segments)
+
+    parts = []
+    n_read = 0
+    for result in scored.shards.collect("sample", partial(_pick, n_segments), picks):
+        parts.append(result.unwrap().with_origins(n_read))
+        n_read += result.n_read
+    rows = Rows.concatenate(parts)
+    rows = rows[np.argsort(_strata(rows, n_segments), kind="stable")]
     return Sample(rows, sizes, full_sizes, support, n_read, n_segments)
 
 
+def _draw(sizes_by_shard: Ints, sizes: Ints, seed: int) -> list[Ints]:
+    """Draw `sizes` rows of each stratum, and return their positions in each shard for `_pick`.
+
+    `sizes_by_shard` has shape (shards, strata). A row is drawn by its rank within its stratum,
+    which no sharding alters.
+    """
+    random = np.random.default_rng(seed)
+    drawn_ranks = []
+    for full_size, size in zip(sizes_by_shard.sum(axis=0), sizes, strict=True):
+        if size < full_size:
+            drawn_ranks.append(np.sort(random.choice(full_size, size, replace=False)))
+        else:
+            drawn_ranks.append(np.arange(full_size))
+
+    picks = []
+    first_ranks = sizes_by_shard.cumsum(axis=0) - sizes_by_shard
+    for shard_sizes, shard_first_ranks in zip(sizes_by_shard, first_ranks, strict=True):
+        positions = []
+        offset = 0  # of the stratum within the shard
+        for ranks, first, size in zip(drawn_ranks, shard_first_ranks, shard_sizes, strict=True):
+            start, stop = ranks.searchsorted([first, first + size])
+            positions.append(ranks[start:stop] - first + offset)
+            offset += size
+        picks.append(np.concatenate(positions))
+    return picks
+
+
 def quota(sizes: Ints, most_rows: int) -> int:
-    """The most rows of one stratum. What small ones leave unused goes to the others."""
+    """Return the most rows to take of one stratum. What small ones leave goes to the others."""
     rising = np.sort(sizes)
     quotas = (most_rows - (rising.cumsum() - rising)) // np.arange(len(sizes), 0, -1)
     return max(int(quotas.max()), 1)
 
 
-def _counted(rows: Rows) -> Ints:
+def _weighing_rows(rows: Rows) -> Ints:
+    """Return the positions of the rows whose weight is above 0."""
     return np.arange(len(rows)) if rows.weights is None else np.flatnonzero(rows.weights)
 
 
@@ -123,19 +144,22 @@ def _strata(rows: Rows, n_segments: int) -> Ints:
     return rows.codes * n_segments + rows.segments if n_segments > 1 else rows.codes
 
 
-def _sizes(rows: Rows, shape: tuple[int, int]) -> Floats:
-    """Of each stratum, the rows and their weight."""
-    strata, n = _strata(rows, shape[1]), math.prod(shape)
-    sizes = np.bincount(strata[_counted(rows)], minlength=n)
-    return np.array([[sizes, np.bincount(strata, rows.weights, n)]], np.float64)
+def _count_strata(rows: Rows, shape: tuple[int, int]) -> Floats:
+    """Return the number of rows and the weight of each stratum, with shape (1, 2, strata)."""
+    strata = _strata(rows, shape[1])
+    n_strata = math.prod(shape)
+    sizes = np.bincount(strata[_weighing_rows(rows)], minlength=n_strata)
+    weights = np.bincount(strata, rows.weights, n_strata)
+    return np.array([[sizes, weights]], np.float64)
 
 
-def _pick(n_segments: int, rows: Rows, places: Ints) -> Rows:
-    """`places` counts through the rows once they are grouped by stratum."""
-    counted = _counted(rows)
-    strata = _strata(rows, n_segments)[counted]
-    small = strata.astype(np.min_scalar_type(strata.max(initial=0)))  # which sort by radix
-    return rows.with_origins()[counted[np.argsort(small, kind="stable")[places]]]
+def _pick(n_segments: int, rows: Rows, positions: Ints) -> Rows:
+    """Return the rows that have these positions once all are sorted by stratum."""
+    candidates = _weighing_rows(rows)
+    strata = _strata(rows, n_segments)[candidates]
+    strata = strata.astype(np.min_scalar_type(strata.max(initial=0)))  # small types sort by radix
+    order = np.argsort(strata, kind="stable")
+    return rows.with_origins()[candidates[order[positions]]]
 
 
 def merged(rows: Rows) -> Rows:
@@ -161,12 +185,14 @@ def sample_size(n_classes: int) -> int:
 
 
 def take_sample(rows: ScoredRows, seed: int, purpose: str, n_segments: int = 1) -> Sample:
-    """All rows, unless they are too many."""
+    """Return the rows to tune on: all of them, or with a warning a sample if they are many."""
     if len(rows.labels) > MAX_TUNED_CLASSES:
         raise LimitError(
             f"tuning is limited to {MAX_TUNED_CLASSES:,} classes, not {len(rows.labels):,}."
         )
     sample = stratified_sample(rows, sample_size(len(rows.labels)), seed, n_segments)
+    if not rows.kind.has_columns:
+        check_marker_can_be_tuned(sample.rows, rows.labels)
     if not sample.is_whole:
         warn(
             f"{purpose} on a sample of {sample.sizes.sum():,} of {sample.full_sizes.sum():,} rows."

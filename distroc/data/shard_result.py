@@ -46,6 +46,7 @@ ShardBatch: TypeAlias = ShardResult | Iterable[ShardResult]  # the neighbours th
 
 
 def merge_results(merge: Callable[[list[Any]], Any], *results: ShardResult) -> ShardResult:
+    """Merge the values of neighbouring results, or pass on their first fault."""
     n_read = 0
     for result in results:
         if isinstance(result.fault, RowError):
@@ -60,9 +61,13 @@ def merge_results(merge: Callable[[list[Any]], Any], *results: ShardResult) -> S
 def fold(
     batch: ShardBatch, merge: Callable[..., Any], summarise: Callable[..., Any], *arguments: Any
 ) -> ShardResult:
+    """Summarise a batch's shards and merge them one by one, so that only one is in memory."""
     summaries = (shard.summarised(summarise, *arguments) for shard in _each(batch))
     total = next(summaries)
-    while not total.fault and (summary := next(summaries, None)):
+    while total.fault is None:
+        summary = next(summaries, None)
+        if summary is None:
+            break
         total = merge(total, summary)
     return total
 

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
-from itertools import accumulate, islice, pairwise, repeat
+from itertools import accumulate, islice, pairwise
 from operator import getitem
 from typing import Any
 from uuid import uuid4
@@ -14,6 +14,7 @@ from uuid import uuid4
 import pandas as pd
 from dask.task_spec import TaskRef
 
+from distroc.data.containers import by_position
 from distroc.data.shard_result import ShardResult
 from distroc.data.streams import Stream
 from distroc.errors import InputError
@@ -27,6 +28,8 @@ _ONE_FRAME = "Take them from one Dask frame"
 
 
 class ShardSource:
+    """The tasks that give shards. A pass over the rows takes them in batches of neighbours."""
+
     sizes: Sequence[int] | None  # rows read into each shard; a Dask frame does not tell
     held = False  # whether the shards stay in memory anyway
     reread = False  # whether every task that takes a shard must read it
@@ -40,7 +43,7 @@ class ShardSource:
         return [1] * len(self)
 
     def batches(self, graph: Graph) -> Sequence[Any]:
-        """For each task of a pass over the rows, its argument."""
+        """Add the shards to `graph`, and return the batch that each task of a pass takes."""
         graph.n_shared = max(graph.n_shared, 0 if self.held else len(self))
         return graph.include(self.results)
 
@@ -57,6 +60,8 @@ class ShardSource:
 
 @dataclass
 class TaskSource(ShardSource):
+    """Shards whose tasks exist already."""
+
     results: LazyValues
     sizes: Sequence[int] | None
     held: bool = False
@@ -89,11 +94,11 @@ class ArraySource(_ColumnSource):
 
     @cached_property
     def results(self) -> LazyValues:  # type: ignore[override]
-        graph, spans = Graph(self.token), spans_of(self.sizes)
+        graph = Graph(self.token)
+        spans = spans_of(self.sizes)
+        overlaps_by_column = [_overlaps(graph, column, spans) for column in self.columns]
         refs = []
-        for parts in zip(
-            *(_overlaps(graph, column, spans) for column in self.columns), strict=True
-        ):
+        for parts in zip(*overlaps_by_column, strict=True):
             cuts = [cut for cut, _ in parts]
             chunks = [chunk for _, group in parts for chunk in group]
             refs.append(graph.call("rows", _read_chunks, self.convert, cuts, *chunks))
@@ -103,32 +108,45 @@ class ArraySource(_ColumnSource):
 def _overlaps(
     graph: Graph, column: Any, spans: Sequence[slice]
 ) -> list[tuple[list[slice], Sequence[TaskRef]]]:
-    """For each span, the part of each chunk that it takes, and those chunks."""
-    if column is None:
-        return [([], [])] * len(spans)
+    """Return, for each span of rows, the slice that it takes of each chunk, and those chunks."""
     if not is_lazy(column):
-        picker = getattr(column, "iloc", column)
-        return [([slice(None)], [graph.data("column", picker[span])]) for span in spans]
-    chunks = graph.include_partitions(column.rechunk({1: -1}) if column.ndim == 2 else column)
+        rows = by_position(column)
+        return [([slice(None)], [graph.data("column", rows[span])]) for span in spans]
+    chunks = _row_chunks(graph, column)
     edges = [0, *accumulate(column.chunks[0])]
     found: list[tuple[list[slice], Sequence[TaskRef]]] = []
     for span in spans:
-        first = min(bisect_right(edges, span.start), len(chunks)) - 1
-        touched = slice(first, max(bisect_left(edges, span.stop), first + 1))
+        touched = parts_touched(span, edges)
         cuts = [slice(max(span.start - edge, 0), span.stop - edge) for edge in edges[touched]]
         found.append((cuts, chunks[touched]))
     return found
 
 
+def parts_touched(span: slice, edges: Sequence[int]) -> slice:
+    """Return which parts, at least one, hold a span of rows. Part k begins at row `edges[k]`."""
+    first = min(bisect_right(edges, span.start), len(edges) - 1) - 1
+    return slice(first, max(bisect_left(edges, span.stop), first + 1))
+
+
+def _row_chunks(graph: Graph, array: Any) -> list[TaskRef]:
+    """Add a Dask array to `graph`, in chunks of whole rows."""
+    return graph.include_partitions(array.rechunk({1: -1}) if array.ndim == 2 else array)
+
+
 def _read_chunks(convert: Callable[..., Any], cuts: list[list[slice]], *chunks: Any) -> ShardResult:
-    remaining, columns = iter(chunks), []
+    """Convert one shard. `cuts` has each column's slices, and `chunks` a chunk for each slice."""
+    remaining = iter(chunks)
+    columns = []
     for column_cuts in cuts:
-        parts = [getattr(c, "iloc", c)[cut] for cut, c in zip(column_cuts, remaining, strict=False)]
-        if parts[1:]:  # masked chunks must keep their masks
-            kind = type(max(parts, key=lambda part: getattr(part, "__array_priority__", 0)))
-            parts = [_compat.concatenate_lookup.dispatch(kind)(parts)]
-        columns.append(parts[0] if parts else None)
+        parts = [by_position(next(remaining))[cut] for cut in column_cuts]
+        columns.append(parts[0] if len(parts) == 1 else _concatenate(parts))
     return ShardResult.of_columns(convert, *columns)
+
+
+def _concatenate(parts: list[Any]) -> Any:
+    """Join chunks as Dask does, so that masked ones keep their masks."""
+    leading = max(parts, key=lambda part: getattr(part, "__array_priority__", 0))
+    return _compat.concatenate_lookup.dispatch(type(leading))(parts)
 
 
 @dataclass(frozen=True)
@@ -136,7 +154,7 @@ class _FileBatch:
     """Neighbouring shards of a file, read as they are needed."""
 
     convert: Callable[..., Any]
-    streams: list[Stream | None]
+    streams: list[Stream]
 
     def __iter__(self) -> Iterator[ShardResult]:
         return self._shards(0, None)
@@ -148,7 +166,7 @@ class _FileBatch:
         return next(iter(self))
 
     def _shards(self, start: int, stop: int | None) -> Iterator[ShardResult]:
-        columns = (islice(stream or repeat(None), start, stop) for stream in self.streams)
+        columns = (islice(stream, start, stop) for stream in self.streams)
         return map(partial(ShardResult.of_columns, self.convert), *columns)
 
 
@@ -159,23 +177,25 @@ class FileSource(_ColumnSource):
 
     @property
     def _cuts(self) -> Sequence[Sequence[int]]:
-        first: Stream = next(filter(None, self.columns))
+        first: Stream = self.columns[0]
         return first.cuts
 
     def _within(self, runs: slice) -> _FileBatch:
-        return _FileBatch(self.convert, [stream and stream.within(runs) for stream in self.columns])
+        return _FileBatch(self.convert, [stream.within(runs) for stream in self.columns])
 
     @cached_property
     def _lengths(self) -> dict[int, int]:
-        """For the run that ends each batch, the shards of that batch."""
+        """The number of shards in each batch, keyed by the run before which the batch ends."""
         # Long batches save merges, and a small file still needs enough of them for all threads.
         wanted = min(math.ceil(math.sqrt(len(self)) / 2), BATCH_SHARDS)
-        cuts, ends, length = self._cuts, {}, 0
-        for end, sizes in enumerate(cuts, start=1):
+        lengths = {}
+        length = 0
+        for end, sizes in enumerate(self._cuts, start=1):
             length += len(sizes)
-            if length >= wanted or end == len(cuts):
-                ends[end], length = length, 0
-        return ends
+            if length >= wanted or end == len(self._cuts):
+                lengths[end] = length
+                length = 0
+        return lengths
 
     @property
     def batch_lengths(self) -> list[int]:
@@ -190,7 +210,8 @@ class FileSource(_ColumnSource):
 
     @cached_property
     def results(self) -> LazyValues:  # type: ignore[override]
-        graph, refs = Graph(self.token), []
+        graph = Graph(self.token)
+        refs = []
         for number, sizes in enumerate(self._cuts):
             run = self._within(slice(number, number + 1))
             if len(sizes) == 1:
@@ -200,15 +221,17 @@ class FileSource(_ColumnSource):
             for start in range(0, len(sizes), HELD_SHARDS):
                 stop = min(start + HELD_SHARDS, len(sizes))
                 held = graph.call("read", run.take, start, stop)
-                refs += [graph.call("rows", getitem, held, at) for at in range(stop - start)]
+                refs += [graph.call("rows", getitem, held, index) for index in range(stop - start)]
         return LazyValues(graph.tasks, refs)
 
 
 def spans_of(sizes: Iterable[int]) -> list[slice]:
+    """Return the consecutive slices that have these sizes."""
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 def paired_partitions(graph: Graph, columns: dict[str, Any]) -> dict[str, list[TaskRef]]:
+    """Add Dask columns to `graph`, and return their partitions, of which the k-th all pair up."""
     for name, column in columns.items():
         if not is_lazy(column):
             raise InputError(
@@ -218,14 +241,15 @@ def paired_partitions(graph: Graph, columns: dict[str, Any]) -> dict[str, list[T
     frames = {name: column for name, column in columns.items() if hasattr(column, "expr")}
     arrays = {name: column for name, column in columns.items() if name not in frames}
     _check_counts({name: frame.npartitions for name, frame in frames.items()})
-    if arrays and (shuffled := [name for name, frame in frames.items() if is_shuffled(frame)]):
+    shuffled = [name for name in frames if arrays and is_shuffled(frames[name])]
+    if shuffled:
         raise InputError(
             f"{shuffled[0]} was shuffled, sorted or merged, so its rows come in no fixed order "
             f"and cannot be paired with a Dask array. {_ONE_FRAME}, or persist that frame first."
         )
     parts = _joined(graph, frames) if frames else {}
     for name, array in arrays.items():
-        parts[name] = graph.include_partitions(array.rechunk({1: -1}) if array.ndim == 2 else array)
+        parts[name] = _row_chunks(graph, array)
     _check_counts({name: len(refs) for name, refs in parts.items()})
     return parts
 
@@ -274,7 +298,7 @@ def check_arrays_share_order(columns: dict[str, Any]) -> bool:
 
 
 def _joined(graph: Graph, frames: dict[str, Any]) -> dict[str, list[TaskRef]]:
-    """One expression for all. Apart, each would get its own shuffle, and so its own row order."""
+    """Compute frames in one expression. Apart, each would be shuffled into its own order."""
     import dask.dataframe as dd
 
     bundle = partial(
@@ -295,6 +319,7 @@ def _joined(graph: Graph, frames: dict[str, Any]) -> dict[str, list[TaskRef]]:
 
 
 def _bundle(*parts: Any, names: list[str], shuffled_apart: bool = False) -> pd.Series:
+    """Wrap one partition of each frame in a single cell, once their rows are seen to pair up."""
     index = parts[0].index
     for name, part in zip(names[1:], parts[1:], strict=True):
         if len(part) == len(index) and not part.index.equals(index):

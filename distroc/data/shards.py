@@ -1,7 +1,6 @@
 """Rows split into shards, and statistics over them as a summary per shard and a merge."""
 
 import math
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +22,7 @@ from distroc.data.shard_sources import (
     check_arrays_share_order,
     is_shuffled,
     paired_partitions,
+    parts_touched,
     spans_of,
 )
 from distroc.data.streams import Stream
@@ -50,7 +50,7 @@ class _Table:
 
 
 class Shards:
-    """Lazy runs of converted rows, each wrapped in a `ShardResult`."""
+    """Consecutive stretches of converted rows, each computed lazily as a `ShardResult`."""
 
     def __init__(self, source: ShardSource, table: _Table | None = None) -> None:
         self._source = source
@@ -66,7 +66,7 @@ class Shards:
 
     @staticmethod
     def of_memory(rows: Any, n_columns: int) -> "Shards":
-        """`rows` is converted already, and can be sliced."""
+        """Slice rows that are converted already into shards."""
         sizes = shard_sizes(len(rows), n_columns)
         spans = zip(spans_of(sizes), sizes, strict=True)
         results = [ShardResult(rows[span], size, size) for span, size in spans]
@@ -74,7 +74,7 @@ class Shards:
 
     @staticmethod
     def of_held(results: Iterable[Lazy], sizes: Sequence[int]) -> "Shards":
-        """Cheap parts of what the workers hold."""
+        """Make shards of values that are cheap to take from what the workers hold."""
         graph = Graph()
         refs = list(map(graph.add, results))
         return Shards(TaskSource(LazyValues(graph.tasks, refs), sizes, held=True))
@@ -85,36 +85,38 @@ class Shards:
         given = {name: column for name, column in columns.items() if column is not None}
         absent = dict.fromkeys(columns.keys() - given.keys())
         table = _Table(partial(convert, **absent), given)
-        by_place = partial(_call_by_name, table.convert, list(given))
+        convert_in_order = partial(_call_by_name, table.convert, list(given))
         is_reordered = check_arrays_share_order(given)
+
+        # Frames do not tell their lengths, so each partition becomes a shard.
         if not all(map(_has_known_length, given.values())):
             graph = Graph()
             parts = paired_partitions(graph, given)
             refs = [
-                graph.call("rows", ShardResult.of_columns, by_place, *parts_of_shard)
+                graph.call("rows", ShardResult.of_columns, convert_in_order, *parts_of_shard)
                 for parts_of_shard in zip(*(parts[name] for name in given), strict=True)
             ]
             return Shards(TaskSource(LazyValues(graph.tasks, refs), None), table)
         check_lengths(**given)
-        streams = {
-            name: maker for name in given if isinstance(maker := maker_of(given[name]), Stream)
-        }
-        cuts = [stream.cuts for stream in streams.values()]
-        if cuts and cuts == cuts[:1] * len(given):
-            sizes = next(iter(streams.values())).sizes
-            return Shards(FileSource(by_place, list(streams.values()), sizes))
+
+        # Columns of files that are cut alike are read by the task that needs them.
+        streams = [maker for maker in map(maker_of, given.values()) if isinstance(maker, Stream)]
+        if len(streams) == len(given) and all(stream.cuts == streams[0].cuts for stream in streams):
+            return Shards(FileSource(convert_in_order, streams, streams[0].sizes))
+
+        # Other arrays are cut along the chunks of the largest.
         widest = max(filter(is_lazy, given.values()), key=lambda column: column.size)
         sizes = _sizes_along(widest.chunks[0], n_columns)
         # Copies, since the user may change an array after this.
         copies = [column.copy() for column in given.values()]
-        return Shards(ArraySource(by_place, copies, sizes), table if is_reordered else None)
+        return Shards(ArraySource(convert_in_order, copies, sizes), table if is_reordered else None)
 
     def __len__(self) -> int:
         return len(self._source)
 
     @property
     def batch_lengths(self) -> list[int]:
-        """For each task of a pass over the rows, the number of shards that it takes."""
+        """The number of shards that each task of a pass over the rows takes."""
         return self._source.batch_lengths
 
     @property
@@ -123,20 +125,19 @@ class Shards:
         return n_batches + math.ceil((n_batches - 1) / (FAN_IN - 1))
 
     def map(self, name: str, summarise: Callable[..., Any], *arguments: Any) -> list[Lazy]:
-        """A `ShardResult` of `summarise(rows, *arguments)` for each shard."""
+        """Return a lazy `ShardResult` of `summarise(rows, *arguments)` for each shard."""
         return [
             lazy.call(name, ShardResult.summarised, shard, summarise, *arguments)
             for shard in self._each()
         ]
 
     def _each(self) -> list[Lazy]:
-        results = self._source.results
-        return [Lazy(lambda graph, at=at: graph.include(results)[at]) for at in range(len(self))]  # type: ignore[misc]
+        return [Lazy(partial(_add_shard, self._source.results, k)) for k in range(len(self))]
 
     def collect(
         self, name: str, summarise: Callable[..., Any], arguments: Sequence[Any]
     ) -> list[ShardResult]:
-        """Like `map`, but computed now, and with an argument of its own for each shard."""
+        """Compute `summarise(rows, argument)` for each shard and its entry of `arguments`."""
         graph = Graph()
         pairs = zip(self._source.batches(graph), spans_of(self.batch_lengths), strict=True)
         refs = [
@@ -148,7 +149,7 @@ class Shards:
     def reduce(
         self, name: str, summarise: Callable[..., Any], merge: Callable[..., Any], *arguments: Any
     ) -> Lazy:
-        """The `ShardResult` of all shards' summaries, merged in the order of the rows."""
+        """Return a lazy `ShardResult` of all shards' summaries, merged in the rows' order."""
         merger = partial(merge_results, merge)
 
         def add(graph: Graph) -> TaskRef:
@@ -161,22 +162,23 @@ class Shards:
     def aggregate(
         self, name: str, summarise: Callable[..., Any], merge: Callable[..., Any], *arguments: Any
     ) -> ShardResult:
-        """Like `reduce`, but computed now."""
+        """Compute what `reduce` describes."""
         result: ShardResult = lazy.compute([self.reduce(name, summarise, merge, *arguments)])[0]
         return result
 
     def head(self, n_rows: int) -> Any:
-        """The first rows of the first shard."""
+        """Return the first rows of the first shard."""
         return lazy.compute(self.map("head", getitem, slice(n_rows))[:1])[0].unwrap()
 
     def probe(self, summarise: Callable[[Any], Any], n_shards: int) -> list[Any]:
         """Return the summaries of a few evenly spaced shards, but for those with a bad row."""
-        each = self._each()
-        places = np.unique(np.linspace(0, len(each) - 1, n_shards).round().astype(int))
-        calls = [lazy.call("probe", ShardResult.summarised, each[at], summarise) for at in places]
+        shards = self._each()
+        picks = np.unique(np.linspace(0, len(shards) - 1, n_shards).round().astype(int))
+        calls = [lazy.call("probe", ShardResult.summarised, shards[k], summarise) for k in picks]
         return [result.value for result in lazy.compute(calls) if result.fault is None]
 
     def transformed(self, name: str, transform: Callable[..., Any], *arguments: Any) -> "Shards":
+        """Return the shards of `transform(rows, *arguments)`."""
         table = self._table
         if table is not None:
             table = replace(table, convert=partial(_then, table.convert, transform, arguments))
@@ -204,8 +206,7 @@ class Shards:
         others = graph.include(other._source.results)
         refs = []
         for shard, span in zip(shards, spans_of(sizes), strict=True):
-            start = min(bisect_right(edges, span.start), len(others)) - 1
-            touched = slice(start, max(bisect_left(edges, span.stop), start + 1))
+            touched = parts_touched(span, edges)
             join = partial(_join, combine, span, edges[touched])
             refs.append(graph.call("join", join, shard, *others[touched]))
         return Shards(TaskSource(LazyValues(graph.tasks, refs), sizes))
@@ -239,16 +240,24 @@ class Shards:
     def to_array(
         self, function: Callable[[Any], Any], dtype: Any, shape: Sequence[int] = ()
     ) -> Any:
-        """A Dask array of `function(rows)`, which gives values of this shape for each row."""
+        """Return a Dask array of `function(rows)`, which has the shape (rows, *shape)."""
         sizes: Any = self.sizes or [math.nan] * len(self)
-        places = zip(self._each(), enumerate(accumulate([0, *sizes])), strict=False)
-        blocks = (lazy.call("predict", _apply, function, shard, *place) for shard, place in places)
-        return lazy.to_array("predict", blocks, [sizes, *([size] for size in shape)], dtype)
+        blocks = []
+        start = 0
+        for number, shard in enumerate(self._each()):
+            blocks.append(lazy.call("predict", _apply, function, shard, number, start))
+            start += sizes[number]
+        chunks = [sizes, *([size] for size in shape)]
+        return lazy.to_array("predict", blocks, chunks, dtype)
 
     def persist(self) -> "Shards":
         graph = Graph()
         kept = graph.persist(graph.include(self._source.results))
         return Shards(TaskSource(kept, self.sizes, held=True), self._table)
+
+
+def _add_shard(results: LazyValues, index: int, graph: Graph) -> TaskRef:
+    return graph.include(results)[index]
 
 
 def _call_by_name(convert: Callable[..., Any], names: list[str], *columns: Any) -> Any:
@@ -306,6 +315,7 @@ def _itself(rows: Rows, _: None) -> Rows:
 
 
 def _apply(function: Callable[[Any], Any], shard: ShardResult, number: int, start: float) -> Any:
+    """Apply `function` to a shard that begins at row `start`, which is NaN if it is unknown."""
     if isinstance(shard.fault, RowError):
         if math.isnan(start):
             raise InputError(f"in partition {number}, ", shard.fault)
@@ -314,12 +324,13 @@ def _apply(function: Callable[[Any], Any], shard: ShardResult, number: int, star
 
 
 def shard_sizes(n_rows: int, n_columns: int) -> list[int]:
+    """Split rows evenly into shards of at most `SHARD_CELLS` cells."""
     n_shards = max(1, min(n_rows, math.ceil(n_rows * n_columns / SHARD_CELLS)))
     return [n_rows * (i + 1) // n_shards - n_rows * i // n_shards for i in range(n_shards)]
 
 
 def _sizes_along(chunks: Sequence[int], n_columns: int) -> list[int]:
-    """Small chunks gathered and large ones cut, since a shard astride two would move one."""
+    """Gather small chunks and cut large ones, so that no shard takes parts of two chunks."""
     runs = [0]
     for n_rows in chunks:
         if n_rows and runs[-1] and (runs[-1] + n_rows) * n_columns > SHARD_CELLS:
@@ -347,7 +358,7 @@ def read_runs(
     n_columns: int | None = None,
     dtype: Any = np.float64,
 ) -> Any:
-    """The batches that `read` gives, joined: a NumPy array, or a Dask array of shards.
+    """Join the batches that `read` gives: in a NumPy array, or if they are many in a Dask array.
 
     `row_cells` counts all columns in use, so that the target and the scores are lazy together.
     """

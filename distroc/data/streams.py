@@ -17,7 +17,10 @@ from distroc.parallel.lazy import Lazy
 
 @dataclass(frozen=True)
 class Stream:
-    """A run, such as a row group, can be read only from its start. It may hold many shards."""
+    """A file's column, as runs of rows that are cut into shards.
+
+    A run, such as a Parquet row group, can be read only from its start.
+    """
 
     read: Callable[[Any], Iterable[Array]]  # a run's rows, in batches of any size
     runs: Sequence[Any]
@@ -30,7 +33,11 @@ class Stream:
 
     @cached_property
     def _places(self) -> list[tuple[int, int]]:
-        return [(run, at) for run, sizes in enumerate(self.cuts) for at in range(len(sizes))]
+        """Each shard's run, and its position within that run."""
+        places: list[tuple[int, int]] = []
+        for run, sizes in enumerate(self.cuts):
+            places += [(run, position) for position in range(len(sizes))]
+        return places
 
     def within(self, runs: slice) -> "Stream":
         return replace(self, runs=self.runs[runs], cuts=self.cuts[runs])
@@ -40,9 +47,9 @@ class Stream:
             yield from _recut(iter(self.read(run)), sizes)
 
     def __call__(self, number: int) -> Lazy:
-        """One shard."""
-        run, at = self._places[number]
-        return lazy.call("read", _read_shard, self.within(slice(run, run + 1)), at)
+        """Return the task that reads one shard."""
+        run, position = self._places[number]
+        return lazy.call("read", _read_shard, self.within(slice(run, run + 1)), position)
 
 
 def _read_shard(stream: Stream, number: int) -> Array:
@@ -51,6 +58,7 @@ def _read_shard(stream: Stream, number: int) -> Array:
 
 
 def _recut(batches: Iterator[Array], sizes: Sequence[int]) -> Iterator[Array]:
+    """Yield the rows of batches of any size as shards of the given sizes."""
     parts: list[Array] = []
     n_rows = 0
     for number, size in enumerate(sizes, start=1):
@@ -62,11 +70,12 @@ def _recut(batches: Iterator[Array], sizes: Sequence[int]) -> Iterator[Array]:
         n_rows -= size
         last = parts.pop()
         end = len(last) - n_rows
-        shard, parts = _join([*parts, last[:end]]), [last[end:]] if n_rows else []
+        shard = _join([*parts, last[:end]])
+        parts = [last[end:]] if n_rows else []
         yield shard
 
 
 def _join(parts: list[Any]) -> Any:
     if all(isinstance(part, pd.Categorical) for part in parts):
         return union_categoricals(parts)
-    return np.concatenate(parts) if parts[1:] else parts[0]
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]

@@ -42,11 +42,13 @@ def add_arrays(parts: list[Array]) -> Array:
 
 
 def count_support(rows: Rows, n_classes: int) -> Array:
+    """Return the number of rows in each class, or their weight, with shape (classes,)."""
     support = np.bincount(rows.codes, rows.weights, minlength=n_classes)
     return support if rows.weights is None else support.astype(np.float64)
 
 
 def argmax_counts(rows: Rows, kind: ScoreKind, n_classes: int) -> Array:
+    """Return the confusion matrix of plain argmax, with shape (classes, classes)."""
     return confusion(rows.codes, kind.argmax(rows.values), rows.weights, n_classes)
 
 

@@ -6,13 +6,16 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from distroc.data.alignment import align
 from distroc.data.classes import arrange_columns
-from distroc.data.columns import class_of_lone_column, label_like, match_columns
+from distroc.data.columns import class_of_lone_column, hinted_class, label_like, match_columns
 from distroc.data.containers import (
     ScoreColumns,
     as_column,
     as_table,
+    by_position,
     cells_of,
     library_of,
     to_floats,
@@ -23,11 +26,13 @@ from distroc.data.plausibility import find_left_out_classes
 from distroc.data.rows import RowFormat, Rows
 from distroc.data.summary import report_size
 from distroc.errors import Arg, InputError, listing
+from distroc.kernels.arrays import Floats
 from distroc.parallel import is_lazy
 
 if TYPE_CHECKING:
     from distroc.data.shards import Shards
 
+_FEW_ROWS = 30
 _CHECKED_ROWS = 1000  # of each shard, for the scores of a class that the rule lacks
 
 
@@ -138,7 +143,8 @@ def _convert_all_classes(
     """Convert the scores, unless the `others` columns hold those of a further class."""
     rows = row_format.convert_scores(y_score, **columns)
     head = rows[:_CHECKED_ROWS]
-    other_values = to_floats(getattr(others, "iloc", others)[head.origins], "y_score")
+    other_values = to_floats(by_position(others)[head.origins], "y_score")
+    _refuse_one_hot_truth(y_score, head.values, names, row_format)
     left_out = find_left_out_classes(head.values, other_values, names, alike, row_format.kind)
     if left_out:
         raise InputError(
@@ -148,3 +154,21 @@ def _convert_all_classes(
             ").",
         )
     return rows
+
+
+def _refuse_one_hot_truth(y_score: Any, values: Floats, others: Any, row_format: RowFormat) -> None:
+    """Refuse columns of 0 and 1, as `get_dummies` makes, beside others that name the classes."""
+    if not len(values) or not np.isin(values, [0, 1]).all():
+        return
+    dtypes = np.ravel(y_score.dtypes) if hasattr(y_score, "dtypes") else [y_score.dtype]
+    are_floats = all(dtype.kind == "f" for dtype in dtypes)
+    if are_floats and len(values) < _FEW_ROWS:  # a tree's probabilities may all be 0 or 1
+        return
+    scores = [name for name in others if hinted_class(name, row_format.labels) is not None]
+    if scores:
+        raise InputError(
+            f"the columns {listing(row_format.names or ())} hold only 0 and 1, like one-hot truth, "
+            f"and {listing(scores)} may be the scores. Select the score columns (",
+            Arg("columns"),
+            ").",
+        )

@@ -11,13 +11,14 @@ from distroc.ranking.sorting import Steps, Wins
 
 
 def count_wins(ranking: Ranking) -> list[Wins]:
+    """Return the `Wins` of each whole column."""
     return [reduce(Wins.then, ranges) for ranges in ranking.summarise(Wins.of)]
 
 
 def areas(ranking: Ranking, max_fpr: float | None = None) -> tuple[Floats, Floats]:
-    """Each column's AUC against the rest, NaN where it has none; and the size of its focus."""
-    by_range = ranking.summarise(Wins.of)
-    wins = [reduce(Wins.then, ranges) for ranges in by_range]
+    """Return each column's AUC, NaN where it has none, and the weight of its positive rows."""
+    wins_by_range = ranking.summarise(Wins.of)
+    wins = [reduce(Wins.then, ranges) for ranges in wins_by_range]
     aucs = np.array([column.against_rest() for column in wins])
     sizes = np.array([column.totals[column.focus] for column in wins], dtype=np.float64)
     if max_fpr is None:
@@ -25,21 +26,32 @@ def areas(ranking: Ranking, max_fpr: float | None = None) -> tuple[Floats, Float
 
     # Whole ranges count from the top. Only the one in which the limit falls is read again.
     limits = [max_fpr * column.totals[0] for column in wins]
-    cuts = []
-    for ranges, limit in zip(by_range, limits, strict=True):
-        passed = np.cumsum([part.totals[0] for part in ranges[::-1]])
-        cuts.append(max(len(ranges) - 1 - int(np.sum(passed < limit)), 0))
-    cut_ranges = ranking.summarise(Steps.of, only=set(enumerate(cuts)))
-    for at in np.flatnonzero(~np.isnan(aucs)):
-        nothing = Wins(np.zeros(2, object), np.zeros(2, object), focus=1)
-        top = reduce(Wins.then, by_range[at][cuts[at] + 1 :], nothing)
-        width = limits[at] - top.totals[0]
-        area = top.doubled[0] / 2 + width * top.totals[1] + cut_ranges[at][0].area_up_to(width)
-        aucs[at] = standardised(area / wins[at].totals.prod(), max_fpr)
+    cuts = list(map(_range_at_limit, wins_by_range, limits))
+    cut_steps = ranking.summarise(Steps.of, only=set(enumerate(cuts)))
+    for column in np.flatnonzero(~np.isnan(aucs)):
+        ranges_above = wins_by_range[column][cuts[column] + 1 :]
+        area = _partial_area(ranges_above, cut_steps[column][0], limits[column])
+        aucs[column] = standardised(area / wins[column].totals.prod(), max_fpr)
     return aucs, sizes
 
 
+def _range_at_limit(ranges: list[Wins], n_negatives: float) -> int:
+    """Return the range in which, counting from the top, so many negatives are passed."""
+    passed = np.cumsum([part.totals[0] for part in ranges[::-1]])
+    n_whole = int(np.sum(passed < n_negatives))
+    return max(len(ranges) - 1 - n_whole, 0)
+
+
+def _partial_area(ranges_above: list[Wins], cut: Steps, n_negatives: float) -> float:
+    """Return the area under the curve of counts: over whole ranges, and then part of `cut`."""
+    nothing = Wins(np.zeros(2, object), np.zeros(2, object), focus=1)
+    above = reduce(Wins.then, ranges_above, nothing)
+    negatives_above, positives_above = above.totals
+    width = n_negatives - negatives_above
+    return float(above.doubled[0] / 2 + width * positives_above + cut.area_up_to(width))
+
+
 def standardised(area: Any, max_fpr: float) -> Any:
-    """McClish's scale for a partial area, on which chance is 0.5 and the best is 1."""
+    """Put a partial area on McClish's scale, on which chance is 0.5 and the best is 1."""
     chance = max_fpr**2 / 2
     return (1 + (area - chance) / (max_fpr - chance)) / 2

@@ -11,6 +11,7 @@ from distroc.data.columns import select_columns
 from distroc.data.containers import ScoreColumns, as_table
 from distroc.data.labels import Label
 from distroc.data.rows import Rows
+from distroc.data.shards import Shards
 from distroc.data.summary import add_arrays
 from distroc.errors import InputError, check_choice, listing
 from distroc.kernels.arrays import Floats
@@ -24,6 +25,7 @@ from distroc.ranking.pairwise import (
     warn_undefined,
 )
 from distroc.ranking.sorting import Column, Steps
+from distroc.ranking.validation import RankingInput
 
 ONE_CLASS = (
     "the AUC is NaN, because y_true has only one class. It needs rows of both, with any weights "
@@ -41,7 +43,7 @@ def roc_auc_score(
     multi_class: str = "raise",
     labels: Iterable[Label] | None = None,
 ) -> Any:
-    """The exact area under the ROC curve, with scikit-learn's signature and answers.
+    """Compute the exact area under the ROC curve, with scikit-learn's signature and answers.
 
     Columns are ranked as they are, whatever their scale. Dask input may be larger than memory.
     DataArrays are aligned by their coordinates. Two of two dimensions are multilabel input, as
@@ -100,16 +102,22 @@ def roc_auc_score(
     table = as_table(y_score, rows_like=y_true)
     if truth.n_columns > 1:
         return _multilabel(truth, table, sample_weight, average, max_fpr)
-    target = truth.column()
+    given = RankingInput(truth.column(), table, sample_weight)
     if table.n_columns == 1 or (table.n_columns == 2 and multi_class == "raise"):
-        rows = validation.greater_label_rows(target, table, sample_weight, labels)
+        rows = validation.positive_class_rows(given, labels)
         return _one_area(Ranking(rows, validation.label_columns), max_fpr)
+    _check_multiclass_options(table.n_columns, multi_class, average, max_fpr)
+    return _multiclass(given, labels, multi_class, average)
 
-    if not table.n_columns:
+
+def _check_multiclass_options(
+    n_columns: int, multi_class: str, average: str | None, max_fpr: float | None
+) -> None:
+    if n_columns == 0:
         raise InputError("y_score has no columns. Give a score, or one for each class.")
     if multi_class == "raise":
         raise InputError(
-            f"y_score has {table.n_columns} columns. Choose multi_class='ovr' for each class "
+            f"y_score has {n_columns} columns. Choose multi_class='ovr' for each class "
             "against the rest, or 'ovo' for the mean over pairs."
         )
     if max_fpr is not None:
@@ -119,7 +127,12 @@ def roc_auc_score(
             f"average={average!r} does not go with multi_class={multi_class!r}. Use 'macro' or "
             "'weighted', or pairwise_auc for every pair."
         )
-    classes, rows = validation.multiclass_rows(target, table, sample_weight, labels)
+
+
+def _multiclass(
+    given: RankingInput, labels: Iterable[Label] | None, multi_class: str, average: str | None
+) -> Any:
+    classes, rows = validation.multiclass_rows(given, labels)
     if average == "micro":
         return _one_area(Ranking(rows, validation.pooled_column), None)
     wins = count_wins(Ranking(rows, validation.class_columns))
@@ -129,9 +142,9 @@ def roc_auc_score(
         matrix = np.array([column.against_each() for column in wins])
         return mean_over_pairs(matrix, sizes, weighted=average == "weighted")
     aucs = np.array([column.against_rest() for column in wins])
-    return (
-        aucs if average is None else mean_over_classes(aucs, sizes, weighted=average == "weighted")
-    )
+    if average is None:
+        return aucs
+    return mean_over_classes(aucs, sizes, weighted=average == "weighted")
 
 
 def _one_area(ranking: Ranking, max_fpr: float | None) -> float:
@@ -156,24 +169,16 @@ def _multilabel(
     if truth.names and table.names:
         columns = select_columns(table.names, tuple(truth.names), by_position=True)
         table = table if columns is None else table.take(columns)
-    rows = validation.to_rows(validation.indicators, truth.data, table, sample_weight)
+    rows = RankingInput(truth.data, table, sample_weight).to_rows(validation.indicators)
     if average == "micro":
         return _one_area(Ranking(rows, validation.pooled_column), max_fpr)
     if average == "samples":
-        if isinstance(rows, Rows):
-            total, weight = _sum_row_areas(rows, max_fpr)
-        else:
-            total, weight = rows.aggregate("samples", _sum_row_areas, add_arrays, max_fpr).unwrap()
-        if np.isnan(total) or not weight:
-            warn_undefined(
-                "the mean over samples is NaN, because some row does not have both a 0 and a 1."
-            )
-            return np.nan
-        return float(total / weight)
+        return _mean_over_samples(rows, max_fpr)
 
     aucs, sizes = areas(Ranking(rows, validation.label_columns), max_fpr)
-    if undefined := np.flatnonzero(np.isnan(aucs)).tolist():
-        names = [truth.names[at] for at in undefined] if truth.names else undefined
+    undefined = np.flatnonzero(np.isnan(aucs)).tolist()
+    if undefined:
+        names = [truth.names[column] for column in undefined] if truth.names else undefined
         warn_undefined(
             f"the AUC of y_true's column(s) {listing(names)} is NaN, since each has one class."
         )
@@ -182,8 +187,21 @@ def _multilabel(
     return aucs if average is None else float(aucs.mean())
 
 
+def _mean_over_samples(rows: Rows | Shards, max_fpr: float | None) -> float:
+    if isinstance(rows, Rows):
+        total, weight = _sum_row_areas(rows, max_fpr)
+    else:
+        total, weight = rows.aggregate("samples", _sum_row_areas, add_arrays, max_fpr).unwrap()
+    if np.isnan(total) or not weight:
+        warn_undefined(
+            "the mean over samples is NaN, because some row does not have both a 0 and a 1."
+        )
+        return np.nan
+    return float(total / weight)
+
+
 def _sum_row_areas(rows: Rows, max_fpr: float | None) -> Floats:
-    """The weighted sum of the AUCs within each row, and the sum of the weights."""
+    """Return the weighted sum of the AUCs within each row, and the sum of the weights."""
     from scipy.stats import rankdata
 
     rows = rows if rows.weights is None else rows[rows.weights > 0]
@@ -199,5 +217,5 @@ def _sum_row_areas(rows: Rows, max_fpr: float | None) -> Floats:
             for values, codes, n in zip(rows.values, rows.codes, negatives, strict=True)
         ]
         aucs = standardised(partial_areas / pairs, max_fpr)
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    weights = rows.frequencies
     return np.array([(aucs * weights).sum(), weights.sum()])

@@ -11,7 +11,7 @@ from distroc.errors import InputError, listing, warn
 from distroc.kernels.arrays import Floats
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.sorting import Steps
-from distroc.ranking.validation import binary_rows, label_columns, two_classes
+from distroc.ranking.validation import RankingInput, binary_rows, label_columns, sorted_classes
 
 
 def roc_curve(
@@ -22,7 +22,7 @@ def roc_curve(
     sample_weight: Any = None,
     drop_intermediate: bool = True,
 ) -> tuple[Floats, Floats, Floats]:
-    """The ROC curve, as scikit-learn gives it.
+    """Compute the ROC curve, as scikit-learn gives it.
 
     Dask input is ranked on the workers. The result is in memory, and grows with the number of
     distinct scores.
@@ -65,22 +65,21 @@ def roc_curve(
     table = as_table(y_score, rows_like=y_true)
     if table.n_columns != 1:
         raise InputError(f"y_score has {table.n_columns} columns. Give the positive class's alone.")
-    found = two_classes(target)
-    classes = found[0]
+    classes, codes = sorted_classes(target)
     if pos_label is None and not (set(classes) <= {0, 1} or set(classes) <= {-1, 1}):
         raise InputError(f"y_true has the classes {listing(classes)}. Name one as pos_label=.")
     if pos_label is not None and len(classes) > 1:
         pos_label = classes[LabelIndex(classes).require(pos_label, "pos_label")]
-    rows = binary_rows(target, found, 1 if pos_label is None else pos_label, table, sample_weight)
+    positive = 1 if pos_label is None else pos_label
+    rows = binary_rows(RankingInput(target, table, sample_weight), classes, codes, positive)
 
     (ranges,) = Ranking(rows, label_columns).summarise(Steps.of)
-    steps = np.hstack([[part.negatives, part.positives, part.values] for part in ranges])[:, ::-1]
-    steps = steps[:, steps[:2].any(axis=0)]  # rows of weight 0 are as if absent
-    negatives, positives, thresholds = *steps[:2].cumsum(axis=1), steps[2]
+    negatives, positives, thresholds = Steps.concatenate(ranges).counts_from_top()
     kept = np.ones(len(thresholds), dtype=bool)
     if drop_intermediate:
         kept[1:-1] = (np.diff(negatives, 2) != 0) | (np.diff(positives, 2) != 0)
-    fpr, tpr = _rates(negatives[kept], "negative"), _rates(positives[kept], "positive")
+    fpr = _rates(negatives[kept], "negative")
+    tpr = _rates(positives[kept], "positive")
     return fpr, tpr, np.append(np.inf, thresholds[kept])
 
 

@@ -18,13 +18,14 @@ from distroc.estimate import (
     share_interval,
     undefined,
 )
-from distroc.kernels.arrays import Floats
+from distroc.kernels.arrays import Array, Floats
 from distroc.ranking.auc import ONE_CLASS
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.sorting import Column, Mapper, Steps, Wins
 
 # With fewer rows of a class, or fewer errors, DeLong's normal interval is too narrow.
-_NORMAL_ROWS, _NORMAL_ERRORS = 30, 17
+_NORMAL_ROWS = 30
+_NORMAL_ERRORS = 17
 TOO_FEW_ROWS = (
     "the interval is NaN, because it needs more than one row of each class. Frequency weights "
     "count as numbers of rows."
@@ -32,26 +33,36 @@ TOO_FEW_ROWS = (
 
 
 def paired_difference(first: Column, second: Column, confidence: float) -> Estimate:
-    """Of two scores of the same independent rows, which have both classes."""
-    sizes, a, b = first.totals(), placements(first), placements(second)
-    *singles, paired = (
-        [_Spread.of(own[first.codes == group]) for group in (0, 1)] for own in (a, b, a - b)
-    )
-    stderr = _stderr(*paired)
+    """Compare the AUCs of two scores of the same independent rows, which have both classes."""
+    sizes = first.totals()
+    placements_a = placements(first)
+    placements_b = placements(second)
+    negatives, positives = _spreads_by_class(placements_a - placements_b, first.codes)
+    stderr = _stderr(negatives, positives)
     # Scores that agree on these rows have no variance, but may disagree on the next.
-    is_normal = stderr > 0 and all(_is_normal(*pair) for pair in singles)
+    is_normal = (
+        stderr > 0
+        and _is_normal(*_spreads_by_class(placements_a, first.codes))
+        and _is_normal(*_spreads_by_class(placements_b, first.codes))
+    )
     step = 0.0 if is_normal else 0.5 / float(sizes.min())
-    return difference(float(paired[1].mean / sizes[0]), stderr, confidence, step)
+    return difference(float(positives.mean / sizes[0]), stderr, confidence, step)
+
+
+def _spreads_by_class(values: Floats, codes: Array) -> tuple["_Spread", "_Spread"]:
+    return _Spread.of(values[codes == 0]), _Spread.of(values[codes == 1])
 
 
 def placements(column: Column) -> Floats:
-    """Each row's placement, as a number of rows."""
+    """Return each row's placement as a weight of rows, not yet divided by the other class's."""
     steps, places = Steps.with_places(column)
     return np.where(column.codes, steps.negatives_beaten()[places], steps.positives_above()[places])
 
 
 @dataclass(frozen=True)
 class _Spread:
+    """The weight, mean and sum of squares of some values. Adding two pools their values."""
+
     size: float
     mean: float
     squares: float  # about the mean
@@ -59,7 +70,8 @@ class _Spread:
     @classmethod
     def of(cls, values: Floats, weights: Floats | None = None) -> "_Spread":
         weights = np.ones(len(values)) if weights is None else weights
-        if not (size := float(weights.sum())):
+        size = float(weights.sum())
+        if size == 0:
             return cls(0.0, 0.0, 0.0)
         mean = float((values * weights).sum() / size)
         return cls(size, mean, float(((values - mean) ** 2 * weights).sum()))
@@ -70,7 +82,8 @@ class _Spread:
     def __add__(self, other: "_Spread") -> "_Spread":
         if not self.size or not other.size:
             return self if self.size else other
-        size, gap = self.size + other.size, other.mean - self.mean
+        size = self.size + other.size
+        gap = other.mean - self.mean
         squares = self.squares + other.squares + gap**2 * self.size * other.size / size
         return _Spread(size, self.mean + gap * other.size / size, squares)
 
@@ -104,6 +117,7 @@ class _Placements:
         )
 
     def then(self, higher: "_Placements") -> "_Placements":
+        """Join these placements with those of a range of scores that lies wholly above."""
         return _Placements(
             self.wins.then(higher.wins),
             self.negatives.shifted(higher.positives.size) + higher.negatives,
@@ -134,6 +148,7 @@ class _Placements:
 
 
 def _variance(negatives: _Spread, positives: _Spread) -> float:
+    """Return DeLong's variance of the AUC, from the placements of both classes."""
     return sum(
         side.squares / (side.size - 1) / side.size / other.size**2
         for side, other in ((negatives, positives), (positives, negatives))
@@ -148,7 +163,10 @@ def _stderr(negatives: _Spread, positives: _Spread) -> float:
 
 
 def _is_normal(negatives: _Spread, positives: _Spread) -> bool:
-    """The errors are counted as those of a proportion with the AUC's value and variance."""
+    """Tell whether rows and errors are enough for a normal interval.
+
+    The errors are counted as those of a proportion with the AUC's value and variance.
+    """
     if min(negatives.size, positives.size) < _NORMAL_ROWS:
         return False
     auc = positives.mean / negatives.size

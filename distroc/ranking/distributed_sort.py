@@ -1,7 +1,7 @@
 """Summarises columns of scores in rising ranges, so that no task holds all of a lazy column.
 
-A sample of each column gives splitters, and rows are sent to the range between two of them.
-A value that is common is almost surely a splitter, and rows on a splitter travel as totals.
+This is a sample sort. A sample of each column gives splitters, and rows are sent to the range
+between two of them. A common value is almost surely a splitter, and its rows travel as totals.
 """
 
 import math
@@ -23,7 +23,7 @@ from distroc.ranking.sorting import Column, Mapper, grouped
 
 Summary = TypeVar("Summary")
 Extract: TypeAlias = Callable[[Rows], Sequence[Column]]
-Cell: TypeAlias = tuple[int, int]  # a column, and a range or a splitter of it
+Cell: TypeAlias = tuple[int, int]  # a column, and its part: even for a range, odd for a splitter
 
 RANGE_ROWS = 2**22
 _SAMPLED_ROWS = 512  # of each shard's column
@@ -42,7 +42,10 @@ class Ranking:
         summarise: Callable[[Column, Mapper], Summary],
         only: Collection[Cell] | None = None,
     ) -> list[list[Summary]]:
-        """For each column, the summaries of its ranges in rising order; or of those in `only`."""
+        """Return the summaries of each column's ranges, rising: of all, or those in `only`.
+
+        A column in memory is a single range.
+        """
         if isinstance(self.rows, Rows):
             columns = self.extract(self.rows)
             large = len(columns) * len(columns[0].values) > _THREADED_ROWS
@@ -65,13 +68,13 @@ class Ranking:
 
     @cached_property
     def _plan(self) -> "_Plan":
-        """One pass, which also raises what is wrong in the rows."""
+        """The splitters. They take one pass, which also raises any fault in the rows."""
         assert isinstance(self.rows, Shards)
         return _Plan.of(self.rows.aggregate("splitters", _sample, _chain, self.extract).unwrap())
 
 
 def _sample(rows: Rows, extract: Extract) -> list[tuple[int, Floats]]:
-    """The number of rows, and a sample of values over (column, row)."""
+    """Return the number of rows, and a sample of their values with shape (columns, rows)."""
     columns = extract(rows)
     n_rows = len(columns[0].values)
     # Many columns mean few rows in a shard, and many shards in a range.
@@ -86,6 +89,8 @@ def _chain(parts: list[list[Any]]) -> list[Any]:
 
 @dataclass(frozen=True)
 class _Plan:
+    """Where each column is split, and which task, or address, receives each range."""
+
     splitters: list[Floats]  # for each column
     n_ranges: int  # the most that a column has
     ranges_per_address: int
@@ -97,7 +102,10 @@ class _Plan:
         values = np.hstack([sample for _, sample in samples])
         if n_ranges == 1:
             return cls(list(values[:, :0]), 1, RANGE_ROWS // max(n_rows, 1))
-        stands_for = np.hstack([np.full(s.shape[1], n / max(s.shape[1], 1)) for n, s in samples])
+        # Each sampled value stands for its share of its shard's rows.
+        n_sampled = np.array([sample.shape[1] for _, sample in samples])
+        shard_sizes = np.array([size for size, _ in samples])
+        stands_for = np.repeat(shard_sizes / np.maximum(n_sampled, 1), n_sampled)
         levels = np.arange(1, n_ranges) / n_ranges
         splitters = [
             np.unique(np.quantile(column, levels, weights=stands_for, method="inverted_cdf"))
@@ -110,12 +118,14 @@ class _Plan:
         return math.ceil(len(self.splitters) * self.n_ranges / self.ranges_per_address)
 
     def address(self, cell: Cell) -> int:
-        return (cell[0] * self.n_ranges + cell[1] // 2) // self.ranges_per_address
+        column, part = cell
+        return (column * self.n_ranges + part // 2) // self.ranges_per_address
 
 
 def _send(
     rows: Rows, extract: Extract, plan: _Plan, only: Collection[Cell] | None
 ) -> dict[int, list[tuple[Cell, Column]]]:
+    """Split a shard's columns, and return their parts by the address that receives them."""
     outbox = defaultdict(list)
     for number, column in enumerate(extract(rows)):
         for place, part in enumerate(_split(column, plan.splitters[number])):
@@ -125,6 +135,7 @@ def _send(
 
 
 def _split(column: Column, splitters: Floats) -> list[Column]:
+    """Return the rows below the first splitter, those on it, those up to the next, and so on."""
     from distroc.kernels.ranking.ranks import group_starts, range_cells
 
     if not len(splitters):
@@ -148,6 +159,7 @@ def _split(column: Column, splitters: Floats) -> list[Column]:
 def _receive(
     summarise: Callable[[Column, Mapper], Summary], parcels: list[list[tuple[Cell, Column]]]
 ) -> list[tuple[Cell, Summary]]:
+    """Join the parts that all shards sent of each range, and summarise it."""
     parts = defaultdict(list)
     while parcels:  # emptied as it goes, so that the parts are freed once they are joined
         for cell, part in parcels.pop():

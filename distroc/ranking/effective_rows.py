@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.data.summary import add_arrays
 from distroc.kernels.arrays import Floats
 

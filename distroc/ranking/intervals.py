@@ -1,7 +1,6 @@
 """`auc_interval` and `compare_auc`, for any number of classes, and for rows that come in groups.
 
-Every AUC here is a mean of placements, so its error is a sum of one influence from each row. Those
-add up across classes, across two scores, and within a group (Obuchowski 1997).
+Two classes of independent rows go to `delong`, and all else to `influences`.
 """
 
 import math
@@ -13,7 +12,7 @@ import numpy as np
 
 from distroc.data.alignment import RowLayout, align
 from distroc.data.containers import as_column, as_table
-from distroc.data.groups import NO_GROUP, spread_over_groups
+from distroc.data.groups import NO_GROUP
 from distroc.data.labels import Label, Labels
 from distroc.data.pairing import InMemory, join, read_groups
 from distroc.data.rows import Rows
@@ -27,23 +26,28 @@ from distroc.estimate import (
     student_quantile,
     undefined,
 )
-from distroc.kernels.arrays import Floats, Ints
+from distroc.kernels.arrays import Floats
 from distroc.limits import MAX_PAIRED_AUC_ROWS
 from distroc.ranking.auc import ONE_CLASS
-from distroc.ranking.delong import delong_estimate, paired_difference, placements
+from distroc.ranking.delong import delong_estimate, paired_difference
 from distroc.ranking.distributed_sort import Ranking
+from distroc.ranking.influences import (
+    StandardError,
+    auc_with_influences,
+    standard_error,
+    unpaired_standard_error,
+)
 from distroc.ranking.pairwise import warn_of_left_out
-from distroc.ranking.sorting import Column
 from distroc.ranking.validation import (
-    greater_label_rows,
+    RankingInput,
     label_columns,
     multiclass_rows,
     named_class,
-    two_classes,
+    positive_class_rows,
+    sorted_classes,
 )
 
-_FEW_GROUPS = 10  # with a class. Then one more group could change much that the variance hides
-_TOO_FEW = "the interval is NaN, because it needs each class in more than one row, and group."
+_FEW_UNITS = 10  # if a class has fewer groups or rows, their variance is not to be trusted
 
 
 def auc_interval(
@@ -57,7 +61,7 @@ def auc_interval(
     multi_class: str = "raise",
     labels: Iterable[Label] | None = None,
 ) -> Estimate:
-    """The exact AUC with its interval.
+    """Compute the exact AUC with its interval.
 
     Two classes of independent rows get DeLong's interval, at any size. With under 30 rows of a
     class, or an AUC so near 0 or 1 that errors are few, a wider one takes its place. With `groups`
@@ -105,26 +109,30 @@ def auc_interval(
     """
     check_confidence(confidence)
     layout, (y_true, y_score) = align(y_true=y_true, y_score=y_score)
-    reading = _Reading(pos_label, missing, multi_class, labels)
-    classes, data = reading.rows(y_true, y_score)
+    reader = _Reader(pos_label, missing, multi_class, labels)
+    classes, data = reader.rows(y_true, y_score)
     if classes is None and groups is None:
         return delong_estimate(Ranking(data, label_columns), confidence)
-    rows = reading.complete(_as_read(data), groups, layout)
+
+    rows = reader.complete(_as_read(data), groups, layout)
     if _lacks_classes(classes, rows):
         return undefined(confidence)
-    auc = _Auc.of(rows, multi_class)
-    units = _units(rows)
-    value, fewest = auc.value, _fewest(rows, units)
-    stderr, freedom = _stderr(auc.influences, units, fewest)
-    if math.isnan(stderr):
-        low = high = math.nan
-    elif fewest < _FEW_GROUPS or not (stderr and 0 < value < 1):
-        low, high = share_interval(value, stderr, fewest, confidence)
-    else:  # on the scale of log odds, where the error is nearly symmetric
-        reach = student_quantile(confidence, freedom) * stderr / (value * (1 - value))
-        ends = math.log(value / (1 - value)) + np.array([-reach, reach])
-        low, high = np.exp(-np.logaddexp(0, -ends)).tolist()
-    return Estimate(value=value, low=low, high=high, confidence=confidence, stderr=stderr)
+    auc, influences = auc_with_influences(rows, multi_class)
+    error = standard_error(rows, influences)
+    low, high = _interval(auc, error, confidence)
+    return Estimate(value=auc, low=low, high=high, confidence=confidence, stderr=error.value)
+
+
+def _interval(auc: float, error: StandardError, confidence: float) -> tuple[float, float]:
+    """Return a t interval on the logit scale, where the error is nearly symmetric."""
+    if math.isnan(error.value):
+        return math.nan, math.nan
+    if error.n_units < _FEW_UNITS or error.value == 0 or not 0 < auc < 1:
+        return share_interval(auc, error.value, error.n_units, confidence)
+    reach = student_quantile(confidence, error.freedom) * error.value / (auc * (1 - auc))
+    logits = math.log(auc / (1 - auc)) + np.array([-reach, reach])
+    low, high = np.exp(-np.logaddexp(0, -logits)).tolist()
+    return low, high
 
 
 def compare_auc(
@@ -140,7 +148,7 @@ def compare_auc(
     labels: Iterable[Label] | None = None,
     y_true_b: Any = None,
 ) -> Estimate:
-    """The AUC of `score_a` less that of `score_b`, with DeLong's test.
+    """Compute the AUC of `score_a` less that of `score_b`, with DeLong's test.
 
     Where rows or errors are few, the interval and the test are more cautious than DeLong's. The
     rows are held in memory, up to 10⁸.
@@ -177,48 +185,88 @@ def compare_auc(
     <Estimate: 0.3333; 95% interval -0.4588 to 1; p = 0.602>
     """
     check_confidence(confidence)
-    reading = _Reading(pos_label, missing, multi_class, None if labels is None else list(labels))
-    is_paired = y_true_b is None
-    if is_paired:
-        layout, (y_true, score_a, score_b) = align(y_true=y_true, score_a=score_a, score_b=score_b)
-        y_true_b = y_true
+    reader = _Reader(pos_label, missing, multi_class, None if labels is None else list(labels))
+    if y_true_b is None:
+        found = _compare_paired(reader, y_true, score_a, score_b, groups, confidence)
     else:
-        layout, (y_true, score_a) = align(y_true=y_true, score_a=score_a)
-        layout_b, (y_true_b, score_b) = align(y_true_b=y_true_b, score_b=score_b)
-    reading = reading.with_named_class(y_true, score_a, score_b)
-    classes, data = reading.rows(y_true, score_a, "score_a")
-    other_classes, other = reading.rows(y_true_b, score_b, "score_b")
-    if set(classes or ()) != set(other_classes or ()):
-        raise InputError("score_a and score_b must score the same classes.")
-    if is_paired:
-        both = join(_as_read(data), _as_read(other), _add_scores, "score_b")
-        a = reading.complete(both, groups, layout)
-        b = Rows(a.columns["codes_b"], a.columns["score_b"], None)
-    else:
-        groups_a, groups_b = _pair_of_groups(groups)
-        a = reading.complete(_as_read(data), groups_a, layout)
-        b = reading.complete(_as_read(other), groups_b, layout_b)
-    if _lacks_classes(classes, a) or (not is_paired and _lacks_classes(other_classes, b)):
-        return replace(undefined(confidence), statistic=math.nan, pvalue=math.nan)
-    if is_paired and classes is None and groups is None:
-        found = paired_difference(label_columns(a)[0], label_columns(b)[0], confidence)
-    else:
-        first, second = _Auc.of(a, multi_class), _Auc.of(b, multi_class)
-        if is_paired:
-            units = _units(a)
-            fewest = _fewest(a, units)
-            stderr, freedom = _stderr(first.influences - second.influences, units, fewest)
-        else:
-            stderr, freedom, fewest = _unpaired(a, b, first, second)
-        is_steady = fewest >= _FEW_GROUPS and first.influences.any() and second.influences.any()
-        step = 0.0 if is_steady and stderr else 0.5 / fewest
-        found = difference(first.value - second.value, stderr, confidence, step, freedom)
+        found = _compare_unpaired(reader, y_true, score_a, y_true_b, score_b, groups, confidence)
     low, high = np.clip([found.low, found.high], -1, 1).tolist()
     return replace(found, low=low, high=high)
 
 
+def _compare_paired(
+    reader: "_Reader", y_true: Any, score_a: Any, score_b: Any, groups: Any, confidence: float
+) -> Estimate:
+    """Compare two scores of the same rows, which are read as one table."""
+    layout, (y_true, score_a, score_b) = align(y_true=y_true, score_a=score_a, score_b=score_b)
+    reader = reader.with_named_class(y_true, score_a, score_b)
+    classes_a, data_a = reader.rows(y_true, score_a, "score_a")
+    classes_b, data_b = reader.rows(y_true, score_b, "score_b")
+    _check_same_classes(classes_a, classes_b)
+    both = join(_as_read(data_a), _as_read(data_b), _add_scores, "score_b")
+    rows_a = reader.complete(both, groups, layout)
+    rows_b = Rows(rows_a.columns["codes_b"], rows_a.columns["score_b"], None)
+    if _lacks_classes(classes_a, rows_a):
+        return _undefined_test(confidence)
+    if classes_a is None and groups is None:
+        return paired_difference(label_columns(rows_a)[0], label_columns(rows_b)[0], confidence)
+
+    auc_a, influences_a = auc_with_influences(rows_a, reader.multi_class)
+    auc_b, influences_b = auc_with_influences(rows_b, reader.multi_class)
+    error = standard_error(rows_a, influences_a - influences_b)
+    return _t_test(auc_a - auc_b, error, influences_a, influences_b, confidence)
+
+
+def _compare_unpaired(
+    reader: "_Reader",
+    y_true: Any,
+    score_a: Any,
+    y_true_b: Any,
+    score_b: Any,
+    groups: Any,
+    confidence: float,
+) -> Estimate:
+    """Compare the scores of two different sets of rows."""
+    layout_a, (y_true, score_a) = align(y_true=y_true, score_a=score_a)
+    layout_b, (y_true_b, score_b) = align(y_true_b=y_true_b, score_b=score_b)
+    reader = reader.with_named_class(y_true, score_a, score_b)
+    classes_a, data_a = reader.rows(y_true, score_a, "score_a")
+    classes_b, data_b = reader.rows(y_true_b, score_b, "score_b")
+    _check_same_classes(classes_a, classes_b)
+    groups_a, groups_b = _pair_of_groups(groups)
+    rows_a = reader.complete(_as_read(data_a), groups_a, layout_a)
+    rows_b = reader.complete(_as_read(data_b), groups_b, layout_b)
+    if _lacks_classes(classes_a, rows_a) or _lacks_classes(classes_b, rows_b):
+        return _undefined_test(confidence)
+
+    auc_a, influences_a = auc_with_influences(rows_a, reader.multi_class)
+    auc_b, influences_b = auc_with_influences(rows_b, reader.multi_class)
+    error = unpaired_standard_error(rows_a, rows_b, influences_a, influences_b)
+    return _t_test(auc_a - auc_b, error, influences_a, influences_b, confidence)
+
+
+def _t_test(
+    gain: float, error: StandardError, influences_a: Floats, influences_b: Floats, confidence: float
+) -> Estimate:
+    """Test a difference, with a continuity correction where its variance may be too small."""
+    has_variance = error.value != 0 and influences_a.any() and influences_b.any()
+    step = 0.0 if has_variance and error.n_units >= _FEW_UNITS else 0.5 / error.n_units
+    return difference(gain, error.value, confidence, step, error.freedom)
+
+
+def _undefined_test(confidence: float) -> Estimate:
+    return replace(undefined(confidence), statistic=math.nan, pvalue=math.nan)
+
+
+def _check_same_classes(classes_a: Labels | None, classes_b: Labels | None) -> None:
+    if set(classes_a or ()) != set(classes_b or ()):
+        raise InputError("score_a and score_b must score the same classes.")
+
+
 @dataclass(frozen=True)
-class _Reading:
+class _Reader:
+    """The user's arguments that say how to read the truth and a score."""
+
     pos_label: Label | None
     missing: str
     multi_class: str
@@ -227,30 +275,31 @@ class _Reading:
     def rows(
         self, y_true: Any, y_score: Any, argument: str = "y_score"
     ) -> tuple[Labels | None, Rows | Shards]:
-        """The classes of the columns, unless one column scores the rows whose code is 1."""
+        """Return the columns' classes and the rows. One positive class gives `None` for those."""
         check_choice("missing", self.missing, ("raise", "drop"))
         check_choice("multi_class", self.multi_class, ("raise", "ovr", "ovo"))
-        target, table = as_column(y_true, "y_true"), as_table(y_score, argument, rows_like=y_true)
-        given = (target, table, None, self.labels, argument, self.missing == "drop")
+        target = as_column(y_true, "y_true")
+        table = as_table(y_score, argument, rows_like=y_true)
+        given = RankingInput(target, table, argument=argument, drop_missing=self.missing == "drop")
         if self.multi_class != "raise" and self.pos_label is not None:
             raise InputError("pos_label= is for one class, and multi_class= for all. Give one.")
         if self.multi_class != "raise" and table.n_columns > 1:
-            return multiclass_rows(*given)
+            return multiclass_rows(given, self.labels)
         if table.n_columns > 2 and self.pos_label is None:
             raise InputError(
                 f"{argument} has {table.n_columns} columns. Choose multi_class='ovr' for each "
                 "class against the rest, or 'ovo' for the mean over pairs; or use vus."
             )
-        return None, greater_label_rows(*given, self.pos_label)
+        return None, positive_class_rows(given, self.labels, self.pos_label)
 
-    def with_named_class(self, y_true: Any, *scores: Any) -> "_Reading":
+    def with_named_class(self, y_true: Any, *scores: Any) -> "_Reader":
         """Make both scores score the class that either is named after."""
         if self.pos_label is not None or self.multi_class != "raise":
             return self
         tables = [as_table(y_score, rows_like=y_true) for y_score in scores]
         if not any(table.names and table.n_columns == 1 for table in tables):
             return self
-        classes, _ = two_classes(as_column(y_true, "y_true"))
+        classes, _ = sorted_classes(as_column(y_true, "y_true"))
         return replace(self, pos_label=named_class(tables, classes))
 
     def complete(self, data: InMemory | Shards, groups: Any, layout: RowLayout) -> Rows:
@@ -278,7 +327,7 @@ def _as_read(data: Rows | Shards) -> InMemory | Shards:
 
 
 def _add_scores(rows: Rows, other: Rows) -> Rows:
-    """A row weighs 0 if it lacks either score."""
+    """Add the second score as columns. A row weighs 0 if it lacks either score."""
     weights = None if rows.weights is None else rows.weights * other.frequencies
     return replace(rows, weights=weights).with_columns(codes_b=other.codes, score_b=other.values)
 
@@ -311,6 +360,7 @@ def _gathered(rows: Shards) -> Rows:
 
 
 def _lacks_classes(classes: Labels | None, rows: Rows) -> bool:
+    """Tell whether fewer than two classes have rows, and warn of any class that has none."""
     sizes = np.bincount(rows.codes, minlength=len(classes or ()))
     if np.count_nonzero(sizes) < 2:
         warn(ONE_CLASS)
@@ -318,67 +368,3 @@ def _lacks_classes(classes: Labels | None, rows: Rows) -> bool:
     if classes:
         warn_of_left_out(classes, sizes)
     return False
-
-
-def _units(rows: Rows) -> Ints:
-    """Return what is drawn independently: groups, or else rows."""
-    groups = rows.groups
-    return np.arange(len(rows)) if groups is None else groups
-
-
-def _fewest(rows: Rows, units: Ints) -> int:
-    """The least number of units that have rows of one class."""
-    n_codes = int(rows.codes.max()) + 1
-    counts = np.bincount(np.unique(units * n_codes + rows.codes) % n_codes)
-    return int(counts[counts > 0].min())
-
-
-def _stderr(influences: Floats, units: Ints, fewest: int) -> tuple[float, float]:
-    if fewest < 2:
-        warn(_TOO_FEW)
-        return math.nan, math.inf
-    variance, freedom = spread_over_groups(influences, units)
-    return math.sqrt(variance), freedom
-
-
-@dataclass(frozen=True)
-class _Auc:
-    value: float
-    influences: Floats
-
-    @classmethod
-    def of(cls, rows: Rows, multi_class: str) -> "_Auc":
-        codes, sizes = rows.codes.astype(np.intp), np.bincount(rows.codes)
-        is_binary, value, influences = rows.values.shape[1] == 1, 0.0, np.zeros(len(rows))
-        scored = [1] if is_binary else np.flatnonzero(sizes).tolist()
-        for k in scored:
-            # A stratum has a fixed weight: each side, or with "ovo" each class.
-            is_own = codes == k
-            strata = codes if multi_class == "ovo" else is_own.astype(np.intp)
-            n = np.bincount(strata)
-            n_rows, n_others = n[strata], np.where(is_own, 1, np.count_nonzero(n) - 1)
-            weights = 1 / (n_rows * n_others)
-            column = Column(rows.values[:, 0 if is_binary else k], is_own.view(np.uint8), weights)
-            shares = placements(column)
-            deviations = shares - np.bincount(strata, shares)[strata] / n_rows
-            deviations[np.abs(deviations) < 1e-11] = 0  # rounding
-            value += float(shares[is_own].mean())
-            influences += deviations * weights * np.sqrt(n_rows / np.maximum(n_rows - 1, 1))
-        return cls(min(value / len(scored), 1.0), influences / len(scored))
-
-
-def _unpaired(a: Rows, b: Rows, first: _Auc, second: _Auc) -> tuple[float, float, int]:
-    """The standard error, its degrees of freedom, and the fewest units with a class."""
-    if "group" not in a.columns or "group" not in b.columns:
-        fewest = min(_fewest(rows, np.arange(len(rows))) for rows in (a, b))
-        variances = [float(own.influences @ own.influences) for own in (first, second)]
-        # Welch's degrees of freedom, as in pROC.
-        shares = variances[0] ** 2 / (len(a) - 1) + variances[1] ** 2 / (len(b) - 1)
-        if fewest < 2:
-            warn(_TOO_FEW)
-        total = sum(variances) if fewest > 1 else math.nan
-        return math.sqrt(total), sum(variances) ** 2 / shares if shares else math.inf, fewest
-    keys = np.append(a.columns["group"], b.columns["group"])
-    units = np.unique(keys, return_inverse=True)[1]
-    fewest = min(_fewest(a, units[: len(a)]), _fewest(b, units[len(a) :]))
-    return *_stderr(np.append(first.influences, -second.influences), units, fewest), fewest

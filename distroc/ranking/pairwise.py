@@ -11,7 +11,8 @@ import numpy as np
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels, label_array
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.scored_rows import ScoredRows
+from distroc.data.scores import Scores, rows_of
 from distroc.errors import listing, warn
 from distroc.kernels.arrays import Array, Floats
 from distroc.kernels.softmax import log_odds
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def pairwise_auc(scores: Scores) -> xr.DataArray:
-    """The AUC of each class against each other one, exactly and at any size.
+    """Compute the AUC of each class against each other one, exactly and at any size.
 
     The entry (`true`, `other`) ranks the rows of those two classes by the probability of `true`:
     as given, or the softmax of logits or of negated distances. A marker is ranked as it is, and
@@ -61,11 +62,13 @@ def pairwise_auc(scores: Scores) -> xr.DataArray:
     import xarray as xr
 
     rows = rows_of(scores)
-    matrix, labels = pairwise_matrix(rows), label_array(rows.labels)
+    matrix = pairwise_matrix(rows)
+    labels = label_array(rows.labels)
     return xr.DataArray(matrix, {"true": labels, "other": labels}, ("true", "other"), "auc")
 
 
 def pairwise_matrix(rows: ScoredRows) -> Floats:
+    """Return the AUCs of `pairwise_auc` as an array of shape (classes, classes)."""
     warn_of_left_out(rows.labels, rows.class_sizes())
     extract = partial(probability_columns, rows.kind, rows.one_column, len(rows.labels))
     matrix = np.array([wins.against_each() for wins in count_wins(Ranking(rows.data, extract))])
@@ -77,6 +80,7 @@ def pairwise_matrix(rows: ScoredRows) -> Floats:
 def probability_columns(
     kind: ScoreKind, one_column: bool, n_classes: int, rows: Rows
 ) -> list[Column]:
+    """Return a column for each class that ranks the rows as that class's probability does."""
     if not kind.has_columns:
         values = np.broadcast_to(rows.values[:, None], (len(rows), n_classes))
     elif one_column:
@@ -93,14 +97,15 @@ def warn_undefined(message: str) -> None:
 
 
 def warn_of_left_out(labels: Labels, sizes: Array) -> None:
-    if absent := [label for label, size in zip(labels, sizes, strict=True) if size == 0]:
+    absent = [label for label, size in zip(labels, sizes, strict=True) if size == 0]
+    if absent:
         warn_undefined(
             f"no row has the class {listing(absent)}: its AUCs are NaN, and averages leave it out."
         )
 
 
 def mean_over_pairs(matrix: Floats, sizes: Array, *, weighted: bool) -> float:
-    """Hand and Till's measure; or with each pair weighted by its rows."""
+    """Return Hand and Till's M, or with `weighted` the mean by the rows of each pair."""
     return _mean(matrix, np.add.outer(sizes, sizes) if weighted else np.ones_like(matrix))
 
 
@@ -109,7 +114,9 @@ def mean_over_classes(aucs: Floats, sizes: Array, *, weighted: bool) -> float:
 
 
 def averages(matrix: Floats, sizes: Array, *, against_rest: bool) -> dict[str, float]:
-    means, aucs = {}, np.array([_mean(row, sizes) for row in matrix])
+    """Return the macro and weighted means over pairs, and if asked those against the rest."""
+    aucs = np.array([_mean(row, sizes) for row in matrix])  # against the rest
+    means = {}
     for name, weighted in (("macro", False), ("weighted", True)):
         means[f"ovo_{name}"] = mean_over_pairs(matrix, sizes, weighted=weighted)
         if against_rest:
@@ -118,11 +125,12 @@ def averages(matrix: Floats, sizes: Array, *, against_rest: bool) -> dict[str, f
 
 
 def most_confused(matrix: Floats, n_pairs: int) -> list[tuple[int, int, float]]:
-    """The pairs of classes with the lowest mean of their two AUCs."""
+    """Return the pairs of classes whose two AUCs have the lowest mean, with that mean."""
     first, second = np.triu_indices(len(matrix), 1)
     aucs = (matrix + matrix.T)[first, second] / 2
-    lowest = (at for at in np.argsort(aucs, kind="stable")[:n_pairs] if not np.isnan(aucs[at]))
-    return [(int(first[at]), int(second[at]), float(aucs[at])) for at in lowest]
+    lowest = np.argsort(aucs, kind="stable")[:n_pairs]
+    lowest = lowest[~np.isnan(aucs[lowest])]
+    return [(int(first[pair]), int(second[pair]), float(aucs[pair])) for pair in lowest]
 
 
 def _mean(aucs: Floats, weights: Array) -> float:

@@ -20,9 +20,11 @@ _NONE = np.empty(0)
 
 @dataclass(frozen=True)
 class Column:
-    values: Floats
-    codes: Array  # each row's group
-    weights: Array | None
+    """Scores to rank. Each row is in a group: its class, or 0 for negative and 1 for positive."""
+
+    values: Floats  # (rows,)
+    codes: Array  # (rows,): each row's group
+    weights: Array | None  # (rows,)
     n_groups: int = 2
     focus: int = 1  # the group that should score highest
     tied: bool = False  # all one value, held as a row for each group with its total as the weight
@@ -64,6 +66,7 @@ class Column:
         return Column(values, codes, self.totals(), self.n_groups, self.focus, True, squares)
 
     def totals(self) -> Array:
+        """Return the number of rows in each group, or their weight."""
         if self.tied and self.weights is not None:
             return self.weights
         totals = np.bincount(self.codes, self.weights, minlength=self.n_groups)
@@ -71,6 +74,7 @@ class Column:
 
 
 def grouped(array: Array, codes: Array, starts: Ints) -> Array:
+    """Sort an array by its codes, stably and in linear time. Code k begins at `starts[k]`."""
     from distroc.kernels.ranking.ranks import place_in_groups
 
     result = np.empty(len(array), array.dtype)
@@ -80,9 +84,11 @@ def grouped(array: Array, codes: Array, starts: Ints) -> Array:
 
 @dataclass(frozen=True)
 class Wins:
-    """For each group: its size, and twice the pairs in which the focus outranks it, plus ties.
+    """Mann-Whitney counts of the focus group against each group.
 
-    Counts are Python integers, because pairs outgrow 64 bits past a few billion rows.
+    `totals` has each group's size. `doubled` has twice the number of pairs in which the focus
+    scores higher, plus the ties. Both hold Python numbers, because pairs outgrow 64 bits past a few
+    billion rows.
     """
 
     totals: Array
@@ -98,12 +104,12 @@ class Wins:
         return cls(totals.astype(object), doubled.astype(object), column.focus)
 
     def then(self, higher: "Wins") -> "Wins":
-        """With those of a range of scores that lies wholly above."""
+        """Join these counts with those of a range of scores that lies wholly above."""
         across = 2 * higher.totals[self.focus] * self.totals
         return Wins(self.totals + higher.totals, self.doubled + higher.doubled + across, self.focus)
 
     def against_each(self) -> Floats:
-        """The AUC against each group; NaN against itself, and where either has no rows."""
+        """Return the AUC against each group: NaN against itself, or if either has no rows."""
         self._check_range()
         pairs = 2 * self.totals * self.totals[self.focus]
         pairs[self.focus] = 0
@@ -111,14 +117,17 @@ class Wins:
         return np.minimum(aucs, 1)
 
     def against_rest(self) -> float:
+        """Return the AUC against all other groups together."""
         self._check_range()
         others = np.arange(len(self.totals)) != self.focus
         pairs = 2 * self.totals[others].sum() * self.totals[self.focus]
         return min(float(self.doubled[others].sum() / pairs), 1.0) if pairs else np.nan
 
     def _check_range(self) -> None:
-        totals, (least, most) = self.totals.astype(np.float64), _WEIGHT_RANGE
-        if len(extreme := totals[(totals > 0) & ((totals < least) | (totals > most))]):
+        totals = self.totals.astype(np.float64)
+        least, most = _WEIGHT_RANGE
+        extreme = totals[(totals > 0) & ((totals < least) | (totals > most))]
+        if len(extreme):
             raise InputError(
                 f"the sample weights of a class add up to {extreme[0]:.3g}, and pairs of them do "
                 f"not fit in float64. Rescale them, to between {least:g} and {most:g} in total."
@@ -126,43 +135,66 @@ class Wins:
 
 
 def _count_wins(column: Column, run: Mapper) -> tuple[Array, Array]:
+    """Return the `totals` and `doubled` of `Wins`: compare each group with the sorted focus."""
     from distroc.kernels.ranking import ranks
 
-    codes, weighted = np.ascontiguousarray(column.codes), column.weights is not None
+    is_weighted = column.weights is not None
+    codes = np.ascontiguousarray(column.codes)
     starts = ranks.group_starts(codes, column.n_groups)
     values = grouped(column.values, codes, starts)
     weights = _NONE if column.weights is None else grouped(column.weights, codes, starts)
-    totals = column.totals() if weighted else starts[1:] - starts[:-1]
+    totals = column.totals() if is_weighted else starts[1:] - starts[:-1]
 
     def sort(span: slice) -> None:
-        if weighted:
+        if is_weighted:
             order = values[span].argsort()
-            values[span], weights[span] = values[span][order], weights[span][order]
+            values[span] = values[span][order]
+            weights[span] = weights[span][order]
         else:
             values[span].sort()
 
     focus = slice(starts[column.focus], starts[column.focus + 1])
-    n_focus = focus.stop - focus.start
-    # Other groups are sorted in slices: these fit the cache, and spread evenly over threads.
-    step = max(n_focus + n_focus // 2, _SLICE_ROWS)
-    slices = [
-        (group, slice(start, min(start + step, starts[group + 1])))
-        for group in range(column.n_groups if n_focus > _SEARCHED_ROWS else 0)
-        if group != column.focus
-        for start in range(starts[group], starts[group + 1], step)
-    ]
-    run(sort, [focus, *(span for _, span in slices)])
-    above = np.append(weights[focus][::-1].cumsum()[::-1], 0) if weighted else _NONE
-    if not slices:
-        sums = ranks.doubled_wins_by_group(values[focus], above, values, weights, starts)
-        return totals, sums[weighted]
+    groups, spans = _slices_to_sort(starts, column.focus)
+    run(sort, [focus, *spans])
+    weight_above = np.append(weights[focus][::-1].cumsum()[::-1], 0) if is_weighted else _NONE
+    focus_values = values[focus]
+
+    # The kernels return a count and a weight, of which one is meant.
+    if not spans:
+        counts, sums = ranks.doubled_wins_by_group(
+            focus_values, weight_above, values, weights, starts
+        )
+        return totals, sums if is_weighted else counts
 
     def count(span: slice) -> float:
-        return ranks.doubled_wins(values[focus], above, values[span], weights[span], True)[weighted]
+        n_pairs, weight = ranks.doubled_wins(
+            focus_values, weight_above, values[span], weights[span], True
+        )
+        return weight if is_weighted else n_pairs
 
     doubled = np.zeros_like(totals)
-    np.add.at(doubled, [group for group, _ in slices], run(count, [span for _, span in slices]))
+    np.add.at(doubled, groups, run(count, spans))
     return totals, doubled
+
+
+def _slices_to_sort(starts: Ints, focus: int) -> tuple[list[int], list[slice]]:
+    """Cut the other groups into slices, and return the group and the rows of each.
+
+    Slices fit the cache, and spread evenly over threads. A small focus needs none.
+    """
+    groups: list[int] = []
+    spans: list[slice] = []
+    n_focus = starts[focus + 1] - starts[focus]
+    if n_focus <= _SEARCHED_ROWS:
+        return groups, spans
+    step = max(n_focus + n_focus // 2, _SLICE_ROWS)
+    for group in range(len(starts) - 1):
+        if group == focus:
+            continue
+        for start in range(starts[group], starts[group + 1], step):
+            groups.append(group)
+            spans.append(slice(start, min(start + step, starts[group + 1])))
+    return groups, spans
 
 
 @dataclass(frozen=True)
@@ -179,22 +211,43 @@ class Steps:
 
     @classmethod
     def with_places(cls, column: Column) -> tuple["Steps", Ints]:
-        """Also the step of each row."""
+        """Return the steps, and the index of each row's step."""
         values, places = np.unique(column.values, return_inverse=True)
         sums = np.bincount(2 * places + column.codes, column.weights, minlength=2 * len(values))
         negatives, positives = sums.reshape(-1, 2).T.astype(np.float64)
         return cls(values, negatives, positives), places
 
+    @classmethod
+    def concatenate(cls, ranges: Sequence["Steps"]) -> "Steps":
+        """Join the steps of rising ranges."""
+        return cls(
+            np.concatenate([part.values for part in ranges]),
+            np.concatenate([part.negatives for part in ranges]),
+            np.concatenate([part.positives for part in ranges]),
+        )
+
+    def counts_from_top(self) -> tuple[Floats, Floats, Floats]:
+        """Return the false and true positives of `score >= threshold`, and the falling thresholds.
+
+        Any curve of two classes follows from these. Rows of weight 0 give no threshold.
+        """
+        has_weight = (self.negatives > 0) | (self.positives > 0)
+        false_positives = self.negatives[has_weight][::-1].cumsum()
+        true_positives = self.positives[has_weight][::-1].cumsum()
+        return false_positives, true_positives, self.values[has_weight][::-1]
+
     def negatives_beaten(self) -> Floats:
-        """By a positive at each step, with ties as halves."""
+        """Return the weight of the negatives below each step, plus half of those on it."""
         return np.asarray(self.negatives.cumsum() - self.negatives / 2)
 
     def positives_above(self) -> Floats:
+        """Return the weight of the positives above each step, plus half of those on it."""
         return np.asarray(self.positives[::-1].cumsum()[::-1] - self.positives / 2)
 
     def area_up_to(self, n_negatives: float) -> float:
-        """The area under the curve of counts, from the top until so many negatives are passed."""
-        negatives, positives = self.negatives[::-1], self.positives[::-1]
+        """Return the area under the curve of counts, from its start to so many negatives."""
+        negatives = self.negatives[::-1]
+        positives = self.positives[::-1]
         widths = np.clip(n_negatives - (negatives.cumsum() - negatives), 0, negatives)
         climbed = positives * widths / np.where(negatives > 0, negatives, 1)
         return float((widths * (positives.cumsum() - positives + climbed / 2)).sum())

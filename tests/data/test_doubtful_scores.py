@@ -175,3 +175,20 @@ def test_segments_of_any_type_reach_a_saved_point(segment, names, tmp_path):
     np.testing.assert_array_equal(
         loaded.predict(P_FRAUD, segment=segment), point.predict(P_FRAUD, segment=as_text)
     )
+
+
+@pytest.mark.parametrize("dtype", [bool, int, float])
+def test_predict_does_not_decide_from_one_hot_truth(dtype):
+    frame = pd.DataFrame(PROBA, columns=list("abc"))
+    point = dr.optimize(dr.Scores(TRUTH, frame), costs=1 - np.eye(3))
+    dummies = pd.get_dummies(TRUTH).astype(dtype)
+    with pytest.raises(dr.InputError, match="like one-hot truth"):
+        point.predict(pd.concat([dummies, frame.add_suffix("_prob")], axis=1))
+    np.testing.assert_array_equal(point.predict(dummies.assign(age=0.5)), TRUTH)
+
+
+def test_a_marker_that_falls_along_given_labels_is_measured_but_not_tuned():
+    scores = dr.Scores(TRUTH, -PROBA @ [0, 1, 2], kind="marker", labels=list("abc"))
+    assert dr.vus(scores).value < 1 / 6
+    with pytest.raises(dr.InputError, match="rises along 'c', 'b', 'a'"):
+        dr.optimize(scores, metric="balanced_accuracy")

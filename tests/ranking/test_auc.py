@@ -18,7 +18,7 @@ import distroc as dr
 from distroc.data.containers import as_table
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.sorting import Column, Wins
-from distroc.ranking.validation import greater_label_rows, label_columns
+from distroc.ranking.validation import RankingInput, label_columns, positive_class_rows
 from tests import oracles
 
 TRUTH, SCORES = oracles.noisy_scores(90, 4)
@@ -250,7 +250,9 @@ def test_no_task_holds_more_than_a_few_ranges(shape, monkeypatch):
         "one class": random.random(100_000),
     }[shape]
     lazy_truth, lazy_scores = lazily(truth, scores, rows=7000)
-    ranking = Ranking(greater_label_rows(lazy_truth, as_table(lazy_scores), None), label_columns)
+    ranking = Ranking(
+        positive_class_rows(RankingInput(lazy_truth, as_table(lazy_scores))), label_columns
+    )
     assert max(ranking.summarise(lambda column, _: len(column.values))[0]) < 2 * 5000
     assert dr.roc_auc_score(lazy_truth, lazy_scores) == dr.roc_auc_score(truth, scores)
 
