@@ -8,25 +8,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distroc.data.labels import DecisionSpace, LabelIndex, Labels, as_actions
+from distroc.data.labels import DecisionSpace, Label, LabelIndex, Labels, as_actions
 from distroc.data.scores import ScoredRows
 from distroc.errors import Arg, InputError, LimitError, Term, listing, suggestion, warn
 from distroc.goals.conditions import Scenario, as_costs, as_priors, as_scenarios
 from distroc.goals.confusion import Boxes, Confusions, Population, support_of, table_of
-from distroc.goals.constraints import Constraint, parse_constraints, parse_measure
+from distroc.goals.constraints import Constraint, is_cost, parse_constraints, parse_measure
 from distroc.goals.keywords import KEYWORDS
-from distroc.goals.measures import MEASURES
+from distroc.goals.measures import MEASURES, BalancedAccuracy
 from distroc.goals.objectives import TOLERANCE, Cost, Objective, UserFunction
-from distroc.goals.segments import members_of
+from distroc.goals.segments import InSegment, members_of
 from distroc.kernels.arrays import Array, Floats
 from distroc.limits import MAX_TABLE_CELLS
 
-FEW_ROWS = 10
+FEW_ROWS = 10  # a segment with fewer cannot be judged well
 _MOST_LINES = 4
+_BEYOND_SURFACES = ("abstain", "actions", "amount_costs")
 
 
 class Rank(NamedTuple):
-    """Of two points, the better misses the constraints by less, or else has the lower loss."""
+    """A rule's standing. The better rule misses the constraints by less, or else loses less."""
 
     miss: float
     loss: float
@@ -34,14 +35,19 @@ class Rank(NamedTuple):
     def beats(self, other: "Rank") -> bool:
         if abs(self.miss - other.miss) > TOLERANCE * other.miss:
             return self.miss < other.miss
-        return self.loss + TOLERANCE * min(abs(self.loss), 1e300) < other.loss
+        return self.loss + _rounding(self.loss) < other.loss
+
+
+def _rounding(loss: float) -> float:
+    """Return how much a loss may be off by rounding. That is finite even if the loss is not."""
+    return TOLERANCE * min(abs(loss), 1e300)
 
 
 def first_best(misses: Floats, losses: Floats) -> tuple[int, Rank]:
     """Return the index and the rank of the first of the best points."""
     is_nearest = misses <= misses.min() * (1 + TOLERANCE)
     least = losses[is_nearest].min()
-    is_best = is_nearest & (losses <= least + TOLERANCE * min(abs(least), 1e300))
+    is_best = is_nearest & (losses <= least + _rounding(least))
     best = int(is_best.argmax())
     return best, Rank(float(misses[best]), float(losses[best]))
 
@@ -59,25 +65,22 @@ class Goal:
     def parse(
         cls, labels: Labels, keywords: Mapping[str, Any], segments: Labels | None = None
     ) -> "Goal":
-        """Without `segments`, not even an empty list of them, it is for a surface."""
-        if unknown := [keyword for keyword in keywords if keyword not in KEYWORDS]:
-            raise InputError(
-                f"{unknown[0]}= is no part of a goal. {suggestion(unknown[0], KEYWORDS)}"
-            )
+        """Check the keywords that users give.
+
+        `segments` is `None` for a surface, which cannot judge further actions or amounts.
+        """
+        for keyword in keywords:
+            if keyword not in KEYWORDS:
+                raise InputError(
+                    f"{keyword}= is no part of a goal. {suggestion(keyword, KEYWORDS)}"
+                )
         space = _as_space(labels, keywords, segments)
         priors = as_priors(keywords.get("priors"), LabelIndex(labels))
-        cost, metric = _as_cost(space, priors, keywords), keywords.get("metric")
-        if isinstance(texts := keywords.get("constraints"), str) or not isinstance(texts, Iterable):
-            texts = [] if texts is None else [texts]
-        constraints = tuple(own for text in texts for own in parse_constraints(text, space, cost))
-        if cost and (metric is None or (isinstance(metric, str) and metric == "cost")):
-            return cls(space, cost, priors, constraints)
-        if metric is None and not space.is_square:
-            raise InputError(
-                "a goal with further actions needs ", Arg("costs"), " or ", Arg("metric"), "."
-            )
-        goal = cls(space, _as_objective(metric, space), priors, constraints)
-        if cost and not goal.cost:
+        cost = _as_cost(space, priors, keywords)
+        constraints = _as_constraints(keywords.get("constraints"), space, cost)
+        objective = _as_objective(keywords.get("metric"), space, cost)
+        goal = cls(space, objective, priors, constraints)
+        if cost is not None and goal.cost is None:
             raise InputError(
                 "a goal has costs or a metric, not both. Put one of them in constraints, like "
                 "'accuracy >= 0.9' or 'cost <= 0.5'."
@@ -86,6 +89,7 @@ class Goal:
 
     @classmethod
     def of(cls, rows: ScoredRows, keywords: Mapping[str, Any]) -> "Goal":
+        """Check the keywords of a goal for these rows."""
         goal = cls.parse(rows.labels, keywords, rows.segments)
         if goal.space.has_amounts and "amount" not in rows.further:
             raise InputError(
@@ -94,35 +98,55 @@ class Goal:
         return goal
 
     def keywords(self) -> dict[str, Any]:
-        """The arguments that give this goal again, as plain lists and text."""
-        scenarios = self.cost.scenarios if self.cost else ()
-        listed = [{"costs": s.costs.tolist(), "priors": _listed(s.priors)} for s in scenarios]
-        keywords: dict[str, Any] = {"priors": _listed(self.priors)}
+        """Return the arguments that give this goal again, as plain lists and text."""
+        keywords = self._cost_keywords()
+        keywords["priors"] = _as_list(self.priors)
         if isinstance(self.objective, UserFunction):
             keywords["metric"] = self.objective.function or self.objective
-        elif not self.scenarios:
+        elif not isinstance(self.objective, Cost):
             keywords["metric"] = self.name
-        if len(listed) == 1 and listed[0]["priors"] == keywords["priors"]:
-            keywords["costs"] = listed[0]["costs"]
-        elif listed:
-            keywords["scenarios"] = listed
-        keywords["constraints"] = [*dict.fromkeys(own.written for own in self.constraints)] or None
-        if self.space.actions[:-1] == self.labels and not isinstance(self.space.actions[-1], bool):
-            keywords["abstain"] = self.space.actions[-1]
+        if self.constraints:
+            keywords["constraints"] = self.written_constraints
+        *first_actions, last_action = self.space.actions
+        if tuple(first_actions) == self.labels and not isinstance(last_action, bool):
+            keywords["abstain"] = last_action
         elif not self.space.is_square:
             keywords["actions"] = list(self.space.actions)
-        if self.space.has_amounts:
-            keywords["amount_costs"] = _listed(scenarios[0].amount_costs)
         return {name: keywords[name] for name in KEYWORDS if keywords.get(name) is not None}
+
+    def _cost_keywords(self) -> dict[str, Any]:
+        if self.cost is None:
+            return {}
+        first, *others = self.cost.scenarios
+        if not others and _as_list(first.priors) == _as_list(self.priors):
+            return {"costs": first.costs.tolist(), "amount_costs": _as_list(first.amount_costs)}
+        scenarios = [
+            {"costs": scenario.costs.tolist(), "priors": _as_list(scenario.priors)}
+            for scenario in self.cost.scenarios
+        ]
+        return {"scenarios": scenarios}
+
+    @property
+    def written_constraints(self) -> list[str]:
+        """The constraints as users write them, with one text for all of "in each segment"."""
+        return list(dict.fromkeys(constraint.written for constraint in self.constraints))
 
     @property
     def cost(self) -> Cost | None:
-        """Whether it is the objective, or is limited."""
-        return next((m.pooled for m in self.measures if isinstance(m.pooled, Cost)), None)
+        """The cost that is the objective, or that a constraint limits."""
+        for measure in self.measures:
+            if isinstance(measure.pooled, Cost):
+                return measure.pooled
+        return None
+
+    @property
+    def members(self) -> list[InSegment]:
+        """All measures within single segments that the goal looks at."""
+        return [member for measure in self.measures for member in members_of(measure)]
 
     @property
     def needs_segments(self) -> bool:
-        return any(map(members_of, self.measures))
+        return any(members_of(measure) for measure in self.measures)
 
     @property
     def labels(self) -> Labels:
@@ -134,63 +158,77 @@ class Goal:
 
     @property
     def scenarios(self) -> tuple[Scenario, ...]:
+        """The objective's scenarios; none if it is a metric."""
         return self.objective.scenarios if isinstance(self.objective, Cost) else ()
 
     @property
     def measures(self) -> list[Objective]:
+        """The objective, and then each constraint's measure."""
         return [self.objective, *(constraint.measure for constraint in self.constraints)]
 
     def seeking(self, objective: Objective) -> "Goal":
-        """Another objective by itself, at the same priors."""
+        """Return the goal of another objective, without constraints and at the same priors."""
         return replace(self, objective=objective, constraints=())
 
     def with_priors(self, priors: Floats | None) -> "Goal":
-        """The same goal at other shares of the classes, in every scenario."""
+        """Return the same goal at other shares of the classes, in every scenario."""
         keywords: dict[str, Any] = self.keywords() | {"priors": priors}
         for scenario in keywords.get("scenarios", ()):
             del scenario["priors"]
         return Goal.parse(self.labels, keywords, self.space.segments)
 
     def check_priors(self, support: Array) -> None:
-        for priors in (
-            self.priors,
-            *(own.priors for own in (self.cost.scenarios if self.cost else ())),
-        ):
+        """Refuse priors that give a share to a class without rows. `support` has the shape (C,)."""
+        all_priors = [self.priors]
+        if self.cost is not None:
+            all_priors += [scenario.priors for scenario in self.cost.scenarios]
+        for priors in all_priors:
             if priors is None:
                 continue
-            if (unknown := np.flatnonzero((priors > 0) & (support == 0))).size:
+            unknown = self._labels_where((priors > 0) & (support == 0))
+            if unknown:
                 raise InputError(
-                    f"priors gives a share to {listing(self.labels[at] for at in unknown)}, but no "
-                    "row tells how that class is predicted. Give it the prior 0, or add rows."
+                    f"priors gives a share to {listing(unknown)}, but no row tells how that class "
+                    "is predicted. Give it the prior 0, or add rows."
                 )
 
     def check(self, support: Array) -> None:
-        """Refuse a goal that these rows cannot judge."""
+        """Refuse a goal that these rows cannot judge. `support` has the shape (C,)."""
         self.check_priors(support)
         for measure in self.measures:
-            if (needed := measure.pooled.class_needed) is not None and support[needed] == 0:
+            needed = measure.pooled.class_needed
+            if needed is not None and support[needed] == 0:
                 raise InputError(
                     f"{measure.text} is undefined, because no row has the class "
                     f"{self.labels[needed]!r}. Add such rows, or use another measure."
                 )
 
     def check_segments(self, support: Array, *, may_be_empty: bool = False) -> None:
-        """Refuse segments that cannot be judged, and name those that barely can."""
+        """Refuse segments that cannot be judged, and warn of those that barely can.
+
+        `support` has the shape (S, C).
+        """
         population = Population.of(support, self.priors)
-        sizes = {m.text: m.n_rows(population) for own in self.measures for m in members_of(own)}
-        if (empty := [text for text, size in sizes.items() if not size]) and not may_be_empty:
+        n_rows = {member.text: member.n_rows(population) for member in self.members}
+        empty = [text for text in n_rows if n_rows[text] == 0]
+        if empty and not may_be_empty:
             raise InputError(
                 f"there are no rows to judge {listing(empty, 4)}. Merge such a segment with "
                 "another, or write a constraint for each of the others."
             )
-        if small := [text for text, size in sizes.items() if size < FEW_ROWS]:
+        small = [text for text in n_rows if n_rows[text] < FEW_ROWS]
+        if small:
             warn(f"fewer than {FEW_ROWS} rows are too few to judge {listing(small, 4)}.")
 
     def warn_of_absent_classes(self, support: Array) -> None:
-        absent = [self.labels[at] for at in np.flatnonzero(support == 0)]
+        """Say which classes an average over classes leaves out."""
+        absent = self._labels_where(support == 0)
         averages = [measure.text for measure in self.measures if measure.averages]
         if absent and averages:
             warn(f"{averages[0]} leaves out {listing(absent)}, for which there are no rows.")
+
+    def _labels_where(self, mask: Array) -> list[Label]:
+        return [self.labels[true] for true in np.flatnonzero(mask)]
 
     def confusions(self, tables: Array, support: Array | None = None) -> Confusions:
         """Prepare tables of shape (P, S, C, A, M) to be measured, at the goal's priors.
@@ -206,119 +244,170 @@ class Goal:
         return self.confusions(table[..., None])
 
     def value(self, table: Array) -> float:
+        """Return the objective's value for one table."""
         return float(self.objective(self.confusion(table))[0])
 
-    def losses(self, at: Confusions) -> Floats:
-        """The values, turned so that lower is better and an undefined one is worst."""
-        values = self.objective(at)
+    def losses(self, confusions: Confusions) -> Floats:
+        """Return the values, turned so that lower is better and an undefined one is worst."""
+        values = self.objective(confusions)
         return np.where(np.isnan(values), np.inf, self.objective.sign * values)
 
-    def misses(self, at: Confusions) -> Floats:
-        """How far each point is from meeting the constraints: 0 where it does."""
-        misses = (constraint.miss(constraint.measure(at)) for constraint in self.constraints)
-        return sum(misses, np.zeros(at.counts.shape[2]))
+    def misses(self, confusions: Confusions) -> Floats:
+        """Return how far each rule is from meeting all constraints, which is 0 where it does."""
+        misses = np.zeros(confusions.n_rules)
+        for constraint in self.constraints:
+            misses += constraint.miss(constraint.measure(confusions))
+        return misses
 
     def best_of(self, tables: Array, support: Array | None = None) -> tuple[int, Rank]:
-        """The first of the best points."""
-        at = self.confusions(tables, support)
-        return first_best(self.misses(at), self.losses(at))
+        """Return the index and the rank of the first of the best tables."""
+        confusions = self.confusions(tables, support)
+        return first_best(self.misses(confusions), self.losses(confusions))
 
     def describe_constraints(self, table: Array) -> list[str]:
-        """A few lines on how one table does, the worst misses first."""
-        at = self.confusion(table)
-        judged = [(own, value := own.measure(at), own.miss(value)[0]) for own in self.constraints]
-        if len(judged) > _MOST_LINES:
-            judged = sorted((own for own in judged if own[2]), key=lambda own: -own[2])
-        lines = [
-            f"  {own.measure.text} = {value[0]:.6g}, which {'misses' if miss else 'meets'} "
-            f"{own.operator} {own.limit!r}"
-            for own, value, miss in judged
-        ]
-        more = [f"  and it misses {len(lines) - _MOST_LINES + 1:,} more"]
-        return lines if len(lines) <= _MOST_LINES else lines[: _MOST_LINES - 1] + more
+        """Say in a few lines how one table does. Of many constraints, name the worst misses."""
+        confusion = self.confusion(table)
+        lines = []
+        misses = []
+        for constraint in self.constraints:
+            value = constraint.measure(confusion)
+            miss = constraint.miss(value)[0]
+            misses.append(miss)
+            lines.append(
+                f"  {constraint.measure.text} = {value[0]:.6g}, which "
+                f"{'misses' if miss else 'meets'} {constraint.operator} {constraint.limit!r}"
+            )
+        if len(lines) > _MOST_LINES:
+            worst_first = np.argsort(-np.array(misses), kind="stable")
+            lines = [lines[index] for index in worst_first if misses[index]]
+        if len(lines) > _MOST_LINES:
+            n_shown = _MOST_LINES - 1
+            lines = [*lines[:n_shown], f"  and it misses {len(lines) - n_shown:,} more"]
+        return lines
 
     def bounds(self, low: Array, high: Array, support: Array) -> tuple[Floats, Floats]:
-        """Lower bounds on `misses` and `losses` in boxes with these extreme counts."""
-        boxes = Boxes(*(self.confusions(table_of(end), support) for end in (low, high)))
-        misses = (c.least_miss(*c.measure.bounds(boxes)) for c in self.constraints)
-        return sum(misses, np.zeros(low.shape[2])), self.objective.least_loss(boxes)
+        """Bound `misses` and `losses` from below, for counts between two of shape (C, A, M)."""
+        boxes = Boxes(
+            self.confusions(table_of(low), support), self.confusions(table_of(high), support)
+        )
+        misses = np.zeros(boxes.low.n_rules)
+        for constraint in self.constraints:
+            misses += constraint.least_miss(*constraint.measure.bounds(boxes))
+        return misses, self.objective.least_loss(boxes)
 
     def loss_forms(self, support: Array) -> list[Floats]:
-        """The forms whose greatest is the loss; none if it is not linear."""
+        """List the linear forms whose greatest is the loss; none if it is not linear."""
         if not self.objective.is_linear:
             return []
         ratios = self.objective.ratios(Population.of(support, self.priors))
         return [self.objective.sign * ratio.numerator for ratio in ratios]
 
     def constraint_forms(self, support: Array) -> list[Sequence[Floats]]:
+        """List for each constraint the linear forms that are at most 0 where it holds."""
         population = Population.of(support, self.priors)
         return [constraint.forms(population) for constraint in self.constraints]
 
     def bayes_costs(self, support: Array) -> Floats | None:
-        """What a row adds to a linear loss, priors included. Scenarios are averaged."""
-        if len(self.scenarios) == 1 and (own := self.scenarios[0]).amount_costs is not None:
-            weights = Population.of(support, own.priors).row_weight[:, None]
-            return np.array([[own.costs * weights], [own.amount_costs * weights]])
-        if len(self.scenarios) == 1 and self.scenarios[0].priors is None:
-            return self.scenarios[0].costs
-        if not self.scenarios and self.objective.parts(support)[1:]:
+        """Return the costs for the goal's Bayes rule, priors included; `None` if it has none.
+
+        They have the shape (C, A), or (2, 1, C, A) with amounts. Scenarios are averaged.
+        """
+        if len(self.scenarios) == 1:
+            scenario = self.scenarios[0]
+            if scenario.amount_costs is not None:
+                weights = Population.of(support, scenario.priors).row_weight[:, None]
+                return np.array([[scenario.costs * weights], [scenario.amount_costs * weights]])
+            if scenario.priors is None:
+                return scenario.costs
+        if not self.scenarios and len(self.objective.parts(support)) > 1:
             return None
         forms = self.loss_forms(support)
-        return np.asarray(np.mean(forms, axis=0) * support.sum()) if forms else None
+        if not forms:
+            return None
+        return np.asarray(np.mean(forms, axis=0) * support.sum())
 
 
 def _as_space(
     labels: Labels, keywords: Mapping[str, Any], segments: Labels | None
 ) -> DecisionSpace:
-    wider = [
-        name for name in ("abstain", "actions", "amount_costs") if keywords.get(name) is not None
-    ]
-    actions = (
-        as_actions(labels, keywords.get("actions"), keywords.get("abstain")) if wider else labels
-    )
-    space = DecisionSpace(labels, actions, segments or (), "amount_costs" in wider)
+    given = [name for name in _BEYOND_SURFACES if keywords.get(name) is not None]
+    actions = labels
+    if given:
+        actions = as_actions(labels, keywords.get("actions"), keywords.get("abstain"))
+    space = DecisionSpace(labels, actions, segments or (), has_amounts="amount_costs" in given)
     if segments is None and (space.has_amounts or not space.is_square):
         raise InputError(
             "a surface counts only rows by their true and predicted classes. For a goal with ",
-            Arg(wider[-1]),
+            Arg(given[-1]),
             ", use ",
             Term("optimize", "distroc tune"),
             ".",
         )
-    if (space.segments or space.has_amounts) and math.prod(space.shape) > MAX_TABLE_CELLS:
+    n_cells = math.prod(space.shape)
+    if (space.segments or space.has_amounts) and n_cells > MAX_TABLE_CELLS:
+        factors = "segments × classes × actions"
+        if space.has_amounts:
+            factors += " × 4, for amounts,"
         raise LimitError(
-            f"segments × classes × actions{' × 4, for amounts,' * space.has_amounts} is "
-            f"{math.prod(space.shape):,}, and the limit is {MAX_TABLE_CELLS:,}. "
-            "Merge some segments."
+            f"{factors} is {n_cells:,}, and the limit is {MAX_TABLE_CELLS:,}. Merge some segments."
         )
     return space
 
 
-def _as_cost(space: DecisionSpace, priors: Floats | None, given: Mapping[str, Any]) -> Cost | None:
-    abstain = given.get("abstain")
-    costs, amount_costs = (
-        None if given.get(name) is None else as_costs(given[name], space, abstain, name)
-        for name in ("costs", "amount_costs")
-    )
-    if given.get("scenarios") is not None:
+def _as_cost(
+    space: DecisionSpace, priors: Floats | None, keywords: Mapping[str, Any]
+) -> Cost | None:
+    abstain = keywords.get("abstain")
+    costs = None
+    if keywords.get("costs") is not None:
+        costs = as_costs(keywords["costs"], space, abstain)
+    amount_costs = None
+    if space.has_amounts:
+        amount_costs = as_costs(keywords["amount_costs"], space, abstain, "amount_costs")
+
+    if keywords.get("scenarios") is not None:
         if space.has_amounts:
             raise InputError(Arg("amount_costs"), " goes with one table of costs, not scenarios.")
-        return Cost(as_scenarios(given["scenarios"], costs, priors, space, abstain))
-    if costs is None and amount_costs is not None:
+        return Cost(as_scenarios(keywords["scenarios"], costs, priors, space, abstain))
+    if costs is None:
+        if amount_costs is None:
+            return None
         costs = np.zeros_like(amount_costs)
-    return None if costs is None else Cost((Scenario(costs, priors, amount_costs),))
+    return Cost((Scenario(costs, priors, amount_costs),))
 
 
-def _as_objective(metric: Any, space: DecisionSpace) -> Objective:
+def _as_constraints(texts: Any, space: DecisionSpace, cost: Cost | None) -> tuple[Constraint, ...]:
+    if texts is None:
+        return ()
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        texts = [texts]
+    constraints: list[Constraint] = []
+    for text in texts:
+        constraints += parse_constraints(text, space, cost)
+    return tuple(constraints)
+
+
+def _as_objective(metric: Any, space: DecisionSpace, cost: Cost | None) -> Objective:
+    if metric is None:
+        if cost is not None:
+            return cost
+        if not space.is_square:
+            raise InputError(
+                "a goal with further actions needs ", Arg("costs"), " or ", Arg("metric"), "."
+            )
+        return BalancedAccuracy(space)
     if isinstance(metric, UserFunction):
         return metric
     if callable(metric):
         _check_function(metric)
         return UserFunction(str(getattr(metric, "__name__", "metric")), metric)
-    return parse_measure("balanced_accuracy" if metric is None else str(metric), space)
+    if cost is not None and is_cost(metric):
+        return cost
+    return parse_measure(str(metric), space)
 
 
 def _check_function(metric: Callable[..., Any]) -> None:
+    """Refuse a function that takes other arguments, as scikit-learn's metrics do."""
     try:
         signature(metric).bind("counts")
     except ValueError:  # a compiled function need not show its signature
@@ -332,5 +421,5 @@ def _check_function(metric: Callable[..., Any]) -> None:
         ) from None
 
 
-def _listed(priors: Floats | None) -> list[float] | None:
-    return None if priors is None else list(priors.tolist())
+def _as_list(numbers: Floats | None) -> list[Any] | None:
+    return None if numbers is None else list(numbers.tolist())

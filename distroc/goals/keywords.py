@@ -43,16 +43,23 @@ KEYWORDS = tuple(GoalKeywords.__annotations__)
 
 
 def takes_goal(function: Function) -> Function:
-    """Spell out `**goal` in a function's signature, and in the line of its docstring."""
+    """Show the keywords of a goal in place of a function's `**goal`."""
+    return spell_out_goal(function, GoalKeywords)
+
+
+def spell_out_goal(function: Function, keywords: type) -> Function:
+    """Replace `**goal` in a function's signature and docstring by the keys of a `TypedDict`."""
     original = signature(function)
-    *named, _ = original.parameters.values()
-    added = (name for name in KEYWORDS if name not in original.parameters)
-    named += [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in added]
-    function.__signature__ = original.replace(parameters=named)  # type: ignore[attr-defined]
-    entries = cleandoc(GoalKeywords.__doc__ or "")
+    *parameters, _ = original.parameters.values()
+    for name in keywords.__annotations__:
+        if name not in original.parameters:
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None))
+    function.__signature__ = original.replace(parameters=parameters)  # type: ignore[attr-defined]
+
+    entries = cleandoc(keywords.__doc__ or "")
     function.__doc__ = re.sub(
-        r"(?m)^( *)\*\*goal$",
-        lambda line: textwrap.indent(entries, line[1]),
+        r"(?m)^(?P<indent> *)\*\*goal$",
+        lambda line: textwrap.indent(entries, line["indent"]),
         function.__doc__ or "",
     )
     return function

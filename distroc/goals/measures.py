@@ -1,6 +1,5 @@
 """The named measures of a confusion matrix. A subclass with a `name` is known to every goal."""
 
-import re
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,21 +16,26 @@ MEASURES: dict[str, type["Measure"]] = {}
 
 
 def quote(label: Label, always: bool = False) -> str:
-    """A label as it is written in brackets."""
+    """Write a label as it stands in a measure's brackets: in double quotes if it needs them."""
     text = str(label)
-    if not always and text and text == text.strip() and not set(text) & set('"[],'):
+    is_plain = text != "" and text == text.strip() and set(text).isdisjoint('"[],')
+    if is_plain and not always:
         return text
-    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{escaped}"'
 
 
 @dataclass(frozen=True)
 class Measure(Objective):
+    """An objective that users name, such as `accuracy` or `rate[a, b]`."""
+
     space: DecisionSpace
-    places: tuple[int, ...] = ()  # of what it names in brackets
+    places: tuple[int, ...] = ()  # the indices of the classes or actions in its brackets
 
     name: ClassVar[str]
-    takes: ClassVar[tuple[str, ...]] = ()  # "class" or "action", for each of those
-    lowest, highest = 0.0, 1.0
+    takes: ClassVar[tuple[str, ...]] = ()  # "class" or "action", for each label in the brackets
+    lowest = 0.0
+    highest = 1.0
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -39,113 +43,145 @@ class Measure(Objective):
 
     @classmethod
     def choices(cls, space: DecisionSpace) -> list[Labels]:
-        return [space.classes if what == "class" else space.actions for what in cls.takes]
+        """List the labels that may stand at each position in the brackets."""
+        return [space.classes if noun == "class" else space.actions for noun in cls.takes]
 
     @property
-    def unpredicted(self) -> list[Label]:
-        """The classes that are no action, if it is undefined without them."""
-        absent = np.flatnonzero(self.space.own_actions < 0).tolist()
+    def missing_actions(self) -> list[Label]:
+        """The classes that are no action, and without whose prediction it is undefined."""
+        missing = np.flatnonzero(self.space.own_actions < 0).tolist()
         if self.takes == ("class",):
-            absent = [at for at in absent if at in self.places]
-        elif self.takes or not (self.averages or len(absent) == len(self.space.classes)):
-            absent = []
-        return [self.space.classes[at] for at in absent]
+            return [self.space.classes[true] for true in missing if true in self.places]
+        if self.takes:  # it names its action itself
+            return []
+        if self.averages or len(missing) == len(self.space.classes):
+            return [self.space.classes[true] for true in missing]
+        return []
 
     @property
     def text(self) -> str:
+        if not self.places:
+            return self.name
         pairs = zip(self.choices(self.space), self.places, strict=True)
-        named = ", ".join(quote(labels[at]) for labels, at in pairs)
-        return f"{self.name}[{named}]" if named else self.name
+        labels = [quote(choices[index]) for choices, index in pairs]
+        return f"{self.name}[{', '.join(labels)}]"
 
     def bounds(self, boxes: Boxes) -> Range:
-        """Most measures rise with the hits, and fall with every other count."""
+        """Bound a measure that rises with the hits and falls with every other count, as most do."""
         worst, best = boxes.worst_and_best
         return np.nan_to_num(self(worst)), np.nan_to_num(self(best))
 
     def _row(self, true: int) -> Bools:
+        """Mark the cells of one true class, in the shape (C, 1)."""
         return np.asarray(np.arange(len(self.space.classes))[:, None] == true)
 
     def _column(self, action: int) -> Bools:
+        """Mark the cells of one action, in the shape (1, A)."""
         return np.asarray(np.arange(len(self.space.actions))[None] == action)
 
     @property
     def _own_column(self) -> Bools:
-        """That of predicting the class that is named."""
+        """The cells that predict the class in the brackets."""
         return self._column(self.space.own_actions[self.places[0]])
 
 
-_EVERY = np.ones((1, 1), bool)
+_ALL_CELLS = np.ones((1, 1), bool)
 
 
 class Proportion(Measure):
-    """Of the rows in some cells, the share in some of them. All else follows from `cells`."""
+    """The share of successes among some trials. All else follows from `cells`."""
 
     @abstractmethod
     def cells(self) -> tuple[Bools, Bools]:
-        """Masks over (class, action), which may broadcast: the successes, and all trials.
+        """Mark the successes and the trials, with masks that broadcast to the shape (C, A).
 
-        Where the trials are whole classes, their mask is a column.
+        If the trials are whole classes, their mask must have one column.
         """
 
     @cached_property
-    def _places(self) -> list[tuple[Ints, ...]]:
-        """Those of the successes and of the failures."""
-        wins, among = (np.broadcast_to(mask, self.space.is_hit.shape) for mask in self.cells())
-        return [np.nonzero(wins & among), np.nonzero(~wins & among)]
+    def successes(self) -> Bools:
+        """The trials that succeed, of shape (C, A)."""
+        successes, trials = self.cells()
+        return np.broadcast_to(trials & successes, self.space.is_hit.shape)
+
+    @cached_property
+    def failures(self) -> Bools:
+        """The trials that fail, of shape (C, A)."""
+        successes, trials = self.cells()
+        return np.broadcast_to(trials & ~successes, self.space.is_hit.shape)
+
+    @cached_property
+    def _success_indices(self) -> tuple[Ints, ...]:
+        return np.nonzero(self.successes)
+
+    @cached_property
+    def _failure_indices(self) -> tuple[Ints, ...]:
+        return np.nonzero(self.failures)
 
     @property
     def is_linear(self) -> bool:
-        return bool(self.cells()[1].shape[1] == 1)
+        _, trials = self.cells()
+        return bool(trials.shape[1] == 1)
 
     @property
-    def _tried(self) -> Bools:
+    def _has_trials(self) -> Bools:
         """Whether each class has trials."""
-        return np.broadcast_to(self.cells()[1].any(axis=1), len(self.space.classes))
+        _, trials = self.cells()
+        return np.broadcast_to(trials.any(axis=1), len(self.space.classes))
 
-    def __call__(self, at: Confusions) -> Floats:
-        weights = np.ones(len(at.counts)) if self.is_within_class else at.population.row_weight
+    def __call__(self, confusions: Confusions) -> Floats:
+        population = confusions.population
+        weights = population.row_weight
+        if self.is_within_class:  # even a class whose prior is 0 has a recall
+            weights = np.ones_like(weights)
 
         def total(true: Ints, action: Ints) -> Floats:
-            return np.asarray((at.counts[true, action] * weights[true, None]).sum(axis=0))
+            return np.asarray((confusions.counts[true, action] * weights[true, None]).sum(axis=0))
 
-        wins = total(*self._places[0])
+        successes = total(*self._success_indices)
         if self.is_linear:
-            return ratio(wins, (at.population.support * weights)[self._tried].sum())
-        return ratio(wins, wins + total(*self._places[1]))
+            return ratio(successes, (population.support * weights)[self._has_trials].sum())
+        return ratio(successes, successes + total(*self._failure_indices))
 
     def bounds(self, boxes: Boxes) -> Range:
+        if self.is_linear:
+            low = boxes.low
+            high = boxes.high
+        else:
+            low, high = boxes.extremes(self.successes)
         # 0/0, where no row need be tried, can bound no value but 0.
-        low, high = (boxes.low, boxes.high) if self.is_linear else boxes.extremes(self.cells()[0])
         return np.nan_to_num(self(low)), np.nan_to_num(self(high))
 
     def ratios(self, population: Population) -> list[Ratio]:
-        wins, among = (np.broadcast_to(mask, self.space.is_hit.shape) for mask in self.cells())
         weights = population.row_share
         if self.is_within_class:
             weights = population.row_rate
-        elif self.is_linear and not self._tried.all():
-            if not (share := population.priors[self._tried].sum()):
+        elif self.is_linear and not self._has_trials.all():
+            share_tried = population.priors[self._has_trials].sum()
+            if share_tried == 0:
                 return []
-            weights = weights / share
-        return [Ratio(weights * (wins & among), weights * among)]
+            weights = weights / share_tried
+        return [Ratio(weights * self.successes, weights * (self.successes | self.failures))]
 
     def trials(self, table: Array) -> tuple[float, float] | None:
-        wins, losses = (pooled(table)[places].sum() for places in self._places)
-        return wins, wins + losses
+        counts = pooled(table)
+        successes = counts[self._success_indices].sum()
+        failures = counts[self._failure_indices].sum()
+        return successes, successes + failures
 
 
 class Accuracy(Proportion):
     name = "accuracy"
 
     def cells(self) -> tuple[Bools, Bools]:
-        return self.space.is_hit, _EVERY
+        return self.space.is_hit, _ALL_CELLS
 
 
 class Coverage(Proportion):
     name = "coverage"
 
     def cells(self) -> tuple[Bools, Bools]:
-        return self.space.is_class[None], _EVERY
+        return self.space.is_class[None], _ALL_CELLS
 
 
 class SelectiveAccuracy(Proportion):
@@ -156,123 +192,142 @@ class SelectiveAccuracy(Proportion):
 
 
 class BalancedAccuracy(Measure):
-    name, averages = "balanced_accuracy", True
+    name = "balanced_accuracy"
+    averages = True
 
-    def __call__(self, at: Confusions) -> Floats:
-        return np.asarray(at.recalls.mean(axis=0))
+    def __call__(self, confusions: Confusions) -> Floats:
+        return np.asarray(confusions.recalls.mean(axis=0))
 
     @property
     def is_linear(self) -> bool:
         return True
 
     def ratios(self, population: Population) -> list[Ratio]:
-        hits = population.row_rate * self.space.is_hit / np.count_nonzero(population.support)
-        return [Ratio(hits, np.broadcast_to(population.row_share, hits.shape))]
+        n_present = np.count_nonzero(population.support)
+        numerator = population.row_rate * self.space.is_hit / n_present
+        return [Ratio(numerator, np.broadcast_to(population.row_share, numerator.shape))]
 
 
 class MacroF1(Measure):
-    name, averages = "f1_macro", True
+    name = "f1_macro"
+    averages = True
 
-    def __call__(self, at: Confusions) -> Floats:
-        return np.asarray(at.f1s[at.population.sizes > 0].mean(axis=0))
+    def __call__(self, confusions: Confusions) -> Floats:
+        return np.asarray(confusions.f1s[confusions.population.sizes > 0].mean(axis=0))
 
-    def gradient(self, at: Confusions) -> Floats:
-        present = np.flatnonzero(at.population.sizes > 0)
+    def gradient(self, confusions: Confusions) -> Floats:
+        population = confusions.population
+        present = np.flatnonzero(population.sizes > 0)
         actions = self.space.own_actions[present]
-        divisors = at.population.sizes[present] + at.hits[present, 0] + at.false_alarms[actions, 0]
+        hits = confusions.hits[present, 0]
+        divisors = population.sizes[present] + hits + confusions.false_alarms[actions, 0]
+        f1s = confusions.f1s[present, 0]
         slopes = np.zeros(self.space.is_hit.shape)
-        slopes[:, actions] = (2 * self.space.is_hit[:, actions] - at.f1s[present, 0]) / divisors
-        return np.asarray(slopes * at.population.row_weight[:, None] / len(present))[None]
+        slopes[:, actions] = (2 * self.space.is_hit[:, actions] - f1s) / divisors
+        return np.asarray(slopes * population.row_weight[:, None] / len(present))[None]
 
 
-def _less(first: Floats | float, second: Floats) -> Floats:
-    """A difference of sums. It is exactly 0 where only rounding parts them: 0 may be a limit."""
-    gap = first - second
-    return np.where(np.abs(gap) <= 1e-14 * second, 0.0, gap)
+def _difference(first: Floats | float, second: Floats) -> Floats:
+    """Subtract two sums. Give exactly 0 where only rounding parts them, since 0 may be a limit."""
+    difference = first - second
+    return np.where(np.abs(difference) <= 1e-14 * second, 0.0, difference)
+
+
+def _accuracy(confusions: Confusions) -> Floats:
+    return np.asarray(confusions.hits.sum(axis=0) / confusions.population.total)
+
+
+def _chance_accuracy(confusions: Confusions) -> Floats:
+    """Return the accuracy of guessing at random, with the same shares of the actions."""
+    hit_rates = confusions.population.priors @ confusions.space.is_hit
+    return np.asarray(np.einsum("j,jm->m", hit_rates, confusions.shares))
+
+
+def _gini_impurity(shares: Floats) -> Floats:
+    """Compute 1 - Σ share² as a sum of products, which is exactly 0 when one class has it all."""
+    return np.asarray(2 * (shares[1:] * shares[:-1].cumsum(axis=0)).sum(axis=0))
 
 
 class _Agreement(Measure):
-    """The accuracy beyond that of guessing with the same shares of actions, over some scale."""
+    """The accuracy beyond chance, divided by some scale."""
 
     lowest = -1.0
 
     @abstractmethod
-    def _least_scale(self, boxes: Boxes) -> Floats: ...
-
-    def _accuracy(self, at: Confusions) -> Floats:
-        return np.asarray(at.hits.sum(axis=0) / at.population.total)
-
-    def _chance(self, at: Confusions) -> Floats:
-        return np.asarray(np.einsum("j,jm->m", at.population.priors @ at.space.is_hit, at.shares))
+    def _least_scale(self, boxes: Boxes) -> Floats:
+        """Return a lower bound on the scale in each box."""
 
     def bounds(self, boxes: Boxes) -> Range:
-        below = np.minimum(self._accuracy(boxes.low) - self._chance(boxes.high), 0)
-        above = np.maximum(self._accuracy(boxes.high) - self._chance(boxes.low), 0)
+        below = np.minimum(_accuracy(boxes.low) - _chance_accuracy(boxes.high), 0)
+        above = np.maximum(_accuracy(boxes.high) - _chance_accuracy(boxes.low), 0)
         scale = np.maximum(self._least_scale(boxes), 0)
         return np.fmax(ratio(below, scale), -1), np.fmin(ratio(above, scale), 1)
-
-
-def _diversity(shares: Floats) -> Floats:
-    """1 - Σ share², as a sum of products, which is exactly 0 when one class has it all."""
-    return np.asarray(2 * (shares[1:] * shares[:-1].cumsum(axis=0)).sum(axis=0))
 
 
 class Matthews(_Agreement):
     name = "mcc"
 
-    def _scale(self, at: Confusions) -> Floats:
-        return np.sqrt(_diversity(at.shares) * _diversity(at.population.priors))
+    def _scale(self, confusions: Confusions) -> Floats:
+        priors = confusions.population.priors
+        return np.sqrt(_gini_impurity(confusions.shares) * _gini_impurity(priors))
 
     def _least_scale(self, boxes: Boxes) -> Floats:
         return self._scale(boxes.low)
 
-    def __call__(self, at: Confusions) -> Floats:
-        scale = self._scale(at)
-        return np.where(scale > 0, ratio(_less(self._accuracy(at), self._chance(at)), scale), 0.0)
+    def __call__(self, confusions: Confusions) -> Floats:
+        beyond_chance = _difference(_accuracy(confusions), _chance_accuracy(confusions))
+        scale = self._scale(confusions)
+        return np.where(scale > 0, ratio(beyond_chance, scale), 0.0)
 
-    def gradient(self, at: Confusions) -> Floats:
-        chance_of_hit = at.population.priors @ self.space.is_hit
-        through_accuracy = ratio(self.space.is_hit - chance_of_hit, self._scale(at))
-        through_scale = ratio(self(at) * at.shares[:, 0], _diversity(at.shares))
+    def gradient(self, confusions: Confusions) -> Floats:
+        hit_rates = confusions.population.priors @ self.space.is_hit
+        shares = confusions.shares
+        through_accuracy = ratio(self.space.is_hit - hit_rates, self._scale(confusions))
+        through_scale = ratio(self(confusions) * shares[:, 0], _gini_impurity(shares))
         slopes = np.nan_to_num(through_accuracy, posinf=0, neginf=0) + np.nan_to_num(through_scale)
-        return np.asarray(slopes * at.population.row_share)[None]
+        return np.asarray(slopes * confusions.population.row_share)[None]
 
 
 class Kappa(_Agreement):
     name = "kappa"
 
     def _least_scale(self, boxes: Boxes) -> Floats:
-        return 1 - self._chance(boxes.high)
+        return 1 - _chance_accuracy(boxes.high)
 
-    def __call__(self, at: Confusions) -> Floats:
-        chance = self._chance(at)
-        return ratio(_less(self._accuracy(at), chance), _less(1.0, chance))
+    def __call__(self, confusions: Confusions) -> Floats:
+        chance = _chance_accuracy(confusions)
+        return ratio(_difference(_accuracy(confusions), chance), _difference(1.0, chance))
 
     def ratios(self, population: Population) -> list[Ratio]:
-        shares, luck = population.row_share, population.priors @ self.space.is_hit
-        return [Ratio(shares * (self.space.is_hit - luck), shares * (1 - luck))]
+        shares = population.row_share
+        hit_rates = population.priors @ self.space.is_hit
+        return [Ratio(shares * (self.space.is_hit - hit_rates), shares * (1 - hit_rates))]
 
 
 class GeometricMean(Measure):
-    name, averages, needs_hits = "gmean", True, True
+    name = "gmean"
+    averages = True
+    needs_hits = True
 
-    def __call__(self, at: Confusions) -> Floats:
+    def __call__(self, confusions: Confusions) -> Floats:
         with np.errstate(divide="ignore"):  # a product of many recalls would underflow
-            return np.asarray(np.exp(np.log(at.recalls).mean(axis=0)))
+            return np.asarray(np.exp(np.log(confusions.recalls).mean(axis=0)))
 
-    def gradient(self, at: Confusions) -> Floats:
-        by_hit = ratio(self(at), len(at.recalls) * at.found)
-        return np.asarray(np.where(at.found > 0, by_hit, 0) * self.space.is_hit)[None]
+    def gradient(self, confusions: Confusions) -> Floats:
+        hits = confusions.counted_hits
+        slopes = ratio(self(confusions), len(confusions.recalls) * hits)
+        return np.asarray(np.where(hits > 0, slopes, 0) * self.space.is_hit)[None]
 
 
 class MinRecall(Measure):
-    name, averages = "min_recall", True
+    name = "min_recall"
+    averages = True
 
-    def __call__(self, at: Confusions) -> Floats:
-        return np.asarray(at.recalls.min(axis=0))
+    def __call__(self, confusions: Confusions) -> Floats:
+        return np.asarray(confusions.recalls.min(axis=0))
 
     def parts(self, support: Array) -> list["Recall"]:
-        return [Recall(self.space, (k,)) for k in np.flatnonzero(support).tolist()]
+        return [Recall(self.space, (true,)) for true in np.flatnonzero(support).tolist()]
 
     @property
     def is_linear(self) -> bool:
@@ -283,7 +338,8 @@ class MinRecall(Measure):
 
 
 class Recall(Proportion):
-    name, takes = "recall", ("class",)
+    name = "recall"
+    takes = ("class",)
 
     def cells(self) -> tuple[Bools, Bools]:
         return self._own_column, self._row(self.places[0])
@@ -298,75 +354,89 @@ class Recall(Proportion):
 
 
 class Precision(Proportion):
-    name, takes = "precision", ("class",)
+    name = "precision"
+    takes = ("class",)
 
     def cells(self) -> tuple[Bools, Bools]:
         return self._row(self.places[0]), self._own_column
 
 
 class _PrecisionIfAny(Precision):
-    def __call__(self, at: Confusions) -> Floats:
-        return np.nan_to_num(super().__call__(at), nan=1)
+    """A precision that is 1 for a class that is never predicted, so that no floor fails on it."""
+
+    def __call__(self, confusions: Confusions) -> Floats:
+        return np.nan_to_num(super().__call__(confusions), nan=1)
 
 
 class MinPrecision(Measure):
     name = "min_precision"
     skips_undefined = True
 
-    def _precisions(self, at: Confusions) -> Floats:
-        own = self.space.own_actions
-        return ratio(at.hits, at.hits + at.false_alarms[own])[own >= 0]
+    def _precisions(self, confusions: Confusions) -> Floats:
+        """Return the precisions of the classes that are actions, in the shape (n_classes, M)."""
+        actions = self.space.own_actions
+        hits = confusions.hits
+        return ratio(hits, hits + confusions.false_alarms[actions])[actions >= 0]
 
-    def __call__(self, at: Confusions) -> Floats:
-        return np.asarray(np.fmin.reduce(self._precisions(at)))
+    def __call__(self, confusions: Confusions) -> Floats:
+        return np.asarray(np.fmin.reduce(self._precisions(confusions)))
 
     def bounds(self, boxes: Boxes) -> Range:
-        worst, best = (np.nan_to_num(self._precisions(at)) for at in boxes.worst_and_best)
-        surely = ~np.isnan(self._precisions(boxes.low))  # predicted at every point
-        return worst.min(axis=0), np.where(surely, best, 1).min(axis=0)
+        worst, best = boxes.worst_and_best
+        lowest = np.nan_to_num(self._precisions(worst))
+        highest = np.nan_to_num(self._precisions(best))
+        # A class that some rule in the box never predicts need not hold the minimum down.
+        is_always_predicted = ~np.isnan(self._precisions(boxes.low))
+        return lowest.min(axis=0), np.where(is_always_predicted, highest, 1).min(axis=0)
 
     def parts(self, support: Array) -> list[Precision]:
         predicted = np.flatnonzero(self.space.own_actions >= 0).tolist()
-        return [_PrecisionIfAny(self.space, (k,)) for k in predicted]
+        return [_PrecisionIfAny(self.space, (true,)) for true in predicted]
 
     def ratios(self, population: Population) -> list[Ratio]:
         return [part.ratios(population)[0] for part in self.parts(population.support)]
 
 
 class Specificity(Proportion):
-    name, takes = "specificity", ("class",)
+    name = "specificity"
+    takes = ("class",)
 
     def cells(self) -> tuple[Bools, Bools]:
         return ~self._own_column, ~self._row(self.places[0])
 
-    def __call__(self, at: Confusions) -> Floats:
-        """By its failures, which fill far fewer cells."""
-        alarms = at.false_alarms[self.space.own_actions[self.places[0]]]
-        return _less(1.0, ratio(alarms, at.population.sizes[self._tried].sum()))
+    def __call__(self, confusions: Confusions) -> Floats:
+        # The failures fill far fewer cells than the successes, so they are quicker to sum.
+        false_alarms = confusions.false_alarms[self.space.own_actions[self.places[0]]]
+        negatives = confusions.population.sizes[self._has_trials].sum()
+        return _difference(1.0, ratio(false_alarms, negatives))
 
     bounds = Measure.bounds
 
 
 class F1(Measure):
-    name, takes = "f1", ("class",)
+    name = "f1"
+    takes = ("class",)
 
-    def __call__(self, at: Confusions) -> Floats:
-        return np.asarray(at.f1s[self.places[0]])
+    def __call__(self, confusions: Confusions) -> Floats:
+        return np.asarray(confusions.f1s[self.places[0]])
 
     @property
     def class_needed(self) -> int:
         return self.places[0]
 
     def ratios(self, population: Population) -> list[Ratio]:
-        shares, row, column = population.row_share, self._row(self.places[0]), self._own_column
+        shares = population.row_share
+        row = self._row(self.places[0])
+        column = self._own_column
         return [Ratio(2 * shares * row * column, shares * row + shares * column)]
 
 
 class Share(Proportion):
-    name, takes = "share", ("action",)
+    name = "share"
+    takes = ("action",)
 
     def cells(self) -> tuple[Bools, Bools]:
-        return self._column(self.places[0]), _EVERY
+        return self._column(self.places[0]), _ALL_CELLS
 
     @property
     def is_merit(self) -> bool:
@@ -374,7 +444,8 @@ class Share(Proportion):
 
 
 class Rate(Recall):
-    name, takes = "rate", ("class", "action")  # type: ignore[assignment]
+    name = "rate"
+    takes = ("class", "action")  # type: ignore[assignment]
 
     def cells(self) -> tuple[Bools, Bools]:
         return self._column(self.places[1]), self._row(self.places[0])

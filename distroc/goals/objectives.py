@@ -1,6 +1,6 @@
 """What a goal can seek or limit: a number made from each confusion matrix.
 
-A *form* is a matrix F over (class, action), which stands for the sum of F × counts. Searches and
+A linear *form* is a matrix F of shape (C, A), which stands for the sum of F × counts. Searches and
 proofs work on forms.
 """
 
@@ -33,41 +33,45 @@ class Ratio:
     segment: int | None = None  # whose rows alone count
 
     def shortfall(self, level: float) -> Floats:
-        """A form that is at most 0 wherever the ratio is at least `level`."""
+        """Return a form that is at most 0 wherever the ratio is at least `level`."""
         return level * self.divisor - self.numerator
 
 
 class Objective(ABC):
-    sign: ClassVar[int] = -1  # which turns a value into a loss
+    """A number that judges a rule. A subclass needs only `text` and `__call__`."""
+
+    sign: ClassVar[int] = -1  # value × sign is a loss: -1 if more is better, and 1 for a cost
     lowest: ClassVar[float] = -np.inf
     highest: ClassVar[float] = np.inf
-    averages: ClassVar[bool] = False  # over the classes that have rows
-    needs_hits: ClassVar[bool] = False  # it is 0 if any one class has none
-    skips_undefined: ClassVar[bool] = False  # it is the worst of those parts that have a value
+    averages: ClassVar[bool] = False  # whether it weighs equally all classes that have rows
+    needs_hits: ClassVar[bool] = False  # whether it is 0 if any one class has no hit
+    skips_undefined: ClassVar[bool] = False  # whether it ignores those of its parts that are NaN
 
     @property
     @abstractmethod
     def text(self) -> str:
-        """As users write it."""
+        """The name as users write it."""
 
     @abstractmethod
-    def __call__(self, at: Confusions) -> Floats:
-        """The value at each point."""
+    def __call__(self, confusions: Confusions) -> Floats:
+        """Return each rule's value, in the shape (M,)."""
 
     def bounds(self, boxes: Boxes) -> Range:
-        """The least and the greatest value in each box, or beyond."""
-        unknown = np.full(boxes.low.counts.shape[2], np.inf)
+        """Return a lower and an upper bound on the values in each box."""
+        unknown = np.full(boxes.low.n_rules, np.inf)
         return -unknown, unknown
 
     def least_loss(self, boxes: Boxes) -> Floats:
-        return -self.bounds(boxes)[1] - TOLERANCE
+        """Return a lower bound on the loss in each box."""
+        _, highest = self.bounds(boxes)
+        return -highest - TOLERANCE
 
     def parts(self, support: Array) -> Sequence["Objective"]:
-        """Those of which it is the worst."""
+        """List the objectives of which it is the worst, such as the recalls of `min_recall`."""
         return [self]
 
     def ratios(self, population: Population) -> list[Ratio]:
-        """One for each of its parts; none if it has no such form."""
+        """Write each of its parts as a ratio of two forms. The list is empty if that fails."""
         return []
 
     @property
@@ -75,33 +79,35 @@ class Objective(ABC):
         """Whether it has ratios, and no decision changes their divisors."""
         return False
 
-    def gradient(self, at: Confusions) -> Floats:
+    def gradient(self, confusions: Confusions) -> Floats:
         """Return the derivative by each cell of one table, of shape (1, C, A).
 
         A cost with amounts has a second layer: the derivative by each cell's sum of amounts. The
         classes' sizes are fixed, so the result holds up to a constant for each true class.
         """
-        parts = self.parts(at.population.support)
+        parts = self.parts(confusions.population.support)
         if len(parts) > 1:
-            losses = [self.sign * part(at)[0] for part in parts]
-            return parts[int(np.argmax(losses))].gradient(at)
-        ratios = self.ratios(at.population)
+            losses = [self.sign * part(confusions)[0] for part in parts]
+            return parts[int(np.argmax(losses))].gradient(confusions)
+        ratios = self.ratios(confusions.population)
         if not ratios:
-            return self._gradient_by_differences(at)
+            return self._gradient_by_differences(confusions)
         form = ratios[0]
         if form.per_amount is not None:
             return np.array([form.numerator, form.per_amount])
         if self.is_linear:
             return form.numerator[None]
-        divisor = (form.divisor * at.counts[..., 0]).sum()
-        return np.nan_to_num(ratio(-form.shortfall(self(at)[0]), divisor))[None]
+        divisor = (form.divisor * confusions.counts[..., 0]).sum()
+        value = self(confusions)[0]
+        slopes = ratio(-form.shortfall(value), divisor)  # the quotient rule
+        return np.nan_to_num(slopes)[None]
 
-    def _gradient_by_differences(self, at: Confusions) -> Floats:
-        n_classes, n_actions, _ = at.counts.shape
+    def _gradient_by_differences(self, confusions: Confusions) -> Floats:
+        n_classes, n_actions, _ = confusions.counts.shape
         n_cells = n_classes * n_actions
-        steps = _DIFFERENCE_STEP * at.population.support.repeat(n_actions)
+        steps = _DIFFERENCE_STEP * confusions.population.support.repeat(n_actions)
         nudges = np.diag(steps).reshape(n_classes, n_actions, n_cells)
-        changes = self(at.with_counts(at.counts + nudges)) - self(at)
+        changes = self(confusions.with_counts(confusions.counts + nudges)) - self(confusions)
         slopes = np.nan_to_num(ratio(changes, steps), posinf=0, neginf=0)
         return slopes.reshape(1, n_classes, n_actions)
 
@@ -121,16 +127,16 @@ class Objective(ABC):
 
     @property
     def pooled(self) -> "Objective":
-        """What it measures, without regard to segments."""
+        """The same measure over all rows, without regard to segments."""
         return self
 
     @property
     def is_merit(self) -> bool:
-        """Whether more of it is better whatever the goal."""
+        """Whether more of it is better, whatever the goal."""
         return self.sign < 0
 
     def weighs_classes(self, priors: Floats | None) -> bool:
-        """Whether each class counts with a fixed weight, however many rows it has."""
+        """Tell whether each class counts with a fixed weight, however many rows it has."""
         return self.averages or priors is not None
 
 
@@ -143,29 +149,27 @@ class Cost(Objective):
 
     @property
     def text(self) -> str:
-        return "worst cost" if self.scenarios[1:] else "cost"
+        return "worst cost" if len(self.scenarios) > 1 else "cost"
 
-    def __call__(self, at: Confusions) -> Floats:
-        costs = [_mean_cost(s.costs, at.under(s.priors), s.amount_costs) for s in self.scenarios]
+    def __call__(self, confusions: Confusions) -> Floats:
+        costs = [_mean_cost(scenario, confusions) for scenario in self.scenarios]
         return np.asarray(np.max(costs, axis=0))
 
     def least_loss(self, boxes: Boxes) -> Floats:
-        least = [_least_cost(s.costs, s.priors, boxes) for s in self.scenarios]
-        return np.asarray(np.max(least, axis=0))
+        costs = [_least_cost(scenario, boxes) for scenario in self.scenarios]
+        return np.asarray(np.max(costs, axis=0))
 
     def parts(self, support: Array) -> list["Cost"]:
         return [Cost((scenario,)) for scenario in self.scenarios]
 
     def ratios(self, population: Population) -> list[Ratio]:
-        shares = (population.under(scenario.priors).row_share for scenario in self.scenarios)
-        return [
-            Ratio(
-                own.costs * share,
-                np.broadcast_to(share, own.costs.shape),
-                None if own.amount_costs is None else own.amount_costs * share,
-            )
-            for own, share in zip(self.scenarios, shares, strict=True)
-        ]
+        ratios = []
+        for scenario in self.scenarios:
+            shares = population.under(scenario.priors).row_share
+            divisor = np.broadcast_to(shares, scenario.costs.shape)
+            per_amount = None if scenario.amount_costs is None else scenario.amount_costs * shares
+            ratios.append(Ratio(scenario.costs * shares, divisor, per_amount))
+        return ratios
 
     @property
     def is_linear(self) -> bool:
@@ -175,29 +179,34 @@ class Cost(Objective):
         return any(scenario.priors is not None for scenario in self.scenarios)
 
 
-def _mean_cost(costs: Floats, at: Confusions, amount_costs: Floats | None = None) -> Floats:
-    weights = at.population.row_weight[:, None]
-    total = np.einsum("ij,ijm->m", costs * weights, at.counts)
-    if amount_costs is not None:
-        total += np.einsum("ij,sijm->m", amount_costs * weights, at.tables[1])
-    return ratio(total, at.population.total)
+def _mean_cost(scenario: Scenario, confusions: Confusions) -> Floats:
+    population = confusions.population.under(scenario.priors)
+    weights = population.row_weight[:, None]
+    total = np.einsum("ij,ijm->m", scenario.costs * weights, confusions.counts)
+    if scenario.amount_costs is not None:
+        amounts = confusions.tables[1]
+        total += np.einsum("ij,sijm->m", scenario.amount_costs * weights, amounts)
+    return ratio(total, population.total)
 
 
-def _least_cost(costs: Floats, priors: Floats | None, boxes: Boxes) -> Floats:
-    """The lowest cost in each box, of any matrix whose rows add up to the classes' sizes.
+def _least_cost(scenario: Scenario, boxes: Boxes) -> Floats:
+    """Return the lowest cost in each box, of any matrix whose rows add up to the classes' sizes.
 
-    Each cell starts at its minimum, and a class's other rows fill its cheapest cells first.
+    Each cell starts at its minimum, and a class's other rows fill its cheapest cells first. Boxes
+    hold no amounts, so those are left out.
     """
-    low = boxes.low.under(priors)
-    counts = low.counts.astype(np.float64)
-    for true, row in enumerate(counts):
-        unplaced = np.maximum(low.population.support[true] - row.sum(axis=0), 0)
-        for pred in np.argsort(costs[true]):
-            placed = np.minimum(unplaced, boxes.high.counts[true, pred] - row[pred])
-            row[pred] += placed
+    support = boxes.low.population.support
+    counts = boxes.low.counts.astype(np.float64)
+    for true, class_counts in enumerate(counts):
+        unplaced = np.maximum(support[true] - class_counts.sum(axis=0), 0)
+        for action in np.argsort(scenario.costs[true]):
+            room = boxes.high.counts[true, action] - class_counts[action]
+            placed = np.minimum(unplaced, room)
+            class_counts[action] += placed
             unplaced -= placed
-    rounding: float = TOLERANCE * np.abs(costs).max()
-    return _mean_cost(costs, low.with_counts(counts)) - rounding
+    rounding: float = TOLERANCE * np.abs(scenario.costs).max()
+    without_amounts = Scenario(scenario.costs, scenario.priors)
+    return _mean_cost(without_amounts, boxes.low.with_counts(counts)) - rounding
 
 
 @dataclass(frozen=True)
@@ -211,19 +220,21 @@ class UserFunction(Objective):
     def text(self) -> str:
         return self.name
 
-    def __call__(self, at: Confusions) -> Floats:
+    def __call__(self, confusions: Confusions) -> Floats:
         if self.function is None:
             raise InputError(f"the goal was the function {self.name}, which a file cannot hold.")
-        counts, weights = widen(at.counts), at.population.row_weight
+        counts = widen(confusions.counts)
+        weights = confusions.population.row_weight
         if (weights != 1).any():
             counts = counts * weights[:, None, None]
-        values = np.asarray(self.function(counts.transpose(2, 0, 1).copy()), dtype=np.float64)
-        if values.shape != counts.shape[2:]:
+        matrices = counts.transpose(2, 0, 1).copy()  # the function may write to them
+        values = np.asarray(self.function(matrices), dtype=np.float64)
+        if values.shape != (len(matrices),):
             raise InputError(
                 f"the metric {self.name} returned the shape {values.shape} for "
-                f"{counts.shape[2]} confusion matrices. It must map (M, C, C) counts to M values."
+                f"{len(matrices)} confusion matrices. It must map (M, C, C) counts to M values."
             )
         return values
 
     def weighs_classes(self, priors: Floats | None) -> bool:
-        return True  # it may
+        return True  # nothing is known of the function, and this gives the wider interval

@@ -13,13 +13,14 @@ from distroc.kernels.arrays import Array, Floats
 
 @dataclass(frozen=True)
 class InSegment(Objective):
-    """It is NaN where the segment lacks rows that the measure needs."""
+    """A measure within one segment. It is NaN if the segment lacks the rows that it needs."""
 
     measure: Objective
     segments: Labels
     segment: int
 
     def __post_init__(self) -> None:
+        # These are constants of the class in other objectives. Here they follow the measure.
         for name in ("sign", "lowest", "highest", "skips_undefined"):
             object.__setattr__(self, name, getattr(self.measure, name))
 
@@ -32,18 +33,18 @@ class InSegment(Objective):
         return self.measure.text + self.suffix
 
     def n_rows(self, population: Population) -> float:
-        """Those on which it rests: of its class, of the rarest class, or else of all."""
-        own = population.within(self.segment)
-        if (needed := self.measure.class_needed) is not None:
-            return float(own.support[needed])
+        """Count the rows on which it rests: those of its class, of the rarest class, or all."""
+        support = population.by_segment[self.segment]
+        if self.measure.class_needed is not None:
+            return float(support[self.measure.class_needed])
         if self.measure.averages:
-            return float(own.support[population.support > 0].min())
-        return float(own.support[own.row_weight > 0].sum())
+            return float(support[population.support > 0].min())
+        return float(support[population.row_weight > 0].sum())
 
-    def __call__(self, at: Confusions) -> Floats:
-        if not self.n_rows(at.population):
-            return np.full(at.counts.shape[2], np.nan)
-        return self.measure(at.within(self.segment))
+    def __call__(self, confusions: Confusions) -> Floats:
+        if not self.n_rows(confusions.population):
+            return np.full(confusions.n_rules, np.nan)
+        return self.measure(confusions.within(self.segment))
 
     def parts(self, support: Array) -> list["InSegment"]:
         return [replace(self, measure=part) for part in self.measure.parts(support)]
@@ -54,9 +55,9 @@ class InSegment(Objective):
         ratios = self.measure.ratios(population.within(self.segment))
         return [replace(ratio, segment=self.segment) for ratio in ratios]
 
-    def gradient(self, at: Confusions) -> Floats:
+    def gradient(self, confusions: Confusions) -> Floats:
         """Return the derivative by the cells of its own segment."""
-        return self.measure.gradient(at.within(self.segment))
+        return self.measure.gradient(confusions.within(self.segment))
 
     def trials(self, table: Array) -> tuple[float, float] | None:
         return self.measure.trials(table[:, self.segment : self.segment + 1])
@@ -94,17 +95,24 @@ class Gap(Objective):
     def text(self) -> str:
         return f"gap({self.measure.text})"
 
-    def __call__(self, at: Confusions) -> Floats:
-        return np.asarray(np.ptp([member(at) for member in members_of(self)], axis=0))
+    def __call__(self, confusions: Confusions) -> Floats:
+        values = [member(confusions) for member in members_of(self)]
+        return np.asarray(np.ptp(values, axis=0))
 
     @property
     def pooled(self) -> Objective:
         return self.measure
 
 
+def in_each_segment(measure: Objective, segments: Labels) -> list[InSegment]:
+    """Restrict a measure to each of the segments in turn."""
+    return [InSegment(measure, segments, segment) for segment in range(len(segments))]
+
+
 def members_of(measure: Objective) -> list[InSegment]:
-    """The measures within single segments of which it consists."""
+    """List the measures within single segments of which a measure consists, if any."""
     if isinstance(measure, Gap):
-        places = range(len(measure.segments))
-        return [InSegment(measure.measure, measure.segments, at) for at in places]
-    return [measure] if isinstance(measure, InSegment) else []
+        return in_each_segment(measure.measure, measure.segments)
+    if isinstance(measure, InSegment):
+        return [measure]
+    return []
