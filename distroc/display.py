@@ -18,21 +18,23 @@ CLASSES_PRINTED = 12  # in a terminal
 
 
 def printable(value: object) -> str:
-    """Text in which control characters show as escapes, so that none hides or steers a terminal."""
+    """Show control characters as escapes, so that none hides text or steers a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 def number(value: float) -> str:
+    """Format a number to four digits, or in full if it is whole or large."""
     if math.isnan(value):
         return "n/a"
     return f"{value:,.0f}" if abs(value) >= 1000 or value == round(value) else f"{value:.4g}"
 
 
 def percent(share: float, places: int = 1) -> str:
-    """With more places where a few would round to none, or all but a few to all."""
+    """Format a share, with more places if it would otherwise round to 0% or 100%."""
     if math.isnan(share):
         return "n/a"
-    if (gap := min(share, 1 - share)) > _ROUNDING:
+    gap = min(share, 1 - share)
+    if gap > _ROUNDING:
         while round(100 * gap, places) == 0:
             places += 1
     return f"{share:.{places}%}"
@@ -40,7 +42,7 @@ def percent(share: float, places: int = 1) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """The first row names the columns, and the first column the rows."""
+    """A table whose first row names the columns, and whose first column names the rows."""
 
     rows: Sequence[Sequence[object]]
     caption: str = ""
@@ -53,13 +55,13 @@ Block: TypeAlias = str | Mapping[str, object] | Table
 def by_class(
     labels: Sequence[object], columns: Mapping[str, Iterable[object]], caption: str = ""
 ) -> Table:
-    """A row for each label. The columns may go on beyond the labels that are shown."""
+    """Make a row for each label. The columns may go on beyond the labels that are shown."""
     rows = zip(labels, *columns.values(), strict=False)
     return Table([["class", *columns], *rows], caption)
 
 
 def cut_short(n_classes: int, most: int = CLASSES_SHOWN) -> list[Block]:
-    """What to say below tables that leave classes out."""
+    """Return the note for below tables that leave classes out, if they do."""
     if n_classes <= most:
         return []
     return [f"Only the first {most} of {n_classes:,} classes are shown."]
@@ -67,7 +69,8 @@ def cut_short(n_classes: int, most: int = CLASSES_SHOWN) -> list[Block]:
 
 @cache
 def template(name: str) -> "Template":
-    from jinja2 import Environment, PackageLoader, StrictUndefined  # which `--help` does without
+    """Load a template of the package, which escapes whatever is put into it."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # late, to keep `--help` quick
 
     environment = Environment(
         loader=PackageLoader("distroc"),
@@ -81,11 +84,16 @@ def template(name: str) -> "Template":
 
 
 def as_html(blocks: Iterable[Block], title: str = "") -> Markup:
-    """A fragment that brings its own style, and takes its colours from the page."""
-    runs = [list(run) for _, run in groupby(blocks, _row_of)]
+    """Render a fragment that brings its own style, and takes its colours from the page."""
+    # Neighbouring tables with captions stand side by side, and all else on a line of its own.
+    runs: list[list[Block]] = []
+    for has_caption, neighbours in groupby(blocks, _has_caption):
+        if has_caption:
+            runs.append(list(neighbours))
+        else:
+            runs += [[block] for block in neighbours]
     return Markup(template("view.html").render(title=title, runs=runs))
 
 
-def _row_of(block: Block) -> object:
-    """Neighbouring tables with captions stand side by side, and all else on its own."""
-    return True if isinstance(block, Table) and block.caption else object()
+def _has_caption(block: Block) -> bool:
+    return isinstance(block, Table) and bool(block.caption)

@@ -29,19 +29,24 @@ class Term(NamedTuple):
 
 
 def Arg(name: str, *value: object, flag: str | None = None) -> Term:
-    """An argument, with its value if one is given: `kind='logit'`, or `--kind logit`."""
+    """Name an argument, with its value if one is given: `kind='logit'`, or `--kind logit`."""
     flag = flag or _FLAGS.get(name) or "--" + name.replace("_", "-")
     if not value:
         return Term(f"{name}=", flag, name)
-    items = value[0] if isinstance(value[0], list | tuple) else value
-    typed = "" if value[0] is True else " " + shell_word(",".join(map(str, items)))
-    return Term(f"{name}={value[0]!r}", flag + typed, name)
+    given = value[0]
+    if given is not True:  # a switch takes no value in the shell
+        items = given if isinstance(given, list | tuple) else value
+        flag += " " + shell_word(",".join(map(str, items)))
+    return Term(f"{name}={given!r}", flag, name)
 
 
 def shell_word(text: str) -> str:
-    """Text to paste into a command. Windows' cmd.exe knows only double quotes."""
+    """Quote text to be pasted into a command."""
     quoted = shlex.quote(text)
-    return quoted if quoted == text or re.search(r'["$`!]|\\(\\|$)', text) else f'"{text}"'
+    is_special_in_double_quotes = re.search(r'["$`!]|\\(\\|$)', text)
+    if quoted == text or is_special_in_double_quotes:
+        return quoted
+    return f'"{text}"'  # Windows' cmd.exe knows only double quotes
 
 
 class Message(BaseException):
@@ -52,12 +57,17 @@ class Message(BaseException):
         for part in parts:
             if isinstance(part, Message):
                 self.parts += part.parts
+            elif isinstance(part, Term):
+                self.parts.append(part)
             else:
-                self.parts.append(part if isinstance(part, Term) else str(part))
-        super().__init__("".join(p.python if isinstance(p, Term) else p for p in self.parts))
+                self.parts.append(str(part))
+        words = [part.python if isinstance(part, Term) else part for part in self.parts]
+        super().__init__("".join(words))
 
     def for_command_line(self) -> str:
-        return "".join(p.command_line if isinstance(p, Term) else p for p in self.parts)
+        """Return the text with each term as the command line spells it."""
+        words = [part.command_line if isinstance(part, Term) else part for part in self.parts]
+        return "".join(words)
 
 
 class DistrocError(Message, Exception):
@@ -88,14 +98,16 @@ class RowError(InputError):
     """One row of the input is wrong. `row` counts from 0, and `argument` holds the fault."""
 
     def __init__(self, row: int, *problem: object, argument: str = "y_score") -> None:
-        self.row, self.problem, self.argument = row, Message(*problem), argument
+        self.row = row
+        self.problem = Message(*problem)
+        self.argument = argument
         super().__init__(f"row {row} (counting from 0) ", self.problem)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(RowError, argument=self.argument), (self.row, self.problem)
 
     def after(self, n_rows: int) -> "RowError":
-        """The same error, where so many rows came before those that were checked."""
+        """Return the same error, if so many rows came before those that were checked."""
         return RowError(n_rows + self.row, self.problem, argument=self.argument)
 
 
@@ -149,7 +161,7 @@ _collected: ContextVar[list[DistrocWarning] | None] = ContextVar("collected", de
 
 @contextmanager
 def collecting() -> Iterator[list[DistrocWarning]]:
-    """Gathers this thread's warnings instead of issuing them. A worker's would reach nobody."""
+    """Gather this thread's warnings instead of issuing them. A worker's would reach nobody."""
     messages: list[DistrocWarning] = []
     token = _collected.set(messages)
     try:
@@ -160,13 +172,15 @@ def collecting() -> Iterator[list[DistrocWarning]]:
 
 def warn(*parts: object, category: type[DistrocWarning] = DistrocWarning) -> None:
     """Issue a warning that points at the user's line, however deep the call."""
-    if (messages := _collected.get()) is not None:
+    messages = _collected.get()
+    if messages is not None:
         messages.append(category(*parts))
         return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("distroc."):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(category(*parts), stacklevel=level)
 
 
@@ -179,12 +193,13 @@ def listing(values: Iterable[object], most: int = 12) -> str:
 
 
 def suggestion(wrong: object, choices: Collection[object]) -> str:
-    """A sentence that names the nearest choice, if one is near, and then all of them."""
+    """Name the nearest choice, if one is near, and then all of them."""
     near = get_close_matches(str(wrong), [str(choice) for choice in choices], n=1)
     guess = f"Did you mean {near[0]!r}? " if near else ""
     return f"{guess}Choose from {listing(choices, 20)}."
 
 
 def check_choice(argument: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a value that is not among the choices."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(Arg(argument, value), f" is not known. {suggestion(value, choices)}")

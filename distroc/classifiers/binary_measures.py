@@ -12,29 +12,40 @@ from distroc.data.kinds import MARKER
 from distroc.data.labels import DecisionSpace
 from distroc.data.scores import Scores, find_classes, rows_of
 from distroc.errors import InputError, listing
-from distroc.goals.confusion import Confusions, Population, table_of
-from distroc.goals.measures import F1, Accuracy, Precision, Recall, Specificity
+from distroc.goals.confusion import Confusions, Population, pooled, table_of
+from distroc.goals.measures import F1, Accuracy, Measure, Precision, Recall, Specificity
 from distroc.kernels.arrays import Array, Floats
 from distroc.ranking.pairwise import pairwise_matrix
 from distroc.rules.rule import Rule, count_beside_argmax
 
-NAMES = ("accuracy", "precision", "recall", "specificity", "f_measure", "total_error_rate")
-
 
 def table_measures(counts: Array, skew: float | None = None) -> dict[str, Floats]:
-    """For counts over (true, pred, model): of the second class, or the mean over more classes."""
+    """Compute the measures of M confusion matrices, of shape (C, C, M).
+
+    With two classes they are the second one's, and with more they are the means over the classes.
+    """
+    classes = tuple(range(len(counts)))
+    space = DecisionSpace(classes, classes)
     priors = None if skew is None else np.array([skew, 1]) / (1 + skew)
-    space = DecisionSpace(places := tuple(range(len(counts))), places)
-    at = Confusions(space, table_of(counts), Population.of(counts[..., 0].sum(axis=1), priors))
-    classes = range(len(counts) == 2, len(counts))
-    precision, recall, specificity, f_measure = (
+    population = Population.of(counts[..., 0].sum(axis=1), priors)
+    confusions = Confusions(space, table_of(counts), population)
+    positives = [1] if len(classes) == 2 else classes
+
+    def macro_mean(measure: type[Measure]) -> Floats:
+        values = [measure(space, (positive,))(confusions) for positive in positives]
         # Precision is 0 where a class is never predicted, as in scikit-learn.
-        np.mean([np.nan_to_num(measure(space, (k,))(at)) for k in classes], axis=0)
-        for measure in (Precision, Recall, Specificity, F1)
-    )
-    accuracy = Accuracy(space)(at)
-    values = (accuracy, precision, recall, specificity, f_measure, 2 - recall - specificity)
-    return dict(zip(NAMES, values, strict=True))
+        return np.asarray(np.nan_to_num(values).mean(axis=0))
+
+    recall = macro_mean(Recall)
+    specificity = macro_mean(Specificity)
+    return {
+        "accuracy": Accuracy(space)(confusions),
+        "precision": macro_mean(Precision),
+        "recall": recall,
+        "specificity": specificity,
+        "f_measure": macro_mean(F1),
+        "total_error_rate": 2 - recall - specificity,
+    }
 
 
 def binary_measures(
@@ -45,7 +56,7 @@ def binary_measures(
     skew: float | None = None,
     sample_weight: Any = None,
 ) -> dict[str, float]:
-    """AUC, accuracy, precision, recall, specificity, F-measure and total error rate.
+    """Compute AUC, accuracy, precision, recall, specificity, F-measure and total error rate.
 
     Parameters
     ----------
@@ -99,9 +110,10 @@ def binary_measures(
         raise InputError(
             f"these measures need rows of two classes, and y_true has {listing(rows.labels)}."
         )
-    rule = Rule.weighted(
-        DecisionSpace(rows.labels, rows.labels), MARKER, np.array([threshold], float)
-    )
-    counts, _ = count_beside_argmax(rows, [rule], report=True)
-    measures = {name: float(values[0]) for name, values in table_measures(counts, skew).items()}
-    return {"auc": float(pairwise_matrix(rows)[1, 0])} | measures
+    space = DecisionSpace(rows.labels, rows.labels)
+    rule = Rule.weighted(space, MARKER, np.array([threshold], float))
+    tables, _ = count_beside_argmax(rows, [rule], report=True)
+    measures = {"auc": float(pairwise_matrix(rows)[1, 0])}
+    for name, values in table_measures(pooled(tables), skew).items():
+        measures[name] = float(values[0])
+    return measures

@@ -14,11 +14,13 @@ from distroc.kernels.arrays import Floats
 Numbers: TypeAlias = float | Sequence[float]
 
 _SIZES = ("negatives", "positives")
-_PRESETS: dict[str, tuple[Any, ...]] = {
-    "lse": ((1, 0), (0, 1), 0, 0, _SIZES, "zero"),
-    "fld": ((1, 0), (0, 1), (-1, 0), (0, 1), _SIZES, "midpoint"),
-    "ter": ((1, 0), (0, 1), 0, 0, 1, "zero"),
-    "auc": (1, 1, 0, 0, 1, "midpoint"),
+_NUMBERS = ("beta", "gamma", "u", "v", "copy_weight")
+_SEPARATE_CLASSES = {"beta": (1, 0), "gamma": (0, 1)}  # one copy for each class
+_PRESETS: dict[str, dict[str, Any]] = {
+    "lse": {**_SEPARATE_CLASSES, "copy_weight": _SIZES, "threshold": "zero"},
+    "fld": {**_SEPARATE_CLASSES, "u": (-1, 0), "v": (0, 1), "copy_weight": _SIZES},
+    "ter": {**_SEPARATE_CLASSES, "threshold": "zero"},
+    "auc": {},
 }
 NAMES = tuple(_PRESETS)
 
@@ -66,19 +68,15 @@ class ScaledAUC:
 
     def __post_init__(self) -> None:
         check_choice("threshold", self.threshold, ("midpoint", "zero"))
-        names = ("beta", "gamma", "u", "v", "copy_weight")
         try:
-            given = [np.atleast_1d(np.array(getattr(self, name), dtype=object)) for name in names]
-            for name, values in zip(names, np.broadcast_arrays(*given), strict=True):
-                sized = name == "copy_weight"
-                numbers = tuple(x if sized and x in _SIZES else float(x) for x in values)
-                object.__setattr__(self, name, numbers)
+            self._store_as_tuples()
         except (TypeError, ValueError):
             raise InputError(
                 "beta, gamma, u, v and copy_weight must each be a number, or a list with one for "
                 "each copy of the data."
             ) from None
-        beta, gamma, u, v, weights = copies = self.copies(1, 1)
+        copies = self.copies(1, 1)
+        beta, gamma, u, v, weights = copies
         if not np.isfinite(copies).all() or not (weights > 0).all():
             raise InputError(f"{self} must hold finite numbers, and copy weights above 0.")
         if not (np.any(gamma - u) or np.any(beta + v)):
@@ -87,8 +85,16 @@ class ScaledAUC:
                 "gamma differ from u, or beta from -v."
             )
 
+    def _store_as_tuples(self) -> None:
+        """Give each number one value for each copy, so that equal criteria compare equal."""
+        given = [np.array(getattr(self, name), dtype=object, ndmin=1) for name in _NUMBERS]
+        for name, values in zip(_NUMBERS, np.broadcast_arrays(*given), strict=True):
+            words = _SIZES if name == "copy_weight" else ()
+            numbers = tuple(value if value in words else float(value) for value in values)
+            object.__setattr__(self, name, numbers)  # the class is frozen
+
     def copies(self, n_negatives: float, n_positives: float) -> Floats:
-        """β, γ, u, v and the weight, each over the copies.
+        """Return β, γ, u, v and the weight of each copy.
 
         Parameters
         ----------
@@ -97,20 +103,20 @@ class ScaledAUC:
 
         Returns
         -------
-        array
+        array of shape (5, K)
             The five quantities, each with a value for each copy.
 
         See Also
         --------
         preset : The named members.
         """
-        sizes: dict[Any, float] = dict(zip(_SIZES, (n_negatives, n_positives), strict=True))
+        sizes: dict[Any, float] = {"negatives": n_negatives, "positives": n_positives}
         weights = [sizes.get(weight, weight) for weight in np.array(self.copy_weight, dtype=object)]
         return np.array([self.beta, self.gamma, self.u, self.v, weights], dtype=np.float64)
 
     @classmethod
     def preset(cls, name: str) -> "ScaledAUC":
-        """One of the four named criteria, as a member of the family.
+        """Return one of the four named criteria, as a member of the family.
 
         Parameters
         ----------
@@ -127,11 +133,11 @@ class ScaledAUC:
         sample : Draw other members.
         """
         check_choice("criterion", name, NAMES)
-        return cls(*_PRESETS[name])
+        return cls(**_PRESETS[name])
 
     @classmethod
     def sample(cls, n_members: int | None = None, *, random_state: Any = 0) -> Any:
-        """A list of new members, each of two copies; or one member, without `n_members`.
+        """Draw a list of new members, each of two copies; or one member, without `n_members`.
 
         One copy leans on the negatives and one on the positives, so scores rise towards the latter.
 
@@ -153,16 +159,25 @@ class ScaledAUC:
         """
         if n_members is not None and not (isinstance(n_members, Integral) and n_members > 0):
             raise InputError(f"n_members={n_members!r} must be a whole number, 1 or more.")
-        random, members = np.random.default_rng(as_seed(random_state)), []
-        for _ in range(n_members or 1):
-            major, minor = 10 ** random.uniform(-0.5, 0.5, 2), random.uniform(0, 0.3, (2, 2))
-            beta, gamma = major * [1, minor[0, 0]], major * [minor[0, 1], 1]
-            u, v = gamma - [minor[1, 0], 1], [1, minor[1, 1]] - beta
-            members.append(cls(*np.array([beta, gamma, u, v, 10 ** random.uniform(-0.5, 0.5, 2)])))
+        random = np.random.default_rng(as_seed(random_state))
+        members = [cls(*_draw_copies(random)) for _ in range(n_members or 1)]
         return members[0] if n_members is None else members
 
 
+def _draw_copies(random: np.random.Generator) -> Floats:
+    """Draw β, γ, u, v and the weight of two copies, in the shape (5, 2)."""
+    scales = 10 ** random.uniform(-0.5, 0.5, 2)
+    small = random.uniform(0, 0.3, 4)
+    weights = 10 ** random.uniform(-0.5, 0.5, 2)
+    beta = scales * [1, small[0]]
+    gamma = scales * [small[1], 1]
+    u = gamma - [small[2], 1]
+    v = [1, small[3]] - beta
+    return np.array([beta, gamma, u, v, weights])
+
+
 def as_criterion(criterion: object) -> ScaledAUC:
+    """Return the criterion that a name stands for, or a `ScaledAUC` as it is."""
     if isinstance(criterion, ScaledAUC):
         return criterion
     if not isinstance(criterion, str) or criterion not in NAMES:

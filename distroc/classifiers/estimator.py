@@ -148,34 +148,41 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         --------
         fit : Start afresh.
         """
-        earlier: ByClass = getattr(self, "_moments", {})
-        listed = self._listed if earlier else None
-        for name, value in self._projected_with.items() if earlier else ():
+        is_continued = hasattr(self, "_moments")
+        listed = None
+        if is_continued:
+            self._check_same_projection()
+            listed = self._listed
+        if classes is not None:
+            given = sorted(as_labels(classes.compute() if is_lazy(classes) else classes, "classes"))
+            if listed is not None and given != listed:
+                raise InputError(
+                    f"classes={given} differs from that of the earlier call, {listed}."
+                )
+            listed = given
+
+        with self._all_or_nothing():
+            projection = self._projection if is_continued else None
+            projection, moments = self._summarise(X, y, sample_weight, projection)
+            if is_continued:
+                moments = merge_classes([self._moments, moments])
+            if listed is not None:
+                unlisted = [label for label in moments if label not in listed]
+                if unlisted:
+                    raise InputError(f"y holds {listing(unlisted)}, which classes= does not list.")
+            return self._solve(projection, moments, listed)
+
+    def _check_same_projection(self) -> None:
+        for name, value in self._projected_with.items():
             if getattr(self, name) != value:
                 raise InputError(
                     f"the earlier rows were projected with {name}={value!r}. Set it back, or "
                     "start again with fit."
                 )
-        if classes is not None:
-            given = sorted(as_labels(classes.compute() if is_lazy(classes) else classes, "classes"))
-            if listed not in (None, given):
-                raise InputError(
-                    f"classes={given} differs from that of the earlier call, {listed}."
-                )
-            listed = given
-        with self._all_or_nothing():
-            projection, moments = self._summarise(
-                X, y, sample_weight, self._projection if earlier else None
-            )
-            moments = merge_classes([earlier, moments])
-            if listed is not None and (
-                strangers := [label for label in moments if label not in listed]
-            ):
-                raise InputError(f"y holds {listing(strangers)}, which classes= does not list.")
-            return self._solve(projection, moments, listed)
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
+        """Restore all attributes if the fit fails. scikit-learn's checks set some early on."""
         before = dict(vars(self))
         try:
             yield
@@ -186,8 +193,8 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
     def _check_settings(self) -> None:
         as_criterion(self.criterion)
         if self.n_hidden is not None:
-            whole = isinstance(self.n_hidden, Integral) and not isinstance(self.n_hidden, bool)
-            if not whole or self.n_hidden < 1:
+            is_whole = isinstance(self.n_hidden, Integral) and not isinstance(self.n_hidden, bool)
+            if not is_whole or self.n_hidden < 1:
                 raise InputError(
                     f"n_hidden={self.n_hidden!r} must be a whole number, 1 or more, or None."
                 )
@@ -200,41 +207,55 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
     def _summarise(
         self, X: Any, y: Any, sample_weight: Any, projection: Projection | None
     ) -> tuple[Projection, ByClass]:
+        """Return the projection, which is fitted unless it is given, and each class's moments."""
         self._check_settings()
         _, (X, y, sample_weight) = align(X=X, y=y, sample_weight=sample_weight)
-        y, X = validated_target(y), validated_features(self, X, reset=projection is None)
+        y = validated_target(y)
+        X = validated_features(self, X, reset=projection is None)
         features = Features(X, y, sample_weight)
         if projection is None:
-            scaling = (
-                features.standardising() if self.scale else Projection.identity(features.n_features)
-            )
+            if self.scale:
+                scaling = features.standardising()
+            else:
+                scaling = Projection.identity(features.n_features)
             projection = scaling.with_units(self.n_hidden, as_seed(self.random_state))
         return projection, features.moments(projection)
 
     def _solve(self, projection: Projection, moments: ByClass, listed: list[Any] | None) -> Self:
-        labels = sorted(as_labels(moments, "y"))
-        classes = listed or labels
+        """Set the fitted attributes. `listed` holds all classes, if the user has named them."""
+        seen = sorted(as_labels(moments, "y"))
+        classes = listed or seen
+        indices = [classes.index(label) for label in seen]
         coefficients = np.zeros((len(classes), projection.width))
-        intercepts = np.full(len(classes), -np.inf)
-        places = [classes.index(label) for label in labels]
-        intercepts[places] = 0
-        if len(labels) > 1:
-            solvers = solvers_of([moments[label] for label in labels])
-            criterion, ridges = as_criterion(self.criterion), np.array([self.ridge], float)
-            while solvers:  # from the last class. Each solver's decomposition is freed in turn
-                place, solved = places.pop(), solvers.pop().solve(criterion, ridges)
-                coefficients[place], intercepts[place] = (part[0] for part in solved)
-        if len(classes) == 2:
-            coefficients, intercepts = coefficients[1:], np.diff(intercepts)
-        self._projection, self._moments, self._listed = projection, moments, listed
+        intercepts = np.full(len(classes), -np.inf)  # so that a class without rows never wins
+        intercepts[indices] = 0
+        if len(seen) > 1:
+            criterion = as_criterion(self.criterion)
+            ridges = np.array([self.ridge], float)
+            solvers = solvers_of([moments[label] for label in seen])
+            # Two classes have one solver, which is the last class's. `pop` frees each in turn.
+            while solvers:
+                index = indices.pop()
+                class_coefficients, class_intercepts = solvers.pop().solve(criterion, ridges)
+                coefficients[index] = class_coefficients[0]
+                intercepts[index] = class_intercepts[0]
+        if len(classes) == 2:  # as in scikit-learn, only the second class has a score
+            coefficients = coefficients[1:]
+            intercepts = np.diff(intercepts)
+
+        self.classes_ = np.array(classes)
+        self.coef_ = coefficients
+        self.intercept_ = intercepts
+        self._projection = projection
+        self._moments = moments
+        self._listed = listed
         self._projected_with: dict[str, Any] = {
             name: getattr(self, name) for name in ("n_hidden", "scale", "random_state")
         }
-        self.classes_, self.coef_, self.intercept_ = np.array(classes), coefficients, intercepts
         return self
 
     def project(self, X: Any) -> Any:
-        """The hidden units' outputs; with `n_hidden=None`, the scaled features.
+        """Return the hidden units' outputs; with `n_hidden=None`, the scaled features.
 
         Parameters
         ----------
@@ -254,7 +275,7 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         return self._map(X, self._projection, np.float64, (self._projection.width,))
 
     def decision_function(self, X: Any) -> Any:
-        """A score for each class, or for the second of two. They suit `Scores(kind="logit")`.
+        """Score each class, or the second of two. The scores suit `Scores(kind="logit")`.
 
         Parameters
         ----------
@@ -271,10 +292,12 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         predict : The classes that they give.
         """
         decide = self._decider()
-        return self._map(X, decide, np.float64, self.intercept_.shape[: len(self.classes_) > 2])
+        n_classes = len(self.classes_)
+        row_shape = (n_classes,) if n_classes > 2 else ()
+        return self._map(X, decide, np.float64, row_shape)
 
     def predict(self, X: Any) -> Any:
-        """The class of the highest score.
+        """Predict the class with the highest score.
 
         Parameters
         ----------
@@ -294,7 +317,7 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         return self._map(X, partial(_labels, decide, self.classes_), self.classes_.dtype, ())
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy. Dask input is counted shard by shard.
+        """Return the accuracy. Dask input is counted shard by shard.
 
         Parameters
         ----------
@@ -317,15 +340,15 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         decide = self._decider()
         predict = partial(_labels, decide, np.arange(len(self.classes_)))
         _, (X, y, sample_weight) = align(X=X, y=y, sample_weight=sample_weight)
-        features = Features(self._to_predict(X), y, sample_weight)
+        features = Features(self._validated_to_predict(X), y, sample_weight)
         return features.accuracy(predict, self.classes_.tolist())
 
     def _decider(self) -> Callable[[Array], Floats]:
-        """`decision_function` for checked features, which tasks can carry without the moments."""
+        """Return `decision_function` for checked features, small enough to send to workers."""
         check_is_fitted(self, "coef_")
         return partial(_decision_values, self._projection, self.coef_, self.intercept_)
 
-    def _to_predict(self, X: Any) -> Any:
+    def _validated_to_predict(self, X: Any) -> Any:
         if len(self._moments) < 2:
             raise InputError(
                 f"the fit has seen only one class, {listing(self._moments)}. Add rows."
@@ -333,14 +356,14 @@ class ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         return validated_features(self, X, reset=False)
 
     def _map(
-        self, X: Any, function: Callable[[Array], Array], dtype: Any, shape: tuple[int, ...]
+        self, X: Any, function: Callable[[Array], Array], dtype: Any, row_shape: tuple[int, ...]
     ) -> Any:
-        X = self._to_predict(X)
+        """Apply a function to the checked features: at once in memory, and lazily for Dask."""
+        X = self._validated_to_predict(X)
         if not is_lazy(X):
             return function(checked_features(X))
-        return Shards.of_dask(checked_features, self.n_features_in_, X=X).to_array(
-            function, dtype, shape
-        )
+        shards = Shards.of_dask(checked_features, self.n_features_in_, X=X)
+        return shards.to_array(function, dtype, row_shape)
 
 
 def _decision_values(
@@ -352,4 +375,5 @@ def _decision_values(
 
 def _labels(decide: Callable[[Array], Floats], classes: Array, X: Array) -> Array:
     scores = decide(X)
-    return classes.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
+    indices = scores > 0 if scores.ndim == 1 else scores.argmax(axis=1)
+    return classes.take(indices)

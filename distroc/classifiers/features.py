@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise, starmap
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -30,25 +30,29 @@ ByClass = dict[Label, Moments]
 
 
 def checked_features(X: Any) -> Array:
-    """Finite numbers over (row, feature). An array of floats is not copied."""
-    floats = isinstance(X, np.ndarray) and X.dtype.kind == "f"
-    table = X if floats and not np.ma.isMaskedArray(X) else to_floats(X, "X")
-    if table.size and not np.isfinite([table.min(), table.max()]).all():
-        row, column = np.argwhere(~np.isfinite(table))[0]
-        value, name = table[row, column], getattr(X, "columns", range(column + 1))[column]
+    """Return the features as finite floats of shape (N, D). An array of floats is not copied."""
+    is_floats = isinstance(X, np.ndarray) and X.dtype.kind == "f" and not np.ma.isMaskedArray(X)
+    values = X if is_floats else to_floats(X, "X")
+    # The extremes show any NaN or infinity, and need no mask as large as the features.
+    if values.size and not np.isfinite([values.min(), values.max()]).all():
+        row, column = np.argwhere(~np.isfinite(values))[0]
+        value = values[row, column]
+        name = X.columns[column] if hasattr(X, "columns") else int(column)
         raise RowError(
             int(row),
             f"has {'NaN' if np.isnan(value) else value} in column {name!r} of X. Impute it, or "
             "leave the row out.",
             argument="X",
         )
-    return table
+    return values
 
 
 @dataclass(frozen=True)
 class Batch:
-    features: Array
-    codes: Ints
+    """Checked rows in memory."""
+
+    features: Array  # (N, D)
+    codes: Ints  # (N,): the index of each row's class in `labels`
     labels: list[Label]
     weights: Floats | None
 
@@ -61,8 +65,9 @@ class Batch:
             codes == MISSING, "y", "has no label. Give it one, or leave it out."
         )
         raise_first([unlabelled, weight_fault(weights)])
-        if fractions := [label for label in labels if isinstance(label, float) and label % 1]:
-            raise InputError(f"y holds continuous values such as {fractions[0]}. Give classes.")
+        for label in labels:
+            if isinstance(label, float) and label % 1:
+                raise InputError(f"y holds continuous values such as {label}. Give classes.")
         return cls(checked_features(X), codes, list(as_labels(labels, "y")), weights)
 
     def __len__(self) -> int:
@@ -72,36 +77,52 @@ class Batch:
         return self.features.nbytes
 
     def moments(self, projection: Projection, diagonal: bool, span: slice = slice(None)) -> ByClass:
-        """Rows of weight 0 count as absent, and so does a class that has no others."""
+        """Return each class's moments, in a span of the rows. Rows of weight 0 are left out."""
         if not diagonal:
             check_size(len(self.labels), projection.width)
         rows = np.arange(len(self))[span]
-        rows = rows if self.weights is None else rows[self.weights[span] > 0]
-        rows = rows[np.argsort(self.codes[rows].astype(np.uint16), kind="stable")]
+        if self.weights is not None:
+            rows = rows[self.weights[span] > 0]
+        rows = rows[np.argsort(self.codes[rows].astype(np.uint16), kind="stable")]  # a radix sort
         ends = np.bincount(self.codes[rows], minlength=len(self.labels)).cumsum()
-        with np.errstate(over="ignore", invalid="ignore"):  # the solver reports overflow
-            return {
-                label: projection.moments(self.features, part, self.weights, diagonal=diagonal)
-                for label, part in zip(self.labels, np.split(rows, ends[:-1]), strict=False)
-                if len(part)
-            }
+
+        by_class = {}
+        for label, members in zip(self.labels, np.split(rows, ends[:-1]), strict=False):
+            if len(members):
+                with np.errstate(over="ignore", invalid="ignore"):  # the solver reports overflow
+                    by_class[label] = projection.moments(
+                        self.features, members, self.weights, diagonal=diagonal
+                    )
+        return by_class
+
+    def moments_in_threads(self, projection: Projection, diagonal: bool) -> ByClass:
+        """Return each class's moments, from spans of the rows that are summed side by side."""
+        # Each span holds moments of its own, so large ones get fewer spans.
+        n_affordable = MAX_MOMENT_CELLS // max(len(self.labels) * projection.width**2, 1)
+        n_spans = max(min(_N_SPANS, len(self) // _SPAN_ROWS, n_affordable), 1)
+        cuts = [len(self) * index // n_spans for index in range(n_spans + 1)]
+        spans = [slice(start, stop) for start, stop in pairwise(cuts)]
+        return merge_classes(map_in_threads(partial(self.moments, projection, diagonal), spans))
 
     def hits(self, predict: Callable[[Array], Array], classes: list[Label]) -> Floats:
-        """The weight of the rows whose place in `classes` is predicted, and that of all rows."""
+        """Return the weight of the rightly predicted rows, and that of all rows.
+
+        `predict` gives indices into `classes`.
+        """
         if self.labels and isinstance(self.labels[0], str) != isinstance(classes[0], str):
             raise InputError(
                 f"y holds {listing(self.labels)}, and the classes are {listing(classes)}. Give "
                 "labels of the same type."
             )
-        places = np.array(
-            [classes.index(known) if known in classes else -1 for known in self.labels]
-        )
+        index_of = {label: index for index, label in enumerate(classes)}
+        truth = np.array([index_of.get(label, -1) for label in self.labels])[self.codes]
         weights = np.ones(len(self)) if self.weights is None else self.weights
-        right = predict(self.features) == places[self.codes]
-        return np.array([weights[right].sum(), weights.sum()])
+        is_right = predict(self.features) == truth
+        return np.array([weights[is_right].sum(), weights.sum()])
 
 
 def check_size(n_classes: int, width: int) -> None:
+    """Refuse a fit whose moments would take too much memory."""
     check_class_count(n_classes)
     if n_classes * width**2 > MAX_MOMENT_CELLS:
         raise LimitError(
@@ -111,13 +132,20 @@ def check_size(n_classes: int, width: int) -> None:
 
 
 def merge_classes(parts: list[ByClass]) -> ByClass:
-    labels = dict.fromkeys(label for part in parts for label in part)
-    return {label: total(part[label] for part in parts if label in part) for label in labels}
+    """Add up the moments of several sets of rows, class by class."""
+    merged: ByClass = {}
+    for part in parts:
+        for label, moments in part.items():
+            merged[label] = merged[label] + moments if label in merged else moments
+    return merged
 
 
 class Features:
+    """Labelled features, which are one batch in memory or the shards of Dask collections."""
+
     def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
-        table, target = feature_table(X, y), as_column(y, "y")
+        table = feature_table(X, y)
+        target = as_column(y, "y")
         weights = None if sample_weight is None else as_column(sample_weight, "sample_weight")
         self.n_features = table.n_columns
         self._data: Batch | Shards
@@ -128,40 +156,40 @@ class Features:
             self._data = Batch.of(table.data, target, weights)
 
     def moments(self, projection: Projection, *, diagonal: bool = False) -> ByClass:
-        """One pass: a summary of each shard, and a tree of merges."""
+        """Return the moments of each class's projected features, in one pass."""
         data = self._data
+        by_class: ByClass
         with blas_on_one_thread():
             if isinstance(data, Shards):
-                found: ByClass = data.aggregate(
+                result = data.aggregate(
                     "moments", Batch.moments, merge_classes, projection, diagonal
-                ).unwrap()
+                )
+                by_class = result.unwrap()
             else:
-                # Each span holds moments of its own, so large ones get fewer spans.
-                most = MAX_MOMENT_CELLS // max(len(data.labels) * projection.width**2, 1)
-                n_spans = max(min(_N_SPANS, len(data) // _SPAN_ROWS, most), 1)
-                cuts = [len(data) * at // n_spans for at in range(n_spans + 1)]
-                summarise = partial(data.moments, projection, diagonal)
-                found = merge_classes(map_in_threads(summarise, starmap(slice, pairwise(cuts))))
-        if not found:
+                by_class = data.moments_in_threads(projection, diagonal)
+        if not by_class:
             raise InputError(
                 "there are no rows to fit: X is empty, or every sample weight is zero."
             )
-        return found
+        return by_class
 
     def standardising(self) -> Projection:
-        classes = self.moments(Projection.identity(self.n_features), diagonal=True).values()
-        spread = total(classes)
-        check_finite(spread.scatter)
-        varies = np.ptp([part.mean for part in classes], axis=0) > 0
-        lost = np.minimum(spread.scatter, spread.covariance) < np.finfo(np.float64).tiny
-        if (columns := np.flatnonzero(varies & lost)).size:
+        """Return the projection that standardises the features, in one pass."""
+        by_class = self.moments(Projection.identity(self.n_features), diagonal=True).values()
+        overall = total(by_class)
+        check_finite(overall.scatter)
+        varies = np.ptp([moments.mean for moments in by_class], axis=0) > 0
+        seems_constant = np.minimum(overall.scatter, overall.covariance) < np.finfo(np.float64).tiny
+        underflowed = np.flatnonzero(varies & seems_constant)
+        if underflowed.size:
             raise InputError(
-                f"the squares of column {columns[0]} of X underflow. Multiply it, or the sample "
-                "weights, by a constant."
+                f"the squares of column {underflowed[0]} of X underflow. Multiply it, or the "
+                "sample weights, by a constant."
             )
-        return Projection.standardising(spread)
+        return Projection.standardising(overall)
 
     def accuracy(self, predict: Callable[[Array], Array], classes: list[Label]) -> float:
+        """Return the accuracy of a function that gives indices into `classes`."""
         data = self._data
         if isinstance(data, Shards):
             right, size = data.aggregate("hits", Batch.hits, add_arrays, predict, classes).unwrap()
@@ -173,6 +201,7 @@ class Features:
 
 
 def feature_table(X: Any, y: Any = None) -> ScoreColumns:
+    """Open features in any container, and refuse those that have no columns."""
     table = as_table(X, "X", rows_like=y)
     if table.data.ndim != 2 or not table.n_columns:
         raise InputError("X must have a row for each sample, and a column for each feature.")
@@ -180,7 +209,7 @@ def feature_table(X: Any, y: Any = None) -> ScoreColumns:
 
 
 def pair_matrix(X: Any, y: Any, *, sample_weight: Any = None) -> Floats:
-    """The mean of (x⁺ − x⁻)(x⁺ − x⁻)ᵀ over all pairs of a positive and a negative row.
+    """Average (x⁺ − x⁻)(x⁺ − x⁻)ᵀ over all pairs of a positive and a negative row.
 
     It takes one pass, in memory or over Dask collections, and no loop over pairs.
 

@@ -14,22 +14,26 @@ from distroc.kernels.arrays import Floats
 
 @dataclass(frozen=True)
 class Moments:
-    size: float
-    mean: Floats
-    scatter: Floats  # the sum of products about the mean: a matrix, or only its diagonal
+    """All that a closed-form fit needs to know of some rows with D features."""
+
+    size: float  # the rows' total weight
+    mean: Floats  # (D,)
+    scatter: Floats  # the sums of products about the mean, (D, D); or only their diagonal, (D,)
 
     @classmethod
-    def of(cls, table: Floats, weights: Floats | None, *, diagonal: bool = False) -> "Moments":
-        """It overwrites `table`. Weights are above 0."""
-        shares = np.ones(len(table)) if weights is None else weights
-        size = float(shares.sum())
-        mean = shares / size @ table
-        table -= mean
+    def of(cls, values: Floats, weights: Floats | None, *, diagonal: bool = False) -> "Moments":
+        """Summarise values of shape (N, D), which it overwrites. Weights must be above 0."""
+        frequencies = np.ones(len(values)) if weights is None else weights
+        size = float(frequencies.sum())
+        mean = frequencies / size @ values
+        values -= mean
         if weights is not None:
-            table *= np.sqrt(weights)[:, None]
-        return cls(size, mean, np.einsum("ij,ij->j", table, table) if diagonal else table.T @ table)
+            values *= np.sqrt(weights)[:, None]
+        scatter = np.einsum("ij,ij->j", values, values) if diagonal else values.T @ values
+        return cls(size, mean, scatter)
 
     def shifted(self, origin: Floats) -> "Moments":
+        """Add a vector to every row."""
         return Moments(self.size, self.mean + origin, self.scatter)
 
     @property
@@ -37,13 +41,14 @@ class Moments:
         return self.scatter / self.size
 
     def leading(self, width: int) -> "Moments":
-        """Those of the first columns."""
+        """Keep only the first features."""
         return Moments(self.size, self.mean[:width], self.scatter[:width, :width])
 
     @np.errstate(over="ignore", invalid="ignore")  # the fit reports overflow
     def __add__(self, other: "Moments") -> "Moments":
-        """The pairwise update of Chan, Golub and LeVeque."""
-        size, gap = self.size + other.size, other.mean - self.mean
+        """Merge two sets of rows, by the pairwise update of Chan, Golub and LeVeque."""
+        size = self.size + other.size
+        gap = other.mean - self.mean
         scaled = gap * np.sqrt(self.size / size * other.size)
         scatter = scaled**2 if self.scatter.ndim == 1 else np.outer(scaled, scaled)
         scatter += self.scatter
@@ -51,7 +56,7 @@ class Moments:
         return Moments(size, self.mean + gap * (other.size / size), scatter)
 
     def __sizeof__(self) -> int:
-        return self.scatter.nbytes
+        return self.scatter.nbytes  # Dask plans its memory by this
 
 
 def check_finite(*squares: Floats) -> None:
@@ -67,6 +72,10 @@ def total(parts: Iterable[Moments]) -> Moments:
 
 
 def all_but_each(parts: Sequence[Moments]) -> list[Moments]:
-    """For each of two or more parts, the total of the others. Subtracting would lose accuracy."""
-    before, after = list(accumulate(parts[:-1])), list(accumulate(parts[:0:-1]))[::-1]
-    return [after[0], *map(add, before, after[1:]), before[-1]]
+    """Return for each of two or more parts the total of the others."""
+    # To subtract each part from the total of all would lose accuracy.
+    before = list(accumulate(parts[:-1]))  # before[k] is the total of parts[: k + 1]
+    after = list(accumulate(reversed(parts[1:])))
+    after.reverse()  # after[k] is the total of parts[k + 1 :]
+    inner = [before[k - 1] + after[k] for k in range(1, len(parts) - 1)]
+    return [after[0], *inner, before[-1]]

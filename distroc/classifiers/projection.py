@@ -16,10 +16,12 @@ _LEAST_TILE_ROWS = 1024  # below, merging tiles would take longer than multiplyi
 
 @dataclass(frozen=True)
 class Projection:
-    mean: Floats
-    scale: Floats
-    weights: Floats | None = None  # over (feature, unit); None for no units
-    bias: Floats | None = None
+    """Maps D features x to (x - mean) / scale, and that to sigmoid(x @ weights + bias)."""
+
+    mean: Floats  # (D,)
+    scale: Floats  # (D,)
+    weights: Floats | None = None  # (D, n_units); None if there are no units
+    bias: Floats | None = None  # (n_units,)
 
     @classmethod
     def identity(cls, n_features: int) -> "Projection":
@@ -27,12 +29,13 @@ class Projection:
 
     @classmethod
     def standardising(cls, moments: Moments) -> "Projection":
-        """A feature that is constant, but for rounding, is only centred."""
+        """Standardise the features. One that is constant, but for rounding, is only centred."""
         deviation = np.sqrt(moments.covariance)
-        return cls(moments.mean, np.where(deviation > 1e-15 * np.abs(moments.mean), deviation, 1))
+        varies = deviation > 1e-15 * np.abs(moments.mean)
+        return cls(moments.mean, np.where(varies, deviation, 1))
 
     def with_units(self, n_hidden: int | None, seed: int) -> "Projection":
-        """A unit does not depend on how many follow it, so smaller projections are nested."""
+        """Add random units. With one seed, fewer units are the first ones of more."""
         if n_hidden is None:
             return self
         draws = np.random.default_rng(seed).normal(size=(n_hidden, len(self.mean) + 1)).T
@@ -41,6 +44,7 @@ class Projection:
 
     @property
     def width(self) -> int:
+        """The number of values that it gives for each row."""
         return len(self.mean if self.bias is None else self.bias)
 
     def __call__(self, features: Array) -> Floats:
@@ -52,7 +56,7 @@ class Projection:
         return inputs
 
     def _units(self, inputs: Floats, origin: Floats) -> Floats:
-        """Counted from an origin."""
+        """Return the units' outputs for standardised inputs, minus `origin`."""
         from distroc.kernels.sigmoid import sigmoid_in_place
 
         if self.weights is None or self.bias is None:
@@ -62,6 +66,7 @@ class Projection:
         return units
 
     def _tiles(self, n_rows: int) -> Iterator[slice]:
+        """Cut the rows into tiles, so that the projections of all rows never exist at once."""
         # Raw features are not cut into strips, so their whole tile should fit the cache.
         cells = _TILE_CELLS // 32 if self.weights is None else _TILE_CELLS
         step = max(cells // max(self.width, len(self.mean)), _LEAST_TILE_ROWS)
@@ -70,40 +75,50 @@ class Projection:
     def moments(
         self, features: Array, rows: Ints, weights: Floats | None, *, diagonal: bool = False
     ) -> Moments:
-        """Of some of the rows, a tile at a time, so that all their projections never exist."""
-
-        def of_tile(tile: Ints) -> Moments:
-            inputs = self._standardised(
-                features.take(tile, axis=0) if features.flags.c_contiguous else features[tile]
-            )
-            if self.weights is None or weights is not None:
-                table = self._units(inputs, origin)
-                return Moments.of(
-                    table, None if weights is None else weights[tile], diagonal=diagonal
-                )
-            return self._sum_strips(inputs, origin)
-
+        """Return the moments of the projections of the rows that have these indices."""
         # Raw features may be huge beside their spread. Counted from one row, they are not.
         origin = self(features[rows[:1]])[0]
-        return total(of_tile(rows[tile]) for tile in self._tiles(len(rows))).shifted(origin)
 
-    def _sum_strips(self, inputs: Floats, origin: Floats) -> Moments:
-        """Strips fit the cache. They are centred on a sample's mean, which spares each a pass."""
-        near = self._units(inputs[:: len(inputs) // 32 + 1], origin).mean(axis=0)
-        step, centre = max(_STRIP_ROWS, self.width), origin + near
-        sums, scatter, ones = np.zeros(self.width), np.zeros((self.width,) * 2), np.ones(step)
+        def of_tile(tile: Ints) -> Moments:
+            # `take` is the faster, but would copy all features if they are not stored by rows.
+            taken = features.take(tile, axis=0) if features.flags.c_contiguous else features[tile]
+            inputs = self._standardised(taken)
+            if weights is not None:
+                return Moments.of(self._units(inputs, origin), weights[tile], diagonal=diagonal)
+            if self.weights is None:
+                return Moments.of(self._units(inputs, origin), None, diagonal=diagonal)
+            return self._moments_by_strips(inputs, origin)
+
+        tiles = (of_tile(rows[span]) for span in self._tiles(len(rows)))
+        return total(tiles).shifted(origin)
+
+    def _moments_by_strips(self, inputs: Floats, origin: Floats) -> Moments:
+        """Sum the units of unweighted rows in strips that fit the processor's cache."""
+        # The mean of a few rows is near enough to centre all strips, which spares each a pass.
+        sample = inputs[:: len(inputs) // 32 + 1]
+        rough_mean = self._units(sample, origin).mean(axis=0)
+        centre = origin + rough_mean
+
+        step = max(_STRIP_ROWS, self.width)
+        ones = np.ones(step)
+        sums = np.zeros(self.width)
+        scatter = np.zeros((self.width, self.width))
         for start in range(0, len(inputs), step):
             strip = self._units(inputs[start : start + step], centre)
             sums += ones[: len(strip)] @ strip
             scatter += strip.T @ strip
         mean = sums / len(inputs)
         scatter -= np.outer(mean, mean) * len(inputs)
-        return Moments(float(len(inputs)), near + mean, scatter)
+        return Moments(float(len(inputs)), rough_mean + mean, scatter)
 
     def scores(self, features: Array, coefficients: Floats, intercepts: Floats) -> Floats:
-        """Over (row, model). Models with fewer coefficients use the first units."""
-        scores = np.empty((len(features), len(coefficients)))
+        """Apply linear models to the projected features, and return the shape (N, n_models).
+
+        `coefficients` has a row for each model. If the rows are short, they take the first units.
+        """
+        n_models, n_units = coefficients.shape
+        scores = np.empty((len(features), n_models))
         for tile in self._tiles(len(features)):
-            scores[tile] = self(features[tile])[:, : coefficients.shape[1]] @ coefficients.T
+            scores[tile] = self(features[tile])[:, :n_units] @ coefficients.T
         scores += intercepts
         return scores

@@ -98,13 +98,13 @@ class Proportion(Measure):
         If the trials are whole classes, their mask must have one column.
         """
 
-    @cached_property
+    @property
     def successes(self) -> Bools:
         """The trials that succeed, of shape (C, A)."""
         successes, trials = self.cells()
         return np.broadcast_to(trials & successes, self.space.is_hit.shape)
 
-    @cached_property
+    @property
     def failures(self) -> Bools:
         """The trials that fail, of shape (C, A)."""
         successes, trials = self.cells()
@@ -161,7 +161,9 @@ class Proportion(Measure):
             if share_tried == 0:
                 return []
             weights = weights / share_tried
-        return [Ratio(weights * self.successes, weights * (self.successes | self.failures))]
+        _, trials = self.cells()
+        trials = np.broadcast_to(trials, self.space.is_hit.shape)
+        return [Ratio(weights * self.successes, weights * trials)]
 
     def trials(self, table: Array) -> tuple[float, float] | None:
         counts = pooled(table)

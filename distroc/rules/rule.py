@@ -32,6 +32,7 @@ from distroc.rules.stages import (
 
 S = TypeVar("S", bound=Stage)
 _MANY_CLASSES = 200
+_FEW_RULES = 2  # more rules that differ only in their last stage are counted by one kernel
 # A rule's threshold is sought among log odds within ±sinh(70), or about ±10³⁰.
 _WIDEST_ASINH = 70
 _N_PROBES = 8001
@@ -41,22 +42,23 @@ _N_REFINEMENTS = 12
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """Scores pass through `front` to become merits, of which `choice` makes an action."""
+    """The stages in `front` turn scores into utilities, of which `choice` makes an action."""
 
     space: DecisionSpace
     kind: ScoreKind
     front: tuple[Stage, ...]
     choice: Choice
-    prices: Mapping[str, float] | None = None  # by constraint, of those that its costs hold
+    prices: Mapping[str, float] | None = None  # by constraint; only a calibrated rule has them
 
     @classmethod
     def weighted(cls, space: DecisionSpace, kind: ScoreKind, parameters: Floats) -> "Rule":
-        """With the weights, offsets or thresholds that the kind takes."""
-        front = (Negate(),) * kind.negated
+        """Build the rule with the weights, offsets or thresholds that this kind of scores takes."""
+        front = (Negate(),) if kind.negated else ()
         return cls(space, kind, front, CHOICES[kind.parameter_name](parameters))
 
     @classmethod
     def argmax(cls, space: DecisionSpace, kind: ScoreKind) -> "Rule":
+        """Build the rule that predicts the class with the best score."""
         if not space.is_square:
             return cls.least_cost(space, kind, -space.is_hit.astype(float))
         return cls.weighted(space, kind, kind.plain(len(space.classes)))
@@ -69,14 +71,23 @@ class Rule:
         costs: Floats,
         calibrator: Calibrator | None = None,
     ) -> "Rule":
-        """The Bayes rule; without a calibrator, for the scores as they are."""
+        """Build the Bayes rule for costs of shape (C, A), or (P, S, C, A) as `RowCost` takes them.
+
+        Without a calibrator, it trusts the scores as they are.
+        """
         if not kind.has_columns:
             raise InputError(f"a risk rule does not suit {kind} scores.")
-        logs = (Log(),) * kind.multiplies + (Negate(),) * kind.negated
-        costs = costs[0, 0] if costs.ndim == 4 and costs.shape[:2] == (1, 1) else costs
-        risk = (RowCost if costs.ndim == 4 else ExpectedCost)(costs)
-        front = (*logs, calibrator or Temperature.plain(len(space.classes)), risk)
-        return cls(space, kind, front, OffsetArgmax(LOGIT.plain(len(space.actions))))
+        front: list[Stage] = []
+        if kind.multiplies:
+            front.append(Log())
+        if kind.negated:
+            front.append(Negate())
+        front.append(calibrator or Temperature.plain(len(space.classes)))
+
+        costs = np.array(costs, ndmin=4, copy=None)
+        depends_on_row = costs.shape[:2] != (1, 1)
+        front.append(RowCost(costs) if depends_on_row else ExpectedCost(costs[0, 0]))
+        return cls(space, kind, tuple(front), OffsetArgmax(LOGIT.plain(len(space.actions))))
 
     def __post_init__(self) -> None:
         width = len(self.space.classes)
@@ -84,10 +95,8 @@ class Rule:
             width = stage.width(width)
         if width != len(self.space.actions):
             raise InputError(f"the rule does not choose among {listing(self.space.actions)}.")
-        if (risk := self.stage(RowCost)) and risk.costs.shape[1] not in (
-            1,
-            len(self.space.segments),
-        ):
+        row_cost = self.stage(RowCost)
+        if row_cost is not None and row_cost.costs.shape[1] not in (1, len(self.space.segments)):
             raise InputError("the rule needs costs for each of its segments.")
 
     @property
@@ -95,10 +104,12 @@ class Rule:
         return (*self.front, self.choice)
 
     def stage(self, wanted: type[S] | Any) -> S | None:
+        """Return the first stage of this type, if there is one."""
         return next((stage for stage in self.stages if isinstance(stage, wanted)), None)
 
     @property
     def name(self) -> str:
+        """The form of the rule, as `OperatingPoint.rule` gives it."""
         if self.prices is not None:
             return "calibrated"
         if self.stage(ExpectedCost):
@@ -108,23 +119,32 @@ class Rule:
     @property
     def needs(self) -> list[str]:
         """What it must know of a row beside its scores: its "amount" or its "segment"."""
-        return risk.needs if (risk := self.stage(RowCost)) else []
+        row_cost = self.stage(RowCost)
+        return [] if row_cost is None else row_cost.needs
 
     @property
     def is_screened(self) -> bool:
-        """Whether it has so many classes that `decide` is much faster than `merits`."""
-        is_risk = len(self.front) > 1 and type(self.front[-1]) is ExpectedCost
-        return is_risk and len(self.space.classes) > _MANY_CLASSES
+        """Whether it has so many classes that `decide` saves time by `ExpectedCost.screened`."""
+        has_fixed_costs = len(self.front) > 1 and type(self.front[-1]) is ExpectedCost
+        return has_fixed_costs and len(self.space.classes) > _MANY_CLASSES
 
     def with_parameters(self, parameters: Floats) -> "Rule":
+        """Return the same rule with other weights, offsets or thresholds in its last stage."""
         return replace(self, choice=replace(self.choice, parameters=parameters))
+
+    def parameters_as(self, name: str) -> Floats:
+        """Return the rule's `thresholds`, `weights` or `offsets`, or refuse if it has none."""
+        if self.name == "calibrated" or (self.name == "risk" and name != "offsets"):
+            return self.equivalent_parameters(name)
+        convert = getattr(self.choice.kind, name)
+        return np.array(convert(self.choice.parameters))
 
     def equivalent_parameters(self, name: str) -> Floats:
         """Return the `thresholds`, `weights` or `offsets` that take the same decisions.
 
         Only a plain rule for two classes has them, since it is one threshold on the score.
         """
-        log_odds = self.critical_log_odds()
+        log_odds = self._critical_log_odds()
         if log_odds is None or (name != "thresholds" and not np.isfinite(log_odds)):
             raise InputError(
                 f"this {self.name} rule has no {name}. Apply it with .predict, or tune with ",
@@ -134,9 +154,10 @@ class Rule:
         if not np.isfinite(log_odds):
             return np.array([log_odds])
         parameters = self.kind.from_offsets(np.array([0.0, -log_odds]))
-        return np.asarray(getattr(self.kind, name)(parameters))
+        convert = getattr(self.kind, name)
+        return np.asarray(convert(parameters))
 
-    def critical_log_odds(self) -> float | None:
+    def _critical_log_odds(self) -> float | None:
         """Return the log odds of the scores above which the second of two classes is chosen.
 
         It is infinite if the rule always takes one class, and `None` if it is no such threshold.
@@ -161,10 +182,12 @@ class Rule:
         return self.decide(Rows(np.zeros(len(values), int), values, None))
 
     def is_like(self, other: "Rule") -> bool:
-        return [s.to_json() for s in self.stages] == [s.to_json() for s in other.stages]
+        """Tell whether two rules have the same numbers in their stages."""
+        numbers = [stage.to_json() for stage in self.stages]
+        return numbers == [stage.to_json() for stage in other.stages]
 
     def merits(self, rows: Rows, until: Stage | None = None) -> Floats:
-        """What the choice takes, or what the stage `until` gives."""
+        """Return the utilities that the choice takes, or else what the stage `until` gives."""
         for stage in self.front:
             rows = replace(rows, values=stage.apply(rows))
             if stage is until:
@@ -172,76 +195,108 @@ class Rule:
         return rows.values
 
     def decide(self, rows: Rows) -> Ints:
-        if self.is_screened:
-            *before, risk = self.front
-            assert isinstance(risk, ExpectedCost)
-            logits = self.merits(rows, before[-1])
-            return self.choice(risk.screened(logits, self.choice.parameters))
-        return self.choice(self.merits(rows))
+        """Return the index of each row's action, in the shape (N,)."""
+        if not self.is_screened:
+            return self.choice(self.merits(rows))
+        *_, calibrator, expected_cost = self.front
+        assert isinstance(expected_cost, ExpectedCost)
+        logits = self.merits(rows, until=calibrator)
+        return self.choice(expected_cost.screened(logits, self.choice.parameters))
 
     def export(self, ops: Operations, values: Any) -> Any:
+        """Write the rule in another language."""
         for stage in self.stages:
             values = stage.export(ops, values)
         return values
 
     def require(self, given: Collection[str]) -> None:
-        if absent := [name for name in self.needs if name not in given]:
-            raise InputError(f"the rule needs each row's {absent[0]}. Give ", Arg(absent[0]), ".")
+        """Refuse rows with these further columns, if they lack one that the rule needs."""
+        for name in self.needs:
+            if name not in given:
+                raise InputError(f"the rule needs each row's {name}. Give ", Arg(name), ".")
 
-    def needed(self, **beside: Any) -> dict[str, Any]:
-        """The rows' segment and amount, with `None` for one on which it does not depend."""
-        self.require([name for name, column in beside.items() if column is not None])
-        return {name: column if name in self.needs else None for name, column in beside.items()}
+    def needed(self, **columns: Any) -> dict[str, Any]:
+        """Check the rows' segment and amount, and set to `None` what the rule does not look at."""
+        self.require([name for name, column in columns.items() if column is not None])
+        return {name: column if name in self.needs else None for name, column in columns.items()}
 
     def predict(
-        self, y_score: Any, names: Sequence[str], check: Callable[[Floats], None], **beside: Any
+        self,
+        y_score: Any,
+        score_columns: Sequence[str],
+        check: Callable[[Floats], None] | None,
+        **columns: Any,
     ) -> Any:
-        """`names` are the columns that tuned it. `check` sees the scores that it decides."""
-        beside = self.needed(**beside)
-        row_format = RowFormat(self.space.classes, self.kind, names, segments=self.space.segments)
-        if isinstance(rows := unlabelled(row_format, y_score, **beside), Rows):
-            return self._label(check, rows)
-        return rows.to_array(partial(self._label, check), label_array(self.space.actions).dtype)
+        """Return the label of each row's action, lazily for Dask input.
 
-    def _label(self, check: Callable[[Floats], None], rows: Rows) -> Array:
-        check(rows.values)
+        `score_columns` names those that tuned the rule. `check` may refuse each batch of scores.
+        """
+        space = self.space
+        row_format = RowFormat(space.classes, self.kind, score_columns, segments=space.segments)
+        rows = unlabelled(row_format, y_score, **self.needed(**columns))
+        if isinstance(rows, Rows):
+            return self._predict_batch(check, rows)
+        return rows.to_array(partial(self._predict_batch, check), label_array(space.actions).dtype)
+
+    def _predict_batch(self, check: Callable[[Floats], None] | None, rows: Rows) -> Array:
+        if check is not None:
+            check(rows.values)
         return label_array(self.space.actions)[self.decide(rows)]
 
 
 def has_argmax(space: DecisionSpace, kind: ScoreKind) -> bool:
+    """Tell whether every class has a score, and is an action."""
     return kind.has_columns and bool((space.own_actions >= 0).all())
 
 
 def count_beside_argmax(
     rows: ScoredRows, rules: Sequence[Rule], *, report: bool = False
 ) -> tuple[Array, Array | None]:
-    """One pass over all rows: the rules' tables, and plain argmax's. `report` tells of drops."""
+    """Count in one pass the rules' tables, of shape (P, S, C, A, M), and plain argmax's table.
+
+    The latter is `None` if there is no argmax. With `report`, it warns of dropped rows.
+    """
     space = rules[0].space
-    plain = [Rule.argmax(space, rows.kind)] if has_argmax(space, rows.kind) else []
-    result = rows.shards.aggregate("count", count_rules, add_arrays, [*rules, *plain])
-    counts = widen(result.unwrap())
+    counted = list(rules)
+    if has_argmax(space, rows.kind):
+        counted.append(Rule.argmax(space, rows.kind))
+    result = rows.shards.aggregate("count", count_rules, add_arrays, counted)
+    tables = widen(result.unwrap())
     if report:
-        report_size(result.n_read, result.n_kept, counts[..., 0].sum())
-    return counts[..., : len(rules)], counts[..., -1] if plain else None
+        report_size(result.n_read, result.n_kept, tables[..., 0].sum())
+    if len(counted) == len(rules):
+        return tables, None
+    return tables[..., :-1], tables[..., -1]
 
 
 def count_rules(rows: Rows, rules: Sequence[Rule]) -> Array:
-    """Their tables, along a last axis. Neighbours share the work of the stages that they share."""
-    parts: list[Array] = []
-    done: dict[tuple[Stage, ...], Rows] = {(): rows}
+    """Count the rules' tables, in the shape (P, S, C, A, M).
+
+    Neighbours in the list share the work of the first stages that they have in common.
+    """
     space = rules[0].space
+    tables: list[Array] = []
+    applied: list[Stage] = []
+    outputs = [rows]  # the rows before any stage, and then after each applied one
     for (front, kind), group in groupby(rules, key=lambda rule: (rule.front, rule.choice.kind)):
         alike = list(group)
-        if alike[0].is_screened and not alike[2:]:
-            parts += [rows.tally(space, rule.decide(rows))[..., None] for rule in alike]
+        if alike[0].is_screened and len(alike) <= _FEW_RULES:
+            tables += [rows.tally(space, rule.decide(rows))[..., None] for rule in alike]
             continue
-        done = {stages: own for stages, own in done.items() if stages == front[: len(stages)]}
-        for n in range(len(done), len(front) + 1):
-            done[front[:n]] = replace(rows, values=front[n - 1].apply(done[front[: n - 1]]))
-        choices, merits = [rule.choice for rule in alike], done[front]
-        if len(choices) > 2 and not space.segments and not space.has_amounts:
-            parameters = np.array([choice.parameters for choice in choices])
-            parts.append(merits.counter(kind, len(space.classes)).count(parameters)[None, None])
+
+        while tuple(applied) != front[: len(applied)]:
+            applied.pop()
+            outputs.pop()
+        for stage in front[len(applied) :]:
+            applied.append(stage)
+            outputs.append(replace(rows, values=stage.apply(outputs[-1])))
+        utilities = outputs[-1]
+
+        if len(alike) > _FEW_RULES and not space.segments and not space.has_amounts:
+            parameters = np.array([rule.choice.parameters for rule in alike])
+            counts = utilities.counter(kind, len(space.classes)).count(parameters)
+            tables.append(counts[None, None])
         else:
-            parts += [rows.tally(space, choice(merits.values))[..., None] for choice in choices]
-    return np.concatenate(parts, axis=-1)
+            for rule in alike:
+                tables.append(rows.tally(space, rule.choice(utilities.values))[..., None])
+    return np.concatenate(tables, axis=-1)

@@ -1,4 +1,8 @@
-"""The stages of which rules are made. Every kernel that counts must agree with these lines."""
+"""The stages of which rules are made. Every kernel that counts must agree with these lines.
+
+A stage maps the values of N rows, of shape (N, width), to others. Just before the last stage they
+are *utilities*: one for each action, of which the highest wins.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -16,15 +20,17 @@ from distroc.kernels.softmax import centred, softmax
 from distroc.rules.operations import Operations
 
 STAGES: dict[str, type["Stage"]] = {}
-_FEW_ROWS = 256  # are multiplied sooner than numba is loaded
+_FEW_ROWS = 256  # so few are multiplied in less time than it takes to load numba
 _NEGLIGIBLE = -40.0  # a logit; lower ones would make subnormal products, which are slow
 
 
 def _product(values: Floats, matrix: Floats) -> Floats:
-    """BLAS would round a row differently by its neighbours, and so could change a decision."""
-    if len(matrix) == matrix.shape[1] and np.count_nonzero(matrix) == np.count_nonzero(
-        matrix.diagonal()
-    ):
+    """Compute `values @ matrix`, and add the terms in a fixed order.
+
+    BLAS would round a row differently by its neighbours, and so could change a decision.
+    """
+    is_square = matrix.shape[0] == matrix.shape[1]
+    if is_square and np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()):
         return np.asarray(values * matrix.diagonal())
     result = np.zeros((len(values), matrix.shape[1]))
     if len(values) <= _FEW_ROWS:
@@ -40,8 +46,7 @@ def _product(values: Floats, matrix: Floats) -> Floats:
 class Stage(ABC):
     """A function of each row's values. A subclass is a dataclass of the numbers that it needs."""
 
-    name: ClassVar[str]
-    summary: ClassVar[str] = ""  # what a rule with this stage predicts, if the stage tells
+    name: ClassVar[str]  # in a stored point
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -51,14 +56,15 @@ class Stage(ABC):
     def __call__(self, values: Floats) -> Array: ...
 
     def apply(self, rows: Rows) -> Array:
+        """Call the stage on rows, whose segments and amounts it may look at too."""
         return self(rows.values)
 
     @abstractmethod
     def export(self, ops: Operations, values: Any) -> Any:
-        """The same function, in another language."""
+        """Write the same function in another language."""
 
     def width(self, n_values: int) -> int:
-        """How many values it makes of so many. It refuses a number that does not suit it."""
+        """Return how many values it makes of so many a row. Refuse numbers that do not fit."""
         return n_values
 
     def to_json(self) -> dict[str, Any]:
@@ -66,19 +72,23 @@ class Stage(ABC):
 
     @classmethod
     def from_json(cls, numbers: Mapping[str, Any]) -> Self:
-        return cls(**{name: np.array(own, np.float64)[()] for name, own in numbers.items()})
+        # `[()]` turns an array without axes into a number, and leaves the others as they are.
+        arrays = {name: np.array(lists, np.float64)[()] for name, lists in numbers.items()}
+        return cls(**arrays)
 
-    def _require(self, **shapes: tuple[int, ...]) -> None:
+    def _check_shapes(self, **shapes: tuple[int, ...]) -> None:
         for name, shape in shapes.items():
-            if np.shape(numbers := getattr(self, name)) != shape or not np.isfinite(numbers).all():
+            numbers = getattr(self, name)
+            if np.shape(numbers) != shape or not np.isfinite(numbers).all():
                 size = " × ".join(map(str, shape)) or 1
                 raise InputError(f"the rule's {name} must be {size} finite number(s).")
 
 
 @dataclass(frozen=True)
 class Negate(Stage):
+    """Turns distances into scores, of which the highest is the best."""
+
     name = "negate"
-    summary = "the class with the largest offset - distance"
 
     def __call__(self, values: Floats) -> Floats:
         return -values
@@ -89,6 +99,8 @@ class Negate(Stage):
 
 @dataclass(frozen=True)
 class Log(Stage):
+    """Turns probabilities into logits."""
+
     name = "log"
 
     def __call__(self, values: Floats) -> Floats:
@@ -100,96 +112,112 @@ class Log(Stage):
 
 @dataclass(frozen=True, eq=False)
 class ExpectedCost(Stage):
-    """From logits whose highest is 0, each action's expected cost, negated."""
+    """Turns logits whose highest is 0 into each action's expected cost, negated."""
 
-    costs: Floats
+    costs: Floats  # (C, A)
     name = "expected_cost"
-    summary = "the class whose expected cost, less its offset, is lowest"
 
     def __call__(self, values: Floats) -> Floats:
-        shares = np.exp(values)
-        risks = _product(shares, self.costs)
-        risks /= -shares.cumsum(axis=1)[:, -1:]  # in order too
-        return risks
+        odds = np.exp(values)
+        utilities = _product(odds, self.costs)
+        totals = odds.cumsum(axis=1)[:, -1:]  # unlike `sum`, this adds in a fixed order
+        utilities /= -totals
+        return utilities
 
     def screened(self, values: Floats, offsets: Floats, dtype: type = np.float32) -> Floats:
-        """Values that lead to the same choice, sooner: BLAS serves where one action is clear."""
+        """Return rough utilities that lead to the same choice, in much less time.
+
+        BLAS computes them in single precision. The rows on which that leaves no clear winner are
+        done again in double precision, and those that are still close are done exactly.
+        """
         scale = np.abs(self.costs).max() or 1.0
-        shares = np.exp(np.maximum(values, _NEGLIGIBLE), dtype=dtype)
-        rough = shares @ (self.costs / scale).astype(dtype)
-        merits = rough * (-scale / shares.sum(axis=1, keepdims=True, dtype=np.float64))
-        # A bound on the rounding of sums in any order, for two actions, both ways of computing.
-        doubt = 4 * (len(self.costs) + 64) * np.finfo(dtype).eps * scale
-        shifted = merits + offsets
-        least = shifted.max(axis=1, keepdims=True) - doubt - np.abs(offsets).max() * 2.0**-48
-        if (close := (shifted >= least).sum(axis=1) != 1).any():
-            rest = values[close]
-            merits[close] = self(rest) if dtype is float else self.screened(rest, offsets, float)
-        return np.asarray(merits)
+        odds = np.exp(np.maximum(values, _NEGLIGIBLE), dtype=dtype)
+        weighted_costs = odds @ (self.costs / scale).astype(dtype)
+        utilities = weighted_costs * (-scale / odds.sum(axis=1, keepdims=True, dtype=np.float64))
+
+        # This bounds the rounding of sums in any order, for two actions and both ways of computing.
+        rounding = 4 * (len(self.costs) + 64) * np.finfo(dtype).eps * scale
+        shifted = utilities + offsets
+        may_win = shifted.max(axis=1, keepdims=True) - rounding - np.abs(offsets).max() * 2.0**-48
+        is_close = (shifted >= may_win).sum(axis=1) != 1
+        if is_close.any():
+            if dtype is np.float32:
+                utilities[is_close] = self.screened(values[is_close], offsets, np.float64)
+            else:
+                utilities[is_close] = self(values[is_close])
+        return np.asarray(utilities)
 
     def export(self, ops: Operations, values: Any) -> Any:
         return ops.product(ops.softmax(values), -self.costs)
 
     def width(self, n_values: int) -> int:
         n_actions = self.costs.shape[-1] if self.costs.ndim else 0
-        self._require(costs=(n_values, n_actions))
+        self._check_shapes(costs=(n_values, n_actions))
         return n_actions
 
 
 class RowCost(ExpectedCost):
-    """Its costs depend on the row. They are over (power of the amount, segment, class, action).
+    """An expected cost that depends on the row's amount or segment.
 
-    The first axis has the length 1 if amounts do not matter, and the second if segments do not.
+    The costs have the shape (P, S, C, A). A row in the segment s pays `costs[0, s]`, and its amount
+    times `costs[1, s]`. P is 1 if amounts do not matter, and S is 1 if segments do not.
     """
 
     name = "row_cost"
 
     @property
     def needs(self) -> list[str]:
-        return [
-            name
-            for name, n in zip(("amount", "segment"), self.costs.shape[:2], strict=True)
-            if n > 1
-        ]
+        """The columns that it looks at, beside the scores."""
+        n_powers, n_segments, _, _ = self.costs.shape
+        needs = []
+        if n_powers > 1:
+            needs.append("amount")
+        if n_segments > 1:
+            needs.append("segment")
+        return needs
 
     def apply(self, rows: Rows) -> Floats:
-        merits = np.empty((len(rows), self.costs.shape[-1]))
-        for segment, (fixed, *per_amount) in enumerate(self.costs.swapaxes(0, 1)):
-            own = (
-                np.flatnonzero(rows.segments == segment) if "segment" in self.needs else slice(None)
-            )
-            values = np.ascontiguousarray(rows.values[own])
-            merits[own] = ExpectedCost(fixed)(values)
-            for costs in per_amount:
-                merits[own] += rows.columns["amount"][own, None] * ExpectedCost(costs)(values)
-        return merits
+        n_powers, n_segments, _, n_actions = self.costs.shape
+        utilities = np.empty((len(rows), n_actions))
+        for segment in range(n_segments):
+            members = np.flatnonzero(rows.segments == segment) if n_segments > 1 else slice(None)
+            values = np.ascontiguousarray(rows.values[members])
+            utilities[members] = ExpectedCost(self.costs[0, segment])(values)
+            if n_powers > 1:
+                amounts = rows.columns["amount"][members, None]
+                utilities[members] += amounts * ExpectedCost(self.costs[1, segment])(values)
+        return utilities
 
     def export(self, ops: Operations, values: Any) -> Any:
-        chances = ops.softmax(values)
-        fixed, *per_amount = (
-            ops.product(chances, -(c if c[1:].size else c[0])) for c in self.costs
-        )
-        return ops.add(fixed, ops.times_amount(*per_amount)) if per_amount else fixed
+        proba = ops.softmax(values)
+        costs = self.costs if "segment" in self.needs else self.costs[:, 0]
+        utilities = ops.product(proba, -costs[0])
+        if "amount" in self.needs:
+            per_amount = ops.product(proba, -costs[1])
+            utilities = ops.add(utilities, ops.times_amount(per_amount))
+        return utilities
 
     def width(self, n_values: int) -> int:
         n_powers, n_segments, _, n_actions = self.costs.shape
-        self._require(costs=(min(n_powers, 2), n_segments, n_values, n_actions))
+        self._check_shapes(costs=(min(n_powers, 2), n_segments, n_values, n_actions))
         return int(n_actions)
 
 
 class Calibrator(Stage):
-    """From log scores, the logits of probabilities that fit the rows. Each row's highest is 0."""
+    """Turns log scores into the logits of calibrated probabilities. Each row's highest is 0."""
 
     @abstractmethod
     def logits(self, logs: Floats) -> Floats:
-        """Of logs whose highest is 0."""
+        """Calibrate log scores of shape (N, C), whose highest in each row is 0."""
 
     def __call__(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            return centred(self.logits(centred(LOGIT.finite_logs(values))))
+            logs = centred(LOGIT.finite_logs(values))
+            return centred(self.logits(logs))
 
     @abstractmethod
-    def export_logits(self, ops: Operations, logs: Any) -> Any: ...
+    def export_logits(self, ops: Operations, logs: Any) -> Any:
+        """Write `logits` in another language."""
 
     def export(self, ops: Operations, values: Any) -> Any:
         return ops.centred(self.export_logits(ops, ops.centred(values)))
@@ -199,13 +227,18 @@ class Calibrator(Stage):
 class Temperature(Calibrator):
     """Temperature scaling with a bias for each class."""
 
-    sharpness: float
-    shifts: Floats
+    sharpness: float  # 1 / temperature
+    shifts: Floats  # (C,)
     name = "temperature"
 
     @classmethod
     def plain(cls, n_classes: int) -> "Temperature":
+        """Return the calibrator that leaves the scores as they are."""
         return cls(1.0, np.zeros(n_classes))
+
+    @property
+    def is_plain(self) -> bool:
+        return bool(self.sharpness == 1 and not self.shifts.any())
 
     def logits(self, logs: Floats) -> Floats:
         return self.sharpness * logs + self.shifts
@@ -214,7 +247,7 @@ class Temperature(Calibrator):
         return ops.plus(ops.times(logs, self.sharpness), self.shifts)
 
     def width(self, n_values: int) -> int:
-        self._require(sharpness=(), shifts=(n_values,))
+        self._check_shapes(sharpness=(), shifts=(n_values,))
         if self.sharpness <= 0:
             raise InputError("the rule's sharpness must be above 0.")
         return n_values
@@ -225,31 +258,35 @@ class MatrixScaling(Calibrator):
     """A linear map of log(p + floor) for each floor, where p is softmax(sharpness × logs)."""
 
     sharpness: float
-    floors: Floats
-    matrices: Floats  # over (floor, score, class); or their diagonals, over (floor, class)
-    shifts: Floats
+    floors: Floats  # (n_floors,)
+    matrices: Floats  # (n_floors, C, C); or only their diagonals, of shape (n_floors, C)
+    shifts: Floats  # (C,)
     name = "matrix"
 
+    @property
+    def _is_diagonal(self) -> bool:
+        return self.matrices.ndim < 3
+
     def logits(self, logs: Floats) -> Floats:
-        chances, logits = softmax(self.sharpness * logs), self.shifts
+        proba = softmax(self.sharpness * logs)
+        multiply = np.multiply if self._is_diagonal else _product
+        logits = self.shifts
         for floor, matrix in zip(self.floors, self.matrices, strict=True):
-            values = np.log(chances + floor)
-            logits = logits + (_product(values, matrix) if matrix.ndim == 2 else values * matrix)
+            logits = logits + multiply(np.log(proba + floor), matrix)
         return logits
 
     def export_logits(self, ops: Operations, logs: Any) -> Any:
-        chances = ops.softmax(ops.times(logs, self.sharpness))
-        terms = [
-            (ops.product if matrix.ndim == 2 else ops.times)(
-                ops.log(ops.plus(chances, floor)), matrix
-            )
-            for floor, matrix in zip(self.floors, self.matrices, strict=True)
-        ]
+        proba = ops.softmax(ops.times(logs, self.sharpness))
+        multiply = ops.times if self._is_diagonal else ops.product
+        terms = []
+        for floor, matrix in zip(self.floors, self.matrices, strict=True):
+            terms.append(multiply(ops.log(ops.plus(proba, floor)), matrix))
         return ops.plus(reduce(ops.add, terms), self.shifts)
 
     def width(self, n_values: int) -> int:
-        n_floors, sides = np.size(self.floors), (n_values,) * (1 + (self.matrices.ndim > 2))
-        self._require(
+        n_floors = np.size(self.floors)
+        sides = (n_values,) if self._is_diagonal else (n_values, n_values)
+        self._check_shapes(
             sharpness=(), floors=(n_floors,), matrices=(n_floors, *sides), shifts=(n_values,)
         )
         if self.sharpness <= 0 or not n_floors or (self.floors <= 0).any():
@@ -265,12 +302,14 @@ class Choice(Stage):
     kind: ClassVar[ScoreKind]  # of the values that it takes
 
     def margins(self, values: Floats) -> Floats:
-        """How far each row is from another action, on the scale of the parameters' steps."""
-        merits = centred(self.kind.finite_logs(values) + self.kind.offsets(self.parameters))
-        return -np.partition(merits, -2, axis=1)[:, -2]
+        """Return how far each row is from another action, on the scale of the offsets."""
+        utilities = centred(self.kind.finite_logs(values) + self.kind.offsets(self.parameters))
+        second_highest = np.partition(utilities, -2, axis=1)[:, -2]
+        return -second_highest
 
     def width(self, n_values: int) -> int:
-        name, needed = self.kind.parameter_name, self.kind.n_parameters(n_values)
+        name = self.kind.parameter_name
+        needed = self.kind.n_parameters(n_values)
         if self.parameters.shape != (needed,):
             raise InputError(f"{name} must list {needed} numbers.")
         self.kind.check(self.parameters, name)
@@ -278,8 +317,10 @@ class Choice(Stage):
 
 
 class WeightedArgmax(Choice):
-    name, kind = "weighted_argmax", PROBABILITY
-    summary = "the class with the largest probability × weight"
+    """Takes the action with the largest value × weight."""
+
+    name = "weighted_argmax"
+    kind = PROBABILITY
 
     def __call__(self, values: Floats) -> Ints:
         with np.errstate(over="ignore"):
@@ -290,20 +331,26 @@ class WeightedArgmax(Choice):
 
 
 class OffsetArgmax(Choice):
-    name, kind = "offset_argmax", LOGIT
-    summary = "the class with the largest score + offset"
+    """Takes the action with the largest value + offset."""
+
+    name = "offset_argmax"
+    kind = LOGIT
 
     def __call__(self, values: Floats) -> Ints:
         with np.errstate(over="ignore"):
             return LOGIT.argmax(values + self.parameters)
 
     def export(self, ops: Operations, values: Any) -> Any:
-        return ops.argmax(ops.plus(values, self.parameters) if self.parameters.any() else values)
+        if self.parameters.any():
+            values = ops.plus(values, self.parameters)
+        return ops.argmax(values)
 
 
 class Bucketize(Choice):
-    name, kind = "bucketize", MARKER
-    summary = "the last class whose threshold lies below the value, else the first"
+    """Counts the thresholds that lie below a marker's value."""
+
+    name = "bucketize"
+    kind = MARKER
 
     def __call__(self, values: Floats) -> Ints:
         return np.searchsorted(self.parameters, values, side="left")
