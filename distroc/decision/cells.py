@@ -5,13 +5,18 @@ A *cell* holds the rows that share a segment, a true class, and the action of ea
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from distroc.data.labels import DecisionSpace
 from distroc.data.rows import Rows
+from distroc.data.scores import ScoredRows
+from distroc.data.summary import report_size
+from distroc.goals.confusion import support_of
 from distroc.kernels.arrays import Array, Floats, Ints
 
 # The rows of `Cells.sums`, for the weight w and the amount a. A sampling weight is one draw, which
@@ -27,6 +32,13 @@ _AMOUNT_POWERS = np.array([0, 0, 1, 1, 2, 4])[:, None]
 _STEPS_PER_DOUBLING = 8
 
 
+class Decider(Protocol):
+    """A rule, or a baseline that is compared with one."""
+
+    def decide(self, rows: Rows) -> Ints:
+        """Return the index of each row's action."""
+
+
 @dataclass(frozen=True)
 class Cells:
     """The cells that hold some weight."""
@@ -40,15 +52,16 @@ class Cells:
     @classmethod
     def of_frequencies(cls, table: Array) -> Cells:
         """Read the table of one rule, in which a count of 3 is three draws."""
-        layers = table.astype(np.float64)
-        places = np.nonzero(layers[0])
+        table = table.astype(np.float64)
+        places = np.nonzero(table[0])
         sums = np.zeros((6, len(places[0])))
-        sums[[WEIGHT, VARIANCE]] = layers[0][places]
-        if len(layers) > 1:
-            sums[[AMOUNT, COVARIANCE]] = layers[1][places]
-            sums[AMOUNT_VARIANCE] = layers[2][places]
-            sums[FOURTH_MOMENT] = layers[3][places]
-        n_draws = layers[0].sum(axis=2)
+        sums[[WEIGHT, VARIANCE]] = table[0][places]
+        has_amounts = len(table) > 1
+        if has_amounts:
+            sums[[AMOUNT, COVARIANCE]] = table[1][places]
+            sums[AMOUNT_VARIANCE] = table[2][places]
+            sums[FOURTH_MOMENT] = table[3][places]
+        n_draws = support_of(table)
         return cls(np.array(places), sums, n_draws, np.ones_like(n_draws))
 
     @classmethod
@@ -197,10 +210,10 @@ class Tally:
         kept = rows.frequencies > 0
         segments = rows.segments if space.segments else np.zeros(len(rows), int)
         places = np.array([segments, rows.codes, *decisions], np.intp)[:, kept]
-        weights = rows.frequencies[kept]
-        draws = np.ones_like(weights)
-        if not has_sampling_weights:
-            draws, weights = weights, draws
+        frequencies = rows.frequencies[kept]
+        ones = np.ones_like(frequencies)
+        weights = frequencies if has_sampling_weights else ones
+        draws = ones if has_sampling_weights else frequencies
 
         n_sums = 6 if space.has_amounts else 2
         terms = draws * weights ** _WEIGHT_POWERS[:n_sums]
@@ -263,6 +276,23 @@ class Tally:
         # A class that one segment lacks is as heavy as in the others; one that all lack, as any.
         of_class = np.where(is_seen.any(axis=0), weights.max(axis=0), weights.max())
         return np.where(is_seen, weights, of_class)
+
+
+def count_cells(rows: ScoredRows, space: DecisionSpace, deciders: Sequence[Decider]) -> Cells:
+    """Sum up all rows by the decisions of one or two rules, in one pass."""
+    result = rows.shards.aggregate(
+        "cells", _tally, Tally.merge, space, deciders, rows.has_sampling_weights
+    )
+    tally: Tally = result.unwrap()
+    report_size(result.n_read, result.n_kept, tally.n_draws.sum())
+    return tally.cells()
+
+
+def _tally(
+    rows: Rows, space: DecisionSpace, deciders: Sequence[Decider], has_sampling_weights: bool
+) -> Tally:
+    decisions = [decider.decide(rows) for decider in deciders]
+    return Tally.of(space, rows, decisions, has_sampling_weights)
 
 
 def _add_by_place(places: Ints, terms: Floats) -> tuple[Ints, Floats]:

@@ -1,18 +1,122 @@
 """The gain of one rule over another on the same rows."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from distroc.data.kinds import ScoreKind
+from distroc.data.labels import DecisionSpace, LabelIndex
 from distroc.data.rows import Rows
-from distroc.decision import bootstrap
-from distroc.decision.cells import Cells, Tally
+from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.segments import SegmentIndex
+from distroc.decision import bootstrap, doubts
+from distroc.decision.cells import Cells, Decider, Tally, count_cells
 from distroc.decision.dependence import Dependence
-from distroc.errors import warn
+from distroc.decision.evaluation import BASELINE_SCORES, decide_in_memory, evaluate, match
+from distroc.decision.record import Record
+from distroc.errors import InputError, check_choice, collecting, listing, warn
 from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined, z_score
+from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Floats, Ints
+from distroc.rules.rule import Rule, has_argmax
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Another rule, fitted to the way in which a point numbers its actions and segments."""
+
+    rule: Rule
+    actions: Ints  # the place of each of its actions among the point's
+    segments: Ints | None  # the place of each of the point's segments among its own
+
+    @classmethod
+    def of(cls, rule: Rule, space: DecisionSpace) -> "Baseline":
+        index = LabelIndex(space.actions, "action")
+        unpriced = [action for action in rule.space.actions if index.of_name(action) is None]
+        if unpriced:
+            raise InputError(
+                f"this point's goal cannot judge the baseline's action {listing(unpriced)}. "
+                "Compare the baseline with this point instead."
+            )
+        actions = np.array([index.of_name(action) for action in rule.space.actions])
+        if "segment" not in rule.needs:
+            return cls(rule, actions, None)
+        # A segment that the baseline does not know has no rows here, or they were refused.
+        places = map(SegmentIndex(rule.space.segments).of_value, space.segments)
+        return cls(rule, actions, np.array([place or 0 for place in places]))
+
+    def decide(self, rows: Rows) -> Ints:
+        rows = replace(rows, values=rows.columns.get(BASELINE_SCORES, rows.values))
+        return self.actions[self.rule.decide(rows.with_segments(self.segments))]
+
+
+def compare(
+    record: Record,
+    scores: Scores,
+    baseline: str | Record,
+    baseline_scores: Scores | None,
+    confidence: float,
+    groups: Any,
+) -> Estimate:
+    """Estimate a point's gain over a baseline, as `OperatingPoint.compare` describes."""
+    rule, goal, rows = match(record, scores)
+    if isinstance(baseline, Record):
+        if baseline_scores is None:
+            doubts.refuse_other_model(record, baseline)
+        other_rule, _, other_rows = match(baseline, baseline_scores or scores)
+    else:
+        other_rows = rows if baseline_scores is None else rows_of(baseline_scores)
+        other_rule = _named_rule(baseline, other_rows.kind, goal, rows)
+        other_rows = other_rows.matched(goal.labels, other_rule.kind)
+    other_rule.require(rows.further)
+    has_same_scores = baseline_scores in (None, scores) and other_rows.labels == rows.labels
+    if not has_same_scores:
+        rows = rows.with_scores_of(other_rows, BASELINE_SCORES)
+
+    deciders: list[Decider] = [rule, Baseline.of(other_rule, goal.space)]
+    if groups is None:
+        cells = count_cells(rows, goal.space, deciders)
+        counts = cells.counts(goal.space)
+        gain = gain_of(goal, cells, confidence)
+    else:
+        decided = decide_in_memory(rows.with_groups(groups), deciders)
+        decisions, baseline_decisions = decided.values.T
+        counts = pooled(decided.tally(goal.space, decisions))
+        gain = gain_in_memory(
+            goal,
+            replace(decided, values=decisions),
+            baseline_decisions,
+            decided.groups,
+            confidence,
+            has_sampling_weights=rows.has_sampling_weights,
+        )
+
+    if has_same_scores and rule.space == other_rule.space and rule.is_like(other_rule):
+        return replace(gain, low=gain.value, high=gain.value)  # no row could tell them apart
+    if not record.origin.has_counts(counts):
+        return gain
+    # These may be the rows that chose the point. One more pass tells.
+    with collecting():  # the comparison has given its warnings
+        return replace(gain, optimistic=evaluate(record, scores).is_optimistic)
+
+
+def _named_rule(name: str, kind: ScoreKind, goal: Goal, rows: ScoredRows) -> Rule:
+    """Return the baseline that needs no tuning: argmax, or the Bayes rule."""
+    check_choice("baseline", name, ("auto", "argmax", "bayes"))
+    if not kind.has_columns:
+        raise InputError("a marker has no argmax or Bayes rule. Give another point as baseline.")
+    if name != "bayes" and has_argmax(goal.space, kind):
+        return Rule.argmax(goal.space, kind)
+    if name == "argmax":
+        raise InputError("argmax needs every class as an action. Use baseline='bayes'.")
+    costs = goal.bayes_costs(rows.class_sizes())
+    if costs is None:
+        other = "'argmax'" if has_argmax(goal.space, kind) else "another point"
+        raise InputError(f"{goal.name} has no Bayes rule. Give {other} as baseline.")
+    return Rule.least_cost(goal.space, kind, costs)
 
 
 def gain_in_memory(

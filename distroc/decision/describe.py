@@ -8,8 +8,8 @@ import numpy as np
 
 from distroc.data.deferred import pd
 from distroc.data.labels import DecisionSpace, Label
-from distroc.decision.outcome import Outcome
 from distroc.decision.record import Record
+from distroc.decision.results import Outcome
 from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
 from distroc.errors import InputError, listing
 from distroc.estimate import OPTIMISTIC, Estimate
@@ -17,9 +17,10 @@ from distroc.goals.confusion import Population, rates_of, ratio
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array
-from distroc.rules.rule import Rule
-from distroc.rules.stages import MatrixScaling
+from distroc.rules.rule import Rule, has_argmax
+from distroc.rules.stages import ExpectedCost, MatrixScaling, Temperature
 
+_PARAMETERS_SHOWN = 12
 _PRIORS_SHOWN = 12
 _PRICES_SHOWN = 6
 _WORST_SHOWN = 6
@@ -28,7 +29,7 @@ _WORST_SHOWN = 6
 def describe_goal(goal: Goal) -> list[Block]:
     """State the goal, its dearest errors and its priors."""
     aim = f"the {'lowest' if goal.objective.sign > 0 else 'highest'} {goal.name}"
-    limits = " and ".join(dict.fromkeys(constraint.written for constraint in goal.constraints))
+    limits = " and ".join(goal.written_constraints)
     first = f"Goal: {aim}, with {limits}." if limits else f"Goal: {aim}."
     return [first, *describe_costs(goal), *describe_priors(goal)]
 
@@ -69,59 +70,145 @@ def _dearest(costs: Array, space: DecisionSpace, unit: str) -> str:
 def describe_rule(rule: Rule, most: int = CLASSES_PRINTED) -> list[Block]:
     """Describe a rule. Of more than `most` classes only the notable ones are shown."""
     threshold = threshold_in_words(rule)
+    if threshold is not None and rule.name == "weights":
+        weights = _parameter_table(rule, most)
+        return [f"Rule: {threshold}. That is {_choice_in_words(rule)}.", weights]
     if threshold is not None:
         return [f"Rule: {threshold}."]
     if takes_least_cost(rule):
-        how = "a matrix" if rule.stage(MatrixScaling) else "a temperature"
-        text = f"Rule: calibrate the scores by {how}, and take the action of least expected cost"
-        if rule.needs:
-            text += f" for the row's {' and '.join(rule.needs)}"
-        if rule.prices and any(rule.prices.values()):
-            text += ", with the constraints' prices included"
-        return [f"{text}."]
-    summary = next(s.summary for s in (*rule.front[::-1], rule.choice) if s.summary)
-    shown = parameters(rule)
-    noun = "class" if rule.space.is_square else "action"
-    caption = ""
-    if len(shown) > most:
-        labels = list(shown)
-        rising = rule.choice.parameters.argsort(kind="stable")
-        caption = f"The lowest and the highest of {len(shown):,}"
-        shown = {labels[at]: shown[labels[at]] for at in (*rising[:3], *rising[-3:])}
-    table = Table([[noun, *shown], [rule.choice.kind.parameter, *shown.values()]], caption)
-    return [
-        f"Rule: predict {summary}."
-        if rule.space.is_square
-        else f"Rule: take {summary.replace('class', noun)}.",
-        table,
-    ]
+        return [f"Rule: {_calibrated_in_words(rule)}."]
+    verb = "predict" if rule.space.is_square else "take"
+    return [f"Rule: {verb} {_choice_in_words(rule)}.", _parameter_table(rule, most)]
+
+
+def rule_in_brief(rule: Rule) -> str:
+    """Describe a rule in a part of one line."""
+    threshold = threshold_in_words(rule)
+    if threshold is not None:
+        return threshold
+    if takes_least_cost(rule):
+        if _is_plain_argmax(rule):
+            return "plain argmax" + _abstention_in_words(rule)
+        return f"least risk among {listing(rule.space.actions)}"
+    parameters = _formatted_parameters(rule)
+    shown = [f"{label!r}: {value}" for label, value in parameters.items()]
+    if len(shown) > _PARAMETERS_SHOWN:
+        shown = [*shown[:_PARAMETERS_SHOWN], "…"]
+    text = f"{rule.choice.kind.parameter_name} {', '.join(shown)}"
+    return f"least risk, with {text}" if rule.stage(ExpectedCost) else text
 
 
 def takes_least_cost(rule: Rule) -> bool:
-    """Tell whether a rule is calibrated, and has no offsets to show."""
-    return rule.prices is not None and not rule.choice.parameters.any()
+    """Tell whether a rule is a calibrated one, which words describe without a table of offsets."""
+    if rule.name != "calibrated":
+        return False
+    (shifted,) = rule.choice.parameters.nonzero()
+    if len(shifted) == 0:
+        return True
+    # Chow's rule is argmax with one offset: that of the action by which it abstains.
+    return len(shifted) == 1 and not rule.space.is_class[shifted[0]] and _is_plain_argmax(rule)
+
+
+def _is_uncalibrated(rule: Rule) -> bool:
+    temperature: Temperature | None = rule.stage(Temperature)
+    return temperature is not None and temperature.is_plain
+
+
+def _is_plain_argmax(rule: Rule) -> bool:
+    """Tell whether the rule's utilities are just the scores' probabilities."""
+    expected_cost: ExpectedCost | None = rule.stage(ExpectedCost)
+    if expected_cost is None or not _is_uncalibrated(rule):
+        return False
+    return has_argmax(rule.space, rule.kind) and np.array_equal(
+        -expected_cost.costs, rule.space.is_hit
+    )
+
+
+def _calibrated_in_words(rule: Rule) -> str:
+    """Describe a calibrated rule, or the untuned one that tuning has kept in its place."""
+    if _is_plain_argmax(rule):
+        best = "lowest distance" if rule.kind.negated else "highest score"
+        return f"predict the class with the {best} (plain argmax){_abstention_in_words(rule)}"
+    choice = "take the action of least expected cost"
+    if rule.needs:
+        choice += f" for the row's {' and '.join(rule.needs)}"
+    if _is_uncalibrated(rule):  # the prices are the tuned rule's, and not in these costs
+        return f"trust the scores as they are, and {choice}"
+    if rule.prices and any(rule.prices.values()):
+        choice += ", with the constraints' prices included"
+    calibrator = "a matrix" if rule.stage(MatrixScaling) else "a temperature"
+    return f"calibrate the scores by {calibrator}, and {choice}"
+
+
+def _abstention_in_words(rule: Rule) -> str:
+    """Return the clause that says where argmax gives way to another action, if it ever does."""
+    offsets = rule.choice.parameters
+    if not offsets.any():
+        return ""
+    action = rule.space.actions[offsets.nonzero()[0][0]]
+    cut = float(offsets.sum())
+    proba = "probability" if rule.kind.multiplies else "softmax probability"
+    return f", but choose {action!r} where the top {proba} is below {_probability(cut)}"
+
+
+def _choice_in_words(rule: Rule) -> str:
+    """Name what a rule chooses, in terms of its weights, offsets or thresholds."""
+    if rule.stage(ExpectedCost):
+        noun = "class" if rule.space.is_square else "action"
+        return f"the {noun} whose expected cost, less its offset, is lowest"
+    if not rule.kind.has_columns:
+        return "the last class whose threshold lies below the value, else the first"
+    if rule.kind.multiplies:
+        return "the class with the largest probability × weight"
+    if rule.kind.negated:
+        return "the class with the largest offset - distance"
+    return "the class with the largest score + offset"
+
+
+def _parameter_table(rule: Rule, most: int) -> Table:
+    parameters = _formatted_parameters(rule)
+    labels = list(parameters)
+    caption = ""
+    if len(labels) > most:
+        caption = f"The lowest and the highest of {len(labels):,}"
+        rising = rule.choice.parameters.argsort(kind="stable")
+        labels = [labels[index] for index in (*rising[:3], *rising[-3:])]
+    header = ["class" if rule.space.is_square else "action", *labels]
+    values = [rule.choice.kind.parameter, *(parameters[label] for label in labels)]
+    return Table([header, values], caption)
+
+
+def _formatted_parameters(rule: Rule) -> dict[Label, str]:
+    """Format the rule's parameters by action. A threshold goes by the class above it."""
+    values = rule.choice.parameters
+    digits = 4 if rule.kind.has_columns else 7  # a marker's scale may start anywhere
+    labels = rule.space.actions[-len(values) :]
+    return {label: f"{value:.{digits}g}" for label, value in zip(labels, values, strict=True)}
 
 
 def threshold_in_words(rule: Rule) -> str | None:
-    """State a calibrated or risk rule as its threshold, if it is a plain one for two classes."""
-    if rule.name not in ("calibrated", "risk"):
+    """State a rule for the scores of two classes as its threshold, if it has one."""
+    if not rule.kind.has_columns:  # a marker's thresholds are its parameters
         return None
     try:
-        threshold = float(rule.equivalent_parameters("thresholds")[0])
+        threshold = float(rule.parameters_as("thresholds")[0])
     except InputError:
         return None
     first, second = rule.space.classes
     if math.isinf(threshold):
         return f"always predict {first if threshold > 0 else second!r}"
-    digits = 4
     if rule.kind.multiplies:
-        score = "its probability"
-        digits += int(-math.log10(max(1 - threshold, 1e-13)))  # beyond the nines
-    elif rule.kind.negated:
+        return f"predict {second!r} where its probability is above {_probability(threshold)}"
+    score = f"its logit minus that of {first!r}"
+    if rule.kind.negated:
         score = f"the distance to {first!r} minus its own"
-    else:
-        score = f"its logit minus that of {first!r}"
-    return f"predict {second!r} where {score} is above {threshold:.{digits}g}"
+    return f"predict {second!r} where {score} is above {threshold:.4g}"
+
+
+def _probability(proba: float) -> str:
+    """Format a probability to four digits, beyond any leading nines."""
+    n_nines = int(-math.log10(np.clip(1 - proba, 1e-13, 1)))
+    return f"{proba:.{4 + n_nines}g}"
 
 
 def describe_prices(record: Record) -> list[Block]:
@@ -150,14 +237,6 @@ def describe_prices(record: Record) -> list[Block]:
     return sentences
 
 
-def parameters(rule: Rule, most: int | None = None) -> dict[Label, str]:
-    """Format the rule's parameters by action. A threshold goes by the class above it."""
-    values = rule.choice.parameters
-    digits = 4 if rule.kind.has_columns else 7  # a marker's scale may start anywhere
-    labels = rule.space.actions[-len(values) :][:most]
-    return {label: f"{value:.{digits}g}" for label, value in zip(labels, values, strict=False)}
-
-
 def describe_results(record: Record, most: int = CLASSES_PRINTED) -> list[Block]:
     """Show each confusion matrix, and last the goal's values side by side."""
     goal = record.goal
@@ -181,10 +260,11 @@ def _worst_classes(space: DecisionSpace, counts: dict[str, Array]) -> list[Block
     support = counts["this point"].sum(axis=1)
     recalls = [ratio((matrix * space.is_hit).sum(axis=1), support) for matrix in counts.values()]
     judged = np.flatnonzero((support > 0) & (space.own_actions >= 0))
-    rows = [
-        [space.classes[at], number(support[at]), *(percent(recall[at]) for recall in recalls)]
-        for at in judged[recalls[0][judged].argsort(kind="stable")[:_WORST_SHOWN]]
-    ]
+    lowest_first = judged[recalls[0][judged].argsort(kind="stable")]
+    rows = []
+    for true in lowest_first[:_WORST_SHOWN]:
+        shown = [percent(recall[true]) for recall in recalls]
+        rows.append([space.classes[true], number(support[true]), *shown])
     caption = f"The lowest recalls, of {len(space.classes):,} classes"
     return [Table([["class", "rows", *counts], *rows], caption)] if rows else []
 
@@ -208,6 +288,7 @@ def _worst_confusions(record: Record) -> Table:
 
 
 def corner(space: DecisionSpace) -> str:
+    """Return the top left cell of a confusion matrix, which names its axes."""
     return "true \\ " + ("predicted" if space.is_square else "action")
 
 
@@ -220,30 +301,35 @@ def shown_actions(space: DecisionSpace, most: int | None) -> list[int]:
 def _confusion(caption: str, counts: Array, space: DecisionSpace, most: int | None) -> Table:
     shown = shown_actions(space, most)
     rates = rates_of(counts[:most])
-    hits = space.own_actions
-    rows: list[list[object]] = [
-        [label, *map(number, counts[at, shown])] for at, label in enumerate(space.classes[:most])
-    ]
-    header = [
-        corner(space),
-        *(space.actions[at] for at in shown),
-    ]
-    if (hits >= 0).any():
+    has_recalls = space.is_class.any()
+    header = [corner(space), *(space.actions[action] for action in shown)]
+    if has_recalls:
         header.append("recall")
-        for at, row in enumerate(rows):
-            row.append(percent(rates[at, hits[at]] if hits[at] >= 0 else np.nan))
+    rows = []
+    for true, label in enumerate(space.classes[:most]):
+        row = [label, *map(number, counts[true, shown])]
+        if has_recalls:
+            hit = space.own_actions[true]
+            row.append(percent(rates[true, hit] if hit >= 0 else np.nan))
+        rows.append(row)
     return Table([header, *rows], caption, rates[:, shown].tolist())
 
 
 def _standing(goal: Goal, constraint: Constraint, outcome: Outcome) -> str:
     status, value = outcome.standing(goal, constraint)
     text = number(value)
-    digits = 4
+    if np.isnan(value):
+        return f"{text} ({status})"
     # Rounding must not carry the value across its limit.
-    while not np.isnan(value) and np.ptp(np.sign(constraint.miss(np.array([value, float(text)])))):
+    digits = 4
+    while _holds(constraint, float(text.replace(",", ""))) != _holds(constraint, value):
         digits += 1
         text = f"{value:.{digits}g}"
     return f"{text} ({status})"
+
+
+def _holds(constraint: Constraint, value: float) -> bool:
+    return not constraint.miss(np.array([value]))[0]
 
 
 def describe_certificate(record: Record, rows: str = "these rows") -> list[Block]:
@@ -264,6 +350,7 @@ def describe_certificate(record: Record, rows: str = "these rows") -> list[Block
 def describe_intervals(
     table: pd.DataFrame, confidence: float, goal: Goal, most: int = CLASSES_PRINTED
 ) -> Table:
+    """Show the table that `intervals` gives. Of many classes, only the lowest measures stay."""
     if len(goal.labels) > most:
         asked = table.index.isin([goal.name, *(measure.text for measure in goal.measures)])
         worst = table["value"].where(~asked).rank(method="first") <= _WORST_SHOWN
@@ -278,23 +365,21 @@ def describe_intervals(
 def describe_segments(frame: pd.DataFrame, confidence: float) -> list[Block]:
     """Show the table that `by_segment` gives."""
     names = [name.removesuffix(" low") for name in frame if name.endswith(" low")]
-    rows = [
-        [
-            segment,
-            number(row["rows"]),
-            *(_with_interval(*(row[n + end] for end in ("", " low", " high"))) for n in names),
-        ]
-        for segment, row in frame.iterrows()
-    ]
+    rows = []
+    for segment, row in frame.iterrows():
+        cells = [_with_interval(row[n], row[f"{n} low"], row[f"{n} high"]) for n in names]
+        rows.append([segment, number(row["rows"]), *cells])
     caption = f"In each segment, with {100 * confidence:g}% intervals"
     if frame.attrs.get("optimistic"):
         caption += f", which are {OPTIMISTIC}"
-    small = frame.index[frame["too_few_rows"]] if "too_few_rows" in frame else ()
-    told = [f"Too few rows to judge: {listing(small)}."] if len(small) else []
+    notes = []
+    if "too_few_rows" in frame and frame["too_few_rows"].any():
+        small = frame.index[frame["too_few_rows"]]
+        notes.append(f"Too few rows to judge: {listing(small)}.")
     if "constraints_met" in frame and not frame["constraints_met"].all():
         missed = frame.index[~frame["constraints_met"]]
-        told.append(f"A constraint is not met in {listing(missed)}.")
-    return [Table([["segment", "rows", *names], *rows], caption), *told]
+        notes.append(f"A constraint is not met in {listing(missed)}.")
+    return [Table([["segment", "rows", *names], *rows], caption), *notes]
 
 
 def _with_interval(value: float, low: float, high: float) -> str:
@@ -302,6 +387,7 @@ def _with_interval(value: float, low: float, high: float) -> str:
 
 
 def verdict(gain: Estimate, baseline: str) -> str:
+    """Say in a sentence what the interval of a gain shows."""
     if gain.low > 0:
         return f"It is better than {baseline}."
     if gain.high < 0:

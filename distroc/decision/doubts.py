@@ -1,10 +1,13 @@
 """Checks that a rule is used on the scores, and judged at the priors, that were meant."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from distroc.data.kinds import ScoreKind
-from distroc.decision.outcome import Outcome
 from distroc.decision.record import Record
+from distroc.decision.results import Outcome
 from distroc.display import number, percent
 from distroc.errors import Arg, InputError, Term, warn
 from distroc.goals.goal import Goal
@@ -15,13 +18,26 @@ _FAR_ODDS = 2.0
 _FAR_FIGURE = 1.25
 
 
+def probability_check(record: Record, *, can_confirm: bool) -> Callable[[Floats], None] | None:
+    """Return a function that refuses probabilities, or `None` if the rule may be meant for them.
+
+    `can_confirm` tells whether the caller takes `kind=`, by which users skip this check. The
+    function is small enough to send to workers.
+    """
+    if not can_tell_probabilities(record):
+        return None
+    return partial(
+        refuse_probabilities,
+        kind=record.rule.kind,
+        checks_one_column=can_tell_one_column(record),
+        can_confirm=can_confirm,
+    )
+
+
 def refuse_probabilities(
     values: Floats, kind: ScoreKind, checks_one_column: bool, can_confirm: bool
 ) -> None:
-    """Refuse probabilities that are given to a rule for logits or distances.
-
-    `can_confirm` tells whether the caller takes `kind=`, by which users skip this check.
-    """
+    """Refuse probabilities that are given to a rule for logits or distances."""
     if not _look_like_probabilities(values, checks_one_column):
         return
     confirmation = (f" If they are {kind}s, say so with ", Arg("kind", kind.name), ".")
@@ -93,10 +109,10 @@ def warn_of_other_shares(goal: Goal, outcome: Outcome) -> None:
         return
     observed = _figures(goal.with_priors(None), outcome.table)
     for name, value in _figures(goal, outcome.table).items():
-        pairs = [(value, observed[name])]
-        if "cost" not in name.partition("[")[0]:  # 0.99 against 0.9 is ten times the errors
-            pairs.append((1 - value, 1 - observed[name]))
-        if any(abs(a - b) > (_FAR_FIGURE - 1) * min(abs(a), abs(b)) + 1e-9 for a, b in pairs):
+        is_cost = "cost" in name.partition("[")[0]
+        # An accuracy of 0.9 is near to one of 0.99, but it makes ten times the errors.
+        errors_differ = not is_cost and _differ_much(1 - value, 1 - observed[name])
+        if _differ_much(value, observed[name]) or errors_differ:
             furthest = int(abs(shares - assumed[0]).argmax())
             warn(
                 f"the {name} is {number(value)} at the point's priors, but "
@@ -107,6 +123,10 @@ def warn_of_other_shares(goal: Goal, outcome: Outcome) -> None:
                 ".",
             )
             return
+
+
+def _differ_much(first: float, second: float) -> bool:
+    return abs(first - second) > (_FAR_FIGURE - 1) * min(abs(first), abs(second)) + 1e-9
 
 
 def _are_far(shares: Floats, priors: Floats, n_draws: float) -> bool:

@@ -41,7 +41,7 @@ class TwoSamples:
         """Pair the shares among `n_known` tuning rows with a batch's counts of the same shape."""
         # Weighted counts are mostly rounded up, so that a bin with a light row does not look empty.
         known = np.ceil(shares.ravel() * min(n_known, _MAX_ROWS) - 0.1)
-        new: Floats = np.round(as_shares(counts).ravel() * min(counts.sum(), _MAX_ROWS))
+        new = np.round(as_shares(counts).ravel() * min(float(counts.sum()), _MAX_ROWS))
         is_used = known + new > 0
         return cls(known[is_used], new[is_used])
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,15 +17,15 @@ from distroc.decision import bootstrap
 from distroc.decision.bootstrap import HIGHER, LOWER
 from distroc.decision.cells import AMOUNT, VARIANCE, WEIGHT, Cells
 from distroc.decision.dependence import Dependence
-from distroc.decision.outcome import Outcome
 from distroc.decision.privacy import is_hidden
+from distroc.decision.results import Outcome
 from distroc.errors import LimitError
 from distroc.estimate import check_confidence
 from distroc.goals.confusion import Confusions, Population
 from distroc.goals.goal import FEW_ROWS, Goal
 from distroc.goals.measures import Precision, Proportion, Recall, Share
 from distroc.goals.objectives import Cost, Objective
-from distroc.goals.segments import Gap, InSegment, members_of
+from distroc.goals.segments import Gap, InSegment, in_each_segment, members_of
 from distroc.kernels.arrays import Array, Bools, Floats
 from distroc.limits import MAX_INTERVAL_CLASSES
 
@@ -85,7 +85,7 @@ def by_segment(
     columns: dict[str, Any] = {"rows": sizes.astype(np.int64) if (sizes % 1 == 0).all() else sizes}
     measures = {measure.pooled.text: measure.pooled for measure in goal.measures}
     for name, measure in measures.items():
-        members = members_of(Gap(measure, segments))
+        members = in_each_segment(measure, segments)
         ends = _intervals_of(members, goal, cells, confidence, dependence)
         values = np.array([member(confusion)[0] for member in members])
         if _lacks_a_class(goal, measure, outcome):
@@ -107,9 +107,8 @@ def _fewest_draws(goal: Goal, cells: Cells) -> Floats:
     """Count in each segment the draws behind the constraint that has the fewest there."""
     population = Population.of(cells.n_draws, goal.priors)
     fewest = np.full(len(goal.space.segments), np.inf)
-    for measure in goal.measures:
-        for member in members_of(measure):
-            fewest[member.segment] = min(fewest[member.segment], member.n_rows(population))
+    for member in goal.members:
+        fewest[member.segment] = min(fewest[member.segment], member.n_rows(population))
     return fewest
 
 
@@ -248,38 +247,40 @@ def _bootstrap_end(goal: Goal, cells: Cells, extended: Cells, side: int, level: 
 
 def _proportion_interval(measure: Proportion, cells: Cells, tails: tuple[float, float]) -> Interval:
     """Return Clopper and Pearson's interval, in a form that also takes unequal weights."""
-    successes, trials = measure.cells()
-    shape = measure.space.is_hit.shape
-    hits = _total(cells, np.broadcast_to(trials & successes, shape))
-    misses = _total(cells, np.broadcast_to(trials & ~successes, shape))
-    if hits[0] + misses[0] == 0:
+    hits = _total(cells, measure.successes)
+    misses = _total(cells, measure.failures)
+    if hits.weight + misses.weight == 0:
         return np.nan, np.nan
     return _least_share(hits, misses, tails[0]), 1 - _least_share(misses, hits, tails[1])
 
 
-def _total(cells: Cells, mask: Bools) -> tuple[float, float, float]:
-    """Return the weight in some (class, action) pairs, its variance, and an extra row's weight."""
+class _Total(NamedTuple):
+    """The weight in some cells, its variance, and how heavy one more row in them could be."""
+
+    weight: float
+    variance: float
+    extra_weight: float
+
+
+def _total(cells: Cells, mask: Bools) -> _Total:
+    """Add up the cells that a mask of shape (C, A) marks."""
     sums = cells.sums[:, mask[cells.classes, cells.actions[0]]].sum(axis=1)
     weights = cells.extra_weight
     extra_weight = weights[mask.any(axis=1)].max(initial=0) or weights.max()
-    return sums[WEIGHT], sums[VARIANCE], extra_weight
+    return _Total(sums[WEIGHT], sums[VARIANCE], extra_weight)
 
 
-def _least_share(
-    part: tuple[float, float, float], rest: tuple[float, float, float], tail: float
-) -> float:
+def _least_share(part: _Total, rest: _Total, tail: float) -> float:
     """Return a low quantile of part / (part + rest + an extra row), where each is a gamma."""
     from scipy.special import betaincinv
 
-    weight, variance, _ = part
-    if weight == 0:
+    if part.weight == 0:
         return 0.0
-    rest_weight, rest_variance, extra_weight = rest
-    rest_weight += extra_weight
-    rest_variance += extra_weight**2
-    scale = variance / weight
+    rest_weight = rest.weight + rest.extra_weight
+    rest_variance = rest.variance + rest.extra_weight**2
+    scale = part.variance / part.weight
     rest_scale = rest_variance / rest_weight
-    share = betaincinv(weight / scale, rest_weight / rest_scale, tail)
+    share = betaincinv(part.weight / scale, rest_weight / rest_scale, tail)
     return float(scale * share / (scale * share + rest_scale * (1 - share)))
 
 

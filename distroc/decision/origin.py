@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distroc.data.labels import DecisionSpace
-from distroc.decision.outcome import Outcome
+from distroc.decision.results import Outcome
 from distroc.kernels.arrays import Array
 
 

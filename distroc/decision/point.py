@@ -3,42 +3,30 @@
 from __future__ import annotations
 
 import json
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
-import numpy as np
-
 from distroc.data.deferred import pd
-from distroc.data.kinds import ScoreKind, as_kind
-from distroc.data.labels import Label, LabelIndex
+from distroc.data.kinds import as_kind
+from distroc.data.labels import Label
 from distroc.data.rows import RowFormat
-from distroc.data.scores import ScoredRows, Scores, rows_of, sharded, unlabelled
-from distroc.data.segments import SegmentIndex
+from distroc.data.scores import Scores, sharded, unlabelled
 from distroc.decision import describe, doubts
-from distroc.decision.comparison import gain_in_memory, gain_of
-from distroc.decision.decisions import BASELINE_SCORES, Baseline, count_cells, decide_in_memory
-from distroc.decision.dependence import Dependence
+from distroc.decision.comparison import compare
+from distroc.decision.evaluation import evaluate, evaluate_for_intervals
 from distroc.decision.intervals import by_segment, intervals
 from distroc.decision.monitoring import Monitoring, monitor
 from distroc.decision.record import HeldOut, Record, format_json
 from distroc.decision.release_pickles import released_record
 from distroc.display import CLASSES_SHOWN, as_html
-from distroc.errors import Arg, InputError, Term, check_choice, collecting, listing
+from distroc.errors import Arg, InputError, Term, check_choice
 from distroc.estimate import OPTIMISTIC, Estimate
-from distroc.goals.conditions import as_priors
-from distroc.goals.confusion import pooled, rates_of
-from distroc.goals.goal import Goal
+from distroc.goals.confusion import rates_of
 from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array, Floats
-from distroc.rules.rule import Rule, count_beside_argmax, has_argmax
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.storage.outputs import POINT
-
-_ROWS_CHECKED = 100_000
-_PARAMETERS_SHOWN = 12
 
 
 class OperatingPoint:
@@ -69,7 +57,7 @@ class OperatingPoint:
         self._held_out = held_out
 
     def __getstate__(self) -> dict[str, Any]:
-        """Its document and public objects, so that a pickle names no private class."""
+        """Give its document and public objects, so that a pickle names no private class."""
         metric = self._record.goal.objective
         held_out = self._held_out
         return {
@@ -118,12 +106,12 @@ class OperatingPoint:
 
         A calibrated or risk rule has weights only where it is one threshold; see `thresholds`.
         """
-        return self._parameters("weights")
+        return self._record.rule.parameters_as("weights")
 
     @property
     def offsets(self) -> Floats:
         """The log of each of the `weights`; or, in a risk rule, what is taken off each risk."""
-        return self._parameters("offsets")
+        return self._record.rule.parameters_as("offsets")
 
     @property
     def thresholds(self) -> Floats:
@@ -133,13 +121,7 @@ class OperatingPoint:
         the first's, or to the first's distance minus its own. It holds up to rounding. A rule
         with further actions, or one that looks at a row's segment or amount, has no threshold.
         """
-        return self._parameters("thresholds")
-
-    def _parameters(self, name: str) -> Floats:
-        if self.rule == "calibrated" or (self.rule == "risk" and name != "offsets"):
-            return self._record.rule.equivalent_parameters(name)
-        choice = self._record.rule.choice
-        return np.array(getattr(choice.kind, name)(choice.parameters))
+        return self._record.rule.parameters_as("thresholds")
 
     @property
     def counts(self) -> Array:
@@ -197,7 +179,7 @@ class OperatingPoint:
     def predict(
         self, y_score: Any, *, segment: Any = None, amount: Any = None, kind: str | None = None
     ) -> Any:
-        """The action that the rule takes for each row.
+        """Return the action that the rule takes for each row.
 
         A frame that has the columns which tuned the rule is read by those. Other named columns are
         matched to classes by name, and unnamed ones follow `labels`. A rule that does not depend on
@@ -228,16 +210,14 @@ class OperatingPoint:
                 f"the scores are of kind {kind!r}, but the rule was made for {rule.kind!r}. Give "
                 "it scores of that kind."
             )
-        check: Callable[[Floats], None] = _accept
-        if kind is None and doubts.can_tell_probabilities(self._record):
-            check = self._probability_check(can_confirm=True)
+        check = doubts.probability_check(self._record, can_confirm=True) if kind is None else None
         names = self._record.score_columns
         return rule.predict(y_score, names, check, segment=segment, amount=amount)
 
     def monitor(
         self, y_score: Any, *, segment: Any = None, amount: Any = None, missing: str = "raise"
     ) -> Monitoring:
-        """Whether new scores resemble those that tuned the rule. It needs no labels.
+        """Test whether new scores resemble those that tuned the rule. It needs no labels.
 
         Parameters
         ----------
@@ -269,28 +249,29 @@ class OperatingPoint:
         (False, ['scale'])
         """
         check_choice("missing", missing, ("raise", "drop"))
-        rule = self._record.rule
-        profile = self._record.profile
-        if profile is None:
+        record = self._record
+        if record.profile is None:
             raise InputError(
                 "this point lacks the summary of its tuning scores, as do those from a surface. "
                 "Tune it again with ",
                 Term("optimize", "distroc tune"),
                 ".",
             )
-        amount = rule.needed(segment=segment, amount=amount)["amount"]
-        segment = segment if rule.space.segments else None
+        rule = record.rule
         space = rule.space
+        amount = rule.needed(segment=segment, amount=amount)["amount"]
+        # Segments are watched for drift even if the rule does not look at them.
+        segment = segment if space.segments else None
         row_format = RowFormat(
             space.classes,
             rule.kind,
-            self._record.score_columns,
+            record.score_columns,
             drop_missing=missing == "drop",
             segments=space.segments,
             lenient=True,
         )
         rows = unlabelled(row_format, y_score, segment, amount)
-        return monitor(rule, profile, sharded(rows, len(space.classes)))
+        return monitor(rule, record.profile, sharded(rows, len(space.classes)))
 
     def export(
         self,
@@ -303,7 +284,7 @@ class OperatingPoint:
         amount: str | None = None,
         output: str | None = None,
     ) -> Any:
-        """The rule, to run without distroc. A row with a missing score gets no decision.
+        """Write the rule out, to run without distroc. A row with a missing score gets no decision.
 
         Parameters
         ----------
@@ -364,37 +345,8 @@ class OperatingPoint:
             checks_one_column=doubts.can_tell_one_column(record),
         )
 
-    def _probability_check(self, *, can_confirm: bool) -> Callable[[Floats], None]:
-        """Return a function that refuses probabilities, and is small enough to send to workers."""
-        return partial(
-            doubts.refuse_probabilities,
-            kind=self._record.rule.kind,
-            checks_one_column=doubts.can_tell_one_column(self._record),
-            can_confirm=can_confirm,
-        )
-
-    def _matched(self, scores: Scores) -> tuple[Rule, Goal, ScoredRows]:
-        """Return the rule, the goal and the rows, which all know the same classes and segments."""
-        rule = self._record.rule
-        goal = self._record.goal
-        rows = rows_of(scores).matched(goal.labels, rule.kind)
-        rule.require(rows.further)
-        if doubts.can_tell_probabilities(self._record):
-            self._probability_check(can_confirm=False)(_first_values(rows))
-        known = goal.space.segments
-        index = SegmentIndex(known)
-        unseen = tuple(name for name in rows.segments if index.of_value(name) is None)
-        if unseen and "segment" in rule.needs:
-            raise InputError(
-                f"the rule has not seen the segment {listing(unseen)}. It knows {listing(known)}."
-            )
-        rows = rows.with_segments(known + unseen if rows.segments else ())
-        if rows.segments != known or goal.space.has_amounts:
-            goal = Goal.of(rows, goal.keywords())
-        return replace(rule, space=goal.space), goal, rows
-
     def evaluate(self, scores: Scores, *, priors: Any = None) -> OperatingPoint:
-        """The same rule and goal, with the counts and the value that they give on other data.
+        """Judge the same rule by the same goal on other data.
 
         Parameters
         ----------
@@ -414,26 +366,7 @@ class OperatingPoint:
         intervals : How sure those results are.
         compare : The gain over another rule.
         """
-        rule, goal, rows = self._matched(scores)
-        if isinstance(priors, str):
-            check_choice("priors", priors, ["observed"])
-            goal = goal.with_priors(None)
-        elif priors is not None:
-            goal = goal.with_priors(as_priors(priors, LabelIndex(goal.labels)))
-        counts, argmax = count_beside_argmax(rows, [rule], report=True)
-        certificate = replace(self._record.certificate, bound=None, proven=False)
-        judged = Record.judge(rule, goal, counts[..., 0], argmax, certificate).with_weights_of(rows)
-        if priors is None and not math.isnan(judged.outcome.value):
-            doubts.warn_of_other_shares(goal, judged.outcome)
-        goal.check_segments(judged.outcome.n_draws, may_be_empty=True)
-        record = replace(
-            judged,
-            profile=self._record.profile,
-            columns=self._record.columns,
-            score_columns=self._record.score_columns,
-            origin=self._record.origin,
-        )
-        return OperatingPoint(record)
+        return OperatingPoint(evaluate(self._record, scores, priors))
 
     def compare(
         self,
@@ -444,7 +377,7 @@ class OperatingPoint:
         confidence: float = 0.95,
         groups: Any = None,
     ) -> Estimate:
-        """The gain over another rule on the same rows, in this point's goal. Above 0 is better.
+        """Estimate the gain in this point's goal over another rule. Above 0 is better.
 
         Parameters
         ----------
@@ -479,48 +412,13 @@ class OperatingPoint:
         >>> point.compare(held_out).value
         0.25
         """
-        rule, goal, rows = self._matched(scores)
-        if isinstance(baseline, OperatingPoint):
-            if baseline_scores is None:
-                doubts.refuse_other_model(self._record, baseline._record)
-            other_rule, _, other_rows = baseline._matched(baseline_scores or scores)
-        else:
-            other_rows = rows if baseline_scores is None else rows_of(baseline_scores)
-            other_rule = _fixed_rule(baseline, other_rows.kind, goal, rows)
-            other_rows = other_rows.matched(goal.labels, other_rule.kind)
-        has_same_values = baseline_scores in (None, scores) and other_rows.labels == rows.labels
-        other_rule.require(rows.further)
-        if not has_same_values:
-            rows = rows.with_scores_of(other_rows, BASELINE_SCORES)
-        rules: list[Rule | Baseline] = [rule, Baseline.of(other_rule, goal.space)]
-
-        if groups is None:
-            cells = count_cells(rows, goal.space, rules)
-            counts = cells.counts(goal.space)
-            gain = gain_of(goal, cells, confidence)
-        else:
-            decided = decide_in_memory(rows.with_groups(groups), rules)
-            decisions, baseline_decisions = decided.values.T
-            counts = pooled(decided.tally(goal.space, decisions))
-            gain = gain_in_memory(
-                goal,
-                replace(decided, values=decisions),
-                baseline_decisions,
-                decided.groups,
-                confidence,
-                has_sampling_weights=rows.has_sampling_weights,
-            )
-        if has_same_values and rule.space == other_rule.space and rule.is_like(other_rule):
-            return replace(gain, low=gain.value, high=gain.value)  # no row could tell them apart
-        if not self._record.origin.has_counts(counts):
-            return gain
-        with collecting():  # the comparison has given its warnings
-            return replace(gain, optimistic=self.evaluate(scores).optimistic)
+        other = baseline._record if isinstance(baseline, OperatingPoint) else baseline
+        return compare(self._record, scores, other, baseline_scores, confidence, groups)
 
     def intervals(
         self, confidence: float = 0.95, *, scores: Scores | None = None, groups: Any = None
     ) -> pd.DataFrame:
-        """Confidence intervals for the goal, its constraints, and each recall and precision.
+        """Give intervals for the goal, its constraints, and each recall and precision.
 
         They hold where the rows did not choose the point, so give other `scores`, or call this on
         what `evaluate` gives. On the rows that chose it, the table's heading and its
@@ -558,31 +456,14 @@ class OperatingPoint:
         >>> point.evaluate(held_out).intervals().loc["recall[1]"].round(2).to_dict()
         {'value': 0.5, 'low': 0.36, 'high': 0.64}
         """
-        record, dependence = self._judged_on(scores, groups)
+        record, dependence = evaluate_for_intervals(self._record, scores, groups)
         frame = intervals(record.goal, record.outcome, confidence, dependence)
         return _marked(frame, record.is_optimistic)
-
-    def _judged_on(self, scores: Scores | None, groups: Any) -> tuple[Record, Dependence | None]:
-        """Return the record on these rows, and how they depend on each other."""
-        if scores is None:
-            if groups is not None:
-                raise InputError("groups= needs the rows that it belongs to. Give them as scores=.")
-            return self._record, None
-        record = self.evaluate(scores)._record
-        if groups is None:
-            return record, None
-        rule, goal, rows = self._matched(scores)
-        with collecting():  # `evaluate` has told of dropped rows
-            decided = decide_in_memory(rows.with_groups(groups), [rule])
-        codes = decided.groups
-        assert codes is not None
-        decisions = [decided.values[:, 0]]
-        return record, Dependence(goal, decided, codes, decisions, rows.has_sampling_weights)
 
     def by_segment(
         self, confidence: float = 0.95, *, scores: Scores | None = None, groups: Any = None
     ) -> pd.DataFrame:
-        """The rows, the goal's value and the constraints' measures in each segment.
+        """Tabulate the rows, the goal's value and the constraints' measures in each segment.
 
         Parameters
         ----------
@@ -602,7 +483,7 @@ class OperatingPoint:
         --------
         intervals : The same for all rows together.
         """
-        record, dependence = self._judged_on(scores, groups)
+        record, dependence = evaluate_for_intervals(self._record, scores, groups)
         if not record.goal.space.segments:
             raise InputError(
                 "the point's rows had no segments. Give the scores ", Arg("segment"), "."
@@ -680,7 +561,7 @@ class OperatingPoint:
         result = f"{self._record.goal.name} {self.value:.4g}"
         if self.proven:
             result += ", proven best"
-        return f"<OperatingPoint: {result}; {_rule_in_brief(self._record.rule)}>"
+        return f"<OperatingPoint: {result}; {describe.rule_in_brief(self._record.rule)}>"
 
     def _repr_html_(self) -> str:
         record = self._record
@@ -694,49 +575,12 @@ class OperatingPoint:
         return str(as_html(blocks, "Operating point"))
 
 
-def _rule_in_brief(rule: Rule) -> str:
-    threshold = describe.threshold_in_words(rule)
-    if threshold is not None:
-        return threshold
-    if describe.takes_least_cost(rule):
-        return f"least risk among {listing(rule.space.actions)}"
-    parameters = describe.parameters(rule, _PARAMETERS_SHOWN + 1)
-    shown = [f"{label!r}: {value}" for label, value in parameters.items()]
-    if len(shown) > _PARAMETERS_SHOWN:
-        shown[-1] = "…"
-    text = f"{rule.choice.kind.parameter_name} {', '.join(shown)}"
-    return f"least risk, with {text}" if rule.name in ("risk", "calibrated") else text
-
-
-def _accept(values: Floats) -> None:
-    """Take any scores."""
-
-
-def _first_values(rows: ScoredRows) -> Floats:
-    """Return all scores that are in memory, or else the first ones."""
-    return (rows.memory or rows.shards.head(_ROWS_CHECKED)).values
-
-
 def _marked(frame: pd.DataFrame, is_optimistic: bool) -> pd.DataFrame:
     """Say in a table's heading, which is printed with it, if its rows chose the point."""
     frame.attrs["optimistic"] = is_optimistic
     return frame.rename_axis(columns=OPTIMISTIC) if is_optimistic else frame
 
 
-def _fixed_rule(name: str, kind: ScoreKind, goal: Goal, rows: ScoredRows) -> Rule:
-    check_choice("baseline", name, ("auto", "argmax", "bayes"))
-    if not kind.has_columns:
-        raise InputError("a marker has no argmax or Bayes rule. Give another point as baseline.")
-    if name != "bayes" and has_argmax(goal.space, kind):
-        return Rule.argmax(goal.space, kind)
-    if name == "argmax":
-        raise InputError("argmax needs every class as an action. Use baseline='bayes'.")
-    costs = goal.bayes_costs(rows.class_sizes())
-    if costs is None:
-        other = "'argmax'" if has_argmax(goal.space, kind) else "another point"
-        raise InputError(f"{goal.name} has no Bayes rule. Give {other} as baseline.")
-    return Rule.least_cost(goal.space, kind, costs)
-
-
 def record_of(point: OperatingPoint) -> Record:
+    """Open a point to the rest of the package."""
     return point._record

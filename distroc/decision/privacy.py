@@ -5,14 +5,13 @@ from collections.abc import Sequence
 
 from distroc.data.labels import Label, Labels, as_labels
 from distroc.goals.goal import FEW_ROWS, Goal
-from distroc.goals.segments import members_of
 from distroc.kernels.arrays import Floats
 from distroc.rules.rule import Rule
 
 
 def segments_to_store(rule: Rule, goal: Goal, n_draws: Floats) -> list[Label | None]:
     """List the segments, with `None` for a small one whose name neither rule nor goal needs."""
-    needed = {member.segment for measure in goal.measures for member in members_of(measure)}
+    needed = {member.segment for member in goal.members}
     stored: list[Label | None] = []
     for position, name in enumerate(rule.space.segments):
         is_needed = position in needed or "segment" in rule.needs

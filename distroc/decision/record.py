@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ import numpy as np
 from distroc.data.kinds import as_kind
 from distroc.data.labels import DecisionSpace, as_labels
 from distroc.data.scores import ScoredRows
-from distroc.decision.decisions import count_cells
-from distroc.decision.monitoring import Profile
+from distroc.decision.cells import count_cells
 from distroc.decision.origin import Origin, hash_of
-from distroc.decision.outcome import Outcome as Outcome
 from distroc.decision.privacy import segments_to_store, stored_segments
+from distroc.decision.profile import Profile
+from distroc.decision.results import Outcome as Outcome
 from distroc.errors import InputError, collecting, warn
 from distroc.estimate import Estimate
 from distroc.goals.confusion import pooled
@@ -84,8 +84,8 @@ class Record:
         cls,
         rule: Rule,
         goal: Goal,
-        counts: Array,
-        argmax_counts: Array | None,
+        table: Array,
+        argmax_table: Array | None,
         certificate: Certificate | None = None,
         *,
         has_sampling_weights: bool = False,
@@ -95,17 +95,18 @@ class Record:
 
         `chosen` tells whether these rows chose the rule.
         """
-        support = pooled(counts).sum(axis=1)
-        tables = [counts] if argmax_counts is None else [counts, argmax_counts]
+        support = pooled(table).sum(axis=1)
         try:
             goal.check_priors(support)
-            values = [goal.value(table) for table in tables]
+            value = goal.value(table)
+            argmax_value = math.nan if argmax_table is None else goal.value(argmax_table)
         except InputError as reason:
             warn("the value is NaN: ", reason)
-            values = [math.nan, math.nan]
+            value = math.nan
+            argmax_value = math.nan
         goal.warn_of_absent_classes(support)
-        outcome = replace(Outcome.of(counts, values[0]), has_sampling_weights=has_sampling_weights)
-        argmax = None if argmax_counts is None else Outcome.of(argmax_counts, values[1])
+        outcome = replace(Outcome.of(table, value), has_sampling_weights=has_sampling_weights)
+        argmax = None if argmax_table is None else Outcome.of(argmax_table, argmax_value)
         origin = Origin.of(goal.space, outcome, argmax, chosen=chosen)
         return cls(rule, goal, outcome, argmax, certificate or Certificate(), origin=origin)
 
@@ -186,18 +187,22 @@ class Record:
             origin = Origin(**document["origin"])
         else:
             origin = Origin.of(goal.space, outcome, argmax)
+        certificate = Certificate(
+            bound=document.get("bound"),
+            proven=document.get("proven", False),
+            confidence=document.get("confidence"),
+            guaranteed=document.get("guaranteed"),
+        )
         return cls(
-            replace(_rule_of(document, goal.space), prices=document.get("prices")),
-            goal,
-            outcome,
-            argmax,
-            Certificate(
-                *(document.get(member.name, member.default) for member in fields(Certificate))
-            ),
-            Profile.from_json(document["profile"]) if "profile" in document else None,
-            document.get("columns", {}),
-            tuple(document.get("score_columns", ())),
-            origin,
+            rule=replace(_rule_of(document, goal.space), prices=document.get("prices")),
+            goal=goal,
+            outcome=outcome,
+            argmax=argmax,
+            certificate=certificate,
+            profile=Profile.from_json(document["profile"]) if "profile" in document else None,
+            columns=document.get("columns", {}),
+            score_columns=tuple(document.get("score_columns", ())),
+            origin=origin,
         )
 
 
@@ -221,6 +226,7 @@ def _rule_of(document: Mapping[str, Any], space: DecisionSpace) -> Rule:
         if not isinstance(choice, Choice):
             raise InputError("the rule's last stage must choose an action.")
         return Rule(space, kind, tuple(front), choice)
+    # Format 1 names the form of the rule, in place of its stages.
     if name == "risk":
         risk = document["risk"]
         calibrator = Temperature(float(risk["sharpness"]), _floats(risk["shifts"]))
@@ -235,6 +241,6 @@ def _rule_of(document: Mapping[str, Any], space: DecisionSpace) -> Rule:
 
 
 def format_json(document: Mapping[str, Any]) -> str:
-    """Strict JSON with one key on each line, which keeps a matrix in one piece."""
+    """Write strict JSON with one key on each line, which keeps a matrix in one piece."""
     lines = (f"  {json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in document.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"

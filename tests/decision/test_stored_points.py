@@ -2,12 +2,15 @@
 
 import json
 import pickle
+import pkgutil
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import distroc as dr
+import distroc.decision
+from distroc.decision import release_pickles
 
 RANDOM = np.random.default_rng(0)
 PROBA = RANDOM.beta(0.6, 2, 800)
@@ -99,3 +102,8 @@ def test_a_point_replaces_only_a_point(tmp_path):
     point.save(path, overwrite=True)
     point.save(path)
     assert dr.OperatingPoint.load(path).value == point.value
+
+
+def test_no_stand_in_for_old_pickles_hides_a_real_module():
+    real = {module.name for module in pkgutil.iter_modules(distroc.decision.__path__)}
+    assert real.isdisjoint(release_pickles._CLASSES)

@@ -16,10 +16,10 @@ import numpy as np
 from distroc.data.labels import DecisionSpace
 from distroc.decision.cells import Cells
 from distroc.errors import Arg, InputError, Term
-from distroc.goals.confusion import pooled, support_of
+from distroc.goals.confusion import Population, pooled, support_of
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
-from distroc.goals.objectives import Cost
+from distroc.goals.objectives import Cost, Objective
 from distroc.goals.segments import members_of
 from distroc.kernels.arrays import Array, Bools, Floats, widen
 
@@ -117,12 +117,22 @@ class Outcome:
         return effective_rows
 
     def standing(self, goal: Goal, constraint: Constraint) -> Standing:
+        """Tell whether the rule meets a constraint, misses it, or lacks the rows to judge it."""
         if str(constraint) in self.stored_standings:
             return self.stored_standings[str(constraint)]
-        status = status_of(goal, constraint, self.table)
-        if status == "no rows":
-            return Standing(status, math.nan)
-        return Standing(status, float(constraint.measure(goal.confusion(self.table))[0]))
+        confusion = goal.confusion(self.table)
+        if self._lacks_rows(goal, constraint.measure, confusion.population):
+            return Standing("no rows", math.nan)
+        values = constraint.measure(confusion)
+        return Standing("missed" if constraint.miss(values)[0] else "met", float(values[0]))
+
+    def _lacks_rows(self, goal: Goal, measure: Objective, population: Population) -> bool:
+        is_absent = population.support == 0
+        if measure.class_needed is not None and is_absent[measure.class_needed]:
+            return True
+        if not measure.is_within_class and goal.priors is not None and goal.priors[is_absent].any():
+            return True
+        return any(member.n_rows(population) == 0 for member in members_of(measure))
 
     def status_of(self, goal: Goal, constraint: Constraint) -> Status:
         return self.standing(goal, constraint).status
@@ -172,20 +182,6 @@ class Outcome:
             sampled_cells=cells,
             stored_standings=standings,
         )
-
-
-def status_of(goal: Goal, constraint: Constraint, table: Array) -> Status:
-    """Tell whether a table meets a constraint, misses it, or lacks the rows to judge it."""
-    measure = constraint.measure
-    is_absent = pooled(table).sum(axis=1) == 0
-    confusion = goal.confusion(table)
-    if measure.class_needed is not None and is_absent[measure.class_needed]:
-        return "no rows"
-    if not measure.is_within_class and goal.priors is not None and goal.priors[is_absent].any():
-        return "no rows"
-    if not all(member.n_rows(confusion.population) for member in members_of(measure)):
-        return "no rows"
-    return "missed" if constraint.miss(measure(confusion))[0] else "met"
 
 
 def _read_table(document: Mapping[str, Any], space: DecisionSpace) -> Array:
