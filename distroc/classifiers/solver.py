@@ -46,7 +46,9 @@ class Solver:
             """Return each copy's mean, with the constant feature last, in the shape (K, D + 1)."""
             positive_mean = np.append(positives.mean - origin, 1)
             negative_mean = np.append(negatives.mean - origin, 1)
-            return np.outer(gamma - u, positive_mean) - np.outer(beta + v, negative_mean)
+            from_positives: Floats = np.outer(gamma - u, positive_mean)
+            from_negatives: Floats = np.outer(beta + v, negative_mean)
+            return from_positives - from_negatives
 
         means = np.array([copy_means(0), copy_means(midpoint)])
         solutions = [
