@@ -47,18 +47,18 @@ def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, mon
     prose = re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", prose):
         target = page.parent / link if link else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), f"{link}#{anchor}"
 
 
 PUBLIC = {name: getattr(dr, name) for name in dr.__all__ if name != "plot"}
 PUBLIC |= {f"plot.{name}": getattr(dr.plot, name) for name in dr.plot.__all__}
 METHODS = {
-    f"{name}.{own}": getattr(value, own)
+    f"{name}.{member}": getattr(value, member)
     for name, value in PUBLIC.items()
     if inspect.isclass(value)
-    for own in vars(value)
-    if callable(getattr(value, own, None)) and not re.match(r"_|set_|get_", own)
+    for member in vars(value)
+    if callable(getattr(value, member, None)) and not re.match(r"_|set_|get_", member)
 }
 
 
@@ -84,4 +84,5 @@ def test_every_command_and_flag_is_described():
     described = set(re.findall(r"--[\w-]+", text))
     for name, command in get_command(app).commands.items():
         assert f"| `{name} " in text
-        assert {own for p in command.params for own in p.opts if own.startswith("--")} <= described
+        flags = {flag for parameter in command.params for flag in parameter.opts}
+        assert {flag for flag in flags if flag.startswith("--")} <= described
