@@ -32,7 +32,8 @@ def auc_with_influences(rows: Rows, multi_class: str) -> tuple[float, Floats]:
     if rows.values.shape[1] == 1:
         columns = {1: rows.values[:, 0]}
     else:
-        columns = {code: rows.values[:, code] for code in np.flatnonzero(np.bincount(codes))}
+        present = np.flatnonzero(np.bincount(codes)).tolist()
+        columns = {code: rows.values[:, code] for code in present}
 
     total = 0.0
     influences = np.zeros(len(rows))
