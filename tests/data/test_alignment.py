@@ -144,3 +144,12 @@ def test_rows_that_cannot_be_paired_are_refused():
     other = frame[["id", "b"]].merge(frame[["id"]], on="id").shuffle("id", ignore_index=True)
     with pytest.raises(dr.InputError, match="one Dask frame"):
         dr.roc_auc_score(frame.y, other.b)
+
+
+def test_a_merged_frame_is_decided_only_once_its_order_is_fixed():
+    point = dr.optimize(scores_of(FRAME), costs=[[0, 1], [2, 0]])
+    with pytest.raises(dr.InputError, match="no fixed order"):
+        point.predict(merged()["a"])
+    frame = merged().persist()
+    expected = point.predict(frame["a"].compute())
+    np.testing.assert_array_equal(point.predict(frame["a"]).compute(), expected)

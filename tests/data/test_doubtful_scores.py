@@ -192,3 +192,6 @@ def test_a_marker_that_falls_along_given_labels_is_measured_but_not_tuned():
     assert dr.vus(scores).value < 1 / 6
     with pytest.raises(dr.InputError, match="rises along 'c', 'b', 'a'"):
         dr.optimize(scores, metric="balanced_accuracy")
+    scores = dr.Scores(OUTCOME, P_FRAUD, kind="marker", labels=["fraud", "ok"])
+    with pytest.raises(dr.InputError, match="rises along 'ok', 'fraud'"):
+        dr.optimize(scores, metric="balanced_accuracy")
