@@ -12,7 +12,7 @@ from distroc.data.plausibility import check_marker_can_be_tuned
 from distroc.data.rows import Rows
 from distroc.data.scored_rows import ScoredRows
 from distroc.errors import Arg, InputError, LimitError, warn
-from distroc.kernels.arrays import Floats, Ints
+from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.limits import MAX_TUNED_CLASSES
 
 SAMPLE_ROWS = 2**18
@@ -169,15 +169,24 @@ def merged(rows: Rows) -> Rows:
     """
     columns = {name: column for name, column in rows.columns.items() if name != "origin"}
     table = np.column_stack([rows.values, *columns.values()])
-    # One irrational mix of the columns sorts much faster than all of them in turn.
+    # One irrational mix of the columns sorts much faster than all of them in turn. Confident rows
+    # differ by less than it can hold, so a hash breaks its ties.
     mix = (table.clip(-1e290, 1e290) * np.sqrt(np.arange(table.shape[1]) + 2.0)).sum(axis=1)
-    order = np.lexsort((mix, rows.codes, rows.segments))
+    order = np.lexsort((_hash_rows(table), mix, rows.codes, rows.segments))
     rows = replace(rows, columns=columns)[order]
     table = table[order]
     differs = (rows.codes[1:] != rows.codes[:-1]) | (table[1:] != table[:-1]).any(axis=1)
     is_first = np.append(True, differs)
     weights = np.bincount(is_first.cumsum() - 1, rows.weights).astype(np.float64)
     return replace(rows[is_first], weights=weights)
+
+
+def _hash_rows(table: Floats) -> Array:
+    """Hash the bits of each row of a table of shape (rows, columns)."""
+    bits = (table + 0.0).view(np.uint64)  # adding 0 turns -0.0 into 0.0
+    odd_factors = np.random.default_rng(0).integers(2**63, size=table.shape[1], dtype=np.uint64)
+    odd_factors = 2 * odd_factors + 1
+    return np.asarray((bits ^ (bits >> 31)) @ odd_factors)
 
 
 def sample_size(n_classes: int) -> int:
