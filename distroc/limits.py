@@ -5,6 +5,18 @@ MAX_CLASSES = 5_000
 MAX_SEGMENTS = 100
 MAX_AMOUNT = 1e50  # its fourth power is summed
 
+# Files
+MAX_TEXT_BYTES = 512 * 2**20  # of delimited text or JSON Lines, unpacked, with all its parts
+MAX_LINE_BYTES = 4 * 2**20
+MAX_ARROW_BYTES = 2**30  # of a Feather or .npz file, also unpacked
+MAX_XLSX_BYTES = 32 * 2**20
+MAX_UNPACKED_XLSX_BYTES = 512 * 2**20
+MAX_SHEET_CELLS = 2**25  # from A1 to the last one in use
+MAX_SHEET_ROWS = 2**20 - 1  # of decisions: Excel's own limit, less the header
+MAX_FILE_COLUMNS = 2**16
+MAX_JOINED_ROWS = 50_000_000  # their ids and classes are held in memory
+MAX_DATA_SET_CELLS = 2**27  # of a study's features or scores
+
 # Goals and tuning
 MAX_TABLE_CELLS = 2**20  # powers of the amounts × segments × classes × actions
 MAX_TUNED_CLASSES = 1_000

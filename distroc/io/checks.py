@@ -60,10 +60,10 @@ def refuse_left_out_class(
     match = match_columns(scores, selection.labels)
     suspects = [name for name in others if _has_pattern(name, match, selection.labels)]
     if kind.multiplies:
-        shortfall = 1 - table.sample(scores).sum(axis=1)
-        sum_to_one = not (np.abs(shortfall) > _ROUNDING * len(scores)).any()
+        proba = table.sample(scores)
+        sum_to_one = not (np.abs(proba.sum(axis=1) - 1) > _ROUNDING * len(scores)).any()
         if sum_to_one or not suspects:
-            suspects = _find_completing_columns(table, shortfall, others)
+            suspects = _find_completing_columns(table, proba, others, kind)
     elif is_for_rule and not (match.prefix or match.suffix):
         suspects = _find_logits_beside(table, scores, others)
     if not suspects:
@@ -90,23 +90,27 @@ def _has_pattern(name: str, match: ColumnMatch, labels: Labels) -> bool:
     return not match.prefix[-1:].isalpha() or label_like(labels[0], inside) is not None
 
 
-def _find_completing_columns(table: Table, shortfall: Floats, others: list[str]) -> list[str]:
-    """Find the columns that hold most of what the probabilities lack of summing to 1."""
-    total = np.nansum(np.abs(shortfall))
-    if not 1e-6 * len(shortfall) < total < np.inf:
+def _find_completing_columns(
+    table: Table, proba: Floats, others: list[str], kind: ScoreKind
+) -> list[str]:
+    """Find one column, or else several, with which the probabilities sum to 1."""
+    is_complete = np.isfinite(proba).all(axis=1)
+    proba = proba[is_complete]
+    if np.allclose(proba.sum(axis=1), 1, rtol=0, atol=1e-6):  # so the others need not be read
         return []
-    fitting = {}
+    columns = {}
     for name in others:
         values = first_numbers(table, name)
-        if values is None or not np.any(values > 0):
-            continue
-        if not np.any((values < 0) | (values > shortfall + 2 * _ROUNDING)):
-            fitting[name] = values
-    each_alone = [[name] for name in fitting]
-    for names in [*each_alone, list(fitting)]:
-        remainder = shortfall - sum(fitting[name] for name in names)
-        if np.nansum(np.abs(remainder)) < total / 4:
-            return names
+        if values is not None and np.any(values > 0):
+            columns[name] = np.nan_to_num(values[is_complete])
+    groups = [[name] for name in columns]
+    if len(columns) > 1:
+        groups.append(list(columns))
+    for names in groups:
+        beside = np.column_stack([columns[name] for name in names])
+        found = plausibility.find_left_out_classes(proba, beside, names, [], kind)
+        if found:
+            return found
     return []
 
 

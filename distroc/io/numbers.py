@@ -18,6 +18,8 @@ Columns: TypeAlias = Mapping[str, Any]  # Arrow columns of one length, by name
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACE = r"['\x{2019}\pZ]"  # an apostrophe or a space, which never marks decimals
 _DECIMAL_OR_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}[\s\pZ]*%?$"  # such as 1,655
+_BOTH_MARKS = r"^[+-]?\d[\d.,]*(\.\d{3},|,\d{3}\.)\d+$"  # such as 1.655,44
+_MIXED_MARKS = "but other numbers have another decimal mark. Use one, and no thousands marks."
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ def parse_numbers(
         numbers = _cast(plain.values())
     except pa.ArrowInvalid:
         is_word = {name: pc.invert(_matches(text, NUMBER)) for name, text in plain.items()}
+        has_both_marks = {name: _matches(text, _BOTH_MARKS) for name, text in texts.items()}
+        _refuse_first(texts, has_both_marks, _MIXED_MARKS)
         remedy = "Write it without units, and % in all its column or in none."
         _refuse_first(texts, is_word, f"which is not a number. {remedy}")
         raise
@@ -148,8 +152,7 @@ def _check_one_decimal_mark(texts: Columns, expects_commas: bool) -> None:
     n_decimals = {mark: sum(count_decimals(mark, name) for name in texts) for mark in used}
     rarer = min(used, key=lambda mark: n_decimals[mark])
     if any(n_decimals.values()):
-        problem = "but other numbers have another decimal mark. Use one, and no thousands marks."
-        _refuse_first(texts, has_mark[rarer], problem)
+        _refuse_first(texts, has_mark[rarer], _MIXED_MARKS)
     problem = f"where {rarer!r} may mark decimals or thousands. Remove it if it marks thousands; "
     _refuse_first(texts, has_mark[rarer], problem, "else give ", Arg("decimal", rarer), ".")
 

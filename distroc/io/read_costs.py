@@ -9,7 +9,6 @@ import pandas as pd
 
 from distroc.data.columns import is_unnamed
 from distroc.data.labels import (
-    MAX_CLASSES,
     DecisionSpace,
     Label,
     LabelIndex,
@@ -32,6 +31,7 @@ from distroc.io.paths import Dialect, locate
 from distroc.io.row_columns import to_labels
 from distroc.io.table import Table
 from distroc.kernels.arrays import Bools, Floats, Ints
+from distroc.limits import MAX_CLASSES
 from distroc.storage.location import PathOrUrl, StorageOptions
 
 _HOW_TO_DECLARE = Message(" An action that is no class must be among ", Arg("actions"), ".")

@@ -7,10 +7,10 @@ from itertools import compress
 
 import numpy as np
 
+from distroc.data.classes import find_classes
 from distroc.data.columns import is_unnamed
 from distroc.data.labels import Label, Labels, as_labels
 from distroc.data.rows import MISSING, encode, first_fault, raise_first
-from distroc.data.scores import find_classes
 from distroc.errors import InputError, LimitError, listing, warn
 from distroc.io.classes import refuse_similar_labels
 from distroc.io.find_columns import find_columns, refuse_vectors
@@ -21,10 +21,11 @@ from distroc.io.paths import PLAIN, Dialect, locate
 from distroc.io.select_columns import identifies, offered_columns
 from distroc.io.table import NotNumbersError, Table, placing_errors
 from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.limits import MAX_DATA_SET_CELLS
 from distroc.storage.location import PathOrUrl, StorageOptions
 from distroc.storage.store import fingerprint
 
-MAX_CELLS = 2**27
+MAX_CELLS = MAX_DATA_SET_CELLS  # as study/datasets.py imports it
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,10 @@ def _check_names(table: Table, target: str, names: list[str]) -> None:
             f"{table.name} needs features other than identifiers and the target {target!r}. List "
             "them in columns."
         )
-    if table.n_rows * len(names) > MAX_CELLS:
+    if table.n_rows * len(names) > MAX_DATA_SET_CELLS:
         raise LimitError(
             f"{table.name} has {table.n_rows * len(names):,} values, and a study holds at most "
-            f"{MAX_CELLS:,} of one data set. Take a sample of its rows."
+            f"{MAX_DATA_SET_CELLS:,} of one data set. Take a sample of its rows."
         )
 
 

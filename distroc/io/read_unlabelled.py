@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distroc.data.classes import arrange_columns
 from distroc.data.columns import are_named, match_columns
 from distroc.data.containers import ScoreColumns
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, Labels
-from distroc.data.scores import arrange_columns
 from distroc.errors import Arg, InputError, listing
 from distroc.io import checks
 from distroc.io.find_columns import find_columns

@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distroc.data.labels import (
-    MAX_CLASSES,
     Label,
     LabelIndex,
     Labels,
@@ -29,6 +28,7 @@ from distroc.data.rows import one_hot_codes
 from distroc.errors import Arg, InputError, RowError
 from distroc.io.formats.text import looks_missing
 from distroc.kernels.arrays import Array, Floats
+from distroc.limits import MAX_CLASSES
 
 
 class Content(Enum):

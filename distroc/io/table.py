@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from distroc.data.classes import find_classes
 from distroc.data.containers import check_fits_float64
 from distroc.data.labels import Label, Labels
-from distroc.data.scores import find_classes
 from distroc.data.shards import read_runs, rows_per_task
 from distroc.data.vectors import Vector, as_floats, is_numeric
 from distroc.errors import InputError, LimitError, RowError
@@ -26,9 +26,9 @@ from distroc.io.formats.text import HEAD_ROWS, holds_words
 from distroc.io.numbers import Columns, NumberFormat, parse_numbers
 from distroc.io.row_columns import ROW_COLUMNS, Content
 from distroc.kernels.arrays import Floats
+from distroc.limits import MAX_FILE_COLUMNS
 from distroc.parallel import is_lazy
 
-MAX_COLUMNS = 2**16
 SAMPLE_ROWS = 1_000  # from which a column's use is judged
 
 
@@ -412,10 +412,11 @@ def row_number(row: int) -> str:
 
 
 def check_width(n_columns: int, file_name: str) -> None:
-    if n_columns > MAX_COLUMNS:
+    if n_columns > MAX_FILE_COLUMNS:
         raise LimitError(
-            f"{file_name} has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. Check that "
-            "it has a row for each sample, and leave out the columns that are not needed."
+            f"{file_name} has {n_columns:,} columns, and the limit is {MAX_FILE_COLUMNS:,}. "
+            "Check that it has a row for each sample, and leave out the columns that are not "
+            "needed."
         )
 
 

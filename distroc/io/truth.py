@@ -21,8 +21,8 @@ from distroc.io.row_columns import ROW_COLUMNS, Content, from_one_hot
 from distroc.io.select_columns import offered_columns
 from distroc.io.table import Block, Table, placing_errors
 from distroc.kernels.arrays import Ints
+from distroc.limits import MAX_JOINED_ROWS
 
-MAX_ROWS = 50_000_000  # whose ids and classes are held in memory
 _ONE_HOT = "one-hot columns"  # the name of the target that they make
 _NO_ROW = -1
 
@@ -68,10 +68,10 @@ def join_truth(scores: OpenedTable, truth: Truth, wanted: Mapping[str, object]) 
 
 
 def _check_size(table: Table) -> None:
-    if table.n_rows > MAX_ROWS:
+    if table.n_rows > MAX_JOINED_ROWS:
         raise LimitError(
-            f"{table.name} has {table.n_rows:,} rows, and the limit of a join is {MAX_ROWS:,}. "
-            "Save the classes in the scores' own Parquet files."
+            f"{table.name} has {table.n_rows:,} rows, and the limit of a join is "
+            f"{MAX_JOINED_ROWS:,}. Save the classes in the scores' own Parquet files."
         )
 
 

@@ -18,6 +18,7 @@ from distroc.errors import Arg, InputError, LimitError, RowError, check_choice, 
 from distroc.io.formats.text import looks_numeric
 from distroc.io.read_unlabelled import ScoreTable
 from distroc.kernels.arrays import Array
+from distroc.limits import MAX_SHEET_ROWS
 from distroc.storage.location import Location
 from distroc.storage.outputs import OutputKind
 from distroc.storage.receipts import has_receipt, write_receipt
@@ -27,7 +28,6 @@ Writer: TypeAlias = Callable[[Iterator[pd.DataFrame], IO[bytes]], None]
 COLUMN = "decision"
 # The content cannot tell: a user's own file may have the columns `id` and `decision` too.
 DECISIONS = OutputKind("unchanged output of `distroc apply`", has_receipt)
-MAX_SHEET_ROWS = 2**20 - 1  # Excel's own limit, less the header
 _MAX_CELL_LENGTH = 32_767
 # A sign or an @ before plain words, as in "-ve" or "@name", can call no function and no program.
 _FORMULA = re.compile(r"\s*(=.|[-+@].*[^\w .-])", re.DOTALL)

@@ -31,6 +31,8 @@ SAVED_AS = {
     "short header": "y,cat,dog\n1,cat,0.75,0.25\n2,dog,0.5,0.5\n3,dog,0.125,0.875\n",
     "repeated name": "n,y,n,cat,dog\n1,cat,,.75,.25\n2,dog,,.5,.5\n3,dog,,.125,.875\n",
     "line break in a cell": 'y,cat,dog,n\ncat,.75,.25,"a\nb"\ndog,.5,.5,\ndog,.125,.875,\n',
+    "other delimiters in a title and in cells": "Run 7, final; v2\ny,cat,dog,n\n"
+    "cat,.75,.25,x; y; z\ndog,.5,.5,u\ndog,.125,.875,x; y; z\n",
     "tidymodels": "y,.pred_class,.pred_cat,.pred_dog\ncat,cat,.75,.25\ndog,cat,.5,.5\n"
     "dog,dog,.125,.875",
     "write.csv": '"","y","cat","dog"\n"1","cat",.75,.25\n"2","dog",.5,.5\n"3","dog",.125,.875\n',

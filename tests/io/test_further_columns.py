@@ -10,7 +10,8 @@ import pytest
 import distroc as dr
 from distroc.data.kinds import PROBABILITY
 from distroc.data.scores import rows_of
-from distroc.io.read_scores import read_labelled, read_score_table
+from distroc.io.read_scores import read_labelled
+from distroc.io.read_unlabelled import read_score_table
 
 FRAME = pd.DataFrame(
     {
@@ -106,6 +107,11 @@ def test_amounts_with_thousands_marks(write, text, amounts):
 def test_amounts_whose_marks_are_ambiguous_are_refused_by_line(read, text):
     with pytest.raises(dr.InputError, match=r"line [23] has .* in column 'bill'"):
         read(text, amount="bill")
+
+
+def test_an_amount_with_another_decimal_mark_than_the_scores_is_refused_as_such(read):
+    with pytest.raises(dr.InputError, match=r"line 2 has '1\.655,44' .* another decimal mark"):
+        read('y,p_b,bill\na,0.25,"1.655,44"\nb,0.5,12\n', amount="bill")
 
 
 DAYS = pd.to_datetime(["2024-01-01", "2024-02-01"]).repeat(4)

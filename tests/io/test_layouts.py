@@ -15,7 +15,7 @@ import distroc as dr
 from distroc import InputError, LimitError, Scores, read_costs, read_scores
 from distroc.data.kinds import PROBABILITY
 from distroc.data.scores import rows_of
-from distroc.io.read_scores import read_score_table
+from distroc.io.read_unlabelled import read_score_table
 from tests.io.samples import CLEAN, ROWS, VALUES, assert_clean, assert_holds, codes
 
 Y = ["cat", "dog", "dog"]
@@ -244,7 +244,7 @@ def test_npz(tmp_path, monkeypatch):
     )
     assert_clean(read_scores(path, target="y", columns="p"))
     assert_clean(read_scores(path, target="hot", labels=["cat", "dog"]))
-    monkeypatch.setattr("distroc.io.formats.arrow.MAX_BYTES", 100)
+    monkeypatch.setattr("distroc.io.formats.arrow.MAX_ARROW_BYTES", 100)
     with pytest.raises(LimitError, match="unpacks to more than"):
         read_scores(path, target="y")
     monkeypatch.undo()

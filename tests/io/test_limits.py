@@ -21,7 +21,7 @@ def test_the_size_of_text_counts_unpacked_and_over_all_parts(tmp_path, write, mo
             read_scores(path, target="y")
 
 
-@pytest.mark.parametrize("limit", ["MAX_XLSX_BYTES", "MAX_UNPACKED_BYTES"])
+@pytest.mark.parametrize("limit", ["MAX_XLSX_BYTES", "MAX_UNPACKED_XLSX_BYTES"])
 def test_the_size_of_a_workbook(workbook, monkeypatch, limit):
     monkeypatch.setattr(xlsx, limit, 200)
     with pytest.raises(LimitError, match="Parquet"):
@@ -41,7 +41,7 @@ def test_wide_tables(read, tmp_path, frame, monkeypatch):
         read("y" + ",x" * 2**16)
     with pytest.raises(LimitError, match="a line of more than 4 MiB"):
         read(CLEAN + "x" * 2 * csv.MAX_LINE_BYTES)
-    monkeypatch.setattr(table, "MAX_COLUMNS", 4)
+    monkeypatch.setattr(table, "MAX_FILE_COLUMNS", 4)
     frame.to_parquet(tmp_path / "s.parquet")
     with pytest.raises(LimitError, match="5 columns"):
         read_scores(tmp_path / "s.parquet", target="y")

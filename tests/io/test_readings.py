@@ -16,7 +16,7 @@ from distroc import InputError, Scores, read_scores
 from distroc.data.kinds import LOGIT, PROBABILITY
 from distroc.data.scores import rows_of
 from distroc.io.read_features import read_features
-from distroc.io.read_scores import read_score_table
+from distroc.io.read_unlabelled import read_score_table
 from tests.io.samples import CLEAN, ROWS, VALUES, assert_clean, codes
 
 FRAME = pd.DataFrame(ROWS[1:], columns=ROWS[0])

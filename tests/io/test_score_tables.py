@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from distroc import InputError
 from distroc.data.kinds import as_kind
 from distroc.errors import RowError
-from distroc.io.read_scores import read_score_table
+from distroc.io.read_unlabelled import read_score_table
 
 
 def open_table(path, labels=("cat", "dog"), kind="probability", columns=None, keep=()):

@@ -1,3 +1,5 @@
+import zipfile
+
 import pandas as pd
 import pytest
 
@@ -69,3 +71,18 @@ def test_parquet_scores_stay_lazy(tmp_path, frame, small_shards, name):
     options = {"truth": tmp_path / name, "on": "id", "sample_weight": "w", "missing": "drop"}
     with pytest.warns(DistrocWarning, match="dropped 1 of 121"):
         assert_holds(read_scores(tmp_path / "s.csv", **options), frame, weighted=True)
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("name", ["s.csv", "s.parquet"])
+def test_a_worker_reads_and_keeps_the_rows_behind_urls(tmp_path, frame, name):
+    frame["id"] = frame.index
+    scores = frame.drop(columns="y")
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("s.csv", scores.to_csv())
+        archive.writestr("s.parquet", scores.to_parquet())
+        archive.writestr("truth.csv", frame[["id", "y"]][::-1].to_csv())
+    urls = [f"zip://{member}::file://{tmp_path}/a.zip" for member in (name, "truth.csv")]
+    read = read_scores(urls[0], truth=urls[1], on="id")
+    assert rows_of(read).memory is None
+    assert_holds(read, frame)

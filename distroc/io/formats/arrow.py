@@ -15,10 +15,12 @@ from distroc.io.formats.text import Cells
 from distroc.io.numbers import Columns, NumberFormat
 from distroc.io.paths import Format, InputFile
 from distroc.io.table import Table, check_width, row_number
+from distroc.limits import MAX_ARROW_BYTES
 
 TableTest: TypeAlias = Callable[[Table], bool]
 
-MAX_BYTES = 2**30  # in the file, and unpacked
+
+MAX_BYTES = MAX_ARROW_BYTES  # of any file that becomes an `ArrowTable`
 
 # pandas teaches Arrow its periods and bands on first use. Until then a period reads as a number.
 pa.array(pd.array([], dtype="period[D]"))
@@ -148,16 +150,16 @@ def saved_index(schema: Any) -> list[str]:
 
 
 def check_unpacked(n_bytes: int, file: InputFile) -> None:
-    if n_bytes > MAX_BYTES:
+    if n_bytes > MAX_ARROW_BYTES:
         raise LimitError(
-            f"{file.name} unpacks to more than {MAX_BYTES / 2**20:,.0f} MiB, the limit for "
+            f"{file.name} unpacks to more than {MAX_ARROW_BYTES / 2**20:,.0f} MiB, the limit for "
             f"{file.format} files, which are read into memory. Save large tables as Parquet."
         )
 
 
 def read_feather(file: InputFile, *_: object) -> ArrowTable:
     """Read a Feather file, or an Arrow stream such as Hugging Face's datasets are kept in."""
-    (content,) = file.contents(MAX_BYTES)
+    (content,) = file.contents(MAX_ARROW_BYTES)
     with file.reading():
         if content.startswith(b"ARROW1"):
             reader = pa.ipc.open_file(content)

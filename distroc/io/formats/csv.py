@@ -26,9 +26,7 @@ from distroc.io.formats.text import HEAD_ROWS, Cells, HeaderTest, find_header
 from distroc.io.numbers import NumberFormat
 from distroc.io.paths import Format, InputFile
 from distroc.io.table import check_width
-
-MAX_TEXT_BYTES = 512 * 2**20
-MAX_LINE_BYTES = 4 * 2**20
+from distroc.limits import MAX_LINE_BYTES, MAX_TEXT_BYTES
 
 _HEAD_LINES = 10_000  # in which the header is looked for, with the empty ones
 _SNIFFED_CHARACTERS = 2**16
@@ -189,17 +187,15 @@ def _sniff_delimiters(content: bytes) -> list[str]:
     # The sniffer would take whatever stands next to a quotation mark or an apostrophe.
     sample = re.sub(r"\"[^\"]*\"|['\"]", "x", sample)
     lines = sample.split("\n")[:-1] or [""]
-    present = [
-        delimiter
-        for delimiter in _DELIMITERS
-        if delimiter in lines[-1] or sum(delimiter in line for line in lines) > len(lines) / 2
-    ]
+    n_lines = {mark: sum(mark in line for line in lines) for mark in _DELIMITERS}
+    present = [mark for mark in _DELIMITERS if mark in lines[-1] or n_lines[mark] > len(lines) / 2]
+    present.sort(key=lambda mark: (mark == " ", -n_lines[mark]))  # any text has spaces
     if len(present) > 1:
         sniffer = csv.Sniffer()
-        sniffer.preferred = present
+        sniffer.preferred = list(_DELIMITERS)
         with suppress(csv.Error):  # titles or ragged lines, in a short file
             sniffed = sniffer.sniff(sample, "".join(present)).delimiter
-            present.sort(key=lambda delimiter: delimiter != sniffed)
+            present.sort(key=lambda mark: mark != sniffed)
     return present or ["\t"]  # there is one column, whose name may hold spaces
 
 

@@ -12,8 +12,9 @@ import pyarrow.json
 
 from distroc.errors import InputError
 from distroc.io.formats.arrow import ArrowTable
-from distroc.io.formats.csv import MAX_LINE_BYTES, MAX_TEXT_BYTES, check_line_lengths
+from distroc.io.formats.csv import check_line_lengths
 from distroc.io.paths import Format, InputFile
+from distroc.limits import MAX_LINE_BYTES, MAX_TEXT_BYTES
 
 _BARE_LIST = re.compile(rb"(?m)^[ \t]*(\[.*\])[ \t]*\r?$")
 _STRING_OR_NAN = re.compile(rb'("(?:[^"\\]|\\.)*")|NaN')

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from distroc.errors import Arg, InputError, listing
-from distroc.io.formats.arrow import MAX_BYTES, ArrowTable, TableTest, check_unpacked, choose_table
+from distroc.io.formats.arrow import ArrowTable, TableTest, check_unpacked, choose_table
 from distroc.io.formats.npy import to_arrow
 from distroc.io.paths import Format, InputFile
 from distroc.kernels.arrays import Array
+from distroc.limits import MAX_ARROW_BYTES
 
 
 def read_archive(file: InputFile, _: object, fits: TableTest) -> ArrowTable:
@@ -40,7 +41,7 @@ def read_archive(file: InputFile, _: object, fits: TableTest) -> ArrowTable:
 
 def _load(file: InputFile) -> tuple[dict[str, Array], list[str]]:
     """Return the arrays that can be columns, and the names of the pickled ones."""
-    (content,) = file.contents(MAX_BYTES)
+    (content,) = file.contents(MAX_ARROW_BYTES)
     arrays = {}
     pickled = []
     with file.reading():

@@ -15,10 +15,7 @@ from distroc.io.formats.arrow import ArrowTable, TableTest, choose_table
 from distroc.io.formats.text import HEAD_ROWS, Cells, HeaderTest, find_header
 from distroc.io.numbers import NumberFormat
 from distroc.io.paths import Format, InputFile
-
-MAX_XLSX_BYTES = 32 * 2**20
-MAX_UNPACKED_BYTES = 512 * 2**20
-MAX_SHEET_CELLS = 2**25  # from A1 to the last one in use
+from distroc.limits import MAX_SHEET_CELLS, MAX_UNPACKED_XLSX_BYTES, MAX_XLSX_BYTES
 
 _LAST_CELL = re.compile(r'dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,9})"')
 
@@ -59,10 +56,10 @@ def _sheet_names(source: InputFile, sheets: list[Any]) -> list[str]:
 def _check_unpacked_size(source: InputFile, content: bytes) -> None:
     """Refuse a huge sheet before calamine loads it, since that would end the process."""
     with source.reading(), ZipFile(io.BytesIO(content)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_XLSX_BYTES:
             raise LimitError(
-                f"{source.name} unpacks to more than {MAX_UNPACKED_BYTES / 2**20:,.0f} MiB, the "
-                "limit for xlsx files. Save large tables as Parquet, which has no such limit."
+                f"{source.name} unpacks to more than {MAX_UNPACKED_XLSX_BYTES / 2**20:,.0f} MiB, "
+                "the limit for xlsx files. Save large tables as Parquet, which has no such limit."
             )
         sheets = [name for name in archive.namelist() if name.startswith("xl/worksheets/")]
         heads = b"".join(archive.open(name).read(4096) for name in sheets)
