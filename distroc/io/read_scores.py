@@ -341,7 +341,7 @@ class ScoreRequest:
             )
         if self.labels is None or self.columns != selection.scores:
             checks.refuse_sorted_lists(table, selection)
-        if self.columns is None:
+        if not is_named:
             checks.refuse_one_hot_truth(table, selection, target)
         checks.refuse_two_probabilities(table, selection, self.kind)
         if not (is_named and are_named(selection.scores, selection.labels)):

@@ -75,6 +75,10 @@ def select_for_labels(
     A column that is `taken` is never a score, and one that is set `aside` only by its name.
     """
     scores = named_columns(table, columns, taken)
+    # The columns that a point remembers may hold dummies of the truth in this file.
+    is_remembered = len(scores) > 1 and not are_given(columns)
+    if is_remembered and all(_may_be_dummy(table, name) for name in scores):
+        scores = [] if _match(table, scores, labels).complete else scores
     if not scores:
         scores = _choose_score_columns(table, labels, kind, taken, aside)
     return Selection(scores, labels, _header_of(table, scores, labels))

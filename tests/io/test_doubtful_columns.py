@@ -9,7 +9,10 @@ from scipy.special import expit, logit, softmax
 from sklearn.metrics import roc_auc_score
 
 import distroc as dr
+from distroc.data.kinds import PROBABILITY
+from distroc.io.find_columns import IfPresent
 from distroc.io.read_scores import read_labelled
+from distroc.io.read_unlabelled import read_score_table
 
 rng = np.random.default_rng(0)
 CODES = rng.integers(3, size=300)
@@ -45,6 +48,15 @@ def test_dummies_of_the_truth_are_never_the_scores(save, dummies, scores):
     path = save({"y": CLASSES, **hot, **PROBA.rename(columns=scores.format)})
     expected = np.mean(LOGITS.argmax(axis=1) == CODES)
     assert argmax_accuracy(dr.read_scores(path, target="y")) == pytest.approx(expected)
+
+
+def test_dummies_under_the_names_that_a_point_remembers_are_not_the_scores(save):
+    path = save({"y": CLASSES, **pd.get_dummies(CLASSES, dtype=int), **PROBA.add_suffix("_prob")})
+    remembered = [IfPresent(name) for name in "abc"]
+    table = read_score_table(path, tuple("abc"), PROBABILITY, remembered, [])
+    np.testing.assert_array_equal(table.load()["y_score"], PROBA)
+    scores, _ = read_labelled(path, target="y", columns=remembered, rule_labels=list("abc"))
+    assert argmax_accuracy(scores) == pytest.approx(np.mean(LOGITS.argmax(axis=1) == CODES))
 
 
 @pytest.mark.parametrize("others", [{}, {"risk": P_FRAUD}])
