@@ -36,7 +36,7 @@ def __getattr__(name: str) -> Any:
 
 
 def is_instance(value: object, *names: str) -> bool:
-    """Whether it is of one of these classes. One that Dask has moved matches nothing."""
+    """Tell whether a value is of one of these classes. One that Dask has moved matches nothing."""
     for name in names:
         try:
             if isinstance(value, __getattr__(name)):
@@ -47,7 +47,7 @@ def is_instance(value: object, *names: str) -> bool:
 
 
 def _forget_thread_pools() -> None:
-    """A forked child inherits Dask's pools without their threads, and would wait for ever."""
+    """Drop Dask's pools in a forked child, which lacks their threads and would wait for ever."""
     dask.threaded.default_pool = None
     dask.threaded.pools_lock = threading.Lock()
     getattr(dask.threaded, "pools", {}).clear()

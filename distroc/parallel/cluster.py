@@ -21,39 +21,40 @@ _PACKAGE = "distroc"
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Turns a cluster's own failure into a `DistrocError`. A task's error passes as it is."""
+    """Turn a cluster's own failure into a `DistrocError`. A task's error passes as it is."""
     try:
         yield
     except Exception as error:
-        if "distributed" in sys.modules and (message := _explanation(error)):
-            raise DistrocError(message) from error
-        raise
+        message = _explanation(error) if "distributed" in sys.modules else None
+        if message is None:
+            raise
+        raise DistrocError(message) from error
 
 
 def _explanation(error: Exception) -> str | None:
+    """Describe a failure of the cluster and its remedy. Return `None` for any other error."""
     from distributed import KilledWorker
 
-    match error:
-        case KilledWorker():
-            return (
-                "workers died repeatedly on one task, most likely for lack of memory. Give each "
-                f"more (on one machine, by fewer --workers), and {_AGAIN}"
-            )
-        case _ if is_instance(error, "NoWorkerError", "NoValidWorkerError"):
-            return f"the scheduler has no worker for the job. Start some, and {_AGAIN}"
-        case _ if is_instance(error, "P2POutOfDiskError"):
-            return f"a worker's temporary folder is full. Free some space there, and {_AGAIN}"
-        case CancelledError() if "scheduler-connection-lost" not in str(error):
-            return (
-                "the cluster dropped the job: it was restarted or closed, or lost data with a "
-                f"worker. Check that it runs, and {_AGAIN}"
-            )
-        case _ if is_instance(error, "ClosedClientError", "CommClosedError", "RPCClosed"):
+    if isinstance(error, KilledWorker):
+        return (
+            "workers died repeatedly on one task, most likely for lack of memory. Give each "
+            f"more (on one machine, by fewer --workers), and {_AGAIN}"
+        )
+    if is_instance(error, "NoWorkerError", "NoValidWorkerError"):
+        return f"the scheduler has no worker for the job. Start some, and {_AGAIN}"
+    if is_instance(error, "P2POutOfDiskError"):
+        return f"a worker's temporary folder is full. Free some space there, and {_AGAIN}"
+    if isinstance(error, CancelledError):
+        if "scheduler-connection-lost" in str(error):
             return _LOST
-        case CancelledError():
-            return _LOST
-        case OSError() if str(error).startswith(_CONNECTING):
-            return _LOST
+        return (
+            "the cluster dropped the job: it was restarted or closed, or lost data with a "
+            f"worker. Check that it runs, and {_AGAIN}"
+        )
+    if is_instance(error, "ClosedClientError", "CommClosedError", "RPCClosed"):
+        return _LOST
+    if isinstance(error, OSError) and str(error).startswith(_CONNECTING):
+        return _LOST
     return None
 
 
@@ -63,36 +64,41 @@ def own_version() -> str:
 
 
 def check_peers(client: Any) -> None:
-    """The question is the standard library's, so that a peer without distroc can answer it."""
+    """Refuse a cluster whose scheduler or workers lack this version of distroc.
+
+    They run only a function of the standard library, so one without distroc can answer too.
+    """
     try:
         answers = {"the scheduler": client.run_on_scheduler(version, _PACKAGE)}
     except PackageNotFoundError as absent:
         answers = {"the scheduler": absent}
     workers = client.run(version, _PACKAGE, on_error="return")
-    _refuse_others(answers | {f"the worker {name}": answer for name, answer in workers.items()})
+    for name, answer in workers.items():
+        answers[f"the worker {name}"] = answer
+    _check_versions(answers, own_version())
 
 
 def await_worker(client: Any) -> None:
-    """By a task, since an adaptive cluster starts no worker until it has one."""
+    """Wait for a worker by submitting a task, since an adaptive cluster starts none before."""
     client.submit(version, _PACKAGE, pure=False).exception()
     check_peers(client)
 
 
 def require_version(expected: str) -> None:
-    """For a task: a worker may join after the others were checked."""
-    _refuse_others({"a worker": own_version()}, expected)
+    """Check the version within a task, since a worker may join after `check_peers`."""
+    _check_versions({"a worker": own_version()}, expected)
 
 
-def _refuse_others(answers: Mapping[str, object], expected: str | None = None) -> None:
-    expected = expected or own_version()
-    faults = [
-        f"{peer} runs distroc {answer}" if isinstance(answer, str) else f"{peer} lacks distroc"
-        for peer, answer in answers.items()
-        # Any other answer is from a worker that is leaving.
-        if isinstance(answer, str | PackageNotFoundError) and answer != expected
-    ]
+def _check_versions(answers: Mapping[str, object], expected: str) -> None:
+    faults = []
+    for peer, answer in answers.items():
+        # Any other exception comes from a worker that is leaving.
+        if isinstance(answer, PackageNotFoundError):
+            faults.append(f"{peer} lacks distroc")
+        elif isinstance(answer, str) and answer != expected:
+            faults.append(f"{peer} runs distroc {answer}")
     if faults:
-        more = f" ({len(faults) - 1:,} more are wrong too)" if faults[1:] else ""
+        more = f" ({len(faults) - 1:,} more are wrong too)" if len(faults) > 1 else ""
         raise DistrocError(
             f"{faults[0]}{more}, and this client runs {expected}. Install distroc {expected} on "
             "the scheduler and every worker, and restart them."
@@ -100,16 +106,19 @@ def _refuse_others(answers: Mapping[str, object], expected: str | None = None) -
 
 
 def n_threads() -> int:
-    """How many tasks can run at once."""
-    if client := active_client():
-        with explained():
-            return max(sum(client.nthreads().values()), 1)
-    return n_local_threads()
+    """Count the tasks that can run at once."""
+    client = active_client()
+    if client is None:
+        return n_local_threads()
+    with explained():
+        return max(sum(client.nthreads().values()), 1)
 
 
 def active_client() -> Any:
-    """The distributed client that Dask would use now, if any."""
-    owner = None if is_inline() else getattr(get_scheduler(), "__self__", None)
+    """Return the distributed client that Dask would use now, or `None`."""
+    if is_inline():
+        return None
+    owner = getattr(get_scheduler(), "__self__", None)  # a client's scheduler is its method `get`
     if owner in _inherited_clients:
         raise DistrocError(
             "this process was forked from one with a Dask client, which cannot work here. Start "
@@ -119,8 +128,9 @@ def active_client() -> Any:
 
 
 def _note_inherited_client() -> None:
-    """Its thread does not survive a fork, so every request would wait for ever."""
-    if default_client := getattr(sys.modules.get("distributed"), "default_client", None):
+    """Remember a client that came through a fork: it lacks its thread, and would never answer."""
+    default_client = getattr(sys.modules.get("distributed"), "default_client", None)
+    if default_client is not None:
         with suppress(ValueError):
             _inherited_clients.append(default_client())
 

@@ -47,27 +47,30 @@ class Graph:
     """A Dask graph under construction. Arguments that are not lazy are passed as they are."""
 
     def __init__(self, token: str | None = None, *scope: int) -> None:
-        """Graphs of one `token` and `scope` name their tasks alike."""
+        """Start an empty graph. Those with the same `token` and `scope` name their tasks alike."""
         self.tasks: dict[Any, Any] = {}
         self.n_shared = 0  # shards that are in memory only while some task still needs them
-        self._token, self._scope = token or uuid4().hex, scope
+        self._token = token or uuid4().hex
+        self._scope = scope
         self._included: dict[int, LazyValues] = {}
         self._added: dict[Lazy, TaskRef] = {}
         self._n_named = 0  # not len(tasks): a user's tasks may be fused otherwise on the scheduler
 
     def add(self, value: Lazy) -> TaskRef:
+        """Add the tasks of a lazy value, unless the graph has them already."""
         if value not in self._added:
             self._added[value] = value.add_to(self)
         return self._added[value]
 
     def include(self, values: LazyValues) -> Sequence[TaskRef]:
+        """Add tasks that were made elsewhere, unless the graph has them already."""
         if id(values) not in self._included:
             self._included[id(values)] = values
             self.tasks.update(values.tasks)
         return values.refs
 
     def include_partitions(self, collection: Any) -> list[TaskRef]:
-        """The partitions of a user's Dask array or frame, in order."""
+        """Add a user's Dask array or frame, and return its partitions in order."""
         # Dask would merge a file's partitions differently for each choice of columns.
         with dask.config.set({"optimization.tune.active": False}):
             partitions = np.ravel(np.array(collection.to_delayed(), dtype=object))
@@ -75,29 +78,34 @@ class Graph:
         return [TaskRef(partition.key) for partition in partitions]
 
     def data(self, name: str, value: object) -> TaskRef:
+        """Add a value that is known already."""
         key = self._new_key(name)
         self.tasks[key] = DataNode(key, value)
         return TaskRef(key)
 
     def call(self, name: str, function: Callable[..., Any], *arguments: object) -> TaskRef:
-        taken = [self.add(value) if isinstance(value, Lazy) else value for value in arguments]
+        """Add the task `function(*arguments)`."""
+        inputs = [self.add(value) if isinstance(value, Lazy) else value for value in arguments]
         key = self._new_key(name)
-        self.tasks[key] = Task(key, _in_version, own_version(), function, *taken)
+        self.tasks[key] = Task(key, _call_in_version, own_version(), function, *inputs)
         return TaskRef(key)
 
     def merge_tree(self, name: str, merge: Callable[..., Any], refs: Sequence[TaskRef]) -> TaskRef:
         """Merge neighbours, in their order, until one value is left."""
         while len(refs) > 1:
             groups = [refs[start : start + FAN_IN] for start in range(0, len(refs), FAN_IN)]
-            refs = [self.call(name, merge, *group) if group[1:] else group[0] for group in groups]
+            refs = [
+                self.call(name, merge, *group) if len(group) > 1 else group[0] for group in groups
+            ]
         return refs[0]
 
     def compute(
         self, refs: Sequence[TaskRef], on_done: Callable[[], None] | None = None, keep: bool = True
     ) -> list[Any]:
-        """One wave of `lazy.compute`."""
+        """Run the graph on the active scheduler. The arguments are as in `lazy.compute`."""
         keys = [ref.key for ref in refs]
-        if client := active_client():
+        client = active_client()
+        if client is not None:
             with explained():
                 return self._compute_on_cluster(client, keys, on_done, keep)
         if is_inline():  # Dask's callbacks are global, and belong to the outer computation
@@ -106,7 +114,12 @@ class Graph:
         if on_done is None:
             return list(get(self.tasks, keys))
         wanted = set(keys)
-        with Callback(posttask=lambda key, *_: on_done() if key in wanted else None):
+
+        def after_task(key: Any, *_: object) -> None:
+            if key in wanted:
+                on_done()
+
+        with Callback(posttask=after_task):
             return list(get(self.tasks, keys))
 
     def persist(self, refs: Sequence[TaskRef]) -> LazyValues:
@@ -127,7 +140,7 @@ class Graph:
         try:
             for future in as_completed(futures, loop=client.loop):
                 if future.status != "finished":
-                    future.result()
+                    future.result()  # raises the task's error
                 if not keep:  # else Dask would run it again if its worker left
                     future.release()
                 if on_done:
@@ -139,13 +152,14 @@ class Graph:
                 future.release()
 
     def _submit(self, client: Any, keys: list[Any]) -> list[Any]:
-        return list(client.get(cull(self.tasks, keys)[0], keys, sync=False))
+        needed_tasks, _ = cull(self.tasks, keys)
+        return list(client.get(needed_tasks, keys, sync=False))
 
     def _new_key(self, name: str) -> tuple[Any, ...]:
         self._n_named += 1
         return f"{name}-{self._token}", *self._scope, self._n_named
 
 
-def _in_version(version: str, function: Callable[..., Any], *arguments: object) -> Any:
+def _call_in_version(version: str, function: Callable[..., Any], *arguments: object) -> Any:
     require_version(version)
     return function(*arguments)

@@ -23,22 +23,22 @@ SHARED_PER_THREAD = 8  # shards, which the values of a wave may keep in memory f
 
 
 def call(name: str, function: Callable[..., Any], *arguments: object) -> Lazy:
-    """`function(*arguments)` as one task. A lazy argument is computed first, and only once."""
+    """Describe the task `function(*arguments)`. A lazy argument is computed first, and once."""
     return Lazy(lambda graph: graph.call(name, function, *arguments))
 
 
 def given(name: str, value: object) -> Lazy:
-    """A value that many tasks take, and that is sent only once."""
+    """Wrap a value that many tasks take, so that it is sent only once."""
     return Lazy(lambda graph: graph.data(name, value))
 
 
 def merged(name: str, merge: Callable[..., Any], values: Sequence[Lazy]) -> Lazy:
-    """`merge(*neighbours)`, in their order, until one value is left."""
+    """Reduce values in a tree, by calling `merge(*neighbours)` in their order."""
     return Lazy(lambda graph: graph.merge_tree(name, merge, list(map(graph.add, values))))
 
 
 def chained(name: str, step: Callable[..., Any], steps: Sequence[Sequence[object]]) -> Lazy:
-    """`value = step(value, *arguments)` for each of `steps` in turn, starting from `None`."""
+    """Describe `value = step(value, *arguments)` for each of `steps`, starting from `None`."""
 
     def add(graph: Graph) -> TaskRef:
         value = graph.data(name, None)
@@ -52,32 +52,43 @@ def chained(name: str, step: Callable[..., Any], steps: Sequence[Sequence[object
 def compute(
     values: Iterable[Lazy], on_done: Callable[[], None] | None = None, *, keep: bool = True
 ) -> list[Any]:
-    """In a series of graphs, called waves, that stay small however many values come.
+    """Compute values in a series of graphs, called waves, that stay small however many come.
 
-    `on_done` is called as each is finished. Without `keep`, they are run only for their effect.
+    `on_done` is called as each value is finished. With `keep=False`, the tasks run only for their
+    effect, and a cluster does not send their results.
     """
+    count_threads = cache(n_threads)  # it asks the scheduler, so call it late and only once
     results: list[Any] = []
-    graph, refs, threads = Graph(), [], cache(n_threads)
+    graph = Graph()
+    refs = []
     for value in values:
         refs.append(graph.add(value))
         if len(refs) == 1:
-            n_first = len(graph.tasks)  # with the rows' own tasks
-            # Values that shared these shards would hold them all, or all their partial results.
-            shared = graph.n_shared / SHARED_PER_THREAD
-            alone = shared > 1 and shared > threads()
-        size = len(graph.tasks) - n_first
-        if alone or (size >= WAVE_TASKS and size >= _TASKS_PER_THREAD * threads()):
+            # The first value brings the tasks that read the rows, which do not count as growth.
+            initial_size = len(graph.tasks)
+            # Values that shared many shards would hold them all, or all their partial results.
+            threads_needed = graph.n_shared / SHARED_PER_THREAD
+            runs_alone = threads_needed > 1 and threads_needed > count_threads()
+        growth = len(graph.tasks) - initial_size
+        is_full = growth >= WAVE_TASKS and growth >= _TASKS_PER_THREAD * count_threads()
+        if runs_alone or is_full:
             results += graph.compute(refs, on_done, keep=keep)
-            graph, refs = Graph(), []
-    return results + (graph.compute(refs, on_done, keep=keep) if refs else [])
+            graph = Graph()
+            refs = []
+    if refs:
+        results += graph.compute(refs, on_done, keep=keep)
+    return results
 
 
 def persist(values: Iterable[Lazy]) -> list[Lazy]:
     """Compute the values and keep them: on the workers, if there are any."""
     graph = Graph()
-    kept = graph.persist(list(map(graph.add, values)))
-    alone = (LazyValues({ref.key: kept.tasks[ref.key]}, [ref]) for ref in kept.refs)
-    return [Lazy(partial(_include, value)) for value in alone]  # unlike a lambda, it pickles
+    persisted = graph.persist([graph.add(value) for value in values])
+    results = []
+    for ref in persisted.refs:
+        single = LazyValues({ref.key: persisted.tasks[ref.key]}, [ref])
+        results.append(Lazy(partial(_include, single)))  # unlike a lambda, a partial pickles
+    return results
 
 
 def _include(value: LazyValues, graph: Graph) -> TaskRef:
@@ -85,21 +96,26 @@ def _include(value: LazyValues, graph: Graph) -> TaskRef:
 
 
 def to_array(name: str, blocks: Iterable[Lazy], chunks: Sequence[Sequence[int]], dtype: Any) -> Any:
-    """A Dask array of these blocks, in C order."""
+    """Build a Dask array from its blocks, which come in C order."""
     import dask.array as da
 
-    graph, name = Graph(), f"{name}-{uuid4().hex}"
-    keys: Any = product([name], *(range(len(sizes)) for sizes in chunks))
-    aliases = {key: Alias(key, graph.add(at).key) for key, at in zip(keys, blocks, strict=True)}
+    graph = Graph()
+    name = f"{name}-{uuid4().hex}"
+    block_indices = product(*(range(len(sizes)) for sizes in chunks))
+    aliases = {}
+    for index, block in zip(block_indices, blocks, strict=True):
+        key = (name, *index)
+        aliases[key] = Alias(key, graph.add(block).key)
     meta = np.empty((0,) * len(chunks), dtype)
     return da.Array(graph.tasks | aliases, name, tuple(map(tuple, chunks)), meta=meta)
 
 
 def to_frame(parts: Iterable[Lazy], meta: Any) -> Any:
-    """A Dask frame of these partitions."""
+    """Build a Dask frame from its partitions. `meta` is an empty frame with their columns."""
     import dask.dataframe as dd
     from dask.delayed import Delayed
 
     graph = Graph()
-    delayed = [Delayed(ref.key, graph.tasks) for ref in list(map(graph.add, parts))]
+    refs = [graph.add(part) for part in parts]
+    delayed = [Delayed(ref.key, graph.tasks) for ref in refs]
     return dd.from_delayed(delayed, meta=meta, verify_meta=False)

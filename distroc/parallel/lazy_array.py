@@ -15,16 +15,20 @@ from distroc.parallel._compat import Layer, MaterializedLayer, get_dependencies
 from distroc.parallel.graph import Graph
 from distroc.parallel.lazy import Lazy
 
-# It is given a block's place in C order. The scheduler may call it, so it must not ask a client.
+# It takes a block's number in C order. The scheduler may call it, so it must not ask a client.
 BlockMaker = Callable[[int], Lazy]
 
 
 class _BlockLayer(Layer):  # type: ignore[misc]
+    """A layer of a Dask graph that makes a block's tasks only when Dask culls the graph."""
+
     has_legacy_tasks = False
 
     def __init__(self, name: str, make_block: BlockMaker, n_blocks: Sequence[int]) -> None:
         super().__init__()
-        self.name, self.make_block, self.n_blocks = name, make_block, n_blocks
+        self.name = name
+        self.make_block = make_block
+        self.n_blocks = n_blocks
 
     def _tasks(self, keys: Iterable[Any]) -> dict[Any, Any]:
         tasks = {}
@@ -59,7 +63,7 @@ class _BlockLayer(Layer):  # type: ignore[misc]
         return iter(self._all_tasks)
 
     def __len__(self) -> int:
-        """Only the blocks, since Dask asks this merely to describe a graph."""
+        """Count only the blocks, since Dask asks this merely to describe a graph."""
         return math.prod(self.n_blocks)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,15 +71,17 @@ class _BlockLayer(Layer):  # type: ignore[misc]
 
 
 def array_of(name: str, make_block: BlockMaker, chunks: Sequence[Sequence[int]], dtype: Any) -> Any:
+    """Build a Dask array that calls `make_block` only for the blocks that are computed."""
     import dask.array as da
 
     name = f"{name}-{uuid4().hex}"
     layer = _BlockLayer(name, make_block, [len(sizes) for sizes in chunks])
-    graph, meta = HighLevelGraph({name: layer}, {name: set()}), np.empty((0,) * len(chunks), dtype)
+    graph = HighLevelGraph({name: layer}, {name: set()})
+    meta = np.empty((0,) * len(chunks), dtype)
     return da.Array(graph, name, tuple(map(tuple, chunks)), meta=meta)
 
 
 def maker_of(array: Any) -> BlockMaker | None:
-    """What makes the blocks of an array that is just as `array_of` made it."""
+    """Return the `make_block` of an array that `array_of` built, or `None` for any other."""
     layer = array.dask.layers.get(array.name) if hasattr(array, "dask") else None
     return layer.make_block if isinstance(layer, _BlockLayer) else None

@@ -1,6 +1,6 @@
 """An all-to-all exchange between tasks that goes through disk, not memory.
 
-It rides on Dask's frame shuffle, with a row for each parcel: peer to peer on a cluster, where
+It uses Dask's frame shuffle, with a row for each parcel: peer to peer on a cluster, where
 it is redone if a worker dies, and through temporary files on threads.
 """
 
@@ -32,14 +32,14 @@ def _as_frame(parcels: Mapping[int, object], sender: int) -> pd.DataFrame:
 def _deliver(frame: pd.DataFrame, receive: Callable[[list[Any]], Any]) -> pd.Series:
     contents = _unpack(frame["parcel"])
     # In the senders' order, so that sums of floats repeat.
-    contents = [contents[at] for at in frame["sender"].argsort()]
+    contents = [contents[position] for position in frame["sender"].argsort()]
     return _pack([receive(contents)])
 
 
 def exchange(
     outboxes: Sequence[Lazy], n_addresses: int, receive: Callable[[list[Any]], Any]
 ) -> list[Any]:
-    """`receive(parcels)` for each address, where each outbox maps addresses to parcels."""
+    """Call `receive(parcels)` for each address. Each outbox maps addresses to parcels."""
     frames = (lazy.call("pack", _as_frame, box, sender) for sender, box in enumerate(outboxes))
     parcels = lazy.to_frame(frames, _as_frame({}, 0))
     sorted_parcels = parcels.set_index("address", divisions=list(range(n_addresses + 1)))

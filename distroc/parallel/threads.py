@@ -20,9 +20,9 @@ _inline_threads = ContextVar("inline_threads", default=0)
 
 @contextmanager
 def inline(n_threads: int = 1) -> Iterator[None]:
-    """For a task that calls the library: its graphs run in the task's own thread.
+    """Run graphs in the calling thread, for a task that itself calls distroc.
 
-    Sent to the cluster, they could wait for ever for the very workers that wait for them.
+    On the cluster they could deadlock, by waiting for the workers that are waiting for them.
     """
     token = _inline_threads.set(n_threads)
     try:
@@ -40,6 +40,7 @@ def n_local_threads() -> int:
 
 
 def map_in_threads(function: Callable[[Any], Result], jobs: Iterable[Any]) -> list[Result]:
+    """Apply a function to each job, in threads that inherit the caller's context variables."""
     if n_local_threads() == 1:
         return map_in_turn(function, jobs)
     context = copy_context()
@@ -82,7 +83,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def stage(name: str, total: int, done: int = 0) -> Callable[[], None] | None:
-    """Announce a stage. Returns what to call after each step, if anybody listens."""
+    """Announce a stage. Return the function to call after each step, if anybody listens."""
     listener = _listener.get()
     if listener is None or total == done:
         return None

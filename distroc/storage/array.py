@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -30,7 +31,7 @@ _COMPRESSORS = (
 
 
 def _impossible_value(dtype: np.dtype[Any]) -> Any:
-    """The fill value, by which a missing chunk is known."""
+    """Choose a fill value that no data has, so that a missing chunk can be recognised."""
     return np.iinfo(dtype).max if dtype.kind in "iu" else np.nan
 
 
@@ -47,13 +48,14 @@ class Owner(Protocol):
 
 @dataclass(frozen=True)
 class StoredArray:
-    """Regions index its last axes."""
+    """A Zarr array whose reads are checked. A region indexes its last axes."""
 
     array: zarr.Array[Any]
     store: Owner
 
     @classmethod
     def open(cls, store: Owner, name: str) -> StoredArray:
+        """Open an array, or raise `StoreError` if its metadata is missing or damaged."""
         files = ZarrFiles(store.folder, store.hold)
         try:
             array = zarr.open_array(files, path=name, mode="r+", zarr_format=3)
@@ -67,8 +69,10 @@ class StoredArray:
     def create(
         cls, store: Owner, name: str, dims: Sequence[str], dtype: Any, **options: Any
     ) -> StoredArray:
+        """Create an empty array. `options` go to `zarr.create_array`."""
         files = ZarrFiles(store.folder, store.hold)
-        if group := name.rpartition("/")[0]:  # Zarr would write it last, or never if killed
+        group = posixpath.dirname(name)
+        if group:  # Zarr would write it last, or never if killed
             zarr.open_group(files, path=group, mode="a", zarr_format=3)
         if dtype is not str and np.dtype(dtype).kind != "b":
             options.setdefault("fill_value", _impossible_value(np.dtype(dtype)))
@@ -94,15 +98,20 @@ class StoredArray:
             raise
 
     def has(self, region: Region, values: Array) -> bool:
+        """Tell whether a region is readable and holds exactly these values."""
         found = self.try_read(self._on_all_axes(region))
         return found is not None and np.array_equal(found, values)
 
     def _on_all_axes(self, region: Region) -> Region:
-        shape = self.array.shape
-        return (*(slice(0, size) for size in shape[: len(shape) - len(region)]), *region)
+        """Extend a region by the whole of the leading axes that it leaves out."""
+        n_leading = self.array.ndim - len(region)
+        leading = [slice(0, size) for size in self.array.shape[:n_leading]]
+        return (*leading, *region)
 
     def read(self, region: Region = ()) -> Array:
-        shape, chunks = self.array.shape, self.array.chunks
+        """Read a region, or raise a `StoreError` that names the first bad chunk."""
+        shape = self.array.shape
+        chunks = self.array.chunks
         whole = self._on_all_axes(region)
         values = self.try_read(whole)
         if values is not None:
@@ -119,12 +128,16 @@ class StoredArray:
         return f"{self.array.path}/{self.array.metadata.encode_chunk_key(index)}"
 
     def stored_chunks(self) -> list[tuple[int, ...]]:
-        """The indices of the chunks that have a file."""
-        files = self.store.folder.files(f"{self.array.path}/c")
-        indices = (file.split("/")[-self.array.ndim :] for file in files)
-        return [tuple(map(int, index)) for index in indices if all(map(str.isdigit, index))]
+        """List the indices of the chunks that have a file."""
+        indices = []
+        for key in self.store.folder.files(f"{self.array.path}/c"):
+            parts = key.split("/")[-self.array.ndim :]
+            if all(part.isdigit() for part in parts):
+                indices.append(tuple(int(part) for part in parts))
+        return indices
 
     def try_read(self, region: Region) -> Array | None:
+        """Read a region of all axes. Return `None` if a chunk is missing or damaged."""
         try:
             values = np.asarray(self.array[region])
             if values.dtype.kind == "T":  # NumPy 2.0 corrupts long texts that it indexes by arrays
@@ -137,14 +150,21 @@ class StoredArray:
         return values
 
     def _has_gap(self, region: Region, values: Array) -> bool:
-        fill, chunks = self.array.fill_value, self.array.chunks
-        if not fill:  # labels that are text or booleans have no impossible value
+        """Tell whether Zarr made up some of these values, because no chunk holds them."""
+        fill = self.array.fill_value
+        chunks = self.array.chunks
+        if not fill:
+            # Text and booleans have no impossible value, so look for the files themselves.
             keys = map(self.key_of, tiles_within(region, chunks))
             return fill in values and any(self.store.folder.read(key) is None for key in keys)
-        # A missing chunk is all fill, and one from an earlier round ends in it.
-        ends = (
-            [*range(edge - 1 - span.start % edge, size, edge), size - 1]
-            for span, size, edge in zip(region, values.shape, chunks, strict=True)
-        )
-        probes = values[np.ix_(*ends)]
-        return bool((np.isnan(probes) if fill != fill else probes == fill).any())
+
+        # A missing chunk is all fill, and one that was written before the array grew ends in it.
+        # So it is enough to look at the last value of each chunk.
+        chunk_ends = []
+        for span, size, edge in zip(region, values.shape, chunks, strict=True):
+            first_end = edge - 1 - span.start % edge
+            chunk_ends.append([*range(first_end, size, edge), size - 1])
+        last_values = values[np.ix_(*chunk_ends)]
+        if np.isnan(fill):
+            return bool(np.isnan(last_values).any())
+        return bool((last_values == fill).any())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,15 @@ from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.parallel.threads import stage
 from distroc.storage.store import Store
-from distroc.storage.tiling import Region, Tiling, coarsen, corner_of, count_tiles, size_of
+from distroc.storage.tiling import (
+    Region,
+    Tiling,
+    coarsen,
+    corner_of,
+    count_tiles,
+    region_at,
+    size_of,
+)
 
 RECORDS = "records"
 RECORDS_ARRAY = f"{RECORDS}/points"
@@ -22,7 +31,10 @@ Parts = list[tuple[str, Region]]  # for each array: its name, and the region tha
 
 @dataclass(frozen=True)
 class BlockWriter:
-    """What a task needs to write or check one block. A block owns whole chunks."""
+    """Writes and checks blocks. A block owns whole chunks, so tasks never share a file.
+
+    Each finished block has a *record*: a chunk of its own that holds its number of points.
+    """
 
     store: Store
     tiling: Tiling
@@ -30,6 +42,7 @@ class BlockWriter:
     derive: Callable[[Tiling, Any], Sequence[Array]]  # a task's result, to each array's values
 
     def write(self, block: Region, result: Any) -> None:
+        """Write a task's result to the block's arrays, and then the block's record."""
         values = self.derive(self.tiling, result)
         for (name, region), part in zip(self.parts(self.tiling, block), values, strict=True):
             self.store.open(name).write(region, part)
@@ -38,6 +51,7 @@ class BlockWriter:
         self.store.open(RECORDS_ARRAY).write(record, size_of(block))
 
     def is_whole(self, block: Region) -> bool:
+        """Tell whether a block's record and all of its data can be read."""
         try:
             self.store.open(RECORDS_ARRAY).read(coarsen(block, self.tiling.block))
             for name, region in self.parts(self.tiling, block):
@@ -48,23 +62,30 @@ class BlockWriter:
         return True
 
     def unfinished(self) -> list[Region]:
-        """The blocks that have no record, or whose data does not read back."""
+        """List the blocks that have no record, or whose data cannot be read."""
         blocks = self.tiling.blocks()
-        recorded = recorded_blocks(self.store)
-        doubted = [block for at, block in enumerate(blocks) if recorded.get(at) == size_of(block)]
-        checks = (lazy.call("check", self.is_whole, block) for block in doubted)
-        whole = lazy.compute(checks, stage("Checking", len(doubted)))
-        done = {corner_of(block) for block, found in zip(doubted, whole, strict=True) if found}
-        return [block for block in blocks if corner_of(block) not in done]
+        recorded_sizes = recorded_blocks(self.store)
+        recorded = [
+            block
+            for number, block in enumerate(blocks)
+            if recorded_sizes.get(number) == size_of(block)
+        ]
+        checks = (lazy.call("check", self.is_whole, block) for block in recorded)
+        are_whole = lazy.compute(checks, stage("Checking", len(recorded)))
+        finished = {corner_of(block) for block in compress(recorded, are_whole)}
+        return [block for block in blocks if corner_of(block) not in finished]
 
     def forget(self, blocks: Sequence[Region]) -> None:
         """Delete the records, so that no new part of a block can pass with its old ones."""
         records = self.store.open(RECORDS_ARRAY)
-        places = (corner_of(coarsen(block, self.tiling.block)) for block in blocks)
-        self.store.delete([records.key_of(place) for place in places])
+        indices = (corner_of(coarsen(block, self.tiling.block)) for block in blocks)
+        self.store.delete([records.key_of(index) for index in indices])
 
     def fill(self, blocks: Sequence[Region], compute: Callable[[Region], Lazy], name: str) -> None:
-        """Compute and write the last missing blocks. The store is marked incomplete."""
+        """Compute and write these blocks, taking all others as done.
+
+        The store is marked incomplete until `Store.finish`. `name` labels the progress bar.
+        """
         if blocks:
             self.store.update(complete=False)
         n_blocks = self.tiling.n_blocks
@@ -73,13 +94,14 @@ class BlockWriter:
 
 
 def require_records(store: Store, tiling: Tiling) -> None:
+    """Create the array of records, with one chunk for each block, unless it exists."""
     shape = count_tiles(tiling.shape, tiling.block)
     dims = [f"block_{axis}" for axis in range(1, len(shape) + 1)]
     store.require(RECORDS_ARRAY, dims, shape, np.uint32, chunks=(1,) * len(shape))
 
 
 def recorded_blocks(store: Store) -> dict[int, int]:
-    """For each block with a readable record, by its place in C order: the points written."""
+    """Map the number of each block with a readable record, in C order, to its size."""
     try:
         records = store.open(RECORDS_ARRAY)
     except StoreError:
@@ -87,7 +109,7 @@ def recorded_blocks(store: Store) -> dict[int, int]:
         return {}
     recorded = {}
     for index in records.stored_chunks():
-        record = records.try_read(tuple(slice(at, at + 1) for at in index))
+        record = records.try_read(region_at(index))
         if record is not None:
             recorded[int(np.ravel_multi_index(index, records.array.shape))] = record.item()
     return recorded

@@ -24,29 +24,33 @@ _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 class Folder:
-    """Keys are paths within it. Storage that fails raises, and never passes for a missing file."""
+    """The files of a store, by keys that are paths within it.
+
+    A failure of the storage raises `StorageError`, and is never mistaken for a missing file.
+    """
 
     def __init__(self, location: Location, retry_seconds: float = 0) -> None:
-        """`retry_seconds` is for how many seconds a request is repeated."""
-        self.location, self._retry_seconds = location, retry_seconds
+        self.location = location
+        self._retry_seconds = retry_seconds  # for how long a request that fails is repeated
         self._filesystem, self._root = location.filesystem()
 
     def read(self, key: str) -> bytes | None:
+        """Read a file, or return `None` if there is none."""
         with suppress(*_ABSENT):
             return bytes(self._ask(self._filesystem.cat_file, key))
         return None
 
     def names(self, key: str = "") -> list[str]:
-        """The entries of a folder. A file is its own entry."""
+        """List the entries of a folder. A file lists itself."""
         with suppress(*_ABSENT):
             paths = self._ask(lambda path: self._filesystem.ls(path, detail=False), key)
-            own_marker = f"{self._path(key)}/"
-            entries = (path.rstrip("/") for path in paths if path != own_marker)
+            folder_marker = f"{self._path(key)}/"
+            entries = (path.rstrip("/") for path in paths if path != folder_marker)
             return [entry.rpartition("/")[2] for entry in entries if not is_marker(entry)]
         return []
 
     def files(self, key: str) -> list[str]:
-        """The keys of all files below a folder."""
+        """List the keys of all files below a folder."""
         paths = self._ask(self._filesystem.find, key)
         return [path.removeprefix(self._root).lstrip("/") for path in paths if not is_marker(path)]
 
@@ -84,6 +88,7 @@ class Folder:
         return f"{self._root}/{key}" if key else self._root
 
     def _ask(self, request: Callable[[str], Result], key: str) -> Result:
+        """Call `request(path)` for a key, and repeat it while the storage is down."""
         with self.location.reaching():
             try:
                 return retry(self._retry_seconds, request, self._path(key))
@@ -93,30 +98,38 @@ class Folder:
 
 @dataclass(frozen=True, order=True)
 class Lease:
+    """The right to write to a store. Where two runs meet, the greater lease wins."""
+
     number: int  # higher than any that the run found
-    run: str
-    term: int = 0
+    run: str  # random, to break ties
+    term: int = 0  # how often the run has renewed it
 
     @classmethod
     def named(cls, name: str) -> "Lease | None":
-        found = _NAME.fullmatch(name)
-        return cls(int(found[1]), found[2], int(found[3])) if found else None
+        """Parse the name of a lease's folder. Return `None` for any other name."""
+        match = _NAME.fullmatch(name)
+        if match is None:
+            return None
+        number, run, term = match.groups()
+        return cls(int(number), run, int(term))
 
     @classmethod
     def all_in(cls, folder: Folder) -> list["Lease"]:
-        return [lease for name in folder.names() if (lease := cls.named(name))]
+        leases = [cls.named(name) for name in folder.names()]
+        return [lease for lease in leases if lease is not None]
 
     @classmethod
     def take(cls, folder: Folder) -> "Lease":
+        """Take a lease that outranks and revokes those of earlier runs."""
         number = max((lease.number for lease in cls.all_in(folder)), default=0)
         return cls(number + 1, uuid4().hex)._begin(folder, None)
 
     def renewed(self, folder: Folder) -> "Lease":
-        """The same run's next lease, which shuts out its own earlier tasks."""
+        """Take the same run's next lease, which shuts out the run's earlier tasks."""
         return replace(self, term=self.term + 1)._begin(folder, self)
 
     def _begin(self, folder: Folder, previous: "Lease | None") -> "Lease":
-        # Each run shows itself before it looks, so of any two, one sees the other.
+        # Each run writes its marker before it looks for others, so of any two, one sees the other.
         try:
             folder.make_parent(self._marker)
             folder.write(self._marker, b"")
@@ -147,6 +160,7 @@ class Lease:
             folder.delete_tree(self._name)
 
     def write(self, folder: Folder, key: str, content: Any) -> None:
+        """Write a file in one step, or raise `StoreError` if the lease was revoked."""
         draft = self._new_draft()
         try:
             folder.write(draft, content)
@@ -164,7 +178,11 @@ class Lease:
         raise taken_over(folder)
 
     def delete(self, folder: Folder, key: str) -> None:
-        """A file or a tree. An object store cannot move one, so there the check is all."""
+        """Delete a file or a tree, or raise `StoreError` if the lease was revoked.
+
+        On a disk it is first moved among the drafts, which fails once they are revoked. An object
+        store cannot move a tree, so there the lease is only checked beforehand.
+        """
         if not self.is_held(folder):
             raise taken_over(folder)
         if not folder.location.is_local:

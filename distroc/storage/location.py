@@ -19,11 +19,11 @@ from distroc.errors import DistrocError, InputError, StorageError
 # A URL's user and password, and its query, which may hold a signature.
 _IN_URL = re.compile(r"(?<=://)(?:[^/@\s]*:\S*@|[^/\s]*@)|\?\S*=[^\s'\"]*")
 _SECRET_NAME = re.compile(r"key|secret|token|password|credential|auth|connection", re.IGNORECASE)
-_LEAST_LENGTH = 4  # a shorter value is a switch, and taking it out would garble the text
+_MIN_SECRET_LENGTH = 4  # a shorter value is a switch, and masking it would garble the text
 
 
 def without_credentials(text: str, url: str) -> str:
-    """The text without what the URL itself holds."""
+    """Remove from a text the user, password and query of a URL."""
     if "://" not in url:
         return text
     for secret in _IN_URL.findall(url):
@@ -32,10 +32,13 @@ def without_credentials(text: str, url: str) -> str:
 
 
 def cause_of(error: BaseException, url: str, options: Mapping[str, Any]) -> str:
-    """A file system's error in words. It may quote the keys: a malformed one, for example."""
+    """Describe a file system's error, masking any keys that it quotes."""
     text = without_credentials(str(error), url)
-    environment = {k: v for k, v in os.environ.items() if k.startswith(("AWS_", "FSSPEC_"))}
-    for secret in sorted([*_secrets(options), *_secrets(environment)], key=len, reverse=True):
+    environment = {
+        name: value for name, value in os.environ.items() if name.startswith(("AWS_", "FSSPEC_"))
+    }
+    secrets = [*_secrets(options), *_secrets(environment)]
+    for secret in sorted(secrets, key=len, reverse=True):  # a long one may contain a short one
         text = text.replace(secret, "***")
     return text.strip().rstrip(".") or type(error).__name__
 
@@ -45,43 +48,55 @@ def _secrets(settings: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(value, Mapping):
             yield from _secrets(value)
         elif isinstance(value, str) and _SECRET_NAME.search(str(name)):
-            yield from (word for word in value.split() if len(word) >= _LEAST_LENGTH)
+            yield from (word for word in value.split() if len(word) >= _MIN_SECRET_LENGTH)
 
 
 PathOrUrl: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 Result = TypeVar("Result")
 
-RETRY_SECONDS = 60.0  # seconds, for an object store that answered before and now does not
+RETRY_SECONDS = 60.0  # for remote storage that answered before and now does not
 
 _PAUSE = 1.0
 # Waiting changes none of these. A web server that cannot send part of a file gives a ValueError.
-_ANSWERS = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, ValueError)
+_PERMANENT_ERRORS = (
+    FileNotFoundError,
+    NotADirectoryError,
+    IsADirectoryError,
+    PermissionError,
+    ValueError,
+)
 _OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
 _IN_USE = (5, 32)  # Windows' codes for a file that a reader or a virus scanner has open
 _RENAME_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
 # What a file URL has before its path: this machine's name, and a slash before a drive.
-_BEFORE_PATH = re.compile(r"^(file|local)://(localhost(?=/))?" + "(/(?=.:))?" * (os.name == "nt"))
+_SLASH_BEFORE_DRIVE = "(/(?=.:))?" if os.name == "nt" else ""
+_BEFORE_PATH = re.compile(r"^(file|local)://(localhost(?=/))?" + _SLASH_BEFORE_DRIVE)
 
 
 def retry(seconds: float, request: Callable[..., Result], *arguments: Any) -> Result:
-    """Repeat a request that storage fails to answer."""
+    """Repeat a request for so many seconds, while the storage fails to answer it.
+
+    The libraries' retries cannot replace this. s3fs does not repeat a refused connection, botocore
+    counts attempts and not seconds, and fsspec repeats no request to a web server.
+    """
     deadline = time.monotonic() + seconds
     while True:
         try:
             return request(*arguments)
         except Exception as error:  # remote file systems share no narrower base
-            if isinstance(error, _ANSWERS) or time.monotonic() >= deadline:
+            if isinstance(error, _PERMANENT_ERRORS) or time.monotonic() >= deadline:
                 raise
         time.sleep(_PAUSE)
 
 
 def is_marker(key: str) -> bool:
-    """Whether a file only stands for a folder, as the S3 console and Hadoop leave them."""
+    """Tell whether a file only stands for a folder, as the S3 console and Hadoop leave them."""
     return key.endswith(("/", "_$folder$"))
 
 
 def _rename(source: str, target: str) -> None:
+    """Replace a file, waiting a few seconds if Windows reports that it is in use."""
     for pause in (*_RENAME_PAUSES, None):
         try:
             Path(source).replace(target)
@@ -119,7 +134,7 @@ def _check_copied(filesystem: Any, source: str, target: str) -> None:
 
 
 def _path_of(file_url: str) -> str:
-    """Decoded, unless a file or a folder really has the percent signs in its name."""
+    """Decode a file URL, unless a file or a folder really has the percent signs in its name."""
     path = Path(_BEFORE_PATH.sub("", file_url)).expanduser()
     # An encoded name may be too long for the disk, and `Path.exists` would raise.
     is_literal = any(
@@ -130,6 +145,8 @@ def _path_of(file_url: str) -> str:
 
 @dataclass(frozen=True)
 class Location:
+    """An absolute local path, or a URL with its options for fsspec. Build one with `of`."""
+
     url: str = field(repr=False)
     options: Mapping[str, Any] = field(repr=False)  # may hold credentials
 
@@ -147,7 +164,7 @@ class Location:
         return cls(url, fresh | dict(storage_options or {}))
 
     def __str__(self) -> str:
-        """The URL without a password or a signed query."""
+        """Show the URL without a password or a signed query."""
         return without_credentials(self.url, self.url)
 
     @property
@@ -159,13 +176,13 @@ class Location:
         return 0 if self.is_local else RETRY_SECONDS
 
     def join(self, path: str) -> str:
-        """A path that starts from this folder, unless it is absolute or a URL."""
+        """Resolve a path relative to this folder, unless it is absolute or a URL."""
         if "://" in path or path.startswith(("~", "/")) or Path(path).is_absolute():
             return Location.of(path).url
         return f"{self.url.rstrip('/')}/{path}"
 
     def filesystem(self) -> tuple[Any, str]:
-        """The fsspec file system, and the path within it."""
+        """Return the fsspec file system, and the path within it."""
         import fsspec  # a process that only loads a local point does without it
 
         if self.is_local:
@@ -196,9 +213,9 @@ class Location:
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
-        """Restates a failure of the storage, without chaining it: its text may quote keys.
+        """Turn a failure of the storage into a `StorageError`. A missing file is no failure.
 
-        That a file is not there is an answer, not a failure.
+        The original error is not chained, because its text may quote keys.
         """
         try:
             yield
@@ -220,7 +237,7 @@ class Location:
         return "Check that the storage is up, and the endpoint and keys here and on the workers"
 
     def read_bytes(self, most: int | None = None) -> bytes | None:
-        """The file's content, or `None` if no file is there."""
+        """Read the file, or its first `most` bytes. Return `None` if no file is there."""
         if self.is_local:
             with self.reaching():
                 if not Path(self.url).is_file():
@@ -230,16 +247,21 @@ class Location:
         filesystem, path = self.filesystem()
         # fsspec's `isfile` would take storage that is down for a missing file.
         with suppress(FileNotFoundError, NotADirectoryError), self.reaching():
-            if (info := filesystem.info(path))["type"] == "file":
-                return bytes(filesystem.cat_file(path, end=most) if info["size"] != 0 else b"")
+            info = filesystem.info(path)
+            if info["type"] != "file":
+                return None
+            if info["size"] == 0:
+                return b""
+            return bytes(filesystem.cat_file(path, end=most))
         return None
 
     def free_bytes(self) -> int | None:
-        """Free space on the disk that holds this path. Object stores do not tell."""
+        """Measure the free space on this path's disk. Return `None` for remote storage."""
         if not self.is_local:
             return None
         path = Path(self.url)
-        return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+        existing = next(place for place in (path, *path.parents) if place.exists())
+        return shutil.disk_usage(existing).free
 
     def check_writable(self) -> None:
         """Refuse a place where no file can be written."""

@@ -51,7 +51,8 @@ class OutputKind:
 
 
 def _is_point(location: Location) -> bool:
-    # The head spares us from reading a large table. The whole tells a point from a log of points.
+    # Look at the start first, to avoid reading a large table. Then parse the whole file, because
+    # a log of many points starts like one point.
     if b'"operating_point"' not in (location.read_bytes(_HEAD_BYTES) or b""):
         return False
     try:

@@ -24,7 +24,7 @@ ROOT = "zarr.json"
 
 
 def read_attributes(location: Location, retry_seconds: float = 0) -> dict[str, Any] | None:
-    """The root attributes of a distroc store, or `None` if something else or nothing is there."""
+    """Read the root attributes of a distroc store. Return `None` if no such store is there."""
     content = Folder(location, retry_seconds).read(ROOT)
     try:
         attributes: dict[str, Any] = json.loads(content or b"")["attributes"]
@@ -40,7 +40,7 @@ def read_attributes(location: Location, retry_seconds: float = 0) -> dict[str, A
 
 
 def check_claim(location: Location, fingerprint: str | None, *, overwrite: bool) -> bool:
-    """Refuse a place that the job may not write to. Returns whether it holds this very job.
+    """Refuse a place that the job may not write to. Return whether it holds this job already.
 
     Without a fingerprint, only what no job may write to is refused.
     """
@@ -48,24 +48,31 @@ def check_claim(location: Location, fingerprint: str | None, *, overwrite: bool)
     if attributes is None:
         return False
     owner = attributes["fingerprint"]
-    if None not in (owner, fingerprint) and owner != fingerprint and not overwrite:
+    if owner is None or fingerprint is None:  # a store that is being replaced has no owner
+        return False
+    if owner != fingerprint and not overwrite:
         raise StoreError(
             f"{location} holds a {attributes['content']} of other inputs or settings. Choose "
             "another path, or replace it with ",
             Arg("overwrite", True),
             ".",
         )
-    return owner is not None and owner == fingerprint
+    return bool(owner == fingerprint)
 
 
 def _check_vacant(location: Location) -> dict[str, Any] | None:
-    """Returns the root attributes, if another run has written them just now."""
+    """Refuse a place that holds anything but leases.
+
+    If another run has made it a store just now, return that store's attributes instead.
+    """
     parents = Path(location.url).parents if location.is_local else ()
-    if file := next((parent for parent in parents if parent.is_file()), None):
-        raise StoreError(f"{file} is a file, so it cannot hold a store. Choose another path.")
+    for parent in parents:
+        if parent.is_file():
+            raise StoreError(f"{parent} is a file, so it cannot hold a store. Choose another path.")
     if all(map(Lease.named, Folder(location).names())):
         return None
-    if attributes := read_attributes(location):
+    attributes = read_attributes(location)
+    if attributes:
         return attributes
     raise StoreError(
         f"{location} exists and is not a distroc store. distroc replaces nothing else, even with ",
@@ -85,7 +92,7 @@ class Store:
     fingerprint: str
     _retry_seconds: float = field(init=False)
     _lease: Lease | None = None
-    _found: dict[str, Any] | None = None  # the attributes of a store that was claimed finished
+    _claimed_attributes: dict[str, Any] | None = None  # if it was finished, and so needed no lease
 
     def __post_init__(self) -> None:
         self._retry_seconds = self.location.retry_seconds
@@ -94,23 +101,23 @@ class Store:
     def claim(
         cls, location: Location, fingerprint: str, attributes: Mapping[str, Any], *, overwrite: bool
     ) -> "Store":
-        """The store of this job: as an earlier run left it, or new and unfinished."""
+        """Take this job's store: as an earlier run left it, or new and unfinished."""
         store = cls(location, fingerprint)
         # A refused job must not stop a running one, and a finished store may need no write.
         if check_claim(location, fingerprint, overwrite=overwrite):
             found = store.attributes()
             if found["complete"] and not Lease.all_in(store.folder):
-                return cls(location, fingerprint, _found=found)
+                return cls(location, fingerprint, _claimed_attributes=found)
         store._lease = Lease.take(store.folder)
         with store.released_if_refused():
-            is_own = check_claim(location, fingerprint, overwrite=overwrite)
-        if not is_own:
+            is_same_job = check_claim(location, fingerprint, overwrite=overwrite)
+        if not is_same_job:
             store.reset(attributes, keep_earlier=not overwrite)
         return store
 
     @contextmanager
     def released_if_refused(self) -> Iterator[None]:
-        """For a check under the lease: a refused run leaves nothing in another's store."""
+        """Give up the lease on a `StoreError`, so that a refused run leaves nothing behind."""
         try:
             yield
         except StoreError:
@@ -119,20 +126,20 @@ class Store:
             raise
 
     def hold(self) -> Lease:
-        """Take the lease on a finished store, which turns out to need a write."""
+        """Return the lease. A store that was claimed finished takes it at its first write."""
         if self._lease is None:
-            if self.attributes() == self._found:
+            if self.attributes() == self._claimed_attributes:
                 self._lease = Lease.take(self.folder)
-            if self._lease is None or self.attributes() != self._found:
+            if self._lease is None or self.attributes() != self._claimed_attributes:
                 raise taken_over(self.folder)
         return self._lease
 
     def shut_out_earlier_tasks(self) -> None:
-        """A worker that was given up for dead may yet wake, and write what is outdated."""
+        """Renew the lease, since a worker that was given up for dead may yet write old data."""
         self._lease = self.hold().renewed(self.folder)
 
     def finish(self, **changes: Any) -> "Store":
-        """Mark the store complete, and give up the lease. Returns a handle for readers."""
+        """Mark the store complete, and give up the lease. Return a handle for readers."""
         self.update(complete=True, **changes)
         if self._lease:
             self._lease.revoke(self.folder)
@@ -140,11 +147,13 @@ class Store:
 
     def reset(self, attributes: Mapping[str, Any], *, keep_earlier: bool = False) -> None:
         """Make the place this job's, with nothing written."""
-        if earlier := read_attributes(self.location, self._retry_seconds):
+        earlier = read_attributes(self.location, self._retry_seconds)
+        if earlier:
             # It is disowned first, so that no half of it can be opened.
             self._put(earlier | {"fingerprint": None, "complete": False})
             self.delete([name for name in self.folder.names() if name in earlier["members"]])
-            self.delete([] if keep_earlier else self.earlier_names())
+            if not keep_earlier:
+                self.delete(self.earlier_names())
         identity = {"distroc_format": FORMAT, "fingerprint": self.fingerprint, "complete": False}
         self._put({**identity, **attributes})
 
@@ -152,7 +161,8 @@ class Store:
         return sorted(name for name in self.folder.names() if re.fullmatch(rf"{EARLIER}\d+", name))
 
     def delete(self, keys: Sequence[str]) -> None:
-        folder, lease = self.folder, self.hold()
+        folder = self.folder
+        lease = self.hold()
         for key in keys:
             lease.delete(folder, key)
             # S3 deletes in bulk, and does not raise for what it kept.
@@ -160,8 +170,10 @@ class Store:
                 raise StorageError(f"{self.location}/{key} cannot be deleted. Check your rights.")
 
     def update(self, **changes: Any) -> None:
+        """Change some root attributes. Nothing is written if they have these values already."""
         attributes = self.attributes()
-        if attributes | json.loads(json.dumps(changes)) != attributes:
+        as_stored = json.loads(json.dumps(changes))  # in which tuples are lists
+        if attributes | as_stored != attributes:
             self._put(attributes | changes)
 
     def _put(self, attributes: dict[str, Any]) -> None:
@@ -170,7 +182,7 @@ class Store:
         self.hold().write(self.folder, ROOT, json.dumps(root, indent=2).encode())
 
     def attributes(self) -> dict[str, Any]:
-        """The root attributes, once it is sure that the place still holds this job."""
+        """Read the root attributes, and check that the place still holds this job."""
         attributes = read_attributes(self.location, self._retry_seconds)
         if attributes is None:
             raise DistrocError(
@@ -195,6 +207,7 @@ class Store:
         return StoredArray.open(self, name)
 
     def holds(self, name: str) -> bool:
+        """Tell whether an array of this name can be opened."""
         try:
             self.open(name)
         except StoreError:
@@ -203,7 +216,10 @@ class Store:
         return True
 
     def check_unchanged(self, coordinates: Mapping[str, tuple[Any, ...]], nested: str) -> None:
-        """A copy that xarray wrote keeps the attributes, though it may be cut or reordered."""
+        """Refuse a copy that xarray wrote, which keeps the attributes but may be cut or reordered.
+
+        Such a copy has other `coordinates`, or lacks the array `nested`, which is in a subgroup.
+        """
         if not self.holds(nested) or any(
             tuple(self.open(dim).read().tolist()) != values for dim, values in coordinates.items()
         ):
@@ -215,7 +231,7 @@ class Store:
     def require(
         self, name: str, dims: Sequence[str], shape: Sequence[int], dtype: Any, **options: Any
     ) -> StoredArray:
-        """An array of this shape, created unless an earlier run did so."""
+        """Return an array of this shape. One that an earlier run created is kept, or resized."""
         if self.holds(name):
             stored = self.open(name)
             if stored.array.shape != tuple(shape):
@@ -226,7 +242,7 @@ class Store:
         return StoredArray.create(self, name, dims, dtype, shape=tuple(shape), **options)
 
     def require_values(self, name: str, dims: Sequence[str], values: Array, **options: Any) -> None:
-        """A small array, written unless it is there and whole."""
+        """Write a small array, unless it holds these values already."""
         dtype = str if values.dtype == object else values.dtype
         stored = self.require(name, dims, values.shape, dtype, **options)
         if not stored.has((), values):
@@ -238,7 +254,7 @@ class Store:
 
 
 def fingerprint(settings: Mapping[str, object], *arrays: Array) -> str:
-    """It tells apart arrays that differ only in shape or type, and labels such as 1 and "1"."""
+    """Hash settings and arrays. Shapes and types count, so the labels 1 and "1" differ."""
     layouts = [[array.dtype.str, array.shape] for array in arrays]
     digest = hashlib.sha256(json.dumps([settings, layouts], sort_keys=True).encode())
     for array in arrays:

@@ -18,7 +18,7 @@ BLOCK_CELLS = 2**24
 
 @dataclass(frozen=True)
 class Tiling:
-    """Edge lengths. Each is a multiple of the one before."""
+    """The edge lengths of boxes, chunks and blocks. Each is a multiple of the one before."""
 
     shape: Shape
     box: Shape  # what one summary describes
@@ -27,14 +27,17 @@ class Tiling:
 
     @classmethod
     def plan(cls, shape: Shape, cells_per_point: int, most_points: int = BLOCK_CELLS) -> "Tiling":
-        """`most_points` limits a block further."""
+        """Choose the edges for an array of points. A block has at most `most_points`."""
         block_points = min(BLOCK_CELLS // cells_per_point, most_points)
         # A box's summary is as large as two points, so a chunk is never just one or two.
         chunk_points = min(max(CHUNK_CELLS // cells_per_point, 8), block_points)
-        cut = tuple(max(size, 1) for size in shape)
-        box = split(cut, (1,) * len(cut), min(BOX_POINTS, chunk_points))
-        chunk = split(cut, box, chunk_points)
-        return cls(shape, box, chunk, split(cut, chunk, block_points))
+        box_points = min(BOX_POINTS, chunk_points)
+
+        nonempty_shape = tuple(max(size, 1) for size in shape)
+        box = split(nonempty_shape, (1,) * len(shape), box_points)
+        chunk = split(nonempty_shape, box, chunk_points)
+        block = split(nonempty_shape, chunk, block_points)
+        return cls(shape, box, chunk, block)
 
     @classmethod
     def from_json(cls, edges: Mapping[str, Sequence[int]]) -> "Tiling":
@@ -44,7 +47,7 @@ class Tiling:
         return tiles(self.shape, self.block)
 
     def block_at(self, number: int) -> Region:
-        """`blocks()[number]`, without listing the others."""
+        """Return `blocks()[number]`, without listing the others."""
         index = np.unravel_index(number, count_tiles(self.shape, self.block))
         return tile_at(list(map(int, index)), self.shape, self.block)
 
@@ -62,7 +65,7 @@ class Tiling:
 
 
 def split(shape: Shape, unit: Shape, most_points: int) -> Shape:
-    """Near-cubic edges, in whole units, that cut `shape` evenly into tiles of `most_points`."""
+    """Find near-cubic edges, in whole units, for even tiles of at most `most_points`."""
     n_units = count_tiles(shape, unit)
     edges = list(n_units)  # in units
 
@@ -71,21 +74,31 @@ def split(shape: Shape, unit: Shape, most_points: int) -> Shape:
 
     axes = range(len(shape))
     while math.prod(map(extent, axes)) > most_points and max(edges) > 1:
-        axis = max((axis for axis in axes if edges[axis] > 1), key=extent)
+        # Shorten the longest edge that can be shortened, and even out the tiles along it.
+        divisible = [axis for axis in axes if edges[axis] > 1]
+        axis = max(divisible, key=extent)
         n_tiles = math.ceil(n_units[axis] / (edges[axis] - 1))
         edges[axis] = math.ceil(n_units[axis] / n_tiles)
     return tuple(edge * size for edge, size in zip(edges, unit, strict=True))
 
 
 def count_tiles(shape: Sequence[int], edges: Sequence[int]) -> Shape:
-    return tuple(-(-size // edge) for size, edge in zip(shape, edges, strict=True))
+    """Count the tiles along each axis. The last one may be short."""
+    return tuple(math.ceil(size / edge) for size, edge in zip(shape, edges, strict=True))
 
 
 def tile_at(index: Sequence[int], shape: Shape, edges: Shape) -> Region:
-    return tuple(
-        slice(int(at) * edge, min((int(at) + 1) * edge, size))
-        for at, size, edge in zip(index, shape, edges, strict=True)
-    )
+    """Return the region of the tile with this index."""
+    spans = []
+    for position, size, edge in zip(index, shape, edges, strict=True):
+        start = int(position) * edge
+        spans.append(slice(start, min(start + edge, size)))
+    return tuple(spans)
+
+
+def region_at(index: Sequence[int]) -> Region:
+    """Return the region that holds just this element."""
+    return tuple(slice(position, position + 1) for position in index)
 
 
 def _cuts(size: int, edge: int) -> list[slice]:
@@ -93,12 +106,12 @@ def _cuts(size: int, edge: int) -> list[slice]:
 
 
 def tiles(shape: Shape, edges: Shape) -> list[Region]:
-    """Every tile, in C order."""
+    """List every tile, in C order."""
     return list(product(*map(_cuts, shape, edges)))
 
 
 def tile_sizes(shape: Shape, edges: Shape) -> list[Shape]:
-    """The tiles' lengths along each axis, as Dask's `chunks`."""
+    """List the tiles' lengths along each axis, like Dask's `chunks`."""
     return [shape_of(cuts) for cuts in map(_cuts, shape, edges)]
 
 
@@ -115,26 +128,29 @@ def corner_of(region: Region) -> Shape:
 
 
 def coarsen(region: Region, edges: Shape) -> Region:
-    """The indices of the tiles that a region touches."""
+    """Return the tiles that a region touches, as slices of tile indices."""
     return tuple(
-        slice(span.start // edge, -(-span.stop // edge))
+        slice(span.start // edge, math.ceil(span.stop / edge))
         for span, edge in zip(region, edges, strict=True)
     )
 
 
 def tiles_within(region: Region, edges: Shape) -> list[Shape]:
-    """The index of each tile that a region touches."""
-    return list(product(*(range(span.start, span.stop) for span in coarsen(region, edges))))
+    """List the index of each tile that a region touches."""
+    ranges = [range(span.start, span.stop) for span in coarsen(region, edges)]
+    return list(product(*ranges))
 
 
 def overlap(region: Region, frame: Region) -> Region:
-    """The part of `region` that lies in `frame`, counted from the start of `frame`."""
-    return tuple(
-        slice(max(span.start, edge.start) - edge.start, min(span.stop, edge.stop) - edge.start)
-        for span, edge in zip(region, frame, strict=True)
-    )
+    """Return the part of `region` that lies in `frame`, counted from the start of `frame`."""
+    spans = []
+    for span, outer in zip(region, frame, strict=True):
+        start = max(span.start, outer.start)
+        stop = min(span.stop, outer.stop)
+        spans.append(slice(start - outer.start, stop - outer.start))
+    return tuple(spans)
 
 
 def on_last_axes(region: Region) -> Any:
-    """An index that applies a region to the last axes of an array."""
+    """Build an index that applies a region to the last axes of an array."""
     return (..., *region)

@@ -14,14 +14,16 @@ Result = TypeVar("Result")
 
 
 class ZarrFiles(Store):
-    """Only whole files, and no listings: that is all that unsharded arrays need."""
+    """A Zarr store of whole files, without listings, which is all that unsharded arrays need."""
 
-    supports_writes = supports_deletes = True
+    supports_writes = True
+    supports_deletes = True
     supports_listing = False
 
     def __init__(self, folder: Folder, lease: Callable[[], Lease]) -> None:
         super().__init__()
-        self._folder, self._lease = folder, lease
+        self._folder = folder
+        self._lease = lease
         self._failure: DistrocError | None = None
 
     def __eq__(self, other: object) -> bool:
