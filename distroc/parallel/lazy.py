@@ -104,7 +104,7 @@ def to_array(name: str, blocks: Iterable[Lazy], chunks: Sequence[Sequence[int]],
     block_indices = product(*(range(len(sizes)) for sizes in chunks))
     aliases = {}
     for index, block in zip(block_indices, blocks, strict=True):
-        key = (name, *index)
+        key: Any = (name, *index)
         aliases[key] = Alias(key, graph.add(block).key)
     meta = np.empty((0,) * len(chunks), dtype)
     return da.Array(graph.tasks | aliases, name, tuple(map(tuple, chunks)), meta=meta)

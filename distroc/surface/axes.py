@@ -160,6 +160,7 @@ def _lowest_hashes(rows: Rows) -> Rows:
 
 
 def _spanning_grid(kind: ScoreKind, ties: _Ties, shape: Shape) -> Grid:
+    """Choose the first that suits the ties: standard axes, evenly spaced ones, or quantiles."""
     resolution = shape[0]
     classes = range(1, len(shape) + 1)
     # A row that rules out the first class ties two others, wherever their offsets may lie.
@@ -241,7 +242,7 @@ def _groups_of_ties(
     """Return sets of offsets of class k at which decisions change, with their share of the axis."""
     logs = sample.values
     is_error: Bools = sample.columns["is_error"]
-    is_own = sample.codes == k
+    is_class_k = sample.codes == k
     with np.errstate(invalid="ignore"):
         against_best = np.delete(logs, k, axis=1).max(axis=1) - logs[:, k]
         against_others = np.delete(logs, [0, k], axis=1).max(axis=1, initial=-np.inf) - logs[:, k]
@@ -249,15 +250,17 @@ def _groups_of_ties(
     against_first = _rounded(kind, _pair_ties(sample, k))
     # The sum needs more bits than a tie, and must leave some for the weights between two.
     shifted = significant(reach + _rounded(kind, against_others[sample.codes > 0]), n_bits=38)
-    own = against_first[is_own & np.isfinite(against_first)]
-    first = against_first[(sample.codes == 0) & np.isfinite(against_first)]
+    ties_of_k = against_first[is_class_k & np.isfinite(against_first)]
+    ties_of_first = against_first[(sample.codes == 0) & np.isfinite(against_first)]
     # The two classes overlap elsewhere than around 0 if the scores favour one of them.
+    overlap_start = ties_of_first.min(initial=np.inf)
+    overlap_end = ties_of_k.max(initial=-np.inf)
     overlap = np.append(
-        own[own >= first.min(initial=np.inf)], first[first <= own.max(initial=-np.inf)]
+        ties_of_k[ties_of_k >= overlap_start], ties_of_first[ties_of_first <= overlap_end]
     )
     near_errors = [
-        (against_best[is_own & is_error], 0.2),  # its rows that another class takes
-        (against_best[~is_own & (against_best < 0)], 0.2),  # the rows that it takes wrongly
+        (against_best[is_class_k & is_error], 0.2),  # its rows that another class takes
+        (against_best[~is_class_k & (against_best < 0)], 0.2),  # the rows that it takes wrongly
         (overlap, 0.4),
     ]
     if resolution < _MIN_FINE_RESOLUTION:
@@ -265,7 +268,7 @@ def _groups_of_ties(
     return [
         *near_errors,
         # A limit on a class's share may have to overturn rows that are right.
-        (np.append(own, first), 0.1),
+        (np.append(ties_of_k, ties_of_first), 0.1),
         (against_best, 0.1),
         # To shut the first class out, another takes its highest offset, and ties move with it.
         (shifted, 0.15),

@@ -33,7 +33,7 @@ def roc_grid(
     log10_range: tuple[float, float] | None = None,
     axes: Sequence[Iterable[float]] | None = None,
 ) -> Surface:
-    """The confusion matrix at every point of a grid of class weights, lazily.
+    """Count the confusion matrix at every point of a grid of class weights, lazily.
 
     Parameters
     ----------
@@ -90,7 +90,8 @@ def roc_grid(
         )
     if axes is None:
         is_default = resolution is None
-        resolution = _default_resolution(n_classes) if resolution is None else resolution
+        if resolution is None:
+            resolution = _default_resolution(n_classes)
         if not isinstance(resolution, Integral) or resolution < 2:
             raise InputError(Arg("resolution", resolution), " must be a whole number, 2 or more.")
         _check_size([int(resolution)] * (n_classes - 1))
@@ -112,14 +113,15 @@ def roc_grid(
     return Surface(CountedSource(rows, Grid.of_weights(rows.kind, weights)))
 
 
-def _finest(n_classes: int, n_points: int) -> int:
-    """The largest odd resolution that gives at most so many points."""
+def _largest_resolution(n_classes: int, n_points: int) -> int:
+    """Find the largest odd resolution that gives at most so many points."""
     resolution = int(n_points ** (1 / (n_classes - 1)) + 1e-9)
-    return min(resolution, MAX_GRID_RESOLUTION) - 1 | 1
+    resolution = min(resolution, MAX_GRID_RESOLUTION)
+    return resolution if resolution % 2 == 1 else resolution - 1
 
 
 def _default_resolution(n_classes: int) -> int:
-    resolution = min(_finest(n_classes, DEFAULT_POINTS), MAX_DEFAULT_RESOLUTION)
+    resolution = min(_largest_resolution(n_classes, DEFAULT_POINTS), MAX_DEFAULT_RESOLUTION)
     if resolution < 3:
         raise LimitError(
             f"with {n_classes} classes, just 3 weights for each make {3 ** (n_classes - 1):,} "
@@ -134,14 +136,15 @@ def _default_resolution(n_classes: int) -> int:
 
 
 def _check_size(lengths: list[int]) -> None:
-    n_classes, n_points = len(lengths) + 1, math.prod(lengths)
+    n_classes = len(lengths) + 1
+    n_points = math.prod(lengths)
     most_points = MAX_SURFACE_COUNTS // n_classes**2
     if n_points > most_points or max(lengths) > MAX_GRID_RESOLUTION:
         raise LimitError(
             f"the grid would have {n_points:,} points. The limits for {n_classes} classes are "
             f"{most_points:,} points, and {MAX_GRID_RESOLUTION:,} on an axis. "
             "Lower the resolution to "
-            f"{_finest(n_classes, most_points):,} or less, or use ",
+            f"{_largest_resolution(n_classes, most_points):,} or less, or use ",
             USE_SKELETON,
             ".",
         )
@@ -167,14 +170,16 @@ def _given_axes(axes: Sequence[Iterable[float]], rows: ScoredRows) -> list[Float
         weights = [np.array(axis, dtype=np.float64) for axis in axes]
     except (TypeError, ValueError):
         weights = []
-    if len(weights) != len(rows.labels) - 1 or any(a.ndim != 1 or not a.size for a in weights):
+    are_lists = all(axis.ndim == 1 and axis.size > 0 for axis in weights)
+    if len(weights) != len(rows.labels) - 1 or not are_lists:
         raise InputError(f"axes must hold {len(rows.labels) - 1} list(s): {form}.")
     for number, axis in enumerate(weights):
         PROBABILITY.check(axis, f"axes[{number}]")
-        if (flat := axis[1:] <= axis[:-1]).any():
+        fails_to_rise = axis[1:] <= axis[:-1]
+        if fails_to_rise.any():
             raise InputError(
-                f"axes[{number}] does not rise after {axis[flat.argmax()]}. Sort it, and drop "
-                "any repeats."
+                f"axes[{number}] does not rise after {axis[fails_to_rise.argmax()]}. "
+                "Sort it, and drop any repeats."
             )
     return weights
 
@@ -182,7 +187,7 @@ def _given_axes(axes: Sequence[Iterable[float]], rows: ScoredRows) -> list[Float
 def roc_points(
     scores: Scores, weights: Any = None, *, offsets: Any = None, thresholds: Any = None
 ) -> Surface:
-    """The confusion matrix at each of the given points, lazily.
+    """Count the confusion matrix at each of the given points, lazily.
 
     Give one of the three arguments. Each has a row per point; named columns are matched to
     classes by name.
@@ -226,32 +231,34 @@ def roc_points(
         )
     if name != "thresholds" and not rows.kind.has_columns:
         raise InputError(f"a marker's rule has no {name}. Give thresholds=.")
-    parameters = _for_rule(rows.kind, name, _as_rows(arguments[name], name, rows.labels))
+    values = _as_matrix(arguments[name], name, rows.labels)
+    parameters = _rule_parameters(rows.kind, name, values)
     return Surface(CountedSource(rows, Listed(rows.kind, parameters)))
 
 
-def _as_rows(values: Any, argument: str, labels: Labels) -> Floats:
-    width = len(labels) - (argument == "thresholds")
+def _as_matrix(values: Any, argument: str, labels: Labels) -> Floats:
+    """Convert a user's points to shape (n_points, width), with the columns in class order."""
+    width = len(labels) - 1 if argument == "thresholds" else len(labels)
     if hasattr(values, "dims"):
-        values = values.transpose(..., *{"label", "boundary"} & set(values.dims))
-        if values.ndim > 2 and values.dims[-1] in ("label", "boundary"):  # as a grid gives them
-            values = values.stack(_flat=values.dims[:-1], create_index=False).T
-        values = values.to_pandas() if values.ndim == 1 else values
+        values = _with_classes_last(values)
     if isinstance(values, Real) or getattr(values, "ndim", None) == 0:
         values = [np.asarray(values).item()]
     if getattr(values, "ndim", 2) > 2:
         raise InputError(f"{argument} has {values.ndim} dimensions. Give a row for each point.")
     if isinstance(values, pd.Series) and width > 1 and not isinstance(values.index, pd.RangeIndex):
         values = values.to_frame().T  # one point, indexed by class
+
     table = as_table(values, argument)
-    numbers = to_floats(table.data.compute() if is_lazy(table.data) else table.data, argument)
+    data = table.data.compute() if is_lazy(table.data) else table.data
+    numbers = to_floats(data, argument)
     if numbers.ndim == 1:
         numbers = numbers[:, None] if width == 1 else numbers[None]
     elif argument != "thresholds":
         names = list(range(table.n_columns)) if table.numbered else table.names
-        if names is not None and (columns := select_columns(names, labels, by_position=True)):
+        columns = None if names is None else select_columns(names, labels, by_position=True)
+        if columns:
             numbers = numbers[:, columns]
-    if numbers.shape[1] != width or not len(numbers):
+    if numbers.shape[1] != width or len(numbers) == 0:
         raise InputError(
             f"{argument} has the shape {numbers.shape}. Give at least one point, with {width} "
             f"number(s) in each for the classes {listing(labels)}."
@@ -259,20 +266,37 @@ def _as_rows(values: Any, argument: str, labels: Labels) -> Floats:
     return np.array(numbers, order="C")
 
 
-def _for_rule(kind: ScoreKind, argument: str, values: Floats) -> Floats:
+def _with_classes_last(array: Any) -> Any:
+    """Move a DataArray's dimension of classes to the end, and flatten a grid's other ones."""
+    class_dims = {"label", "boundary"} & set(array.dims)
+    array = array.transpose(..., *class_dims)
+    if array.ndim > 2 and class_dims:
+        return array.stack(_flat=array.dims[:-1], create_index=False).T
+    return array.to_pandas() if array.ndim == 1 else array
+
+
+def _rule_parameters(kind: ScoreKind, argument: str, values: Floats) -> Floats:
+    """Convert weights, offsets or thresholds to whichever of them this kind's rule takes."""
     TAKING[argument].check(values, argument)
-    if kind.parameter_name == argument:
+    if argument == kind.parameter_name:
         return values
     if argument == "weights":
         return np.log(values)
-    if not kind.multiplies:
-        return np.hstack([values, np.zeros_like(values)]) if argument == "thresholds" else values
-    with np.errstate(over="ignore"):
-        weights = np.hstack([values, 1 - values]) if argument == "thresholds" else np.exp(values)
-    if (wrong := ((weights <= 0) | np.isinf(weights)).any(axis=1)).any():
-        span = "strictly between 0 and 1" if argument == "thresholds" else "within ±700"
+    if not kind.multiplies:  # from the threshold of two classes to their offsets
+        return np.hstack([values, np.zeros_like(values)])
+
+    if argument == "thresholds":
+        weights = np.hstack([values, 1 - values])
+        valid_range = "strictly between 0 and 1"
+    else:
+        with np.errstate(over="ignore"):
+            weights = np.exp(values)
+        valid_range = "within ±700"
+    is_invalid = ((weights <= 0) | np.isinf(weights)).any(axis=1)
+    if is_invalid.any():
+        row = is_invalid.argmax()
         raise InputError(
-            f"{argument}[{wrong.argmax()}] is {values[wrong.argmax()].tolist()}, which gives no "
-            f"positive, finite weights. For probabilities, keep {argument} {span}."
+            f"{argument}[{row}] is {values[row].tolist()}, which gives no positive, finite "
+            f"weights. For probabilities, keep {argument} {valid_range}."
         )
     return weights

@@ -1,6 +1,7 @@
 """A notebook's controls for costs, priors and recall floors, with the best point for them."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import ipywidgets as widgets
@@ -24,44 +25,41 @@ _MOST_MATRIX_CLASSES = 8  # with more, a class's costs are scaled together
 
 
 class Explorer(widgets.VBox):  # type: ignore[misc]
-    """What `Surface.explore` gives. `point` is the point on show, or `None` if there is none."""
+    """The widget of `Surface.explore`. `point` is the point on show, or `None` if none is."""
 
     def __init__(self, source: Source, goal: Goal) -> None:
-        labels, support = goal.labels, source.metadata().support
+        labels = goal.labels
+        support = source.metadata().support
         goal.check(support)
-        self._source, self._goal = source, goal
+        self._source = source
+        self._goal = goal
+        self.point: OperatingPoint | None = None
+
+        has_rows = support > 0
+        priors = support / support.sum() if goal.priors is None else goal.priors
+        self._priors = list(map(_slider, priors, has_rows))
+        self._initial_shares = [slider.value for slider in self._priors]
+        floors, self._fixed_constraints = _split_constraints(goal)
+        self._floors = list(map(_slider, floors, has_rows))
+
         self._costs = goal.scenarios[0].costs if goal.scenarios else 1 - np.eye(len(labels))
-        shares = support / support.sum() if goal.priors is None else goal.priors
-        self._priors = [_slider(*pair) for pair in zip(shares, support > 0, strict=True)]
-        self._floors = [_slider(0, has_rows) for has_rows in support > 0]
-        self._first_shares = [slider.value for slider in self._priors]
-        self._take_floors()
         if len(labels) <= _MOST_MATRIX_CLASSES:
             self._cost_names = [f"cost if predicted {printable(label)}" for label in labels]
             self._boxes = [[_box(cost) for cost in row] for row in self._costs]
         else:
-            self._cost_names, self._boxes = ["costs ×"], [[_box(1)] for _ in labels]
+            self._cost_names = ["costs ×"]
+            self._boxes = [[_box(1)] for _ in labels]
+
         self._result = widgets.HTML()
-        self.point: OperatingPoint | None = None
         super().__init__([self._controls(), self._result])
-        for control in (*self._priors, *self._floors, *(box for row in self._boxes for box in row)):
+        for control in chain(self._priors, self._floors, *self._boxes):
             control.observe(self._answer, "value")
         self._answer()
 
-    def _take_floors(self) -> None:
-        """The goal's recall floors go to the sliders, and its other constraints stay fixed."""
-        self._fixed = []
-        for constraint in self._goal.constraints:
-            if type(constraint.measure) is Recall and constraint.operator == ">=":
-                slider = self._floors[constraint.measure.places[0]]
-                slider.value = max(slider.value, constraint.limit)
-            else:
-                self._fixed.append(str(constraint))
-
     def _controls(self) -> Any:
         cells = [_name(text) for text in ("true class", "prior", "recall floor", *self._cost_names)]
-        for at, label in enumerate(self._goal.labels):
-            cells += [_name(printable(label)), self._priors[at], self._floors[at], *self._boxes[at]]
+        for k, label in enumerate(self._goal.labels):
+            cells += [_name(printable(label)), self._priors[k], self._floors[k], *self._boxes[k]]
         columns = f"fit-content(24em) 16em 16em repeat({len(self._cost_names)}, 7em)"
         layout = {"grid_template_columns": columns, "grid_gap": "0 0.6em", "align_items": "center"}
         return widgets.GridBox(cells, layout=layout)
@@ -71,8 +69,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         shares = [slider.value for slider in self._priors]
         return {
             "costs": typed if typed.shape == self._costs.shape else typed * self._costs,
-            "priors": self._goal.priors if shares == self._first_shares else _as_priors(shares),
-            "constraints": [*self._recall_floors(), *self._fixed],
+            "priors": self._goal.priors if shares == self._initial_shares else _as_priors(shares),
+            "constraints": [*self._recall_floors(), *self._fixed_constraints],
         }
 
     def _recall_floors(self) -> Iterator[str]:
@@ -87,22 +85,32 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         blocks: Sequence[Block]
         with collecting() as warnings:
             try:
-                self.point = best_point(
-                    self._source, Goal.parse(self._goal.labels, self._keywords())
-                )
+                goal = Goal.parse(self._goal.labels, self._keywords())
+                self.point = best_point(self._source, goal)
                 blocks = _describe(self.point)
             except DistrocError as error:  # raised, it would go to a hidden log
                 blocks = f"No answer: {error}".splitlines()
         self._result.value = str(as_html([*blocks, *(f"Note: {text}" for text in warnings)]))
 
 
+def _split_constraints(goal: Goal) -> tuple[list[float], list[str]]:
+    """Return each class's recall floor, for its slider, and the goal's other constraints."""
+    floors = [0.0] * len(goal.labels)
+    others = []
+    for constraint in goal.constraints:
+        if type(constraint.measure) is Recall and constraint.operator == ">=":
+            k = constraint.measure.places[0]
+            floors[k] = max(floors[k], constraint.limit)
+        else:
+            others.append(str(constraint))
+    return floors, others
+
+
 def _describe(point: OperatingPoint) -> list[Block]:
     record = record_of(point)
     *matrices, values = describe.describe_results(record, CLASSES_SHOWN)
-    rule, priors = (
-        describe.describe_rule(record.rule, CLASSES_SHOWN),
-        describe.describe_priors(record.goal),
-    )
+    rule = describe.describe_rule(record.rule, CLASSES_SHOWN)
+    priors = describe.describe_priors(record.goal)
     return [values, *matrices, *rule, *priors]
 
 
@@ -134,7 +142,8 @@ def _box(value: float) -> Any:
 
 
 def explore(source: Source, goal: Goal) -> Explorer:
-    if (n_classes := len(source.labels)) > MAX_EXPLORED_CLASSES:
+    n_classes = len(source.labels)
+    if n_classes > MAX_EXPLORED_CLASSES:
         raise LimitError(
             f"explore is limited to {MAX_EXPLORED_CLASSES} classes, not {n_classes:,}. Use .best."
         )

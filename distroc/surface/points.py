@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from distroc.data.kinds import ScoreKind
+from distroc.errors import InputError
 from distroc.kernels.arrays import Floats, Ints
 from distroc.storage.store import fingerprint
 from distroc.storage.tiling import Region, Shape
@@ -21,7 +23,7 @@ def significant(values: Floats, n_bits: int = 30) -> Floats:
 
 @dataclass(frozen=True)
 class Points(ABC):
-    """Rules' parameters. Those that `within` gives are small enough to travel with a task."""
+    """The parameters of a surface's rules: weights, offsets or thresholds."""
 
     kind: ScoreKind
 
@@ -30,15 +32,16 @@ class Points(ABC):
     def shape(self) -> Shape: ...
 
     @abstractmethod
-    def within(self, region: Region) -> "Points": ...
+    def within(self, region: Region) -> "Points":
+        """Return the points of a region. Those of a block are small enough to send with a task."""
 
     @abstractmethod
     def take(self, points: Ints) -> Floats:
-        """Parameters over (point, class or boundary), for rising flat indices."""
+        """Return the parameters of shape (n_points, n_parameters) at rising flat indices."""
 
     @abstractmethod
     def identity(self) -> str:
-        """A fingerprint of the points."""
+        """Compute a fingerprint of the points."""
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -53,10 +56,28 @@ class Points(ABC):
         return f"{self.shape[0]:,} scattered points"
 
     def table(self) -> Floats:
+        """Return the parameters of all points in C order, of shape (n_points, n_parameters)."""
         return self.take(np.arange(math.prod(self.shape)))
 
+    def locate(self, index: Any) -> tuple[int, ...]:
+        """Convert the `index` that a user gave `Surface.point` to a position in each dimension."""
+        if isinstance(index, Mapping) and set(index) == set(self.dims):
+            index = [np.asarray(index[dim])[()] for dim in self.dims]
+        n_points = math.prod(self.shape)
+        sizes = (n_points,) if np.ndim(index) == 0 else self.shape
+        positions = np.ravel(np.asarray(index)).tolist()
+        is_valid = len(positions) == len(sizes) and all(map(_is_position, positions, sizes))
+        if not is_valid:
+            sizes_by_dim = dict(zip(self.dims, self.shape, strict=True))
+            raise InputError(
+                f"index={index!r} is no point of this surface. Give a whole number below "
+                f"{n_points:,}, or a position within {sizes_by_dim}."
+            )
+        flat_index = np.ravel_multi_index(positions, sizes, mode="wrap")
+        return tuple(map(int, np.unravel_index(flat_index, self.shape)))
+
     def spreads(self, points: Ints) -> Floats:
-        """How far each point is from plain argmax: the squared length of its centred offsets."""
+        """Measure each point's distance from argmax: the squared length of its centred offsets."""
         if not self.kind.has_columns:
             return np.zeros(len(points))
         offsets = self.kind.offsets(self.take(points)).clip(-1e100, 1e100)
@@ -64,9 +85,15 @@ class Points(ABC):
         return significant(offsets.var(axis=1) * offsets.shape[1])
 
 
+def _is_position(value: object, size: int) -> bool:
+    return type(value) is int and -size <= value < size
+
+
 @dataclass(frozen=True)
 class Listed(Points):
-    parameters: Floats
+    """Scattered points that are held in memory."""
+
+    parameters: Floats  # of shape (n_points, n_parameters)
 
     @property
     def shape(self) -> Shape:
@@ -106,7 +133,7 @@ class Grid(Points):
         return True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As bytes, since pickling small arrays would be most of the cost of a large plan."""
+        """Pickle the axes as bytes, since small arrays would make a large graph slow to send."""
         axes = [np.asarray(axis, "<f8").tobytes() for axis in (*self.weights, *self.offsets)]
         return _grid_of_bytes, (self.kind, *axes)
 
@@ -119,23 +146,24 @@ class Grid(Points):
         return tuple(f"weight_{k}" for k in range(1, len(self.shape) + 1))
 
     def within(self, region: Region) -> "Grid":
-        weights, offsets = (
-            tuple(axis[span] for axis, span in zip(axes, region, strict=True))
-            for axes in (self.weights, self.offsets)
-        )
+        weights = tuple(axis[span] for axis, span in zip(self.weights, region, strict=True))
+        offsets = tuple(axis[span] for axis, span in zip(self.offsets, region, strict=True))
         return Grid(self.kind, weights, offsets)
 
     def describe(self) -> str:
         return f"a grid of {' × '.join(map(str, self.shape))} points"
 
     def parameter_axes(self) -> list[Floats]:
-        """What the kind's rule takes, for every class."""
+        """Return each class's axis, the first's too, as weights or offsets as the rule needs."""
         axes = self.weights if self.kind.multiplies else self.offsets
         return [self.kind.plain(1), *axes]
 
     def take(self, points: Ints) -> Floats:
-        index = np.unravel_index(points, (1, *self.shape))
-        return np.stack([axis[at] for axis, at in zip(self.parameter_axes(), index, strict=True)]).T
+        positions = np.unravel_index(points, (1, *self.shape))
+        columns = [
+            axis[index] for axis, index in zip(self.parameter_axes(), positions, strict=True)
+        ]
+        return np.stack(columns).T
 
     def identity(self) -> str:
         return fingerprint({"layout": "grid"}, *self.parameter_axes())
@@ -143,4 +171,5 @@ class Grid(Points):
 
 def _grid_of_bytes(kind: ScoreKind, *packed: bytes) -> Grid:
     axes = tuple(np.frombuffer(axis, "<f8").astype(np.float64) for axis in packed)
-    return Grid(kind, axes[: len(axes) // 2], axes[len(axes) // 2 :])
+    n_axes = len(axes) // 2
+    return Grid(kind, weights=axes[:n_axes], offsets=axes[n_axes:])

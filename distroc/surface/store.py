@@ -1,9 +1,7 @@
 """Plans a surface's Zarr store, and writes or finishes it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
@@ -27,6 +25,8 @@ COMPRESSION = 8  # assumed; the real ratio is known only when the counts are
 
 @dataclass(frozen=True)
 class Plan:
+    """The work, memory and disk that saving a surface is expected to take."""
+
     n_points: int
     n_blocks: int
     n_chunks: int
@@ -60,7 +60,8 @@ class Plan:
 
 def check_disk(source: Source, location: Location) -> None:
     """Refuse a surface that is not expected to fit."""
-    free, plan = location.free_bytes(), Plan.of(source)
+    free = location.free_bytes()
+    plan = Plan.of(source)
     if free is None or plan.disk_bytes <= free:
         return
     filesystem, path = location.filesystem()
@@ -76,7 +77,7 @@ def check_disk(source: Source, location: Location) -> None:
 
 
 def check_place(source: Source, location: Location) -> None:
-    """The refusals that need no pass over lazy rows, and so are quick."""
+    """Refuse a place that is taken or too small. This makes no pass over lazy rows."""
     check_claim(location, None, overwrite=False)
     check_disk(source, location)
 
@@ -87,7 +88,7 @@ def check_not_read(source: Source, location: Location) -> None:
 
 
 def save(source: Source, location: Location, *, overwrite: bool) -> StoredSource:
-    """Every refusal comes before the first write."""
+    """Write a surface to a store, or finish it there. Every refusal precedes the first write."""
     if isinstance(source, StoredSource) and location.url in source.stores:
         if block_writer(source.store, source.tiling).unfinished():
             raise StoreError(f"{location} is damaged, and cannot be mended from itself. {REPAIR}")
@@ -97,12 +98,12 @@ def save(source: Source, location: Location, *, overwrite: bool) -> StoredSource
     check_not_read(source, location)
     check_place(source, location)
     source = _on_stored_axes(source, location, overwrite=overwrite)
-    facts = source.metadata()
-    store = claim(location, facts, attributes_of(source, facts), overwrite=overwrite)
+    metadata = source.metadata()
+    store = claim(location, metadata, attributes_of(source, metadata), overwrite=overwrite)
 
     # An earlier run's tiling holds, should this release plan another.
     tiling = replace(Tiling.from_json(store.attributes()["tiling"]), shape=source.tiling.shape)
-    lay_out(store, source, facts, tiling)
+    lay_out(store, source, metadata, tiling)
     if not isinstance(source.points, Grid):
         store.update(tiling=vars(tiling), rounds=list(source.rounds or tiling.shape))
         _save_points(store, tiling.blocks(), source.points)
@@ -122,7 +123,7 @@ def _on_stored_axes(source: Source, location: Location, *, overwrite: bool) -> S
         grid = read_grid(store, points.kind, len(source.labels))
     except StoreError:  # its axes are not written yet, or are lost
         grid = standard_grid(points.kind, points.shape)
-    stored = source.at(grid, spans_scores=attributes.get("spans_scores", False))
+    stored = source.with_points(grid, spans_scores=attributes.get("spans_scores", False))
     if grid.shape != points.shape or stored.metadata().fingerprint != store.fingerprint:
         return source
     # Stores that lack this attribute were begun when the default axes ignored the scores.
@@ -141,15 +142,19 @@ def _is_same(grid: Grid, other: Grid) -> bool:
 
 
 def _save_points(store: Store, blocks: list[Region], points: Points) -> None:
-    def on_each(blocks: list[Region], task: Callable[[Store, Region, Points], Any]) -> list[Any]:
-        return lazy.compute(
-            lazy.call("points", task, store, at, points.within(at)) for at in blocks
-        )
-
-    found = on_each(blocks, _has_points)
-    if lacking := [block for block, is_there in zip(blocks, found, strict=True) if not is_there]:
+    """Write the parameters of scattered points, in the blocks that do not hold them yet."""
+    are_written = lazy.compute(
+        lazy.call("points", _has_points, store, block, points.within(block)) for block in blocks
+    )
+    missing = [
+        block for block, is_written in zip(blocks, are_written, strict=True) if not is_written
+    ]
+    if missing:
         store.update(complete=False)
-        on_each(lacking, write_points)
+        lazy.compute(
+            lazy.call("points", write_points, store, block, points.within(block))
+            for block in missing
+        )
 
 
 def _has_points(store: Store, region: Region, points: Points) -> bool:

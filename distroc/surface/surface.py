@@ -7,28 +7,29 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Unpack
 
-import numpy as np
-
 from distroc.data.labels import Label
 from distroc.data.sampling import as_seed
 from distroc.data.scores import Scores, rows_of
 from distroc.decision.point import OperatingPoint
-from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number
+from distroc.display import as_html
 from distroc.errors import Arg, DistrocError, InputError, listing
 from distroc.estimate import Estimate, check_confidence
 from distroc.goals.constraints import is_cost
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
+from distroc.storage.tiling import region_at
 from distroc.surface import views
 from distroc.surface.analysis.best import best_point, find_qualifying, operating_point
 from distroc.surface.analysis.pareto import pareto_front
 from distroc.surface.analysis.volume import surface_volume
+from distroc.surface.describe import describe_classes as describe_classes
+from distroc.surface.describe import describe_surface
+from distroc.surface.describe import size_in_words as size_in_words
 from distroc.surface.keywords import SurfaceGoal, takes_surface_goal
-from distroc.surface.points import Grid
-from distroc.surface.sources import stored
 from distroc.surface.sources.base import PersistedSource, Source
 from distroc.surface.sources.counted import CountedSource
+from distroc.surface.sources.stored import StoredSource
 from distroc.surface.store import save
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ class Surface:
         return views.parameters(self._source, "thresholds")
 
     def intervals(self, confidence: float = 0.95) -> xr.Dataset:
-        """The `low` and `high` end of every rate at every point, lazily (Clopper and Pearson).
+        """Compute Clopper-Pearson intervals for every rate at every point, lazily.
 
         Each holds for one point that these rows did not choose, and not for all points at once.
         Sample weights must have `weight_type="frequency"`. With sampling weights, use
@@ -146,7 +147,7 @@ class Surface:
     def metric(
         self, name: str | Callable[[Array], Any], *, costs: Any = None, priors: Any = None
     ) -> xr.DataArray:
-        """A measure at every point, lazily. It is NaN where it is undefined.
+        """Compute a measure at every point, lazily. It is NaN where it is undefined.
 
         Parameters
         ----------
@@ -181,7 +182,7 @@ class Surface:
 
     @takes_surface_goal
     def best(self, **goal: Unpack[SurfaceGoal]) -> OperatingPoint:
-        """The best point; among equals, the one whose centred offsets are shortest.
+        """Find the best point. Among equals, take the one whose centred offsets are shortest.
 
         A stored surface is read only where its summaries leave room for the answer.
 
@@ -215,7 +216,7 @@ class Surface:
     def explore(
         self, *, costs: Any = None, priors: Any = None, constraints: Any = None
     ) -> Explorer:
-        """A notebook widget: move costs, priors and recall floors, and see the best point follow.
+        """Show a notebook widget in which the best point follows costs, priors and recall floors.
 
         It needs the extra `notebooks`. A lazy surface is first computed into memory, up to 1 GiB.
         The limit is 30 classes.
@@ -245,7 +246,7 @@ class Surface:
     def point(
         self, index: int | Sequence[int] | Mapping[str, Any], **goal: Unpack[SurfaceGoal]
     ) -> OperatingPoint:
-        """One point, with the value of a goal there.
+        """Return one point, with the value of a goal there.
 
         Parameters
         ----------
@@ -264,34 +265,18 @@ class Surface:
         best : Find the best one.
         """
         parsed = Goal.parse(self._source.labels, goal)
-        position = self._position(index)
+        position = self._source.points.locate(index)
         self._source.metadata()  # so that lazy rows are checked, and reported on, once
-        counts = self._source.read(tuple(slice(at, at + 1) for at in position))
+        counts = self._source.read(region_at(position))
         counts = counts.reshape(counts.shape[:2])
         return operating_point(self._source, parsed, position, counts, chosen=False)
-
-    def _position(self, index: Any) -> tuple[int, ...]:
-        shape, dims = self._source.tiling.shape, self._source.points.dims
-        if isinstance(index, Mapping) and set(index) == set(dims):
-            index = [np.asarray(index[dim])[()] for dim in dims]
-        places = np.ravel(np.asarray(index)).tolist()
-        sizes = shape if np.ndim(index) else (self.n_points,)
-        if len(places) != len(sizes) or not all(
-            type(at) is int and -size <= at < size for at, size in zip(places, sizes, strict=False)
-        ):
-            raise InputError(
-                f"index={index!r} is no point of this surface. Give a whole number below "
-                f"{self.n_points:,}, or a position within {dict(zip(dims, shape, strict=True))}."
-            )
-        flat = np.ravel_multi_index(places, sizes, mode="wrap")
-        return tuple(int(at) for at in np.unravel_index(flat, shape))
 
     def where(
         self, constraints: str | Iterable[str], *, costs: Any = None, priors: Any = None
     ) -> Surface:
-        """The points that meet the constraints, as a surface over `point`. It may have none.
+        """Select the points that meet the constraints, as a surface over `point`. It may be empty.
 
-        Those of a large grid come block by block, as do those of `pareto`.
+        The points of a large grid are ordered block by block, as in `pareto`.
 
         Parameters
         ----------
@@ -324,7 +309,7 @@ class Surface:
         return Surface(find_qualifying(self._source, goal))
 
     def pareto(self, space: str = "recall") -> Surface:
-        """The distinct points that no other dominates, as a surface over `point`.
+        """Select the distinct points that no other dominates, as a surface over `point`.
 
         Of equal points, the one whose centred offsets are shortest stays.
 
@@ -352,7 +337,7 @@ class Surface:
         return Surface(pareto_front(self._source, space))
 
     def volume(self, *, hull: bool = False, random_state: Any = 0) -> Estimate:
-        """The volume of the recalls that some point matches or beats. Perfect is 1.
+        """Measure the volume of the recalls that some point matches or beats. Perfect is 1.
 
         It is exact where that is affordable. Otherwise it is sampled, and `numerical_error` tells
         the error of that. `vus` gives the volume that a complete surface would have.
@@ -384,7 +369,7 @@ class Surface:
         return surface_volume(self._source, mixtures=hull, seed=as_seed(random_state))
 
     def evaluate(self, other_scores: Scores) -> Surface:
-        """The same points on other scores, lazily.
+        """Count the same points on other scores, lazily.
 
         Parameters
         ----------
@@ -404,12 +389,12 @@ class Surface:
         return Surface(CountedSource(rows, self._source.points))
 
     def to_xarray(self) -> xr.Dataset:
-        """`counts`, `rates`, and `weights` and `offsets` or a marker's `thresholds`, lazily.
+        """Gather the surface's arrays in a dataset, lazily.
 
         Returns
         -------
         xarray.Dataset
-            Those arrays together.
+            `counts` and `rates`, with `weights` and `offsets` or with a marker's `thresholds`.
 
         See Also
         --------
@@ -421,7 +406,7 @@ class Surface:
         return dataset.assign(weights=self.weights, offsets=self.offsets)
 
     def to_dataframe(self, *, lazy: bool = False) -> Any:
-        """A table with a row per point, indexed as `point` takes it.
+        """Build a table with a row per point, indexed as `point` takes it.
 
         Parameters
         ----------
@@ -441,7 +426,7 @@ class Surface:
         return views.to_dataframe(self._source, in_memory=not lazy)
 
     def persist(self) -> Surface:
-        """The same surface, computed and kept in memory: the workers', if there are any.
+        """Compute the surface and keep it in memory, on the workers if there are any.
 
         Returns
         -------
@@ -494,13 +479,11 @@ class Surface:
         )
 
     def _repr_html_(self) -> str:
-        from distroc.display import as_html
-
         return str(as_html(describe_surface(self._source), "Surface"))
 
 
 def open_surface(store: PathOrUrl, *, storage_options: StorageOptions = None) -> Surface:
-    """A surface that `Surface.save` stored. Its counts are read when they are needed.
+    """Open a surface that `Surface.save` stored. Its counts are read when they are needed.
 
     Parameters
     ----------
@@ -527,35 +510,9 @@ def open_surface(store: PathOrUrl, *, storage_options: StorageOptions = None) ->
     ...     print(dr.open_surface(folder).n_points)
     5
     """
-    return Surface(stored.StoredSource(Location.of(store, storage_options)))
+    return Surface(StoredSource(Location.of(store, storage_options)))
 
 
 def source_of(surface: Surface) -> Source:
+    """Give the other packages a surface's source, which is private to users."""
     return surface._source
-
-
-def size_in_words(source: Source) -> str:
-    points = source.points
-    layout = f"a grid of {' × '.join(map(str, points.shape))}"
-    return f"{source.tiling.n_points:,} ({layout if isinstance(points, Grid) else 'scattered'})"
-
-
-def describe_classes(source: Source, most: int | None = None) -> Table:
-    columns: dict[str, Iterable[str]] = {}
-    if (support := source.known_support()) is not None:
-        columns["support"] = map(number, support)
-    points = source.points
-    if isinstance(points, Grid) and points.has_axes:
-        first, *axes = points.parameter_axes()
-        spans = [f"{axis[0]:.4g} to {axis[-1]:.4g}" for axis in axes]
-        columns[points.kind.parameter_name] = [f"{first[0]:g}", *spans]
-    return by_class(source.labels[:most], columns)
-
-
-def describe_surface(source: Source) -> list[Block]:
-    facts = {
-        "points": size_in_words(source),
-        "counts": source.state,
-        "kind": source.points.kind.name,
-    }
-    return [facts, describe_classes(source, CLASSES_SHOWN), *cut_short(len(source.labels))]

@@ -41,10 +41,13 @@ def _from_blocks(
     class_dims: tuple[str, ...],
     dtype: Any,
 ) -> xr.DataArray:
+    """Build a lazy array over `class_dims` and the points, from a lazy value for each block."""
     import dask.array as da
     import xarray as xr  # slow to load, and queries do without it
 
-    points, tiling, labels = source.points, source.tiling, label_array(source.labels)
+    points = source.points
+    tiling = source.tiling
+    labels = label_array(source.labels)
     coords: dict[str, Any] = {
         dim: labels[1:] if dim == "boundary" else labels for dim in class_dims
     }
@@ -57,14 +60,20 @@ def _from_blocks(
     else:
         data = da.empty((*lengths, 0), dtype=dtype)
     if isinstance(points, Grid):
-        named = axis_attributes(source.labels)
-        for dim, weights in zip(points.dims, points.weights, strict=True):
-            coords[dim] = (dim, weights, named[dim])
-        if not points.kind.multiplies:  # the weights of wide or narrow scores are alike in float64
-            for dim, offsets in zip(points.dims, points.offsets, strict=True):
-                offset_name = dim.replace("weight", "offset")
-                coords[offset_name] = (dim, offsets, named[offset_name])
+        coords |= _grid_coords(points, source.labels)
     return xr.DataArray(data, coords, (*class_dims, *points.dims), name)
+
+
+def _grid_coords(grid: Grid, labels: Labels) -> dict[str, Any]:
+    attributes = axis_attributes(labels)
+    coords = {}
+    for dim, weights in zip(grid.dims, grid.weights, strict=True):
+        coords[dim] = (dim, weights, attributes[dim])
+    if not grid.kind.multiplies:  # then the weights may overflow, or all round to 1
+        for dim, offsets in zip(grid.dims, grid.offsets, strict=True):
+            name = dim.replace("weight", "offset")
+            coords[name] = (dim, offsets, attributes[name])
+    return coords
 
 
 def _numbered(block_of: Callable[[Region], Lazy], tiling: Tiling, number: int) -> Lazy:
@@ -78,6 +87,7 @@ def _map_counts(
     class_dims: tuple[str, ...],
     dtype: Any,
 ) -> xr.DataArray:
+    """Build a lazy array by applying a function to each block's counts."""
     block_of = partial(_mapped_block, source, name, function)
     return _from_blocks(source, name, block_of, class_dims, dtype)
 
@@ -89,7 +99,8 @@ def _mapped_block(
 
 
 def counts(source: Source) -> xr.DataArray:
-    return _map_counts(source, "counts", widen, CELL_DIMS, widen(np.empty(0, source.dtype)).dtype)
+    dtype = widen(np.empty(0, source.dtype)).dtype
+    return _map_counts(source, "counts", widen, CELL_DIMS, dtype)
 
 
 def rates(source: Source) -> xr.DataArray:
@@ -113,7 +124,7 @@ def intervals(source: Source, confidence: float) -> xr.Dataset:
 
 
 def parameters(source: Source, name: str) -> xr.DataArray:
-    """`weights`, `offsets` or `thresholds`."""
+    """Build the lazy array of the points' "weights", "offsets" or "thresholds"."""
     getattr(source.points.kind, name)(np.ones(len(source.labels)))  # refuses what the kind lacks
     block_of = partial(_parameter_block, source.points, name)
     return _from_blocks(source, name, block_of, (parameter_dim(name),), np.float64)
@@ -145,12 +156,16 @@ def _values(goal: Goal, support: Array | None, counts: Array) -> Floats:
         support = cells[..., 0].sum(axis=1)
         goal.check_priors(support)
         goal.warn_of_absent_classes(support)
-    return goal.objective(goal.confusions(table_of(cells), support)).reshape(counts.shape[2:])
+    confusions = goal.confusions(table_of(cells), support)
+    return goal.objective(confusions).reshape(counts.shape[2:])
 
 
 def to_dataframe(source: Source, *, in_memory: bool) -> Any:
-    labels, kind, shape = source.labels, source.points.kind, source.tiling.shape
-    n_points, n_columns = source.tiling.n_points, len(labels) * (len(labels) + 2)
+    labels = source.labels
+    kind = source.points.kind
+    shape = source.tiling.shape
+    n_points = source.tiling.n_points
+    n_columns = len(labels) * (len(labels) + 2)
     if in_memory and n_points * n_columns > MAX_FRAME_CELLS:
         raise LimitError(
             f"the table would have {n_points:,} rows of {n_columns:,} columns, and the limit is "
@@ -162,7 +177,7 @@ def to_dataframe(source: Source, *, in_memory: bool) -> Any:
     no_points = np.empty((0, kind.n_parameters(len(labels))))
     empty = _frame(labels, kind, no_points, no_counts, np.arange(0))
     parts = [
-        lazy.call("frame", _of_block, labels, shape, block, *source.counts_and_points(block))
+        lazy.call("frame", _block_frame, labels, shape, block, *source.counts_and_points(block))
         for block in source.tiling.blocks()
     ]
     if in_memory:
@@ -170,24 +185,29 @@ def to_dataframe(source: Source, *, in_memory: bool) -> Any:
     return lazy.to_frame(parts or [lazy.given("frame", empty)], empty)
 
 
-def _of_block(
+def _block_frame(
     labels: Labels, shape: Shape, block: Region, counts: Array, points: Points
 ) -> pd.DataFrame:
-    index = np.ravel_multi_index(np.ix_(*(range(s.start, s.stop) for s in block)), shape).ravel()
+    ranges = [range(span.start, span.stop) for span in block]
+    index = np.ravel_multi_index(np.ix_(*ranges), shape).ravel()
     return _frame(labels, points.kind, points.table(), flat_points(counts), index)
 
 
 def _frame(
     labels: Labels, kind: ScoreKind, parameters: Floats, counts: Array, index: Ints
 ) -> pd.DataFrame:
-    names, parameter = [quote(label) for label in labels], kind.parameter
-    tables = [
-        (parameters, [f"{parameter}[{name}]" for name in names[-parameters.shape[1] :]]),
-        (ratio(counts.diagonal(), counts.sum(axis=1).T), [f"recall[{name}]" for name in names]),
-        (
-            widen(counts).reshape(len(names) ** 2, len(index)).T,
-            [f"count[{true}, {pred}]" for true in names for pred in names],
-        ),
+    """Tabulate parameters of shape (n_points, n_parameters) and counts (C, C, n_points)."""
+    names = [quote(label) for label in labels]
+    n_parameters = parameters.shape[1]  # a marker has none for the first class
+    parameter_columns = [f"{kind.parameter}[{name}]" for name in names[-n_parameters:]]
+    recall_columns = [f"recall[{name}]" for name in names]
+    count_columns = [f"count[{true}, {pred}]" for true in names for pred in names]
+
+    recalls = ratio(counts.diagonal(), counts.sum(axis=1).T)
+    cells = widen(counts).reshape(len(count_columns), len(index)).T
+    frames = [
+        pd.DataFrame(parameters, columns=parameter_columns),
+        pd.DataFrame(recalls, columns=recall_columns),
+        pd.DataFrame(cells, columns=count_columns),
     ]
-    frame = pd.concat([pd.DataFrame(values, columns=names) for values, names in tables], axis=1)
-    return frame.set_axis(pd.Index(index, name="point"))
+    return pd.concat(frames, axis=1).set_axis(pd.Index(index, name="point"))

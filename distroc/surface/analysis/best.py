@@ -1,9 +1,9 @@
 """Finds a surface's best point, or those that qualify, reading only chunks that could hold them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -23,8 +23,10 @@ from distroc.storage.tiling import (
     Region,
     Tiling,
     coarsen,
+    corner_of,
     count_tiles,
     on_last_axes,
+    region_at,
     shape_of,
     split,
     tile_at,
@@ -34,148 +36,180 @@ from distroc.surface.points import Grid, Points
 from distroc.surface.sources.base import Source, batches
 from distroc.surface.sources.layout import BOUNDS, COUNTS
 from distroc.surface.sources.stored import StoredSource
-from distroc.surface.sources.subset import PointMask, PointRange, SubsetSource
+from distroc.surface.sources.subset import PointMask, SubsetSource
 
 _SUMMARY_CELLS = 2**20  # read by one task
 _MOST_CHUNKS_PER_TASK = 32
+_MOST_CHUNKS_PER_BATCH = 2**16
 
 
 @dataclass(frozen=True, order=True)
 class Candidate:
-    """A point. The fields before `counts` rank it."""
+    """A point that may be the best. Candidates sort by their fields, in this order."""
 
-    miss: float
+    violation: float  # how far it misses the constraints
     loss: float
     spread: float  # the squared length of its centred offsets
     index: tuple[int, ...]
-    counts: Array
+    counts: Array  # of shape (C, C)
 
 
-def _ties(losses: Array | float, best: float) -> Bools:
-    """Whether each loss is as low as `best`, but for rounding."""
-    return np.asarray(losses <= best + (TOLERANCE * abs(best) if math.isfinite(best) else 0))
+def _is_as_low(losses: Array | float, best: float) -> Bools:
+    """Tell whether each loss is as low as `best`, up to rounding."""
+    tolerance = TOLERANCE * abs(best) if math.isfinite(best) else 0
+    return np.asarray(losses <= best + tolerance)
 
 
-def _shortlist(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The candidates that could still win, best loss first. The last one wins as things stand.
+def _shortlist(groups: Iterable[Sequence[Candidate]]) -> list[Candidate]:
+    """Merge groups of candidates, and keep those that could still win.
 
-    Which losses tie depends on the best one, and that may yet fall. So a point is dropped only
-    for one with no higher loss and a better tie-break, and the order of merging cannot matter.
+    The first has the lowest loss. The last ties with it and has the best tie-break, so it wins
+    unless a lower loss turns up. The ones between may win then. Because they are kept, the order
+    of merging cannot matter.
     """
-    ranked = sorted(candidates)
+    ranked = sorted(chain.from_iterable(groups))
     kept = ranked[:1]
     for candidate in ranked[1:]:
-        tied = candidate.miss == kept[0].miss and _ties(candidate.loss, kept[0].loss)
-        if tied and (candidate.spread, candidate.index) < (kept[-1].spread, kept[-1].index):
+        lowest = kept[0]
+        winner = kept[-1]
+        is_tied = candidate.violation == lowest.violation and _is_as_low(
+            candidate.loss, lowest.loss
+        )
+        if is_tied and (candidate.spread, candidate.index) < (winner.spread, winner.index):
             kept.append(candidate)
     return kept
 
 
 @dataclass(frozen=True)
 class _Scanner:
+    """The tasks of a search, which judge the counts of a region by a goal."""
+
     goal: Goal
     support: Array
 
     def _confusions(self, counts: Array) -> Iterator[Confusions]:
-        return (self.goal.confusions(table_of(cells), self.support) for _, cells in batches(counts))
+        for _, batch in batches(counts):
+            yield self.goal.confusions(table_of(batch), self.support)
 
     def select(self, counts: Array, region: Region) -> PointMask:
-        meets = [self.goal.misses(at) == 0 for at in self._confusions(counts)]
-        return PointMask.of(region, np.concatenate(meets))
+        """Mark the points of a region that meet the constraints."""
+        is_feasible = [self.goal.misses(batch) == 0 for batch in self._confusions(counts)]
+        return PointMask.of(region, np.concatenate(is_feasible))
 
     def scan(self, counts: Array, region: Region, points: Points) -> list[Candidate]:
-        """`points` are those of the region."""
+        """Shortlist a region's points. `counts` and `points` are those of the region."""
         cells = flat_points(counts)
-        judged = [(self.goal.misses(at), self.goal.losses(at)) for at in self._confusions(cells)]
-        misses, losses = np.concatenate(judged, axis=1)
-        miss = misses.min()
-        nearest = misses == miss
-        tied = np.flatnonzero(nearest & _ties(losses, losses[nearest].min()))
+        judged = [
+            (self.goal.misses(batch), self.goal.losses(batch)) for batch in self._confusions(cells)
+        ]
+        violations, losses = np.concatenate(judged, axis=1)
+        least_violation = violations.min()
+        is_nearest = violations == least_violation
+        tied = np.flatnonzero(is_nearest & _is_as_low(losses, losses[is_nearest].min()))
+
+        # In the order of the tie-break, a point can win only if its loss is below all before it.
         spreads = points.spreads(tied)
         order = np.lexsort((losses[tied], tied, spreads))
-        ranked = losses[tied[order]]
-        new_lows = np.append(True, ranked[1:] < np.minimum.accumulate(ranked)[:-1])
+        ordered_losses = losses[tied[order]]
+        lowest_before = np.minimum.accumulate(ordered_losses)[:-1]
+        kept = order[np.append(True, ordered_losses[1:] < lowest_before)]
+
         candidates = []
-        for point, spread in zip(tied[order[new_lows]], spreads[order[new_lows]], strict=True):
-            inner = np.unravel_index(point, shape_of(region))
-            index = tuple(int(span.start + at) for span, at in zip(region, inner, strict=True))
-            candidates.append(
-                Candidate(miss, losses[point], spread, index, cells[..., point].copy())
-            )
+        for point, spread in zip(tied[kept], spreads[kept], strict=True):
+            position = np.add(corner_of(region), np.unravel_index(point, shape_of(region)))
+            index = tuple(position.tolist())
+            matrix = cells[..., point].copy()  # a view would keep the whole block in memory
+            candidates.append(Candidate(least_violation, losses[point], spread, index, matrix))
         return candidates
 
     def scan_chunks(self, store: Store, chunks: list[tuple[Region, Points]]) -> list[Candidate]:
+        """Read some chunks, and shortlist their points."""
         counts = store.open(COUNTS)
-        found = (self.scan(counts.read(region), region, points) for region, points in chunks)
-        return _shortlist([candidate for candidates in found for candidate in candidates])
+        return _shortlist(
+            self.scan(counts.read(region), region, points) for region, points in chunks
+        )
 
     def bound_chunks(self, store: Store, tiling: Tiling, region: Region) -> Floats:
-        """For each chunk of a region: its least miss, and its least loss without a miss."""
+        """Do the work of `_chunk_bounds` for one region."""
         low, high = store.open(BOUNDS).read(coarsen(region, tiling.box))
-        misses, losses = self.goal.bounds(flat_points(low), flat_points(high), self.support)
-        boxes = np.stack([misses, np.where(misses == 0, losses, np.inf)])
+        violations, losses = self.goal.bounds(flat_points(low), flat_points(high), self.support)
+        boxes = np.stack([violations, np.where(violations == 0, losses, np.inf)])
         boxes_per_chunk = count_tiles(tiling.chunk, tiling.box)
         return reduce_boxes(boxes.reshape(2, *low.shape[2:]), boxes_per_chunk, np.minimum)
 
 
 def find_best(source: Source, goal: Goal) -> Candidate:
-    """The best point that meets the constraints or, if none does, the one that misses least."""
+    """Find the best point that meets the constraints or, if none does, the nearest miss."""
     scanner = _Scanner(goal, source.metadata().support)
     if isinstance(source, StoredSource):
         return _search_store(source, scanner)
-    found = lazy.compute(
+    shortlists = lazy.compute(
         lazy.call("scan", scanner.scan, source.counts(block), block, source.points.within(block))
         for block in source.tiling.blocks()
     )
-    return _shortlist([candidate for candidates in found for candidate in candidates])[-1]
+    return _shortlist(shortlists)[-1]
 
 
 def find_qualifying(source: Source, goal: Goal) -> Source:
-    """The points that meet the goal's constraints."""
-    support, blocks = source.metadata().support, source.tiling.blocks()
+    """Select the points that meet the goal's constraints."""
+    support = source.metadata().support
     goal.check(support)
     scanner = _Scanner(goal, support)
+    tiling = source.tiling
+    blocks = tiling.blocks()
     if isinstance(source, StoredSource):
-        hopeful = _chunk_bounds(source, scanner)[0] == 0
-        blocks = [block for block in blocks if hopeful[coarsen(block, source.tiling.chunk)].any()]
-    chosen = lazy.compute(
-        lazy.call("where", scanner.select, source.counts(at), at) for at in blocks
+        violations, _ = _chunk_bounds(source, scanner)
+        may_qualify = violations == 0
+        blocks = [block for block in blocks if may_qualify[coarsen(block, tiling.chunk)].any()]
+    masks = lazy.compute(
+        lazy.call("where", scanner.select, source.counts(block), block) for block in blocks
     )
-    return SubsetSource(source, [PointRange(source, selection) for selection in chosen])
+    return SubsetSource(source, masks)
 
 
 def _search_store(source: StoredSource, scanner: _Scanner) -> Candidate:
-    """Visit chunks best bound first, in growing batches, until none can beat or tie the best."""
+    """Search by branch and bound: read the most promising chunks until no other can tie."""
     tiling = source.tiling
     chunk_grid = count_tiles(tiling.shape, tiling.chunk)
-    misses, losses = _chunk_bounds(source, scanner).reshape(2, -1)
-    waiting = np.lexsort((losses, misses))
+    violations, losses = _chunk_bounds(source, scanner).reshape(2, -1)
+    waiting = np.lexsort((losses, violations))
     shortlist: list[Candidate] = []
-    n_tasks = batch_size = n_threads()
+    n_tasks = n_threads()
+    batch_size = n_tasks
     while len(waiting):
-        batch, waiting = waiting[:batch_size], waiting[batch_size:]
+        batch = waiting[:batch_size]
+        waiting = waiting[batch_size:]
         indices = zip(*np.unravel_index(batch, chunk_grid), strict=True)
         regions = [tile_at(index, tiling.shape, tiling.chunk) for index in indices]
         chunks = [(region, source.points.within(region)) for region in regions]
         per_task = min(math.ceil(len(chunks) / n_tasks), _MOST_CHUNKS_PER_TASK)
-        found = lazy.compute(
+        shortlists = lazy.compute(
             lazy.call("scan", scanner.scan_chunks, source.store, chunks[start : start + per_task])
             for start in range(0, len(chunks), per_task)
         )
-        shortlist = _shortlist([*shortlist, *(c for candidates in found for c in candidates)])
+        shortlist = _shortlist([shortlist, *shortlists])
+
         best = shortlist[0]
-        hopeful = misses[waiting] <= best.miss
-        waiting = waiting[hopeful & _ties(losses[waiting], best.loss if best.miss == 0 else np.inf)]
-        batch_size = min(2 * batch_size, 2**16)
+        loss_to_match = best.loss if best.violation == 0 else np.inf
+        may_win = (violations[waiting] <= best.violation) & _is_as_low(
+            losses[waiting], loss_to_match
+        )
+        waiting = waiting[may_win]
+        batch_size = min(2 * batch_size, _MOST_CHUNKS_PER_BATCH)
     return shortlist[-1]
 
 
 def _chunk_bounds(source: StoredSource, scanner: _Scanner) -> Floats:
+    """Bound from below each chunk's violation, and the loss of its feasible points.
+
+    The bounds come from the stored extremes of each box, and have shape (2, *chunk_grid).
+    """
     tiling = source.tiling
     n_points = _SUMMARY_CELLS // (2 * len(source.labels) ** 2) * math.prod(tiling.box)
     regions = tiles(tiling.shape, split(tiling.shape, tiling.block, n_points))
-    bound = partial(lazy.call, "bound", scanner.bound_chunks, source.store, tiling)
-    parts = lazy.compute(map(bound, regions))
+    parts = lazy.compute(
+        lazy.call("bound", scanner.bound_chunks, source.store, tiling, region) for region in regions
+    )
     bounds = np.empty((2, *count_tiles(tiling.shape, tiling.chunk)))
     for region, part in zip(regions, parts, strict=True):
         bounds[on_last_axes(coarsen(region, tiling.chunk))] = part
@@ -186,28 +220,29 @@ def operating_point(
     source: Source, goal: Goal, index: tuple[int, ...], counts: Array, *, chosen: bool
 ) -> OperatingPoint:
     """Build the point at an index. `chosen` tells that these rows chose it."""
-    parameters = source.points.within(tuple(slice(at, at + 1) for at in index)).table()[0]
+    parameters = source.points.within(region_at(index)).table()[0]
     rule = Rule.weighted(goal.space, source.points.kind, parameters)
-    facts = source.metadata()
+    metadata = source.metadata()
     record = Record.judge(
         rule,
         goal,
         table_of(counts),
-        None if facts.argmax_counts is None else table_of(facts.argmax_counts),
-        has_sampling_weights=facts.has_sampling_weights,
+        None if metadata.argmax_counts is None else table_of(metadata.argmax_counts),
+        has_sampling_weights=metadata.has_sampling_weights,
         chosen=chosen,
     )
     return OperatingPoint(record)
 
 
 def best_point(source: Source, goal: Goal) -> OperatingPoint:
+    """Find the best point, or raise an error that says why there is none."""
     goal.check(source.metadata().support)
     if not source.tiling.n_points:
         raise InfeasibleError(
             "the surface has no points. Relax the constraints that selected them."
         )
     best = find_best(source, goal)
-    if best.miss > 0:
+    if best.violation > 0:
         raise InfeasibleError(_describe_miss(source, goal, best))
     point = operating_point(source, goal, best.index, best.counts, chosen=True)
     if np.isnan(point.value):
@@ -232,14 +267,18 @@ def _describe_miss(source: Source, goal: Goal, nearest: Candidate) -> str:
 
 
 def _binding_edges(source: Source, candidate: Candidate) -> str:
-    """The ends of axes that a point stands on, where going further could still mend an error."""
+    """Describe the ends of axes that a point lies on, where going further could mend an error."""
     if not isinstance(source.points, Grid) or source.metadata().spans_scores:
         return ""
     errors = np.where(np.eye(len(source.labels), dtype=bool), 0, candidate.counts)
     edges = []
-    for k, (at, axis) in enumerate(zip(candidate.index, source.points.weights, strict=True), 1):
-        if len(axis) > 1 and at == 0 and errors[:, k].any():
-            edges.append(f"the lowest weight of {source.labels[k]!r} ({axis[at]:.3g})")
-        elif len(axis) > 1 and at == len(axis) - 1 and np.delete(errors, k, axis=1).any():
-            edges.append(f"the highest weight of {source.labels[k]!r} ({axis[at]:.3g})")
+    for k, axis in enumerate(source.points.weights, start=1):
+        if len(axis) == 1:
+            continue
+        position = candidate.index[k - 1]
+        weight = f"weight of {source.labels[k]!r} ({axis[position]:.3g})"
+        if position == 0 and errors[:, k].any():
+            edges.append(f"the lowest {weight}")
+        elif position == len(axis) - 1 and np.delete(errors, k, axis=1).any():
+            edges.append(f"the highest {weight}")
     return " and ".join(edges)

@@ -18,7 +18,11 @@ _GAP = 1e-5  # the share of the volume that points not yet seen may add
 
 
 def exact_volume(front: Floats) -> float | None:
-    """The hull of the points, with their shadows on every face that holds the origin."""
+    """Measure the hull of recalls of shape (n_points, C), or return `None` if Qhull cannot.
+
+    The region under a point is a box, so the hull takes in each point's projections onto the
+    coordinate planes.
+    """
     from scipy.spatial import ConvexHull, QhullError
 
     n_classes = front.shape[1]
@@ -37,25 +41,31 @@ def exact_volume(front: Floats) -> float | None:
         return None
 
 
-def reaches(
-    rays: Floats, highest: Callable[[Floats], BestPerProbe], random: np.random.Generator
+def reach_along_rays(
+    rays: Floats, find_best: Callable[[Floats], BestPerProbe], random: np.random.Generator
 ) -> Floats:
-    """How far mixtures reach along each ray, by column generation.
+    """Find how far mixtures of points reach along each ray, by column generation.
 
-    `highest(prices)` finds the surface's best point for each row of prices. Mixtures of the points
-    found so far give new prices, and those bound what any other point could add.
+    For each ray a linear program mixes the points that are known so far, and gives dual prices.
+    `find_best(prices)` finds the surface's point with the highest `prices @ recalls`. That value
+    bounds the factor by which the ray could grow, and if it is above 1 the point is added.
     """
     from distroc.kernels.geometry.mixtures import mixture_reach
 
     n_classes = rays.shape[1]
-    known = highest(np.exp(1.5 * random.normal(size=rays.shape))).values
+    random_prices = np.exp(1.5 * random.normal(size=rays.shape))
+    known = find_best(random_prices).winners
     while True:
         known = np.unique(known, axis=0)
         solve = partial(mixture_reach, np.ascontiguousarray(known.T))
-        solved = map_in_threads(solve, np.array_split(rays, 16))
-        found, prices = (np.concatenate(parts) for parts in zip(*solved, strict=True))
-        best = highest(prices.clip(min=0))
-        volumes = found**n_classes
-        if volumes @ (best.merits.clip(min=1) ** n_classes - 1) <= _GAP * volumes.sum():
-            return found
-        known = np.concatenate([known, best.values[best.merits > 1 + _GAP / (2 * n_classes)]])
+        solutions = map_in_threads(solve, np.array_split(rays, 16))
+        reaches = np.concatenate([reach for reach, _ in solutions])
+        prices = np.concatenate([price for _, price in solutions])
+
+        best = find_best(prices.clip(min=0))
+        volumes = reaches**n_classes
+        possible_gain = volumes @ (best.utilities.clip(min=1) ** n_classes - 1)
+        if possible_gain <= _GAP * volumes.sum():
+            return reaches
+        improves = best.utilities > 1 + _GAP / (2 * n_classes)
+        known = np.concatenate([known, best.winners[improves]])

@@ -7,21 +7,20 @@ the mean of t^C over evenly spread rays is the region's volume.
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.parallel import lazy
-from distroc.storage.tiling import Shape
+from distroc.storage.tiling import Region, Shape
 from distroc.surface.points import Points
-from distroc.surface.sources.subset import PointRange
+from distroc.surface.sources.base import Source
 
-_WAVE_RUNS = lazy.WAVE_TASKS // 2
+_WAVE_BLOCKS = lazy.WAVE_TASKS // 2
 
 
 def draw_rays(n_classes: int, n_rays: int, random: np.random.Generator) -> Floats:
-    """A scrambled Sobol set, which spreads more evenly than random rays. `n_rays` is 2^k."""
+    """Draw rays of shape (n_rays, C) from a scrambled Sobol set. `n_rays` is a power of 2."""
     from scipy.stats import qmc
 
     cube = qmc.Sobol(n_classes, rng=random).random(n_rays).clip(min=1e-12)
@@ -29,7 +28,7 @@ def draw_rays(n_classes: int, n_rays: int, random: np.random.Generator) -> Float
 
 
 def recalls_of(counts: Array, support: Array) -> Floats:
-    """Over (point, class). A class with no rows has 1, and so holds no ray back."""
+    """Compute recalls of shape (n_points, C). An empty class gets 1, so it limits no ray."""
     recalls = np.ones((counts[0, 0].size, len(support)))
     for k in np.flatnonzero(support):
         # Weighted sums in another order can pass the support by rounding.
@@ -39,23 +38,25 @@ def recalls_of(counts: Array, support: Array) -> Floats:
 
 @dataclass(frozen=True)
 class BestPerProbe:
-    """For each probe, the highest merit and what has it. The earliest point wins a tie."""
+    """The best point for each probe. The earliest point wins a tie."""
 
-    merits: Floats
-    values: Floats  # over (probe, anything)
+    utilities: Floats  # of shape (n_probes,)
+    winners: Floats  # a row for each probe: its best point's recalls, or its parameters
 
     @classmethod
     def merge(cls, *parts: "BestPerProbe") -> "BestPerProbe":
-        merits = np.stack([part.merits for part in parts])
-        best = (merits.argmax(axis=0), np.arange(merits.shape[1]))
-        return cls(merits[best], np.stack([part.values for part in parts])[best])
+        utilities = np.stack([part.utilities for part in parts])
+        winners = np.stack([part.winners for part in parts])
+        best_part = utilities.argmax(axis=0)
+        probes = np.arange(len(best_part))
+        return cls(utilities[best_part, probes], winners[best_part, probes])
 
     def __sizeof__(self) -> int:
-        return self.merits.nbytes + self.values.nbytes
+        return self.utilities.nbytes + self.winners.nbytes
 
 
 def front_of(recalls: Floats, shape: Shape = ()) -> Floats:
-    """The distinct recalls that no others dominate."""
+    """Keep the distinct rows of recalls that no others dominate. `shape` is that of their grid."""
     from distroc.kernels.geometry.dominance import Tree
 
     return Tree.of(recalls, np.arange(len(recalls)), shape).front().keys
@@ -69,24 +70,33 @@ def best_recalls(
     floors: Floats | None = None,
     shape: Shape = (),
 ) -> tuple[Floats, Ints]:
-    """Each probe's highest merit, and its point. One that stays at its floor has any point."""
+    """Find each probe's highest utility, and the index of the row of `recalls` that has it.
+
+    A probe is a row of `factors`, of shape (n_probes, C). A point's utility is the sum of
+    `factors * recalls` if `linear`, and otherwise their minimum: how far it reaches along the ray
+    `1 / factors`. A probe for which no point beats its floor gets that floor, and any index.
+    """
     from distroc.kernels.geometry.dominance import Tree
 
+    if floors is None:
+        floors = np.full(len(factors), -np.inf)
     tree = Tree.of(recalls, np.arange(len(recalls)), shape)
-    floors = np.full(len(factors), -np.inf) if floors is None else floors
-    merits, places = tree.best(factors, floors, linear=linear)
-    return merits, tree.ranks[places]
+    utilities, leaves = tree.best(factors, floors, linear=linear)
+    return utilities, tree.ranks[leaves]
 
 
 def find_best_per_probe(
-    runs: Sequence[PointRange], judge: Callable[[Array, Points], BestPerProbe]
+    source: Source, blocks: Sequence[Region], judge: Callable[[Array, Points], BestPerProbe]
 ) -> BestPerProbe:
-    """`judge(counts, points)` for each run, which must be a whole region, and the best of all."""
-    found: list[BestPerProbe] = []
-    shared = partial(lazy.call, "judge", operator.call, lazy.given("judge", judge))
-    for first in range(0, len(runs), _WAVE_RUNS):
-        wave = runs[first : first + _WAVE_RUNS]
-        parts = [shared(*run.source.counts_and_points(run.selection.region)) for run in wave]
-        (best,) = lazy.compute([lazy.merged("best", BestPerProbe.merge, parts)])
-        found = [BestPerProbe.merge(*found, best)]
-    return found[0]
+    """Run `judge(counts, points)` on each block, and merge the results."""
+    shared_judge = lazy.given("judge", judge)  # it holds the probes, so send it only once
+    best: BestPerProbe | None = None
+    for first in range(0, len(blocks), _WAVE_BLOCKS):
+        parts = [
+            lazy.call("judge", operator.call, shared_judge, *source.counts_and_points(block))
+            for block in blocks[first : first + _WAVE_BLOCKS]
+        ]
+        (wave_best,) = lazy.compute([lazy.merged("best", BestPerProbe.merge, parts)])
+        best = wave_best if best is None else BestPerProbe.merge(best, wave_best)
+    assert best is not None
+    return best

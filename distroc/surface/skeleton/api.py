@@ -47,7 +47,7 @@ def roc_skeleton(
     overwrite: bool = False,
     storage_options: StorageOptions = None,
 ) -> Surface:
-    """A surface of sampled points, for many classes and for scores on any scale.
+    """Sample the points of a surface, for many classes and for scores on any scale.
 
     Equal weights are the first point. With two classes or a marker and enough points, every
     method gives every distinct point. So does `adaptive` for more classes and few rows.
@@ -93,45 +93,54 @@ def roc_skeleton(
     >>> surface.n_points, surface.volume().value
     (5, 0.75)
     """
-    rows, seed = rows_of(scores), as_seed(random_state)
+    rows = rows_of(scores)
+    seed = as_seed(random_state)
     check_choice("method", method, METHODS)
     location = None if store is None else Location.of(store, storage_options)
     check_skeleton(rows, n_points, location, held=method == "adaptive")
-    n_points, origin = int(n_points), _origin(start, method, location)
+    n_points = int(n_points)
+
+    origin = _check_start(start, method, location)
+    origin_fingerprint = None
     if origin is not None:
         rows = rows.matched(origin.labels, origin.points.kind)
-
-    settings = {"method": method, "n_points": n_points, "seed": seed}
-    facts = metadata_of(rows, settings | {"start": origin and origin.metadata().fingerprint})
+        origin_fingerprint = origin.metadata().fingerprint
+    settings: dict[str, object] = {
+        "method": method,
+        "n_points": n_points,
+        "seed": seed,
+        "start": origin_fingerprint,
+    }
+    metadata = metadata_of(rows, settings)
     if location is not None:
-        check_claim(location, facts.fingerprint, overwrite=overwrite)
-    points, n_classes = complete_points(rows, n_points), len(rows.labels)
-    if points is None and method != "adaptive":
-        points = _draw(rows, method, n_points, seed)
-    if points is None and rows.kind.has_columns and cells_fit(facts.n_rows, n_classes, n_points):
-        points = cell_points(rows.kind, _sample(rows, seed).rows.values)
-    if points is not None and location is None:
-        return Surface(CountedSource(rows, Listed(rows.kind, points)))
+        check_claim(location, metadata.fingerprint, overwrite=overwrite)
 
-    def rounds_after(done: list[Floats]) -> Iterable[Floats]:
+    points = _points_without_rounds(rows, metadata.n_rows, method, n_points, seed)
+
+    def remaining_rounds(done: list[Floats]) -> Iterable[Floats]:
         if points is not None:
             return [] if done else [points]
-        sampler = Sampler(rows.kind, _sample(rows, seed), facts.support, seed)
-        return sampler.grow(done, n_points, origin)
+        sampler = Sampler(rows.kind, _sample(rows, seed), metadata.support)
+        return sampler.grow(done, n_points, origin, seed)
 
     if location is None:
-        listed = Listed(rows.kind, np.concatenate(list(rounds_after([]))))
-        return Surface(PersistedSource(CountedSource(rows, listed)))
-    stored = StoredRounds(rows, n_points, location, facts, overwrite)
-    for drawn in rounds_after(stored.done()):
-        stored.append(drawn)
+        listed = Listed(rows.kind, np.concatenate(list(remaining_rounds([]))))
+        source = CountedSource(rows, listed)
+        return Surface(PersistedSource(source) if points is None else source)
+
+    stored = StoredRounds(rows, n_points, location, metadata, overwrite)
+    for round_points in remaining_rounds(stored.done()):
+        stored.append(round_points)
     return Surface(stored.finish())
 
 
 def check_skeleton(
     rows: ScoredRows, n_points: int, location: Location | None, *, held: bool = False
 ) -> None:
-    """The refusals that need no pass over the rows."""
+    """Refuse a skeleton that is too large, or its place. This makes no pass over the rows.
+
+    `held` tells that the counts are kept in memory unless there is a store.
+    """
     n_classes = len(rows.labels)
     if not isinstance(n_points, Integral) or isinstance(n_points, bool) or n_points < 1:
         raise InputError(Arg("n_points", n_points), " must be a whole number, 1 or more.")
@@ -139,7 +148,8 @@ def check_skeleton(
         raise LimitError(
             f"a skeleton is limited to {MAX_SKELETON_CLASSES:,} classes, not {n_classes:,}."
         )
-    if n_points > (most := min(MAX_SKELETON_POINTS, MAX_SKELETON_PARAMETERS // n_classes)):
+    most = min(MAX_SKELETON_POINTS, MAX_SKELETON_PARAMETERS // n_classes)
+    if n_points > most:
         raise LimitError(
             Arg("n_points", int(n_points)),
             f" is past the limit of {most:,} for {n_classes:,} classes. Ask for fewer.",
@@ -148,7 +158,9 @@ def check_skeleton(
     source = CountedSource(rows, blank)
     if location is not None:
         check_place(source, location)
-    elif held and not active_client() and (size := Plan.of(source).raw_bytes) > MAX_SKELETON_BYTES:
+        return
+    size = Plan.of(source).raw_bytes
+    if held and not active_client() and size > MAX_SKELETON_BYTES:
         raise LimitError(
             f"{n_points:,} points of {n_classes:,} classes would take {format_bytes(size)} of "
             "memory. Give ",
@@ -157,7 +169,8 @@ def check_skeleton(
         )
 
 
-def _origin(start: Surface | None, method: str, location: Location | None) -> Source | None:
+def _check_start(start: Surface | None, method: str, location: Location | None) -> Source | None:
+    """Validate the argument `start`, and return its source."""
     if start is None:
         return None
     if not isinstance(start, Surface):
@@ -192,8 +205,24 @@ def _sample(rows: ScoredRows, seed: int) -> Sample:
     return sample
 
 
+def _points_without_rounds(
+    rows: ScoredRows, n_rows: int, method: str, n_points: int, seed: int
+) -> Floats | None:
+    """List or draw all the points at once. Return `None` if they need adaptive rounds."""
+    points = complete_points(rows, n_points)
+    if points is not None:
+        return points
+    if method != "adaptive":
+        return _draw(rows, method, n_points, seed)
+    if rows.kind.has_columns and cells_fit(n_rows, len(rows.labels), n_points):
+        return cell_points(rows.kind, _sample(rows, seed).rows.values)
+    return None
+
+
 def _draw(rows: ScoredRows, method: str, n_points: int, seed: int) -> Floats:
-    space, random = space_of(rows.kind, _sample(rows, seed)), np.random.default_rng(seed)
-    drawn = (space.base if method == "base" else space.tree)(n_points, random)
-    points = np.concatenate([space.first, drawn])
-    return np.asarray(points[~pd.DataFrame(points).duplicated()][:n_points])
+    """Draw up to `n_points` distinct points by the method "base" or "tree"."""
+    space = space_of(rows.kind, _sample(rows, seed))
+    draw = space.base if method == "base" else space.tree
+    points = np.concatenate([space.first, draw(n_points, np.random.default_rng(seed))])
+    is_repeat = pd.DataFrame(points).duplicated()
+    return np.asarray(points[~is_repeat][:n_points])

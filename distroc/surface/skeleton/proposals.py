@@ -13,19 +13,21 @@ from distroc.kernels.search.ties import find_ties, grow_trees, hop
 
 
 class Space(ABC):
-    """Draws rules' parameters, over (point, class or boundary). Draws may repeat."""
+    """Draws parameters of shape (n_points, n_parameters). Draws may repeat."""
 
     first: Floats  # the points that every skeleton starts with
 
     @abstractmethod
-    def base(self, n_points: int, random: Generator) -> Floats: ...
+    def base(self, n_points: int, random: Generator) -> Floats:
+        """Draw points by the method "base"."""
 
     @abstractmethod
-    def tree(self, n_points: int, random: Generator) -> Floats: ...
+    def tree(self, n_points: int, random: Generator) -> Floats:
+        """Draw points by the method "tree"."""
 
     @abstractmethod
     def vary(self, parents: Floats, random: Generator) -> Floats:
-        """A point near each parent."""
+        """Draw a point near each parent."""
 
 
 def space_of(kind: ScoreKind, sample: Sample) -> Space:
@@ -33,31 +35,38 @@ def space_of(kind: ScoreKind, sample: Sample) -> Space:
 
 
 def _blend(parents: Floats, random: Generator) -> Floats:
-    """Part of the way towards another parent, or away: good points lie along such lines."""
+    """Move each parent towards another, or away, since good points lie along such lines."""
     shares = random.uniform(-0.3, 0.7, (len(parents), 1)) * random.random((len(parents), 1))
     return np.asarray(parents + shares * (random.permutation(parents) - parents))
 
 
 class Offsets(Space):
+    """Draws an offset for each class, and converts them to the rule's parameters."""
+
     def __init__(self, kind: ScoreKind, sample: Sample) -> None:
-        self._kind, self._codes = kind, sample.rows.codes
+        self._kind = kind
+        self._codes = sample.rows.codes
         self._logs = kind.finite_logs(sample.rows.values)
+        self.first = kind.plain(len(sample.sizes))[None]
+
         # The usual size of log scores, against which a difference counts as rounding or as large.
         sizes = np.abs(self._logs[np.isfinite(self._logs) & (self._logs != 0)])
-        self._scale = max(
-            float(np.quantile(sizes, 0.1)) if sizes.size else 1.0, 1.0 * kind.multiplies
-        )
-        self.first = kind.plain(len(sample.sizes))[None]
+        self._scale = float(np.quantile(sizes, 0.1)) if sizes.size else 1.0
+        if kind.multiplies:
+            self._scale = max(self._scale, 1.0)
+
         starts = np.append(0, sample.sizes.cumsum())
-        self._edges, self._chances, self._spans, self._overlaps = find_ties(
+        self._edges, self._gap_proba, self._spans, self._overlaps = find_ties(
             self._logs, starts, sample.shares(), self._scale
         )
 
     def base(self, n_points: int, random: Generator) -> Floats:
+        """Put each point where all of one row's scores tie, nudged so that its true class wins."""
         rows = random.permutation(len(self._codes))[:n_points]
         finite = self._logs[np.isfinite(self._logs)]
         # A zero ties nowhere, so its class gets a weight beyond all ties.
-        low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+        low = finite.min() if finite.size else 0
+        high = finite.max() if finite.size else 0
         offsets = -self._logs[rows].clip(low - self._scale, high + self._scale)
         nudges = 1e-9 * (np.abs(offsets).max(axis=1, keepdims=True) + self._scale)
         on_true_side = np.arange(offsets.shape[1]) == self._codes[rows, None]
@@ -65,8 +74,9 @@ class Offsets(Space):
         return self._kind.from_offsets(offsets)
 
     def tree(self, n_points: int, random: Generator) -> Floats:
+        """Draw random spanning trees on the classes, and tie each edge's two classes by a row."""
         uniforms = random.random((n_points, len(self._overlaps), 4))
-        offsets = grow_trees(self._edges, self._chances, self._spans, self._overlaps, uniforms)
+        offsets = grow_trees(self._edges, self._gap_proba, self._spans, self._overlaps, uniforms)
         return self._kind.from_offsets(offsets)
 
     def vary(self, parents: Floats, random: Generator) -> Floats:
@@ -74,18 +84,19 @@ class Offsets(Space):
         n_points = len(offsets)
         blended = random.random((n_points, 1)) < 0.35
         offsets = np.where(blended, _blend(offsets, random), offsets)
-        for chance in (np.where(blended, 0.3, 1), 0.4, 0.15):
+        # Up to three times, move one class past some of its ties.
+        for move_proba in (np.where(blended, 0.3, 1), 0.4, 0.15):
             uniforms = random.random((n_points, 5))
             moves = hop(offsets, self._edges, self._spans, self._overlaps, uniforms)
             # Classes that are confused with each other may have to move together.
             along = (random.random(offsets.shape) < 0.5) & (random.random((n_points, 1)) < 0.2)
             moves = np.where(along, moves.sum(axis=1, keepdims=True), moves)
-            offsets = offsets + moves * (random.random((n_points, 1)) < chance)
+            offsets = offsets + moves * (random.random((n_points, 1)) < move_proba)
         return self._kind.from_offsets(offsets)
 
 
 def cuts_between(values: Floats) -> Floats:
-    """A finite number in each gap between rising, distinct values, and beyond both ends.
+    """Find a finite number in each gap between rising, distinct values, and beyond both ends.
 
     A cut may equal the value below it, which counts as below.
     """
@@ -103,17 +114,18 @@ def cuts_between(values: Floats) -> Floats:
 
 
 class Thresholds(Space):
-    """It draws gaps by their number, so that a rising rescaling of the marker changes nothing."""
+    """Draws a marker's thresholds by rank, so that a rising rescaling changes nothing."""
 
     def __init__(self, sample: Sample) -> None:
         self._cuts = cuts_between(np.unique(sample.rows.values))
         self._width = len(sample.sizes) - 1
         self.first = np.empty((0, self._width))
-        self._gaps, self._shares = self._gap_of(sample.rows.values), sample.shares()
+        self._gaps = self._gap_of(sample.rows.values)
+        self._shares = sample.shares()
         self._spans = sample.spans
 
     def _gap_of(self, values: Floats) -> Ints:
-        """That of a cut, or the first above a row's value."""
+        """Find the number of a cut's gap, or of the first gap above a row's value."""
         return self._cuts.searchsorted(values)
 
     def _thresholds(self, gaps: Ints) -> Floats:
@@ -123,19 +135,23 @@ class Thresholds(Space):
         return self._thresholds(random.integers(len(self._cuts), size=(n_points, self._width)))
 
     def tree(self, n_points: int, random: Generator) -> Floats:
-        """The tree is the chain of classes."""
+        """Draw each threshold where its two neighbouring classes overlap."""
+        n_gaps = len(self._cuts)
         columns = []
-        for lower, upper in pairwise(self._spans):
-            low, high = (
-                np.bincount(self._gaps[span], self._shares[span], len(self._cuts) + 1)
-                for span in (lower, upper)
-            )
-            chances = (low * high.cumsum())[:-1] + (high * low[::-1].cumsum()[::-1])[1:]
-            chances[min(self._gaps[lower].max(initial=0), len(chances) - 1)] += 1e-9
-            columns.append(random.choice(len(chances), n_points, p=chances / chances.sum()))
+        for lower_rows, upper_rows in pairwise(self._spans):
+            lower = np.bincount(self._gaps[lower_rows], self._shares[lower_rows], n_gaps + 1)
+            upper = np.bincount(self._gaps[upper_rows], self._shares[upper_rows], n_gaps + 1)
+            upper_at_or_below = upper.cumsum()
+            lower_at_or_above = lower[::-1].cumsum()[::-1]
+            # A row favours the nearest gap that gets it right, by its share of misordered pairs.
+            proba = (lower * upper_at_or_below)[:-1] + (upper * lower_at_or_above)[1:]
+            # Classes that do not overlap get the gap between them.
+            proba[min(self._gaps[lower_rows].max(initial=0), n_gaps - 1)] += 1e-9
+            columns.append(random.choice(n_gaps, n_points, p=proba / proba.sum()))
         return self._thresholds(np.stack(columns, axis=1))
 
     def vary(self, parents: Floats, random: Generator) -> Floats:
+        """Move at least one threshold of each parent, by a log-uniform number of gaps."""
         gaps = self._gap_of(parents)
         steps = ((len(self._cuts) + 1) ** random.random(gaps.shape)).astype(int)
         moving = random.random(gaps.shape) < 0.5 / self._width

@@ -1,7 +1,6 @@
 """The rounds of a skeleton so far, counted on all rows into a store."""
 
 from dataclasses import replace
-from itertools import accumulate
 
 import numpy as np
 
@@ -22,9 +21,10 @@ from distroc.surface.store import write_points
 
 
 class StoredRounds:
-    """Rounds gather until they fill a block, since each pass over the rows has its cost.
+    """Appends a skeleton's rounds to its store.
 
-    Their points are then written, listed in `rounds`, and counted.
+    Rounds wait until they fill a block, since counting them takes a pass over all rows. Then
+    their points are written, listed in the attribute `rounds`, and counted.
     """
 
     def __init__(
@@ -32,42 +32,47 @@ class StoredRounds:
         rows: ScoredRows,
         most_points: int,
         location: Location,
-        facts: SurfaceMetadata,
+        metadata: SurfaceMetadata,
         overwrite: bool,
     ) -> None:
-        self._rows, self._facts, self._pending = rows, facts, list[Floats]()
-        self._tiling = scattered_tiling(most_points, len(rows.labels))
-        attributes = attributes_of(CountedSource(rows, self._no_points()), facts)
-        attributes |= {"tiling": vars(replace(self._tiling, shape=(0,))), "rounds": []}
-        self._store = claim(location, facts, attributes, overwrite=overwrite)
-        earlier = self._store.attributes()
-        self._tiling, self._rounds = Tiling.from_json(earlier["tiling"]), earlier["rounds"]
+        """Claim the store, and finish counting the rounds that an earlier run listed there."""
+        self._rows = rows
+        self._metadata = metadata
+        self._pending: list[Floats] = []
+
+        no_points = Listed(rows.kind, np.empty((0, 0)))
+        empty_tiling = replace(scattered_tiling(most_points, len(rows.labels)), shape=(0,))
+        attributes = attributes_of(CountedSource(rows, no_points), metadata)
+        attributes |= {"tiling": vars(empty_tiling), "rounds": []}
+        self._store = claim(location, metadata, attributes, overwrite=overwrite)
+
+        stored_attributes = self._store.attributes()
+        self._tiling = Tiling.from_json(stored_attributes["tiling"])
+        self._round_ends: list[int] = stored_attributes["rounds"]
         self._lay_out()
         try:
             self.done()
-        except StoreError:  # only the sampler can draw lost points again
+        except StoreError:  # points are lost, and only drawing all rounds again restores them
             self._store.check_owner()
             self._store.reset(attributes)
-            self._tiling, self._rounds = Tiling.from_json(attributes["tiling"]), []
+            self._tiling = empty_tiling
+            self._round_ends = []
             self._lay_out()
         writer = block_writer(self._store, self._tiling)
         writer.fill(writer.unfinished(), self._counted().counts, "Counting")
-
-    def _no_points(self) -> Listed:
-        return Listed(self._rows.kind, np.empty((0, 0)))
 
     def _counted(self) -> CountedSource:
         span = slice(0, self._tiling.shape[0])
         return CountedSource(self._rows, StoredPoints(self._rows.kind, self._store, span))
 
     def _lay_out(self) -> None:
-        lay_out(self._store, self._counted(), self._facts, self._tiling)
+        lay_out(self._store, self._counted(), self._metadata, self._tiling)
 
     def done(self) -> list[Floats]:
-        """The points of each round that is written."""
-        if not self._rounds:
+        """Read the points of each round that is written."""
+        if not self._round_ends:
             return []
-        return np.split(self._counted().points.table(), self._rounds[:-1])
+        return np.split(self._counted().points.table(), self._round_ends[:-1])
 
     def append(self, points: Floats) -> None:
         self._pending.append(points)
@@ -76,23 +81,31 @@ class StoredRounds:
 
     def _write(self) -> None:
         self._store.shut_out_earlier_tasks()
-        (start,), points = self._tiling.shape, np.concatenate(self._pending)
-        ends = [start + end for end in accumulate(map(len, self._pending))]
-        stop, listed, self._pending = ends[-1], Listed(self._rows.kind, points), []
-        self._tiling, self._rounds = replace(self._tiling, shape=(stop,)), self._rounds + ends
+        start = self._tiling.n_points
+        stop = start
+        for points in self._pending:
+            stop += len(points)
+            self._round_ends.append(stop)
+        new_points = Listed(self._rows.kind, np.concatenate(self._pending))
+        self._pending = []
+
+        self._tiling = replace(self._tiling, shape=(stop,))
         self._lay_out()
-        if len(points):
-            write_points(self._store, (slice(start, stop),), listed)
-        self._store.update(tiling=vars(self._tiling), rounds=self._rounds, complete=False)
-        stored, new = StoredSource(self._store, growing=True), CountedSource(self._rows, listed)
+        if stop > start:
+            write_points(self._store, (slice(start, stop),), new_points)
+        self._store.update(tiling=vars(self._tiling), rounds=self._round_ends, complete=False)
+
+        stored = StoredSource(self._store, growing=True)
+        new = CountedSource(self._rows, new_points)
 
         def count(block: Region) -> Lazy:
             (span,) = block
-            added = new.counts((slice(max(span.start - start, 0), span.stop - start),))
+            new_counts = new.counts((slice(max(span.start - start, 0), span.stop - start),))
             if span.start >= start:
-                return added
-            earlier = stored.counts((slice(span.start, start),))
-            return lazy.call("join", join_points, earlier, added)
+                return new_counts
+            # The first block begins with points whose counts are stored already.
+            stored_counts = stored.counts((slice(span.start, start),))
+            return lazy.call("join", join_points, stored_counts, new_counts)
 
         blocks = [block for block in self._tiling.blocks() if block[0].stop > start]
         block_writer(self._store, self._tiling).fill(blocks, count, "Counting")

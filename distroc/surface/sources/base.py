@@ -42,7 +42,10 @@ class SurfaceMetadata:
 
 
 def batches(counts: Array) -> Iterator[tuple[slice, Array]]:
-    """Spans of a block's points with their counts, so that measures need little memory."""
+    """Cut a block's counts into batches of points, so that measures need little memory.
+
+    Yield each batch's flat slice of the points, and its counts of shape (C, C, n_points).
+    """
     cells = flat_points(counts)
     step = max(CHUNK_CELLS // len(cells) ** 2, 1)
     for start in range(0, cells.shape[2], step):
@@ -50,7 +53,7 @@ def batches(counts: Array) -> Iterator[tuple[slice, Array]]:
 
 
 class Source(ABC):
-    """Counts over (true, pred, point dimensions…), a region at a time."""
+    """Gives a surface's counts, of shape (C, C, *points.shape), one region at a time."""
 
     labels: Labels
     points: Points
@@ -62,14 +65,14 @@ class Source(ABC):
 
     @abstractmethod
     def counts(self, region: Region) -> Lazy:
-        """The counts of a region that is no larger than a block."""
+        """Describe the counts of a region that is no larger than a block."""
 
     def metadata(self) -> SurfaceMetadata:
-        """This may take one pass over lazy rows."""
+        """Return what is known of the rows. This may take one pass over lazy rows."""
         return self._metadata
 
     def known_support(self) -> Array | None:
-        """The size of each class, if that is known without computing."""
+        """Return the size of each class, or `None` if that would need computing."""
         return self.metadata().support
 
     @property
@@ -100,24 +103,31 @@ class PersistedSource(Source):
     state = "in memory"
 
     def __init__(self, source: Source) -> None:
-        self.labels, self.points, self.tiling = source.labels, source.points, source.tiling
+        self.labels = source.labels
+        self.points = source.points
+        self.tiling = source.tiling
+        self.rounds = source.rounds
         self._metadata = source.metadata()
-        self.dtype, self.rounds = source.dtype, source.rounds
+        self.dtype = source.dtype  # after `metadata`, which may narrow it
         self._blocks = lazy.persist(map(source.counts, self.tiling.blocks()))
 
     def counts(self, region: Region) -> Lazy:
-        shape, edges = self.tiling.shape, self.tiling.block
+        shape = self.tiling.shape
+        edges = self.tiling.block
+        n_blocks = count_tiles(shape, edges)
         indices = tiles_within(region, edges)
-        numbers = (np.ravel_multi_index(index, count_tiles(shape, edges)) for index in indices)
-        blocks = [self._blocks[number] for number in numbers]
-        places = [tile_at(index, shape, edges) for index in indices]
-        return lazy.call("gather", _gather, region, places, *blocks)
+        blocks = [tile_at(index, shape, edges) for index in indices]
+        counts = [self._blocks[np.ravel_multi_index(index, n_blocks)] for index in indices]
+        return lazy.call("gather", _gather, region, blocks, *counts)
 
 
-def _gather(region: Region, places: Sequence[Region], *blocks: Array) -> Array:
-    if places == [region]:
-        return blocks[0]
-    counts = np.empty((*blocks[0].shape[:2], *shape_of(region)), blocks[0].dtype)
-    for place, block in zip(places, blocks, strict=True):
-        counts[on_last_axes(overlap(place, region))] = block[on_last_axes(overlap(region, place))]
+def _gather(region: Region, blocks: Sequence[Region], *block_counts: Array) -> Array:
+    """Assemble a region's counts from those of the blocks that it touches."""
+    first = block_counts[0]
+    if blocks == [region]:
+        return first
+    leading_shape = first.shape[: -len(region)]
+    counts = np.empty((*leading_shape, *shape_of(region)), first.dtype)
+    for block, values in zip(blocks, block_counts, strict=True):
+        counts[on_last_axes(overlap(block, region))] = values[on_last_axes(overlap(region, block))]
     return counts

@@ -20,7 +20,7 @@ from distroc.parallel import lazy
 from distroc.parallel.cluster import n_threads
 from distroc.parallel.lazy import Lazy
 from distroc.storage.store import fingerprint
-from distroc.storage.tiling import Region, Tiling
+from distroc.storage.tiling import Region, Tiling, region_at
 from distroc.surface.points import Grid, Points
 from distroc.surface.sources.base import Source, SurfaceMetadata
 
@@ -31,7 +31,7 @@ _TASK_CELLS = 2**27  # points × scores
 
 
 class CountedSource(Source):
-    """A task per batch of shards, then a sum."""
+    """Counts a region with a task for each batch of shards, and adds up their results."""
 
     state = "lazy"
 
@@ -49,13 +49,12 @@ class CountedSource(Source):
             if rows.memory is not None:
                 # With many classes, a usual shard's tables would be far larger than the shard.
                 width = min(n_classes, SHARD_CELLS // (_LEAST_ROWS_PER_CLASS * n_classes))
-                self._shards = (
-                    Shards.of_memory(rows.memory, width) if width < n_classes else rows.shards
-                )
+                if width < n_classes:
+                    self._shards = Shards.of_memory(rows.memory, width)
             self._shards = self._shards.transformed("arrange", Rows.counter, points.kind, n_classes)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The shards hold the rows already."""
+        """Pickle the rows only once: the shards hold them already."""
         return vars(self) | {"_rows": replace(self._rows, memory=None)}
 
     @property
@@ -66,7 +65,7 @@ class CountedSource(Source):
     def tasks_per_block(self) -> int:
         return self._shards.n_reduce_tasks + 1
 
-    def at(self, points: Points, *, spans_scores: bool = False) -> "CountedSource":
+    def with_points(self, points: Points, *, spans_scores: bool = False) -> "CountedSource":
         return CountedSource(self._rows, points, spans_scores=spans_scores)
 
     def known_support(self) -> Array | None:
@@ -77,8 +76,8 @@ class CountedSource(Source):
         return self._rows.has_sampling_weights
 
     def metadata(self) -> SurfaceMetadata:
-        facts = metadata_of(self._rows, {"points": self.points.identity()})
-        return replace(facts, spans_scores=self._spans_scores)
+        metadata = metadata_of(self._rows, {"points": self.points.identity()})
+        return replace(metadata, spans_scores=self._spans_scores)
 
     def counts(self, region: Region) -> Lazy:
         dtype = self.dtype
@@ -92,15 +91,17 @@ class CountedSource(Source):
         return lazy.call("counts", _finish, dtype, report, *results)
 
     def _parts(self, region: Region) -> list[Region]:
-        """Scattered points are split too, where the shards alone would leave threads idle."""
+        """Split a region of scattered points, if the shards alone would leave threads idle."""
         if isinstance(self.points, Grid):
             return [region]
-        shards, (span,) = self._shards, region
+        shards = self._shards
+        (span,) = region
         n_points = span.stop - span.start
-        cells = max(shards.sizes) * len(self.labels) if shards.sizes else SHARD_CELLS
-        per_thread = 1 if shards.reread else 4
-        wanted = math.ceil(per_thread * n_threads() / len(shards.batch_lengths))
-        n_parts = max(min(math.ceil(n_points * cells / _TASK_CELLS), wanted, n_points), 1)
+        shard_cells = max(shards.sizes) * len(self.labels) if shards.sizes else SHARD_CELLS
+        tasks_per_thread = 1 if shards.reread else 4
+        parts_for_threads = math.ceil(tasks_per_thread * n_threads() / len(shards.batch_lengths))
+        parts_for_work = math.ceil(n_points * shard_cells / _TASK_CELLS)
+        n_parts = max(min(parts_for_work, parts_for_threads, n_points), 1)
         edges = [*range(span.start, span.stop, math.ceil(n_points / n_parts)), span.stop]
         return [(slice(start, stop),) for start, stop in pairwise(edges)]
 
@@ -116,22 +117,28 @@ def scattered_tiling(n_points: int, n_classes: int) -> Tiling:
 
 
 def was_counted_on(source: Source, rows: ScoredRows) -> bool:
-    """Some points are counted again, since other scores may share the support and the argmax."""
+    """Tell whether a surface's counts are those of these rows.
+
+    Other scores may share the support and the argmax, so a few middle points are counted again.
+    """
     rows = rows.matched(source.labels, source.points.kind)
-    stored, given = source.metadata(), rows.summary()
-    *outer, last = (size // 2 for size in source.tiling.shape)
-    along = slice(max(last - _CHECKED_POINTS, 0), last + 1)
-    region = (*(slice(at, at + 1) for at in outer), along)
+    stored = source.metadata()
+    given = rows.summary()
+    middle = [size // 2 for size in source.tiling.shape]
+    last_span = slice(max(middle[-1] - _CHECKED_POINTS, 0), middle[-1] + 1)
+    region = (*region_at(middle[:-1]), last_span)
     pairs = [
         (stored.support, given.support),
-        (stored.argmax_counts, given.argmax_counts),
         (source.read(region), CountedSource(rows, source.points).read(region)),
     ]
-    rounding = 1e-9 * stored.support.max() if stored.support.dtype.kind == "f" else 0
-    return all(a is None or b is None or np.allclose(a, b, rtol=0, atol=rounding) for a, b in pairs)
+    if stored.argmax_counts is not None and given.argmax_counts is not None:
+        pairs.append((stored.argmax_counts, given.argmax_counts))
+    tolerance = 1e-9 * stored.support.max() if stored.support.dtype.kind == "f" else 0
+    return all(np.allclose(first, second, rtol=0, atol=tolerance) for first, second in pairs)
 
 
 def metadata_of(rows: ScoredRows, settings: dict[str, object]) -> SurfaceMetadata:
+    """Summarise the rows. The fingerprint covers them and the `settings` that give the points."""
     summary = rows.summary()
     identity = {"labels": rows.labels, "kind": rows.kind.name, "rows": summary.n_rows}
     digest = fingerprint(identity | settings, summary.digest)
@@ -141,11 +148,15 @@ def metadata_of(rows: ScoredRows, settings: dict[str, object]) -> SurfaceMetadat
 
 
 def _count(rows: Any, points: Points, dtype: np.dtype[Any]) -> Array:
-    """For scattered points, the rows are arranged in a `Counter`."""
+    """Count one shard, to shape (C, C, *points.shape).
+
+    It is `Rows` for a grid, and a `Counter` for scattered points.
+    """
     if isinstance(points, Grid):
         from distroc.kernels.counting.grid import count_box
 
-        values, axes = points.kind.signed(rows.values), points.parameter_axes()
+        values = points.kind.signed(rows.values)
+        axes = points.parameter_axes()
         return count_box(rows.codes, values, rows.weights, axes, points.kind.multiplies)
     counts: Array = rows.count(points.table())
     return counts.astype(dtype) if dtype.itemsize < counts.itemsize else counts
@@ -159,6 +170,7 @@ def _add(parts: list[Array], dtype: np.dtype[Any]) -> Array:
 
 
 def _finish(dtype: np.dtype[Any], report: bool, first: ShardResult, *others: ShardResult) -> Array:
+    """Join the counts of a region's parts, and raise or report what reading the rows found."""
     counts: Array = first.unwrap()
     if report:
         report_size(first.n_read, first.n_kept, flat_points(counts)[..., 0].sum())

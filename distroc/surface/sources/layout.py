@@ -26,7 +26,7 @@ def parameter_dim(name: str) -> str:
 
 
 def axis_attributes(labels: Labels) -> dict[str, dict[str, str]]:
-    """Which class each axis of a grid belongs to. They are text, which netCDF can hold."""
+    """Name the class of each axis of a grid, as text, which netCDF can hold."""
     return {
         f"{name}_{k}": {"label": str(label), "long_name": f"{name} of {label}"}
         for name in ("weight", "offset")
@@ -47,13 +47,14 @@ def _block_values(tiling: Tiling, counts: Array) -> Sequence[Array]:
 
 
 def _small_arrays(
-    labels: Labels, points: Points, facts: SurfaceMetadata
+    labels: Labels, points: Points, metadata: SurfaceMetadata
 ) -> dict[str, tuple[Sequence[str], Array]]:
+    """Map the name of each array that the driver writes to its dimensions and values."""
     classes = label_array(labels)
     arrays: dict[str, tuple[Sequence[str], Array]] = {dim: ([dim], classes) for dim in CELL_DIMS}
-    arrays["support"] = (["true"], facts.support)
-    if facts.argmax_counts is not None:
-        arrays["argmax_counts"] = (CELL_DIMS, facts.argmax_counts)
+    arrays["support"] = (["true"], metadata.support)
+    if metadata.argmax_counts is not None:
+        arrays["argmax_counts"] = (CELL_DIMS, metadata.argmax_counts)
     if isinstance(points, Grid):
         for dim, weights, offsets in zip(points.dims, points.weights, points.offsets, strict=True):
             arrays[dim] = ([dim], weights)
@@ -65,21 +66,21 @@ def _small_arrays(
     return arrays
 
 
-def attributes_of(source: Source, facts: SurfaceMetadata) -> dict[str, Any]:
+def attributes_of(source: Source, metadata: SurfaceMetadata) -> dict[str, Any]:
     points = source.points
-    members = [*_small_arrays(source.labels, points, facts), COUNTS, BOUNDS.partition("/")[0]]
+    members = [*_small_arrays(source.labels, points, metadata), COUNTS, BOUNDS.partition("/")[0]]
     attributes = {
         "content": "surface",
         "layout": "grid",
         "kind": points.kind.name,
         "labels": source.labels,
-        "n_rows": facts.n_rows,
-        "weight_type": facts.weight_type,
+        "n_rows": metadata.n_rows,
+        "weight_type": metadata.weight_type,
         "tiling": vars(source.tiling),
         "members": [*members, RECORDS],
     }
     if isinstance(points, Grid):
-        return attributes | {"spans_scores": facts.spans_scores}
+        return attributes | {"spans_scores": metadata.spans_scores}
     return attributes | {
         "layout": "points",
         "members": [*members, RECORDS, points.kind.parameter_name],
@@ -88,17 +89,17 @@ def attributes_of(source: Source, facts: SurfaceMetadata) -> dict[str, Any]:
 
 
 def claim(
-    location: Location, facts: SurfaceMetadata, attributes: dict[str, Any], *, overwrite: bool
+    location: Location, metadata: SurfaceMetadata, attributes: dict[str, Any], *, overwrite: bool
 ) -> Store:
-    """Claim the store of this surface, and settle what its sample weights mean.
+    """Claim the store of this surface, and record what its sample weights mean.
 
     The counts do not depend on `weight_type`, so the fingerprint leaves it out. A store that does
     not name one holds frequencies, and keeps that meaning when it is finished or mended.
     """
     earlier = read_attributes(location) or {}
-    is_same_job = earlier.get("fingerprint") == facts.fingerprint
-    stored_type = earlier.get("weight_type", facts.weight_type)
-    if is_same_job and stored_type != facts.weight_type and not overwrite:
+    is_same_job = earlier.get("fingerprint") == metadata.fingerprint
+    stored_type = earlier.get("weight_type", metadata.weight_type)
+    if is_same_job and stored_type != metadata.weight_type and not overwrite:
         raise StoreError(
             f"{location} holds this surface with ",
             Arg("weight_type", stored_type),
@@ -106,41 +107,53 @@ def claim(
             Arg("overwrite", True),
             ".",
         )
-    store = Store.claim(location, facts.fingerprint, attributes, overwrite=overwrite)
+    store = Store.claim(location, metadata.fingerprint, attributes, overwrite=overwrite)
     if is_same_job and overwrite and (earlier["complete"] or "weight_type" in earlier):
-        store.update(weight_type=facts.weight_type)
+        store.update(weight_type=metadata.weight_type)
     return store
 
 
-def lay_out(store: Store, source: Source, facts: SurfaceMetadata, tiling: Tiling) -> None:
+def lay_out(store: Store, source: Source, metadata: SurfaceMetadata, tiling: Tiling) -> None:
     """Create or resize the arrays, in the driver. What an earlier run left whole is kept."""
-    points, cells = source.points, (len(source.labels),) * 2
-    dims, chunk, offset_chunks = points.dims, tiling.chunk, {}
+    points = source.points
+    n_classes = len(source.labels)
+    cell_shape = (n_classes, n_classes)
+    chunk = tiling.chunk
+    offset_chunks = {}
     if isinstance(points, Grid):
         chunk = tuple(map(min, chunk, tiling.shape))
         # xarray warns if a Dataset's variables are cut differently along one dimension.
         offset_chunks = {f"offset_{k}": (edge,) for k, edge in enumerate(chunk, start=1)}
     else:
-        name, width = points.kind.parameter_name, points.kind.n_parameters(cells[0])
-        own_dims = (parameter_dim(name), *dims)
-        store.require(name, own_dims, (width, *tiling.shape), np.float64, chunks=(width, *chunk))
-    named = axis_attributes(source.labels)
-    for name, (small_dims, values) in _small_arrays(source.labels, points, facts).items():
-        options = {"chunks": offset_chunks.get(name, values.shape), "attributes": named.get(name)}
-        store.require_values(name, small_dims, values, **options)
+        name = points.kind.parameter_name
+        width = points.kind.n_parameters(n_classes)
+        store.require(
+            name,
+            (parameter_dim(name), *points.dims),
+            (width, *tiling.shape),
+            np.float64,
+            chunks=(width, *chunk),
+        )
+
+    attributes = axis_attributes(source.labels)
+    for name, (dims, values) in _small_arrays(source.labels, points, metadata).items():
+        chunks = offset_chunks.get(name, values.shape)
+        store.require_values(name, dims, values, chunks=chunks, attributes=attributes.get(name))
+
     store.require(
         COUNTS,
-        (*CELL_DIMS, *dims),
-        (*cells, *tiling.shape),
+        (*CELL_DIMS, *points.dims),
+        (*cell_shape, *tiling.shape),
         source.dtype,
-        chunks=(*cells, *chunk),
+        chunks=(*cell_shape, *chunk),
         attributes={"coordinates": " ".join(offset_chunks)} if offset_chunks else {},
     )
+    box_dims = [f"box_{k}" for k in range(1, len(points.dims) + 1)]
     store.require(
         BOUNDS,
-        ("extreme", *CELL_DIMS, *(f"box_{k}" for k in range(1, len(dims) + 1))),
-        (2, *cells, *count_tiles(tiling.shape, tiling.box)),
+        ("extreme", *CELL_DIMS, *box_dims),
+        (2, *cell_shape, *count_tiles(tiling.shape, tiling.box)),
         source.dtype,
-        chunks=(2, *cells, *count_tiles(tiling.block, tiling.box)),
+        chunks=(2, *cell_shape, *count_tiles(tiling.block, tiling.box)),
     )
     require_records(store, tiling)

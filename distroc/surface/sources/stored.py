@@ -21,6 +21,8 @@ from distroc.surface.sources.layout import BOUNDS, CELL_DIMS, COUNTS
 
 @dataclass(frozen=True)
 class StoredPoints(Points):
+    """A span of a store's scattered points, which are read when they are needed."""
+
     store: Store
     span: slice
 
@@ -37,7 +39,8 @@ class StoredPoints(Points):
         return replace(self, span=slice(start + region[0].start, start + region[0].stop))
 
     def take(self, points: Ints) -> Floats:
-        first, last = (self.span.start + int(at) for at in (points[0], points[-1]))
+        first = self.span.start + int(points[0])
+        last = self.span.start + int(points[-1])
         table = self.store.open(self.kind.parameter_name).read((slice(first, last + 1),))
         return np.asarray(table.T[points - points[0]])
 
@@ -48,16 +51,17 @@ class StoredPoints(Points):
 
 
 def read_grid(store: Store, kind: ScoreKind, n_classes: int) -> Grid:
-    weights, offsets = (
-        tuple(store.open(f"{name}_{k}").read() for k in range(1, n_classes))
-        for name in ("weight", "offset")
-    )
+    weights = tuple(store.open(f"weight_{k}").read() for k in range(1, n_classes))
+    offsets = tuple(store.open(f"offset_{k}").read() for k in range(1, n_classes))
     return Grid(kind, weights, offsets)
 
 
 class StoredSource(Source):
     def __init__(self, place: Location | Store, *, growing: bool = False) -> None:
-        """A `Store` must still hold its job. With `growing`, the caller vouches for the rounds."""
+        """Open the surface at a location, or in a `Store`, which must still hold its job.
+
+        `growing=True` accepts an unfinished skeleton. The caller then reads only finished rounds.
+        """
         location = place.location if isinstance(place, Store) else place
         attributes = place.attributes() if isinstance(place, Store) else read_attributes(place)
         if attributes is None or attributes["content"] != "surface":

@@ -1,8 +1,7 @@
-"""Surfaces made of runs of other surfaces' points: subsets, and rounds joined end to end."""
+"""A subset of a surface's points, as `where` and `pareto` select it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from distroc.kernels.arrays import Array, Bools, Floats, Ints, flat_points
 from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.storage.store import fingerprint
-from distroc.storage.tiling import Region, Shape, Tiling, shape_of, size_of
+from distroc.storage.tiling import Region, Shape, Tiling, shape_of
 from distroc.surface.points import Points
 from distroc.surface.sources.base import Source, SurfaceMetadata
 
@@ -21,61 +20,63 @@ class PointMask:
     """Some of the points of a region that is no larger than a block, at a bit for each."""
 
     region: Region
-    size: int
-    bits: Array | None = None  # None for all of them
-
-    @classmethod
-    def whole(cls, region: Region) -> "PointMask":
-        return cls(region, size_of(region))
+    size: int  # how many are selected
+    bits: Array
 
     @classmethod
     def of(cls, region: Region, chosen: Bools) -> "PointMask":
-        """The region is trimmed to the chosen points, so that less of it is read."""
+        """Pack a flat mask. The region is trimmed to the chosen points, so less of it is read."""
         if not chosen.any():
-            return cls(region, 0)
-        chosen, inner = chosen.reshape(shape_of(region)), []
-        for axis in range(chosen.ndim):
-            used = np.flatnonzero(
-                np.moveaxis(chosen, axis, 0).reshape(chosen.shape[axis], -1).any(1)
-            )
-            inner.append(slice(int(used[0]), int(used[-1]) + 1))
-        trimmed = tuple(
-            slice(outer.start + span.start, outer.start + span.stop)
-            for outer, span in zip(region, inner, strict=True)
-        )
-        return cls(trimmed, int(chosen.sum()), np.packbits(chosen[tuple(inner)]))
+            return cls(region, 0, np.empty(0, np.uint8))
+        chosen = chosen.reshape(shape_of(region))
+        inner = []  # the bounding box, counted from the start of the region
+        trimmed = []  # the same, counted from the start of the surface
+        for axis, span in enumerate(region):
+            by_position = np.moveaxis(chosen, axis, 0).reshape(chosen.shape[axis], -1)
+            used = np.flatnonzero(by_position.any(axis=1))
+            start = int(used[0])
+            stop = int(used[-1]) + 1
+            inner.append(slice(start, stop))
+            trimmed.append(slice(span.start + start, span.start + stop))
+        return cls(tuple(trimmed), int(chosen.sum()), np.packbits(chosen[tuple(inner)]))
 
-    def places(self) -> Ints:
-        """The flat indices within the region."""
-        return np.arange(self.size) if self.bits is None else np.unpackbits(self.bits).nonzero()[0]
-
-
-@dataclass(frozen=True)
-class PointRange:
-    source: Source
-    selection: PointMask
-
-
-def whole_ranges(source: Source) -> list[PointRange]:
-    return [PointRange(source, PointMask.whole(block)) for block in source.tiling.blocks()]
+    def indices(self) -> Ints:
+        """Return the flat indices of the selected points within the region."""
+        return np.flatnonzero(np.unpackbits(self.bits))
 
 
 def _overlaps(sizes: Sequence[int], span: slice) -> Iterator[tuple[int, slice]]:
-    """Each run that a span touches, and the part of it."""
-    for number, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True)):
-        start, stop = max(span.start - (end - size), 0), min(span.stop - (end - size), size)
+    """Lay parts of these sizes end to end. Yield each that a span touches, and its share of it."""
+    part_start = 0
+    for number, size in enumerate(sizes):
+        start = max(span.start - part_start, 0)
+        stop = min(span.stop - part_start, size)
         if start < stop:
             yield number, slice(start, stop)
+        part_start += size
 
 
 @dataclass(frozen=True)
-class _RunPoints(Points):
-    parts: Sequence[tuple[Points, PointMask, slice]]  # a region's points, and which are meant
-    width: int
+class _Part:
+    """A span of the points that a mask selects."""
+
+    points: Points  # all those of the mask's region
+    mask: PointMask
+    span: slice
+
+    @property
+    def size(self) -> int:
+        return int(self.span.stop - self.span.start)
+
+
+@dataclass(frozen=True)
+class _SubsetPoints(Points):
+    parts: Sequence[_Part]
+    n_parameters: int
 
     @property
     def _sizes(self) -> list[int]:
-        return [span.stop - span.start for *_, span in self.parts]
+        return [part.size for part in self.parts]
 
     @property
     def shape(self) -> Shape:
@@ -83,78 +84,80 @@ class _RunPoints(Points):
 
     @property
     def stores(self) -> frozenset[str]:
-        return frozenset().union(*(points.stores for points, *_ in self.parts))
+        return frozenset().union(*(part.points.stores for part in self.parts))
 
     def within(self, region: Region) -> Points:
         parts = []
-        for number, inner in _overlaps(self._sizes, region[0]):
-            points, selection, span = self.parts[number]
-            parts.append(
-                (points, selection, slice(span.start + inner.start, span.start + inner.stop))
-            )
+        for number, span in _overlaps(self._sizes, region[0]):
+            part = self.parts[number]
+            start = part.span.start
+            parts.append(replace(part, span=slice(start + span.start, start + span.stop)))
         return replace(self, parts=parts)
 
     def take(self, points: Ints) -> Floats:
-        starts, found = np.cumsum([0, *self._sizes]), [np.empty((0, self.width))]
-        groups = np.split(points, points.searchsorted(starts[1:-1]))
-        for (held, selection, span), start, group in zip(self.parts, starts, groups, strict=False):
-            if len(group):
-                found.append(held.take(selection.places()[span][group - start]))
-        return np.concatenate(found)
+        starts = np.cumsum([0, *self._sizes])
+        points_by_part = np.split(points, points.searchsorted(starts[1:-1]))
+        tables = [np.empty((0, self.n_parameters))]
+        for part, start, wanted in zip(self.parts, starts, points_by_part, strict=False):
+            if len(wanted):
+                indices = part.mask.indices()[part.span]
+                tables.append(part.points.take(indices[wanted - start]))
+        return np.concatenate(tables)
 
     def identity(self) -> str:
-        parts = [[points.identity(), span.start, span.stop] for points, _, span in self.parts]
-        bits = (chosen.bits for _, chosen, _ in self.parts if chosen.bits is not None)
-        return fingerprint({"runs": parts}, *bits)
+        spans = [[part.points.identity(), part.span.start, part.span.stop] for part in self.parts]
+        bits = [part.mask.bits for part in self.parts]
+        return fingerprint({"runs": spans}, *bits)
 
 
 class SubsetSource(Source):
-    """`like` is any surface of the same rows."""
+    """The points of a parent surface that some masks select, in the order of the masks."""
 
-    def __init__(self, like: Source, runs: Sequence[PointRange]) -> None:
-        self._like, self._runs = like, [run for run in runs if run.selection.size]
-        self.labels, kind = like.labels, like.points.kind
-        self.state = like.state.replace("stored at", "read from")
+    def __init__(self, parent: Source, masks: Sequence[PointMask]) -> None:
+        self._parent = parent
+        self._masks = [mask for mask in masks if mask.size]
+        self.labels = parent.labels
+        self.state = parent.state.replace("stored at", "read from")
+        kind = parent.points.kind
         parts = [
-            (run.source.points.within(chosen.region), chosen, slice(0, chosen.size))
-            for run in self._runs
-            for chosen in [run.selection]
+            _Part(parent.points.within(mask.region), mask, slice(0, mask.size))
+            for mask in self._masks
         ]
-        self.points = _RunPoints(kind, parts, kind.n_parameters(len(self.labels)))
+        self.points = _SubsetPoints(kind, parts, kind.n_parameters(len(self.labels)))
         self.tiling = Tiling.plan(self.points.shape, len(self.labels) ** 2)
 
     @property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
-        return self._like.dtype
+        return self._parent.dtype
 
     @property
     def stores(self) -> frozenset[str]:
-        return self._like.stores
+        return self._parent.stores
 
     @property
     def has_sampling_weights(self) -> bool:
-        return self._like.has_sampling_weights
+        return self._parent.has_sampling_weights
 
     def metadata(self) -> SurfaceMetadata:
-        facts = self._like.metadata()
-        digest = fingerprint({"of": facts.fingerprint, "points": self.points.identity()})
-        return replace(facts, fingerprint=digest)
+        metadata = self._parent.metadata()
+        digest = fingerprint({"of": metadata.fingerprint, "points": self.points.identity()})
+        return replace(metadata, fingerprint=digest)
 
     def known_support(self) -> Array | None:
-        return self._like.known_support()
+        return self._parent.known_support()
 
     def counts(self, region: Region) -> Lazy:
         parts = []
-        for number, span in _overlaps([run.selection.size for run in self._runs], region[0]):
-            run = self._runs[number]
-            counts = run.source.counts(run.selection.region)
-            parts.append(lazy.call("pick", _pick, counts, run.selection, span))
+        for number, span in _overlaps([mask.size for mask in self._masks], region[0]):
+            mask = self._masks[number]
+            parts.append(lazy.call("pick", _pick, self._parent.counts(mask.region), mask, span))
         return lazy.call("join", join_points, *parts)
 
 
-def _pick(counts: Array, selection: PointMask, span: slice) -> Array:
-    return flat_points(counts).take(selection.places()[span], axis=2)
+def _pick(counts: Array, mask: PointMask, span: slice) -> Array:
+    return flat_points(counts).take(mask.indices()[span], axis=-1)
 
 
 def join_points(*parts: Array) -> Array:
-    return np.concatenate(parts, axis=2)
+    """Concatenate counts of shape (C, C, n_points) along their points."""
+    return np.concatenate(parts, axis=-1)
