@@ -154,7 +154,7 @@ class StoredArray:
         fill = self.array.fill_value
         chunks = self.array.chunks
         if not fill:
-            # Text and booleans have no impossible value, so look for the files themselves.
+            # The fill values "" and False may be real labels, so look for the files themselves.
             keys = map(self.key_of, tiles_within(region, chunks))
             return fill in values and any(self.store.folder.read(key) is None for key in keys)
 
@@ -165,6 +165,6 @@ class StoredArray:
             first_end = edge - 1 - span.start % edge
             chunk_ends.append([*range(first_end, size, edge), size - 1])
         last_values = values[np.ix_(*chunk_ends)]
-        if np.isnan(fill):
+        if values.dtype.kind == "f" and np.isnan(fill):
             return bool(np.isnan(last_values).any())
         return bool((last_values == fill).any())

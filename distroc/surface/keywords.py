@@ -1,12 +1,8 @@
 """The keywords of the goals that a surface's confusion matrices can judge."""
 
-import re
-import textwrap
-from collections.abc import Callable
-from inspect import Parameter, cleandoc, signature
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from distroc.goals.keywords import Function, spell_out_goal
 
 
 class SurfaceGoal(TypedDict, total=False):
@@ -32,16 +28,4 @@ class SurfaceGoal(TypedDict, total=False):
 
 def takes_surface_goal(function: Function) -> Function:
     """Spell out `**goal` in a function's signature, and in the line of its docstring."""
-    original = signature(function)
-    *parameters, _ = original.parameters.values()
-    for name in SurfaceGoal.__annotations__:
-        if name not in original.parameters:
-            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None))
-    function.__signature__ = original.replace(parameters=parameters)  # type: ignore[attr-defined]
-    entries = cleandoc(SurfaceGoal.__doc__ or "")
-    function.__doc__ = re.sub(
-        r"(?m)^( *)\*\*goal$",
-        lambda line: textwrap.indent(entries, line[1]),
-        function.__doc__ or "",
-    )
-    return function
+    return spell_out_goal(function, SurfaceGoal)

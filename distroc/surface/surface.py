@@ -59,7 +59,7 @@ class Surface:
     array([[1, 1],
            [1, 1]])
     >>> surface.best(costs=[[0, 1], [5, 0]])
-    <OperatingPoint: cost 0.25; weights 'a': 1, 'b': 1.585>
+    <OperatingPoint: cost 0.25; predict 'b' where its probability is above 0.3869>
     """
 
     def __init__(self, source: Source) -> None:
@@ -209,7 +209,7 @@ class Surface:
         >>> import distroc as dr
         >>> scores = dr.Scores(["a", "a", "b", "b"], [0.1, 0.6, 0.4, 0.9])
         >>> dr.roc_grid(scores, resolution=61).best(constraints=["recall[b] >= 0.9"])
-        <OperatingPoint: balanced_accuracy 0.75; weights 'a': 1, 'b': 1.585>
+        <OperatingPoint: balanced_accuracy 0.75; predict 'b' where its probability is above 0.3869>
         """
         return best_point(self._source, Goal.parse(self._source.labels, goal))
 
