@@ -2,6 +2,7 @@
 
 The probabilities judge the objective, so that the labels' noise enters it only through the
 calibration. The true labels judge the constraints, so that those hold on the rows as they are.
+`families.Calibrated` then sets the result beside the rules that need no tuning.
 """
 
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ class Solution:
 
 @dataclass(frozen=True)
 class CalibratedRows:
-    """Rows with their calibrated probabilities. Each segment's rows stand together."""
+    """Rows with their calibrated probabilities, sorted by segment as `merged` leaves them."""
 
     rows: Rows
     proba: Floats
@@ -166,13 +167,16 @@ def expected_gain(
 ) -> tuple[float, float]:
     """Return the gain over a baseline that the probabilities expect, and its standard error.
 
-    The error is that with which as many rows as these would measure the gain. Both come from the
+    The error is that with which as many rows as these would measure the gain. It comes from the
     goal's gradient, halfway between the two rules.
     """
     actions = rule.decide(rows.rows)
     baseline_actions = baseline.decide(rows.rows)
-    halfway = (rows.expected.table(actions) + rows.expected.table(baseline_actions)) / 2
-    at = goal.confusions(interior(halfway))
+    table = rows.expected.table(actions)
+    baseline_table = rows.expected.table(baseline_actions)
+    gain = goal.losses(goal.confusions(baseline_table)) - goal.losses(goal.confusions(table))
+
+    at = goal.confusions(interior((table + baseline_table) / 2))
     signs = np.array([goal.objective.sign], np.float64)
     costs = linearised([goal.objective], signs, at, use_segment=False)[:, 0] / at.population.total
 
@@ -184,4 +188,4 @@ def expected_gain(
     variance = (
         weight_per_draw * (proba * savings**2).sum(axis=1) @ (1 / rows.rows.frequencies[differs])
     )
-    return float((proba * savings).sum()), float(np.sqrt(variance))
+    return float(gain[0]), float(np.sqrt(variance))

@@ -22,6 +22,7 @@ _N_FOLDS = 5
 _ENOUGH_HELD_OUT_ROWS = 3000
 _FEW_CLASSES = 128
 _PRIOR_ROWS = 0.1  # holds the fit finite where the classes can be told apart without error
+_MANY_DRAWS = 10  # for one merged row
 _N_STAND_INS = 20  # rows, for each class that has none
 
 # A mask is a log score such as -1e9, which stands for minus infinity.
@@ -59,7 +60,7 @@ def fit_calibration(
 ) -> Calibration:
     """Fit a calibrator, and a shift for each of `n_segments` segments if that is not 0."""
     with blas_on_one_thread():  # so that the number of cores cannot change the rounding
-        calibrator = calibrate(method, kind, _with_stand_ins(kind, rows))
+        calibrator = calibrate(method, kind, _with_stand_ins(kind, rows), weight_per_draw)
     if not n_segments:
         return Calibration(kind, calibrator)
     logits = calibrator(kind.logs(rows.values))
@@ -67,30 +68,41 @@ def fit_calibration(
     return Calibration(kind, calibrator, _fit_segment_shifts(logits, draws, n_segments))
 
 
-def calibrate(method: str, kind: ScoreKind, rows: Rows) -> Calibrator:
-    """Fit a calibrator to rows whose duplicates were merged."""
-    temperature = fit_temperature(kind, rows)
+def calibrate(
+    method: str, kind: ScoreKind, rows: Rows, weight_per_draw: float | None = None
+) -> Calibrator:
+    """Fit a calibrator to rows whose duplicates were merged.
+
+    `weight_per_draw` tells how many independent draws a merged row stands for. By default, one.
+    """
+    draws = np.ones(len(rows)) if weight_per_draw is None else rows.frequencies / weight_per_draw
+    # Priors are set in rows. Scores with few distinct values have few rows, but may tell much.
+    n_rows = max(len(rows), draws.sum() / _MANY_DRAWS)
+    temperature = fit_temperature(kind, rows, n_rows)
     if method == "temperature":
         return temperature
     logs = centred(kind.finite_logs(rows.values))
-    folds = fold_shares(rows)
+    folds = fold_shares(rows, draws)
     with np.errstate(over="ignore"):
-        matrix, matrix_loss = fit_matrix(logs, temperature.sharpness, rows, folds)
-    if method == "matrix":
+        matrix, matrix_loss = fit_matrix(logs, temperature.sharpness, rows, n_rows, folds)
+    # No temperature can give a chance to a true class whose score is 0.
+    rules_out_truth = np.isneginf(logs[np.arange(len(rows)), rows.codes]).any()
+    if method == "matrix" or rules_out_truth:
         return matrix
-    if folds and matrix_loss < _held_out_temperature_loss(kind, rows, logs, folds):
+    if folds and matrix_loss < _held_out_temperature_loss(kind, rows, n_rows, logs, folds):
         return matrix
     return temperature
 
 
 def _held_out_temperature_loss(
-    kind: ScoreKind, rows: Rows, logs: Floats, folds: list[Floats]
+    kind: ScoreKind, rows: Rows, n_rows: float, logs: Floats, folds: list[Floats]
 ) -> float:
     """Return the mean log loss of temperature scaling on the rows that the folds hold out."""
     weights = rows.frequencies
     total = 0.0
     for fold in folds:
-        temperature = fit_temperature(kind, replace(rows, weights=weights * (1 - fold))[fold < 1])
+        training = replace(rows, weights=weights * (1 - fold))[fold < 1]
+        temperature = fit_temperature(kind, training, n_rows * len(training) / len(rows))
         held_out = np.flatnonzero(fold)
         log_proba = log_softmax(temperature(logs[held_out]))
         log_likelihoods = log_proba[np.arange(len(held_out)), rows.codes[held_out]]
@@ -98,18 +110,21 @@ def _held_out_temperature_loss(
     return total / float(np.sum(folds, axis=0) @ weights)
 
 
-def fold_shares(rows: Rows, *, every: bool = False) -> list[Floats]:
+def fold_shares(rows: Rows, draws: Floats | None = None, *, every: bool = False) -> list[Floats]:
     """Return for each stratified fold the share of each row that it holds out.
 
-    Many rows need only some of the folds, unless `every` fold is asked for.
+    `draws` are the numbers of draws that the rows stand for. Many rows need only some of the
+    folds, unless `every` fold is asked for.
     """
-    if len(rows) < 2 * _N_FOLDS:
+    # A heavy row stands for many equal ones, of which each fold would have had its share.
+    usual_weights = pd.Series(rows.frequencies).groupby(rows.codes).transform("median")
+    is_heavy = rows.frequencies > _MANY_DRAWS * usual_weights.to_numpy()
+    if draws is not None:
+        is_heavy |= draws > 2 * _MANY_DRAWS
+    if len(rows) < 2 * _N_FOLDS and not is_heavy.any():
         return []
     order = np.lexsort((np.random.default_rng(0).random(len(rows)), rows.codes))
     fold_of_row = np.argsort(order) % _N_FOLDS
-    # A heavy row stands for many equal ones, of which each fold would have had its share.
-    usual_weights = pd.Series(rows.frequencies).groupby(rows.codes).transform("median")
-    is_heavy = rows.frequencies > 10 * usual_weights.to_numpy()
     n_needed = math.ceil(_N_FOLDS * _ENOUGH_HELD_OUT_ROWS / len(rows))
     n_folds = _N_FOLDS if every else min(n_needed, _N_FOLDS)
     return [np.where(is_heavy, 1 / _N_FOLDS, fold_of_row == fold) for fold in range(n_folds)]
@@ -150,8 +165,8 @@ def least_mask(gaps: Floats) -> float:
     return float(sizes[1:][is_mask].min(initial=np.inf))
 
 
-def fit_temperature(kind: ScoreKind, rows: Rows) -> Temperature:
-    """Fit temperature scaling with a bias for each class, by maximum likelihood."""
+def fit_temperature(kind: ScoreKind, rows: Rows, n_rows: float) -> Temperature:
+    """Fit temperature scaling with a bias for each class. The rows tell as much as `n_rows`."""
     logs = centred(kind.finite_logs(rows.values))
     logs[logs <= -least_mask(-logs)] = -np.inf
     # A row whose true class is ruled out has the likelihood 0 at any temperature.
@@ -171,7 +186,7 @@ def fit_temperature(kind: ScoreKind, rows: Rows) -> Temperature:
     mask = None if is_possible.all() else np.asfortranarray(np.where(is_possible, 0, -np.inf))
     true_cells = np.arange(len(logs)), rows.codes
     shares = rows.frequencies / rows.frequencies.sum()
-    ridge = _PRIOR_ROWS / len(logs)
+    ridge = _PRIOR_ROWS / (n_rows * is_usable.mean())
     # With many classes the loss hardly curves along one bias, so the biases take longer steps.
     has_few_classes = n_classes <= _FEW_CLASSES
     scales = np.append(1, np.full(n_classes, 1 if has_few_classes else n_classes**0.5))

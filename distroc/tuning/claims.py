@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from distroc.data.sampling import Sample
-from distroc.data.scores import ScoredRows
 from distroc.decision.intervals import clopper_pearson
 from distroc.errors import Arg, InputError, LimitError
 from distroc.estimate import check_confidence
@@ -17,6 +16,7 @@ from distroc.goals.measures import quote
 from distroc.goals.objectives import Objective
 from distroc.kernels.arrays import Array, Floats
 from distroc.limits import MAX_GUARANTEED_ROWS
+from distroc.tuning.recipe import Recipe
 
 _TUNING_FRACTION = 0.25  # where all classes are tested together
 _CLASS_TUNING_FRACTION = 0.5  # where only some classes are tested
@@ -60,16 +60,17 @@ class Claim:
         return n_counted / np.count_nonzero(divisor.any(axis=0))
 
 
-def claims_of(goal: Goal, rows: ScoredRows, sample: Sample, confidence: float) -> list[Claim]:
+def claims_of(recipe: Recipe, sample: Sample, confidence: float) -> list[Claim]:
     """Return the claims of all the goal's constraints, or refuse a guarantee that cannot hold."""
     check_confidence(confidence)
+    goal = recipe.goal
     if not goal.constraints:
         raise InputError(
             Arg("confidence"),
             " guarantees constraints on proportions, and there is none. Add one, "
             f"like 'recall[{quote(goal.labels[-1])}] >= 0.9'.",
         )
-    _check_independent_draws(rows, sample)
+    _check_independent_draws(recipe, sample)
     support = sample.by_segment
     claims = []
     for constraint in goal.constraints:
@@ -90,13 +91,13 @@ def claims_of(goal: Goal, rows: ScoredRows, sample: Sample, confidence: float) -
     return claims
 
 
-def _check_independent_draws(rows: ScoredRows, sample: Sample) -> None:
+def _check_independent_draws(recipe: Recipe, sample: Sample) -> None:
     if "group" in sample.rows.columns:
         raise InputError(
             Arg("confidence"), " needs independent rows, so it cannot be used with groups."
         )
     weights = sample.rows.frequencies
-    if rows.has_sampling_weights:
+    if recipe.has_sampling_weights and (weights != 1).any():
         raise InputError(
             Arg("confidence"),
             " cannot guarantee anything from rows with sampling weights. If a weight is the "

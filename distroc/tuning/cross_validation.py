@@ -1,8 +1,9 @@
 """`cross_validate`: what each rule gives on rows that did not tune it."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -12,17 +13,26 @@ from distroc.data.sampling import Sample
 from distroc.data.scores import Scores, rows_of
 from distroc.data.summary import count_support
 from distroc.decision.record import HeldOut
-from distroc.errors import warn
+from distroc.errors import InfeasibleError, InputError, warn
+from distroc.goals.confusion import support_of
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
-from distroc.rules.rule import Rule
+from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.budget import Budget
-from distroc.tuning.families import FAMILIES, families_for, family_for, fixed_rules
+from distroc.tuning.families import FAMILIES, Family, families_for, family_for, fixed_rules
 from distroc.tuning.folds import FOLD_EFFORT, Fold, all_together, feasible_rule, run_folds
+from distroc.tuning.guarantee import Guarantee, guaranteed_rule
 from distroc.tuning.recipe import Recipe, draw_sample
 from distroc.tuning.splits import N_FOLDS, most_folds, split_into_folds
 
 _FOLD_WORK = 2 * 10**10  # scores × actions × folds, which `cv="auto"` spends at an effort of 1
+
+
+class Guaranteed(NamedTuple):
+    """The family of a guaranteed rule, and its confidence."""
+
+    family: type[Family]
+    confidence: float
 
 
 @takes_goal
@@ -88,10 +98,13 @@ def cross_validate(
     return table
 
 
-def folds_of_every_rule(recipe: Recipe, sample: Sample, cv: Any, budget: Budget) -> list[Fold]:
+def folds_of_every_rule(
+    recipe: Recipe, sample: Sample, cv: Any, budget: Budget, guaranteed: Guaranteed | None = None
+) -> list[Fold]:
     """Cross-validate the fixed rules, and every family that suits the goal.
 
     `cv="auto"` is five folds, or as many as the rows and the effort allow. That may be none.
+    With `guaranteed`, only that family is tuned, and each fold makes its own guarantee.
     """
     rows = sample.scaled(sample.rows)
     is_auto = isinstance(cv, str) and cv == "auto"
@@ -105,21 +118,51 @@ def folds_of_every_rule(recipe: Recipe, sample: Sample, cv: Any, budget: Budget)
         work = rows.values.size * len(recipe.goal.space.actions)
         splits = splits[: max(int(_FOLD_WORK * max(budget.effort, 1) / work), 2)]
     budget = budget.share(FOLD_EFFORT)
-    return run_folds(recipe.goal, rows, splits, partial(_tune_every_rule, recipe, budget), budget)
+    tune = partial(_tune_every_rule, recipe, budget)
+    # With more rows than a sample holds, a guarantee costs so little that the folds need none.
+    if guaranteed and sample.is_whole:
+        tune = partial(_tune_guaranteed, recipe, budget, guaranteed)
+    return run_folds(recipe.goal, rows, splits, tune, budget)
 
 
 def _tune_every_rule(recipe: Recipe, budget: Budget, rows: Rows) -> dict[Hashable, Rule | None]:
     goal = recipe.goal
     rows = recipe.tuning_rows(rows)
     families = [FAMILIES[name] for name in families_for(recipe)]
-    needs_calibration = any(family.is_calibrated for family in families)
-    calibration = recipe.calibrate(rows) if needs_calibration else None
-    rules: dict[Hashable, Rule | None] = {}
-    for name, rule in fixed_rules(recipe.kind, goal, count_support(rows, len(goal.labels))).items():
-        rules[name] = rule
+    is_needed = any(family.needs_calibration for family in families)
+    calibration = recipe.calibrate(rows) if is_needed else None
+    rules = _fixed_rules(recipe, rows)
     for family in families:
         rules[family.name] = feasible_rule(family(recipe, rows, calibration), goal, budget)
     return rules
+
+
+def _tune_guaranteed(
+    recipe: Recipe, budget: Budget, guaranteed: Guaranteed, rows: Rows
+) -> dict[Hashable, Rule | None]:
+    rules = _fixed_rules(recipe, rows)
+    sample = _as_sample(rows, recipe.goal)
+    try:
+        guarantee = Guarantee.plan(recipe, sample, guaranteed.confidence)
+        tuner = guaranteed.family.on(recipe, guarantee.holdout.tuning_rows)
+        rule = guaranteed_rule(guarantee, tuner, partial(count_rules, rows), budget)
+    except (InputError, InfeasibleError):  # a fold has fewer rows, which may be too few
+        rule = None
+    rules[guaranteed.family.name] = rule
+    return rules
+
+
+def _as_sample(rows: Rows, goal: Goal) -> Sample:
+    """Return a fold's tuning rows as a sample that leaves no row out."""
+    support = support_of(rows.tally(goal.space, 0)).T.ravel()
+    sizes = support_of(replace(rows, weights=None).tally(goal.space, 0)).T.ravel()
+    n_segments = len(goal.space.segments) or 1
+    return Sample(rows, sizes, sizes, support, len(rows), n_segments)
+
+
+def _fixed_rules(recipe: Recipe, rows: Rows) -> dict[Hashable, Rule | None]:
+    rules = fixed_rules(recipe.kind, recipe.goal, count_support(rows, len(recipe.goal.labels)))
+    return dict(rules.items())
 
 
 def summarise(goal: Goal, folds: Sequence[Fold], tuned: str, is_sampled: bool) -> HeldOut:

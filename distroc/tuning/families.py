@@ -35,7 +35,6 @@ _CLEAR_GAIN = 2.0  # in standard errors
 _LARGE_GAIN = 0.05  # of a metric's value
 _PUSHES = 1.25 ** np.arange(-24, 30)
 _PROBE_EFFORT = 0.01
-_UNEXPLAINED_GAIN = 10.0  # in standard errors
 
 
 class Family(ABC):
@@ -43,7 +42,7 @@ class Family(ABC):
 
     name: ClassVar[str]
     title: ClassVar[str]
-    is_calibrated: ClassVar[bool] = True
+    needs_calibration: ClassVar[bool] = True
     is_provable: ClassVar[bool] = False
     can_use_segment: ClassVar[bool] = False
 
@@ -64,7 +63,7 @@ class Family(ABC):
     def on(cls, recipe: Recipe, rows: Rows) -> Self:
         """Prepare to tune on any rows, and calibrate them if the family needs that."""
         rows = recipe.tuning_rows(rows)
-        return cls(recipe, rows, recipe.calibrate(rows) if cls.is_calibrated else None)
+        return cls(recipe, rows, recipe.calibrate(rows) if cls.needs_calibration else None)
 
     @classmethod
     @abstractmethod
@@ -127,7 +126,7 @@ class Calibrated(Family):
         assert calibration is not None
         self._bayes_rule = calibration.bayes_rule
         proba = calibration.proba(rows)
-        self._calibrated = CalibratedRows.of(recipe.goal, rows, proba, recipe.use_segment)
+        self._rows_with_proba = CalibratedRows.of(recipe.goal, rows, proba, recipe.use_segment)
 
     @classmethod
     def unsupported_reason(cls, kind: ScoreKind, goal: Goal) -> str | None:
@@ -142,10 +141,10 @@ class Calibrated(Family):
         return None
 
     def depends_on_counts(self, goal: Goal) -> bool:
-        return bool(goal.constraints) or self._calibrated.judge_of(goal).proba is None
+        return bool(goal.constraints) or self._rows_with_proba.judge_of(goal).proba is None
 
     def solve(self, goal: Goal, budget: Budget) -> Solution:
-        return bayes_costs(goal, self._calibrated, budget)
+        return bayes_costs(goal, self._rows_with_proba, budget)
 
     def rule_of(self, solution: Solution) -> Rule:
         rule = self._bayes_rule(self.space, solution.parameters)
@@ -175,7 +174,9 @@ class Calibrated(Family):
 
     def expected_gain(self, goal: Goal, rule: Rule, baseline: Rule) -> tuple[float, float]:
         """Return the gain that the calibrated probabilities expect, and its standard error."""
-        return expected_gain(goal, self._calibrated, rule, baseline, self.recipe.weight_per_draw)
+        return expected_gain(
+            goal, self._rows_with_proba, rule, baseline, self.recipe.weight_per_draw
+        )
 
     def _simple_rule(self, goal: Goal) -> Rule | None:
         """Return the rule that one would write by hand, where it competes with the tuned one.
@@ -188,7 +189,7 @@ class Calibrated(Family):
             return None
         argmax = Rule.least_cost(self.space, self.kind, -self.space.is_hit.astype(float))
         if not self.space.is_class.all():
-            chow = chow_rule(goal, self._calibrated, argmax)
+            chow = chow_rule(goal, self._rows_with_proba, argmax)
             if chow.choice.parameters.any():
                 return chow
         return None if goal.objective.is_linear else argmax
@@ -208,7 +209,7 @@ class Weights(Family):
 
     name = "weights"
     title = "tuned weights"
-    is_calibrated = False
+    needs_calibration = False
     is_provable = True
 
     def __init__(
@@ -235,7 +236,7 @@ class Weights(Family):
         return Solution(self.search.centred(offsets), rank, np.empty(0))
 
     def rule_of(self, solution: Solution) -> Rule:
-        return self.with_offsets(solution.parameters)
+        return self.search.problem.rule(solution.parameters)
 
     def with_offsets(self, offsets: Floats) -> Rule:
         return self.search.problem.rule(offsets)
@@ -276,9 +277,8 @@ class Risk(Weights):
 
     name = "risk"
     title = "tuned risk"
-    is_calibrated = True
+    needs_calibration = True
     is_provable = False
-    with_offsets = Family.with_offsets
 
     @classmethod
     def unsupported_reason(cls, kind: ScoreKind, goal: Goal) -> str | None:
@@ -286,8 +286,9 @@ class Risk(Weights):
             return "scores for each class, not a marker"
         return super().unsupported_reason(kind, goal) if goal.scenarios else "costs"
 
-    def rule_of(self, solution: Solution) -> Rule:
-        return self.search.problem.rule(solution.parameters)
+    def with_offsets(self, offsets: Floats) -> Rule:
+        # These offsets go on the log scores, whereas the tuned ones go on the expected costs.
+        return Family.with_offsets(self, offsets)
 
     def _first_rule(self) -> Rule:
         assert self.calibration is not None
@@ -327,21 +328,22 @@ def fallback(tuner: Family, goal: Goal, rule: Rule, rank: Rank, budget: Budget) 
 
     That is so if the rule misses a constraint, since only branch and bound can prove that no
     weights meet it. It is also so if the user's function turns out not to be smooth: that is, if
-    some weights gain far more than fitting the labels' noise could, by the function's gradient.
+    some weights clearly do better in expectation, or gain more than fitting noise could.
     """
     is_function = isinstance(goal.objective, UserFunction)
     if not isinstance(tuner, Calibrated) or not (rank.miss or is_function):
         return None
     if "weights" not in families_for(tuner.recipe):
         return None
-    weights = Weights(tuner.recipe, tuner.rows, None)
+    weights_tuner = Weights(tuner.recipe, tuner.rows, None)
     if rank.miss:
-        return weights
-    other, other_rank = weights.tune(goal, budget.share(_PROBE_EFFORT))
-    gain = rank.loss - other_rank.loss
-    _, error = tuner.expected_gain(goal, other, rule)
-    is_smooth = other_rank.miss or gain <= _UNEXPLAINED_GAIN * error
-    return None if is_smooth else weights
+        return weights_tuner
+    other, other_rank = weights_tuner.tune(goal, budget.share(_PROBE_EFFORT))
+    expected, error = tuner.expected_gain(goal, other, rule)
+    # Each weight can fit a little of the labels' noise.
+    explicable = (3 + np.sqrt(len(goal.labels))) * error
+    is_better = expected > _CLEAR_GAIN * error or rank.loss - other_rank.loss > explicable
+    return weights_tuner if is_better and not other_rank.miss else None
 
 
 def fixed_rules(kind: ScoreKind, goal: Goal, support: Array) -> dict[str, Rule]:

@@ -11,14 +11,14 @@ of Wiens 2003).
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from distroc.data.sampling import Sample
-from distroc.data.scores import ScoredRows
 from distroc.decision.record import Certificate
 from distroc.errors import Arg, InfeasibleError
 from distroc.goals.confusion import Population
@@ -26,7 +26,7 @@ from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
 from distroc.goals.measures import Recall
 from distroc.kernels.arrays import Array, Floats
-from distroc.rules.rule import Rule, count_beside_argmax, count_rules
+from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.budget import Budget
 from distroc.tuning.calibrated import Solution
 from distroc.tuning.claims import Claim, claims_of, tuning_fractions
@@ -45,6 +45,8 @@ _ORDER_STATISTICS_SHARE = 0.4
 _NEARLY = 0.9  # a chance to pass is nearly the best if it is this share of it
 _SECOND_START_POWER = 0.5
 
+Count: TypeAlias = Callable[[list[Rule]], Array]  # gives some rules' tables on all rows
+
 
 @dataclass(frozen=True)
 class Guarantee:
@@ -57,10 +59,8 @@ class Guarantee:
     holdout: Holdout
 
     @classmethod
-    def plan(
-        cls, recipe: Recipe, rows: ScoredRows, sample: Sample, confidence: float
-    ) -> "Guarantee":
-        claims = claims_of(recipe.goal, rows, sample, confidence)
+    def plan(cls, recipe: Recipe, sample: Sample, confidence: float) -> "Guarantee":
+        claims = claims_of(recipe, sample, confidence)
         fractions = tuning_fractions(claims, recipe.goal, sample.by_segment, confidence)
         return cls(recipe.goal, confidence, claims, sample, split_rows(recipe, sample, fractions))
 
@@ -70,24 +70,23 @@ class Guarantee:
         return Certificate(confidence=self.confidence, guaranteed=list(written))
 
 
-def guaranteed_rule(
-    guarantee: Guarantee, tuner: Family, rows: ScoredRows, budget: Budget
-) -> tuple[Rule, Array, Array | None]:
-    """Return the best rule that passes its tests, its table on all rows, and plain argmax's."""
+def guaranteed_rule(guarantee: Guarantee, tuner: Family, count: Count, budget: Budget) -> Rule:
+    """Return the best rule that passes its tests, or raise `InfeasibleError`."""
     # The tuning rows alone choose the rules, their order and their levels, so the tests are valid.
     rules = _sequence(guarantee, tuner, budget)
     floors = _competing_floors(guarantee, tuner)
     forecast = _forecast(guarantee, tuner, rules)
     start, levels = _plan_tests(forecast, 1 - guarantee.confidence, has_floors=bool(floors))
     rules = rules[start:]
-    untested = _from_order_statistics(guarantee, tuner, floors)
+    safe_rules = _from_order_statistics(guarantee, tuner, floors)
 
-    tables, argmax_table = count_beside_argmax(rows, rules + untested)
+    tables = count(rules + safe_rules)
     test_tables = guarantee.holdout.test_tables(rules, tables[..., : len(rules)])
     passed = _fixed_sequence_test(guarantee.claims, test_tables, levels)
-    passed += range(len(rules), len(rules) + len(untested))
+    # A rule from order statistics keeps its floors by construction, and needs no test.
+    passed += range(len(rules), len(rules) + len(safe_rules))
     if not passed:
-        raise _out_of_reach(guarantee, tuner, rows, test_tables[..., 0], budget)
+        raise _out_of_reach(guarantee, tuner, count, test_tables[..., 0], budget)
 
     passed.reverse()  # among equals, the least cautious rule is the nearest to the goal
     best, rank = guarantee.goal.best_of(tables[..., passed])
@@ -96,7 +95,7 @@ def guaranteed_rule(
         opening = "no point that passes the tests meets all constraints on these rows. The best has"
         lines = [opening, *guarantee.goal.describe_constraints(table), "Relax a constraint."]
         raise InfeasibleError("\n".join(lines))
-    return (rules + untested)[passed[best]], table, argmax_table
+    return (rules + safe_rules)[passed[best]]
 
 
 def _fixed_sequence_test(claims: list[Claim], tables: Array, levels: Floats) -> list[int]:
@@ -130,8 +129,8 @@ def _sequence(guarantee: Guarantee, tuner: Family, budget: Budget) -> list[Rule]
     path += tuner.more_cautious(solutions[-1], _failures(guarantee, solutions[-1]))
 
     most_rules = max(_MAX_CELLS // math.prod(tuner.space.shape), 16)
-    stride = math.ceil(len(path) / most_rules)
-    return [tuner.rule_of(solution) for solution in path[::-stride]]
+    path.reverse()
+    return [tuner.rule_of(solution) for solution in path[:: math.ceil(len(path) / most_rules)]]
 
 
 def _tightened_goals(guarantee: Guarantee, tuner: Family, budget: Budget) -> list[Goal]:
@@ -265,7 +264,7 @@ def _from_order_statistics(
 
 
 def _out_of_reach(
-    guarantee: Guarantee, tuner: Family, rows: ScoredRows, first_table: Array, budget: Budget
+    guarantee: Guarantee, tuner: Family, count: Count, first_table: Array, budget: Budget
 ) -> InfeasibleError:
     """Return the error that names a constraint which cannot be guaranteed beside the others.
 
@@ -281,8 +280,7 @@ def _out_of_reach(
         objective = suspects[0].measure if suspects[0].constraint.is_floor else goal.objective
         within_others = replace(goal, objective=objective.pooled, constraints=tuple(others))
         rule = tuner.rule_of(tuner.solve(within_others, budget.share(_FIRST_EFFORT)))
-        tables, _ = count_beside_argmax(rows, [rule])
-        table = guarantee.holdout.test_tables([rule], tables)[..., 0]
+        table = guarantee.holdout.test_tables([rule], count([rule]))[..., 0]
     failed = [claim for claim in suspects if not claim.passes(table, level)]
     claim = min(failed or suspects or guarantee.claims, key=lambda claim: _lead(claim, table))
     n_hits, n_trials = claim.measure.trials(table) or (0, 0)

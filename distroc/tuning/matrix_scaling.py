@@ -136,14 +136,14 @@ def _stacked(biases: Array, slopes: Array, *coupling: Array) -> Floats:
 
 
 def fit_matrix(
-    logs: Floats, sharpness: float, rows: Rows, folds: list[Floats]
+    logs: Floats, sharpness: float, rows: Rows, n_rows: float, folds: list[Floats]
 ) -> tuple[MatrixScaling, float]:
     """Fit the calibrator to log scores of shape (N, C), and return it with its held-out log loss.
 
-    Each fold gives the share of each row that it holds out.
+    The rows tell as much as `n_rows`. Each fold gives the share of each row that it holds out.
     """
     proba = softmax(sharpness * logs).T.copy()
-    weights = rows.frequencies / rows.frequencies.mean()
+    weights = rows.frequencies * n_rows / rows.frequencies.sum()
     floor, doubts = _best_floor(proba, rows.codes, weights)
     floors = np.array([floor, _COARSE_FLOOR])
     model, centres, scales = _standardised(proba, floors, rows.codes, weights, doubts)

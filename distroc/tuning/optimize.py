@@ -17,7 +17,7 @@ from distroc.goals.measures import SelectiveAccuracy, quote
 from distroc.kernels.arrays import Array
 from distroc.rules.rule import Rule, count_beside_argmax
 from distroc.tuning.budget import Budget
-from distroc.tuning.cross_validation import folds_of_every_rule, summarise
+from distroc.tuning.cross_validation import Guaranteed, folds_of_every_rule, summarise
 from distroc.tuning.families import Family, Weights, fallback, family_for
 from distroc.tuning.guarantee import Guarantee, guaranteed_rule
 from distroc.tuning.infeasible import infeasible
@@ -68,7 +68,8 @@ def optimize(
         Rows of one group stay in one fold.
     cv : "auto", int, splitter or iterable of (train, test) indices, optional
         Cross-validate every rule on these folds, and keep the results in the point's `.held_out`.
-        `"auto"` is five folds, or as many as the rows allow.
+        `"auto"` is five folds, or as many as the rows allow. With `confidence`, each fold makes
+        its own guarantee.
     calibration : {"auto", "matrix", "temperature"}
         `auto` picks the calibrator with the lower held-out log loss.
     use_segment : bool
@@ -120,24 +121,28 @@ def optimize(
     sampled_rows = sample.scaled(sample.rows)
 
     # 2. For a guarantee, keep some rows back to test the rule on.
-    guarantee = None if confidence is None else Guarantee.plan(recipe, rows, sample, confidence)
+    guarantee = None if confidence is None else Guarantee.plan(recipe, sample, confidence)
     tuning_rows = recipe.tuning_rows(guarantee.holdout.tuning_rows if guarantee else sampled_rows)
-    folds = [] if cv is None else folds_of_every_rule(recipe, sample, cv, budget)
 
-    # 3. Calibrate the scores, by temperature scaling or matrix scaling.
-    calibrated = recipe.calibrate(tuning_rows) if family.is_calibrated else None
-    tuner = family(recipe, tuning_rows, calibrated)
+    # 3. If asked, cross-validate. That only reports, and has no say in the rule.
+    guaranteed = Guaranteed(family, guarantee.confidence) if guarantee else None
+    folds = [] if cv is None else folds_of_every_rule(recipe, sample, cv, budget, guaranteed)
 
-    # 4. Tune. The calibrated rule linearises the goal by Frank-Wolfe, prices the constraints by
+    # 4. Calibrate the scores, by temperature scaling or matrix scaling.
+    fitted_calibration = recipe.calibrate(tuning_rows) if family.needs_calibration else None
+    tuner = family(recipe, tuning_rows, fitted_calibration)
+
+    # 5. Tune. The calibrated rule linearises the goal by Frank-Wolfe, prices the constraints by
     #    dual ascent, and takes the Bayes rule for the costs that result.
     if guarantee:
-        # 5. Do so for ever stricter limits, and test those rules in a fixed sequence.
-        tested = guaranteed_rule(guarantee, tuner, rows, budget)
-        found = _Found(tuner, *tested, guarantee.certificate)
+        # It does so for ever stricter limits, and fixed-sequence testing picks one of those rules.
+        found = _tune_and_test(tuner, guarantee, rows, budget)
     else:
+        # It does so once. A simple rule is kept if tuning promises no clear gain, and the search
+        # for weights takes over where the calibrated rule cannot serve the goal.
         found = _tune(tuner, rows, sample.is_whole, budget, may_fall_back=rule == "auto")
 
-    # 6. Count the rule on all rows, and keep what monitoring will need.
+    # 6. Record the rule's counts on all rows, and what monitoring will need.
     record = _record(found, full_goal, rows)
     _refuse_free_abstention(full_goal, record)
     is_sampled = rows.has_sampling_weights or not sample.is_whole
@@ -155,6 +160,15 @@ class _Found:
     table: Array
     argmax_table: Array | None
     certificate: Certificate
+
+
+def _tune_and_test(tuner: Family, guarantee: Guarantee, rows: ScoredRows, budget: Budget) -> _Found:
+    def count(rules: list[Rule]) -> Array:
+        return count_beside_argmax(rows, rules)[0]
+
+    rule = guaranteed_rule(guarantee, tuner, count, budget)
+    tables, argmax_table = count_beside_argmax(rows, [rule])
+    return _Found(tuner, rule, tables[..., 0], argmax_table, guarantee.certificate)
 
 
 def _tune(
@@ -175,9 +189,9 @@ def _tune(
         table = tables[..., 0]
 
     _, rank = goal.best_of(table[..., None])
-    weights = fallback(tuner, goal, rule, rank, budget) if may_fall_back else None
-    if weights:
-        return _tune(weights, rows, has_all_rows, budget, may_fall_back=False)
+    other_tuner = fallback(tuner, goal, rule, rank, budget) if may_fall_back else None
+    if other_tuner:
+        return _tune(other_tuner, rows, has_all_rows, budget, may_fall_back=False)
     if rank.miss:
         raise infeasible(tuner, table, certificate.proven, budget)
     if rank.loss == np.inf:

@@ -103,7 +103,11 @@ def priced_constraints(
 
 @dataclass(frozen=True)
 class Rprop:
-    """Logs that move by steps of their own, given only the direction in which each should go."""
+    """Positive numbers that move on a log scale, given only the direction that each should go.
+
+    A log of -inf is a price that was never needed, and jumps to a usual size when it first is. One
+    that has fallen to `_LOG_ZERO` counts as 0 too, but climbs back step by step.
+    """
 
     logs: Floats
     steps: Floats
@@ -111,7 +115,6 @@ class Rprop:
 
     @classmethod
     def at(cls, logs: Floats) -> "Rprop":
-        """Start at some logs. One that is -inf stays there until it first should rise."""
         return cls(logs, np.full(len(logs), _FIRST_STEP), np.zeros(len(logs)))
 
     def moved(self, should_rise: Bools, *, may_fall: bool = True) -> "Rprop":

@@ -22,6 +22,7 @@ class Recipe:
     calibration: str
     use_segment: bool
     seed: int
+    has_sampling_weights: bool = False
     weight_per_draw: float = 1.0  # the sample weight that tells as much as one independent row
 
     @classmethod
@@ -69,4 +70,5 @@ def draw_sample(rows: ScoredRows, recipe: Recipe, purpose: str) -> tuple[Sample,
         return sample, recipe
     goal.check_segments(sample.full_sizes.reshape(len(goal.labels), -1).T)
     weights = sample.rows.frequencies
-    return sample, replace(recipe, weight_per_draw=float(weights @ weights / weights.sum()))
+    weight_per_draw = float(weights @ weights / weights.sum())  # by Kish's effective sample size
+    return sample, replace(recipe, has_sampling_weights=True, weight_per_draw=weight_per_draw)

@@ -95,7 +95,8 @@ def tradeoff_curve(
     goals = [_at_limit(recipe.goal, limit) for limit in limits.tolist()]
 
     def tune_each(tuner: Family) -> dict[Hashable, Rule | None]:
-        return {index: feasible_rule(tuner, aim, budget) for index, aim in enumerate(goals)}
+        rules = [feasible_rule(tuner, aim, budget, may_fall_back=True) for aim in goals]
+        return dict(enumerate(rules))
 
     def tune_in_fold(tuning_rows: Rows) -> dict[Hashable, Rule | None]:
         return tune_each(family.on(recipe, tuning_rows))

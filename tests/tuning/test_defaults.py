@@ -147,3 +147,53 @@ def test_a_limit_on_a_smooth_measure_is_priced_too():
     assert point.rule == "calibrated"
     assert point.constraints_met
     assert point.prices[f"mcc >= {limit}"] > 0
+
+
+@pytest.mark.parametrize(
+    ("values", "negatives", "positives", "cost_of_miss"),
+    [
+        ([0.1, 0.2, 0.3], [7984, 1470, 200], [16, 30, 300], 20),
+        ([0.01, 0.02, 0.99], [7992, 1425, 50], [8, 75, 450], 100),
+        ([0.0, 1.0], [760, 60], [40, 140], 100),
+        ([0.0, 1.0], [19, 2], [2, 7], 100),
+    ],
+)
+def test_scores_with_few_values_get_the_cheapest_action_for_each(
+    values, negatives, positives, cost_of_miss
+):
+    scores = np.repeat(values * 2, negatives + positives)
+    truth = np.repeat([0, 1], [sum(negatives), sum(positives)])
+    point = dr.optimize(dr.Scores(truth, scores), costs=[[0, 1], [cost_of_miss, 0]])
+    least = np.minimum(negatives, cost_of_miss * np.array(positives)).sum() / len(truth)
+    assert point.value == pytest.approx(least)
+
+
+def imbalanced(seed):
+    random = np.random.default_rng(seed)
+    priors = np.array([0.7, 0.2, 0.1])
+    truth = random.choice(3, 3000, p=priors)
+    logits = 1.5 * random.normal(1.5 * np.eye(3)[truth]) + np.log(priors)
+    return dr.Scores(truth, logits, kind="logit")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_looser_floor_gives_no_lower_precision(seed):
+    loose, strict = (
+        dr.optimize(imbalanced(seed), metric="precision[2]", constraints=f"recall[2] >= {floor}")
+        for floor in (0.1, 0.4)
+    )
+    assert loose.value >= strict.value
+
+
+def test_a_function_for_the_least_recall_does_as_well_as_the_named_measure():
+    def least_recall(counts):
+        return (counts.diagonal(axis1=1, axis2=2) / counts.sum(axis=2)).min(axis=1)
+
+    named = dr.optimize(imbalanced(0), metric="min_recall")
+    assert dr.optimize(imbalanced(0), metric=least_recall, effort=0.05).value >= named.value - 0.02
+
+
+def test_a_curve_meets_each_limit_that_optimize_meets():
+    goal = {"metric": "recall[2]"}
+    curve = dr.tradeoff_curve(imbalanced(0), "precision[2]", limits=[0.95, 1], cv=None, **goal)
+    assert (curve["measure"] >= curve.index).all()

@@ -154,3 +154,13 @@ def test_the_order_and_the_repeats_of_rows_do_not_change_a_guaranteed_rule():
     first = dr.optimize(weighted, **goal)
     second = dr.optimize(dr.Scores(TRUTH[repeated], SCORES[repeated]), **goal)
     np.testing.assert_array_equal(first.predict(SCORES), second.predict(SCORES))
+
+
+def test_held_out_results_are_those_of_guaranteed_rules():
+    scores = dr.Scores(TRUTH[:1500], SCORES[:1500], sample_weight=np.ones(1500))
+    goal = {"costs": COSTS, "constraints": "recall[0] >= 0.9", "cv": 3}
+    plain = dr.optimize(scores, **goal).held_out
+    guaranteed = dr.optimize(scores, confidence=0.99, **goal).held_out
+    assert list(guaranteed.values) == ["argmax", "bayes", "calibrated"]
+    assert guaranteed.measures["recall[0] >= 0.9"] > 0.93 > plain.measures["recall[0] >= 0.9"]
+    assert guaranteed.values["calibrated"] > plain.values["calibrated"]
