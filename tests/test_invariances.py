@@ -26,7 +26,8 @@ COSTS = [[0, 1, 2], [3, 0, 1], [9, 4, 0]]
 
 def tables(space, n=40):
     """Random matrices of one support."""
-    random, shares = np.random.default_rng(0), np.ones(len(space.actions))
+    random = np.random.default_rng(0)
+    shares = np.ones(len(space.actions))
     rows = [random.multinomial(size, random.dirichlet(shares, n)).T for size in SUPPORT]
     return np.array(rows, float)
 
@@ -53,7 +54,8 @@ def test_a_measure_reads_back_from_its_text(measures):
 
 def test_a_measure_ignores_the_order_of_classes_and_the_scale_of_counts(measures):
     for measure in measures:
-        space, counts = measure.space, tables(measure.space)
+        space = measure.space
+        counts = tables(measure.space)
         turned = parse_measure(
             measure.text, DecisionSpace(space.classes[::-1], space.actions[::-1])
         )
@@ -79,7 +81,8 @@ def test_a_measures_forms_and_bounds_agree_with_its_value(measures, priors):
         defined = ~np.isnan(values)
         assert (measure.lowest <= values[defined]).all()
         assert (values[defined] <= 1 + 1e-12).all()
-        if ratios := measure.ratios(each.population):
+        ratios = measure.ratios(each.population)
+        if ratios:
             sums = np.einsum("rfij,ijm->frm", [[r.numerator, r.divisor] for r in ratios], counts)
             with np.errstate(invalid="ignore"):
                 least = np.fmin.reduce(sums[0] / sums[1])

@@ -15,7 +15,9 @@ TRUTH, SCORES = oracles.noisy_scores(300, 3)
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.tags, self.rows, self.texts = set(), [], []
+        self.tags = set()
+        self.rows = []
+        self.texts = []
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
@@ -39,7 +41,7 @@ def scores(labels=AWKWARD):
 
 def test_scores_and_a_lazy_surface_show_their_classes_and_compute_nothing(no_compute):
     with no_compute():
-        pages = [Page(own._repr_html_()) for own in (scores(), dr.roc_grid(scores()))]
+        pages = [Page(result._repr_html_()) for result in (scores(), dr.roc_grid(scores()))]
     for page in pages:
         shown = [row[:2] for row in page.rows[1:]]
         assert shown == [
@@ -108,7 +110,9 @@ def least_cost(surface, costs, priors, floors):
 def test_the_explorer_follows_costs_priors_and_floors(tmp_path):
     surface = dr.roc_grid(scores(), resolution=31).save(tmp_path / "s.zarr")
     explorer = surface.explore(constraints=["recall[01] >= 0.8"])
-    rows, costs, shares = controls(explorer), 1 - np.eye(3), np.bincount(TRUTH) / len(TRUTH)
+    rows = controls(explorer)
+    costs = 1 - np.eye(3)
+    shares = np.bincount(TRUTH) / len(TRUTH)
     assert rows[2][1].value == 0.8
     assert explorer.point.value == pytest.approx(least_cost(surface, costs, shares, [0, 0, 0.8]))
 

@@ -148,7 +148,8 @@ class Proportion(Measure):
             low = boxes.low
             high = boxes.high
         else:
-            low, high = boxes.extremes(self.successes)
+            successes, _ = self.cells()
+            low, high = boxes.extremes(successes)
         # 0/0, where no row need be tried, can bound no value but 0.
         return np.nan_to_num(self(low)), np.nan_to_num(self(high))
 

@@ -55,9 +55,11 @@ def test_the_sigmoid_is_the_logistic_function():
 def test_the_solver_minimises_the_literal_sum_over_pairs(criterion):
     model = fit(criterion)
     features = with_constant(model.project(X))
-    negatives, positives = features[Y == 0], features[Y == 1]
+    negatives = features[Y == 0]
+    positives = features[Y == 1]
     sizes = {"negatives": len(negatives), "positives": len(positives)}
-    rows, targets = [np.sqrt(0.01) * np.eye(13)], [np.zeros(13)]
+    rows = [np.sqrt(0.01) * np.eye(13)]
+    targets = [np.zeros(13)]
     c = criterion
     for beta, gamma, u, v, weight in zip(c.beta, c.gamma, c.u, c.v, c.copy_weight, strict=True):
         shift = u * positives.mean(axis=0) + v * negatives.mean(axis=0)
@@ -74,7 +76,8 @@ def test_the_solver_minimises_the_literal_sum_over_pairs(criterion):
 @pytest.mark.parametrize("criterion", ["lse", "ter"])
 def test_lse_is_ridge_regression_and_ter_its_class_weighted_form(criterion):
     model = fit(criterion)
-    features, weights = with_constant(model.project(X)), 1 / np.bincount(Y)[Y]
+    features = with_constant(model.project(X))
+    weights = 1 / np.bincount(Y)[Y]
     ridge = Ridge(0.01, fit_intercept=False).fit(
         features, Y - 0.5, weights if criterion == "ter" else None
     )
@@ -115,10 +118,8 @@ def test_each_class_is_fitted_against_the_rest(criterion):
 @pytest.mark.slow
 def test_any_chunking_agrees_and_predictions_are_lazy(client, no_compute, monkeypatch):
     monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 35)
-    order, expected = (
-        np.argsort(Y),
-        fit(X=X.repeat(WEIGHTS, 0), y=Y.repeat(WEIGHTS)).decision_function(X),
-    )
+    order = np.argsort(Y)
+    expected = fit(X=X.repeat(WEIGHTS, 0), y=Y.repeat(WEIGHTS)).decision_function(X)
     table = pd.DataFrame(X[order]).add_prefix("x")
     frame = dd.from_pandas(table.assign(y=Y[order], w=WEIGHTS[order]), npartitions=9)
     for inputs, new in [
@@ -127,7 +128,8 @@ def test_any_chunking_agrees_and_predictions_are_lazy(client, no_compute, monkey
     ]:
         model = fit("auc", *inputs)
         with no_compute():
-            values, labels = model.decision_function(new), model.predict(new)
+            values = model.decision_function(new)
+            labels = model.predict(new)
         np.testing.assert_allclose(values.compute(), expected[order], atol=1e-10)
         np.testing.assert_array_equal(labels.compute(), expected[order] > 0)
 

@@ -40,7 +40,8 @@ def test_without_a_ridge_a_huge_mean_changes_nothing(criterion, ridge):
     ],
 )
 def test_labels_keep_their_type(y, kind):
-    fitted, plain = model().fit(X, y), model().fit(X, Y)
+    fitted = model().fit(X, y)
+    plain = model().fit(X, Y)
     assert fitted.predict(X).dtype.kind == kind
     assert fitted.classes_.tolist() == sorted(set(y))
     assert fitted.score(X, y) == np.mean(plain.predict(X) == Y)
@@ -51,7 +52,7 @@ def test_labels_keep_their_type(y, kind):
     [
         (lambda: model().fit(X, [None, *TEXT[1:]]), "row 0 .* no label"),
         (lambda: model().fit(X, [*TEXT[1:], np.nan]), "row 89 .* no label"),
-        (lambda: model().fit(X, ["a" if own else 1 for own in Y]), "mixes types"),
+        (lambda: model().fit(X, ["a" if label else 1 for label in Y]), "mixes types"),
         (lambda: model().fit(X, np.ma.masked_array(Y, np.arange(90) == 5)), "row 5 .* no label"),
         (lambda: model().fit(np.ma.masked_equal(X, X[5, 1]), Y), "row 5 .* column 1"),
         (lambda: model().fit(FRAME.replace(X[5, 1], np.nan), Y), "row 5 .* column 'b'"),

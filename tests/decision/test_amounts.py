@@ -6,7 +6,8 @@ import distroc as dr
 from tests import oracles
 
 ACTIONS = ["allow", "review", "block"]
-FIXED, PER_AMOUNT = np.array([[0, 2, 1], [0, 2, 0.0]]), np.array([[0, 0, 0.1], [1, 0, 0]])
+FIXED = np.array([[0, 2, 1], [0, 2, 0.0]])
+PER_AMOUNT = np.array([[0, 0, 0.1], [1, 0, 0]])
 GOAL = {
     "actions": ACTIONS,
     "costs": FIXED,
@@ -16,12 +17,12 @@ GOAL = {
 
 
 def drawn(n_rows, random, spread=1.0):
-    chances = random.beta(0.3, 2.5, n_rows)
-    return (random.random(n_rows) < chances) * 1, chances, random.lognormal(3, spread, n_rows)
+    proba = random.beta(0.3, 2.5, n_rows)
+    return (random.random(n_rows) < proba) * 1, proba, random.lognormal(3, spread, n_rows)
 
 
-def row_costs(point, truth, chances, amounts):
-    chosen = np.searchsorted(sorted(ACTIONS), point.predict(chances, amount=amounts).astype(str))
+def row_costs(point, truth, proba, amounts):
+    chosen = np.searchsorted(sorted(ACTIONS), point.predict(proba, amount=amounts).astype(str))
     chosen = np.argsort(ACTIONS)[chosen]
     return FIXED[truth, chosen] + amounts * PER_AMOUNT[truth, chosen]
 
@@ -43,17 +44,17 @@ def test_the_cost_is_that_of_a_linear_programme():
 
 @pytest.mark.parametrize("priors", [None, [0.5, 0.5]])
 def test_values_and_gains_are_means_over_the_rows(priors):
-    truth, chances, amounts = rows = drawn(800, np.random.default_rng(0))
-    scores = dr.Scores(truth, chances, amount=amounts)
+    truth, proba, amounts = rows = drawn(800, np.random.default_rng(0))
+    scores = dr.Scores(truth, proba, amount=amounts)
     point, other = (
         dr.optimize(scores, priors=priors, constraints=c, **GOAL) for c in ([], "share[block] <= 0")
     )
     weights = None if priors is None else 1 / np.bincount(truth)[truth]
-    own, others = (np.average(row_costs(p, *rows), weights=weights) for p in (point, other))
-    assert point.value == pytest.approx(own)
+    cost, other_cost = (np.average(row_costs(p, *rows), weights=weights) for p in (point, other))
+    assert point.value == pytest.approx(cost)
     assert point.counts.dtype == np.int64
     lazy = dr.Scores(*(da.from_array(a, 300) for a in rows[:2]), amount=da.from_array(amounts, 300))
-    assert point.compare(lazy, other).value == pytest.approx(others - own)
+    assert point.compare(lazy, other).value == pytest.approx(other_cost - cost)
 
 
 @pytest.mark.parametrize(("spread", "n_rows"), [(0.5, 200), (1.5, 300), (2, 2000)])
@@ -62,8 +63,8 @@ def test_intervals_cover_with_heavy_tails(spread, n_rows, monkeypatch):
     monkeypatch.setattr("distroc.decision.bootstrap.N_BATCHES", 30)
     monkeypatch.setattr("distroc.decision.bootstrap.N_DRAWS", 600)
     random = np.random.default_rng(0)
-    truth, chances, amounts = everyone = drawn(10**6, random, spread)
-    known = dr.Scores(truth[:3000], chances[:3000], amount=amounts[:3000])
+    truth, proba, amounts = everyone = drawn(10**6, random, spread)
+    known = dr.Scores(truth[:3000], proba[:3000], amount=amounts[:3000])
     point = dr.optimize(known, constraints="share[review] <= 0.02", **GOAL)
     other = dr.optimize(known, constraints=["share[review] <= 0", "share[block] <= 0.1"], **GOAL)
     costs = row_costs(point, *everyone)
@@ -73,7 +74,7 @@ def test_intervals_cover_with_heavy_tails(spread, n_rows, monkeypatch):
     ends = []
     widest = []
     for rows in random.integers(10**6, size=(120, n_rows)):
-        scores = dr.Scores(truth[rows], chances[rows], amount=amounts[rows])
+        scores = dr.Scores(truth[rows], proba[rows], amount=amounts[rows])
         gain = point.compare(scores, other)
         ends.append([point.intervals(scores=scores).loc["cost"][1:], (gain.low, gain.high)])
         # An end lies at most `step + z * hypot(stderr, step)` away, where the extra row moves the
@@ -89,13 +90,13 @@ def test_intervals_cover_with_heavy_tails(spread, n_rows, monkeypatch):
 
 @pytest.mark.parametrize("bad", [np.nan, -1, np.inf])
 def test_a_bad_amount_is_an_error_that_names_its_row(bad):
-    truth, chances, amounts = drawn(200, np.random.default_rng(0))
-    point = dr.optimize(dr.Scores(truth, chances, amount=amounts), **GOAL)
+    truth, proba, amounts = drawn(200, np.random.default_rng(0))
+    point = dr.optimize(dr.Scores(truth, proba, amount=amounts), **GOAL)
     amounts[150] = bad
     for call in (
-        lambda: dr.Scores(truth, chances, amount=amounts),
-        lambda: point.evaluate(dr.Scores(truth, chances, amount=da.from_array(amounts, 60))),
-        lambda: point.predict(chances, amount=amounts),
+        lambda: dr.Scores(truth, proba, amount=amounts),
+        lambda: point.evaluate(dr.Scores(truth, proba, amount=da.from_array(amounts, 60))),
+        lambda: point.predict(proba, amount=amounts),
     ):
         with pytest.raises(dr.InputError, match=r"row 150 .* amount"):
             call()

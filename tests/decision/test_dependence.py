@@ -25,7 +25,7 @@ def patients(random, n_classes, **further):
 
 def point_at(offsets, **goal):
     scores = patients(np.random.default_rng(0), len(offsets))[0]
-    return dr.roc_grid(scores, axes=[[np.exp(own)] for own in offsets[1:]]).point(0, **goal)
+    return dr.roc_grid(scores, axes=[[np.exp(offset)] for offset in offsets[1:]]).point(0, **goal)
 
 
 @pytest.mark.slow
@@ -33,12 +33,15 @@ def point_at(offsets, **goal):
 def test_intervals_cover_and_the_comparison_holds_its_level(n_classes, monkeypatch):
     monkeypatch.setattr("distroc.decision.bootstrap.N_BATCHES", 20)  # fewer draws, for speed
     monkeypatch.setattr("distroc.decision.bootstrap.N_DRAWS", 2000)
-    random, costs = np.random.default_rng(1), 1 - np.eye(n_classes)
+    random = np.random.default_rng(1)
+    costs = 1 - np.eye(n_classes)
     point = point_at([0] * n_classes, costs=costs)
     one, other = (point_at(0.6 * (np.eye(n_classes)[k] - (k == 0)), costs=costs) for k in (0, 1))
     grid = np.linspace(-8, 8, 4001)
     recall = np.sum(norm.pdf(grid) * norm.cdf(grid + 1.2) ** (n_classes - 1)) * 0.004
-    covered, naive, pvalues = [], [], []
+    covered = []
+    naive = []
+    pvalues = []
     for _ in range(400):
         scores = patients(random, n_classes)[0]
         found = point.intervals(scores=scores, groups=GROUPS).loc[
@@ -59,7 +62,7 @@ def test_copies_of_rows_in_one_group_tell_no_more_than_the_rows():
     goal = {"amount_costs": 1 - np.eye(3), "priors": [0.2, 0.3, 0.5], "rule": "calibrated"}
     point = dr.optimize(scores, constraints="gap(recall[0]) <= 0.9", **goal)
     rows = np.arange(600).repeat(5)
-    further = {name: own[rows] for name, own in further.items()}
+    further = {name: column[rows] for name, column in further.items()}
     copies = dr.Scores(truth[rows], logits[rows], kind="logit", **further)
     alone = np.arange(600)  # as many groups, so that the variances have as many degrees of freedom
     for method in (point.intervals, point.by_segment):
@@ -139,7 +142,8 @@ def test_without_errors_each_group_counts_as_one_row():
 
 
 def test_groups_need_their_rows():
-    scores, point = patients(np.random.default_rng(0), 2)[0], point_at([0, 0])
+    scores = patients(np.random.default_rng(0), 2)[0]
+    point = point_at([0, 0])
     with pytest.raises(dr.InputError, match="scores="):
         point.intervals(groups=GROUPS)
     with pytest.raises(dr.InputError, match="599 rows"):
@@ -150,7 +154,8 @@ def test_groups_need_their_rows():
 
 def test_evaluate_takes_a_column_of_groups(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (scores, truth, logits), point = patients(np.random.default_rng(0), 2), point_at([0, 0.5])
+    (scores, truth, logits) = patients(np.random.default_rng(0), 2)
+    point = point_at([0, 0.5])
     pd.DataFrame(logits).assign(y=truth, patient=GROUPS).to_csv("s.csv", index=False)
     point.save("p.json")
     flags = ["evaluate", "p.json", "s.csv", "--target", "y", "--group", "patient", "--json"]
@@ -165,7 +170,7 @@ def test_a_surfaces_intervals_are_clopper_and_pearsons(no_compute):
     with no_compute():
         found = surface.intervals(0.9)
     counts, low, high = (
-        own.values.reshape(3, -1) for own in (surface.counts, found.low, found.high)
+        array.values.reshape(3, -1) for array in (surface.counts, found.low, found.high)
     )
     for true, at in np.ndindex(counts.shape):
         total = counts[true].sum() // 9

@@ -58,7 +58,8 @@ def test_a_point_whose_actions_are_no_classes_is_compared_with_the_bayes_rule():
 
 def test_rows_far_from_the_priors_give_both_figures():
     point = tuned(SCORES, costs=COSTS, priors=[0.98, 0.01, 0.01])
-    scores, observed = dr.Scores(TRUTH, SCORES), COSTS[TRUTH, point.predict(SCORES)].mean()
+    scores = dr.Scores(TRUTH, SCORES)
+    observed = COSTS[TRUTH, point.predict(SCORES)].mean()
     with pytest.warns(
         dr.DistrocWarning, match=f"{point.value:.4g} at.*{observed:.4g} on.*observed"
     ):
@@ -77,8 +78,9 @@ def test_priors_that_are_near_or_change_no_figure_give_no_warning():
 def test_another_models_point_is_compared_on_its_own_scores(lazy, small_tiles):
     order = [2, 0, 1]
     logits = np.log(BETTER)[:, order]
-    scores, other = dr.Scores(TRUTH, SCORES), dr.Scores(TRUTH, logits, labels=order, kind="logit")
-    a, b = (dr.roc_grid(own, resolution=21).best(metric="accuracy") for own in (scores, other))
+    scores = dr.Scores(TRUTH, SCORES)
+    other = dr.Scores(TRUTH, logits, labels=order, kind="logit")
+    a, b = (dr.roc_grid(rows, resolution=21).best(metric="accuracy") for rows in (scores, other))
     if lazy:
         other = dr.Scores(TRUTH, da.from_array(logits, 77), labels=order, kind="logit")
     gains = (a.predict(SCORES) == TRUTH) * 1.0 - (b.predict(logits) == TRUTH)

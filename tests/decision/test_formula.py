@@ -62,7 +62,8 @@ def test_it_decides_as_predict_does(
         rule = {"rule": "weights", "offsets": (scale * offsets).tolist()}
     document = {"distroc_format": 1, "content": "operating_point", "kind": kind, "goal": {}}
     document |= {"labels": list("abcdef"[:n]), "value": 0, "counts": [[1] * n] * n, "argmax": None}
-    (path := tmp_path / "point.json").write_text(json.dumps(document | rule))
+    path = tmp_path / "point.json"
+    path.write_text(json.dumps(document | rule))
     scores = awkward_scores(random, kind, n, scale, level, dtype)
     expected = dr.OperatingPoint.load(path).predict(scores, kind=kind)
     dr.OperatingPoint.load(path).save(path)

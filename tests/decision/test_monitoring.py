@@ -29,7 +29,8 @@ def tuned(random, n_rows=3000, kind="logit", **options):
 @pytest.mark.parametrize("n_known", [300, 5000])
 @pytest.mark.slow
 def test_like_batches_raise_few_alarms(n_known):
-    random, alarms = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    alarms = []
     for _ in range(40):
         point = tuned(random, n_known)
         alarms.append([point.monitor(drawn(n, random)[1]).drifted for n in (200, 20_000)])
@@ -38,7 +39,8 @@ def test_like_batches_raise_few_alarms(n_known):
 
 def test_a_trivial_difference_in_a_large_batch_is_no_alarm():
     random = np.random.default_rng(0)
-    point, (_, logits) = tuned(random, 50_000), drawn(400_000, random, [0.26, 0.24, 0.25, 0.25])
+    point = tuned(random, 50_000)
+    (_, logits) = drawn(400_000, random, [0.26, 0.24, 0.25, 0.25])
     result = point.monitor(da.from_array(1.02 * logits, 150_000))
     assert not result.drifted
     assert result.actions.loc["ask", "expected"] == pytest.approx(0.1, abs=1e-3)
@@ -65,7 +67,8 @@ def test_a_fault_is_named(kind, change, cause, words):
 
 
 def test_new_class_shares_are_named_unless_the_goal_expects_them():
-    random, shares = np.random.default_rng(0), [0.6, 0.1, 0.15, 0.15]
+    random = np.random.default_rng(0)
+    shares = [0.6, 0.1, 0.15, 0.15]
     _, logits = drawn(3000, random, shares)
     assert set(tuned(random).monitor(logits).findings) - {"actions"} == {"shares"}
     assert not tuned(random, priors=shares).monitor(logits).drifted
@@ -73,11 +76,9 @@ def test_new_class_shares_are_named_unless_the_goal_expects_them():
 
 def test_a_marker_and_the_rows_segments_and_amounts_are_watched():
     random = np.random.default_rng(0)
-    truth, sites, amounts = (
-        np.arange(3000) % 2,
-        random.choice(["x", "y"], 3000),
-        random.random(3000),
-    )
+    truth = np.arange(3000) % 2
+    sites = random.choice(["x", "y"], 3000)
+    amounts = random.random(3000)
     values = random.normal(2.0 * truth)
     point = dr.optimize(dr.Scores(truth, values, kind="marker"), effort=0.01)
     assert (point.monitor(values[:500]).drifted, point.monitor(values + 2).drifted) == (False, True)
@@ -89,7 +90,8 @@ def test_a_marker_and_the_rows_segments_and_amounts_are_watched():
 
 
 def test_the_file_keeps_a_small_summary_and_an_older_point_says_that_it_lacks_it(tmp_path):
-    random, path = np.random.default_rng(0), tmp_path / "point.json"
+    random = np.random.default_rng(0)
+    path = tmp_path / "point.json"
     tuned(random, 20_000).save(path)
     document = json.loads(path.read_text())
     assert dr.OperatingPoint.load(path).monitor(3 * drawn(500, random)[1]).drifted

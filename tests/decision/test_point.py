@@ -45,7 +45,8 @@ def test_a_saved_point_decides_as_it_counted(kind, tmp_path):
 
 
 def test_named_columns_are_matched_by_name():
-    point, frame = best(**GOAL), pd.DataFrame(SCORES, columns=LABELS).iloc[:, ::-1].add_prefix("p_")
+    point = best(**GOAL)
+    frame = pd.DataFrame(SCORES, columns=LABELS).iloc[:, ::-1].add_prefix("p_")
     np.testing.assert_array_equal(point.predict(frame.assign(id=1)), point.predict(SCORES))
     np.testing.assert_array_equal(point.evaluate(dr.Scores(TRUTH, frame)).counts, point.counts)
     with pytest.raises(dr.InputError, match="no column is named after"):
@@ -89,7 +90,8 @@ def test_a_calibrated_rule_for_two_classes_is_shown_as_its_threshold(kind):
 
 
 def test_a_marker_takes_the_label_above_its_thresholds(tmp_path):
-    best().save(path := tmp_path / "point.json")
+    path = tmp_path / "point.json"
+    best().save(path)
     marker = {"kind": "marker", "rule": "thresholds", "thresholds": [1, 2], "argmax": None}
     path.write_text(json.dumps(json.loads(path.read_text()) | marker))
     point = dr.OperatingPoint.load(path)
@@ -127,7 +129,8 @@ def test_a_function_is_saved_by_name_and_the_rule_still_works(tmp_path):
     ],
 )
 def test_a_bad_file_is_refused(change, message, tmp_path):
-    best().save(path := tmp_path / "point.json")
+    path = tmp_path / "point.json"
+    best().save(path)
     format_1 = {"distroc_format": 1, "rule": "weights", "weights": [1, 1, 1]}
     path.write_text(json.dumps(json.loads(path.read_text()) | format_1 | change))
     with pytest.raises(dr.InputError, match=message):

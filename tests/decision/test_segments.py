@@ -137,10 +137,11 @@ def test_a_segments_cost_covers_though_its_classes_shares_are_uncertain(priors, 
 
 def test_a_gaps_interval_covers():
     goal = Goal.parse((0, 1), {"constraints": "gap(recall[1]) <= 0.1"}, tuple("abcd"))
-    goal, random = goal.seeking(goal.constraints[0].measure), np.random.default_rng(0)
+    goal = goal.seeking(goal.constraints[0].measure)
+    random = np.random.default_rng(0)
     for true in ([0.8] * 4, [0.6, 0.8, 0.8, 0.9]):
         hits = random.binomial(40, true, (150, 4))
-        tables = [np.array([[[[9, 1], [40 - k, k]] for k in own]], float) for own in hits]
+        tables = [np.array([[[[9, 1], [40 - k, k]] for k in pair]], float) for pair in hits]
         low, high = np.array(
             [interval(goal, Cells.of_frequencies(table), 0.025) for table in tables]
         ).T

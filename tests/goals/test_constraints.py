@@ -86,7 +86,10 @@ def test_a_limit_does_not_depend_on_the_decimal_context():
 
 
 def exact_value(name, counts, k, j):
-    hits, true, predicted, total = counts[k, k], counts[k].sum(), counts[:, k].sum(), counts.sum()
+    hits = counts[k, k]
+    true = counts[k].sum()
+    predicted = counts[:, k].sum()
+    total = counts.sum()
     numerator, denominator = {
         "recall": (hits, true),
         "precision": (hits, predicted),
