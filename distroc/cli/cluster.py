@@ -71,8 +71,9 @@ class Cluster:
 
     @contextmanager
     def local(self, *, by_default: bool = False) -> Iterator[None]:
-        """Worker processes on this machine, unless a scheduler is named or `workers` is 0."""
-        if self.scheduler or not (by_default if self.workers is None else self.workers):
+        """Start worker processes here, unless a scheduler is named or `workers` is 0."""
+        wants_processes = by_default if self.workers is None else self.workers > 0
+        if self.scheduler or not wants_processes:
             yield
             return
         import dask.config
@@ -94,14 +95,19 @@ class Cluster:
             yield
 
     def _tls(self) -> dict[str, str]:
-        files = {"ca_file": self.tls_ca_file, "client_cert": self.tls_cert}
-        files["client_key"] = self.tls_key
-        return {f"tls_{name}": str(path) for name, path in files.items() if path}
+        """Return the files that were given, as arguments of Dask's `Security`."""
+        files = {
+            "tls_ca_file": self.tls_ca_file,
+            "tls_client_cert": self.tls_cert,
+            "tls_client_key": self.tls_key,
+        }
+        return {name: str(path) for name, path in files.items() if path}
 
     def _connect(self, scheduler: str) -> Any:
         from distributed import Client, Security
 
-        address, tls = _address_of(scheduler), self._tls()
+        address = _address_of(scheduler)
+        tls = self._tls()
         security: Any = Security(require_encryption=True, **tls) if tls else Security()
         if "://" not in address:
             address = f"{'tls' if security.require_encryption else 'tcp'}://{address}"
@@ -121,7 +127,7 @@ class Cluster:
 
 @contextmanager
 def _ctrl_c_deferred() -> Iterator[None]:
-    """Dask cannot close a cluster that is half started.
+    """Hold back Ctrl-C until the block ends, since Dask cannot close a half-started cluster.
 
     Workers that start inside inherit the mask, so Ctrl-C leaves it to the client to end them.
     """
@@ -144,6 +150,11 @@ def _ctrl_c_deferred() -> Iterator[None]:
 
 
 def _address_of(scheduler: str) -> str:
+    """Return the address itself, or read it from a scheduler file.
+
+    `Client(scheduler_file=)` cannot do this: it waits for a missing file for ever, whatever its
+    timeout, and it connects before the address can be checked against the TLS settings.
+    """
     if re.search(r":\d+/?$", scheduler):
         return scheduler
     import dask.config

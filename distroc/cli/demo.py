@@ -44,7 +44,8 @@ def run(out: Path | None, as_json: bool, *, overwrite: bool = False) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         _write_inputs(folder, overwrite)
         sampling = pool.submit(_sample_skeleton, folder, overwrite)
-        scores, test = _read(folder, "validation"), _read(folder, "test")
+        scores = _read(folder, "validation")
+        test = _read(folder, "test")
         goal = {"costs": dr.read_costs(folder / "costs.csv")}
         surface = dr.roc_grid(scores, resolution=301).save(
             folder / "surface.zarr", overwrite=overwrite
@@ -71,12 +72,14 @@ def run(out: Path | None, as_json: bool, *, overwrite: bool = False) -> None:
         volumes = sampling.result() | {"all possible points": complete}
         report = reporting.result()
     if as_json:
-        first, held_out, last, abstaining = (
-            record_of(rule).to_json()
-            for rule in (point, point.evaluate(test), tuned.evaluate(test), careful.evaluate(test))
-        )
-        more = {"volumes": volumes, "tuned": last, "careful": abstaining, "report": str(report)}
-        say_json(first | {"held_out": held_out} | more)
+        more = {
+            "held_out": record_of(point.evaluate(test)).to_json(),
+            "volumes": volumes,
+            "tuned": record_of(tuned.evaluate(test)).to_json(),
+            "careful": record_of(careful.evaluate(test)).to_json(),
+            "report": str(report),
+        }
+        say_json(record_of(point).to_json() | more)
         return
     say()
     say("With more classes a grid grows too large. The skeleton samples the points that matter,")
@@ -163,7 +166,8 @@ def _check_folder(folder: Path, contents: dict[Path, bytes]) -> None:
 
 def _tell_of_weights(surface: dr.Surface, held_out: dr.OperatingPoint) -> None:
     record = record_of(held_out)
-    tuned, argmax = record.outcome, record.argmax
+    tuned = record.outcome
+    argmax = record.argmax
     assert argmax is not None
     say("A closed-form AUC classifier grades diabetes' progression: slow, moderate or rapid.")
     say("The patients are real (Efron et al. 2004); the grades and the costs are our example.")

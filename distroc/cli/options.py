@@ -143,7 +143,7 @@ AmountCosts = Annotated[
 
 
 def split(texts: list[str] | None) -> list[str] | None:
-    """The items of comma-separated, repeatable flags. Quotes protect a comma, as in CSV."""
+    """Split repeatable, comma-separated flags into items. Quotes protect a comma, as in CSV."""
     if not texts:
         return None
     return [item.strip() for row in csv.reader(texts, skipinitialspace=True) for item in row]
@@ -177,7 +177,7 @@ class FileFlags:
         return _dialect(self.encoding, self.sep, self.decimal, self.sheet)
 
     def score_columns(self, like: object) -> list[str] | None:
-        """Those that were named; and else those that tuned, where the file has them."""
+        """Return the columns that were named, or else those that tuned `like` if present."""
         from distroc.io.select_columns import IfPresent
 
         if self.columns or self.labels:
@@ -193,7 +193,7 @@ class ScoreFlags(FileFlags):
     truth: TruthFile = None
     on: On = None
 
-    def _beside(self, like: object) -> dict[str, Any]:
+    def _extra_columns(self, like: object) -> dict[str, Any]:
         return {}
 
     def files(self, *columns: str | None) -> list[str | None]:
@@ -214,7 +214,7 @@ class ScoreFlags(FileFlags):
             "truth": self.truth,
             "on": self.on,
             **vars(self.dialect),
-            **self._beside(like),
+            **self._extra_columns(like),
         }
 
     def read_with_groups(
@@ -243,7 +243,7 @@ class DecisionFlags(ScoreFlags):
     segment: Segment = None
     amount: Amount = None
 
-    def _beside(self, like: object) -> dict[str, Any]:
+    def _extra_columns(self, like: object) -> dict[str, Any]:
         return further_columns(like, self.segment, self.amount)
 
     def files(self, *columns: str | None) -> list[str | None]:
@@ -256,7 +256,7 @@ def array_files(*columns: str | None) -> list[str]:
 
 
 def _tuned_on(like: object) -> tuple[tuple[str, ...], Mapping[str, str]]:
-    """The columns of scores, and the further ones."""
+    """Return the names of the columns that tuned a rule: its scores, and the further ones."""
     from distroc.data.scores import rows_of
     from distroc.decision.point import record_of
 
@@ -268,14 +268,16 @@ def _tuned_on(like: object) -> tuple[tuple[str, ...], Mapping[str, str]]:
 
 
 def further_columns(like: object, segment: str | None, amount: str | None) -> dict[str, str]:
-    """Those that were named; and else those that tuned, where the file has them."""
+    """Return the columns of segments and amounts: as named, or else those that tuned `like`."""
     from distroc.io.select_columns import IfPresent
 
-    known = _tuned_on(like)[1]
-    named = {"segment": segment, "amount": amount}
-    return {key: IfPresent(name) for key, name in known.items()} | {
-        key: name for key, name in named.items() if name
-    }
+    _, tuned_on = _tuned_on(like)
+    columns: dict[str, str] = {key: IfPresent(name) for key, name in tuned_on.items()}
+    if segment:
+        columns["segment"] = segment
+    if amount:
+        columns["amount"] = amount
+    return columns
 
 
 @dataclass(frozen=True)
@@ -300,7 +302,7 @@ class UnlabelledFlags(FileFlags):
         classes = as_labels(parse_labels(self.labels) or like.labels)
         kind = as_kind(self.kind or like.kind)
         order = class_order(tuple(like.labels), as_kind(like.kind), classes, kind)
-        beside = further_columns(like, self.segment, self.amount)
+        extra_columns = further_columns(like, self.segment, self.amount)
         names = self.score_columns(like)
         table = read_score_table(
             scores,
@@ -310,7 +312,7 @@ class UnlabelledFlags(FileFlags):
             list(keep),
             self.dialect,
             keep_empty_rows=keep_empty_rows,
-            **beside,
+            **extra_columns,
         )
         note_column(table.chosen_column)
         return replace(table, arrange=partial(in_order, order=order, kind=kind))
@@ -363,13 +365,14 @@ class GoalFlags:
             raise type(error)(*map(_for_costs, error.parts)) from None
 
     def keywords(self, encoding: str) -> dict[str, Any]:
-        """Repeated costs or priors are scenarios, paired in order."""
+        """Return the goal's keywords. Repeated costs or priors are scenarios, paired in order."""
         given: dict[str, list[Any]] = {
             "costs": [self._read_costs(path, encoding) for path in self.costs or []],
             "priors": [parse_priors(text) for text in self.priors or []],
         }
         goal = {name: values[0] for name, values in given.items() if len(values) == 1}
-        if varied := {name: values for name, values in given.items() if len(values) > 1}:
+        varied = {name: values for name, values in given.items() if len(values) > 1}
+        if varied:
             if not self.costs or len(set(map(len, varied.values()))) > 1:
                 raise InputError(
                     "scenarios need --costs, and --costs and --priors each once or equally often."
@@ -383,13 +386,14 @@ class GoalFlags:
 
 
 def _for_costs(part: str | Term) -> str | Term:
-    """In a message about a cost file, the flag that is for such files."""
+    """Name the flag for cost files, such as `--costs-sep`, in a message about such a file."""
     if isinstance(part, Term) and part.argument in ("encoding", "sep", "decimal", "sheet"):
         return part._replace(command_line="--costs" + part.command_line[1:])
     return part
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of a command's dataclass parameters as flags of their own."""
     flat: list[Parameter] = []
     groups: dict[str, Any] = {}
     for name, parameter in signature(command).parameters.items():

@@ -21,7 +21,7 @@ def _tell(heading: str, message: object) -> None:
 
 @contextmanager
 def command() -> Iterator[None]:
-    """Turns warnings and errors into messages, and errors into exit statuses."""
+    """Turn warnings and errors into messages, and errors into exit statuses."""
     from distroc.parallel.cluster import explained
 
     with warnings.catch_warnings():
@@ -36,11 +36,18 @@ def command() -> Iterator[None]:
             raise
         except (DistrocError, OSError) as error:
             _tell("error", error)
-            status = 3 if isinstance(error, InfeasibleError) else 1
-            raise typer.Exit(2 if isinstance(error, InputError) else status) from None
+            raise typer.Exit(_exit_status(error)) from None
         except KeyboardInterrupt:
             _tell("error", "interrupted. Run the same command again to finish.")
             raise typer.Exit(1) from None
+
+
+def _exit_status(error: Exception) -> int:
+    if isinstance(error, InputError):
+        return 2
+    if isinstance(error, InfeasibleError):
+        return 3
+    return 1
 
 
 def fail_check(reason: str) -> None:

@@ -14,7 +14,7 @@ from distroc.decision.point import OperatingPoint, record_of
 from distroc.errors import InputError, listing
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array
-from distroc.plot.style import ARGMAX, BLUE, CHOSEN, is_dressed, tinted
+from distroc.plot.style import ARGMAX, BLUE, CHOSEN, has_figure, tinted
 from distroc.rules.rule import Rule
 from distroc.surface.sources.base import Source
 from distroc.surface.surface import Surface, source_of
@@ -63,25 +63,22 @@ def positions_of(classes: Any, labels: Labels, needed: int | None = None) -> lis
 
 
 def goal_for(source: Source, point: OperatingPoint | None, keywords: Mapping[str, Any]) -> Goal:
-    """The point's goal, with whatever the keywords replace."""
+    """Return the point's goal, with whatever the keywords replace."""
     given = {name: value for name, value in keywords.items() if value is not None}
-    inherited = point.goal if point else {}
+    inherited = dict(point.goal) if point else {}
     for scenario in inherited.get("scenarios", ()):
-        if scenario["priors"] == inherited.get(
-            "priors"
-        ):  # they are the goal's, which may be replaced
-            scenario["priors"] = None
-    aims = {"costs", "scenarios", "metric"}
-    kept = {
-        name: inherited[name] for name in inherited if name not in aims or not aims & set(given)
-    }
-    goal = Goal.parse(source.labels, kept | given)
+        if scenario["priors"] == inherited.get("priors"):
+            scenario["priors"] = None  # so that it follows the goal's, which may be replaced
+    objectives = {"costs", "scenarios", "metric"}
+    if objectives & set(given):
+        inherited = {name: value for name, value in inherited.items() if name not in objectives}
+    goal = Goal.parse(source.labels, inherited | given)
     goal.check(source.metadata().support)
     return goal
 
 
 def with_costs(goal: Goal) -> Goal:
-    """The goal, for a figure that was asked for its cost."""
+    """Return the goal of a figure that was asked for its cost, or refuse if it has no costs."""
     if not goal.scenarios:
         raise InputError("'cost' needs costs. Give costs=, or a point= that costs chose.")
     return goal
@@ -96,30 +93,43 @@ def marks_of(
     labels: Labels,
     kind: ScoreKind,
     support: Array,
-    argmax: Array | None,
+    argmax_counts: Array | None,
     point: OperatingPoint | None,
 ) -> list[Mark]:
+    """Return the marks of the point and of plain argmax, where they exist."""
     marks = []
     if point is not None:
-        # The halves of a stratified split have equal classes, but differ under plain argmax.
-        plain, own = record_of(point).argmax, record_of(point).goal.space.own_actions
-        seen, known = (plain.counts, argmax) if plain else (point.counts.sum(axis=1), support)
-        seen = seen[:, own] if plain else seen
-        is_alike = (
-            known is not None
-            and seen.shape == known.shape
-            and np.allclose(seen, known, rtol=1e-9, atol=0)
-        )
-        name = "chosen point" if is_alike else "chosen point, on other rows"
-        counts = np.where(own >= 0, point.counts[:, own], 0)
-        if point.actions != point.labels:  # a last column holds the other actions
-            counts = np.column_stack([counts, point.counts.sum(axis=1) - counts.sum(axis=1)])
-        marks.append(Mark(name, CHOSEN, record_of(point).rule, counts))
-    if argmax is not None:
-        marks.append(
-            Mark("plain argmax", ARGMAX, Rule.argmax(DecisionSpace(labels, labels), kind), argmax)
-        )
+        is_on_same_rows = _was_counted_on(point, support, argmax_counts)
+        name = "chosen point" if is_on_same_rows else "chosen point, on other rows"
+        marks.append(Mark(name, CHOSEN, record_of(point).rule, _counts_by_class(point)))
+    if argmax_counts is not None:
+        argmax = Rule.argmax(DecisionSpace(labels, labels), kind)
+        marks.append(Mark("plain argmax", ARGMAX, argmax, argmax_counts))
     return marks
+
+
+def _was_counted_on(point: OperatingPoint, support: Array, argmax_counts: Array | None) -> bool:
+    """Tell whether the point's counts come from the rows that have this summary."""
+    record = record_of(point)
+    # The halves of a stratified split have equal classes, but differ under plain argmax.
+    if record.argmax:
+        actual = record.argmax.counts[:, record.goal.space.own_actions]
+        expected = argmax_counts
+    else:
+        actual = point.counts.sum(axis=1)
+        expected = support
+    if expected is None or actual.shape != expected.shape:
+        return False
+    return np.allclose(actual, expected, rtol=1e-9, atol=0)
+
+
+def _counts_by_class(point: OperatingPoint) -> Array:
+    """Return the counts with a column for each class, and a last one for any other actions."""
+    action_of_class = record_of(point).goal.space.own_actions  # -1 if a class is not an action
+    counts = np.where(action_of_class >= 0, point.counts[:, action_of_class], 0)
+    if point.actions == point.labels:
+        return counts
+    return np.column_stack([counts, point.counts.sum(axis=1) - counts.sum(axis=1)])
 
 
 def draw_marks(
@@ -131,21 +141,21 @@ def draw_marks(
     """
     entries: dict[str, Artist] = {}
     for mark in marks:
-        marker = tinted(mark.style, colour) if is_dressed(ax) else mark.style
+        marker = tinted(mark.style, colour) if has_figure(ax) else mark.style
         (entries[mark.name],) = ax.plot(*place(mark), label=mark.name, **marker)
     return entries
 
 
 def is_gain(goal: Goal, point: OperatingPoint | None) -> bool:
-    """Whether more is better.
+    """Tell whether more is better.
 
     A share of predictions or an error's rate is a gain only if the point was chosen to raise it,
     or if it has a floor and no ceiling.
     """
-    if (measure := goal.objective).sign > 0:
+    measure = goal.objective
+    if measure.sign > 0:
         return False
-    return (
-        measure.is_merit
-        or (point is not None and record_of(point).goal.objective == measure)
-        or {c.is_floor for c in goal.constraints if c.measure == measure} == {True}
-    )
+    is_points_aim = point is not None and record_of(point).goal.objective == measure
+    is_floor = [c.is_floor for c in goal.constraints if c.measure == measure]
+    has_only_floors = len(is_floor) > 0 and all(is_floor)
+    return measure.is_merit or is_points_aim or has_only_floors

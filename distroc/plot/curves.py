@@ -18,7 +18,7 @@ from distroc.goals.confusion import ratio
 from distroc.kernels.arrays import Array, Bools, Floats
 from distroc.limits import MAX_DRAWN_CURVES
 from distroc.plot import arguments, style
-from distroc.plot.downsample import fold, front_of, thinned
+from distroc.plot.downsample import front_of, reduce_blocks, thinned
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.pairwise import probability_columns
 from distroc.ranking.sorting import Column, Mapper, Steps
@@ -36,11 +36,11 @@ class _Split:
     positive: Bools
 
     def rates(self, counts: Array) -> Floats:
-        """The false and the true positive rates, of counts over (true, pred, point)."""
-        called = counts[:, np.flatnonzero(self.positive)].sum(axis=1, dtype=float)
+        """Return the false and true positive rates, from counts of shape (true, pred, point)."""
+        called_positive = counts[:, np.flatnonzero(self.positive)].sum(axis=1, dtype=float)
         sizes = counts[..., 0].sum(axis=1, dtype=float)
         sides = (~self.positive, self.positive)
-        return np.array([ratio(called[side].sum(axis=0), sizes[side].sum()) for side in sides])
+        return np.array([ratio(called_positive[s].sum(axis=0), sizes[s].sum()) for s in sides])
 
 
 def roc_curve(
@@ -50,7 +50,7 @@ def roc_curve(
     point: OperatingPoint | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The ROC curve of each class against the rest; of two classes, the second's.
+    """Draw the ROC curve of each class against the rest; of two classes, the second's.
 
     Scores are ranked by the class's probability, and the legend gives the exact AUC. A surface
     gives the best recall that its points reach. A marker is cut below each class but the first.
@@ -87,15 +87,17 @@ def roc_curve(
         if isinstance(point, OperatingPoint):
             rows = rows.matched(tuple(point.labels), as_kind(point.kind))
         arguments.check_point(point, rows.labels, rows.kind)
-        labels, census = rows.labels, rows.summary()
-        splits, notes = _splits(labels, rows.kind, census.support, classes)
+        labels = rows.labels
+        summary = rows.summary()
+        splits, notes = _splits(labels, rows.kind, summary.support, classes)
         point = point and point.evaluate(result)
-        marks = arguments.marks_of(labels, rows.kind, census.support, census.argmax_counts, point)
+        marks = arguments.marks_of(labels, rows.kind, summary.support, summary.argmax_counts, point)
         curves, areas = _curves_of_scores(rows, splits)
         names = [f"{s.name} (AUC {area:.3f})" for s, area in zip(splits, areas, strict=True)]
     else:
         source = arguments.checked_source(result, point)
-        labels, marks = source.labels, arguments.marks_on(source, point)
+        labels = source.labels
+        marks = arguments.marks_on(source, point)
         splits, notes = _splits(labels, source.points.kind, source.metadata().support, classes)
         curves, areas = _curves_of_surface(source, splits)
         names = [split.name for split in splits]
@@ -106,14 +108,14 @@ def roc_curve(
     named = sorted(np.argsort(areas, kind="stable")[: len(style.COLOURS)])
     entries: dict[str, Artist] = {}
     colours = style.free_colours(ax)
-    for at, curve in enumerate(curves):
-        if at in named:
+    for index, curve in enumerate(curves):
+        if index in named:
             colour = next(colours)
             (line,) = ax.plot(*curve, color=colour, linewidth=1.8, zorder=3)
-            line.set_label(style.literal(names[at], 80))
-            entries[names[at]] = line
+            line.set_label(style.literal(names[index], 80))
+            entries[names[index]] = line
             for mark in marks:
-                place = splits[at].rates(mark.counts[..., None])
+                place = splits[index].rates(mark.counts[..., None])
                 ax.plot(*place, label=mark.name, **style.tinted(mark.style, colour))
         else:
             others = f"{len(curves) - len(named)} stronger class(es)"
@@ -122,48 +124,60 @@ def roc_curve(
         (entries[mark.name],) = ax.plot([], [], **style.tinted(mark.style, style.GREY))
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     title = "ROC curve" if len(labels) == 2 else "ROC curves, against the other classes"
-    style.dress(ax, "false positive rate", "recall (true positive rate)", title, notes)
+    style.label_axes(ax, "false positive rate", "recall (true positive rate)", title, notes)
     style.add_grid(ax)
-    style.add_legend(ax, dict(sorted(entries.items(), key=lambda item: item[0] not in names)))
+    named_curves = {name: line for name, line in entries.items() if name in names}
+    style.add_legend(ax, named_curves | entries)  # the named curves come first
     return ax
 
 
 def _splits(
     labels: Labels, kind: ScoreKind, support: Array, classes: Any
 ) -> tuple[list[_Split], list[str]]:
-    """Those that have rows on both sides, and a note on the others."""
-    places, names = np.arange(len(labels)), style.short_names(labels)
-    wanted = list(places[not kind.has_columns or len(labels) == 2 :])
+    """Return the splits that have rows on both sides, and a note on the others."""
+    codes = np.arange(len(labels))
+    names = style.short_names(labels)
     if classes is not None:
         wanted = arguments.positions_of(classes, labels)
+    elif kind.has_columns and len(labels) > 2:
+        wanted = list(range(len(labels)))
+    else:  # the first of two classes mirrors the second, and a marker has no cut below its first
+        wanted = list(range(1, len(labels)))
     if len(wanted) > MAX_DRAWN_CURVES:
         raise LimitError(
             f"{len(wanted):,} curves are past the limit of {MAX_DRAWN_CURVES}. "
             "Name some as classes=."
         )
-    splits, lacking = [], []
-    for k in wanted:
-        positive = places == k if kind.has_columns else places >= k
+    splits = []
+    lacking = []
+    for code in wanted:
+        positive = codes == code if kind.has_columns else codes >= code
         if support[positive].any() and support[~positive].any():
-            splits.append(_Split(k, names[k] + " or above" * (positive.sum() > 1).item(), positive))
+            name = f"{names[code]} or above" if positive.sum() > 1 else names[code]
+            splits.append(_Split(code, name, positive))
         else:
-            lacking.append(names[k])
+            lacking.append(names[code])
     if not splits:
         raise InputError(
             f"there is no curve for {listing(lacking)}: it needs rows of the class and of the "
             "rest, which for a marker are the classes below it. Add rows, or name other classes=."
         )
-    return splits, [f"No curve for {listing(lacking, 3)}: a side has no rows."] * bool(lacking)
+    notes = [f"No curve for {listing(lacking, 3)}: a side has no rows."] if lacking else []
+    return splits, notes
 
 
 def _curves_of_scores(rows: ScoredRows, splits: list[_Split]) -> tuple[list[Floats], list[float]]:
+    """Return each split's curve, of shape (2, n), and its exact AUC."""
     extract = partial(_columns, splits, rows.kind, rows.one_column, len(rows.labels))
-    curves, areas = [], []
-    for ranges in Ranking(rows.data, extract).summarise(_stretch):
-        paths, area = [np.zeros((2, 1))], 0.0
-        for path, own_area in reversed(ranges):
+    curves = []
+    areas = []
+    for ranges in Ranking(rows.data, extract).summarise(_curve_of_range):
+        # Join the ranges' paths from the highest scores down. Each starts where the last ended.
+        paths = [np.zeros((2, 1))]
+        area = 0.0
+        for path, range_area in reversed(ranges):
             start = paths[-1][:, -1:]
-            area += own_area + start[1, 0] * path[0, -1]
+            area += range_area + start[1, 0] * path[0, -1]
             paths.append(start + path)
         totals = paths[-1][:, -1:]
         curves.append(thinned(np.hstack(paths) / totals))
@@ -181,8 +195,8 @@ def _columns(
     ]
 
 
-def _stretch(column: Column, _: Mapper) -> tuple[Floats, float]:
-    """The curve of counts along one range of scores, and the exact area under it."""
+def _curve_of_range(column: Column, _: Mapper) -> tuple[Floats, float]:
+    """Return the curve of counts along one range of scores, and the exact area under it."""
     steps = Steps.of(column)
     path = np.pad([steps.negatives[::-1], steps.positives[::-1]], [(0, 0), (1, 0)]).cumsum(axis=1)
     return thinned(path), float(np.trapezoid(path[1], path[0]))
@@ -190,17 +204,19 @@ def _stretch(column: Column, _: Mapper) -> tuple[Floats, float]:
 
 def _curves_of_surface(source: Source, splits: list[_Split]) -> tuple[list[Floats], list[float]]:
     curves = []
-    for front in fold(source, partial(_fronts, splits), _merge_fronts):
+    for front in reduce_blocks(source, partial(_fronts, splits), _merge_fronts):
         # Steps, since no point lies on the slope between two others.
         curves.append(np.array([np.append(-front[0].repeat(2)[1:], 1), front[1].repeat(2)]))
     return curves, [float(np.trapezoid(y, x)) for x, y in curves]
 
 
 def _fronts(splits: list[_Split], counts: Array, _: Points) -> list[Floats]:
-    return [
-        front_of(*(front_of(split.rates(cells) * [[-1], [1]]) for _, cells in batches(counts)))
-        for split in splits
-    ]
+    """Return each split's Pareto front in one block, with the false positive rate negated."""
+    fronts = []
+    for split in splits:
+        parts = [front_of(split.rates(batch) * [[-1], [1]]) for _, batch in batches(counts)]
+        fronts.append(front_of(*parts))
+    return fronts
 
 
 def _merge_fronts(first: list[Floats], second: list[Floats]) -> list[Floats]:

@@ -1,8 +1,7 @@
 """Reduces a surface of any size to what a figure can show, a block at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
-from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
@@ -21,47 +20,63 @@ _BLOCKS_PER_THREAD = 8  # whose summaries wait to be merged
 _MOST_BLOCKS = 256  # however large the cluster, since a summary may take 4 MiB
 
 
-def fold(
+def reduce_blocks(
     source: Source,
     summarise: Callable[[Array, Points], Summary],
     merge: Callable[[Summary, Summary], Summary],
 ) -> Summary:
-    """`summarise` takes a block's counts and its points."""
-    blocks = map(source.tiling.block_at, range(source.tiling.n_blocks))
-    parts = (lazy.call("reduce", summarise, *source.counts_and_points(at)) for at in blocks)
-    step = min(_BLOCKS_PER_THREAD * n_threads(), _MOST_BLOCKS)
-    groups = iter(lambda: lazy.compute(islice(parts, step)), [])
-    merged: Summary = reduce(merge, chain.from_iterable(groups))
-    return merged
+    """Summarise each block from its counts and its points, and merge the summaries."""
+    n_blocks = source.tiling.n_blocks
+    batch_size = min(_BLOCKS_PER_THREAD * n_threads(), _MOST_BLOCKS)
+
+    def task(index: int) -> lazy.Lazy:
+        block = source.tiling.block_at(index)
+        return lazy.call("reduce", summarise, *source.counts_and_points(block))
+
+    def summaries() -> Iterator[Summary]:
+        for start in range(0, n_blocks, batch_size):
+            yield from lazy.compute(map(task, range(start, min(start + batch_size, n_blocks))))
+
+    return reduce(merge, summaries())
 
 
 def bins_of(values: Floats, low: float, high: float, n_bins: int) -> Ints:
-    """Values beyond an end fall into its bin."""
+    """Return each value's bin among equal ones. A value beyond an end falls into that end's bin."""
     scale = n_bins / (high - low) if high > low else 0
     return ((values - low) * scale).clip(0, n_bins - 1).astype(np.intp)
 
 
 def front_of(*parts: Floats) -> Floats:
-    """The undominated columns of some (2, n) arrays, where more is better, by falling first row.
+    """Return the Pareto front of some points of shape (2, n), where more is better, by falling x.
 
     A front that is too long to see is thinned, to within 1/4096 of its width and height.
     """
-    pairs = np.hstack(parts)
-    if pairs.shape[1] > FRONT_POINTS:  # most points fall to cheaper tests than sorting
-        pairs = pairs.compress(np.append(True, (pairs[:, 1:] != pairs[:, :-1]).any(axis=0)), axis=1)
-        bins = bins_of(pairs[0], pairs[0].min(), pairs[0].max(), FRONT_POINTS)
-        tops = np.full(FRONT_POINTS + 1, -np.inf)
-        np.maximum.at(tops, bins, pairs[1])
-        pairs = pairs.compress(pairs[1] > np.maximum.accumulate(tops[::-1])[::-1][bins + 1], axis=1)
-    fractions, powers = np.frexp(pairs)  # equal weighted counts may differ in their last bits
-    pairs = np.ldexp(np.rint(fractions * 2**_BITS), powers - _BITS)
-    pairs = pairs[:, np.lexsort(pairs[::-1])[::-1]]
-    pairs = pairs[:, pairs[1] > np.maximum.accumulate(np.append(-np.inf, pairs[1]))[:-1]]
-    return thinned(pairs)
+    points = np.hstack(parts)
+    if points.shape[1] > FRONT_POINTS:
+        points = _without_clearly_dominated(points)
+    # Round, since equal weighted counts may differ in their last bits.
+    fractions, powers = np.frexp(points)
+    points = np.ldexp(np.rint(fractions * 2**_BITS), powers - _BITS)
+    x, y = points
+    points = points[:, np.lexsort((y, x))[::-1]]
+    highest_before = np.maximum.accumulate(np.append(-np.inf, points[1]))[:-1]
+    return thinned(points[:, points[1] > highest_before])
+
+
+def _without_clearly_dominated(points: Floats) -> Floats:
+    """Drop repeats, and points that one in a later bin of x beats. This needs no sort."""
+    differs_from_previous = (points[:, 1:] != points[:, :-1]).any(axis=0)
+    points = points.compress(np.append(True, differs_from_previous), axis=1)
+    x, y = points
+    bins = bins_of(x, x.min(), x.max(), FRONT_POINTS)
+    highest_in_bin = np.full(FRONT_POINTS + 1, -np.inf)
+    np.maximum.at(highest_in_bin, bins, y)
+    highest_from_bin = np.maximum.accumulate(highest_in_bin[::-1])[::-1]
+    return points.compress(y > highest_from_bin[bins + 1], axis=1)
 
 
 def thinned(path: Floats) -> Floats:
-    """A monotone (2, n) path, less the points that would be drawn on top of their neighbours."""
+    """Drop those points of a monotone path of shape (2, n) that would be drawn on a neighbour."""
     if path.shape[1] <= 4 * FRONT_POINTS:
         return path
     cells = np.array([bins_of(row, row.min(), row.max(), FRONT_POINTS) for row in path])

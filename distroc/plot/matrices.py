@@ -26,7 +26,7 @@ _WRAPPED = 4  # classes, whose names can stand level under their columns
 
 
 def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = None) -> Axes:
-    """A point's confusion matrix. Colours show shares of the true class, and numbers the counts.
+    """Draw a point's confusion matrix: counts as numbers, shares of the true class as colours.
 
     Parameters
     ----------
@@ -59,7 +59,8 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
             "Surface.best or optimize."
         )
     record = record_of(point)
-    if (outcome := record.argmax if argmax else record.outcome) is None:
+    outcome = record.argmax if argmax else record.outcome
+    if outcome is None:
         raise InputError("this point has no plain argmax. Leave out argmax=True.")
     counts = outcome.counts
     rates = rates_of(counts)
@@ -68,7 +69,8 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
     def write(true: int, pred: int) -> str:
         count = counts[true, pred]
         if len(counts) <= _ROOMY:
-            return f"{(number if fits else _brief)(count)}\n{percent(rates[true, pred], 0)}"
+            shown = number(count) if fits else _brief(count)
+            return f"{shown}\n{percent(rates[true, pred], 0)}"
         return _brief(count) if count else ""
 
     ax = style.axes_for(ax, matrix_size(max(point.labels, point.actions, key=len)), exclusive=True)
@@ -76,7 +78,7 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
     style.add_colour_bar(ax, image, "share of the true class", format=PercentFormatter(1))
     title = "Plain argmax" if argmax else "Chosen point"
     note = f"{style.shortened(record.goal.name, 48)}: {number(outcome.value)}"
-    style.dress(
+    style.label_axes(
         ax,
         "predicted class" if record.goal.space.is_square else "action",
         "true class",
@@ -87,7 +89,7 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
 
 
 def pairwise_auc(scores: Scores | xr.DataArray, *, ax: Axes | None = None) -> Axes:
-    """How well each class is told from each other. Pale cells are the pairs that get confused.
+    """Draw how well each class is told from each other. Pale cells are the confused pairs.
 
     Parameters
     ----------
@@ -118,38 +120,42 @@ def pairwise_auc(scores: Scores | xr.DataArray, *, ax: Axes | None = None) -> Ax
             "the array must be over the same classes along 'true' and 'other'. Give Scores, or "
             "what distroc.pairwise_auc gives."
         )
-    aucs, labels = table.transpose("true", "other").values, table["true"].values.tolist()
+    aucs = table.transpose("true", "other").values
+    labels = table["true"].values.tolist()
 
     def write(true: int, other: int) -> str:
         auc = aucs[true, other]
         return f"{auc:.3f}" if len(aucs) <= _ROOMY else f"{auc:.2f}".removeprefix("0")
 
     ax = style.axes_for(ax, matrix_size(labels), exclusive=True)
-    image = _draw_matrix(
-        ax, aucs, labels, labels, write, np.nanmin(np.append(aucs, 0.95)) // 0.05 * 0.05
-    )
+    lowest = np.nanmin(np.append(aucs, 0.95)) // 0.05 * 0.05  # rounded down to a twentieth
+    image = _draw_matrix(ax, aucs, labels, labels, write, lowest)
     style.add_colour_bar(ax, image, "AUC")
-    style.dress(ax, "told from this class", "true class", "AUC of each pair of classes")
+    style.label_axes(ax, "told from this class", "true class", "AUC of each pair of classes")
     return ax
 
 
 def matrix_size(labels: Sequence[object]) -> tuple[float, float]:
-    """In inches."""
+    """Return the figure's width and height, in inches."""
     side = min(max(0.32 * len(labels), 2.9), 8)
     margin = 0.07 * max(map(len, style.short_names(labels)))
-    return side + margin + 1.6, side + 0.7 * margin * _is_crowded(labels) + 1.2
+    slanted_margin = 0.7 * margin if _is_crowded(labels) else 0
+    return side + margin + 1.6, side + slanted_margin + 1.2
 
 
 def _is_crowded(labels: Sequence[object]) -> bool:
-    n, longest = len(labels), max(map(len, style.short_names(labels)))
+    """Tell whether the names must be slanted to fit under their columns."""
+    n = len(labels)
+    longest = max(map(len, style.short_names(labels)))
     return n > _WRAPPED and n * (longest + 1) > max(36, 3 * n)
 
 
 def _brief(count: float) -> str:
-    """Four characters or so."""
+    """Write a count in about four characters, such as "12k"."""
     for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if count >= 0.9995 * size:
-            return f"{count / size:.{2 if count < 99.5 * size else 3}g}{unit}"
+            digits = 2 if count < 99.5 * size else 3
+            return f"{count / size:.{digits}g}{unit}"
     return f"{count:.0f}" if count >= 10 else f"{count:.2g}"
 
 
@@ -161,37 +167,42 @@ def _draw_matrix(
     write: Callable[[int, int], str],
     lowest: float,
 ) -> AxesImage:
-    n = max(values.shape)
+    """Colour the values from `lowest` to 1. Put `write(row, column)` in each cell, if it fits."""
+    n_rows, n_columns = values.shape
+    n = max(n_rows, n_columns)
     colours = style.RAMP.with_extremes(bad="#E4E4E4")
     image = ax.imshow(
         values, cmap=colours, vmin=lowest, vmax=1, aspect="auto", interpolation="none"
     )
-    for axis, own in ((ax.yaxis, labels), (ax.xaxis, columns)):
-        named = range(0, len(own), math.ceil(n / _MOST_NAMED))
-        axis.set_ticks(
-            named, [style.literal(name) for name in style.short_names(own)[:: named.step]]
-        )
-    if len(columns) <= _WRAPPED:
-        ax.set_xticks(
-            named,
-            [
-                style.literal(own, 38 // len(columns))
-                for own in style.short_names(columns)[:: named.step]
-            ],
-        )
-    elif _is_crowded(columns):
+    step = math.ceil(n / _MOST_NAMED)
+    row_names = [style.literal(name) for name in style.short_names(labels)]
+    if n_columns <= _WRAPPED:
+        column_names = [style.literal(name, 38 // n_columns) for name in style.short_names(columns)]
+    else:
+        column_names = [style.literal(name) for name in style.short_names(columns)]
+    ax.set_yticks(range(0, n_rows, step), row_names[::step])
+    ax.set_xticks(range(0, n_columns, step), column_names[::step])
+    if _is_crowded(columns):
         for name in ax.get_xticklabels():
             name.set(rotation=45, ha="right", rotation_mode="anchor")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     ax.grid(False)
-    if n <= _MOST_WRITTEN:
-        for rule, (across, along) in ((ax.hlines, values.shape), (ax.vlines, values.shape[::-1])):
-            width = 2 if n <= _ROOMY else 0.8
-            rule(np.arange(1, across) - 0.5, -0.5, along - 0.5, colors="white", linewidth=width)
-        size = 10 if n <= 4 else 8 if n <= 12 else 7
-        for row, column in np.argwhere(~np.isnan(values)):
-            ink = "white" if values[row, column] > lowest + 0.55 * (1 - lowest) else style.BLACK
-            text = write(row, column)
-            ax.text(column, row, text, ha="center", va="center", color=ink, fontsize=size)
+    if n > _MOST_WRITTEN:
+        return image
+
+    width = 2 if n <= _ROOMY else 0.8
+    ax.hlines(np.arange(1, n_rows) - 0.5, -0.5, n_columns - 0.5, colors="white", linewidth=width)
+    ax.vlines(np.arange(1, n_columns) - 0.5, -0.5, n_rows - 0.5, colors="white", linewidth=width)
+    for row, column in np.argwhere(~np.isnan(values)):
+        is_dark = values[row, column] > lowest + 0.55 * (1 - lowest)
+        ink = "white" if is_dark else style.BLACK
+        text = write(row, column)
+        ax.text(column, row, text, ha="center", va="center", color=ink, fontsize=_font_size(n))
     return image
+
+
+def _font_size(n_classes: int) -> int:
+    if n_classes <= 4:
+        return 10
+    return 8 if n_classes <= 12 else 7

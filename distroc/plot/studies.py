@@ -1,6 +1,7 @@
 """A study's results: by data set, as paired differences, as ranks, or along a setting."""
 
-from itertools import combinations
+from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def study(
     choose: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean of each criterion, method or model, on each data set.
+    """Draw the mean of each criterion, method or model, on each data set.
 
     A mean that would include a failed cell is left out.
 
@@ -66,62 +67,105 @@ def study(
     'mean auc (higher is better)'
     """
     values, over = select(cube, variable, over, choose, lower_is_better, along=along)
-    name = str(values.name)
     if compare is not None and along is not None:
         raise InputError("compare= and along= are two different figures. Give one of them.")
-    is_loss = direction(values) < 0
-    measure = f"mean {name} ({'lower' if is_loss else 'higher'} is better)"
-    series = values[over].values.tolist()
-    looks: dict[Any, dict[str, Any]] = {
-        name: {"color": style.COLOURS[at % 6], "marker": style.SHAPES[at % 7], "markersize": 5.5}
-        for at, name in enumerate(series)
-    }
-    drawn: dict[Any, Artist] = {}
-    notes = list(values.attrs["notes"])
     if along is not None:
-        others = [dim for dim in values.dims if dim not in ("dataset", along, over)]
-        each = values.mean(others, skipna=False).compute()
-        if along != "dataset":
-            failed = each.isnull().all([along, over]).to_series()
-            if failed.any() and not failed.all():  # it would leave no mean at all
-                notes.append(f"Without {listing(failed.index[failed], 3)}, where cells failed.")
-                each = each.isel(dataset=~failed.to_numpy())
-            each = each.mean("dataset", skipna=False)
-        means = each.transpose(along, over).to_pandas()
-        ax = style.axes_for(ax, exclusive=True)
-        for member in series:
-            (drawn[member],) = ax.plot(range(len(means)), means[member], **looks[member])
-        ax.set_xticks(range(len(means)), _names(means.index))
-        words, title = (along, measure), f"By {along}"
-        style.add_grid(ax)
-    elif compare is None:
-        means = means_of(values, over)
-        ax, rows = _rows(ax, means.index, len(series))
-        for member, places in zip(series, rows, strict=True):
-            (drawn[member],) = ax.plot(means[member], places, linestyle="", **looks[member])
-        words, title = (measure, "data set"), f"Each {over}, by data set"
-    else:
-        if not (rivals := [name for name in series if name != compare]):
-            raise InputError(f"{over} has only {compare!r}, so there is nothing to compare.")
-        chosen = values.to_dataset().assign_attrs(cube.attrs)
-        tests = {rival: paired_test(chosen, compare, rival, name, over=over) for rival in rivals}
-        means = pd.DataFrame({rival: test["difference"] for rival, test in tests.items()})
-        ax, rows = _rows(ax, means.index, len(rivals))
-        for (member, test), places in zip(tests.items(), rows, strict=True):
-            ax.hlines(
-                places, test["low"], test["high"], colors=looks[member]["color"], linewidth=1.3
-            )
-            (drawn[member],) = ax.plot(test["difference"], places, linestyle="", **looks[member])
-        ax.axvline(0, color=style.BLACK, linewidth=0.8, zorder=1)
-        words = (f"{name} of {compare}, less the other's (95% interval)", "data set")
-        title = f"{compare} against each other {over}"
-        side = "Left" if is_loss else "Right"
-        notes.append(f"{side} of the line, {compare} is better.")
-    if means.isna().any(axis=None):
-        notes.append("Means that would include a failed cell are left out.")
-    style.dress(ax, *words, title, notes)
-    style.add_legend(ax, dict(zip(style.short_names(drawn), drawn.values(), strict=True)))
+        return _draw_along(ax, values, over, along)
+    if compare is not None:
+        return _draw_differences(ax, values, over, compare, cube.attrs)
+    return _draw_means(ax, values, over)
+
+
+def _draw_means(ax: Axes | None, values: xr.DataArray, over: str) -> Axes:
+    means = means_of(values, over)
+    looks = _looks(values, over)
+    ax, heights = _rows(ax, means.index, len(looks))
+    lines = {}
+    for (name, look), y in zip(looks.items(), heights, strict=True):
+        (lines[name],) = ax.plot(means[name], y, linestyle="", **look)
+    notes = [*values.attrs["notes"], *_note_on_failures(means)]
+    style.label_axes(ax, _measure_name(values), "data set", f"Each {over}, by data set", notes)
+    _add_legend(ax, lines)
     return ax
+
+
+def _draw_along(ax: Axes | None, values: xr.DataArray, over: str, along: str) -> Axes:
+    notes = list(values.attrs["notes"])
+    splits = [dim for dim in values.dims if dim not in ("dataset", along, over)]
+    averaged = values.mean(splits, skipna=False).compute()
+    if along != "dataset":
+        failed = averaged.isnull().all([along, over]).to_series()
+        if failed.any() and not failed.all():  # it would leave no mean at all
+            notes.append(f"Without {listing(failed.index[failed], 3)}, where cells failed.")
+            averaged = averaged.isel(dataset=~failed.to_numpy())
+        averaged = averaged.mean("dataset", skipna=False)
+    means = averaged.transpose(along, over).to_pandas()
+
+    ax = style.axes_for(ax, exclusive=True)
+    lines = {}
+    for name, look in _looks(values, over).items():
+        (lines[name],) = ax.plot(range(len(means)), means[name], **look)
+    ax.set_xticks(range(len(means)), _names(means.index))
+    style.add_grid(ax)
+    style.label_axes(
+        ax, along, _measure_name(values), f"By {along}", notes + _note_on_failures(means)
+    )
+    _add_legend(ax, lines)
+    return ax
+
+
+def _draw_differences(
+    ax: Axes | None, values: xr.DataArray, over: str, compare: Any, attrs: dict[Any, Any]
+) -> Axes:
+    looks = _looks(values, over)
+    rivals = [name for name in looks if name != compare]
+    if not rivals:
+        raise InputError(f"{over} has only {compare!r}, so there is nothing to compare.")
+    variable = str(values.name)
+    cube = values.to_dataset().assign_attrs(attrs)
+    tests = {rival: paired_test(cube, compare, rival, variable, over=over) for rival in rivals}
+    differences = pd.DataFrame({rival: test["difference"] for rival, test in tests.items()})
+
+    ax, heights = _rows(ax, differences.index, len(rivals))
+    lines = {}
+    for (rival, test), y in zip(tests.items(), heights, strict=True):
+        ax.hlines(y, test["low"], test["high"], colors=looks[rival]["color"], linewidth=1.3)
+        (lines[rival],) = ax.plot(test["difference"], y, linestyle="", **looks[rival])
+    ax.axvline(0, color=style.BLACK, linewidth=0.8, zorder=1)
+    side = "Left" if direction(values) < 0 else "Right"
+    notes = [
+        *values.attrs["notes"],
+        f"{side} of the line, {compare} is better.",
+        *_note_on_failures(differences),
+    ]
+    x_name = f"{variable} of {compare}, less the other's (95% interval)"
+    style.label_axes(ax, x_name, "data set", f"{compare} against each other {over}", notes)
+    _add_legend(ax, lines)
+    return ax
+
+
+def _looks(values: xr.DataArray, over: str) -> dict[Any, dict[str, Any]]:
+    """Give each series along `over` a colour and a marker."""
+    series = zip(values[over].values.tolist(), cycle(style.COLOURS), cycle(style.SHAPES))
+    return {
+        name: {"color": colour, "marker": marker, "markersize": 5.5}
+        for name, colour, marker in series
+    }
+
+
+def _measure_name(values: xr.DataArray) -> str:
+    better = "lower" if direction(values) < 0 else "higher"
+    return f"mean {values.name} ({better} is better)"
+
+
+def _note_on_failures(means: pd.DataFrame) -> list[str]:
+    if means.isna().any(axis=None):
+        return ["Means that would include a failed cell are left out."]
+    return []
+
+
+def _add_legend(ax: Axes, lines: Mapping[Any, Artist]) -> None:
+    style.add_legend(ax, dict(zip(style.short_names(lines), lines.values(), strict=True)))
 
 
 def critical_difference(
@@ -133,7 +177,7 @@ def critical_difference(
     confidence: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """Mean ranks across the data sets, with a bar under those that no test tells apart.
+    """Draw the mean ranks across the data sets, with a bar under those that no test tells apart.
 
     The test is Wilcoxon's signed ranks for each pair, with Holm's correction. Each fold has the
     other settings that are best on the other folds.
@@ -172,7 +216,8 @@ def critical_difference(
     """
     check_confidence(confidence)
     summary = Summary.of(cube, variable, over, lower_is_better=lower_is_better)
-    if apart := summary.values.attrs["apart"]:
+    apart = summary.values.attrs["apart"]
+    if apart:
         raise InputError(
             f"the test needs one result for each data set. Select one {apart[0]}, like "
             f"cube.sel({apart[0]}={cube[apart[0]].values.tolist()[0]!r})."
@@ -183,15 +228,7 @@ def critical_difference(
     if min(utilities.shape) < 2:
         raise InputError(f"it takes two data sets with results for every {summary.over}, of two.")
     clear = signed_rank_tests(utilities) < 1 - confidence
-    ends = [
-        max(
-            b
-            for b in range(a, n)
-            if not any(clear[pair] for pair in combinations(range(a, b + 1), 2))
-        )
-        for a in range(n)
-    ]
-    bars = [(a, b) for a, b in enumerate(ends) if b > max([a, *ends[:a]])]
+    bars = _cliques(clear, n)
 
     ax = style.axes_for(ax, ranks_size(n), exclusive=True)
     bottom = n - 0.2 + 0.4 * len(bars)
@@ -214,17 +251,31 @@ def critical_difference(
     if 2.0 ** (1 - len(utilities)) * len(clear) >= 1 - confidence:
         notes.append("So few data sets cannot show any difference.")
     title = f"Ranks by {summary.variable}, on {len(utilities)} data sets"
-    style.dress(ax, "mean rank (1 is best)", "", title, notes)
+    style.label_axes(ax, "mean rank (1 is best)", "", title, notes)
     return ax
 
 
+def _cliques(is_clear: pd.Series, n: int) -> list[tuple[int, int]]:
+    """Return the first and last position of each longest run in which no pair clearly differs."""
+    cliques = []
+    covered = 0
+    for first in range(n):
+        last = first
+        while last + 1 < n and not any(is_clear[i, last + 1] for i in range(first, last + 1)):
+            last += 1
+        if last > max(first, covered):
+            cliques.append((first, last))
+            covered = last
+    return cliques
+
+
 def ranks_size(n_series: int) -> tuple[float, float]:
-    """In inches."""
+    """Return the width and height of a diagram of ranks, in inches."""
     return 7.5, min(2.2 + 0.32 * n_series, 40)
 
 
 def study_size(n_datasets: int, n_series: int) -> tuple[float, float]:
-    """In inches."""
+    """Return the width and height of a figure by data set, in inches."""
     return 7.2, min(1.9 + n_datasets * (0.16 + 0.07 * n_series), 40)
 
 
@@ -233,7 +284,7 @@ def _names(index: pd.Index) -> list[str]:
 
 
 def _rows(ax: Axes | None, datasets: pd.Index, n_series: int) -> tuple[Axes, Any]:
-    """A band for each data set, and each series' places in the bands."""
+    """Draw a band for each data set. Return the axes, and heights of shape (series, data set)."""
     ax = style.axes_for(ax, study_size(len(datasets), n_series), exclusive=True)
     places = np.arange(len(datasets))
     for place in places[::2]:

@@ -24,7 +24,8 @@ COLOURS = BLUE, ORANGE, GREEN, PURPLE, SKY, BLACK = (
 # Paul Tol's muted colours, for the curves of further calls on the same axes.
 _FURTHER_COLOURS = ("#882255", "#999933", "#332288", "#44AA99", "#CC6677", "#117733", "#AA4499")
 RAMP = LinearSegmentedColormap.from_list("distroc", ["#F7FBFD", "#A9D3EC", BLUE, "#08294A"])
-GREY, FAINT = "#5F6B76", "#C9D0D6"
+GREY = "#5F6B76"
+FAINT = "#C9D0D6"
 SHAPES = "osD^vPX"
 SIZE = (5.6, 4.8)  # inches
 SMALL = 9  # points
@@ -45,21 +46,21 @@ ARGMAX = _MARK | {"marker": "o", "ms": 11, "mfc": "white", "mec": BLACK, "mew": 
 
 
 def literal(text: object, width: int = 56) -> str:
-    """Wrapped text that matplotlib draws as it is, and not as mathematics."""
+    """Wrap a text, and escape it so that matplotlib does not draw it as mathematics."""
     return textwrap.fill(printable(text), width, break_on_hyphens=False).replace("$", r"\$")
 
 
 def shortened(text: object, most: int = 28) -> str:
-    """The middle goes, since long names tend to differ at an end."""
+    """Cut out the middle of a long text, since long names tend to differ at an end."""
     whole = printable(text)
     return whole if len(whole) <= most else f"{whole[: most // 2]}…{whole[1 - most // 2 :]}"
 
 
 def short_names(labels: Iterable[object], most: int = 28) -> list[str]:
-    """Those that would read alike get their place in the list."""
+    """Shorten the labels, and number those that would then read alike."""
     names = [shortened(label, most) for label in labels]
     times = Counter(names)
-    return [name if times[name] == 1 else f"{name} #{at}" for at, name in enumerate(names, 1)]
+    return [name if times[name] == 1 else f"{name} #{index}" for index, name in enumerate(names, 1)]
 
 
 def axes_for(
@@ -81,12 +82,12 @@ def axes_for(
     if not isinstance(ax, Axes) or (ax.name == "3d") != solid:
         example = "figure.add_subplot(projection='3d')" if solid else "figure.add_subplot()"
         raise InputError(f"ax={ax!r} does not suit this plot. Give one Axes, from {example}.")
-    if exclusive and is_dressed(ax):
+    if exclusive and has_figure(ax):
         ax.clear()
     return ax
 
 
-def is_dressed(ax: Axes) -> bool:
+def has_figure(ax: Axes) -> bool:
     """Tell whether one of these figures is on the axes already."""
     return any(artist.get_gid() == _TITLE for artist in ax.get_children())
 
@@ -103,7 +104,7 @@ def tinted(marker: dict[str, Any], colour: str) -> dict[str, Any]:
     return {**marker, "mfc" if marker is CHOSEN else "mec": colour}
 
 
-def dress(ax: Axes, x: str, y: str, title: str, notes: Sequence[str] = ()) -> None:
+def label_axes(ax: Axes, x: str, y: str, title: str, notes: Sequence[str] = ()) -> None:
     """Name the axes. Notes stand under the title, after those of an earlier call."""
     ax.set_xlabel(literal(x))
     ax.set_ylabel(literal(y, 44))
@@ -135,9 +136,10 @@ def _take_notes(ax: Axes) -> str:
 
 
 def _tick_in_full(ax: Axes) -> None:
-    """An offset or a factor in the corner is easily missed, and would run into the notes."""
+    """Write the ticks in full. An offset in the corner is easily missed, and hits the notes."""
     for axis in (ax.xaxis, ax.yaxis):
-        if isinstance(formatter := axis.get_major_formatter(), ScalarFormatter):
+        formatter = axis.get_major_formatter()
+        if isinstance(formatter, ScalarFormatter):
             formatter.set_useOffset(False)
             formatter.set_powerlimits((-9, 10))
 

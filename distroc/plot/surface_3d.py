@@ -12,7 +12,7 @@ from distroc.errors import InputError, listing
 from distroc.goals.confusion import ratio
 from distroc.kernels.arrays import Array, Floats
 from distroc.plot import arguments, style
-from distroc.plot.downsample import fold
+from distroc.plot.downsample import reduce_blocks
 from distroc.surface.points import Points
 from distroc.surface.sources.base import batches
 from distroc.surface.surface import Surface
@@ -27,7 +27,7 @@ def surface(
     point: OperatingPoint | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The recalls of three classes that some point matches or beats, in three dimensions.
+    """Draw the recalls of three classes that some point matches or beats, in three dimensions.
 
     Parameters
     ----------
@@ -57,17 +57,19 @@ def surface(
     'recall of c'
     """
     source = arguments.checked_source(surface, point)
-    labels, support = source.labels, source.metadata().support
+    labels = source.labels
+    support = source.metadata().support
     present = np.flatnonzero(support).tolist()
     shown = present if classes is None else arguments.positions_of(classes, labels, 3)
     if len(shown) != 3 or not support[shown].all():
-        remedy = "Name three of them as classes=." if present[2:] else "Use plot.roc_curve."
+        remedy = "Name three of them as classes=." if len(present) > 2 else "Use plot.roc_curve."
         raise InputError(
             "this plot shows three classes that have rows, and those with rows are "
             f"{listing(labels[k] for k in present)}. {remedy}"
         )
     solid: Any = style.axes_for(ax, (5.6, 5.2), solid=True, exclusive=True)
-    tops = fold(source, partial(_tops, shown, support), lambda a, b: np.maximum(a, b))
+    tops = reduce_blocks(source, partial(_tops, shown, support), lambda a, b: np.maximum(a, b))
+    # The height at (x, y) is the best third recall of any point with at least those two.
     heights = np.maximum.accumulate(np.maximum.accumulate(tops[::-1, ::-1]), axis=1)[::-1, ::-1]
 
     levels = np.linspace(0, 1, STEPS + 1)
@@ -86,8 +88,10 @@ def surface(
 
     entries = arguments.draw_marks(solid, arguments.marks_on(source, point), recalls)
     names = [f"recall of {style.short_names(labels, 20)[k]}" for k in shown]
-    notes = [f"The other {len(present) - 3} class(es) may have any recall."] * (len(present) > 3)
-    style.dress(solid, names[0], names[1], "ROC surface", notes)
+    notes = []
+    if len(present) > 3:
+        notes.append(f"The other {len(present) - 3} class(es) may have any recall.")
+    style.label_axes(solid, names[0], names[1], "ROC surface", notes)
     solid.set(xlim=(0, 1), ylim=(0, 1), zlim=(0, 1))
     for axis, name in zip((solid.xaxis, solid.yaxis, solid.zaxis), names, strict=True):
         axis.set_label_text(style.literal(name, 21), fontsize=style.SMALL)
@@ -102,7 +106,7 @@ def surface(
 
 
 def _tops(shown: list[int], support: Array, counts: Array, _: Points) -> Floats:
-    """The highest third recall, by the first two rounded down."""
+    """Return the highest third recall for each pair of the first two, which are rounded down."""
     tops = np.zeros((STEPS + 1) ** 2)
     for _span, cells in batches(counts):
         recalls = cells[shown, shown] / support[shown, None]

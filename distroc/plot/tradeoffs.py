@@ -15,7 +15,7 @@ from distroc.goals.constraints import parse_measure
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats
 from distroc.plot import arguments, style
-from distroc.plot.downsample import bins_of, fold, front_of
+from distroc.plot.downsample import bins_of, front_of, reduce_blocks
 from distroc.surface.keywords import SurfaceGoal, takes_surface_goal
 from distroc.surface.points import Points
 from distroc.surface.sources.base import batches
@@ -36,7 +36,7 @@ def tradeoff(
     ax: Axes | None = None,
     **goal: Unpack[SurfaceGoal],
 ) -> Axes:
-    """What one measure costs in another: the surface's points, and the front of the best ones.
+    """Draw two measures against each other: the surface's points, and their Pareto front.
 
     Lower is better for `cost`, `share` and an error's `rate`, and higher for the rest; but also for
     a share or rate that has a floor, or that `point` was chosen to raise. A constraint on `x` or
@@ -74,14 +74,15 @@ def tradeoff(
            [0.5 , 1.  ]])
     """
     source = arguments.checked_source(surface, point)
-    parsed, support = arguments.goal_for(source, point, goal), source.metadata().support
+    parsed = arguments.goal_for(source, point, goal)
+    support = source.metadata().support
     axes = [_as_goal(parsed, name, support) for name in (x, y)]
     drawn = [c for c in parsed.constraints if c.measure in (axes[0].objective, axes[1].objective)]
     others = tuple(c for c in parsed.constraints if c not in drawn)
     signs = np.array([[1.0 if arguments.is_gain(axis, point) else -1.0] for axis in axes])
     plane = _Plane(axes, signs, replace(parsed, constraints=others), support)
     ax = style.axes_for(ax)
-    cloud, front = fold(source, plane.summarise, _merge)
+    cloud, front = reduce_blocks(source, plane.summarise, _merge)
     if not front.size:
         raise InputError(
             f"no point meets the constraints and has a value for both {x} and {y}. Choose other "
@@ -108,15 +109,15 @@ def tradeoff(
         f"{style.shortened(axis.name, 36)} ({'higher' if sign > 0 else 'lower'} is better)"
         for axis, sign in zip(axes, signs.flat, strict=True)
     ]
-    notes = [f"Only points that meet the {len(others)} other constraint(s)."] * bool(others)
-    style.dress(ax, names[0], names[1], "Trade-off", notes)
+    notes = [f"Only points that meet the {len(others)} other constraint(s)."] if others else []
+    style.label_axes(ax, names[0], names[1], "Trade-off", notes)
     style.add_grid(ax)
     style.add_legend(ax, entries)
     return ax
 
 
 def _as_goal(goal: Goal, name: str, support: Array) -> Goal:
-    """The goal whose value is this measure."""
+    """Return the goal whose value is the measure of this name."""
     if name in arguments.COST_NAMES:
         return arguments.with_costs(goal)
     measured = replace(goal, objective=parse_measure(str(name), goal.space))
@@ -132,20 +133,21 @@ class _Plane:
     support: Array
 
     def place(self, counts: Array, support: Array) -> Floats:
-        at = self.demands.confusions(table_of(counts), support)
-        return np.array([axis.objective(at) for axis in self.axes])
+        """Return the points' coordinates, of shape (2, point), from their counts."""
+        confusions = self.demands.confusions(table_of(counts), support)
+        return np.array([axis.objective(confusions) for axis in self.axes])
 
     def summarise(self, counts: Array, _: Points) -> _Summary:
-        cloud, front = np.full((2, CELLS**2), np.nan), np.empty((2, 0))
+        """Reduce one block to a point for each cell of the plane, and its Pareto front."""
+        cloud = np.full((2, CELLS**2), np.nan)
+        front = np.empty((2, 0))
         ranges = list(map(self._range, self.axes))
         for _span, batch in batches(counts):
             places = self.place(batch, self.support)
             misses = self.demands.misses(self.demands.confusions(table_of(batch), self.support))
             places = places.compress((misses == 0) & np.isfinite(places).all(axis=0), axis=1)
-            x, y = (
-                bins_of(coordinate, *ends, CELLS)
-                for coordinate, ends in zip(places, ranges, strict=True)
-            )
+            x = bins_of(places[0], *ranges[0], CELLS)
+            y = bins_of(places[1], *ranges[1], CELLS)
             cloud[:, x * CELLS + y] = places
             front = front_of(front, places * self.signs)
         return cloud, front

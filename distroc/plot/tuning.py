@@ -1,5 +1,8 @@
 """Figures of a tuned rule: how its probabilities fit, and what a limit costs."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
@@ -21,7 +24,7 @@ _FEWEST = 10  # rows in a bin that is drawn
 
 
 def reliability(scores: Scores, point: OperatingPoint, *, ax: Axes | None = None) -> Axes:
-    """How often the likeliest class is right, by its probability: before and after calibration.
+    """Draw the top class's accuracy against its probability, before and after calibration.
 
     Parameters
     ----------
@@ -57,28 +60,16 @@ def reliability(scores: Scores, point: OperatingPoint, *, ax: Axes | None = None
         raise InputError("point= must have calibrated scores. Tune it with rule='calibrated'.")
     rule = record_of(point).rule
     rows = rows_of(scores).matched(rule.space.classes, rule.kind)
-    sums = rows.shards.aggregate("reliability", _binned, add_arrays, rule).unwrap()
-    ax, entries = style.axes_for(ax, (style.SIZE[0], 5.2)), dict[str, Artist]()
+    before, after = rows.shards.aggregate("reliability", _binned, add_arrays, rule).unwrap()
+
+    ax = style.axes_for(ax, (style.SIZE[0], 5.2))
     ax.plot([0, 1], [0, 1], color=style.GREY, linewidth=1, linestyle=":")
     colours = style.free_colours(ax, style.ORANGE)
-    looks = ("before", next(colours), "s"), ("after", next(colours), "o")
-    for (n_rows, sizes, said, right), (name, colour, shape) in zip(sums, looks, strict=True):
-        drawn = (n_rows >= min(_FEWEST, n_rows.max())) & (sizes > 0)
-        x, y = said[drawn] / sizes[drawn], right[drawn] / sizes[drawn]
-        error = np.abs(said - right).sum() / sizes.sum()
-        (entries[f"{name}: off by {error:.3f}"],) = ax.plot(x, y, color=colour, linewidth=1.6)
-        ax.scatter(
-            x,
-            y,
-            12 + 150 * sizes[drawn] / sizes.sum(),
-            colour,
-            marker=shape,
-            zorder=3,
-            clip_on=False,
-        )
+    entries = _draw_reliability(ax, before, "before", next(colours), "s")
+    entries |= _draw_reliability(ax, after, "after", next(colours), "o")
     ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
     note = "On the dotted line, probabilities mean what they say. Larger marks hold more rows."
-    style.dress(
+    style.label_axes(
         ax, "probability of the likeliest class", "share that is right", "Reliability", [note]
     )
     style.add_grid(ax)
@@ -86,26 +77,43 @@ def reliability(scores: Scores, point: OperatingPoint, *, ax: Axes | None = None
     return ax
 
 
+def _draw_reliability(
+    ax: Axes, sums: Floats, name: str, colour: str, marker: str
+) -> dict[str, Artist]:
+    """Draw one curve from `_binned`'s sums. Its legend gives the expected calibration error."""
+    n_rows, weights, proba, correct = sums
+    is_drawn = (n_rows >= min(_FEWEST, n_rows.max())) & (weights > 0)
+    x = proba[is_drawn] / weights[is_drawn]
+    y = correct[is_drawn] / weights[is_drawn]
+    areas = 12 + 150 * weights[is_drawn] / weights.sum()
+    (line,) = ax.plot(x, y, color=colour, linewidth=1.6)
+    ax.scatter(x, y, areas, colour, marker=marker, zorder=3, clip_on=False)
+    error = np.abs(proba - correct).sum() / weights.sum()
+    return {f"{name}: off by {error:.3f}": line}
+
+
 def _binned(rows: Rows, rule: Rule) -> Floats:
-    """Over (before or after, sum, bin): of rows, weights, probabilities and right predictions."""
-    before, after = (
-        centred(rule.kind.finite_logs(rows.values)),
-        rule.merits(rows, rule.stage(Calibrator)),
-    )
-    sums, weights = [], rows.frequencies
+    """Sum the rows, weights, top probabilities and right predictions in each bin.
+
+    The result has shape (2, 4, bin), with the sums before calibration first.
+    """
+    before = centred(rule.kind.finite_logs(rows.values))
+    after = rule.merits(rows, rule.stage(Calibrator))
+    weights = rows.frequencies
+    sums = []
     for logits in (before, after):
-        top, right = softmax(logits).max(axis=1), logits.argmax(axis=1) == rows.codes
-        bins = np.minimum(top * _N_BINS, _N_BINS - 1).astype(int)
-        sums.append(
-            [np.bincount(bins, w, _N_BINS) for w in (None, weights, weights * top, weights * right)]
-        )
+        proba = softmax(logits).max(axis=1)
+        is_correct = logits.argmax(axis=1) == rows.codes
+        bins = np.minimum(proba * _N_BINS, _N_BINS - 1).astype(int)
+        summed = (None, weights, weights * proba, weights * is_correct)
+        sums.append([np.bincount(bins, column, _N_BINS) for column in summed])
     return np.array(sums, np.float64)
 
 
 def tradeoff_curve(
     curve: pd.DataFrame, *, point: OperatingPoint | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The goal's best value against the measure that was limited.
+    """Draw the goal's best value against the measure that was limited.
 
     Parameters
     ----------
@@ -135,29 +143,51 @@ def tradeoff_curve(
     """
     if not isinstance(curve, pd.DataFrame) or not {"value", "measure"} <= set(curve):
         raise InputError("curve must be the table that distroc.tradeoff_curve gives.")
-    names = [curve.attrs.get(name, name) for name in ("measure", "goal")]
-    ax, entries, curve = style.axes_for(ax), dict[str, Artist](), curve.sort_index()
+    measure_name = curve.attrs.get("measure", "measure")
+    goal_name = curve.attrs.get("goal", "goal")
+    curve = curve.sort_index()
+
+    ax = style.axes_for(ax)
     colour = next(style.free_colours(ax))
-    for prefix, name, dashes in (("", "on the tuning rows", "--"), ("held_out_", "held out", "-")):
-        if f"{prefix}value" in curve:
-            x, y = curve[f"{prefix}measure"], curve[f"{prefix}value"]
-            (entries[name],) = ax.plot(x, y, dashes, color=colour, marker="o", ms=4, label=name)
+    look: dict[str, Any] = {"color": colour, "marker": "o", "ms": 4}
+    # Hollow markers, since a legend's sample is too short to show dashes.
+    lines = ax.plot(
+        curve["measure"], curve["value"], "--", label="on the tuning rows", mfc="white", **look
+    )
+    if "held_out_value" in curve:
+        lines += ax.plot(
+            curve["held_out_measure"], curve["held_out_value"], label="held out", **look
+        )
+    notes = []
     if point is not None:
-        goal, table = record_of(point).goal, record_of(point).outcome.table
-        limited = [
-            c.measure
-            for c in goal.constraints
-            if names[0] in (c.measure.text, c.measure.pooled.text)
-        ]
-        if goal.name != names[1] or not limited:
-            raise InputError(f"point= must have the goal {names[1]}, and a limit on {names[0]}.")
-        values = [own(goal.confusion(table))[0] for own in limited]
-        x = min(values) if curve.attrs["is_floor"] else max(values)
-        marker = style.tinted(style.CHOSEN, colour) if style.is_dressed(ax) else style.CHOSEN
-        (entries["chosen point"],) = ax.plot(x, point.value, label="chosen point", **marker)
+        x = _limited_value(point, measure_name, goal_name, curve.attrs)
+        marker = style.tinted(style.CHOSEN, colour) if style.has_figure(ax) else style.CHOSEN
+        if np.isnan(x):
+            notes.append(
+                f"The point's {measure_name} is not known. Evaluate it on rows to mark it."
+            )
+        else:
+            lines += ax.plot(x, point.value, label="chosen point", **marker)
     n_missed = curve["value"].isna().sum()
-    notes = [f"{n_missed} of the {len(curve)} limits cannot be met."] * bool(n_missed)
-    style.dress(ax, names[0], names[1], "What each limit costs", notes)
+    if n_missed:
+        notes.append(f"{n_missed} of the {len(curve)} limits cannot be met.")
+    style.label_axes(ax, measure_name, goal_name, "What each limit costs", notes)
     style.add_grid(ax)
-    style.add_legend(ax, entries)
+    style.add_legend(ax, {str(line.get_label()): line for line in lines})
     return ax
+
+
+def _limited_value(
+    point: OperatingPoint, measure_name: str, goal_name: str, attrs: Mapping[Any, Any]
+) -> float:
+    """Return the point's value of the limited measure: its worst, if each segment has a limit."""
+    record = record_of(point)
+    goal = record.goal
+    limits = [
+        c for c in goal.constraints if measure_name in (c.measure.text, c.measure.pooled.text)
+    ]
+    if goal.name != goal_name or not limits:
+        raise InputError(f"point= must have the goal {goal_name}, and a limit on {measure_name}.")
+    # A loaded point has no sums of amounts, but it keeps the standing of a limit on the cost.
+    values = pd.Series([record.outcome.standing(goal, limit).value for limit in limits])
+    return float(values.min() if attrs["is_floor"] else values.max())

@@ -22,7 +22,7 @@ from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.parallel import lazy
 from distroc.plot import arguments, style
-from distroc.plot.downsample import fold
+from distroc.plot.downsample import reduce_blocks
 from distroc.rules.rule import Rule
 from distroc.surface.keywords import takes_surface_goal
 from distroc.surface.points import Grid, Points
@@ -39,7 +39,7 @@ _MISSED = "misses a constraint"
 
 
 def coordinates(kind: ScoreKind, parameters: Floats, shown: list[int]) -> Floats:
-    """Over (class, point): the threshold below each class, or its offset from the first."""
+    """Return each shown class's threshold, or its offset from the first, as (class, point)."""
     if not kind.has_columns:
         return parameters[:, np.subtract(shown, 1)].T
     offsets = kind.offsets(parameters[:, [0, *shown]]).T
@@ -49,6 +49,8 @@ def coordinates(kind: ScoreKind, parameters: Floats, shown: list[int]) -> Floats
 
 @dataclass(frozen=True)
 class Lattice:
+    """The cells of the figure, in offsets or thresholds. Several points may fall into one."""
+
     kind: ScoreKind
     shown: list[int]  # the classes along its axes
     edges: list[Floats]
@@ -56,24 +58,27 @@ class Lattice:
 
     @classmethod
     def over(cls, source: Source, shown: list[int]) -> "Lattice":
+        """Lay cells over a surface's points, along the parameters of the `shown` classes."""
         points = source.points
+        is_line = len(shown) == 1
         if isinstance(points, Grid):
-            most = GRID_CELLS if shown[1:] else LINE_CELLS
             axes = [points.offsets[k - 1] for k in shown]
-            near = [_without_far_ends(axis, points.kind) for axis in axes]
-            edges = [_edges_around(axis, most) for axis in near]
-            return cls(points.kind, shown, edges, not all(map(np.array_equal, axes, near)))
+            clipped = [_without_far_ends(axis, points.kind) for axis in axes]
+            edges = [_edges_around(axis, LINE_CELLS if is_line else GRID_CELLS) for axis in clipped]
+            return cls(points.kind, shown, edges, not all(map(np.array_equal, axes, clipped)))
+
         blocks = map(points.within, source.tiling.blocks())
         spans = np.array(lazy.compute(lazy.call("span", _span, block, shown) for block in blocks))
-        (least, low), (high, most) = spans[:, :2].min(axis=0), spans[:, 2:].max(axis=0)
+        least, low = spans[:, :2].min(axis=0)
+        high, most = spans[:, 2:].max(axis=0)
         # A skeleton has a few far points that shut a class out. They must not squeeze the rest.
         reach = np.where(high > low, high - low, np.inf)
         low = np.where(least < low - reach, low - reach / 4, least)
         high = np.where(most > high + reach, high + reach / 4, most)
-        n_cells = SCATTERED_CELLS if shown[1:] else LINE_CELLS
+        n_cells = LINE_CELLS if is_line else SCATTERED_CELLS
         edges = [
-            _edges_around(np.unique(np.linspace(*ends, n_cells)), n_cells)
-            for ends in zip(low, high, strict=True)
+            _edges_around(np.unique(np.linspace(start, stop, n_cells)), n_cells)
+            for start, stop in zip(low, high, strict=True)
         ]
         return cls(points.kind, shown, edges, bool((least < low).any() or (most > high).any()))
 
@@ -86,11 +91,11 @@ class Lattice:
         return [edges[:-1] / 2 + edges[1:] / 2 for edges in self.edges]
 
     def scaled(self, places: Floats) -> Floats:
-        """Coordinates as the rule's own parameters."""
+        """Convert coordinates to the rule's own parameters, such as weights."""
         return np.exp(places) if self.kind.multiplies else places
 
     def cells_of(self, points: Points) -> Ints:
-        """Each point's cell, as a flat index."""
+        """Return each point's cell, as a flat index."""
         if isinstance(points, Grid):
             axes = np.meshgrid(*points.offsets, indexing="ij", sparse=True)
             places = [axes[k - 1] for k in self.shown]
@@ -104,6 +109,7 @@ class Lattice:
 
 
 def _span(points: Points, shown: list[int]) -> Floats:
+    """Return the least, the 10% and 90% quantiles, and the greatest of each coordinate."""
     places = coordinates(points.kind, points.table(), shown)
     return np.quantile(places, [0, 0.1, 0.9, 1], axis=1, method="nearest")
 
@@ -119,7 +125,7 @@ def _without_far_ends(axis: Floats, kind: ScoreKind) -> Floats:
 
 
 def _edges_around(axis: Floats, most: int) -> Floats:
-    """Of up to `most` cells, which hold nearly equal numbers of the rising values."""
+    """Return the edges of up to `most` cells, which hold nearly equal numbers of sorted values."""
     if len(axis) == 1:
         return np.array([axis[0] - 0.5, axis[0] + 0.5])
     padded = np.pad(axis, 1, "reflect", reflect_type="odd")
@@ -129,6 +135,8 @@ def _edges_around(axis: Floats, most: int) -> Floats:
 
 @dataclass(frozen=True)
 class Heights:
+    """The goal's best value in each cell of a lattice."""
+
     lattice: Lattice
     values: Floats  # of the points that meet the constraints, if any do; NaN in an empty cell
     missed: Bools  # where none does
@@ -138,44 +146,58 @@ class Heights:
     def of(cls, source: Source, goal: Goal, lattice: Lattice, *, is_gain: bool) -> "Heights":
         sign = -1 if is_gain else 1
         least = partial(_least, goal, sign, source.metadata().support, lattice)
-        anywhere, allowed = fold(source, least, lambda a, b: np.fmin(a, b))
+        anywhere, allowed = reduce_blocks(source, least, lambda a, b: np.fmin(a, b))
         if np.isnan(anywhere).all():
             raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
         missed = np.isnan(allowed) & ~np.isnan(anywhere)
         return cls(lattice, sign * np.where(missed, anywhere, allowed), missed, sign)
 
     def windows(self, marked: list[Floats]) -> list[Floats]:
-        """Each axis's ends: around the marks, and where a line through the best cell changes."""
-        losses, windows = self.sign * self.values, []
+        """Return each axis's limits: around the marks, and where the value changes.
+
+        The changes are those along a line through the best cell.
+        """
+        losses = self.sign * self.values
         best = np.unravel_index(np.nanargmin(losses), losses.shape)
+        windows = []
         for axis, edges in enumerate(self.lattice.edges):
-            through: Any = (*best[:axis], slice(None), *best[axis + 1 :])
-            line = np.nan_to_num(losses[through], nan=np.nanmax(losses))
-            left, right = (
-                np.flatnonzero(abs(line - line[end]) > _FLAT * np.ptp(line)) for end in (0, -1)
-            )
-            changing = edges[[left[0] - 1, right[-1] + 2] if left.size else [0, -1]]
-            held = np.sort([*changing, *(place[axis] for place in marked)])[[0, -1]]
-            wider = held + np.ptp(held) * np.array([-_MARGIN, _MARGIN])
-            windows.append(wider.clip(min(edges[0], held[0]), max(edges[-1], held[1])))
+            through_best: Any = (*best[:axis], slice(None), *best[axis + 1 :])
+            line = np.nan_to_num(losses[through_best], nan=np.nanmax(losses))
+            tolerance = _FLAT * np.ptp(line)
+            unlike_first = np.flatnonzero(abs(line - line[0]) > tolerance)
+            unlike_last = np.flatnonzero(abs(line - line[-1]) > tolerance)
+            if unlike_first.size:
+                in_view = [edges[unlike_first[0] - 1], edges[unlike_last[-1] + 2]]
+            else:
+                in_view = [edges[0], edges[-1]]
+            in_view += [place[axis] for place in marked]
+            low, high = np.sort(in_view)[[0, -1]]
+            margin = _MARGIN * (high - low)
+            window = np.array([low - margin, high + margin])
+            windows.append(window.clip(min(edges[0], low), max(edges[-1], high)))
         return windows
 
     def within(self, windows: list[Floats]) -> Floats:
-        pairs = zip(self.lattice.edges, windows, strict=False)
-        return self.values[np.ix_(*((e[1:] > low) & (e[:-1] < high) for e, (low, high) in pairs))]
+        """Return the values of the cells that are in view. Without windows, all are."""
+        is_in_view = [
+            (edges[1:] > low) & (edges[:-1] < high)
+            for edges, (low, high) in zip(self.lattice.edges, windows, strict=False)
+        ]
+        return self.values[np.ix_(*is_in_view)]
 
 
 def _least(
     goal: Goal, sign: int, support: Array, lattice: Lattice, counts: Array, points: Points
 ) -> Floats:
-    """Each cell's least loss: of all its points, and of those that meet the constraints."""
-    cells, least = lattice.cells_of(points), np.full((2, np.prod(lattice.shape)), np.inf)
+    """Return each cell's least loss: of all its points, and of those that meet the constraints."""
+    cells = lattice.cells_of(points)
+    least = np.full((2, np.prod(lattice.shape)), np.inf)
     for span, batch in batches(counts):
-        at = goal.confusions(table_of(batch), support)
-        losses = sign * goal.objective(at)
+        confusions = goal.confusions(table_of(batch), support)
+        losses = sign * goal.objective(confusions)
         losses[~np.isfinite(losses)] = np.inf
         np.minimum.at(least[0], cells[span], losses)
-        np.minimum.at(least[1], cells[span], np.where(goal.misses(at) == 0, losses, np.inf))
+        np.minimum.at(least[1], cells[span], np.where(goal.misses(confusions) == 0, losses, np.inf))
     return np.where(np.isfinite(least), least, np.nan).reshape(2, *lattice.shape)
 
 
@@ -189,7 +211,7 @@ def weight_map(
     ax: Axes | None = None,
     **goal: Any,
 ) -> Axes:
-    """A cost or a measure over two classes' weights. Darker is better.
+    """Draw a cost or a measure over two classes' weights. Darker is better.
 
     Each place shows the best point that falls on it, whatever its other weights. Places where
     every point misses a constraint are veiled. A skeleton is drawn as dots, and one weight as a
@@ -251,30 +273,32 @@ def weight_map(
         position = list(lattice.scaled(locate(mark)))
         return [*position, parsed.value(table_of(mark.counts))] if is_line else position
 
-    scaled = [ax.xaxis, ax.yaxis][: len(lattice.shown)] if lattice.kind.multiplies else []
-    ax.set(**{f"{along}scale": "log" for along in "xy"[: len(scaled)]})
+    log_axes: list[Axis] = []
+    if lattice.kind.multiplies:
+        ax.set_xscale("log")
+        log_axes.append(ax.xaxis)
+        if not is_line:
+            ax.set_yscale("log")
+            log_axes.append(ax.yaxis)
     windows = heights.windows(list(map(locate, marks))) if is_grid else []
-    if windows and style.is_dressed(ax):  # an earlier line stays in view
-        earlier = np.log(ax.get_xlim()) if scaled else ax.get_xlim()
+    if windows and style.has_figure(ax):  # an earlier line stays in view
+        earlier = np.log(ax.get_xlim()) if log_axes else ax.get_xlim()
         windows = [np.sort([*windows[0], *earlier])[[0, -1]]]
     name = style.shortened(parsed.name, 40)
     if is_line:
         entries = _draw_line(ax, heights, name, colour)
     else:
         colours, extend = _colours(heights, windows)
-        entries = (_draw_cells if is_grid else _draw_dots)(ax, heights, colours)
+        draw = _draw_cells if is_grid else _draw_dots
+        entries = draw(ax, heights, colours)
         bar = ScalarMappable(**colours)
         style.add_colour_bar(ax, bar, f"{name} (darker is better)", extend=extend)
     entries = arguments.draw_marks(ax, marks, place, colour) | entries
-    ax.set(
-        **{
-            f"{along}lim": lattice.scaled(window)
-            for along, window in zip("xy", windows, strict=False)
-        }
-    )
-    for axis in scaled:
+    for set_limits, window in zip((ax.set_xlim, ax.set_ylim), windows, strict=False):
+        set_limits(*lattice.scaled(window))
+    for axis in log_axes:
         _tick_weights(axis)
-    if not scaled and np.abs(ax.get_xlim()).max() > 1e4:  # long numbers need room
+    if not log_axes and np.abs(ax.get_xlim()).max() > 1e4:  # long numbers need room
         ax.locator_params("x", nbins=3)
     notes = []
     if len(marks) < len(every_mark):
@@ -295,21 +319,26 @@ def _parameters_of(rule: Rule) -> Floats | None:
 
 
 def _describe(ax: Axes, source: Source, lattice: Lattice, name: str, notes: list[str]) -> None:
-    word = lattice.kind.parameter
-    is_marker, names = not lattice.kind.has_columns, style.short_names(source.labels)
-    x, y, *_ = [
-        *(f"{word} {'below' if is_marker else 'of'} {names[k]}" for k in lattice.shown),
-        name,
-    ]
-    if n_others := len(names) - 1 - len(lattice.shown):
-        others = f"{n_others} {word}s" if n_others > 1 else word
+    """Label the axes, and add the notes on what the figure leaves out."""
+    parameter = lattice.kind.parameter
+    is_marker = not lattice.kind.has_columns
+    names = style.short_names(source.labels)
+    relation = "below" if is_marker else "of"
+    axis_names = [f"{parameter} {relation} {names[k]}" for k in lattice.shown]
+    if len(axis_names) == 1:
+        axis_names.append(name)
+
+    n_others = len(names) - 1 - len(lattice.shown)
+    if n_others:
+        others = f"{n_others} {parameter}s" if n_others > 1 else parameter
         notes.append(f"The best over the other {others}.")
     if not is_marker and not isinstance(source.points, Grid):
-        notes.append(f"{word.capitalize()}s are relative to {names[0]}.")
+        notes.append(f"{parameter.capitalize()}s are relative to {names[0]}.")
     if lattice.is_clipped:
         notes.append("Far points are drawn at the edge.")
-    title = f"{name if '[' in name else name.replace('_', ' ').capitalize()} by {word}"
-    style.dress(ax, x, y, title, notes)
+    # A name with brackets holds a user's label, which must stay as it is.
+    subject = name if "[" in name else name.replace("_", " ").capitalize()
+    style.label_axes(ax, axis_names[0], axis_names[1], f"{subject} by {parameter}", notes)
 
 
 def _shown_classes(source: Source, classes: Any, point: OperatingPoint | None) -> list[int]:
@@ -328,12 +357,17 @@ def _shown_classes(source: Source, classes: Any, point: OperatingPoint | None) -
 
 
 def _colours(heights: Heights, windows: list[Floats]) -> tuple[dict[str, Any], str]:
-    """A scale for what is in view, finest near the best; and the end at which others lie beyond."""
-    seen = heights.within(windows)
-    low, high = np.nanmin(seen), np.nanmax(seen)
+    """Return a colour scale for what is in view, finest near the best, and the bar's `extend`."""
+    in_view = heights.within(windows)
+    low = np.nanmin(in_view)
+    high = np.nanmax(in_view)
+    if (heights.values < low).any():
+        extend = "min"
+    elif (heights.values > high).any():
+        extend = "max"
+    else:
+        extend = "neither"
     norm = PowerNorm(0.6**heights.sign, low, high)
-    extend = "max" if (heights.values > high).any() else "neither"
-    extend = "min" if (heights.values < low).any() else extend
     return {"norm": norm, "cmap": "YlGnBu" if heights.sign < 0 else "YlGnBu_r"}, extend
 
 
@@ -352,8 +386,10 @@ def _tick_weights(axis: Axis) -> None:
 
 
 def _draw_line(ax: Axes, heights: Heights, name: str, colour: str) -> dict[str, Artist]:
-    known, lattice = ~np.isnan(heights.values), heights.lattice
-    x, y = lattice.scaled(lattice.centres[0])[known], heights.values[known]
+    lattice = heights.lattice
+    known = ~np.isnan(heights.values)
+    x = lattice.scaled(lattice.centres[0])[known]
+    y = heights.values[known]
     line: dict[str, Any] = {"marker": ".", "markersize": 3, "linewidth": 1.8}
     (every,) = ax.plot(x, y, color=style.FAINT, **line)
     (met,) = ax.plot(x, np.where(heights.missed[known], np.nan, y), color=colour, **line)
@@ -377,8 +413,10 @@ def _draw_cells(ax: Axes, heights: Heights, colours: dict[str, Any]) -> dict[str
 
 def _draw_dots(ax: Axes, heights: Heights, colours: dict[str, Any]) -> dict[str, Artist]:
     x, y = np.meshgrid(*map(heights.lattice.scaled, heights.lattice.centres), indexing="ij")
-    known, missed = ~np.isnan(heights.values), heights.missed
-    met, size = known & ~missed, float(np.clip(20_000 / known.sum(), 12, 45))
+    known = ~np.isnan(heights.values)
+    missed = heights.missed
+    met = known & ~missed
+    size = float(np.clip(20_000 / known.sum(), 12, 45))
     crosses = ax.scatter(x[missed], y[missed], size / 2, style.FAINT, marker="x", linewidths=0.8)
     dots = ax.scatter(x[met], y[met], size, heights.values[met], **colours)
     dots.set(edgecolor=style.FAINT, linewidth=0.3, rasterized=True)

@@ -16,7 +16,7 @@ from distroc.decision.record import Outcome
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number, percent
 from distroc.errors import InputError, collecting, warn
 from distroc.goals.confusion import Population, table_of
-from distroc.goals.goal import Goal
+from distroc.goals.goal import FEW_ROWS, Goal
 from distroc.goals.measures import MEASURES, quote
 from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array
@@ -24,6 +24,7 @@ from distroc.limits import MAX_DRAWN_CURVES
 from distroc.plot.matrices import matrix_size
 from distroc.report.evidence import Evidence, describe_segment_values
 from distroc.report.page import Page, Picture, Section
+from distroc.rules.stages import Calibrator
 from distroc.surface.analysis.best import find_best
 from distroc.surface.sources.base import Source
 from distroc.surface.surface import Surface, size_in_words, source_of
@@ -53,8 +54,6 @@ def decision_page(
     confidence: float,
 ) -> Page:
     """Build the page on `point`, judged on `held_out` if given, and else on its own counts."""
-    record = record_of(point)
-    goal = record.goal
     shown = point if held_out is None else point.evaluate(held_out)
     if held_out is not None and shown.optimistic:
         warn(
@@ -62,15 +61,66 @@ def decision_page(
             "they seem to be those rows, and are left out. Give others."
         )
         held_out = None
-    if held_out is None and not shown.optimistic:
-        evidence = Evidence()
-        rows = f"the {_size(shown)} rows on which it was last counted"
+    rows, caveat = _rows_and_caveat(shown, is_held_out=held_out is not None)
+    evidence = Evidence() if held_out is None else Evidence.of(shown, held_out, confidence, groups)
+
+    record = record_of(point)
+    goal = record.goal
+    *matrices, standing = describe.describe_results(record_of(shown), CLASSES_SHOWN)
+    rule_in_words, *parameters = describe.describe_rule(record.rule, CLASSES_SHOWN)
+    parameter_tables = [_transposed(table) for table in parameters if isinstance(table, Table)]
+    certificate = describe.describe_certificate(record, "the rows that chose it")
+    lead: list[Block] = [
+        _paragraph(*_gain_in_words(point, evidence)),
+        _paragraph(
+            describe.describe_goal(goal)[0],
+            *_constraints_in_words(shown),
+            *_doubts(shown, evidence.intervals),
+        ),
+        _paragraph(rule_in_words, *certificate),
+    ]
+    sections = []
+    if len(goal.labels) <= FEW_CLASSES:
+        lead += parameter_tables
+    elif parameter_tables:
+        sections.append(Section("The rule", [rule_in_words, *parameter_tables]))
+    lead.append(standing)
+
+    reading = f"On {rows}."
+    if len(goal.labels) <= CLASSES_SHOWN:
+        reading += " A row is a true class, and a column is what the rule decides."
+    sections += [
+        Section("What the constraints cost", describe.describe_prices(record)),
+        Section("What it gets right and wrong", [reading, *map(_narrowed, matrices)]),
+        Section("In each segment", _segments(shown, evidence, confidence)),
+        Section("How sure this is", _certainty(point, held_out, evidence, confidence)),
+        Section("What it assumes", _assumptions(goal, shown.counts.sum(axis=1))),
+        Section("Figures", pictures=_pictures(point, shown, surface, held_out, groups)),
+    ]
+    if surface is None:
+        sections.append(Section("How to apply it", [_SHIPPING]))
+    else:
+        source = source_of(surface)
+        facts = {
+            "rows": f"{source.metadata().n_rows:,}, with scores of kind {surface.kind}",
+            "rules tried": size_in_words(source),
+            "fingerprint": source.metadata().fingerprint,
+        }
+        sections.append(Section("Alternatives", describe_alternatives(source, point)))
+        sections.append(Section("Where it comes from", [facts, _SHIPPING]))
+    lead = [block for block in lead if block]
+    return Page("Recommended decision rule", _headline(shown, rows), lead, caveat, sections)
+
+
+def _rows_and_caveat(shown: OperatingPoint, *, is_held_out: bool) -> tuple[str, str]:
+    """Name the rows that the figures come from, and say how far they can be trusted."""
+    if is_held_out:
+        rows = f"{_size(shown)} held-out rows"
         caveat = (
-            f"These figures come from {rows}. They are fair only if those rows had no part in "
-            "fitting the model or choosing the rule."
+            "These results are on held-out rows. They are fair if those rows had no part in "
+            "fitting the model or choosing the rule, and resemble the rows to come."
         )
-    elif held_out is None:
-        evidence = Evidence()
+    elif shown.optimistic:
         rows = f"the {_size(shown)} rows that chose it"
         caveat = (
             f"These figures come from {rows}, so they are optimistic, and a constraint that only "
@@ -78,68 +128,48 @@ def decision_page(
             "it."
         )
     else:
-        rows = f"{_size(shown)} held-out rows"
+        rows = f"the {_size(shown)} rows on which it was last counted"
         caveat = (
-            "These results are on held-out rows. They are fair if those rows had no part in "
-            "fitting the model or choosing the rule, and resemble the rows to come."
+            f"These figures come from {rows}. They are fair only if those rows had no part in "
+            "fitting the model or choosing the rule."
         )
-        evidence = Evidence.of(shown, held_out, confidence, groups)
+    return rows, caveat
 
-    *matrices, standing = describe.describe_results(record_of(shown), CLASSES_SHOWN)
-    how, *parameters = describe.describe_rule(record.rule, CLASSES_SHOWN)
-    upright = [
-        Table(list(zip(*table.rows, strict=True)), table.caption)
-        for table in parameters
-        if isinstance(table, Table)
-    ]
-    if evidence.segments is not None:
-        segments = describe.describe_segments(evidence.segments, confidence)
-    else:
-        segments = describe_segment_values(shown)
-    is_brief = len(goal.labels) <= FEW_CLASSES
-    compared = evidence.describe_gain(has_constraints=bool(goal.constraints))
+
+def _gain_in_words(point: OperatingPoint, evidence: Evidence) -> list[Block]:
+    record = record_of(point)
+    gain = evidence.describe_gain(has_constraints=bool(record.goal.constraints))
     if record.argmax:
-        compared.insert(0, "The yardstick is plain argmax, which takes the likeliest class.")
-    elif compared:
-        compared.insert(0, _BAYES_RULE)
-    doubts = [] if evidence.intervals is None else _doubts(shown, evidence.intervals)
-    assured = describe.describe_certificate(record, "the rows that chose it")
-    lead = [
-        _paragraph(*compared),
-        _paragraph(describe.describe_goal(goal)[0], *_constraints_in_words(shown), *doubts),
-        _paragraph(how, *assured),
-        *upright * is_brief,
-        standing,
-    ]
-    reading = f"On {rows}."
-    if len(goal.labels) <= CLASSES_SHOWN:
-        reading += " A row is a true class, and a column is what the rule decides."
-    sections = [
-        Section("The rule", [] if is_brief or not upright else [how, *upright]),
-        Section("What the constraints cost", describe.describe_prices(record)),
-        Section("What it gets right and wrong", [reading, *map(_narrowed, matrices)]),
-        Section("In each segment", segments),
-        Section("How sure this is", _certainty(point, held_out, evidence, confidence)),
-        Section("What it assumes", _assumptions(goal, shown.counts.sum(axis=1))),
-        Section("Figures", pictures=of_decision(point, shown, surface, held_out, groups)),
-    ]
-    origin: list[Block] = [_SHIPPING]
-    if surface is not None:
-        source = source_of(surface)
-        facts = {
-            "rows": f"{source.metadata().n_rows:,}, with scores of kind {surface.kind}",
-            "rules tried": size_in_words(source),
-            "fingerprint": source.metadata().fingerprint,
-        }
-        origin.insert(0, facts)
-        sections.append(Section("Alternatives", describe_alternatives(source, point)))
-    return Page(
-        "Recommended decision rule",
-        _headline(shown, rows),
-        list(filter(None, lead)),
-        caveat,
-        [*sections, Section("Where it comes from", origin)],
-    )
+        return ["The yardstick is plain argmax, which takes the likeliest class.", *gain]
+    return [_BAYES_RULE, *gain] if gain else []
+
+
+def _segments(shown: OperatingPoint, evidence: Evidence, confidence: float) -> list[Block]:
+    """Tabulate the segments' results. Leave out small segments, since one may be a person."""
+    record = record_of(shown)
+    segments = record.goal.space.segments
+    if not segments:
+        return []
+    sizes = dict(zip(segments, record.outcome.n_draws.sum(axis=1), strict=True))
+    hidden = [segment for segment in segments if sizes[segment] < FEW_ROWS]
+    if len(hidden) == len(segments):
+        blocks = []
+    elif evidence.segments is None:
+        blocks = describe_segment_values(shown, hidden)
+    else:
+        large = evidence.segments[~evidence.segments.index.isin(hidden)]
+        blocks = describe.describe_segments(large, confidence)
+    n_left_out = sum(sizes[segment] > 0 for segment in hidden)
+    if n_left_out:
+        blocks.append(
+            f"{n_left_out:,} segment(s) of fewer than {FEW_ROWS} rows are not shown, since their "
+            "names and results could give a person away."
+        )
+    return blocks
+
+
+def _transposed(table: Table) -> Table:
+    return Table(list(zip(*table.rows, strict=True)), table.caption)
 
 
 def _paragraph(*sentences: Block) -> str:
@@ -147,13 +177,13 @@ def _paragraph(*sentences: Block) -> str:
 
 
 def _narrowed(matrix: Block) -> Block:
-    """Where the classes' names would not fit across a page, numbers stand for them."""
+    """Number the columns, where the classes' names would not fit across a page."""
     assert isinstance(matrix, Table)
     header, *rows = matrix.rows
     is_by_class = [row[0] for row in rows] == list(header[1 : len(rows) + 1])
     if len(" ".join(map(str, header[1:]))) <= _MOST_ACROSS or not is_by_class:
         return matrix
-    numbered = [[f"{at}. {name}", *cells] for at, (name, *cells) in enumerate(rows, 1)]
+    numbered = [[f"{index}. {name}", *cells] for index, (name, *cells) in enumerate(rows, 1)]
     header = [header[0], *range(1, len(rows) + 1), *header[len(rows) + 1 :]]
     return replace(matrix, rows=[header, *numbered])
 
@@ -169,7 +199,7 @@ def _size(point: OperatingPoint) -> str:
 
 
 def _headline(point: OperatingPoint, rows: str) -> str:
-    """It is all that the command prints, and all that some will read."""
+    """State the result in a sentence. The command prints only this, and some will read no more."""
     record = record_of(point)
     goal = record.goal
     outcome = record.outcome
@@ -205,19 +235,23 @@ def _with_status(status: str, goal: Goal, outcome: Outcome) -> list[str]:
 
 
 def _constraints_in_words(point: OperatingPoint) -> list[str]:
-    goal = record_of(point).goal
-    outcome = record_of(point).outcome
-    openings = {"missed": "On these rows it misses", "no rows": "There is no row to test"}
-    faults = [
-        f"{opening} {' and '.join(named)}."
-        for status, opening in openings.items()
-        if (named := _with_status(status, goal, outcome))
-    ]
-    return faults or ["It meets every constraint on these rows."] * bool(goal.constraints)
+    record = record_of(point)
+    if not record.goal.constraints:
+        return []
+    missed = _with_status("missed", record.goal, record.outcome)
+    untested = _with_status("no rows", record.goal, record.outcome)
+    faults = []
+    if missed:
+        faults.append(f"On these rows it misses {' and '.join(missed)}.")
+    if untested:
+        faults.append(f"There is no row to test {' and '.join(untested)}.")
+    return faults or ["It meets every constraint on these rows."]
 
 
-def _doubts(point: OperatingPoint, intervals: pd.DataFrame) -> list[Block]:
-    """Of constraints that are met, but not by all of their intervals."""
+def _doubts(point: OperatingPoint, intervals: pd.DataFrame | None) -> list[Block]:
+    """Name the constraints that are met, but not at both ends of their intervals."""
+    if intervals is None:
+        return []
     goal = record_of(point).goal
     outcome = record_of(point).outcome
     unsure = [
@@ -226,8 +260,9 @@ def _doubts(point: OperatingPoint, intervals: pd.DataFrame) -> list[Block]:
         if outcome.status_of(goal, constraint) == "met"
         and constraint.miss(intervals.loc[constraint.measure.text].to_numpy()).any()
     ]
-    told = f"On new rows, the intervals do not rule out a miss of {' or '.join(unsure)}."
-    return [told] * bool(unsure)
+    if not unsure:
+        return []
+    return [f"On new rows, the intervals do not rule out a miss of {' or '.join(unsure)}."]
 
 
 def _certainty(
@@ -247,48 +282,54 @@ def _certainty(
 
 
 def _assumptions(goal: Goal, support: Array) -> list[Block]:
-    scenarios, actions = (
-        goal.cost.scenarios if goal.cost else (),
-        describe.shown_actions(goal.space, CLASSES_SHOWN),
-    )
-    labels, several = goal.labels[:CLASSES_SHOWN], len(scenarios) > 1
-    blocks = describe.describe_costs(goal)
-    if not scenarios:
-        blocks.append(f"No costs were given. Rules are judged by {goal.name}.")
+    """Show the costs and the shares of the classes that the goal takes for granted."""
+    scenarios = goal.cost.scenarios if goal.cost else ()
     shares = {"in these rows": Population.of(support, None).priors}
     if goal.priors is not None:
         shares["assumed"] = goal.priors
-    tables = []
-    header = [describe.corner(goal.space), *(goal.space.actions[at] for at in actions)]
-    for at, scenario in enumerate(scenarios, 1):
-        given = {f"Costs in scenario {at}" if several else "Costs": scenario.costs}
+    cost_tables = []
+    for index, scenario in enumerate(scenarios, 1):
+        caption = f"Costs in scenario {index}" if len(scenarios) > 1 else "Costs"
+        cost_tables.append(_cost_table(goal, scenario.costs, caption))
         if scenario.amount_costs is not None:
-            given["Costs for each unit of the amount"] = scenario.amount_costs
-        for caption, whole in given.items():
-            costs = whole[:CLASSES_SHOWN, actions]
-            rows = [[label, *map(number, row)] for label, row in zip(labels, costs, strict=True)]
-            shades = (costs - costs.min()) / (np.ptp(costs) or 1)
-            tables.append(Table([header, *rows], caption, shades.tolist()))
+            caption = "Costs for each unit of the amount"
+            cost_tables.append(_cost_table(goal, scenario.amount_costs, caption))
         if scenario.priors is not None and scenario.priors is not goal.priors:
-            shares[f"in scenario {at}"] = scenario.priors
+            shares[f"in scenario {index}"] = scenario.priors
+
+    sentences = describe.describe_costs(goal)
+    if not scenarios:
+        sentences.append(f"No costs were given. Rules are judged by {goal.name}.")
     if len(shares) == 1:
-        blocks.append("The classes are taken to stay as common as they are in these rows.")
+        sentences.append("The classes are taken to stay as common as they are in these rows.")
     columns = {name: map(percent, column) for name, column in shares.items()}
-    priors = by_class(labels, columns, "Shares of the classes")
-    return [*blocks, *map(_narrowed, tables), priors, *cut_short(len(goal.labels))]
+    priors = by_class(goal.labels[:CLASSES_SHOWN], columns, "Shares of the classes")
+    return [*sentences, *cost_tables, priors, *cut_short(len(goal.labels))]
+
+
+def _cost_table(goal: Goal, costs: Array, caption: str) -> Block:
+    """Tabulate costs of shape (class, action), with the dearer ones darker."""
+    actions = describe.shown_actions(goal.space, CLASSES_SHOWN)
+    shown = costs[:CLASSES_SHOWN, actions]
+    header = [describe.corner(goal.space), *(goal.space.actions[index] for index in actions)]
+    rows = [[label, *map(number, row)] for label, row in zip(goal.labels, shown, strict=False)]
+    shades = (shown - shown.min()) / (np.ptp(shown) or 1)
+    return _narrowed(Table([header, *rows], caption, shades.tolist()))
 
 
 def describe_alternatives(source: Source, point: OperatingPoint) -> list[Block]:
+    """Tabulate the point beside those that other goals would choose from the same surface."""
     record = record_of(point)
     goal = record.goal
-    outcome = record.outcome
-    argmax = record.argmax
-    found = {"this point": outcome.counts} | ({"plain argmax": argmax.counts} if argmax else {})
+    counts_of = {"this point": record.outcome.counts}
+    if record.argmax:
+        counts_of["plain argmax"] = record.argmax.counts
     for name, other in _other_goals(goal).items():
-        found[name] = find_best(source, other).counts
+        counts_of[name] = find_best(source, other).counts
     header = ["", goal.name, "accuracy", "mean recall", "lowest recall"]
-    header += ["constraints met"] * bool(goal.constraints)
-    rows = [[name, *_judged(goal, counts)] for name, counts in found.items()]
+    if goal.constraints:
+        header.append("constraints met")
+    rows = [[name, *_judged(goal, counts)] for name, counts in counts_of.items()]
     return [
         "What other aims would choose from the same surface, on the rows that chose the point.",
         Table([header, *rows]),
@@ -310,74 +351,95 @@ def _other_goals(goal: Goal) -> dict[str, Goal]:
 
 
 def _judged(goal: Goal, counts: Array) -> list[str]:
-    at = goal.confusion(table_of(counts).astype(np.float64))
-    cells = [number(goal.objective(at)[0])]
-    cells += [percent(MEASURES[metric](goal.space)(at)[0]) for metric in _AIMS]
-    met = sum(not c.miss(c.measure(at))[0] for c in goal.constraints)
-    return cells + [f"{met} of {len(goal.constraints)}"] * bool(goal.constraints)
+    """Return the cells of one alternative's row, from its confusion matrix."""
+    confusion = goal.confusion(table_of(counts).astype(np.float64))
+    cells = [number(goal.objective(confusion)[0])]
+    cells += [percent(MEASURES[metric](goal.space)(confusion)[0]) for metric in _AIMS]
+    if goal.constraints:
+        n_met = sum(not c.miss(c.measure(confusion))[0] for c in goal.constraints)
+        cells.append(f"{n_met} of {len(goal.constraints)}")
+    return cells
 
 
-def of_decision(
+def _pictures(
     point: OperatingPoint,
     shown: OperatingPoint,
     surface: Surface | None,
     held_out: Scores | None,
     groups: Any,
 ) -> list[Picture]:
-    """`shown` is the point on the held-out rows, if there are any."""
-    pictures = [] if surface is None else _of_surface(surface, point)
-    if held_out is not None and record_of(point).rule.prices is not None:
-        pictures += _of_tuning(point, shown, held_out, groups)
+    """Draw the page's figures. `shown` is the point on the held-out rows, if there are any."""
+    rule = record_of(point).rule
+    pictures = [] if surface is None else _surface_pictures(surface, point)
+    if held_out is not None and rule.name == "calibrated":
+        if rule.stage(Calibrator):  # a simple rule may have won, which has none
+            draw = partial(plot.reliability, held_out, point)
+            caption = (
+                "On the held-out rows: the model's probabilities, and those that the rule uses."
+            )
+            pictures.append(Picture.of(draw, caption, (5.6, 5.2)))
+        pictures += _tradeoff_pictures(point, shown, held_out, groups)
     if held_out is not None and _has_curves(shown):
         draw = partial(plot.roc_curve, held_out, point=point)
         caption = "On the held-out rows: the cases found, against the false alarms."
         pictures.append(Picture.of(draw, caption, (5.6, 5.6)))
     if surface is None or len(point.labels) > FEW_CLASSES:
-        rows = "the rows that chose the point" if shown.optimistic else "other rows"
-        rows = rows if held_out is None else "the held-out rows"
+        if held_out is not None:
+            rows = "the held-out rows"
+        elif shown.optimistic:
+            rows = "the rows that chose the point"
+        else:
+            rows = "other rows"
         caption = f"On {rows}: what the rule decides for each true class."
         size = matrix_size(max(point.labels, point.actions, key=len))
         pictures.append(Picture.of(partial(plot.confusion, shown), caption, size))
     return pictures
 
 
-def _of_tuning(
+def _tradeoff_pictures(
     point: OperatingPoint, shown: OperatingPoint, held_out: Scores, groups: Any
 ) -> list[Picture]:
-    caption = "On the held-out rows: the model's probabilities, and those that the rule uses."
-    pictures = [Picture.of(partial(plot.reliability, held_out, point), caption, (5.6, 5.2))]
-    goal, prices = record_of(point).goal, point.prices or {}
+    """Draw what other limits on the dearest constraint would give, if that can be done soon."""
+    record = record_of(point)
+    goal = record.goal
     if not goal.constraints or goal.space.is_hit.size > _MOST_CURVE_CELLS:
-        return pictures
-    dearest = max(goal.constraints, key=lambda constraint: prices[str(constraint)])
-    sees = "segment" in record_of(point).rule.needs
+        return []
+    prices = point.prices or {}
+    dearest = max(goal.constraints, key=lambda constraint: prices.get(str(constraint), 0.0))
+    caption = (
+        "What other limits would give, if a rule were tuned again on the held-out rows: on "
+        "those rows, and in three folds of them. The star is this rule, on the same rows."
+    )
     with collecting(), suppress(InputError):  # these rows may be too few to tune on
         curve = tradeoff_curve(
-            held_out, dearest.without_limit, cv=3, groups=groups, use_segment=sees, **point.goal
+            held_out,
+            dearest.without_limit,
+            cv=3,
+            groups=groups,
+            use_segment="segment" in record.rule.needs,
+            **point.goal,
         )
-        caption = (
-            "What other limits would give, if a rule were tuned again on the held-out rows: on "
-            "those rows, and in three folds of them. The star is this rule, on the same rows."
-        )
-        pictures.append(Picture.of(partial(plot.tradeoff_curve, curve, point=shown), caption))
-    return pictures
+        return [Picture.of(partial(plot.tradeoff_curve, curve, point=shown), caption)]
+    return []
 
 
 def _has_curves(point: OperatingPoint) -> bool:
+    """Tell whether each class is an action, and there are enough classes but not too many."""
     if (record_of(point).goal.space.own_actions < 0).any():
         return False
-    return (
-        len(point.labels) <= MAX_DRAWN_CURVES and len(np.flatnonzero(point.counts.sum(axis=1))) > 1
-    )
+    n_present = np.count_nonzero(point.counts.sum(axis=1))
+    return n_present > 1 and len(point.labels) <= MAX_DRAWN_CURVES
 
 
-def _of_surface(surface: Surface, point: OperatingPoint) -> list[Picture]:
-    goal, support = record_of(point).goal, point.counts.sum(axis=1)
+def _surface_pictures(surface: Surface, point: OperatingPoint) -> list[Picture]:
+    goal = record_of(point).goal
+    support = point.counts.sum(axis=1)
     rows = "On the rows that chose the point"
     caption = f"{rows}: how the result changes with the rule. A wide best region forgives errors."
     pictures = [Picture.of(partial(plot.weight_map, surface, point=point), caption)]
     named = "accuracy" if isinstance(goal.objective, UserFunction) else goal.name
-    if rival := _rival(goal, point, named):
+    rival = _rival(goal, point, named)
+    if rival:
         caption = f"{rows}: each dot is a rule. None beats those on the line in both measures."
         draw = partial(plot.tradeoff, surface, rival, named, point=point)
         pictures.append(Picture.of(draw, caption))
@@ -394,7 +456,7 @@ def _of_surface(surface: Surface, point: OperatingPoint) -> list[Picture]:
 
 
 def _rival(goal: Goal, point: OperatingPoint, named: str) -> str | None:
-    """The measure that the goal is bought with: a constraint's, or else the lowest recall."""
+    """Name the measure that the goal is traded against: a constraint's, or the lowest recall."""
     recalls = point.rates.diagonal()
     weakest = [k for k in np.argsort(recalls) if not np.isnan(recalls[k])]
     measures = [c.measure.text for c in goal.constraints]

@@ -1,12 +1,14 @@
 """What labelled rows tell of a point, for `distroc evaluate` and for the report alike."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from distroc.data.kinds import as_kind
+from distroc.data.labels import Label
 from distroc.data.scores import Scores
 from distroc.decision import describe
 from distroc.decision.point import OperatingPoint, record_of
@@ -72,13 +74,13 @@ def _baseline_of(point: OperatingPoint) -> str | None:
     return "bayes" if has_bayes_rule else None
 
 
-def describe_segment_values(point: OperatingPoint) -> list[Block]:
+def describe_segment_values(point: OperatingPoint, hidden: Sequence[Label] = ()) -> list[Block]:
     """Tabulate each segment's results without intervals, for the rows that chose the point."""
     record = record_of(point)
     if not record.goal.space.segments or not record.outcome.has_intervals:
         return []  # a point's file keeps too little of amounts and of sampling weights
     frame = point.by_segment()
     names = [name.removesuffix(" low") for name in frame if name.endswith(" low")]
-    values = frame[["rows", *names]]
+    values = frame.loc[~frame.index.isin(hidden), ["rows", *names]]
     rows = [[segment, *map(number, row)] for segment, row in values.iterrows()]
     return [Table([["segment", *values], *rows], "In each segment")]

@@ -32,7 +32,7 @@ class Picture:
         size: tuple[float, float] = SIZE,
         projection: str | None = None,
     ) -> "Picture":
-        """`draw` takes `ax=`. The user's own matplotlib style has no say."""
+        """Call `draw(ax=…)`, and keep the figure as SVG. The user's matplotlib style is ignored."""
         file = BytesIO()
         with matplotlib_style.context(["default", _SVG]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")

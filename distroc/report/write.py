@@ -138,7 +138,8 @@ def _page(
         raise InputError(
             f"a report is on a Surface, OperatingPoint or study, not a {type(result).__name__}."
         )
-    if given := [name for name, value in goal.items() if value is not None]:
+    given = [name for name, value in goal.items() if value is not None]
+    if given:
         raise InputError(f"only a report on a surface takes a goal. Leave out the {given[0]}.")
     if isinstance(result, OperatingPoint):
         return decision_page(result, None, held_out, groups, confidence)

@@ -138,3 +138,18 @@ def test_rows_that_lack_a_value_keep_their_place_or_are_dropped(run, new):
     for line in ("monitor p.json new.csv", f"{TUNE} --priors-from new.csv"):
         assert "line 102" in run(line, 2).stderr
         run(f"{line} --missing drop")
+
+
+@pytest.mark.parametrize("has_held_out", [False, True])
+def test_a_report_names_no_small_segment(new, has_held_out):
+    def scores(frame, person):
+        sites = np.where(np.arange(len(frame)) == 0, person, frame["site"])
+        return dr.Scores(frame["y"], frame[["ill", "well"]], segment=sites)
+
+    point = dr.optimize(scores(pd.read_csv("old.csv"), "MrSmith"), costs=[[0, 3], [1, 0]])
+    dr.write_report(point, "r.html", held_out=scores(new, "MsJones") if has_held_out else None)
+    page = Path("r.html").read_text("utf-8")
+    assert "north" in page
+    assert "MrSmith" not in page
+    assert "MsJones" not in page
+    assert "1 segment(s) of fewer than" in page

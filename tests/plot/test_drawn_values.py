@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from mpl_toolkits.mplot3d import Axes3D
@@ -281,3 +282,19 @@ def test_workers_reduce_a_stored_surface(ax, client, tmp_path):
     stored = surface.save(tmp_path / "s.zarr")
     dr.plot.weight_map(stored, costs=COSTS[:3, :3], ax=ax)
     np.testing.assert_allclose(ax.collections[0].get_array(), cost_of(counts).T)
+
+
+def test_a_loaded_point_is_marked_at_its_cost_of_amounts(ax, tmp_path):
+    truth, proba = oracles.noisy_scores(300, 2)
+    scores = dr.Scores(truth, proba, amount=np.arange(300) % 7 + 1.0)
+    goal = {"metric": "accuracy", "amount_costs": [[0, 1], [3, 0]]}
+    point = dr.optimize(scores, constraints=["cost <= 100"], **goal)
+    point.save(tmp_path / "point.json")
+    curve = pd.DataFrame({"measure": [1.0, 2.0], "value": [0.6, 0.7]})
+    curve.attrs = {"measure": "cost", "goal": "accuracy", "is_floor": False}
+    dr.plot.tradeoff_curve(curve, point=dr.OperatingPoint.load(tmp_path / "point.json"), ax=ax)
+
+    amounts = np.arange(300) % 7 + 1.0
+    decisions = point.predict(proba, amount=amounts)
+    cost = np.mean(amounts * np.array(goal["amount_costs"])[truth, decisions])
+    np.testing.assert_allclose(ax.lines[-1].get_xydata(), [[cost, point.value]])

@@ -11,7 +11,8 @@ from distroc.cli.cluster import Cluster
 from distroc.errors import InputError, check_choice
 
 # Processes take seconds to start. They repay that by reading and packing in parallel.
-_MANY_SHARDS, _MANY_COUNTS = 64, 2**30
+_MANY_SHARDS = 64
+_MANY_COUNTS = 2**30
 
 
 def _is_large(scores: "dr.Scores", n_points: int) -> bool:

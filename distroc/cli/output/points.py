@@ -28,9 +28,12 @@ _SAME_ROWS: list[Block] = [
 
 def show_point(point: OperatingPoint, *more: list[Block]) -> None:
     record = record_of(point)
-    goal, rule = describe.describe_goal(record.goal), describe.describe_rule(record.rule)
     say_paragraphs(
-        goal, rule, describe.describe_results(record), describe.describe_prices(record), *more
+        describe.describe_goal(record.goal),
+        describe.describe_rule(record.rule),
+        describe.describe_results(record),
+        describe.describe_prices(record),
+        *more,
     )
 
 

@@ -29,8 +29,11 @@ def estimate_json(estimate: Estimate) -> Any:
 
 
 def show_auc(scores: Scores, confidence: float, as_json: bool) -> None:
-    rows, volume = rows_of(scores), vus(scores, confidence=confidence)
-    labels, sizes = scores.labels, rows.class_sizes()
+    """Print the AUC of two classes; or those of all pairs, their averages and the volume."""
+    rows = rows_of(scores)
+    volume = vus(scores, confidence=confidence)
+    labels = scores.labels
+    sizes = rows.class_sizes()
     if len(labels) == 2:
         matrix = np.where(np.eye(2), np.nan, volume.value)
     else:
@@ -49,7 +52,9 @@ def show_auc(scores: Scores, confidence: float, as_json: bool) -> None:
             "vus": estimate_json(volume),
             "chance": chance_volume(len(labels)),
         }
-        say_json(strict(document | ({"auc": document["vus"]} if len(labels) == 2 else {})))
+        if len(labels) == 2:
+            document["auc"] = document["vus"]
+        say_json(strict(document))
     elif len(labels) == 2:
         say(f"AUC of {labels[1]!r} against {labels[0]!r}: {in_words(volume)}.")
         totals = f"{number(sizes[1])} and {number(sizes[0])}"

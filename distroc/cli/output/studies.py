@@ -17,8 +17,10 @@ _ERRORS_SHOWN = 5
 
 
 def show_plan(spec: Spec, as_json: bool) -> None:
-    data, sizes = DataSets(spec).facts, {dim: len(axis) for dim, axis in spec.axes().items()}
-    n_blocks, n_bytes = math.prod(spec.block_shape), 8 * spec.n_cells * len(spec.variables)
+    data = DataSets(spec).facts
+    sizes = {dim: len(axis) for dim, axis in spec.axes().items()}
+    n_blocks = math.prod(spec.block_shape)
+    n_bytes = 8 * spec.n_cells * len(spec.variables)
     if as_json:
         plan = {"kind": spec.kind, "sizes": sizes, "n_cells": spec.n_cells, "n_blocks": n_blocks}
         say_json(plan | {"disk_bytes": n_bytes, "data": data})
@@ -37,18 +39,18 @@ def show_plan(spec: Spec, as_json: bool) -> None:
 
 
 def show_summary(cube: xr.Dataset, as_json: bool) -> None:
-    summaries, failures = describe.summaries(cube), failures_of(cube)
+    summaries = describe.summaries(cube)
+    failures = failures_of(cube)
     if not as_json:
-        tables = (own.blocks() for own in summaries)
+        tables = [summary.blocks() for summary in summaries]
         say_paragraphs(*tables, describe.describe_failures(failures, _ERRORS_SHOWN))
         return
     document = {"kind": cube.attrs["kind"], "n_cells": cube["error"].size}
     document |= _as_json(*select(cube, None, None))
-    document["summaries"] = [
-        _as_json(own.values, own.over)
-        | {dim: own.cube[dim].item() for dim in APART if dim in own.cube.coords}
-        for own in summaries
-    ]
+    document["summaries"] = []
+    for summary in summaries:
+        scope = {dim: summary.cube[dim].item() for dim in APART if dim in summary.cube.coords}
+        document["summaries"].append(_as_json(summary.values, summary.over) | scope)
     say_json(strict(document | {"n_failed": cube.attrs["n_failed"], "failures": failures}))
 
 

@@ -34,7 +34,8 @@ def _describe(surface: Surface) -> dict[str, Any]:
 
 
 def show_plan(surface: Surface, location: Location, as_json: bool) -> None:
-    plan, free = Plan.of(source_of(surface)), location.free_bytes()
+    plan = Plan.of(source_of(surface))
+    free = location.free_bytes()
     if as_json:
         say_json(_describe(surface) | asdict(plan) | {"free_bytes": free})
         return

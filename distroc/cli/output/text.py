@@ -6,9 +6,13 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rich.cells import cell_len
+import rich.table
+from rich.console import Console
+from rich.text import Text
 
 from distroc.display import Block, Table, printable
+
+_UNLIMITED_WIDTH = 10**7  # so that rich never wraps a cell or cuts it short
 
 
 def say(line: str = "") -> None:
@@ -16,13 +20,13 @@ def say(line: str = "") -> None:
 
 
 def note_column(chosen: str | None) -> None:
-    """A score column that distroc chose is named, also beside JSON."""
+    """Name a score column that distroc chose. It goes to stderr, so that JSON stays valid."""
     if chosen is not None:
         print(printable(f"note: the scores are read from the column {chosen!r}."), file=sys.stderr)
 
 
 def strict(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Replace NaN and infinities, which JSON lacks, by `None`."""
     if isinstance(value, dict):
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -35,13 +39,18 @@ def say_json(document: dict[str, Any]) -> None:
 
 
 def say_table(rows: Iterable[Sequence[object]]) -> None:
-    """The first column is aligned left and the others right. No cell is ever cut short."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for first, *rest in cells:
-        line = first + " " * (widths[0] - cell_len(first))
-        for cell, width in zip(rest, widths[1:], strict=True):
-            line += " " * (width - cell_len(cell) + 3) + cell
+    """Print an indented table, with the first column aligned left and the others right."""
+    table = rich.table.Table(box=None, show_header=False, padding=(0, 3, 0, 0))
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))  # `Text` is not read as markup
+    for column in table.columns[1:]:
+        column.justify = "right"
+    # Only the text of the lines is printed, so a terminal and a pipe get the same bytes.
+    console = Console()
+    for segments in console.render_lines(
+        table, console.options.update(width=_UNLIMITED_WIDTH), pad=False
+    ):
+        line = "".join(segment.text for segment in segments)
         print(f"  {line}".rstrip())
 
 
@@ -52,15 +61,15 @@ def say_facts(facts: Mapping[str, object]) -> None:
 
 
 def say_paragraphs(*paragraphs: Sequence[Block]) -> None:
-    """With an empty line between paragraphs, and after a table."""
-    is_due = False
+    """Print paragraphs, with an empty line between them and after each table."""
+    needs_gap = False
     for paragraph in filter(None, paragraphs):
         for block in paragraph:
-            if is_due:
+            if needs_gap:
                 say()
             _say_block(block)
-            is_due = isinstance(block, Table)
-        is_due = True
+            needs_gap = isinstance(block, Table)
+        needs_gap = True
 
 
 def _say_block(block: Block) -> None:
