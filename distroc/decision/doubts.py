@@ -1,37 +1,102 @@
 """Checks that a rule is used on the scores, and judged at the priors, that were meant."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from distroc.data.kinds import ScoreKind
+from distroc.data.rows import Rows
 from distroc.decision.record import Record
 from distroc.decision.results import Outcome
 from distroc.display import number, percent
 from distroc.errors import Arg, InputError, Term, warn
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats
+from distroc.rules.rule import Rule
 
 _ENOUGH_ROWS = 20  # so many logits do not all lie between 0 and 1 by chance
+_ROUNDED_ROWS_CHECKED = 10_000  # of each batch
+_COARSER = 5  # a least probability this many times that of the tuning rows shows rounding
+_COARSEST_UNIT = 0.01  # a batch of few distinct values may not show its unit of rounding
+_FEW_CHANGES = 5
+_CHANGED_SHARE = 0.02
 _FAR_ODDS = 2.0
 _FAR_FIGURE = 1.25
 
 
-def probability_check(record: Record, *, can_confirm: bool) -> Callable[[Floats], None] | None:
-    """Return a function that refuses probabilities, or `None` if the rule may be meant for them.
+@dataclass(frozen=True)
+class ScoreCheck:
+    """Refuses rows on which a rule would decide wrongly. It is small enough to send to workers."""
 
-    `can_confirm` tells whether the caller takes `kind=`, by which users skip this check. The
-    function is small enough to send to workers.
-    """
-    if not can_tell_probabilities(record):
+    rule: Rule
+    checks_kind: bool
+    checks_one_column: bool
+    can_confirm: bool  # whether the caller takes `kind=`, by which users skip the check of the kind
+    small_proba: float | None  # see `Profile`
+
+    @classmethod
+    def of(
+        cls, record: Record, *, can_confirm: bool = False, is_confirmed: bool = False
+    ) -> "ScoreCheck":
+        """Gather what a point knows of the scores that tuned it."""
+        return cls(
+            rule=record.rule,
+            checks_kind=not is_confirmed and can_tell_probabilities(record),
+            checks_one_column=can_tell_one_column(record),
+            can_confirm=can_confirm,
+            small_proba=_small_proba(record),
+        )
+
+    @property
+    def can_refuse(self) -> bool:
+        return self.checks_kind or self.small_proba is not None
+
+    def __call__(self, rows: Rows) -> None:
+        if self.checks_kind:
+            kind = self.rule.kind
+            refuse_probabilities(rows.values, kind, self.checks_one_column, self.can_confirm)
+        if self.small_proba is not None:
+            _refuse_rounding(rows, self.rule, self.small_proba)
+
+
+def _small_proba(record: Record) -> float | None:
+    """Return a probability so small that only some tuning rows had a smaller one above 0."""
+    profile = record.profile
+    if profile is None or not record.rule.kind.multiplies:
         return None
-    return partial(
-        refuse_probabilities,
-        kind=record.rule.kind,
-        checks_one_column=can_tell_one_column(record),
-        can_confirm=can_confirm,
-    )
+    if profile.small_proba is not None:
+        return profile.small_proba
+    # A stored profile may lack it. The longest leads then tell of the runner-up's probability.
+    return float(np.exp(-profile.edges["lead"].max(initial=0)))
+
+
+def _refuse_rounding(rows: Rows, rule: Rule, small_proba: float) -> None:
+    """Refuse probabilities that are coarser than the tuning ones, if the lost digits decide.
+
+    A rule may rightly tell 1e-8 from 1e-12, and rounding turns both into 0.
+    """
+    rows = rows[:: len(rows) // _ROUNDED_ROWS_CHECKED + 1]
+    is_zero = rows.values == 0
+    has_zero = is_zero.any(axis=1)
+    if has_zero.sum() < _FEW_CHANGES:
+        return
+    unit = rows.values.min(where=~is_zero, initial=1.0)
+    if unit <= _COARSER * small_proba:
+        return  # these scores go about as low as the tuning ones did, so their zeros are real
+
+    rounded = rows[has_zero]
+    hidden = min(unit, _COARSEST_UNIT) / 2
+    restored = replace(rounded, values=np.where(rounded.values == 0, hidden, rounded.values))
+    n_changed = np.count_nonzero(rule.decide(rounded) != rule.decide(restored))
+    if n_changed >= _FEW_CHANGES and n_changed > _CHANGED_SHARE * len(rows):
+        raise InputError(
+            f"the probabilities look rounded: they are 0 or at least {unit:.2g}, while those that "
+            f"tuned the rule went below {small_proba:.2g}. The lost digits would decide about "
+            f"{percent(n_changed / len(rows), 0)} of the rows. Give the scores at full precision, "
+            "or tune again on scores that are rounded alike, or with ",
+            Arg("calibration", "temperature"),
+            ".",
+        )
 
 
 def refuse_probabilities(

@@ -32,10 +32,6 @@ def match(record: Record, scores: Scores) -> tuple[Rule, Goal, ScoredRows]:
     goal = record.goal
     rows = rows_of(scores).matched(goal.labels, rule.kind)
     rule.require(rows.further)
-    check = doubts.probability_check(record, can_confirm=False)
-    if check is not None:
-        first_rows = rows.memory or rows.shards.head(_ROWS_CHECKED)
-        check(first_rows.values)
 
     known = goal.space.segments
     index = SegmentIndex(known)
@@ -47,6 +43,10 @@ def match(record: Record, scores: Scores) -> tuple[Rule, Goal, ScoredRows]:
     rows = rows.with_segments(known + unseen if rows.segments else ())
     if rows.segments != known or goal.space.has_amounts:
         goal = Goal.of(rows, goal.keywords())
+
+    check = doubts.ScoreCheck.of(record)
+    if check.can_refuse:
+        check(rows.memory or rows.shards.head(_ROWS_CHECKED))
     return replace(rule, space=goal.space), goal, rows
 
 

@@ -183,7 +183,8 @@ class OperatingPoint:
 
         A frame that has the columns which tuned the rule is read by those. Other named columns are
         matched to classes by name, and unnamed ones follow `labels`. A rule that does not depend on
-        `segment` or `amount` ignores them.
+        `segment` or `amount` ignores them. Probabilities that are rounded more coarsely than the
+        tuning ones are refused if that changes many decisions.
 
         Parameters
         ----------
@@ -210,7 +211,7 @@ class OperatingPoint:
                 f"the scores are of kind {kind!r}, but the rule was made for {rule.kind!r}. Give "
                 "it scores of that kind."
             )
-        check = doubts.probability_check(self._record, can_confirm=True) if kind is None else None
+        check = doubts.ScoreCheck.of(self._record, can_confirm=True, is_confirmed=kind is not None)
         names = self._record.score_columns
         return rule.predict(y_score, names, check, segment=segment, amount=amount)
 

@@ -119,6 +119,9 @@ class Profile:
         The classes that are the likeliest in fewer than `MIN_ROWS` rows.
     reliable_lead : float
         The lead above which the tuning scores were blurred by rounding.
+    small_proba : float or None
+        A power of ten that shows how fine the tuning probabilities were: a twentieth of the rows
+        or more had one between 0 and this. It is `None` for other scores, and if it was not stored.
     """
 
     n_rows: float
@@ -127,6 +130,7 @@ class Profile:
     by_class: Histograms
     rare_classes: tuple[int, ...] = ()
     reliable_lead: float = np.inf
+    small_proba: float | None = None
 
     @classmethod
     def of(cls, rule: Rule, goal: Goal, rows: Rows, *, weights_are_counts: bool = False) -> Profile:
@@ -154,6 +158,7 @@ class Profile:
             by_class=_shares_by_class(rows, draws, ranking, edges["lead"], n_classes),
             rare_classes=rare_classes,
             reliable_lead=longest_reliable_lead(rule.kind, counts.extremes),
+            small_proba=_small_proba(rows.values, weights) if rule.kind.multiplies else None,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -165,6 +170,8 @@ class Profile:
             document["rare_classes"] = list(self.rare_classes)
         if self.reliable_lead < np.inf:
             document["reliable_lead"] = self.reliable_lead
+        if self.small_proba is not None:
+            document["small_proba"] = self.small_proba
         return document
 
     @classmethod
@@ -181,7 +188,15 @@ class Profile:
             by_class=arrays("by_class"),
             rare_classes=tuple(map(int, document.get("rare_classes", ()))),
             reliable_lead=float(document.get("reliable_lead", np.inf)),
+            small_proba=document.get("small_proba"),
         )
+
+
+def _small_proba(proba: Floats, weights: Floats) -> float:
+    """Round up to a power of ten a low quantile of each row's least probability above 0."""
+    least = proba.min(axis=1, where=proba > 0, initial=1.0)
+    quantile = np.quantile(least, 0.05, weights=weights, method="inverted_cdf")
+    return float(10 ** np.ceil(np.log10(quantile)))
 
 
 def _shares_by_class(

@@ -224,12 +224,12 @@ class Rule:
         self,
         y_score: Any,
         score_columns: Sequence[str],
-        check: Callable[[Floats], None] | None,
+        check: Callable[[Rows], None],
         **columns: Any,
     ) -> Any:
         """Return the label of each row's action, lazily for Dask input.
 
-        `score_columns` names those that tuned the rule. `check` may refuse each batch of scores.
+        `score_columns` names those that tuned the rule. `check` may refuse each batch of rows.
         """
         space = self.space
         row_format = RowFormat(space.classes, self.kind, score_columns, segments=space.segments)
@@ -238,9 +238,8 @@ class Rule:
             return self._predict_batch(check, rows)
         return rows.to_array(partial(self._predict_batch, check), label_array(space.actions).dtype)
 
-    def _predict_batch(self, check: Callable[[Floats], None] | None, rows: Rows) -> Array:
-        if check is not None:
-            check(rows.values)
+    def _predict_batch(self, check: Callable[[Rows], None], rows: Rows) -> Array:
+        check(rows)
         return label_array(self.space.actions)[self.decide(rows)]
 
 

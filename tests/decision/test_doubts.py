@@ -120,3 +120,37 @@ def test_baseline_scores_of_other_rows_are_refused(rows, weights, cause):
     other = dr.Scores(TRUTH[rows], SCORES[rows], sample_weight=weights)
     with pytest.raises(dr.InputError, match=cause):
         tuned(SCORES).compare(dr.Scores(TRUTH, SCORES), baseline_scores=other)
+
+
+@pytest.fixture(scope="module")
+def overconfident():
+    """Return rows whose second class shows only in probabilities far below 1e-6, and a point."""
+    random = np.random.default_rng(0)
+    truth = random.integers(3, size=1500)
+    logits = random.normal(size=(1500, 3)) + 4 * np.eye(3)[truth] - [0, 20, 0]
+    proba = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    return truth, proba, dr.optimize(dr.Scores(truth, proba), metric="accuracy")
+
+
+def test_rounding_that_decides_is_refused(overconfident, tmp_path):
+    truth, proba, tuned = overconfident
+    tuned.save(tmp_path / "point.json")
+    point = dr.OperatingPoint.load(tmp_path / "point.json")
+    assert np.mean(point.predict(proba.astype(np.float32)) == truth) > 0.98
+    rounded = proba.round(4)
+    lazy = da.from_array(rounded, (500, 3))
+    for call in (
+        lambda: point.predict(rounded, kind="probability"),
+        lambda: point.predict(lazy).compute(),
+        lambda: point.evaluate(dr.Scores(truth, lazy)),
+        lambda: point.compare(dr.Scores(truth, rounded)),
+    ):
+        with pytest.raises(dr.InputError, match="look rounded"):
+            call()
+
+
+def test_zeros_that_the_tuning_rows_had_too_are_taken(overconfident):
+    truth, proba, _ = overconfident
+    scores = dr.Scores(truth, proba.round(4))
+    point = dr.optimize(scores, metric="accuracy")
+    assert point.evaluate(scores).value == point.value
