@@ -294,8 +294,8 @@ def weight_map(
         bar = ScalarMappable(**colours)
         style.add_colour_bar(ax, bar, f"{name} (darker is better)", extend=extend)
     entries = arguments.draw_marks(ax, marks, place, colour) | entries
-    for set_limits, window in zip((ax.set_xlim, ax.set_ylim), windows, strict=False):
-        set_limits(*lattice.scaled(window))
+    limits = zip(("xlim", "ylim"), map(lattice.scaled, windows), strict=False)
+    ax.set(**dict(limits))
     for axis in log_axes:
         _tick_weights(axis)
     if not log_axes and np.abs(ax.get_xlim()).max() > 1e4:  # long numbers need room

@@ -372,7 +372,7 @@ def _pictures(
     rule = record_of(point).rule
     pictures = [] if surface is None else _surface_pictures(surface, point)
     if held_out is not None and rule.name == "calibrated":
-        if rule.stage(Calibrator):  # a simple rule may have won, which has none
+        if rule.stage(Calibrator):
             draw = partial(plot.reliability, held_out, point)
             caption = (
                 "On the held-out rows: the model's probabilities, and those that the rule uses."
@@ -427,7 +427,7 @@ def _has_curves(point: OperatingPoint) -> bool:
     """Tell whether each class is an action, and there are enough classes but not too many."""
     if (record_of(point).goal.space.own_actions < 0).any():
         return False
-    n_present = np.count_nonzero(point.counts.sum(axis=1))
+    n_present = int(np.count_nonzero(point.counts.sum(axis=1)))
     return n_present > 1 and len(point.labels) <= MAX_DRAWN_CURVES
 
 

@@ -153,3 +153,15 @@ def test_a_report_names_no_small_segment(new, has_held_out):
     assert "MrSmith" not in page
     assert "MsJones" not in page
     assert "1 segment(s) of fewer than" in page
+
+
+def test_folds_too_small_for_a_guarantee_are_explained(run):
+    # This guarantee takes 38 rows of the class, and a fold has 25.
+    proba = np.concatenate([np.linspace(0.6, 0.9, 50), np.linspace(0.1, 0.4, 50)])
+    frame = pd.DataFrame({"y": ["ill"] * 50 + ["well"] * 50, "ill": proba, "well": 1 - proba})
+    frame.to_csv("few.csv", index=False)
+    text = run(
+        "tune few.csv --target y --cv 2 --require 'recall[ill] >= 0.92' --confidence 0.9"
+    ).stdout
+    assert "a fold's rows could not guarantee the constraints" in text
+    assert "does not clearly help" not in text

@@ -161,8 +161,10 @@ def show_held_out(record: Record, held_out: HeldOut) -> None:
     say(f"The point uses {titles[held_out.chosen]}.")
     clear = [name for name, gain in gains.items() if gain.low > 0]
     if goal.constraints:
-        if record.certificate.confidence is not None:
-            say("The folds are tuned without the guarantee, so their constraints only just hold.")
+        if math.isnan(held_out.values[held_out.chosen]):
+            verb = "meet" if record.certificate.confidence is None else "guarantee"
+            say(f"It has no held-out value, since a fold's rows could not {verb} the constraints.")
+            return
         if held_out.constraints_met.get("argmax") == n_folds and "argmax" not in clear:
             say("Tuning does not clearly help here: plain argmax meets the constraints too.")
         return
