@@ -475,3 +475,38 @@ def test_a_module_for_logits_refuses_probabilities_as_predict_does():
         assert outcome(decide, given) == outcome(point.predict, given)
     assert outcome(decide, proba) is None
     assert list(decide(proba, kind="logit")) == list(point.predict(proba + 1))
+
+
+def point_for(columns):
+    proba = np.random.default_rng(0).dirichlet([1, 1, 1], 90)
+    frame = pd.DataFrame(proba, columns=columns)
+    scores = dr.Scores(np.take(list("abc"), proba.argmax(axis=1)), frame)
+    return dr.optimize(scores, costs=COSTS, rule="weights")
+
+
+def test_columns_that_mention_classes_are_never_paired_by_position():
+    point = point_for(list("abc"))
+    for given, expected in [
+        ("CScore AScore BScore", "AScore BScore CScore"),
+        ("cprob aprob bprob", "aprob bprob cprob"),
+        ("s3 s1 s2", "s3 s1 s2"),
+    ]:
+        module = {}
+        exec(point.export("python", columns=given.split()), module)
+        assert module["COLUMNS"] == expected.split()
+    with pytest.raises(dr.InputError):
+        point.export("sql", dialect="duckdb", table="t", columns=["CScore", "ProbA", "BValue"])
+
+
+@pytest.mark.parametrize("prefix", ["", "p_"])
+def test_a_module_refuses_a_fourth_class_but_not_other_columns(prefix):
+    columns = [prefix + label for label in "abcd"]
+    point = point_for(columns[:3])
+    module = {}
+    exec(point.export("python"), module)
+    rng = np.random.default_rng(1)
+    with pytest.raises(ValueError, match="more classes"):
+        module["decide"](pd.DataFrame(rng.dirichlet([1] * 4, 50), columns=columns))
+    frame = pd.DataFrame(rng.dirichlet([1] * 3, 50), columns=columns[:3])
+    decisions = module["decide"](frame.assign(p_value=rng.random(50), site="x"))
+    assert list(decisions) == list(point.predict(frame))

@@ -63,7 +63,40 @@ def arrange(rule: Rule, tuned: Sequence[str], columns: Sequence[str]) -> list[st
     if set(names) == set(tuned):
         return list(tuned)
     order = select_columns(names, labels, by_position=True)
-    return names if order is None else [names[position] for position in order]
+    if order is not None:
+        return [names[position] for position in order]
+    return _arrange_by_mention(names, labels)
+
+
+def _arrange_by_mention(names: list[str], labels: Labels) -> list[str]:
+    """Order names of one pattern, such as `catprob`. Refuse others that contradict their place."""
+    words = [str(label).casefold() for label in labels]
+    by_text = {name.casefold(): name for name in names}
+    for text in by_text:
+        for match in re.finditer(f"(?={re.escape(words[0])})", text):
+            prefix = text[: match.start()]
+            suffix = text[match.start() + len(words[0]) :]
+            wanted = [prefix + word + suffix for word in words]
+            if len(by_text) == len(names) and set(wanted) == set(by_text):
+                return [by_text[name] for name in wanted]
+    for name, expected in zip(names, words, strict=True):
+        if not _mentions(name, expected) and any(_mentions(name, word) for word in words):
+            raise InputError(
+                Arg("columns", names),
+                f" seems to name the classes in another order than {listing(labels)}. "
+                "Give the columns in that order, or rename them.",
+            )
+    return names
+
+
+def _mentions(name: str, word: str) -> bool:
+    """Tell whether a name holds a class's word. A short word must stand apart, as in `CScore`."""
+    if word.isdigit():  # digits may only count the columns, as in s1, s2, s3
+        return False
+    if len(word) >= 3:
+        return word in name.casefold()
+    parts = re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*", name)
+    return word in [part.casefold() for part in parts]
 
 
 def accepted_patterns(rule: Rule) -> list[str]:

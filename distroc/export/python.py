@@ -156,4 +156,6 @@ def _include_score_reader(
     check = parts.CHECK_PROBABILITIES if rule.kind.multiplies else ""
     module.include(parts.CLASS_SCORES.format(widen=widen, check=check))
     module.include(parts.SELECT_COLUMNS)
+    module.define("_ARE_PROBABILITIES", rule.kind.multiplies)
+    module.include(parts.FURTHER_CLASS)
     module.include(parts.COLUMN_NAMES)

@@ -57,6 +57,8 @@ def _scores(y_score):
         is_range = type(getattr(y_score, "columns", None)).__name__ == "RangeIndex"
         selected = names if is_range else _select(names)
         x = np.column_stack([np.array(y_score[name], dtype=np.float64) for name in selected])
+        if len(selected) > 1:
+            _refuse_further_class(y_score, selected, x)
     else:
         x = np.array(y_score, dtype=np.float64)
         if x.shape == (len(LABELS),) and hasattr(y_score, "iloc"):
@@ -128,6 +130,38 @@ def _classes_in(name):
 def _may_name_every_class(names):
     mentions = [classes for classes in map(_classes_in, names) if classes]
     return len(mentions) >= len(LABELS) and len(set().union(*mentions)) == len(LABELS)
+'''
+
+FURTHER_CLASS = '''\
+def _refuse_further_class(table, selected, x):
+    """Refuse a table in which another column scores a class that the rule does not know."""
+    prefix, found, suffix = str(selected[0]).rpartition(str(LABELS[0]))
+    if [str(name) for name in selected] != [f"{prefix}{label}{suffix}" for label in LABELS]:
+        prefix, found, suffix = str(selected[0]).partition(str(LABELS[0]))
+    further = {}
+    for name in _column_names(table):
+        if name not in selected and str(name).startswith(prefix) and str(name).endswith(suffix):
+            values = np.asarray(table[name])
+            if values.dtype.kind == "f" and values.shape == (len(x),):
+                further[name] = values
+    if _ARE_PROBABILITIES:
+        # A column such as p_value is no class, so the columns must also hold the missing mass.
+        left_out = 1 - x.sum(axis=1)
+        rows = left_out > 0.005 * (len(LABELS) + 1)  # less may come from rounding
+        shares = [values for values in further.values() if not ((values < 0) | (values > 1)).any()]
+        candidates = [values[rows] for values in shares]
+        candidates.append(sum(candidates))
+        is_class = rows.any() and any(
+            np.allclose(values, left_out[rows], rtol=0, atol=0.005 * (len(LABELS) + 1))
+            for values in candidates
+        )
+    else:
+        is_class = further and found and (prefix or suffix)
+    if is_class:
+        raise ValueError(
+            f"y_score seems to score more classes than {LABELS}: see {list(further)}. "
+            f"If it does not, give only the columns {selected}."
+        )
 '''
 
 SEGMENTS = '''\

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 
@@ -92,12 +93,28 @@ def weight_parameter(estimator: Any) -> str:
     parameters = inspect.signature(estimator.fit).parameters
     # A meta-estimator passes its keyword arguments on, and fails if they are not taken.
     takes_keywords = any(value.kind is value.VAR_KEYWORD for value in parameters.values())
+    wrapped = getattr(estimator, "estimator", None)
+    if _has_pipeline(estimator):
+        # A search passes any name on. Other wrappers would fail, or drop the weights.
+        if hasattr(estimator, "refit") and takes_keywords:
+            return weight_parameter(wrapped)
+        raise InputError(
+            f"{type(estimator).__name__} cannot pass sample_weight to the pipeline in it. Make it "
+            "the pipeline's last step, or fit it on other rows and use cv='prefit'."
+        )
     if "sample_weight" not in parameters and not takes_keywords:
         raise InputError(
             f"{type(estimator).__name__}.fit takes no sample_weight. To weight only the tuning, "
             "fit the estimator on other rows and use cv='prefit'."
         )
     return "sample_weight"
+
+
+def _has_pipeline(estimator: Any) -> bool:
+    """Tell whether an estimator is a pipeline, or wraps one that is still to be fitted."""
+    if estimator is None or isinstance(estimator, FrozenEstimator):
+        return False
+    return isinstance(estimator, Pipeline) or _has_pipeline(getattr(estimator, "estimator", None))
 
 
 def _features(estimator: Any, X: Any, rows: Array, train: Array) -> Any:

@@ -15,7 +15,12 @@ from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import f1_score, get_scorer, log_loss
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    StratifiedGroupKFold,
+    cross_val_predict,
+)
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -319,3 +324,13 @@ def test_a_pickle_without_a_weight_type_had_frequencies():
     assert pickle.loads(pickle.dumps(tuner)).weight_type == "sampling"
     del tuner.weight_type
     assert pickle.loads(pickle.dumps(tuner)).weight_type == "frequency"
+
+
+def test_weights_reach_a_wrapped_pipeline_or_are_refused():
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    search = GridSearchCV(pipeline, {"logisticregression__C": [1.0]}, cv=2)
+    tuner = dr.TunedWeightsClassifierCV(search, cv=2).fit(X, Y, sample_weight=WEIGHTS)
+    pipeline.fit(X, Y, logisticregression__sample_weight=WEIGHTS)
+    np.testing.assert_allclose(tuner.estimator_.predict_proba(X), pipeline.predict_proba(X))
+    with pytest.raises(dr.InputError, match="last step"):
+        dr.TunedWeightsClassifierCV(OneVsRestClassifier(pipeline)).fit(X, Y, sample_weight=WEIGHTS)
