@@ -477,10 +477,10 @@ def test_a_module_for_logits_refuses_probabilities_as_predict_does():
     assert list(decide(proba, kind="logit")) == list(point.predict(proba + 1))
 
 
-def point_for(columns):
+def point_for(columns, kind="probability"):
     proba = np.random.default_rng(0).dirichlet([1, 1, 1], 90)
-    frame = pd.DataFrame(proba, columns=columns)
-    scores = dr.Scores(np.take(list("abc"), proba.argmax(axis=1)), frame)
+    frame = pd.DataFrame(np.log(proba) if kind == "logit" else proba, columns=columns)
+    scores = dr.Scores(np.take(list("abc"), proba.argmax(axis=1)), frame, kind=kind)
     return dr.optimize(scores, costs=COSTS, rule="weights")
 
 
@@ -498,15 +498,21 @@ def test_columns_that_mention_classes_are_never_paired_by_position():
         point.export("sql", dialect="duckdb", table="t", columns=["CScore", "ProbA", "BValue"])
 
 
+@pytest.mark.parametrize("kind", ["probability", "logit"])
 @pytest.mark.parametrize("prefix", ["", "p_"])
-def test_a_module_refuses_a_fourth_class_but_not_other_columns(prefix):
+def test_a_module_refuses_a_fourth_class_but_not_other_columns(prefix, kind):
     columns = [prefix + label for label in "abcd"]
-    point = point_for(columns[:3])
+    point = point_for(columns[:3], kind)
     module = {}
     exec(point.export("python"), module)
     rng = np.random.default_rng(1)
-    with pytest.raises(ValueError, match="more classes"):
-        module["decide"](pd.DataFrame(rng.dirichlet([1] * 4, 50), columns=columns))
-    frame = pd.DataFrame(rng.dirichlet([1] * 3, 50), columns=columns[:3])
-    decisions = module["decide"](frame.assign(p_value=rng.random(50), site="x"))
-    assert list(decisions) == list(point.predict(frame))
+    four = pd.DataFrame(rng.dirichlet([1] * 4, 50), columns=columns)
+    three = pd.DataFrame(rng.dirichlet([1] * 3, 50), columns=columns[:3])
+    if kind == "logit":
+        four = np.log(four)
+        three = np.log(three)
+    for decide in (point.predict, module["decide"]):
+        with pytest.raises(ValueError, match=r"more classes|never predicts"):
+            decide(four)
+    decisions = module["decide"](three.assign(p_value=rng.random(50), site="x"))
+    assert list(decisions) == list(point.predict(three))

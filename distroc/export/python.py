@@ -157,5 +157,6 @@ def _include_score_reader(
     module.include(parts.CLASS_SCORES.format(widen=widen, check=check))
     module.include(parts.SELECT_COLUMNS)
     module.define("_ARE_PROBABILITIES", rule.kind.multiplies)
+    module.define("_MAY_BE_LOGS", not rule.kind.multiplies and not rule.kind.negated)
     module.include(parts.FURTHER_CLASS)
     module.include(parts.COLUMN_NAMES)

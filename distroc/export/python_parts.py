@@ -3,6 +3,8 @@
 MODULE = '''\
 """A decision rule for scores of the kind {kind!r}, {signature}."""
 
+import re
+
 import numpy as np
 
 {constants}
@@ -132,36 +134,60 @@ def _may_name_every_class(names):
     return len(mentions) >= len(LABELS) and len(set().union(*mentions)) == len(LABELS)
 '''
 
+# This follows `plausibility.find_left_out_classes`. A test checks that the two agree.
 FURTHER_CLASS = '''\
 def _refuse_further_class(table, selected, x):
     """Refuse a table in which another column scores a class that the rule does not know."""
-    prefix, found, suffix = str(selected[0]).rpartition(str(LABELS[0]))
-    if [str(name) for name in selected] != [f"{prefix}{label}{suffix}" for label in LABELS]:
-        prefix, found, suffix = str(selected[0]).partition(str(LABELS[0]))
-    further = {}
+    rows = np.flatnonzero(~np.isnan(x[:1000]).any(axis=1))
+    others = {}
     for name in _column_names(table):
-        if name not in selected and str(name).startswith(prefix) and str(name).endswith(suffix):
+        if name not in selected:
             values = np.asarray(table[name])
-            if values.dtype.kind == "f" and values.shape == (len(x),):
-                further[name] = values
-    if _ARE_PROBABILITIES:
-        # A column such as p_value is no class, so the columns must also hold the missing mass.
-        left_out = 1 - x.sum(axis=1)
-        rows = left_out > 0.005 * (len(LABELS) + 1)  # less may come from rounding
-        shares = [values for values in further.values() if not ((values < 0) | (values > 1)).any()]
-        candidates = [values[rows] for values in shares]
-        candidates.append(sum(candidates))
-        is_class = rows.any() and any(
-            np.allclose(values, left_out[rows], rtol=0, atol=0.005 * (len(LABELS) + 1))
-            for values in candidates
-        )
-    else:
-        is_class = further and found and (prefix or suffix)
-    if is_class:
+            if values.dtype.kind == "f" and values.ndim == 1:
+                others[name] = values[rows]
+    if not others or not len(rows):
+        return
+    left_out = _left_out_classes(x[rows], others, _named_alike(selected, others))
+    if left_out:
         raise ValueError(
-            f"y_score seems to score more classes than {LABELS}: see {list(further)}. "
+            f"y_score seems to score more classes than {LABELS}: see {left_out}. "
             f"If it does not, give only the columns {selected}."
         )
+
+
+def _named_alike(selected, others):
+    """Return the other names that have the scores' pattern, as p_d has beside p_a and p_b."""
+    names = [str(name).casefold() for name in selected]
+    words = [str(label).casefold() for label in LABELS]
+    is_text = isinstance(LABELS[0], str)
+    inside = ".+" if is_text else "-?[0-9.]+"
+    for start in range(len(names[0])):
+        prefix = names[0][:start]
+        suffix = names[0][start + len(words[0]) :]
+        is_pattern = names == [prefix + word + suffix for word in words]
+        if is_pattern and (prefix or suffix or not is_text):
+            pattern = re.escape(prefix) + inside + re.escape(suffix)
+            return [name for name in others if re.fullmatch(pattern, str(name).casefold())]
+    return []
+
+
+def _left_out_classes(x, others, named_alike):
+    """Return the columns that bring probabilities to a sum of 1, or else those named alike."""
+    are_logs = _MAY_BE_LOGS and not (x > 0).any()
+    if not (_ARE_PROBABILITIES or are_logs):
+        return named_alike
+    shortfall = 1 - (np.exp(x) if are_logs else x).sum(axis=1)
+    total = abs(shortfall).sum()
+    if total < 1e-6 * len(x):
+        return []
+    proba = np.column_stack(list(others.values()))
+    if are_logs:
+        proba = np.exp(proba.clip(max=1))
+    rounding = 0.02
+    fits = ((proba >= 0) & (proba <= shortfall[:, None] + rounding)).all(axis=0)
+    if abs(shortfall - proba[:, fits].sum(axis=1)).sum() < total / 4:
+        return [name for name, fit in zip(others, fits) if fit]
+    return [] if abs(shortfall).max() < rounding else named_alike
 '''
 
 SEGMENTS = '''\
