@@ -27,7 +27,7 @@ import distroc as dr
 from distroc.data.kinds import PROBABILITY
 from distroc.data.labels import DecisionSpace
 from distroc.data.rows import RowFormat, Rows
-from distroc.data.scores import unlabelled
+from distroc.data.unlabelled import unlabelled
 from distroc.export import export
 from distroc.rules.rule import Rule
 from distroc.rules.stages import MatrixScaling

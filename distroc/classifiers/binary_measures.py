@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from distroc.data.alignment import align
+from distroc.data.classes import find_classes
 from distroc.data.containers import as_column, as_table
 from distroc.data.kinds import MARKER
 from distroc.data.labels import DecisionSpace
-from distroc.data.scores import Scores, find_classes, rows_of
+from distroc.data.scores import Scores, rows_of
 from distroc.errors import InputError, listing
 from distroc.goals.confusion import Confusions, Population, pooled, table_of
 from distroc.goals.measures import F1, Accuracy, Measure, Precision, Recall, Specificity

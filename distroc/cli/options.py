@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from distroc.io.paths import Dialect
-    from distroc.io.read_scores import ScoreTable
+    from distroc.io.read_unlabelled import ScoreTable
 
     RuleOrSurface: TypeAlias = dr.OperatingPoint | dr.Surface | None
 
@@ -178,7 +178,7 @@ class FileFlags:
 
     def score_columns(self, like: object) -> list[str] | None:
         """Return the columns that were named, or else those that tuned `like` if present."""
-        from distroc.io.select_columns import IfPresent
+        from distroc.io.find_columns import IfPresent
 
         if self.columns or self.labels:
             return split(self.columns)
@@ -269,7 +269,7 @@ def _tuned_on(like: object) -> tuple[tuple[str, ...], Mapping[str, str]]:
 
 def further_columns(like: object, segment: str | None, amount: str | None) -> dict[str, str]:
     """Return the columns of segments and amounts: as named, or else those that tuned `like`."""
-    from distroc.io.select_columns import IfPresent
+    from distroc.io.find_columns import IfPresent
 
     _, tuned_on = _tuned_on(like)
     columns: dict[str, str] = {key: IfPresent(name) for key, name in tuned_on.items()}
@@ -296,8 +296,8 @@ class UnlabelledFlags(FileFlags):
         """Open scores for the classes of `like`, and the columns to `keep` beside them."""
         from distroc.data.kinds import as_kind
         from distroc.data.labels import as_labels
-        from distroc.data.scores import class_order
-        from distroc.io.read_scores import in_order, read_score_table
+        from distroc.data.scored_rows import class_order
+        from distroc.io.read_unlabelled import in_order, read_score_table
 
         classes = as_labels(parse_labels(self.labels) or like.labels)
         kind = as_kind(self.kind or like.kind)

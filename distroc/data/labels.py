@@ -15,7 +15,7 @@ import numpy as np
 
 from distroc.errors import Arg, InputError, LimitError, Term, listing, suggestion
 from distroc.kernels.arrays import Array, Bools, Ints
-from distroc.limits import MAX_CLASSES as MAX_CLASSES
+from distroc.limits import MAX_CLASSES
 
 Label: TypeAlias = str | int | float | bool
 Labels: TypeAlias = tuple[Label, ...]

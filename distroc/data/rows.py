@@ -10,11 +10,7 @@ import numpy as np
 from distroc.data.containers import to_floats
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import POWERS, DecisionSpace, LabelIndex, Labels
-from distroc.data.readers import MISSING as MISSING
-from distroc.data.readers import READERS
-from distroc.data.readers import factorize as factorize
-from distroc.data.readers import first_fault as first_fault
-from distroc.data.readers import weight_fault as weight_fault
+from distroc.data.readers import MISSING, READERS, factorize, first_fault
 from distroc.errors import Arg, InputError, Message, RowError, listing
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 

@@ -10,9 +10,7 @@ from typing import Any
 
 from distroc.data import plausibility, summary
 from distroc.data.alignment import align
-from distroc.data.classes import arrange_columns as arrange_columns
-from distroc.data.classes import find_classes as find_classes
-from distroc.data.classes import find_segments, read_truth
+from distroc.data.classes import arrange_columns, find_segments, read_truth
 from distroc.data.columns import (
     are_named,
 )
@@ -26,10 +24,7 @@ from distroc.data.labels import (
     Label,
 )
 from distroc.data.rows import RowFormat, Rows
-from distroc.data.scored_rows import ScoredRows as ScoredRows
-from distroc.data.scored_rows import class_order as class_order
-from distroc.data.scored_rows import sharded as sharded
-from distroc.data.unlabelled import unlabelled as unlabelled
+from distroc.data.scored_rows import ScoredRows
 from distroc.display import CLASSES_SHOWN, as_html, by_class, cut_short, number
 from distroc.errors import Arg, InputError, check_choice, listing, warn
 from distroc.parallel import is_lazy

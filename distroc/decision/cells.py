@@ -14,7 +14,7 @@ import numpy as np
 
 from distroc.data.labels import DecisionSpace
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.data.summary import report_size
 from distroc.goals.confusion import support_of
 from distroc.kernels.arrays import Array, Floats, Ints

@@ -9,7 +9,8 @@ import numpy as np
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import DecisionSpace, LabelIndex
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.scored_rows import ScoredRows
+from distroc.data.scores import Scores, rows_of
 from distroc.data.segments import SegmentIndex
 from distroc.decision import bootstrap, doubts
 from distroc.decision.cells import Cells, Decider, Tally, count_cells
@@ -197,7 +198,9 @@ def gain_of(goal: Goal, cells: Cells, confidence: float) -> Estimate:
 def _extra_row_effects(goal: Goal, cells: Cells) -> tuple[Floats, Floats]:
     """Return how much better, and how much worse, one more row could make each part of the goal."""
     parts = goal.objective.parts(cells.support)
-    effects = np.array([bootstrap.extra_row_effects(goal.seeking(part), cells) for part in parts])
+    effects = np.array(
+        [bootstrap.extra_row_effects(goal.with_objective(part), cells) for part in parts]
+    )
     lower, higher = effects.T
     return (lower, higher) if goal.objective.sign > 0 else (higher, lower)
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from distroc.data.labels import LabelIndex
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.scored_rows import ScoredRows
+from distroc.data.scores import Scores, rows_of
 from distroc.data.segments import SegmentIndex
 from distroc.data.summary import report_size
 from distroc.decision import doubts

@@ -137,11 +137,13 @@ def _intervals_of(
     check_confidence(confidence)
     tail = (1 - confidence) / 2
     if dependence is None:
-        return np.array([interval(goal.seeking(measure), cells, tail) for measure in measures])
+        return np.array(
+            [interval(goal.with_objective(measure), cells, tail) for measure in measures]
+        )
     effects = dependence.design_effects(measures, confidence)
     return np.array(
         [
-            interval(goal.seeking(measure), cells.with_design_effect(effect), tail)
+            interval(goal.with_objective(measure), cells.with_design_effect(effect), tail)
             for measure, effect in zip(measures, effects, strict=True)
         ]
     )
@@ -158,7 +160,7 @@ def interval(goal: Goal, cells: Cells, tail: float) -> Interval:
         parts = _parts_in_segment(goal, objective, cells)
     else:
         pooled = cells.pooled()
-        parts = [(goal.seeking(part), pooled) for part in objective.parts(pooled.support)]
+        parts = [(goal.with_objective(part), pooled) for part in objective.parts(pooled.support)]
 
     # Any part could seem the worst by chance, so the ends on that side must all hold at once.
     if objective.sign > 0:
@@ -184,14 +186,18 @@ def _parts_in_segment(goal: Goal, member: InSegment, cells: Cells) -> list[tuple
             priors = part.scenarios[0].priors
             part = Cost((replace(part.scenarios[0], priors=None),))
         row_weights = Population.of(cells.support, priors).row_weight
-        parts.append((replace(goal.seeking(part), priors=None), within.reweighted(row_weights)))
+        parts.append(
+            (replace(goal.with_objective(part), priors=None), within.reweighted(row_weights))
+        )
     return parts
 
 
 def _gap_interval(goal: Goal, cells: Cells, tail: float) -> Interval:
     """Bound a gap by intervals that hold in all segments at once."""
     members = members_of(goal.objective)
-    ends = np.array([interval(goal.seeking(one), cells, tail / len(members)) for one in members])
+    ends = np.array(
+        [interval(goal.with_objective(one), cells, tail / len(members)) for one in members]
+    )
     if np.isnan(ends).any():
         return np.nan, np.nan
     lows, highs = ends.T

@@ -22,7 +22,6 @@ from distroc.rules.rule import Rule
 if TYPE_CHECKING:
     from distroc.data.shards import Shards
 
-__all__ = ["Monitoring", "Profile", "describe_monitoring", "monitor"]
 
 _CHANGES_SHOWN = 3
 

@@ -11,7 +11,9 @@ from distroc.data.deferred import pd
 from distroc.data.kinds import as_kind
 from distroc.data.labels import Label
 from distroc.data.rows import RowFormat
-from distroc.data.scores import Scores, sharded, unlabelled
+from distroc.data.scored_rows import sharded
+from distroc.data.scores import Scores
+from distroc.data.unlabelled import unlabelled
 from distroc.decision import describe, doubts
 from distroc.decision.comparison import compare
 from distroc.decision.evaluation import evaluate, evaluate_for_intervals

@@ -10,12 +10,12 @@ import numpy as np
 
 from distroc.data.kinds import as_kind
 from distroc.data.labels import DecisionSpace, as_labels
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.decision.cells import count_cells
 from distroc.decision.origin import Origin, hash_of
 from distroc.decision.privacy import segments_to_store, stored_segments
 from distroc.decision.profile import Profile
-from distroc.decision.results import Outcome as Outcome
+from distroc.decision.results import Outcome
 from distroc.errors import InputError, collecting, warn
 from distroc.estimate import Estimate
 from distroc.goals.confusion import pooled

@@ -16,8 +16,8 @@ from distroc.data.columns import select_columns
 from distroc.data.deferred import pd
 from distroc.data.labels import Label, Labels, spelling_key, visible
 from distroc.data.rows import RowFormat, Rows
-from distroc.data.scores import unlabelled
 from distroc.data.segments import SegmentIndex
+from distroc.data.unlabelled import unlabelled
 from distroc.errors import Arg, InputError, listing
 from distroc.kernels.arrays import Floats
 from distroc.rules.rule import Rule

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distroc.data.labels import DecisionSpace, Label, LabelIndex, Labels, as_actions
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.errors import Arg, InputError, LimitError, Term, listing, suggestion, warn
 from distroc.goals.conditions import Scenario, as_costs, as_priors, as_scenarios
 from distroc.goals.confusion import Boxes, Confusions, Population, support_of, table_of
@@ -166,7 +166,7 @@ class Goal:
         """The objective, and then each constraint's measure."""
         return [self.objective, *(constraint.measure for constraint in self.constraints)]
 
-    def seeking(self, objective: Objective) -> "Goal":
+    def with_objective(self, objective: Objective) -> "Goal":
         """Return the goal of another objective, without constraints and at the same priors."""
         return replace(self, objective=objective, constraints=())
 

@@ -442,7 +442,7 @@ class Share(Proportion):
         return self._column(self.places[0]), _ALL_CELLS
 
     @property
-    def is_merit(self) -> bool:
+    def more_is_better(self) -> bool:
         return False
 
 
@@ -454,5 +454,5 @@ class Rate(Recall):
         return self._column(self.places[1]), self._row(self.places[0])
 
     @property
-    def is_merit(self) -> bool:
+    def more_is_better(self) -> bool:
         return bool(self.space.is_hit[self.places])

@@ -131,7 +131,7 @@ class Objective(ABC):
         return self
 
     @property
-    def is_merit(self) -> bool:
+    def more_is_better(self) -> bool:
         """Whether more of it is better, whatever the goal."""
         return self.sign < 0
 

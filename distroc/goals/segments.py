@@ -71,8 +71,8 @@ class InSegment(Objective):
         return self.measure.is_within_class
 
     @property
-    def is_merit(self) -> bool:
-        return self.measure.is_merit
+    def more_is_better(self) -> bool:
+        return self.measure.more_is_better
 
     @property
     def pooled(self) -> Objective:

@@ -20,7 +20,8 @@ from distroc.data.columns import (
 )
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import LabelIndex, Labels
-from distroc.data.rows import MISSING, Rows, encode
+from distroc.data.readers import MISSING
+from distroc.data.rows import Rows, encode
 from distroc.errors import Arg, InputError, Message, listing
 from distroc.io.identifiers import MIN_ROWS_TO_JUDGE, may_be_decisions
 from distroc.io.select_columns import HOW_TO_COMPARE, Selection, first_numbers, offered_columns

@@ -19,7 +19,7 @@ from distroc.data.labels import (
     spelling_key,
     tidy,
 )
-from distroc.data.rows import MISSING, factorize
+from distroc.data.readers import MISSING, factorize
 from distroc.errors import Arg, InputError, LimitError, Message, listing
 from distroc.io.cost_axes import Axis, axis_named, is_transposed, names_in_corner
 from distroc.io.find_columns import refuse_vectors

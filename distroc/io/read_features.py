@@ -10,7 +10,8 @@ import numpy as np
 from distroc.data.classes import find_classes
 from distroc.data.columns import is_unnamed
 from distroc.data.labels import Label, Labels, as_labels
-from distroc.data.rows import MISSING, encode, first_fault, raise_first
+from distroc.data.readers import MISSING, first_fault
+from distroc.data.rows import encode, raise_first
 from distroc.errors import InputError, LimitError, listing, warn
 from distroc.io.classes import refuse_similar_labels
 from distroc.io.find_columns import find_columns, refuse_vectors
@@ -24,8 +25,6 @@ from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.limits import MAX_DATA_SET_CELLS
 from distroc.storage.location import PathOrUrl, StorageOptions
 from distroc.storage.store import fingerprint
-
-MAX_CELLS = MAX_DATA_SET_CELLS  # as study/datasets.py imports it
 
 
 @dataclass(frozen=True)

@@ -20,23 +20,12 @@ from distroc.io.find_columns import IfPresent, find_columns
 from distroc.io.formats.text import header_with
 from distroc.io.open_table import OpenedTable, open_table
 from distroc.io.paths import PLAIN, Dialect, InputFile, formats, locate
-from distroc.io.read_unlabelled import ScoreTable, in_order, read_score_table
 from distroc.io.select_columns import Selection, are_given, select_for_labels, select_for_target
 from distroc.io.table import with_header
 from distroc.io.truth import Truth, join_truth
 from distroc.kernels.arrays import Ints
 from distroc.parallel.cluster import active_client
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
-
-__all__ = [
-    "ScoreRequest",
-    "ScoreTable",
-    "in_order",
-    "read_column",
-    "read_labelled",
-    "read_score_table",
-    "read_scores",
-]
 
 
 def read_scores(

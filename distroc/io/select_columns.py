@@ -23,8 +23,7 @@ from distroc.data.labels import Label, Labels, folded, grouped
 from distroc.data.vectors import is_text
 from distroc.errors import Arg, InputError, Message, Term, listing
 from distroc.io.classes import classes_among
-from distroc.io.find_columns import IfPresent as IfPresent
-from distroc.io.find_columns import find_columns, refuse_vectors
+from distroc.io.find_columns import IfPresent, find_columns, refuse_vectors
 from distroc.io.formats.text import HEAD_ROWS, sorted_labels, typed_labels
 from distroc.io.identifiers import is_identifier, may_be_decisions, may_identify_rows
 from distroc.io.row_columns import to_labels

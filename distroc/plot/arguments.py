@@ -158,4 +158,4 @@ def is_gain(goal: Goal, point: OperatingPoint | None) -> bool:
     is_points_aim = point is not None and record_of(point).goal.objective == measure
     is_floor = [c.is_floor for c in goal.constraints if c.measure == measure]
     has_only_floors = len(is_floor) > 0 and all(is_floor)
-    return measure.is_merit or is_points_aim or has_only_floors
+    return measure.more_is_better or is_points_aim or has_only_floors

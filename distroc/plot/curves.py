@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import Labels
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.scored_rows import ScoredRows
+from distroc.data.scores import Scores, rows_of
 from distroc.decision.point import OperatingPoint
 from distroc.errors import InputError, LimitError, listing
 from distroc.goals.confusion import ratio

@@ -98,7 +98,7 @@ def _binned(rows: Rows, rule: Rule) -> Floats:
     The result has shape (2, 4, bin), with the sums before calibration first.
     """
     before = centred(rule.kind.finite_logs(rows.values))
-    after = rule.merits(rows, rule.stage(Calibrator))
+    after = rule.utilities(rows, rule.stage(Calibrator))
     weights = rows.frequencies
     sums = []
     for logits in (before, after):

@@ -12,7 +12,7 @@ from distroc import plot
 from distroc.data.scores import Scores
 from distroc.decision import describe
 from distroc.decision.point import OperatingPoint, record_of
-from distroc.decision.record import Outcome
+from distroc.decision.results import Outcome
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number, percent
 from distroc.errors import InputError, collecting, warn
 from distroc.goals.confusion import Population, table_of
@@ -26,8 +26,9 @@ from distroc.report.evidence import Evidence, describe_segment_values
 from distroc.report.page import Page, Picture, Section
 from distroc.rules.stages import Calibrator
 from distroc.surface.analysis.best import find_best
+from distroc.surface.describe import size_in_words
 from distroc.surface.sources.base import Source
-from distroc.surface.surface import Surface, size_in_words, source_of
+from distroc.surface.surface import Surface, source_of
 from distroc.tuning.tradeoff_curve import tradeoff_curve
 
 _SHIPPING = "The rule's numbers are rounded here, or left out. To apply it, use the point's file."

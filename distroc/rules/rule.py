@@ -11,8 +11,9 @@ import numpy as np
 from distroc.data.kinds import LOGIT, ScoreKind
 from distroc.data.labels import DecisionSpace, label_array
 from distroc.data.rows import RowFormat, Rows
-from distroc.data.scores import ScoredRows, unlabelled
+from distroc.data.scored_rows import ScoredRows
 from distroc.data.summary import add_arrays, report_size
+from distroc.data.unlabelled import unlabelled
 from distroc.errors import Arg, InputError, listing
 from distroc.kernels.arrays import Array, Floats, Ints, widen
 from distroc.kernels.softmax import centred, softmax
@@ -186,7 +187,7 @@ class Rule:
         numbers = [stage.to_json() for stage in self.stages]
         return numbers == [stage.to_json() for stage in other.stages]
 
-    def merits(self, rows: Rows, until: Stage | None = None) -> Floats:
+    def utilities(self, rows: Rows, until: Stage | None = None) -> Floats:
         """Return the utilities that the choice takes, or else what the stage `until` gives."""
         for stage in self.front:
             rows = replace(rows, values=stage.apply(rows))
@@ -197,10 +198,10 @@ class Rule:
     def decide(self, rows: Rows) -> Ints:
         """Return the index of each row's action, in the shape (N,)."""
         if not self.is_screened:
-            return self.choice(self.merits(rows))
+            return self.choice(self.utilities(rows))
         *_, calibrator, expected_cost = self.front
         assert isinstance(expected_cost, ExpectedCost)
-        logits = self.merits(rows, until=calibrator)
+        logits = self.utilities(rows, until=calibrator)
         return self.choice(expected_cost.screened(logits, self.choice.parameters))
 
     def export(self, ops: Operations, values: Any) -> Any:

@@ -13,9 +13,10 @@ from distroc.data.labels import label_array
 from distroc.data.scores import Scores, rows_of
 from distroc.errors import DistrocWarning, InputError, LimitError, collecting, warn
 from distroc.io.formats.text import sorted_labels
-from distroc.io.read_features import MAX_CELLS, FeatureTable, read_features
+from distroc.io.read_features import FeatureTable, read_features
 from distroc.io.read_scores import read_column, read_scores
 from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.limits import MAX_DATA_SET_CELLS
 from distroc.parallel import lazy
 from distroc.storage.location import StorageOptions
 from distroc.storage.store import fingerprint
@@ -196,9 +197,10 @@ def _read_scores(data: DecisionData, options: StorageOptions) -> StudyData:
     }
     like = next(iter(scored.values()))
     n_cells = like.class_sizes().sum() * len(like.labels) * len(scored)
-    if n_cells > MAX_CELLS:
+    if n_cells > MAX_DATA_SET_CELLS:
         raise LimitError(
-            f"it has {n_cells:,} scores, and a study holds at most {MAX_CELLS:,} of one data set."
+            f"it has {n_cells:,} scores, and a study holds at most "
+            f"{MAX_DATA_SET_CELLS:,} of one data set."
         )
     # Sorted, as those of features are, so that no one file's columns decide their order.
     labels = like.labels if data.labels or data.kind == "marker" else sorted_labels(like.labels)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.scored_rows import ScoredRows
+from distroc.data.scores import Scores, rows_of
 from distroc.errors import InputError, listing, warn
 from distroc.goals.goal import Goal
 from distroc.goals.keywords import KEYWORDS

@@ -13,7 +13,7 @@ from pandas.util import hash_array
 
 from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.errors import Arg, InputError, LimitError, Message, Term
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.storage.tiling import Shape

@@ -12,7 +12,8 @@ from distroc.data.columns import select_columns
 from distroc.data.containers import as_table, to_floats
 from distroc.data.kinds import PROBABILITY, TAKING, ScoreKind
 from distroc.data.labels import Labels
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.scored_rows import ScoredRows
+from distroc.data.scores import Scores, rows_of
 from distroc.errors import Arg, InputError, LimitError, Term, listing
 from distroc.kernels.arrays import Floats
 from distroc.limits import MAX_GRID_CLASSES, MAX_GRID_RESOLUTION, MAX_SURFACE_COUNTS

@@ -23,9 +23,7 @@ from distroc.surface import views
 from distroc.surface.analysis.best import best_point, find_qualifying, operating_point
 from distroc.surface.analysis.pareto import pareto_front
 from distroc.surface.analysis.volume import surface_volume
-from distroc.surface.describe import describe_classes as describe_classes
 from distroc.surface.describe import describe_surface
-from distroc.surface.describe import size_in_words as size_in_words
 from distroc.surface.keywords import SurfaceGoal, takes_surface_goal
 from distroc.surface.sources.base import PersistedSource, Source
 from distroc.surface.sources.counted import CountedSource

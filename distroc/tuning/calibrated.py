@@ -148,7 +148,7 @@ def chow_rule(goal: Goal, rows: CalibratedRows, argmax: Rule) -> Rule:
     To abstain is to take the last action that is no class.
     """
     abstention = np.flatnonzero(~goal.space.is_class)[-1]
-    proba = argmax.merits(rows.rows)
+    proba = argmax.utilities(rows.rows)
     actions: Ints = proba.argmax(axis=1)
     tops = proba.max(axis=1)
     switches = Switches(np.arange(len(tops)), tops, actions, np.full(len(tops), abstention))

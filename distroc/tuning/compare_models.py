@@ -10,7 +10,8 @@ import pandas as pd
 
 from distroc.data.rows import Rows
 from distroc.data.sampling import as_seed
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.scored_rows import ScoredRows
+from distroc.data.scores import Scores, rows_of
 from distroc.errors import Arg, DistrocError, InputError, collecting, listing, warn
 from distroc.estimate import check_confidence
 from distroc.goals.goal import Goal

@@ -399,7 +399,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         calibrator = _fitted_calibrator(rule)
         if calibrator is None:
             return rows.values
-        return softmax(rule.merits(rows, until=calibrator))
+        return softmax(rule.utilities(rows, until=calibrator))
 
     def decision_function(self, X: Any, *, segment: Any = None, amount: Any = None) -> Floats:
         """Return a value for each class. Wherever `predict` gives a class, it has the largest.
@@ -426,7 +426,7 @@ class TunedWeightsClassifierCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         if (rule.space.own_actions < 0).any():
             raise InputError("decision_function needs every class as an action. Use predict.")
         kind = rule.choice.kind
-        values = kind.finite_logs(rule.merits(rows)) + kind.offsets(rule.choice.parameters)
+        values = kind.finite_logs(rule.utilities(rows)) + kind.offsets(rule.choice.parameters)
         values = np.nan_to_num(values, neginf=-1e300, posinf=1e300)
         class_values = values[:, rule.space.own_actions]
 

@@ -43,6 +43,7 @@ _MAX_CELLS = 2**25  # rules × cells of a table
 _SECOND_START_SHARE = 0.2  # of the chance of error
 _ORDER_STATISTICS_SHARE = 0.4
 _NEARLY = 0.9  # a chance to pass is nearly the best if it is this share of it
+_NEGLIGIBLE_RISK = 0.002
 _SECOND_START_POWER = 0.5
 
 Count: TypeAlias = Callable[[list[Rule]], Array]  # gives some rules' tables on all rows
@@ -217,7 +218,9 @@ def _plan_tests(forecast: _Forecast, level: float, *, has_floors: bool) -> tuple
     is the least cautious rule that has a fair chance.
     """
     power = forecast.power(level)
-    start = int((power >= _NEARLY * power.max()).argmax())
+    # Where some rule is all but sure to pass, a start with few trials would be a needless risk.
+    enough = max(_NEARLY * power.max(), 1 - 3 * (1 - power.max()) - _NEGLIGIBLE_RISK)
+    start = int((power >= enough).argmax())
     levels = np.zeros(len(power) - start)
     first_power = forecast.power(level * (1 - _SECOND_START_SHARE))[start]
     second_power = forecast.power(level * _SECOND_START_SHARE)[start:]

@@ -86,10 +86,11 @@ class Tally:
             size = n_segments * n_classes * n_actions * n_bins
             counts = [np.bincount(cells, layer, size) for layer in layers]
             return np.array(counts, np.float64).reshape(*self.shape, n_bins)
-        cells = (self.segments[rows] * n_actions + actions) * n_bins + bins
-        size = n_segments * n_actions * n_bins
-        starts = np.arange(len(cells) + 1)
-        members = (csc_array((layer, cells, starts), (size, len(cells))) for layer in layers)
+        # A sparse matrix with one entry for each row adds the rows' probabilities up by cell.
+        targets = (self.segments[rows] * n_actions + actions) * n_bins + bins
+        shape = (n_segments * n_actions * n_bins, len(targets))
+        starts = np.arange(len(targets) + 1)
+        members = (csc_array((layer, targets, starts), shape) for layer in layers)
         sums = np.array([one_hot @ self.proba[rows] for one_hot in members])
         return np.moveaxis(sums.reshape(-1, n_segments, n_actions, n_bins, n_classes), 4, 2)
 

@@ -5,9 +5,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from distroc.data.scores import ScoredRows, Scores, rows_of
-from distroc.decision.monitoring import Profile
+from distroc.data.scored_rows import ScoredRows
+from distroc.data.scores import Scores, rows_of
 from distroc.decision.point import OperatingPoint
+from distroc.decision.profile import Profile
 from distroc.decision.record import Certificate, Record
 from distroc.errors import Arg, InputError
 from distroc.goals.confusion import pooled
@@ -108,7 +109,7 @@ def optimize(
     >>> import distroc as dr
     >>> scores = dr.Scores(["a", "a", "b", "b"], [0.1, 0.6, 0.4, 0.9])
     >>> dr.optimize(scores, costs=[[0, 1], [5, 0]], rule="weights")
-    <OperatingPoint: cost 0.25, proven best; weights 'a': 1, 'b': 3.674>
+    <OperatingPoint: cost 0.25, proven best; predict 'b' where its probability is above 0.2139>
     """
     rows = rows_of(scores).with_groups(groups)
     budget = Budget.of(effort, time_limit)

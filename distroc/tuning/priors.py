@@ -11,8 +11,10 @@ from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels
 from distroc.data.rows import RowFormat, Rows
 from distroc.data.sampling import merged, take_sample
-from distroc.data.scores import ScoredRows, Scores, rows_of, sharded, unlabelled
+from distroc.data.scored_rows import ScoredRows, sharded
+from distroc.data.scores import Scores, rows_of
 from distroc.data.summary import add_arrays, count_support
+from distroc.data.unlabelled import unlabelled
 from distroc.decision.histograms import as_shares
 from distroc.decision.mixture import LEAST_SHARE, most_likely_shares
 from distroc.errors import InputError, LimitError, check_choice, listing

@@ -7,7 +7,7 @@ from typing import Any, Self
 from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
 from distroc.data.sampling import Sample, as_seed, merged, take_sample
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.errors import Arg, InputError, check_choice
 from distroc.goals.goal import Goal
 from distroc.tuning.calibration import CALIBRATIONS, Calibration, fit_calibration

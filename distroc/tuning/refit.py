@@ -14,7 +14,7 @@ import pandas as pd
 
 from distroc.data.rows import Rows
 from distroc.data.sampling import quota, sample_size
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats, Ints, widen
 from distroc.rules.rule import Rule, count_rules, has_argmax
@@ -78,7 +78,7 @@ def refit_on_all_rows(
 
 
 def _median_margin(rule: Rule, rows: Rows) -> float:
-    margins = rule.choice.margins(rule.merits(rows))
+    margins = rule.choice.margins(rule.utilities(rows))
     margins = margins[(margins > 0) & (margins < np.inf)]
     return float(np.median(margins)) if margins.size else 1.0
 
@@ -127,7 +127,7 @@ def _of_shard(
     if rows.weights is not None:
         rows = rows[rows.weights > 0]
     rule, *others = rules
-    utilities = rule.merits(rows)
+    utilities = rule.utilities(rows)
     decisions = rule.choice(utilities)
     tables = [rows.tally(rule.space, decisions)[..., None]]
     tables += [count_rules(rows, [other]) for other in others]

@@ -9,7 +9,8 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from distroc.data.containers import as_column, to_floats
 from distroc.data.labels import LabelIndex, Labels, as_labels
-from distroc.data.rows import Rows, check_lengths, factorize, raise_first, weight_fault
+from distroc.data.readers import factorize, weight_fault
+from distroc.data.rows import Rows, check_lengths, raise_first
 from distroc.errors import Arg, InputError
 from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.scored_rows import ScoredRows
+from distroc.data.scores import Scores, rows_of
 from distroc.errors import Arg, InputError, LimitError
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
@@ -126,7 +127,7 @@ def _with_varied_limit(rows: ScoredRows, measure: str, keywords: Mapping[str, An
         return Goal.of(rows, {**keywords, "constraints": [limit, *others]})
 
     goal = parsed(operator or "<=")
-    if not operator and goal.constraints[0].measure.is_merit:
+    if not operator and goal.constraints[0].measure.more_is_better:
         goal = parsed(">=")
     varied = _varied(goal)
     replaced = {(c.measure.text, c.is_floor) for c in varied}
@@ -156,7 +157,7 @@ def _default_limits(tuner: Family, budget: Budget) -> Floats:
 
     last = measure.highest if varied[0].is_floor else measure.lowest
     if not np.isfinite(last):
-        last = measure_under(goal.seeking(measure.pooled))
+        last = measure_under(goal.with_objective(measure.pooled))
     first = measure_under(replace(goal, constraints=goal.constraints[len(varied) :]))
     return np.unique(np.linspace(np.nan_to_num(first, nan=1 - last), last, _N_LIMITS).round(4))
 

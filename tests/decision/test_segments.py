@@ -126,7 +126,7 @@ def test_a_segments_cost_covers_though_its_classes_shares_are_uncertain(priors, 
     monkeypatch.setattr("distroc.decision.bootstrap.N_DRAWS", 500)
     keywords = {"costs": [[0, 1], [50, 0]], "priors": priors, "constraints": "cost <= 1 in a"}
     goal = Goal.parse((0, 1), keywords, ("a", "b"))
-    goal = goal.seeking(goal.constraints[0].measure)
+    goal = goal.with_objective(goal.constraints[0].measure)
     shares = np.array([[0.92, 0.05, 0.025, 0.005], [0.7, 0.1, 0.05, 0.15]])
     sizes = np.array([40, 400])
     true = goal.value((shares * sizes[:, None]).reshape(1, 2, 2, 2))
@@ -137,7 +137,7 @@ def test_a_segments_cost_covers_though_its_classes_shares_are_uncertain(priors, 
 
 def test_a_gaps_interval_covers():
     goal = Goal.parse((0, 1), {"constraints": "gap(recall[1]) <= 0.1"}, tuple("abcd"))
-    goal = goal.seeking(goal.constraints[0].measure)
+    goal = goal.with_objective(goal.constraints[0].measure)
     random = np.random.default_rng(0)
     for true in ([0.8] * 4, [0.6, 0.8, 0.8, 0.9]):
         hits = random.binomial(40, true, (150, 4))

@@ -14,10 +14,11 @@ from distroc.estimate import Estimate
 from distroc.ranking.vus import vus
 from distroc.storage.location import Location
 from distroc.storage.store import FORMAT
+from distroc.surface.describe import describe_classes, size_in_words
 from distroc.surface.points import Grid
 from distroc.surface.sources.counted import was_counted_on
 from distroc.surface.store import COMPRESSION, Plan
-from distroc.surface.surface import Surface, describe_classes, size_in_words, source_of
+from distroc.surface.surface import Surface, source_of
 
 FINE_ENOUGH = 0.98  # of the complete surface's volume
 

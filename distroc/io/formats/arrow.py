@@ -20,8 +20,6 @@ from distroc.limits import MAX_ARROW_BYTES
 TableTest: TypeAlias = Callable[[Table], bool]
 
 
-MAX_BYTES = MAX_ARROW_BYTES  # of any file that becomes an `ArrowTable`
-
 # pandas teaches Arrow its periods and bands on first use. Until then a period reads as a number.
 pa.array(pd.array([], dtype="period[D]"))
 

@@ -9,7 +9,8 @@ import pandas as pd
 from dask.utils import format_bytes
 
 from distroc.data.sampling import Sample, as_seed, stratified_sample
-from distroc.data.scores import ScoredRows, Scores, rows_of
+from distroc.data.scored_rows import ScoredRows
+from distroc.data.scores import Scores, rows_of
 from distroc.errors import Arg, InputError, LimitError, check_choice, warn
 from distroc.kernels.arrays import Floats
 from distroc.limits import (

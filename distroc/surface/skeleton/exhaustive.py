@@ -16,7 +16,7 @@ import numpy as np
 
 from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.kernels.arrays import Bools, Floats, Ints
 from distroc.surface.skeleton.proposals import cuts_between
 

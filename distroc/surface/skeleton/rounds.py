@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.errors import StoreError
 from distroc.kernels.arrays import Floats
 from distroc.parallel import lazy

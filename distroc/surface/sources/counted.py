@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distroc.data.rows import Rows
-from distroc.data.scores import ScoredRows
+from distroc.data.scored_rows import ScoredRows
 from distroc.data.shard_result import ShardResult
 from distroc.data.shards import SHARD_CELLS, Shards
 from distroc.data.summary import report_size

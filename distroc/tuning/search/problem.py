@@ -42,7 +42,7 @@ class Problem:
         self.support = count_support(rows, len(self.labels))
         self.tally = Tally.of(rows, start.space)
         self._kind = start.choice.kind
-        rows = replace(rows, values=start.merits(rows))
+        rows = replace(rows, values=start.utilities(rows))
         self._counter = rows.counter(self._kind, len(self.labels))
         if self._kind.has_columns:
             self._restate_columns(self._kind.finite_logs(rows.values))
