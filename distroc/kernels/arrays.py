@@ -12,22 +12,22 @@ Bools: TypeAlias = NDArray[np.bool_]
 
 
 def count_dtype(largest: float, *, weighted: bool) -> np.dtype[Any]:
-    """The smallest type for counts up to `largest` whose maximum no count can reach."""
+    """Return the smallest type for counts up to `largest` whose maximum no count can reach."""
     return np.dtype(np.float64) if weighted else np.min_scalar_type(int(largest) + 1)
 
 
 def widen(counts: Array) -> Array:
-    """Counts in a type that is safe for a user's arithmetic: small unsigned types wrap."""
+    """Return counts in a type that is safe for a user's arithmetic: small unsigned types wrap."""
     return counts if counts.dtype.kind == "f" else counts.astype(np.int64)
 
 
 def flat_points(counts: Array) -> Array:
-    """Counts over (true, pred, point), however many dimensions the points had."""
+    """Reshape counts to (true, pred, point), however many dimensions the points had."""
     return counts.reshape(*counts.shape[:2], -1)
 
 
 def confusion(codes: Ints, decisions: Ints, weights: Floats | None, n_classes: int) -> Array:
-    """The confusion matrix, with a row per true class."""
+    """Count the confusion matrix, of shape (true, pred)."""
     cells = codes.astype(np.intp) * n_classes + decisions
     counts = np.bincount(cells, weights, minlength=n_classes**2).reshape(n_classes, n_classes)
     return counts if weights is None else counts.astype(np.float64)  # no rows give integers

@@ -24,35 +24,36 @@ def kernel(function: Function) -> Function:
 
 
 def fusing_kernel(function: Function) -> Function:
-    """For smooth arithmetic, in which a product and a sum may be rounded as one."""
+    """Compile smooth arithmetic, in which a product and a sum may be rounded as one."""
     return _compile(function, fastmath={"contract"})
 
 
 def helper(function: Function) -> Function:
-    """For what only kernels call. It compiles sooner, and a call from Python would crash."""
+    """Compile a function that only kernels call. A call from Python would crash."""
     return _compile(function, no_cpython_wrapper=True)
 
 
 def inlined_kernel(function: Function) -> Function:
-    """For a helper in a hot loop, where passing its arrays would cost more than its work."""
+    """Compile a helper into its hot loop, where passing arrays would cost more than its work."""
     return _compile(function, forceinline=True)
 
 
 class _Files:
-    """A file for each signature, with a checksum. It needs no index, lock or rename.
+    """Stores a file for each signature, with a checksum. It needs no index, lock or rename.
 
     In numba's own layout, two first runs can give one numbered file to two signatures.
     """
 
     def __init__(self, stem: Path, source_stamp: object) -> None:
-        self._stem, self._stamp = stem, repr((numba.__version__, source_stamp)).encode()
+        self._stem = stem
+        self._stamp = repr((numba.__version__, source_stamp)).encode()
 
     def load(self, key: object) -> Any:
         checksum, _, content = self._path(key).read_bytes().partition(b"\n")
         if checksum != self._checksum(content):  # damaged machine code would crash the process
             return None
-        own_key, compiled = pickle.loads(content)
-        return compiled if own_key == key else None
+        stored_key, compiled = pickle.loads(content)
+        return compiled if stored_key == key else None
 
     def save(self, key: object, compiled: object) -> None:
         content = dumps((key, compiled))
@@ -66,7 +67,7 @@ class _Files:
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
-    """Any trouble is a miss."""
+    """Treats any failure to load or save as a cache miss."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

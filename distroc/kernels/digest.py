@@ -7,7 +7,7 @@ from distroc.kernels.compile import helper, kernel
 
 
 def digest_rows(codes: Ints, values: Floats, weights: Floats | None) -> Array:
-    """Two independent 64-bit hashes of each row, each summed over the rows modulo 2⁶⁴."""
+    """Hash each row twice, and return the two sums over the rows, modulo 2⁶⁴."""
     columns = values[:, None] if values.ndim == 1 else values
     weight_bits = (np.empty(0) if weights is None else weights).view(np.uint64)
     return _digest(codes, np.ascontiguousarray(columns).view(np.uint64), weight_bits)
@@ -15,7 +15,7 @@ def digest_rows(codes: Ints, values: Floats, weights: Floats | None) -> Array:
 
 @helper
 def _mix(state: np.uint64) -> np.uint64:
-    """The output function of SplitMix64."""
+    """Scramble 64 bits with the output function of SplitMix64."""
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))

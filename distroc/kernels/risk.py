@@ -10,18 +10,17 @@ _BLOCK_ROWS = 32  # which share four rows of the matrix while those are in the c
 
 @kernel
 def add_product(result: Floats, values: Floats, matrix: Floats) -> None:
-    """Adds values @ matrix, term by term in order."""
+    """Add `values @ matrix` to `result`, of shape (row, action), term by term in order."""
+    # The sum is unrolled by four, which saves loads and stores of `result`.
     n_fours = len(matrix) // 4 * 4
     for start in range(0, len(values), _BLOCK_ROWS):
         stop = min(start + _BLOCK_ROWS, len(values))
         for i in range(0, n_fours, 4):
             for row in range(start, stop):
-                a, b, c, d = (
-                    values[row, i],
-                    values[row, i + 1],
-                    values[row, i + 2],
-                    values[row, i + 3],
-                )
+                a = values[row, i]
+                b = values[row, i + 1]
+                c = values[row, i + 2]
+                d = values[row, i + 3]
                 for k in range(matrix.shape[1]):
                     total = result[row, k] + a * matrix[i, k] + b * matrix[i + 1, k]
                     result[row, k] = total + c * matrix[i + 2, k] + d * matrix[i + 3, k]
@@ -33,25 +32,39 @@ def add_product(result: Floats, values: Floats, matrix: Floats) -> None:
 
 @kernel
 def switches(risks: Floats, slopes: Floats) -> tuple[Ints, Floats, Ints, Ints]:
-    """As a price rises from 0, where the least of risks + price × slopes changes its action.
+    """Find where the least of risks + price × slopes changes action as the price rises from 0.
+
+    Both arrays have shape (row, action). This traces each row's lower envelope of lines.
 
     Returns each change's row, its price, and the actions before and after it.
     """
-    most = len(risks) * (risks.shape[1] - 1)
-    rows, prices = np.empty(most, np.int64), np.empty(most)
-    before, after, n = np.empty(most, np.int64), np.empty(most, np.int64), 0
+    capacity = len(risks) * (risks.shape[1] - 1)
+    rows = np.empty(capacity, np.int64)
+    prices = np.empty(capacity)
+    before = np.empty(capacity, np.int64)
+    after = np.empty(capacity, np.int64)
+    n_switches = 0
     for row in range(len(risks)):
-        risk, slope, action, price = risks[row], slopes[row], risks[row].argmin(), 0.0
+        risk = risks[row]
+        slope = slopes[row]
+        action = risks[row].argmin()
+        price = 0.0
         while True:
-            rival, soonest = -1, np.inf
+            rival = -1
+            soonest = np.inf
             for other in range(len(risk)):
                 if slope[other] < slope[action]:
                     meeting = (risk[other] - risk[action]) / (slope[action] - slope[other])
                     if meeting < soonest:
-                        rival, soonest = other, meeting
+                        rival = other
+                        soonest = meeting
             if rival < 0:
                 break
             price = max(price, soonest)
-            rows[n], prices[n], before[n], after[n] = row, price, action, rival
-            action, n = rival, n + 1
-    return rows[:n], prices[:n], before[:n], after[:n]
+            rows[n_switches] = row
+            prices[n_switches] = price
+            before[n_switches] = action
+            after[n_switches] = rival
+            action = rival
+            n_switches = n_switches + 1
+    return rows[:n_switches], prices[:n_switches], before[:n_switches], after[:n_switches]

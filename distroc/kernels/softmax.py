@@ -6,7 +6,7 @@ from distroc.kernels.arrays import Floats
 
 
 def centred(logits: Floats) -> Floats:
-    """Logits less their row's highest. Infinities that are highest together tie at 0."""
+    """Subtract each row's highest logit. Infinities that are highest together tie at 0."""
     highest = logits.max(axis=1, keepdims=True)
     with np.errstate(invalid="ignore", over="ignore"):
         shifted: Floats = logits - highest
@@ -16,18 +16,19 @@ def centred(logits: Floats) -> Floats:
 
 
 def softmax(shifted: Floats) -> Floats:
-    """Of logits whose highest is 0."""
-    chances = np.exp(shifted)
-    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+    """Turn centred logits, of shape (row, class), into probabilities."""
+    proba = np.exp(shifted)
+    return np.asarray(proba / proba.sum(axis=1, keepdims=True))
 
 
 def log_softmax(logits: Floats) -> Floats:
+    """Turn logits, of shape (row, class), into log probabilities."""
     shifted = centred(logits)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 
 
 def log_odds(logits: Floats) -> Floats:
-    """log(p / (1 - p)) for each softmax probability p, which keeps apart what p rounds to 1."""
+    """Compute log(p / (1 - p)) for each softmax probability p, even where p rounds to 1."""
     shifted = centred(logits)
     if shifted.shape[1] == 2:
         return shifted - shifted[:, ::-1]

@@ -21,5 +21,5 @@ def reduce_boxes(array: Array, box: Sequence[int], operation: np.ufunc) -> Array
 
 
 def box_bounds(counts: Array, box: Sequence[int]) -> Array:
-    """Each cell's minimum and maximum in each box, over (extreme, true, pred, box 1, …)."""
+    """Find each cell's minimum and maximum by box, with shape (extreme, true, pred, box 1, …)."""
     return np.stack([reduce_boxes(counts, box, extreme) for extreme in (np.minimum, np.maximum)])

@@ -18,7 +18,7 @@ _SHIFT_PAIR = 25
 def count_box(
     codes: Ints, values: Floats, weights: Floats | None, axes: Sequence[Floats], multiply: bool
 ) -> Array:
-    """Counts over (true, pred, axis 1, …), in a type just wide enough for these rows.
+    """Return counts of shape (true, pred, axis 1, …), in a type just wide enough for the rows.
 
     `axes` holds each class's rising parameters. The first class has only one.
     """
@@ -27,7 +27,8 @@ def count_box(
     strides = lengths.prod() // lengths.cumprod()
     corners = np.zeros((n_classes, n_classes, lengths.prod()), _table_dtype(codes, weights))
 
-    lowest, highest = (np.array([axis[end] for axis in axes]) for end in (0, -1))
+    lowest = np.array([axis[0] for axis in axes])
+    highest = np.array([axis[-1] for axis in axes])
     winners = steady_winners(values, lowest, highest, multiply)
     moving = np.flatnonzero(winners < 0)
     # One class at a time, so that the planes in use fit the cache. Bytes sort in linear time.
@@ -37,7 +38,8 @@ def count_box(
         amounts = np.ones(len(rows), corners.dtype) if weights is None else weights[rows]
         return codes[rows], values.take(rows, axis=0), amounts
 
-    if _shift_pays(len(moving), lengths) and (lattice := Lattice.fit(axes, multiply)):
+    lattice = Lattice.fit(axes, multiply) if _shift_pays(len(moving), lengths) else None
+    if lattice is not None:
         classes, scores, amounts = take(moving)
         if multiply:
             with np.errstate(divide="ignore"):
@@ -66,18 +68,20 @@ def _table_dtype(codes: Ints, weights: Floats | None) -> np.dtype[Any]:
 
 
 def _shift_pays(n_rows: int, lengths: Ints) -> bool:
+    """Estimate whether the shift table is faster than the walk."""
     n_pairs = len(lengths) * (len(lengths) - 1) // 2
     walking = n_rows * int(lengths.sum()) // 2 * _WALK_STEP
     return walking > n_rows * n_pairs * _SHIFT_PAIR + len(lengths) ** 2 * int(lengths.prod())
 
 
 @kernel
-def _spread(plane: Array, own_axis: int, lengths: Ints, strides: Ints) -> None:
-    """Turn corners into counts: suffix sums along every axis but the predicted class's own."""
+def _spread(plane: Array, pred_axis: int, lengths: Ints, strides: Ints) -> None:
+    """Turn corners into counts by suffix sums along every axis but the predicted class's."""
     for axis in range(1, len(lengths)):
-        if axis == own_axis or lengths[axis] == 1:
+        if axis == pred_axis or lengths[axis] == 1:
             continue
-        length, stride = lengths[axis], strides[axis]
+        length = lengths[axis]
+        stride = strides[axis]
         for start in range(0, len(plane), length * stride):
             if stride == 1:
                 total = plane[start + length - 1]
@@ -87,6 +91,7 @@ def _spread(plane: Array, own_axis: int, lengths: Ints, strides: Ints) -> None:
                 continue
             for first in range(start + (length - 2) * stride, start - 1, -stride):
                 # Unsigned indices spare the check for negative ones, so that the loop vectorises.
-                target, source = np.uint64(first), np.uint64(first + stride)
+                target = np.uint64(first)
+                source = np.uint64(first + stride)
                 for i in range(np.uint64(stride)):
                     plane[target + i] += plane[source + i]

@@ -11,7 +11,9 @@ from distroc.kernels.counting.rounded import LANES, count_rounded
 
 _TILE_CELLS = 2048  # 16 KiB of scores, which leaves room in the first cache
 _LEAST_TILE_ROWS = 64
-_ROUNDED_ACTIONS, _ROUNDED_POINTS = 5, 48  # with fewer, float64 is as fast
+# With fewer actions or points than these, float64 is as fast as rounding.
+_ROUNDED_ACTIONS = 5
+_ROUNDED_POINTS = 48
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Counter:
     def of(
         cls, codes: Ints, values: Floats, weights: Floats | None, n_classes: int, multiply: bool
     ) -> "Counter":
+        """Lay out `values`, of shape (row, action), or (row,) for a marker."""
         order = np.argsort(values) if values.ndim == 1 else np.arange(len(codes))
         order = order[np.argsort(codes[order].astype(np.uint16), kind="stable")]
         columns = np.ascontiguousarray(np.atleast_2d(values.take(order, axis=0).T))
@@ -40,7 +43,7 @@ class Counter:
         return 2 * self.columns.nbytes  # with the logs
 
     def count(self, parameters: Floats) -> Array:
-        """Counts over (class, action, point), for parameters over (point, action or boundary)."""
+        """Return counts of shape (class, action, point) for parameters (point, action or cut)."""
         is_marker = len(self.columns) == 1
         n_actions = parameters.shape[1] + is_marker
         dtype = np.uint32 if self.weights is None else np.float64
@@ -60,13 +63,14 @@ class Counter:
             if len(points) < least or not count_rounded(
                 counts, start, self._with_logs, points, self.multiply
             ):
-                self._count_exactly(own := np.ascontiguousarray(counts[..., span]), points)
-                counts[..., span] = own
+                batch = np.ascontiguousarray(counts[..., span])
+                self._count_exactly(batch, points)
+                counts[..., span] = batch
         return counts
 
     @cached_property
     def _with_logs(self) -> tuple[Floats, Floats, Ints, Ints]:
-        """With the logs over (row, action), and each row's leader."""
+        """Return the columns, their logs (row, action), each row's argmax, and the starts."""
         with np.errstate(divide="ignore"):
             logs = (np.log if self.multiply else np.positive)(self.columns.T, order="C")
         return self.columns, logs, logs.argmax(axis=1), self.starts
@@ -78,6 +82,7 @@ class Counter:
         _count(counts, self.columns, self.starts, weights, table, self.multiply, tile_rows)
 
     def _count_intervals(self, counts: Array, thresholds: Floats) -> None:
+        """Count a marker's rows between thresholds, of shape (point, boundary)."""
         for true, row in enumerate(counts):
             span = slice(*self.starts[true : true + 2])
             values = self.columns[0, span]
@@ -85,7 +90,8 @@ class Counter:
             total = len(values)
             if self.weights is not None:
                 running = np.append(0, self.weights[span].cumsum())
-                ends, total = running[ends], running[-1]
+                ends = running[ends]
+                total = running[-1]
             row[:] = np.diff(ends, axis=0, prepend=0, append=total)
 
 
@@ -93,23 +99,31 @@ class Counter:
 def _find_winners(
     winners: Array, best: Floats, tile: Floats, n_rows: int, point: Floats, multiply: bool
 ) -> None:
-    """Branch-free along the rows, so that it vectorises. Three classes a pass spare stores."""
+    """Find each row's argmax at one point, for a tile of shape (action, row).
+
+    The rows' loop has no branches, so it vectorises. Three classes a pass save stores.
+    """
     for i in range(0, len(point), 3):
-        j, k = min(i + 1, len(point) - 1), min(i + 2, len(point) - 1)
-        at_i, at_j, at_k = point[i], point[j], point[k]
+        j = min(i + 1, len(point) - 1)
+        k = min(i + 2, len(point) - 1)
+        parameter_i = point[i]
+        parameter_j = point[j]
+        parameter_k = point[k]
         for row in range(n_rows):
-            top = tile[i, row] * at_i if multiply else tile[i, row] + at_i
-            second = tile[j, row] * at_j if multiply else tile[j, row] + at_j
-            third = tile[k, row] * at_k if multiply else tile[k, row] + at_k
+            top = tile[i, row] * parameter_i if multiply else tile[i, row] + parameter_i
+            second = tile[j, row] * parameter_j if multiply else tile[j, row] + parameter_j
+            third = tile[k, row] * parameter_k if multiply else tile[k, row] + parameter_k
             winner = j if second > top else i
             top = second if second > top else top
             winner = k if third > top else winner
             top = third if third > top else top
             if i:
-                earlier, earlier_top = winners[row], best[row]
+                earlier = winners[row]
+                earlier_top = best[row]
                 winner = winner if top > earlier_top else earlier
                 top = top if top > earlier_top else earlier_top
-            winners[row], best[row] = winner, top
+            winners[row] = winner
+            best[row] = top
 
 
 @kernel
@@ -122,8 +136,10 @@ def _count(
     multiply: bool,
     tile_rows: int,
 ) -> None:
+    """Fill counts of shape (class, action, point), one cache-sized tile of rows at a time."""
     n_actions = len(columns)
-    tile, best = np.empty((n_actions, tile_rows)), np.empty(tile_rows)
+    tile = np.empty((n_actions, tile_rows))
+    best = np.empty(tile_rows)
     winners = np.empty(tile_rows, np.int64)
     sums = np.empty((len(points), n_actions), counts.dtype)
     for true in range(len(counts)):
@@ -150,9 +166,11 @@ def _count(
 
 @helper
 def _tally_few(sums: Array, winners: Array, n_rows: int) -> None:
-    """Counts up to 8 classes in the bytes of one word, which vectorises as a table cannot."""
+    """Count up to 8 classes in the bytes of one word, which vectorises as a table cannot."""
+    # A run of 224 rows cannot overflow a byte, and is a whole number of vectors.
     for start in range(0, n_rows, 224):
-        run, packed = winners[start : min(start + 224, n_rows)], np.uint64(0)
+        run = winners[start : min(start + 224, n_rows)]
+        packed = np.uint64(0)
         for row in range(len(run)):
             packed += np.uint64(1) << np.uint64(8 * run[row])
         for pred in range(len(sums)):

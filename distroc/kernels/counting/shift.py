@@ -30,7 +30,7 @@ class Lattice:
 
     @classmethod
     def fit(cls, axes: Sequence[Floats], multiply: bool) -> "Lattice | None":
-        """`None` unless all axes are evenly spaced by one step."""
+        """Fit a lattice, or return `None` unless all axes are evenly spaced by one step."""
         logs = [np.log(axis) if multiply else axis for axis in axes]
         longest = max(logs, key=len)
         step = float(longest[-1] - longest[0]) / max(len(longest) - 1, 1)
@@ -83,12 +83,15 @@ def _enter(
     lowest_safe: float,
     highest_safe: float,
 ) -> Bools:
+    """Enter each row where each class first wins it, and flag the rows too near a tie."""
     n_classes = len(lengths)
     left_out = np.empty(len(codes), np.bool_)
     # Rows go through in tiles, laid out by class, so that each helper's loop vectorises.
     scores = np.zeros((n_classes, _TILE))
     leads = np.zeros((n_classes, n_classes, _TILE))
-    doubts, firsts, points = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
+    doubts = np.empty(_TILE)
+    firsts = np.empty(_TILE)
+    points = np.empty(_TILE)
     for start in range(0, len(codes), _TILE):
         size = min(_TILE, len(codes) - start)
         for r in range(size):
@@ -115,8 +118,8 @@ def _enter(
 
 @helper
 def _find_leads(
-    own: Floats,
-    other: Floats,
+    scores: Floats,
+    other_scores: Floats,
     leads: Floats,
     doubts: Floats,
     step: float,
@@ -125,12 +128,12 @@ def _find_leads(
     least: float,
     most: float,
 ) -> None:
-    """One class's lead over another in each row. A doubt is added where rounding could alter it."""
+    """Find one class's lead over another by row. Add a doubt where rounding could alter it."""
     per_step = 1 / step
     for r in range(_TILE):
-        gap = (own[r] - other[r] + head_start) * per_step
+        gap = (scores[r] - other_scores[r] + head_start) * per_step
         gap = gap if gap == gap else 0.5  # both scores are -inf, so a third class beats them
-        size = max(abs(own[r]), abs(other[r]))
+        size = max(abs(scores[r]), abs(other_scores[r]))
         margin = slack + (2 * _ROUNDING * per_step * size if size < np.inf else 0.0)
         leads[r] = np.floor(min(max(gap - margin, least), most))
         doubts[r] += np.floor(min(max(gap + margin, least), most)) - leads[r]
@@ -140,14 +143,15 @@ def _find_leads(
 def _find_entries(
     leads: Floats, lengths: Ints, strides: Ints, firsts: Floats, points: Floats
 ) -> None:
-    """For each row, the first index at which a class wins anywhere, and its corner there."""
+    """Find, for each row, the first index at which a class wins, and its corner there."""
     for r in range(_TILE):
         firsts[r] = points[r] = 0.0
     for k in range(len(lengths)):
         for r in range(_TILE):
             firsts[r] = max(firsts[r], -leads[k, r])
     for k in range(len(lengths)):
-        top, stride = float(lengths[k] - 1), float(strides[k])
+        top = float(lengths[k] - 1)
+        stride = float(strides[k])
         for r in range(_TILE):
             points[r] += min(firsts[r] + leads[k, r], top) * stride
 
@@ -162,7 +166,8 @@ def _slide(plane: Array, targets: Ints, length: int, keep_last: bool) -> None:
         if targets[line] < 0:
             continue
         # Unsigned indices spare the check for negative ones, so that the loop vectorises.
-        source, target = np.uint64(line * length), np.uint64(targets[line] + 1)
+        source = np.uint64(line * length)
+        target = np.uint64(targets[line] + 1)
         for i in range(np.uint64(length - 1)):
             plane[target + i] += plane[source + i]
         if keep_last:

@@ -17,16 +17,19 @@ def _weigh(score: float, parameter: float, multiply: bool) -> float:
 
 @helper
 def _winner(weighted: Floats) -> int:
-    winner, highest = 0, weighted[0]
+    """Return the argmax. The first class wins a tie."""
+    winner = 0
+    highest = weighted[0]
     for k in range(1, len(weighted)):
         if weighted[k] > highest:
-            winner, highest = k, weighted[k]
+            winner = k
+            highest = weighted[k]
     return winner
 
 
 @kernel
 def steady_winners(values: Floats, lowest: Floats, highest: Floats, multiply: bool) -> Ints:
-    """For each row, the class that wins all over the box, or -1 if there is none."""
+    """Find each row's class that wins all over the box, or -1. `values` is (row, class)."""
     winners = np.empty(len(values), np.int32)
     weighted = np.empty(len(lowest))
     for row in range(len(values)):
@@ -49,7 +52,7 @@ def walk(
     strides: Ints,
     multiply: bool,
 ) -> None:
-    """From the top corner, record the winner and lower its index, until an axis runs out."""
+    """Record the winner and lower its index, from the top corner until an axis runs out."""
     index = np.empty_like(lengths)
     weighted = np.empty(len(lengths))
     for row in range(len(codes)):

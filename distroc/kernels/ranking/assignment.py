@@ -17,20 +17,25 @@ _PROBES = 200
 
 @kernel
 def tuple_credits(logs: Floats, tuples: Ints, seed: int) -> Floats:
-    """For each tuple of rows: 1/k if its true assignment is one of k best, else 0."""
+    """Credit each tuple of rows with 1/k if its true assignment is one of k best, else 0.
+
+    `logs` has shape (row, class), and `tuples` holds row numbers, with shape (tuple, class).
+    """
     np.random.seed(seed)  # noqa: NPY002 - numba's own generator, one for each thread
     n = tuples.shape[1]
     credits = np.zeros(len(tuples))
-    gains, tight = np.empty((n, n)), np.empty((n, n), np.bool_)
-    own, levels = np.empty(n), np.empty(n)
+    gains = np.empty((n, n))
+    tight = np.empty((n, n), np.bool_)
+    true_logs = np.empty(n)
+    levels = np.empty(n)
     work = np.empty((3, n), np.int64)
-    for at in range(len(tuples)):
+    for index in range(len(tuples)):
         size = 1.0
         for i in range(n):
-            own[i] = logs[tuples[at, i], i]
-            size = max(size, -own[i])  # no log score is positive, so no gain is above this
+            true_logs[i] = logs[tuples[index, i], i]
+            size = max(size, -true_logs[i])  # no log score is positive, so no gain is above this
         tolerance = _ROUNDING * n * size
-        if not _fill_gains(logs, tuples, at, own, gains, tolerance):
+        if not _fill_gains(logs, tuples, index, true_logs, gains, tolerance):
             continue
         if not _find_levels(gains, tolerance, levels, work):
             continue
@@ -38,19 +43,19 @@ def tuple_credits(logs: Floats, tuples: Ints, seed: int) -> Floats:
             for j in range(n):
                 tight[i, j] = levels[i] + gains[i, j] >= levels[j] - n * tolerance
         n_core = _trim(tight, work)
-        credits[at] = 1 / _count_assignments(tight, work[0, :n_core]) if n_core else 1
+        credits[index] = 1 / _count_assignments(tight, work[0, :n_core]) if n_core else 1
     return credits
 
 
 @helper
 def _fill_gains(
-    logs: Floats, tuples: Ints, at: int, own: Floats, gains: Floats, tolerance: float
+    logs: Floats, tuples: Ints, index: int, true_logs: Floats, gains: Floats, tolerance: float
 ) -> bool:
-    """False as soon as two rows gain by swapping, which is how most tuples fail."""
-    for i in range(len(own)):
-        row = tuples[at, i]
-        for j in range(len(own)):
-            gains[i, j] = logs[row, j] - own[i]
+    """Fill `gains`. Return False once two rows gain by swapping, as in most failing tuples."""
+    for i in range(len(true_logs)):
+        row = tuples[index, i]
+        for j in range(len(true_logs)):
+            gains[i, j] = logs[row, j] - true_logs[i]
         for j in range(i):
             if gains[i, j] + gains[j, i] > 2 * tolerance:
                 return False
@@ -59,11 +64,18 @@ def _fill_gains(
 
 @helper
 def _find_levels(gains: Floats, tolerance: float, levels: Floats, work: Array) -> bool:
-    """Bellman-Ford: offsets under which every row prefers its class. False if a cycle gains."""
+    """Find offsets under which every row prefers its class, by the Bellman-Ford algorithm.
+
+    Returns False if a cycle gains, so that there are none.
+    """
     n = len(levels)
-    raised_by, pending, seen = 0, 1, 2
+    raised_by = 0
+    pending = 1
+    seen = 2
     for i in range(n):
-        levels[i], work[raised_by, i], work[pending, i] = 0.0, -1, 1
+        levels[i] = 0.0
+        work[raised_by, i] = -1
+        work[pending, i] = 1
     for _ in range(n + 1):
         settled = True
         for i in range(n):
@@ -72,7 +84,9 @@ def _find_levels(gains: Floats, tolerance: float, levels: Floats, work: Array) -
                 for j in range(n):
                     if levels[i] + gains[i, j] > levels[j] + tolerance:
                         levels[j] = levels[i] + gains[i, j]
-                        work[raised_by, j], work[pending, j], settled = i, 1, False
+                        work[raised_by, j] = i
+                        work[pending, j] = 1
+                        settled = False
         if settled:
             return True
         # A loop in who raised whom is a gaining cycle, and shows long before n rounds.
@@ -113,9 +127,10 @@ def _trim(tight: Bools, work: Array) -> int:
 
 @helper
 def _count_assignments(tight: Bools, core: Ints) -> float:
-    """The assignments that use tight moves only: by backtracking, or estimated if very many."""
+    """Count the assignments of tight moves by backtracking. Estimate if there are very many."""
     n = len(core)
-    chosen, taken = np.full(n, -1), np.zeros(n, np.bool_)
+    chosen = np.full(n, -1)
+    taken = np.zeros(n, np.bool_)
     depth = found = steps = 0
     while depth >= 0:
         if chosen[depth] >= 0:
@@ -127,7 +142,8 @@ def _count_assignments(tight: Bools, core: Ints) -> float:
             chosen[depth] = -1
             depth -= 1
             continue
-        chosen[depth], taken[option] = option, True
+        chosen[depth] = option
+        taken[option] = True
         if depth == n - 1:
             found += 1
         else:
@@ -140,11 +156,13 @@ def _count_assignments(tight: Bools, core: Ints) -> float:
 
 @helper
 def _estimate_assignments(tight: Bools, core: Ints) -> float:
-    """Knuth's estimate from random descents. It is exact where rows tie in whole blocks."""
-    n, total = len(core), 0.0
+    """Apply Knuth's estimator of tree size. It is exact where rows tie in whole blocks."""
+    n = len(core)
+    total = 0.0
     options = np.empty(n, np.int64)
     for _ in range(_PROBES):
-        taken, ways = np.zeros(n, np.bool_), 1.0
+        taken = np.zeros(n, np.bool_)
+        ways = 1.0
         for row in core:
             n_options = 0
             for option in range(n):

@@ -12,7 +12,7 @@ from distroc.kernels.compile import helper, kernel
 
 @helper
 def _continues(values: Floats, codes: Ints, entry: int) -> bool:
-    """Whether an entry ties with the one before it, and is of the next class."""
+    """Tell whether an entry ties with the one before it, and is of the next class."""
     return bool(
         0 < entry < len(values)
         and values[entry] == values[entry - 1]
@@ -35,7 +35,8 @@ def advance(values: Floats, codes: Ints, shares: Floats, placed: Floats) -> Floa
         for entry in range(start, stop):
             before[entry] = placed[codes[entry]]
         for last in range(start, stop):
-            first, run = last, 1.0
+            first = last
+            run = 1.0
             while True:
                 run *= shares[first] / (last - first + 1)
                 placed[codes[last] + 1] += before[first] * run
@@ -50,10 +51,11 @@ def advance(values: Floats, codes: Ints, shares: Floats, placed: Floats) -> Floa
 def entry_credits(
     values: Floats, codes: Ints, shares: Floats, before: Floats, after: Floats
 ) -> Floats:
-    """For each entry, the mean credit of the tuples that hold one of its rows."""
+    """Compute, for each entry, the mean credit of the tuples that hold one of its rows."""
     credits = np.zeros(len(values))
     for first in range(len(values)):
-        last, run = first, 1.0
+        last = first
+        run = 1.0
         while True:
             run *= shares[last] / (last - first + 1)
             for entry in range(first, last + 1):

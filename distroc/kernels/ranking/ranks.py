@@ -11,7 +11,7 @@ _SEARCH_STEPS = 16  # what a binary search costs, in steps of a merge
 
 @kernel
 def group_starts(codes: Array, n_groups: int) -> Ints:
-    """Where each group begins once the rows are grouped, and where the last one ends."""
+    """Find where each group begins once the rows are grouped, and where the last one ends."""
     # Four sets of counters, so that neighbours of one group do not wait for each other.
     counts = np.zeros((4, n_groups + 1), np.int64)
     for row in range(len(codes)):
@@ -21,13 +21,15 @@ def group_starts(codes: Array, n_groups: int) -> Ints:
 
 @kernel
 def place_in_groups(values: Array, codes: Array, starts: Ints, grouped: Array) -> None:
-    """A stable counting sort."""
+    """Write `values` to `grouped` by a stable counting sort."""
     if len(starts) == 3:  # two groups: their places fit in registers
-        first, second = starts[0], starts[1]
+        first = starts[0]
+        second = starts[1]
         for row in range(len(values)):
             code = np.int64(codes[row])
             grouped[np.uint64(second if code else first)] = values[row]
-            first, second = first + 1 - code, second + code
+            first = first + 1 - code
+            second = second + code
         return
     places = starts.copy()
     for row in range(len(values)):
@@ -37,7 +39,7 @@ def place_in_groups(values: Array, codes: Array, starts: Ints, grouped: Array) -
 
 @helper
 def _search(keys: Floats, rising: Floats, below: Ints) -> None:
-    """How many of `rising` are below each key. All keys halve together, with no branch."""
+    """Count the values of `rising` below each key, by branchless binary searches in step."""
     below[: len(keys)] = 0
     size = len(rising)
     while size > 0:
@@ -48,34 +50,39 @@ def _search(keys: Floats, rising: Floats, below: Ints) -> None:
 
 
 @helper
-def _merge(keys: Floats, rising: Floats, at: int, below: Ints) -> None:
-    """The same for rising keys, of which the first has `at` or more below it."""
+def _merge(keys: Floats, rising: Floats, position: int, below: Ints) -> None:
+    """Count the values below each sorted key by merging, from `rising[position]` on."""
     k = 0
-    while k < len(keys) and at < len(rising):
-        below[np.uint64(k)] = at
-        passed = rising[np.uint64(at)] < keys[np.uint64(k)]
-        at += passed
+    while k < len(keys) and position < len(rising):
+        below[np.uint64(k)] = position
+        passed = rising[np.uint64(position)] < keys[np.uint64(k)]
+        position += passed
         k += 1 - passed
-    below[k : len(keys)] = at
+    below[k : len(keys)] = position
 
 
 @kernel
 def doubled_wins(
     rising: Floats, above: Floats, keys: Floats, weights: Floats, keys_rise: bool
 ) -> tuple[int, float]:
-    """Over all pairs of one of `rising` and one key: 2 if the key is lower, and 1 for a tie.
+    """Compute twice the Mann-Whitney U of the sorted values `rising` against `keys`.
 
+    A pair counts 2 if the key is lower, and 1 if it ties.
     Returns the count, and the weighted sum if there are `weights`. Then `above[i]` is the
     weight of `rising[i:]`.
     """
     merging = keys_rise and len(keys) * _SEARCH_STEPS > len(rising)
     below = np.zeros(_TILE, np.int64)
-    count, total, last_tie, last_tie_end, at = 0, 0.0, -1, 0, 0
+    count = 0
+    total = 0.0
+    last_tie = -1
+    last_tie_end = 0
+    position = 0
     for start in range(0, len(keys), _TILE):
         tile = keys[start : start + _TILE]
         if merging:
-            _merge(tile, rising, at, below)
-            at = below[len(tile) - 1]
+            _merge(tile, rising, position, below)
+            position = below[len(tile) - 1]
         else:
             _search(tile, rising, below)
         tile_total = 0.0
@@ -83,7 +90,8 @@ def doubled_wins(
             first = end = below[k]
             if first < len(rising) and rising[np.uint64(first)] == tile[k]:
                 if first != last_tie:
-                    last_tie, last_tie_end = first, _end_of_tie(rising, first)
+                    last_tie = first
+                    last_tie_end = _end_of_tie(rising, first)
                 end = last_tie_end
             count += 2 * len(rising) - first - end
             if len(weights):
@@ -94,10 +102,12 @@ def doubled_wins(
 
 @helper
 def _end_of_tie(rising: Floats, first: int) -> int:
-    """Gallops, so that short and long ties are both cheap."""
-    last, step = first, 1
+    """Find the end of a run of ties by galloping search, which suits short and long runs."""
+    last = first
+    step = 1
     while last + step < len(rising) and rising[last + step] == rising[first]:
-        last, step = last + step, 2 * step
+        last = last + step
+        step = 2 * step
     while step > 1:
         step //= 2
         if last + step < len(rising) and rising[last + step] == rising[first]:
@@ -109,10 +119,12 @@ def _end_of_tie(rising: Floats, first: int) -> int:
 def doubled_wins_by_group(
     rising: Floats, above: Floats, keys: Floats, weights: Floats, starts: Ints
 ) -> tuple[Ints, Floats]:
-    """`doubled_wins` for each group of unsorted keys."""
-    counts, totals = np.zeros(len(starts) - 1, np.int64), np.zeros(len(starts) - 1)
+    """Compute `doubled_wins` for each group of unsorted keys."""
+    counts = np.zeros(len(starts) - 1, np.int64)
+    totals = np.zeros(len(starts) - 1)
     for group in range(len(counts)):
-        start, stop = starts[group], starts[group + 1]
+        start = starts[group]
+        stop = starts[group + 1]
         counts[group], totals[group] = doubled_wins(
             rising, above, keys[start:stop], weights[start:stop], False
         )
@@ -121,7 +133,7 @@ def doubled_wins_by_group(
 
 @kernel
 def range_cells(values: Floats, splitters: Floats) -> Ints:
-    """2r for a value between splitters r - 1 and r, and 2r + 1 for splitter r itself."""
+    """Return 2r for a value between splitters r - 1 and r, and 2r + 1 for splitter r itself."""
     cells = np.empty(len(values), np.int32)
     below = np.zeros(_TILE, np.int64)
     for start in range(0, len(values), _TILE):

@@ -17,6 +17,7 @@ _MANY_CLASSES = 1.5  # how much more a row with three possible classes calls for
 
 @kernel
 def tighten(region: Floats, i: int, j: int, bound: float) -> None:
+    """Add the bound offset i − offset j < `bound` to a region, and keep it closed."""
     for a in range(len(region)):
         through = region[a, i] + bound
         for b in range(len(region)):
@@ -26,13 +27,16 @@ def tighten(region: Floats, i: int, j: int, bound: float) -> None:
 
 @kernel
 def middle(region: Floats, near: Floats, reach: float) -> Floats:
-    """A point well inside a region. Where the region has no end, one is put `reach` beyond."""
+    """Find a point well inside a region. Where the region has no end, put one `reach` beyond."""
     n = len(region)
-    inside, bounded = np.empty(n), region.copy()
+    inside = np.empty(n)
+    bounded = region.copy()
     for i in range(n):
-        low, high = np.inf, -np.inf
+        low = np.inf
+        high = -np.inf
         for k in range(n):
-            low, high = min(low, near[k] + region[i, k]), max(high, near[k] - region[k, i])
+            low = min(low, near[k] + region[i, k])
+            high = max(high, near[k] - region[k, i])
         inside[i] = low / 2 + high / 2
     for i in range(n):
         for j in range(n):
@@ -51,7 +55,7 @@ def middle(region: Floats, near: Floats, reach: float) -> Floats:
 
 @kernel
 def cell_of(logs: Floats, offsets: Floats) -> Floats:
-    """Bounds, not yet closed, within which every row keeps its class."""
+    """Find bounds (class, class), not yet closed, within which every row keeps its class."""
     n = logs.shape[1]
     region = np.full((n, n), np.inf)
     for row in range(len(logs)):
@@ -69,28 +73,31 @@ def cell_of(logs: Floats, offsets: Floats) -> Floats:
 
 @helper
 def _least_over_pairs(pairs: Ints, ties: Floats, changes: Floats, n_pairs: int) -> float:
-    """The sum, over pairs of classes, of a lower bound on the changes below the best threshold.
+    """Sum, over pairs of classes, a lower bound on the changes below the best threshold.
 
     Ties go into even buckets, which spares a sort. Within a bucket, all falls come first.
     """
     ends = np.zeros(n_pairs + 1, np.int64)
-    lows, steps = np.full(n_pairs, np.inf), np.full(n_pairs, -np.inf)
-    for at in range(len(pairs)):
-        pair = pairs[at]
+    lows = np.full(n_pairs, np.inf)
+    steps = np.full(n_pairs, -np.inf)
+    for index in range(len(pairs)):
+        pair = pairs[index]
         ends[pair + 1] += 2
-        lows[pair], steps[pair] = min(lows[pair], ties[at]), max(steps[pair], ties[at])
+        lows[pair] = min(lows[pair], ties[index])
+        steps[pair] = max(steps[pair], ties[index])
     for pair in range(n_pairs):
         width = steps[pair] - lows[pair]
         steps[pair] = (ends[pair + 1] - 1) / width if width > 1e-290 else 0.0
         ends[pair + 1] += ends[pair]
-    sums, falls = np.zeros(ends[-1]), np.zeros(ends[-1])
+    sums = np.zeros(ends[-1])
+    falls = np.zeros(ends[-1])
     firsts = np.full(ends[-1], np.nan)  # a bucket's one tie, or inf once it has several
-    for at in range(len(pairs)):
-        pair = pairs[at]
-        bucket = ends[pair] + int((ties[at] - lows[pair]) * steps[pair])
-        sums[bucket] += changes[at]
-        falls[bucket] += min(changes[at], 0.0)
-        firsts[bucket] = np.inf if abs(firsts[bucket] - ties[at]) > 0 else ties[at]
+    for index in range(len(pairs)):
+        pair = pairs[index]
+        bucket = ends[pair] + int((ties[index] - lows[pair]) * steps[pair])
+        sums[bucket] += changes[index]
+        falls[bucket] += min(changes[index], 0.0)
+        firsts[bucket] = np.inf if abs(firsts[bucket] - ties[index]) > 0 else ties[index]
     bound = 0.0
     for pair in range(n_pairs):
         total = least = 0.0
@@ -105,17 +112,21 @@ def _least_over_pairs(pairs: Ints, ties: Floats, changes: Floats, n_pairs: int) 
 
 @helper
 def _middle_tie(pairs: Ints, ties: Floats, n_rows: int, pair: int) -> float:
-    """The median of an even sample of one pair's ties. It overwrites `ties`."""
-    n_own = 0
-    for at in range(n_rows):
-        ties[n_own], n_own = ties[at], n_own + (pairs[at] == pair)
-    step, best, imbalance = n_own // 24 + 1, ties[0], n_own + 1
-    for at in range(0, n_own, step):
+    """Return the median of an even sample of one pair's ties. This overwrites `ties`."""
+    n_ties = 0
+    for index in range(n_rows):
+        ties[n_ties] = ties[index]
+        n_ties = n_ties + (pairs[index] == pair)
+    step = n_ties // 24 + 1
+    best = ties[0]
+    imbalance = n_ties + 1
+    for index in range(0, n_ties, step):
         balance = 0
-        for other in range(0, n_own, step):
-            balance += int(ties[other] > ties[at]) - int(ties[other] < ties[at])
+        for other in range(0, n_ties, step):
+            balance += int(ties[other] > ties[index]) - int(ties[other] < ties[index])
         if abs(balance) < imbalance:
-            best, imbalance = ties[at], abs(balance)
+            best = ties[index]
+            imbalance = abs(balance)
     return float(best)
 
 
@@ -127,15 +138,17 @@ def _strongest(
     possible: Ints,
     n: int,
     marks: Ints,
-    of: int,
+    mark_row: int,
     barred: int,
 ) -> int:
-    """The row's best possible class k of those whose `marks[of, k]` is not barred, or else -1."""
-    best, top = -1, -np.inf
-    for at in range(n):
-        k = possible[at]
-        value = logs[row, k] + offsets[k] if marks[of, k] != barred else -np.inf
-        best, top = k if value > top else best, max(top, value)
+    """Find the row's best possible class k with `marks[mark_row, k] != barred`, or else -1."""
+    best = -1
+    top = -np.inf
+    for index in range(n):
+        k = possible[index]
+        value = logs[row, k] + offsets[k] if marks[mark_row, k] != barred else -np.inf
+        best = k if value > top else best
+        top = max(top, value)
     return best
 
 
@@ -169,19 +182,26 @@ def explore(
     for row in range(n_rows):
         rows[row] = row
     ruled_out = np.full(logs.shape, _POSSIBLE, np.uint8)
-    n_open, settled = np.zeros(_MOST_DEPTH + 1, np.int64), np.zeros((_MOST_DEPTH + 1, n_forms))
+    n_open = np.zeros(_MOST_DEPTH + 1, np.int64)
+    settled = np.zeros((_MOST_DEPTH + 1, n_forms))
     n_open[0] = n_rows
     possible = np.empty(n_classes, np.int64)
-    floors, n_events = np.empty(n_forms), np.zeros(n_forms, np.int64)
+    floors = np.empty(n_forms)
+    n_events = np.zeros(n_forms, np.int64)
     pairs = np.empty((n_forms + 1, n_rows), np.int32)  # the last of these serves the split
-    ties, changes = np.empty((n_forms + 1, n_rows)), np.empty((n_forms, n_rows))
-    stakes, classes = np.empty(n_classes * n_classes), np.empty((1, n_classes), np.int64)
+    ties = np.empty((n_forms + 1, n_rows))
+    changes = np.empty((n_forms, n_rows))
+    stakes = np.empty(n_classes * n_classes)
+    classes = np.empty((1, n_classes), np.int64)
     for k in range(n_classes):
         classes[0, k] = k
 
     stack = [(root, root_bound, 0)]
     # Empty lists, whose type numba can tell.
-    regions, bounds, points, values = [root][:0], [0.0][:0], [near][:0], [near][:0]
+    regions = [root][:0]
+    bounds = [0.0][:0]
+    points = [near][:0]
+    values = [near][:0]
     while stack:
         region, bound, depth = stack.pop()
         if work <= 0 or depth == _MOST_DEPTH or len(points) >= most_leaves:
@@ -190,31 +210,41 @@ def explore(
             continue
         centre = middle(region, near, reach)
         for form in range(n_forms):
-            settled[depth + 1, form], floors[form], n_events[form] = settled[depth, form], 0.0, 0
+            settled[depth + 1, form] = settled[depth, form]
+            floors[form] = 0.0
+            n_events[form] = 0
         stakes[:] = 0.0
-        n_kept, on_ties = 0, False
+        n_kept = 0
+        on_ties = False
         work -= 1000 + n_classes**3
-        for at in range(n_open[depth]):
-            row = rows[at]
-            true, n_before, n_possible = codes[row], 0, 0
+        # Rule out the classes that cannot win each open row here, and settle the rows we can.
+        for index in range(n_open[depth]):
+            row = rows[index]
+            true = codes[row]
+            n_before = 0
+            n_possible = 0
             for k in range(n_classes):
+                # Always write, but advance only to keep: this filters without a branch.
                 possible[n_before] = k
                 n_before += ruled_out[row, k] >= depth and logs[row, k] > -np.inf
             work -= 8 * n_forms + n_classes + n_before * n_before
             for a in range(n_before):
-                j, lead = possible[a], np.inf
+                j = possible[a]
+                lead = np.inf
                 for b in range(n_before):
                     k = possible[b]
                     gap = logs[row, j] - logs[row, k] + region[j, k]
                     lead = min(lead, gap if a != b else np.inf)
                 ruled_out[row, j] = _POSSIBLE if lead > tolerance else depth
             for a in range(n_before):
-                j = possible[n_possible] = possible[a]
+                j = possible[a]
+                possible[n_possible] = j
                 n_possible += ruled_out[row, j] == _POSSIBLE
             if n_possible == 0:
                 on_ties = True
                 break
-            leader, rival = possible[0], possible[n_possible - 1]
+            leader = possible[0]
+            rival = possible[n_possible - 1]
             if n_possible > 2:
                 leader = _strongest(logs, centre, row, possible, n_possible, classes, 0, -1)
                 same = alike[true, leader]
@@ -224,8 +254,10 @@ def explore(
                     settled[depth + 1, form] += weights[row] * forms[form, true, leader]
                 continue
 
-            rows[at], rows[n_kept] = rows[n_kept], row
-            i, j = min(leader, rival), max(leader, rival)
+            rows[index] = rows[n_kept]
+            rows[n_kept] = row
+            i = min(leader, rival)
+            j = max(leader, rival)
             pairs[n_forms, n_kept] = i * n_classes + j
             ties[n_forms, n_kept] = logs[row, j] - logs[row, i]
             stake = abs(forms[0, true, i] - forms[0, true, j]) + 1e-30
@@ -236,17 +268,22 @@ def explore(
             for form in range(n_forms):
                 # The row costs at least its cheapest class; and at least its second cheapest
                 # wherever the cheapest loses to one chosen rival.
-                cheapest, least, second = 0, np.inf, np.inf
+                cheapest = 0
+                least = np.inf
+                second = np.inf
                 for a in range(n_possible):
                     cost = forms[form, true, possible[a]]
                     second = min(second, max(cost, least))
-                    cheapest, least = possible[a] if cost < least else cheapest, min(cost, least)
+                    cheapest = possible[a] if cost < least else cheapest
+                    least = min(cost, least)
                 rival = possible[0] + possible[1] - cheapest
                 if n_possible > 2:
                     rival = _strongest(
                         logs, centre, row, possible, n_possible, classes, 0, cheapest
                     )
-                i, j, event = min(cheapest, rival), max(cheapest, rival), n_events[form]
+                i = min(cheapest, rival)
+                j = max(cheapest, rival)
+                event = n_events[form]
                 extra = weights[row] * (second - least)
                 floors[form] += weights[row] * (second if cheapest == i else least)
                 pairs[form, event] = i * n_classes + j
@@ -255,6 +292,7 @@ def explore(
                 n_events[form] += extra > 0
         n_open[depth + 1] = n_kept
 
+        # Bound: drop the region if any form must reach its limit.
         hopeless = on_ties
         for form in range(n_forms):
             if not hopeless:
@@ -272,12 +310,15 @@ def explore(
             values.append(settled[depth + 1].copy())
             continue
 
+        # Branch at the median tie of the pair of classes with most at stake.
         pair = 0
         for other in range(len(stakes)):
             pair = other if stakes[other] > stakes[pair] else pair
-        i, j = pair // n_classes, pair % n_classes
+        i = pair // n_classes
+        j = pair % n_classes
         tie = _middle_tie(pairs[n_forms], ties[n_forms], n_kept, pair)
-        below, above = region.copy(), region.copy()
+        below = region.copy()
+        above = region.copy()
         tighten(below, i, j, tie)
         tighten(above, j, i, -tie)
         near_below = near[i] - near[j] < tie

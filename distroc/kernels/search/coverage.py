@@ -1,6 +1,6 @@
 """What random probes see of some points, and greedy choices of the points that add most.
 
-A point's *merit* for a ray is how far it reaches along it: the least of its recalls ÷ the ray's
+A point's *reach* for a ray is how far it extends along it: the least of its recalls ÷ the ray's
 parts. Those are kept as logs in 16 bits, so that many rays fit one vector instruction.
 """
 
@@ -16,7 +16,7 @@ _NEARLY_BEST = 0.8  # of the highest gain, which a point needs to be chosen
 
 @kernel
 def mark(counts: Array, sizes: Floats, prices: Array, keys: Array) -> tuple[Array, Array]:
-    """Each point's costs, and a hash of its rates. `prices` is over (cell, cost matrix)."""
+    """Compute each point's costs, and a hash of its rates. `prices` is (cell, cost matrix)."""
     n_classes, _, n_points = counts.shape
     costs = np.zeros((n_points, prices.shape[1]), np.float32)
     signatures = np.zeros(n_points, np.uint64)
@@ -34,53 +34,61 @@ def mark(counts: Array, sizes: Floats, prices: Array, keys: Array) -> tuple[Arra
 
 
 @inlined_kernel
-def _find_merits(merits: Array, values: Array, point: int, factors: Array) -> None:
-    """`factors` is over (class, ray). Without any, the values are the merits."""
+def _find_reaches(reaches: Array, values: Array, point: int, factors: Array) -> None:
+    """Fill in one point's reaches. `factors` is (class, ray); if it is empty, copy the values."""
     last = len(factors) - 1
-    for probe in range(len(merits) if last < 0 else 0):
-        merits[probe] = values[point, probe]
+    for probe in range(len(reaches) if last < 0 else 0):
+        reaches[probe] = values[point, probe]
     for i in range(0, last + 1, 4):
-        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        a, b, c, d = values[point, i], values[point, j], values[point, k], values[point, m]
-        for ray in range(len(merits)):
+        j = min(i + 1, last)
+        k = min(i + 2, last)
+        m = min(i + 3, last)
+        a = values[point, i]
+        b = values[point, j]
+        c = values[point, k]
+        d = values[point, m]
+        for ray in range(len(reaches)):
             least = min(
                 min(np.int16(a + factors[i, ray]), np.int16(b + factors[j, ray])),
                 min(np.int16(c + factors[k, ray]), np.int16(d + factors[m, ray])),
             )
-            merits[ray] = min(least, merits[ray]) if i else least
+            reaches[ray] = min(least, reaches[ray]) if i else least
 
 
 @inlined_kernel
-def _n_to_see(merits: Array, best: Array, start: int) -> int:
-    """The whole span of probes if one of them is raised, and else none."""
+def _n_to_see(reaches: Array, best: Array, start: int) -> int:
+    """Return `SPAN` if any probe of the span is raised, and else 0. The test vectorises."""
     is_raised = np.int16(0)
-    for at in range(SPAN):
-        probe = np.uint64(start + at)
-        is_raised = np.int16(is_raised | np.int16(merits[probe] > best[probe]))
+    for index in range(SPAN):
+        probe = np.uint64(start + index)
+        is_raised = np.int16(is_raised | np.int16(reaches[probe] > best[probe]))
     return SPAN if is_raised else 0
 
 
 @kernel
 def raise_best(best: Array, owners: Array, recalls: Array, factors: Array, first: int) -> None:
-    """Each ray's highest merit so far, and its point. These points are numbered from `first`."""
-    merits = np.empty(len(best), np.int16)
+    """Update each ray's highest reach, and its point. These points are numbered from `first`."""
+    reaches = np.empty(len(best), np.int16)
     for point in range(len(recalls)):
-        _find_merits(merits, recalls, point, factors)
+        _find_reaches(reaches, recalls, point, factors)
         for start in range(0, len(best), SPAN):
-            for ray in range(start, start + _n_to_see(merits, best, start)):
-                if merits[ray] > best[ray]:
-                    best[ray], owners[ray] = merits[ray], first + point
+            for ray in range(start, start + _n_to_see(reaches, best, start)):
+                if reaches[ray] > best[ray]:
+                    best[ray] = reaches[ray]
+                    owners[ray] = first + point
 
 
 @kernel
 def pick(values: Array, factors: Array, best: Array, worth: Floats, n_points: int) -> Ints:
-    """The points that raise the `worth` of `best` most, in turn.
+    """Choose in turn the points that raise the `worth` of `best` most, by lazy greedy search.
 
     A gain can only fall as others are chosen, so a stale one is a bound. Only those near the
     highest are brought up to date (Badanidiyuru and Vondrák 2014).
     """
-    merits, gains = np.empty(len(best), np.int16), np.empty(len(values))
-    chosen, n_chosen = np.empty(n_points, np.int64), 0
+    reaches = np.empty(len(best), np.int16)
+    gains = np.empty(len(values))
+    chosen = np.empty(n_points, np.int64)
+    n_chosen = 0
     gains[:] = bar = np.inf
     while bar > 0:
         highest = 0.0
@@ -88,16 +96,18 @@ def pick(values: Array, factors: Array, best: Array, worth: Floats, n_points: in
             if gains[point] >= bar:
                 if n_chosen == n_points:
                     return chosen
-                _find_merits(merits, values, point, factors)
+                _find_reaches(reaches, values, point, factors)
                 gain = 0.0
                 for start in range(0, len(best), SPAN):
-                    for at in range(start, start + _n_to_see(merits, best, start)):
-                        if merits[at] > best[at]:
-                            gain += worth[np.uint16(merits[at])] - worth[np.uint16(best[at])]
+                    for index in range(start, start + _n_to_see(reaches, best, start)):
+                        if reaches[index] > best[index]:
+                            gain += worth[np.uint16(reaches[index])] - worth[np.uint16(best[index])]
                 if gain >= bar:
-                    for at in range(len(best)):
-                        best[at] = max(best[at], merits[at])
-                    chosen[n_chosen], n_chosen, gain = point, n_chosen + 1, 0.0
+                    for index in range(len(best)):
+                        best[index] = max(best[index], reaches[index])
+                    chosen[n_chosen] = point
+                    n_chosen = n_chosen + 1
+                    gain = 0.0
                 gains[point] = gain
             highest = max(highest, gains[point])
         bar = _NEARLY_BEST * highest

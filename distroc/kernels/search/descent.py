@@ -17,17 +17,20 @@ _ROUNDING = 1e-13
 
 @kernel
 def line_events(logs: Floats, offsets: Floats, group: Bools) -> tuple[Floats, Ints, Ints]:
-    """Each row's tie, with its class below the tie and above it."""
+    """Find each row's tie, and its class below and above the tie. Each has shape (row,)."""
     ties = np.empty(len(logs))
-    below, above = np.zeros(len(logs), np.int64), np.zeros(len(logs), np.int64)
+    below = np.zeros(len(logs), np.int64)
+    above = np.zeros(len(logs), np.int64)
     for row in range(len(logs)):
         outside = inside = -np.inf
         for k in range(logs.shape[1]):
             value = logs[row, k] + offsets[k]
             if group[k] and value > inside:
-                inside, above[row] = value, k
+                inside = value
+                above[row] = k
             elif not group[k] and value > outside:
-                outside, below[row] = value, k
+                outside = value
+                below[row] = k
         ties[row] = outside - inside
     return ties, below, above
 
@@ -35,73 +38,106 @@ def line_events(logs: Floats, offsets: Floats, group: Bools) -> tuple[Floats, In
 @helper
 def _rank(logs: Floats, offsets: Floats, row: int, leaders: Ints, values: Floats) -> None:
     """Find a row's two highest classes."""
-    first, second, top, runner_up = 0, 1, -np.inf, -np.inf
+    first = 0
+    second = 1
+    top = -np.inf
+    runner_up = -np.inf
     for k in range(logs.shape[1]):
         value = logs[row, k] + offsets[k]
-        second = first if value > top else k if value > runner_up else second
+        # These selects compile without branches, which would be mispredicted.
+        second = k if value > runner_up else second
+        second = first if value > top else second
         runner_up = max(runner_up, min(value, top))
         first = k if value > top else first
         top = max(top, value)
-    leaders[row, 0], leaders[row, 1], values[row, 0], values[row, 1] = first, second, top, runner_up
+    leaders[row, 0] = first
+    leaders[row, 1] = second
+    values[row, 0] = top
+    values[row, 1] = runner_up
 
 
 @helper
 def _sort_by(order: Ints, keys: Floats) -> None:
-    """Shell's sort. numba's own would add seconds to the first call's compilation."""
+    """Sort `order` by Shellsort. numba's sort would add seconds to the compilation."""
     gap = len(order)
     while gap > 1:
         gap = max(gap * 5 // 11, 1)
-        for at in range(gap, len(order)):
-            moved, to = order[at], at
-            while to >= gap and keys[order[to - gap]] > keys[moved]:
-                order[to], to = order[to - gap], to - gap
-            order[to] = moved
+        for index in range(gap, len(order)):
+            moved = order[index]
+            position = index
+            while position >= gap and keys[order[position - gap]] > keys[moved]:
+                order[position] = order[position - gap]
+                position = position - gap
+            order[position] = moved
 
 
 @kernel
 def _best_shift(ties: Floats, changes: Floats, scale: float, tolerance: float) -> float:
-    """The middle of the gap where the sum of the changes below it is least; 0 if none is better.
+    """Find the middle of the gap with the least sum of changes below it; 0 if none is better.
 
     Ties go into buckets by the leading bits of their size. Only a bucket that could hold a better
     gap than those between buckets is sorted.
     """
-    sums, falls = np.zeros(2 * _HALF), np.zeros(2 * _HALF)
-    lows, highs = np.full(2 * _HALF, np.inf), np.full(2 * _HALF, -np.inf)
-    buckets, bits = np.empty(len(ties), np.uint16), ties.view(np.int64)
+    sums = np.zeros(2 * _HALF)
+    falls = np.zeros(2 * _HALF)
+    lows = np.full(2 * _HALF, np.inf)
+    highs = np.full(2 * _HALF, -np.inf)
+    buckets = np.empty(len(ties), np.uint16)
+    bits = ties.view(np.int64)
+    # Shifted by 49, a float64 leaves its exponent (biased by 1023) and three bits of mantissa.
     smallest = int(8 * (np.log2(scale) + 1023 - 20))
-    for at in range(len(ties)):
-        size = min(max(((bits[at] & 0x7FFFFFFFFFFFFFFF) >> 49) - smallest, 0), _HALF - 1)
-        buckets[at] = _HALF + size if ties[at] >= 0 else _HALF - 1 - size
-        bucket = buckets[at]
-        sums[bucket] += changes[at]
-        falls[bucket] += min(changes[at], 0.0)
-        lows[bucket], highs[bucket] = min(lows[bucket], ties[at]), max(highs[bucket], ties[at])
+    for index in range(len(ties)):
+        size = min(max(((bits[index] & 0x7FFFFFFFFFFFFFFF) >> 49) - smallest, 0), _HALF - 1)
+        buckets[index] = _HALF + size if ties[index] >= 0 else _HALF - 1 - size
+        bucket = buckets[index]
+        sums[bucket] += changes[index]
+        falls[bucket] += min(changes[index], 0.0)
+        lows[bucket] = min(lows[bucket], ties[index])
+        highs[bucket] = max(highs[bucket], ties[index])
 
-    total, bar, last, present, slack = 0.0, np.inf, -np.inf, 0.0, 0.0
+    # Find the least sum at the gaps between buckets, which a bucket's inside must beat.
+    total = 0.0
+    bar = np.inf
+    last = -np.inf
+    present = 0.0
+    slack = 0.0
     for bucket in range(2 * _HALF):
         present = total if bucket == _HALF else present
         if lows[bucket] <= highs[bucket]:
             bar = min(bar, total) if lows[bucket] - last > tolerance else bar
             slack += _ROUNDING * (sums[bucket] - 2 * falls[bucket])
             falls[bucket] += total  # now the least that the bucket may reach
-            total, last = total + sums[bucket], highs[bucket]
+            total = total + sums[bucket]
+            last = highs[bucket]
     bar = min(bar, total, present)
-    hot, n_hot = np.empty(len(ties), np.int64), 0
-    for at in range(len(ties)):
-        hot[n_hot], n_hot = at, n_hot + (falls[buckets[at]] < bar - slack)
+    hot = np.empty(len(ties), np.int64)
+    n_hot = 0
+    for index in range(len(ties)):
+        # Always write, but advance only to keep: this filters without a branch.
+        hot[n_hot] = index
+        n_hot = n_hot + (falls[buckets[index]] < bar - slack)
     hot = hot[:n_hot]
     _sort_by(hot, ties)
 
-    total, best, shift, last, at = 0.0, present - slack, 0.0, -np.inf, 0
+    # Sweep again: tie by tie through the sorted (hot) buckets, and over the others whole.
+    total = 0.0
+    best = present - slack
+    shift = 0.0
+    last = -np.inf
+    index = 0
     for bucket in range(2 * _HALF):
-        whole = lows[bucket] <= highs[bucket] and (at == len(hot) or buckets[hot[at]] != bucket)
-        while whole or (at < len(hot) and buckets[hot[at]] == bucket):
-            low = lows[bucket] if whole else ties[hot[at]]
+        whole = lows[bucket] <= highs[bucket] and (
+            index == len(hot) or buckets[hot[index]] != bucket
+        )
+        while whole or (index < len(hot) and buckets[hot[index]] == bucket):
+            low = lows[bucket] if whole else ties[hot[index]]
             if total < best and low - last > tolerance:
-                best, shift = total, (low + last) / 2 if last > -np.inf else low - scale
-            total += sums[bucket] if whole else changes[hot[at]]
+                best = total
+                shift = (low + last) / 2 if last > -np.inf else low - scale
+            total += sums[bucket] if whole else changes[hot[index]]
             last = highs[bucket] if whole else low
-            at, whole = at + (not whole), False
+            index = index + (not whole)
+            whole = False
     return float(last + scale if total < best else shift)
 
 
@@ -115,21 +151,26 @@ def _group_events(
     rivals: Ints,
     ties: Floats,
 ) -> None:
-    """Each row's best class on the other side from its leader, and how far behind that is."""
+    """Find each row's best class on the other side from its leader, and how far behind it is."""
     for row in range(len(logs)):
-        side, rival, value = group[leaders[row, 0]], leaders[row, 1], values[row, 1]
+        side = group[leaders[row, 0]]
+        rival = leaders[row, 1]
+        value = values[row, 1]
         if group[rival] == side:
             value = -np.inf
             for k in range(logs.shape[1]):
                 other = logs[row, k] + offsets[k] if group[k] != side else -np.inf
-                rival, value = k if other > value else rival, max(value, other)
-        rivals[row], ties[row] = rival, values[row, 0] - value
+                rival = k if other > value else rival
+                value = max(value, other)
+        rivals[row] = rival
+        ties[row] = values[row, 0] - value
 
 
 @helper
 def _class_events(
     column: Floats, offset: float, k: int, leaders: Ints, values: Floats, rivals: Ints, ties: Floats
 ) -> None:
+    """Do the work of `_group_events` for a group that holds only class k."""
     for row in range(len(column)):
         leads = leaders[row, 0] == k
         rivals[row] = leaders[row, 1] if leads else k
@@ -150,26 +191,33 @@ def descend(
     most_kicks: int,
     seed: int,
 ) -> Floats:
-    """Offsets of low cost. At each local optimum, the best point so far is kicked for a restart.
+    """Find offsets of low cost by iterated local search, which restarts near the best point.
 
     It ends when the work is spent, or after `most_kicks` in a row have found nothing better.
     """
     np.random.seed(seed)
     n_rows, n_classes = logs.shape
-    leaders, values = np.empty((n_rows, 2), np.int32), np.empty((n_rows, 2))
-    rivals, ties, changes = np.empty(n_rows, np.int32), np.empty(n_rows), np.empty(n_rows)
-    group, n_groups = np.zeros(n_classes, np.bool_), min(n_classes, 6) if n_classes > 3 else 0
+    leaders = np.empty((n_rows, 2), np.int32)
+    values = np.empty((n_rows, 2))
+    rivals = np.empty(n_rows, np.int32)
+    ties = np.empty(n_rows)
+    changes = np.empty(n_rows)
+    group = np.zeros(n_classes, np.bool_)
+    n_groups = min(n_classes, 6) if n_classes > 3 else 0
     # Off any ties, on the side where the first class wins them.
-    offsets, n_lines = start.copy(), n_classes + n_groups
+    offsets = start.copy()
+    n_lines = n_classes + n_groups
     for k in range(n_classes):
         offsets[k] -= 8 * tolerance * k * np.sqrt(k + 2.0)
     best: Floats = offsets.copy()
-    least, n_kicks = np.inf, 0
+    least = np.inf
+    n_kicks = 0
     while True:
         for row in range(n_rows):
             _rank(logs, offsets, row, leaders, values)
         work -= n_rows * n_classes
-        k, n_idle = np.random.randint(n_lines), 0
+        k = np.random.randint(n_lines)
+        n_idle = 0
         while n_idle < n_lines and work > 0:
             k = (k + 1) % n_lines
             group[:] = False
@@ -182,11 +230,13 @@ def descend(
             work -= 2000 + n_rows * (8 if k < n_classes else 8 + n_classes)
             n_events = 0
             for row in range(n_rows):
-                leader, sign = leaders[row, 0], -1.0 if group[leaders[row, 0]] else 1.0
+                leader = leaders[row, 0]
+                sign = -1.0 if group[leaders[row, 0]] else 1.0
                 change = weights[row] * (costs[codes[row], rivals[row]] - costs[codes[row], leader])
-                counts = change != 0 and ties[row] < np.inf
-                ties[n_events], changes[n_events] = sign * max(ties[row], 1e-300), sign * change
-                n_events += counts
+                matters = change != 0 and ties[row] < np.inf
+                ties[n_events] = sign * max(ties[row], 1e-300)
+                changes[n_events] = sign * change
+                n_events += matters
             shift = _best_shift(ties[:n_events], changes[:n_events], scale, tolerance)
             n_idle = 1 if shift else n_idle + 1
             if not shift:
@@ -207,7 +257,8 @@ def descend(
             cost += weights[row] * costs[codes[row], leaders[row, 0]]
         n_kicks = 0 if cost + _ROUNDING * abs(cost) < least else n_kicks + 1
         if cost <= least:
-            best, least = offsets.copy(), cost
+            best = offsets.copy()
+            least = cost
         if n_kicks >= most_kicks or work <= 0:
             return best
         offsets = _kick(best, values, scale)
@@ -215,13 +266,15 @@ def descend(
 
 @helper
 def _draw_group(group: Bools, leaders: Ints, codes: Array) -> None:
-    """Classes that are confused with each other, since one of them can hardly move alone."""
+    """Draw classes that are confused with each other, since one can hardly move alone."""
     member = np.random.randint(len(group))
     group[member] = True
-    size, found = np.random.randint(2, min(len(group) // 2, 8) + 1), 1
+    size = np.random.randint(2, min(len(group) // 2, 8) + 1)
+    found = 1
     for _ in range(50 * len(group)):
         row = np.random.randint(len(codes))
-        first, second = leaders[row, 0], leaders[row, 1]
+        first = leaders[row, 0]
+        second = leaders[row, 1]
         if group[first] != group[second] and (first != codes[row] or np.random.random() < 0.1):
             group[first] = group[second] = True
             found += 1
@@ -231,6 +284,7 @@ def _draw_group(group: Bools, leaders: Ints, codes: Array) -> None:
 
 @helper
 def _kick(offsets: Floats, values: Floats, scale: float) -> Floats:
+    """Perturb a few offsets at random, by up to about a random row's margin."""
     row = np.random.randint(len(values))
     margin = values[row, 0] - values[row, 1]
     size = (margin if 0 < margin < np.inf else scale) * 30 ** -np.random.random()

@@ -18,59 +18,77 @@ _MARGIN = 0.05  # of a gap, at each end, that stays free
 def find_ties(
     logs: Floats, starts: Ints, shares: Floats, scale: float
 ) -> tuple[Floats, Floats, Ints, Floats]:
-    """The edges; each gap's chance, cumulated within its pair; the spans; and the overlaps.
+    """Return the edges, the gaps' masses cumulated by pair, the spans and the overlaps.
 
-    `shares` is each row's share of its class. A row lends the gap on its right side a chance in
-    proportion to the share of the other class that outranks it.
+    `shares` is each row's share of its class. A gap is drawn in proportion to its *mass*.
+    A row adds to the gap on its right side the share of the other class that outranks it,
+    times its own share.
     """
     n_rows, n_classes = logs.shape
     edges = np.empty((n_rows + n_classes) * (n_classes - 1))
-    chances = np.zeros(len(edges))
+    masses = np.zeros(len(edges))
     spans = np.zeros((n_classes, n_classes, 2), np.int64)
     overlaps = np.zeros((n_classes, n_classes))
-    ties, signed, end = np.empty(n_rows), np.empty(n_rows), 0
+    ties = np.empty(n_rows)
+    signed = np.empty(n_rows)
+    end = 0
     for i in range(n_classes):
         for j in range(i + 1, n_classes):
-            n_ties, later_above = 0, 0.0
+            n_ties = 0
+            later_above = 0.0
             for k in (i, j):
                 for row in range(starts[k], starts[k + 1]):
                     tie = logs[row, i] - logs[row, j]
                     if np.isfinite(tie):
-                        ties[n_ties], signed[n_ties] = tie, shares[row] if k == j else -shares[row]
+                        ties[n_ties] = tie
+                        signed[n_ties] = shares[row] if k == j else -shares[row]
                         later_above += shares[row] if k == j else 0.0
                         n_ties += 1
             order = np.argsort(ties[:n_ties])
-            low, high = (ties[order[0]], ties[order[-1]]) if n_ties else (0.0, 0.0)
-            start, at, earlier_below, clean_gap = end, 0, 0.0, end
+            low = ties[order[0]] if n_ties else 0.0
+            high = ties[order[-1]] if n_ties else 0.0
+            start = end
+            index = 0
+            earlier_below = 0.0
+            clean_gap = end
             edges[end] = low - max(high - low, scale, abs(low) / 8)
-            while at < n_ties:
-                tie, earlier, later = ties[order[at]], 0.0, 0.0
-                while at < n_ties and ties[order[at]] - tie <= _TOLERANCE * (abs(tie) + scale):
-                    earlier -= min(signed[order[at]], 0.0)
-                    later += max(signed[order[at]], 0.0)
-                    at += 1
+            while index < n_ties:
+                tie = ties[order[index]]
+                earlier = 0.0
+                later = 0.0
+                while index < n_ties and ties[order[index]] - tie <= _TOLERANCE * (
+                    abs(tie) + scale
+                ):
+                    earlier -= min(signed[order[index]], 0.0)
+                    later += max(signed[order[index]], 0.0)
+                    index += 1
                 earlier_below += earlier
-                chances[end] += earlier * max(later_above, 0.0)
+                masses[end] += earlier * max(later_above, 0.0)
                 end += 1
-                edges[end], chances[end] = tie, later * earlier_below
+                edges[end] = tie
+                masses[end] = later * earlier_below
                 later_above -= later
                 clean_gap = end if later else clean_gap
             edges[end + 1] = high + max(high - low, scale, abs(high) / 8)
-            chances[clean_gap] += 1e-9  # where the pair does not overlap, this gap parts it
+            masses[clean_gap] += 1e-9  # where the pair does not overlap, this gap parts it
             for gap in range(start + 1, end + 1):
-                chances[gap] += chances[gap - 1]
-            overlaps[i, j] = overlaps[j, i] = chances[end]
+                masses[gap] += masses[gap - 1]
+            overlaps[i, j] = overlaps[j, i] = masses[end]
             end += 2
-            spans[i, j, 0], spans[i, j, 1] = start, end
-    return edges[:end], chances[:end], spans, overlaps
+            spans[i, j, 0] = start
+            spans[i, j, 1] = end
+    return edges[:end], masses[:end], spans, overlaps
 
 
 @helper
 def _draw(weights: Floats, uniform: float) -> int:
-    left, chosen = uniform * weights.sum(), 0
-    for at in range(len(weights)):
-        if weights[at] > 0:
-            chosen, left = at, left - weights[at]
+    """Draw an index with probability proportional to its weight."""
+    left = uniform * weights.sum()
+    chosen = 0
+    for index in range(len(weights)):
+        if weights[index] > 0:
+            chosen = index
+            left = left - weights[index]
             if left < 0:
                 break
     return chosen
@@ -78,6 +96,7 @@ def _draw(weights: Floats, uniform: float) -> int:
 
 @helper
 def _within(edges: Floats, gap: int, uniform: float) -> float:
+    """Draw a point inside a gap, clear of both ends."""
     return float(
         edges[gap] + (edges[gap + 1] - edges[gap]) * (_MARGIN + (1 - 2 * _MARGIN) * uniform)
     )
@@ -85,17 +104,21 @@ def _within(edges: Floats, gap: int, uniform: float) -> float:
 
 @kernel
 def grow_trees(
-    edges: Floats, chances: Floats, spans: Ints, overlaps: Floats, uniforms: Floats
+    edges: Floats, masses: Floats, spans: Ints, overlaps: Floats, uniforms: Floats
 ) -> Floats:
-    """Offsets from random spanning trees. `uniforms` is over (point, class, 4)."""
+    """Draw offsets (point, class) from random spanning trees. `uniforms` is (point, class, 4)."""
     n_points, n_classes, _ = uniforms.shape
     offsets = np.zeros((n_points, n_classes))
-    pull, links, inside = np.empty(n_classes), np.empty(n_classes), np.empty(n_classes)
+    pull = np.empty(n_classes)
+    links = np.empty(n_classes)
+    inside = np.empty(n_classes)
     for point in range(n_points):
-        pull[:], inside[:] = 0.0, 0.0
+        pull[:] = 0.0
+        inside[:] = 0.0
         new = int(uniforms[point, 0, 0] * n_classes)
         for step in range(1, n_classes):
-            inside[new], draws = 1.0, uniforms[point, step]
+            inside[new] = 1.0
+            draws = uniforms[point, step]
             for k in range(n_classes):
                 pull[k] = (pull[k] + overlaps[new, k]) * (1 - inside[k])
             new = _draw(pull, draws[0])
@@ -103,7 +126,7 @@ def grow_trees(
                 links[k] = overlaps[new, k] * inside[k]
             old = _draw(links, draws[1])
             start, stop = spans[min(old, new), max(old, new)]
-            gap = start + np.searchsorted(chances[start : stop - 2], draws[2] * links[old], "right")
+            gap = start + np.searchsorted(masses[start : stop - 2], draws[2] * links[old], "right")
             difference = _within(edges, gap, draws[3])
             offsets[point, new] = offsets[point, old] + (difference if old < new else -difference)
     return offsets
@@ -111,7 +134,7 @@ def grow_trees(
 
 @kernel
 def hop(offsets: Floats, edges: Floats, spans: Ints, overlaps: Floats, uniforms: Floats) -> Floats:
-    """For each point, how far one class must move to pass a heavy-tailed number of its ties.
+    """Move one class of each point past a log-uniform random number of its ties.
 
     The result is over (point, class). `uniforms` is over (point, 5).
     """
@@ -120,7 +143,8 @@ def hop(offsets: Floats, edges: Floats, spans: Ints, overlaps: Floats, uniforms:
         draws = uniforms[point]
         mover = int(draws[0] * offsets.shape[1])
         other = _draw(overlaps[mover], draws[1])
-        i, j = min(mover, other), max(mover, other)
+        i = min(mover, other)
+        j = max(mover, other)
         start, stop = spans[i, j]
         difference = offsets[point, j] - offsets[point, i]
         gap = np.searchsorted(edges[start + 1 : stop - 1], difference)
