@@ -176,9 +176,12 @@ def expected_gain(
     baseline_table = rows.expected.table(baseline_actions)
     gain = goal.losses(goal.confusions(baseline_table)) - goal.losses(goal.confusions(table))
 
-    at = goal.confusions(interior((table + baseline_table) / 2))
+    confusions = goal.confusions(interior((table + baseline_table) / 2))
     signs = np.array([goal.objective.sign], np.float64)
-    costs = linearised([goal.objective], signs, at, use_segment=False)[:, 0] / at.population.total
+    costs = (
+        linearised([goal.objective], signs, confusions, use_segment=False)[:, 0]
+        / confusions.population.total
+    )
 
     # The savings have the shape (N, C): what each row that differs would save, by its true class.
     differs = actions != baseline_actions

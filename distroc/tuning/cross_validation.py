@@ -178,6 +178,6 @@ def summarise(goal: Goal, folds: Sequence[Fold], tuned: str, is_sampled: bool) -
     measures = {}
     table = together.table(goal, tuned)
     if table is not None:
-        at = goal.confusion(table)
-        measures = {str(c): float(c.measure(at)[0]) for c in goal.constraints}
+        confusions = goal.confusion(table)
+        measures = {str(c): float(c.measure(confusions)[0]) for c in goal.constraints}
     return HeldOut(len(folds), tuned, values, n_met, gains, measures)

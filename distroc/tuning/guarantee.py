@@ -21,7 +21,7 @@ import numpy as np
 from distroc.data.sampling import Sample
 from distroc.decision.record import Certificate
 from distroc.errors import Arg, InfeasibleError
-from distroc.goals.confusion import Population
+from distroc.goals.confusion import Population, support_of
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
 from distroc.goals.measures import Recall
@@ -127,7 +127,7 @@ def _sequence(guarantee: Guarantee, tuner: Family, budget: Budget) -> list[Rule]
             shares = np.arange(1, _N_BETWEEN + 1) / _N_BETWEEN
             path += [bolder.towards(stricter, share) for share in shares]
     # The tuning rows may be too few to ask for all the caution that the tests will need.
-    path += tuner.more_cautious(solutions[-1], _failures(guarantee, solutions[-1]))
+    path += tuner.more_cautious(solutions[-1], _failures(tuner, solutions[-1]))
 
     most_rules = max(_MAX_CELLS // math.prod(tuner.space.shape), 16)
     path.reverse()
@@ -161,10 +161,10 @@ def _tightened(constraint: Constraint, step: float) -> Constraint:
     return replace(constraint, operator=constraint.operator[0] + "=", limit=limit)
 
 
-def _failures(guarantee: Guarantee, solution: Solution) -> Floats:
+def _failures(tuner: Family, solution: Solution) -> Floats:
     """Return for each cell, of shape (C, A), how much it counts against the constraints."""
-    goal = guarantee.goal
-    population = Population.of(guarantee.sample.by_segment, None)
+    goal = tuner.recipe.goal
+    population = Population.of(support_of(tuner.rows.tally(goal.space, 0)), None)
     # A constraint that was dear to meet on the tuning rows will be dear to tighten.
     prices = solution.prices if solution.prices.any() else np.ones(len(goal.constraints))
     prices = np.where(prices > 0, prices, prices[prices > 0].min())

@@ -25,8 +25,8 @@ def infeasible(tuner: Family, nearest: Array, is_proven: bool, budget: Budget) -
         verdict = "no point was found that meets the constraints, though one may exist."
     lines = [f"{verdict} The nearest miss has", *goal.describe_constraints(nearest)]
 
-    at = goal.confusion(nearest)
-    worst_first = sorted(goal.constraints, key=lambda c: -c.miss(c.measure(at))[0])
+    confusions = goal.confusion(nearest)
+    worst_first = sorted(goal.constraints, key=lambda c: -c.miss(c.measure(confusions))[0])
     candidates = list({c.written: c for c in worst_first}.values())[:_MAX_RELAXED]
     relaxed = [_within_reach(tuner, goal, c, budget.share(_EFFORT, 1)) for c in candidates]
     remedies = " or ".join(f"'{constraint.written}'" for constraint in relaxed if constraint)

@@ -112,11 +112,11 @@ def best_point(
     most_points = n_at_once or max(_MAX_CELLS // math.prod(counted.shape), _FEWEST_POINTS)
     while True:
         tried = np.linspace(0, len(points) - 1, min(len(points), most_points)).round().astype(int)
-        at = goal.confusions(counted.tables_along(actions, switches, points[tried]))
-        misses = goal.misses(at)
+        confusions = goal.confusions(counted.tables_along(actions, switches, points[tried]))
+        misses = goal.misses(confusions)
         if judged is not counted:
-            at = goal.confusions(judged.tables_along(actions, switches, points[tried]))
-        best, rank = first_best(misses, goal.losses(at))
+            confusions = goal.confusions(judged.tables_along(actions, switches, points[tried]))
+        best, rank = first_best(misses, goal.losses(confusions))
         if len(tried) == len(points):
             return float(points[best]), rank
         neighbours = tried[max(best - 1, 0) : best + 2]

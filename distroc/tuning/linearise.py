@@ -44,39 +44,39 @@ def frank_wolfe_step(mean_table: Floats, table: Floats, n_steps_done: int) -> Fl
 
 
 def linearised(
-    measures: Sequence[Objective], weights: Floats, at: Confusions, use_segment: bool
+    measures: Sequence[Objective], weights: Floats, confusions: Confusions, use_segment: bool
 ) -> Floats:
     """Return what each row adds to a weighted sum of measures, as costs of shape (P, S, C, A).
 
     A rule that does not see the segment can move a segment's measure only by moving that of all
     rows, so it gets the gradient of the pooled measure.
     """
-    space = at.space
+    space = confusions.space
     n_segments = len(space.segments) if use_segment else 1
     costs = np.zeros((1 + space.has_amounts, n_segments, *space.is_hit.shape))
     for index in np.flatnonzero(weights).tolist():
         measure = measures[index]
         if use_segment and isinstance(measure, InSegment):
-            gradient = measure.gradient(at)
+            gradient = measure.gradient(confusions)
             costs[: len(gradient), measure.segment] += weights[index] * gradient
         else:
-            gradient = measure.pooled.gradient(at)
+            gradient = measure.pooled.gradient(confusions)
             costs[: len(gradient)] += weights[index] * gradient[:, None]
-    return costs * at.population.total
+    return costs * confusions.population.total
 
 
-def linearised_loss(goal: Goal, part_weights: Floats, at: Confusions) -> Floats:
+def linearised_loss(goal: Goal, part_weights: Floats, confusions: Confusions) -> Floats:
     """Return the costs of the goal's objective, of shape (P, 1, C, A).
 
     An objective that is the worst of several parts becomes their mean under `part_weights`.
     """
-    support = at.population.support
+    support = confusions.population.support
     if len(goal.scenarios) == 1:
         # These are the user's own numbers, which the gradient would give only up to rounding.
         costs = np.array(goal.bayes_costs(support)).reshape(-1, 1, *goal.space.is_hit.shape)
     else:
         parts = goal.objective.parts(support)
-        costs = linearised(parts, goal.objective.sign * part_weights, at, use_segment=False)
+        costs = linearised(parts, goal.objective.sign * part_weights, confusions, use_segment=False)
     include_absent_classes(costs[0, 0], goal, support)
     return costs
 

@@ -65,9 +65,9 @@ class PricedConstraint:
     def n_prices(self) -> int:
         return len(self.measures) ** 2 if self.is_pairwise else len(self.measures)
 
-    def misses(self, at: Confusions) -> Floats:
+    def misses(self, confusions: Confusions) -> Floats:
         """Return how far one table misses each limit: 0 where the limit holds."""
-        values = np.array([measure(at)[0] for measure in self.measures])
+        values = np.array([measure(confusions)[0] for measure in self.measures])
         if self.is_pairwise:
             values = np.subtract.outer(values, values).ravel()
         return self.constraint.miss(values)
@@ -171,31 +171,31 @@ def dual_ascent(
     """
     mean_table = interior(start)
     recent_table = mean_table
-    at = goal.confusions(mean_table)
-    parts = goal.objective.parts(at.population.support)
-    units = _price_units(goal, constraints, at)
+    confusions = goal.confusions(mean_table)
+    parts = goal.objective.parts(confusions.population.support)
+    units = _price_units(goal, constraints, confusions)
     ends = np.cumsum([constraint.n_prices for constraint in constraints], dtype=int)
     n_linearising = min(_n_frank_wolfe_steps(goal), n_rounds)
 
-    prices = Rprop.at(resume.log_prices if resume else np.full(len(units), -np.inf))
-    weights = Rprop.at(
-        np.log(resume.part_weights.clip(min=1e-12)) if resume else np.zeros(len(parts))
-    )
+    prices = Rprop.at(np.full(len(units), -np.inf))
+    weights = Rprop.at(np.zeros(len(parts)))
+    if resume:
+        prices = Rprop.at(resume.log_prices)
+        weights = Rprop.at(np.log(resume.part_weights.clip(min=1e-12)))
     may_fall = True
     for number in range(n_rounds + _N_RISING_ROUNDS):
         # Linearise the goal at the present prices, and tune a rule for those costs.
-        at = replace(at, tables=mean_table)
+        confusions = replace(confusions, tables=mean_table)
         part_weights = weights.values / weights.values.sum()
         if number == 0 or len(parts) > 1 or not goal.objective.is_linear:
-            loss = linearised_loss(goal, part_weights, at)
+            loss = linearised_loss(goal, part_weights, confusions)
             loss += tie_break(loss, goal.space)
         by_constraint = np.split(prices.values * units, ends)[:-1]
-        penalty = _penalty(
-            constraints, by_constraint, replace(at, tables=recent_table), use_segment
-        )
+        recent = replace(confusions, tables=recent_table)
+        penalty = _penalty(constraints, by_constraint, recent, use_segment)
         true_table, judged_table = respond(loss + penalty)
 
-        # Count it.
+        # Count it, and stop if the prices have done their work or cannot do it.
         counted = goal.confusions(true_table)
         judged = goal.confusions(judged_table)
         misses = [constraint.misses(counted) for constraint in constraints]
@@ -219,7 +219,7 @@ def dual_ascent(
             weights = weights.moved(losses > part_weights @ losses)
             weights = replace(weights, logs=weights.logs - weights.logs.max())
         mean_table = frank_wolfe_step(mean_table, judged_table, number)
-        # A limit on a precision may need a rule far from the first ones, so it forgets those soon.
+        # Constraints are linearised nearer to the latest rule, which may be far from the first.
         recent_table = recent_table + _RECENT_SHARE * (judged_table - recent_table)
 
 
@@ -230,21 +230,26 @@ def _n_frank_wolfe_steps(goal: Goal) -> int:
 
 
 def _penalty(
-    constraints: Sequence[PricedConstraint], prices: list[Floats], at: Confusions, use_segment: bool
+    constraints: Sequence[PricedConstraint],
+    prices: list[Floats],
+    confusions: Confusions,
+    use_segment: bool,
 ) -> Floats:
     """Return the costs that the prices add to the loss."""
     measures = [measure for constraint in constraints for measure in constraint.measures]
     weights = map(PricedConstraint.weights, constraints, prices)
-    return linearised(measures, np.concatenate([[], *weights]), at, use_segment)
+    return linearised(measures, np.concatenate([[], *weights]), confusions, use_segment)
 
 
-def _price_units(goal: Goal, constraints: Sequence[PricedConstraint], at: Confusions) -> Floats:
+def _price_units(
+    goal: Goal, constraints: Sequence[PricedConstraint], confusions: Confusions
+) -> Floats:
     """Return for each limit the price at which its largest cost is the loss's typical cost."""
-    n_parts = len(goal.objective.parts(at.population.support))
-    typical = typical_cost(linearised_loss(goal, np.full(n_parts, 1 / n_parts), at))
+    n_parts = len(goal.objective.parts(confusions.population.support))
+    typical = typical_cost(linearised_loss(goal, np.full(n_parts, 1 / n_parts), confusions))
     units = []
     for constraint in constraints:
-        costs = linearised(constraint.measures[:1], np.ones(1), at, use_segment=False)
+        costs = linearised(constraint.measures[:1], np.ones(1), confusions, use_segment=False)
         largest = np.ptp(costs, axis=-1).max()
         units += [typical / (largest or 1)] * constraint.n_prices
     return np.array(units)

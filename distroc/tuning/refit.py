@@ -84,8 +84,8 @@ def _median_margin(rule: Rule, rows: Rows) -> float:
 
 
 def _shortfalls(goal: Goal, table: Array) -> Floats:
-    at = goal.confusion(table)
-    return np.nan_to_num([constraint.shortfall(at)[0] for constraint in goal.constraints])
+    confusions = goal.confusion(table)
+    return np.nan_to_num([constraint.shortfall(confusions)[0] for constraint in goal.constraints])
 
 
 def _tightened(goal: Goal, steps: Floats) -> Goal:
