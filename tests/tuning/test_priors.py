@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 import distroc as dr
 from distroc.decision.mixture import fit_mixture
 from distroc.tuning import priors
-from distroc.tuning.calibration import fit_temperature
+from distroc.tuning.calibration import calibrate
 
 SHARES = np.array([0.7, 0.25, 0.05])
 
@@ -66,7 +66,7 @@ def test_the_intervals_cover(n_labelled, n_new):
 @pytest.mark.slow
 def test_the_intervals_cover_with_sampling_weights_that_depend_on_the_score(monkeypatch):
     # The intervals hold under any calibrator, and this one is the quickest.
-    monkeypatch.setattr(priors, "calibrate", lambda _, kind, rows: fit_temperature(kind, rows))
+    monkeypatch.setattr(priors, "calibrate", lambda _, *given: calibrate("temperature", *given))
     random = np.random.default_rng(0)
     covered = []
     for _ in range(40):
