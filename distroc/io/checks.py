@@ -164,6 +164,9 @@ def _first_labelled_rows(table: Table, selection: Selection, target: str) -> Row
 
 def refuse_one_hot_truth(table: Table, selection: Selection, target: str) -> None:
     """Refuse scores of 0 and 1 that only repeat the target."""
+    first = first_numbers(table, selection.scores[0])
+    if first is not None and not may_be_decisions(first):  # so the others need not be read
+        return
     if table.unnamed_scores or not may_be_decisions(table.sample(selection.scores)):
         return
     rows = _first_labelled_rows(table, selection, target)

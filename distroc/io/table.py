@@ -72,6 +72,7 @@ class Table:
     unnamed_scores: str | None = None  # the column of scores, in a format that names no columns
     is_streamed: bool = False  # whether the rows stay in the file until they are needed
     batch_cells: int | None = None  # how many a task decodes at a time; by default a whole block
+    _samples: dict[tuple[str, ...], Floats] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def n_rows(self) -> int:
@@ -110,11 +111,16 @@ class Table:
         return next(self.blocks[0].read(names, n_rows)) if names else {}
 
     def sample(self, names: Sequence[str]) -> Floats:
-        """Read the first rows of some columns as numbers of shape (rows, width)."""
-        converter = self._converter(names, {}, None)
-        cells = self.head(names, SAMPLE_ROWS)
-        numbers: Floats = converter.convert(cells, self.blocks[0], 0)["y_score"]
-        return numbers
+        """Read the first rows of some columns as numbers of shape (rows, width).
+
+        They are kept, since several checks ask for them and a remote page may hold megabytes.
+        """
+        key = tuple(names)
+        if key not in self._samples:
+            converter = self._converter(names, {}, None)
+            cells = self.head(names, SAMPLE_ROWS)
+            self._samples[key] = converter.convert(cells, self.blocks[0], 0)["y_score"]
+        return self._samples[key]
 
     def may_hold_numbers(self, name: str) -> bool:
         if self.number_format and name in self.untyped_names:
