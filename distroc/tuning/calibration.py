@@ -15,7 +15,7 @@ from distroc.kernels.softmax import centred, log_softmax, softmax
 from distroc.parallel.threads import blas_on_one_thread
 from distroc.rules.rule import Rule
 from distroc.rules.stages import Calibrator, Temperature
-from distroc.tuning.matrix_scaling import fit_matrix
+from distroc.tuning.matrix_scaling import fit_matrix, nearest_monotone
 
 CALIBRATIONS = ("temperature", "matrix", "auto")
 _N_FOLDS = 5
@@ -56,11 +56,16 @@ class Calibration:
 
 
 def fit_calibration(
-    method: str, kind: ScoreKind, rows: Rows, n_segments: int, weight_per_draw: float
+    method: str,
+    kind: ScoreKind,
+    rows: Rows,
+    n_segments: int,
+    weight_per_draw: float,
+    monotone: bool = True,
 ) -> Calibration:
     """Fit a calibrator, and a shift for each of `n_segments` segments if that is not 0."""
     with blas_on_one_thread():  # so that the number of cores cannot change the rounding
-        calibrator = calibrate(method, kind, _with_stand_ins(kind, rows), weight_per_draw)
+        calibrator = calibrate(method, kind, _with_stand_ins(kind, rows), weight_per_draw, monotone)
     if not n_segments:
         return Calibration(kind, calibrator)
     logits = calibrator(kind.logs(rows.values))
@@ -69,11 +74,16 @@ def fit_calibration(
 
 
 def calibrate(
-    method: str, kind: ScoreKind, rows: Rows, weight_per_draw: float | None = None
+    method: str,
+    kind: ScoreKind,
+    rows: Rows,
+    weight_per_draw: float | None = None,
+    monotone: bool = True,
 ) -> Calibrator:
     """Fit a calibrator to rows whose duplicates were merged.
 
     `weight_per_draw` tells how many independent draws a merged row stands for. By default, one.
+    With `monotone`, the probability of each of two classes rises with its score.
     """
     draws = np.ones(len(rows)) if weight_per_draw is None else rows.frequencies / weight_per_draw
     # Priors are set in rows. Scores with few distinct values have few rows, but may tell much.
@@ -85,6 +95,8 @@ def calibrate(
     folds = fold_shares(rows, draws)
     with np.errstate(over="ignore"):
         matrix, matrix_loss = fit_matrix(logs, temperature.sharpness, rows, n_rows, folds)
+        if monotone and logs.shape[1] == 2:
+            matrix = nearest_monotone(matrix, logs, rows.frequencies)
     # No temperature can give a chance to a true class whose score is 0.
     rules_out_truth = np.isneginf(logs[np.arange(len(rows)), rows.codes]).any()
     if method == "matrix" or rules_out_truth:

@@ -157,8 +157,6 @@ def fit_matrix(
     matrices = (model.matrices(parameters).T / scales).T.copy()
     offsets = np.einsum("vi,vij->j" if model.is_coupled else "vj,vj->j", centres, matrices)
     calibrator = MatrixScaling(sharpness, floors, matrices, parameters[0] - offsets)
-    if len(proba) == 2:
-        calibrator = _monotone(calibrator, logs, weights)
     return calibrator, held_out_loss
 
 
@@ -227,7 +225,7 @@ def _best_ridge(model: _Model, start: Floats, folds: list[Floats]) -> tuple[floa
     return best_ridge, best_parameters, best_loss
 
 
-def _monotone(calibrator: MatrixScaling, logs: Floats, weights: Floats) -> MatrixScaling:
+def nearest_monotone(calibrator: MatrixScaling, logs: Floats, weights: Floats) -> MatrixScaling:
     """Return the nearest calibrator of two classes whose log odds rise with the score.
 
     A rule on top of it is then one threshold. Both log(p + coarse) and log((p + fine) / (p +

@@ -54,7 +54,12 @@ class Recipe:
     def calibrate(self, rows: Rows) -> Calibration:
         """Fit the calibration to what `tuning_rows` gave."""
         n_segments = len(self.goal.space.segments) if self.use_segment else 0
-        return fit_calibration(self.calibration, self.kind, rows, n_segments, self.weight_per_draw)
+        # A rule that sees amounts or segments is no single threshold anyway, so its calibrator is
+        # left free to follow the rows.
+        monotone = not (self.goal.space.has_amounts or self.use_segment)
+        return fit_calibration(
+            self.calibration, self.kind, rows, n_segments, self.weight_per_draw, monotone
+        )
 
 
 def draw_sample(rows: ScoredRows, recipe: Recipe, purpose: str) -> tuple[Sample, Recipe]:

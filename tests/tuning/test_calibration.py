@@ -77,3 +77,16 @@ def test_scores_with_little_in_them_are_calibrated(values):
     scores = dr.Scores(np.arange(40) % 2, values, labels=[0, 1, 2])
     point = dr.optimize(scores, costs=1 - np.eye(3), rule="calibrated", calibration="matrix")
     assert point.value == (0 if values.max() == 1 else 0.5)
+
+
+def test_a_rule_with_amounts_follows_a_risk_that_falls_and_rises():
+    random = np.random.default_rng(0)
+    score = random.uniform(0.01, 0.99, 8000)
+    risk = 0.1 + 3.2 * (score - 0.5) ** 2
+    scores = dr.Scores(random.random(8000) < risk, score, amount=np.ones(8000))
+    costs = [[0, 1], [1, 0]]
+    with_amounts = dr.optimize(scores, amount_costs=costs)
+    # The risk is above a half where the score is outside 0.5 ± 0.354.
+    decisions = with_amounts.predict([0.05, 0.5, 0.95], amount=np.ones(3))
+    assert decisions.tolist() == [True, False, True]
+    assert dr.optimize(scores, costs=costs).thresholds.shape == (1,)
