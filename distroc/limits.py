@@ -3,6 +3,7 @@
 # Scores
 MAX_CLASSES = 5_000
 MAX_SEGMENTS = 100
+MAX_SLICES = 10**8  # all combinations of the dimensions' coordinates
 MAX_AMOUNT = 1e50  # its fourth power is summed
 
 # Files
@@ -24,6 +25,7 @@ MAX_PRICED_CELLS = 2**25  # priced limits × classes × actions
 MAX_GUARANTEED_ROWS = 10**9  # NumPy's limit for hypergeometric draws
 MAX_TRADEOFF_LIMITS = 1_000
 MAX_PRIOR_CLASSES = 200
+MAX_SCENARIO_CORNERS = 4_096
 
 # Intervals
 MAX_INTERVAL_CLASSES = 1_000
@@ -39,7 +41,9 @@ MAX_DRAWN_CURVES = 100
 # Surfaces
 MAX_GRID_CLASSES = 20
 MAX_GRID_RESOLUTION = 10**6
-MAX_SURFACE_COUNTS = 4 * 10**12  # points × classes²
+MAX_SURFACE_COUNTS = 4 * 10**12  # slices × points × classes²
+MAX_SURFACE_SLICES = 10**6
+MAX_STORED_CHUNKS = 10**7
 MAX_SCATTERED_POINTS = 10**8
 MAX_SKELETON_CLASSES = 1_000
 MAX_SKELETON_POINTS = 10**6

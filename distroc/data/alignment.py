@@ -2,16 +2,20 @@
 
 pandas objects are aligned by their indexes. xarray objects are aligned by their coordinates, and
 flattened over the dimensions that the truth and the scores share, unless they are multilabel.
+With `dim`, they are flattened over all of the truth's dimensions, and the layout remembers which
+of those the result keeps.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from distroc.data.containers import library_of
 from distroc.data.deferred import pd
-from distroc.errors import InputError, listing
+from distroc.data.dimensions import Dimensions
+from distroc.errors import Arg, InputError, listing
 from distroc.parallel import is_lazy
 
 _CLASS_DIMS = ("label", "labels", "class", "classes")
@@ -26,6 +30,9 @@ class RowLayout:
     index: Any = None  # a pandas index
     sizes: dict[Any, int] = field(default_factory=dict)  # of the xarray dimensions that hold rows
     coordinates: dict[Any, Any] = field(default_factory=dict)  # of those that have an index
+    row_coords: Mapping[Any, Any] = field(default_factory=dict)  # the truth's, which `by` may name
+    kept: Dimensions = field(default_factory=Dimensions)  # those that `dim` left; they come first
+    chunks: dict[Any, Any] = field(default_factory=dict)  # if rows follow Dask's blocks in turn
 
     def arrange(self, values: Any, name: str) -> Any:
         """Return `values` with its rows in this order, along its first dimension."""
@@ -33,6 +40,12 @@ class RowLayout:
             array = _as_data_array(values)
             if len(self.sizes) > 1 or set(array.dims) & set(self.sizes):
                 return self._flatten(array, name)
+        if self.kept and values is not None:
+            raise InputError(
+                f"{name} has no names for its dimensions. With ",
+                Arg("dim"),
+                f", give it as a DataArray over some of {listing(self.sizes)}.",
+            )
         if len(self.sizes) > 1 and getattr(values, "shape", None) == tuple(self.sizes.values()):
             return (values if is_lazy(values) else np.asanyarray(values)).reshape(-1)
         order = self.order_of(_index_of(values), name)
@@ -67,14 +80,34 @@ class RowLayout:
                 f"{name} has the dimensions {listing(others)} beside those of the rows, "
                 f"{listing(self.sizes)}. Only one can hold the classes. Select or stack the others."
             )
-        for dim in set(array.dims) & set(self.sizes):
-            array = self.align_dim(array, dim, name)
+        array = self.align_dims(array, name)
         widths = {dim: array.sizes[dim] for dim in others}
-        data = array.variable.set_dims(self.sizes | widths).data
-        flat = data.reshape(-1, *widths.values())
+        if self.chunks:
+            flat = self._flatten_blocks(array.variable, widths)
+        else:
+            flat = array.variable.set_dims(self.sizes | widths).data.reshape(-1, *widths.values())
         is_named = bool(others) and others[0] in array.coords
         classes = {"label": array[others[0]].values} if is_named else {}
         return xr.DataArray(flat, classes, ("row", "label")[: flat.ndim]).rename(array.name)
+
+    def _flatten_blocks(self, variable: Any, widths: dict[Any, int]) -> Any:
+        """Flatten each of Dask's blocks by itself, since C order would move rows between them."""
+        import dask.array as da
+
+        from distroc.parallel.lazy_array import flatten_blocks
+
+        chunks = self.chunks | {dim: (width,) for dim, width in widths.items()}
+        variable = variable.chunk({dim: chunks[dim] for dim in variable.dims})
+        with_all_dims = variable.set_dims({dim: variable.sizes.get(dim, 1) for dim in chunks})
+        shape = (*self.sizes.values(), *widths.values())
+        blocks = da.broadcast_to(with_all_dims.data, shape, chunks=tuple(chunks.values()))
+        return flatten_blocks(blocks, len(self.sizes))
+
+    def align_dims(self, array: Any, name: str) -> Any:
+        """Return `array` with its coordinates in this layout's order, along all dimensions."""
+        for dim in set(array.dims) & set(self.sizes):
+            array = self.align_dim(array, dim, name)
+        return array
 
     def align_dim(self, array: Any, dim: Any, name: str) -> Any:
         """Return `array` with its coordinates along `dim` in this layout's order."""
@@ -91,12 +124,13 @@ class RowLayout:
         )
 
 
-def align(**inputs: Any) -> tuple[RowLayout, list[Any]]:
+def align(*, dim: Any = None, **inputs: Any) -> tuple[RowLayout, list[Any]]:
     """Return the layout of the first labelled input, and all inputs with their rows in its order.
 
-    The truth and the scores come first. An input that is `None` stays so.
+    The truth and the scores come first. An input that is `None` stays so. `dim` names the xarray
+    dimensions along which the rows of one slice lie.
     """
-    layout = _layout_of(inputs)
+    layout = _layout_of(inputs) if dim is None else _layout_keeping_others(dim, inputs)
     return layout, [layout.arrange(values, name) for name, values in inputs.items()]
 
 
@@ -151,13 +185,50 @@ def _layout_of(inputs: dict[str, Any]) -> RowLayout:
     return RowLayout()
 
 
+def _layout_keeping_others(dim: Any, inputs: dict[str, Any]) -> RowLayout:
+    """Return the layout of xarray input whose result keeps the truth's dimensions beside `dim`."""
+    name, score_name = list(inputs)[:2]
+    for argument in (name, score_name):
+        if library_of(inputs[argument]) != "xarray":
+            raise InputError(
+                Arg("dim"),
+                f" is for xarray input, but {argument} is a {type(inputs[argument]).__name__}. "
+                "Give a DataArray, or give each row's slice in ",
+                Arg("by"),
+                ".",
+            )
+    truth = _as_data_array(inputs[name])
+    scores = _as_data_array(inputs[score_name])
+    reduced = [dim] if isinstance(dim, str) or not np.iterable(dim) else list(dict.fromkeys(dim))
+    if not reduced or not set(reduced) <= set(truth.dims):
+        raise InputError(
+            Arg("dim", dim), f" must name some of the dimensions of {name}: {listing(truth.dims)}."
+        )
+    kept = [other for other in truth.dims if other not in reduced]
+    layout = _layout_along([*kept, *reduced], name, truth, scores)
+    if not kept:
+        return layout
+
+    # The scores may label a dimension that the truth does not.
+    unlabelled = [other for other in kept if other not in truth.indexes and other in scores.indexes]
+    scores = layout.align_dims(scores, score_name)
+    labelled = truth.assign_coords({other: scores[other] for other in unlabelled})
+    chunks = {}
+    lazy_inputs = [array for array in (scores, truth) if is_lazy(array.data)]
+    if lazy_inputs:
+        chunk_sizes = lazy_inputs[0].variable.chunksizes
+        chunks = {other: chunk_sizes.get(other, (size,)) for other, size in layout.sizes.items()}
+    return replace(layout, kept=Dimensions.of_array(labelled, kept), chunks=chunks)
+
+
 def _layout_along(dims: list[Any], name: str, truth: Any, scores: Any) -> RowLayout:
     """Return the layout of two DataArrays whose rows lie along these dimensions."""
     indexes = {**scores.indexes, **truth.indexes}
     sizes = {dim: truth.sizes[dim] for dim in dims}
     coordinates = {dim: indexes[dim] for dim in dims if dim in indexes}
     index = coordinates.get(dims[0]) if len(dims) == 1 else None
-    return RowLayout(name, index, sizes, coordinates)
+    row_coords = {key: coordinate for key, coordinate in truth.coords.items() if coordinate.ndim}
+    return RowLayout(name, index, sizes, coordinates, row_coords)
 
 
 def _as_data_array(values: Any) -> Any:

@@ -30,6 +30,7 @@ class Reading:
     values: Array  # (rows,)
     missing: Bools  # (rows,): the empty cells, which are dropped or refused
     fault: RowError | None = None  # the first cell that is filled but wrong
+    lacks: str = ""  # of a reading of several columns: the one whose cell is the first empty one
 
 
 def read_weights(column: Any, _: "RowFormat") -> Reading:

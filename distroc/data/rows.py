@@ -15,6 +15,7 @@ from distroc.errors import Arg, InputError, Message, RowError, listing
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
 if TYPE_CHECKING:
+    from distroc.data.slices import Slicer
     from distroc.kernels.counting.points import Counter
 
 _FILL_HINT = Message("Fill it in, or leave the row out.")
@@ -87,6 +88,11 @@ class Rows:
         """Each row's segment as an index, or zeros if there are none."""
         return self.columns["segment"] if "segment" in self.columns else np.zeros(len(self), int)
 
+    @property
+    def slices(self) -> Ints:
+        """Each row's slice, as `Dimensions` numbers them, or zeros if there are no dimensions."""
+        return self.columns["slice"] if "slice" in self.columns else np.zeros(len(self), np.int32)
+
     def with_segments(self, new_codes: Ints | None) -> "Rows":
         """Renumber segment s as `new_codes[s]`. `None` removes the segments."""
         columns = {name: column for name, column in self.columns.items() if name != "segment"}
@@ -147,6 +153,7 @@ class RowFormat:
     segments: Labels = ()
     lenient: bool = False  # whether strange scores and segments pass, so as to be reported
     scores_first: bool = False  # whether a lone column scores the first class, not the second
+    slicer: "Slicer | None" = None  # it reads the columns of `by` and `dim`
 
     def convert(self, y_true: Any, y_score: Any, **columns: Any) -> Rows:
         """Return checked rows that share no memory with the input.
@@ -164,17 +171,16 @@ class RowFormat:
         return self._read(None, None, y_score, columns)
 
     def _read(
-        self, codes: Ints | None, unknown: RowError | None, y_score: Any, columns: Mapping[str, Any]
+        self, codes: Ints | None, unknown: RowError | None, y_score: Any, columns: dict[str, Any]
     ) -> Rows:
         """Read all columns, raise the first row's fault, and drop incomplete rows if asked to."""
         raw = to_floats(y_score, "y_score")
-        readings = {
-            name: READERS[name](column, self)
-            for name, column in columns.items()
-            if column is not None
-        }
+        readings = {} if self.slicer is None else {"slice": self.slicer.read(columns)}
+        for name, column in columns.items():
+            if column is not None:
+                readings[name] = READERS[name](column, self)
         faults = [unknown, self._value_fault(raw), *(read.fault for read in readings.values())]
-        missing = {name: read.missing for name, read in readings.items()}
+        missing = {read.lacks or name: read.missing for name, read in readings.items()}
         if codes is None:
             codes = np.full(len(raw), MISSING, np.int8)
         else:

@@ -11,6 +11,7 @@ import numpy as np
 from distroc.data import plausibility
 from distroc.data.alignment import RowLayout
 from distroc.data.deferred import shards_class
+from distroc.data.dimensions import Dimensions
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Label, LabelIndex, Labels
 from distroc.data.pairing import AddScores, InMemory, add_groups, different_rows, join, read_groups
@@ -47,6 +48,7 @@ class ScoredRows:
     has_sampling_weights: bool = False  # whether each row is one draw, whatever its weight
     source_files: tuple[Any, ...] = ()  # the `Location` of each file that was read
     layout: RowLayout = field(default_factory=RowLayout, repr=False)  # how the rows were labelled
+    dimensions: Dimensions = field(default_factory=Dimensions)  # of the column "slice"
     _summary: RowSummary | None = field(default=None, repr=False)
 
     @property

@@ -25,6 +25,7 @@ from distroc.data.labels import (
 )
 from distroc.data.rows import RowFormat, Rows
 from distroc.data.scored_rows import ScoredRows
+from distroc.data.slices import find_slices
 from distroc.display import CLASSES_SHOWN, as_html, by_class, cut_short, number
 from distroc.errors import Arg, InputError, check_choice, listing, warn
 from distroc.parallel import is_lazy
@@ -62,11 +63,19 @@ class Scores:
         What the weights mean for intervals, tests and guarantees. With `"sampling"`, each row is
         one draw, whatever its weight. With `"frequency"`, a row of weight 3 is three draws.
     missing : {"raise", "drop"}
-        What to do with rows that lack a label, a score, or their weight, segment or amount.
+        What to do with rows that lack a label, a score, or their weight, segment, amount or key.
     segment : array-like of shape (N,), optional
         Each row's part of the population, such as a site, for constraints and results in each.
     amount : array-like of shape (N,), optional
-        What is code stake in each row, for a goal with `amount_costs`.
+        What is at stake in each row, for a goal with `amount_costs`.
+    by : frame, named Series or mapping of names to columns, optional
+        Keys such as the day or the fold. Each becomes a dimension of AUCs and surfaces, with its
+        sorted values as coordinates. One combination of them is a *slice*. Tuning pools the
+        slices. For xarray input, it may also name coordinates of `y_true`.
+    dim : str or sequence of str, optional
+        For xarray input: the dimensions along which the rows of one slice lie. The other
+        dimensions of `y_true` are kept, like the keys of `by`. The classes lie along the one
+        dimension that only `y_score` has, and weights are broadcast.
 
     See Also
     --------
@@ -92,6 +101,8 @@ class Scores:
         missing: str = "raise",
         segment: Any = None,
         amount: Any = None,
+        by: Any = None,
+        dim: str | Iterable[str] | None = None,
     ) -> None:
         score_kind = as_kind(kind)
         check_choice("weight_type", weight_type, WEIGHT_TYPES)
@@ -100,12 +111,15 @@ class Scores:
         # Line up all columns. Each optional one has a reader of its name in `readers.READERS`.
         optional = {"sample_weight": sample_weight, "segment": segment, "amount": amount}
         given = {name: column for name, column in optional.items() if column is not None}
-        layout, (y_true, y_score, *aligned) = align(y_true=y_true, y_score=y_score, **given)
+        layout, (y_true, y_score, *aligned) = align(
+            y_true=y_true, y_score=y_score, **given, dim=dim
+        )
         columns = {
             name: as_column(column, name) for name, column in zip(given, aligned, strict=True)
         }
         table = as_table(y_score, rows_like=y_true)
         truth = as_table(y_true, "y_true")
+        slicer, key_columns = find_slices(by, layout)
 
         # Find the classes, and which column scores each.
         segments = () if segment is None else find_segments(columns["segment"])
@@ -116,9 +130,16 @@ class Scores:
         has_names = not one_column and all(isinstance(name, str) for name in table.names or ())
 
         # Convert the rows: now, or else in the tasks that read them.
-        row_format = RowFormat(classes, score_kind, table.names, missing == "drop", segments)
+        row_format = RowFormat(
+            classes,
+            score_kind,
+            table.names,
+            missing == "drop",
+            segments,
+            slicer=slicer if key_columns else None,
+        )
         convert = row_format.convert if is_named else partial(_convert_unnamed, row_format)
-        columns = {"y_true": target, "y_score": table.data, **columns}
+        columns = {"y_true": target, "y_score": table.data, **columns, **key_columns}
         if any(map(is_lazy, columns.values())):
             rows = None
             support = None
@@ -143,6 +164,7 @@ class Scores:
             further={name: name for name in given if name != "sample_weight"},
             has_sampling_weights=sample_weight is not None and weight_type == "sampling",
             layout=layout,
+            dimensions=slicer.dimensions,
         )
         if empty_classes:
             _check_empty_classes(self._rows, empty_classes)
@@ -187,6 +209,8 @@ class Scores:
             text += ", weighted"
         if rows.further:
             text += ", with " + " and ".join(f"{name}s" for name in rows.further)
+        if rows.dimensions:
+            text += f", by {rows.dimensions.describe()}"
         return f"<Scores: {text}; classes {listing(rows.labels)}>"
 
     def _repr_html_(self) -> str:
@@ -195,6 +219,8 @@ class Scores:
         facts = {"rows": size + (", weighted" if rows.weighted else ""), "kind": rows.kind.name}
         if rows.chosen_column:
             facts["score column"] = rows.chosen_column
+        if rows.dimensions:
+            facts["dimensions"] = rows.dimensions.describe()
         columns = {} if rows.support is None else {"support": map(number, rows.support)}
         table = by_class(rows.labels[:CLASSES_SHOWN], columns)
         return str(as_html([facts, table, *cut_short(len(rows.labels))], "Scores"))

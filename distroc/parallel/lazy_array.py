@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias
+from dask.task_spec import Alias, Task, TaskRef
 
 from distroc.parallel._compat import Layer, MaterializedLayer, get_dependencies
 from distroc.parallel.graph import Graph
@@ -79,6 +79,26 @@ def array_of(name: str, make_block: BlockMaker, chunks: Sequence[Sequence[int]],
     graph = HighLevelGraph({name: layer}, {name: set()})
     meta = np.empty((0,) * len(chunks), dtype)
     return da.Array(graph, name, tuple(map(tuple, chunks)), meta=meta)
+
+
+def flatten_blocks(array: Any, n_axes: int) -> Any:
+    """Merge the first axes of a Dask array block by block, so that no data moves between blocks.
+
+    Each later axis must be one chunk. The result lists the blocks in C order.
+    """
+    import dask.array as da
+
+    name = f"flatten-{uuid4().hex}"
+    other_shape = array.shape[n_axes:]
+    zeros = (0,) * len(other_shape)
+    tasks = {}
+    for number, index in enumerate(np.ndindex(array.numblocks)):
+        key: Any = (name, number, *zeros)
+        tasks[key] = Task(key, np.reshape, TaskRef((array.name, *index)), (-1, *other_shape))
+    sizes = tuple(map(math.prod, product(*array.chunks[:n_axes])))
+    graph = HighLevelGraph.from_collections(name, tasks, [array])
+    meta = np.empty((0, *zeros), array.dtype)
+    return da.Array(graph, name, (sizes, *array.chunks[n_axes:]), meta=meta)
 
 
 def maker_of(array: Any) -> BlockMaker | None:
