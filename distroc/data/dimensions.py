@@ -48,13 +48,16 @@ class Dimensions:
         """Name the dimensions with their sizes, as in "day (365) × site (3)"."""
         return " × ".join(f"{name} ({len(index):,})" for name, index in self.coordinates.items())
 
+    def keys_of(self, slices: Ints) -> dict[str, Any]:
+        """Return the coordinates of some slices, as a pandas index for each dimension."""
+        positions = np.unravel_index(slices, self.shape) if self else ()
+        pairs = zip(self.coordinates.items(), positions, strict=True)
+        return {name: index[position] for (name, index), position in pairs}
+
     def name_of(self, number: int) -> str:
         """Name one slice, as in "day='2024-01-31', site='north'"."""
-        positions = np.unravel_index(number, self.shape)
-        parts = []
-        for name, position in zip(self.names, positions, strict=True):
-            (value,) = self.coordinates[name][[position]].tolist()
-            parts.append(f"{name}={segment_name(value)!r}")
+        keys = self.keys_of(np.array([number]))
+        parts = [f"{name}={segment_name(key.tolist()[0])!r}" for name, key in keys.items()]
         return ", ".join(parts)
 
     def require(self, name: Any, argument: str) -> None:

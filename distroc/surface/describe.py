@@ -35,4 +35,7 @@ def describe_surface(source: Source) -> list[Block]:
         "counts": source.state,
         "kind": source.points.kind.name,
     }
+    if source.dimensions:
+        facts["dimensions"] = source.dimensions.describe()
+        facts["support"] = "of all slices pooled"
     return [facts, describe_classes(source, CLASSES_SHOWN), *cut_short(len(source.labels))]

@@ -87,7 +87,9 @@ def check_not_read(source: Source, location: Location) -> None:
         raise StoreError(f"{location} is read for this very surface. Choose another path.")
 
 
-def save(source: Source, location: Location, *, overwrite: bool) -> StoredSource:
+def save(
+    source: Source, location: Location, *, overwrite: bool, append_dim: str | None = None
+) -> StoredSource:
     """Write a surface to a store, or finish it there. Every refusal precedes the first write."""
     if isinstance(source, StoredSource) and location.url in source.stores:
         if block_writer(source.store, source.tiling).unfinished():

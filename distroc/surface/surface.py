@@ -20,14 +20,16 @@ from distroc.kernels.arrays import Array
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.storage.tiling import region_at
 from distroc.surface import views
-from distroc.surface.analysis.best import best_point, find_qualifying, operating_point
+from distroc.surface.analysis.across import best_across, best_of_each
+from distroc.surface.analysis.best import find_qualifying, operating_point
 from distroc.surface.analysis.pareto import pareto_front
 from distroc.surface.analysis.volume import surface_volume
 from distroc.surface.describe import describe_surface
 from distroc.surface.keywords import SurfaceGoal, takes_surface_goal
 from distroc.surface.sources.base import PersistedSource, Source
 from distroc.surface.sources.counted import CountedSource
-from distroc.surface.sources.stored import StoredSource
+from distroc.surface.sources.regrouped import selected, summed
+from distroc.surface.sources.stored import open_source
 from distroc.surface.store import save
 
 if TYPE_CHECKING:
@@ -41,6 +43,10 @@ class Surface:
 
     Get one from `roc_grid`, `roc_skeleton`, `roc_points` or `open_surface`; the constructor is
     private. Its arrays are lazy.
+
+    Scores with `by` or `dim` give a surface with those dimensions. All slices share its points,
+    and its counts, rates and metrics are those of each slice. `where`, `pareto`, `volume` and
+    `point` judge the pooled counts, and so does `best` unless it is given `across`.
 
     See Also
     --------
@@ -78,9 +84,15 @@ class Surface:
         """The number of operating points."""
         return self._source.tiling.n_points
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The size of each dimension that `by` or `dim` gave the scores."""
+        dimensions = self._source.dimensions
+        return dict(zip(dimensions.names, dimensions.shape, strict=True))
+
     @cached_property
     def counts(self) -> xr.DataArray:
-        """Confusion matrices over `true`, `pred` and the points: int64, or weighted float64."""
+        """Confusion matrices over any slices, `true`, `pred` and the points: int64 or float64."""
         return views.counts(self._source)
 
     @cached_property
@@ -105,6 +117,72 @@ class Surface:
         A boundary is labelled by the class above it. See `OperatingPoint.thresholds`.
         """
         return views.parameters(self._source, "thresholds")
+
+    def sel(
+        self,
+        indexers: Mapping[str, Any] | None = None,
+        *,
+        method: str | None = None,
+        tolerance: Any = None,
+        **named_indexers: Any,
+    ) -> Surface:
+        """Select slices by their coordinates, lazily. A store is then read only for those.
+
+        Parameters
+        ----------
+        indexers : mapping, optional
+            For each dimension a value, a list or a slice, as in xarray. A lone value removes its
+            dimension, and a slice includes both of its ends.
+        method, tolerance : optional
+            For inexact matches, as in xarray.
+        **named_indexers
+            The same as `indexers`, as keywords.
+
+        Returns
+        -------
+        Surface
+            The same points, in those slices.
+
+        See Also
+        --------
+        sum : Pool slices.
+
+        Examples
+        --------
+        >>> import distroc as dr
+        >>> scores = dr.Scores([0, 1] * 3, [0.2, 0.7] * 3, by={"day": [1, 1, 2, 2, 3, 3]})
+        >>> dr.roc_grid(scores, resolution=5).sel(day=slice(2, 3)).sizes
+        {'day': 2}
+        """
+        indexers = {**(indexers or {}), **named_indexers}
+        return Surface(selected(self._source, indexers, method=method, tolerance=tolerance))
+
+    def sum(self, dim: str | Iterable[str] | None = None) -> Surface:
+        """Pool the slices along some dimensions, lazily.
+
+        Parameters
+        ----------
+        dim : str or list of str, optional
+            The dimensions to remove. By default, all that `by` or `dim` gave the scores.
+
+        Returns
+        -------
+        Surface
+            The same points, with the counts of those slices added up.
+
+        See Also
+        --------
+        sel : Select slices.
+
+        Examples
+        --------
+        >>> import distroc as dr
+        >>> scores = dr.Scores([0, 1] * 3, [0.2, 0.7] * 3, by={"day": [1, 1, 2, 2, 3, 3]})
+        >>> dr.roc_grid(scores, resolution=5).sum("day").counts.sel(weight_1=1.0).values
+        array([[3, 0],
+               [0, 3]])
+        """
+        return Surface(summed(self._source, dim))
 
     def intervals(self, confidence: float = 0.95) -> xr.Dataset:
         """Compute Clopper-Pearson intervals for every rate at every point, lazily.
@@ -147,6 +225,9 @@ class Surface:
     ) -> xr.DataArray:
         """Compute a measure at every point, lazily. It is NaN where it is undefined.
 
+        A slice that lacks a class is NaN in an average over classes, and under `priors` that give
+        that class a share.
+
         Parameters
         ----------
         name : str or callable
@@ -159,7 +240,7 @@ class Surface:
         Returns
         -------
         xarray.DataArray
-            A value for each point.
+            A value for each point, in each slice.
 
         See Also
         --------
@@ -179,13 +260,18 @@ class Surface:
         return views.metric(self._source, goal)
 
     @takes_surface_goal
-    def best(self, **goal: Unpack[SurfaceGoal]) -> OperatingPoint:
+    def best(self, *, across: str = "pooled", **goal: Unpack[SurfaceGoal]) -> OperatingPoint:
         """Find the best point. Among equals, take the one whose centred offsets are shortest.
 
         A stored surface is read only where its summaries leave room for the answer.
 
         Parameters
         ----------
+        across : {"pooled", "worst", "regret"}
+            How slices and scenarios combine. `"pooled"` sums the slices, and takes the worst
+            scenario. `"worst"` takes the worst slice too. `"regret"` takes the worst excess over
+            each slice's and scenario's own best point, and that excess is the point's `value`.
+            With the last two, the constraints hold in each slice.
         **goal
 
         Returns
@@ -209,7 +295,29 @@ class Surface:
         >>> dr.roc_grid(scores, resolution=61).best(constraints=["recall[b] >= 0.9"])
         <OperatingPoint: balanced_accuracy 0.75; predict 'b' where its probability is above 0.3869>
         """
-        return best_point(self._source, Goal.parse(self._source.labels, goal))
+        return best_across(self._source, Goal.parse(self._source.labels, goal), across)
+
+    @takes_surface_goal
+    def best_each(self, **goal: Unpack[SurfaceGoal]) -> xr.Dataset:
+        """Find the best point of each slice, in each scenario.
+
+        Parameters
+        ----------
+        **goal
+
+        Returns
+        -------
+        xarray.Dataset
+            Over the slices, and `scenario` if the goal has scenarios: the best point's `value`,
+            its `weights` or `thresholds`, and its `counts`. They are NaN where a slice cannot be
+            judged, or where no point meets the constraints.
+
+        See Also
+        --------
+        best : One point for all of them.
+        """
+        best: xr.Dataset = best_of_each(self._source, Goal.parse(self._source.labels, goal))
+        return best
 
     def explore(
         self, *, costs: Any = None, priors: Any = None, constraints: Any = None
@@ -274,6 +382,7 @@ class Surface:
     ) -> Surface:
         """Select the points that meet the constraints, as a surface over `point`. It may be empty.
 
+        The constraints are judged on the pooled slices, and the result keeps the dimensions.
         The points of a large grid are ordered block by block, as in `pareto`.
 
         Parameters
@@ -309,7 +418,8 @@ class Surface:
     def pareto(self, space: str = "recall") -> Surface:
         """Select the distinct points that no other dominates, as a surface over `point`.
 
-        Of equal points, the one whose centred offsets are shortest stays.
+        Of equal points, the one whose centred offsets are shortest stays. Points are compared on
+        the pooled slices, and the result keeps the dimensions.
 
         Parameters
         ----------
@@ -338,7 +448,8 @@ class Surface:
         """Measure the volume of the recalls that some point matches or beats. Perfect is 1.
 
         It is exact where that is affordable. Otherwise it is sampled, and `numerical_error` tells
-        the error of that. `vus` gives the volume that a complete surface would have.
+        the error of that. `vus` gives the volume that a complete surface would have. Slices are
+        pooled; for one slice's volume, select it with `sel`.
 
         Parameters
         ----------
@@ -406,6 +517,9 @@ class Surface:
     def to_dataframe(self, *, lazy: bool = False) -> Any:
         """Build a table with a row per point, indexed as `point` takes it.
 
+        With dimensions there is a row for each point in each slice. The coordinates are further
+        levels of the index, or in a Dask frame its first columns.
+
         Parameters
         ----------
         lazy : bool
@@ -441,6 +555,7 @@ class Surface:
         self,
         store: PathOrUrl,
         *,
+        append_dim: str | None = None,
         overwrite: bool = False,
         storage_options: StorageOptions = None,
     ) -> Surface:
@@ -452,6 +567,9 @@ class Surface:
         ----------
         store : path or fsspec URL
             Where to write. Every worker must see the same place there.
+        append_dim : str, optional
+            Add the slices along this dimension to a store with the same points, or begin one. A
+            slice that is there already changes nothing if it is equal, and is refused if not.
         overwrite : bool
             Replace a distroc store of other inputs. Nothing else is ever replaced.
         storage_options : dict, optional
@@ -467,12 +585,13 @@ class Surface:
         open_surface : Open it again.
         """
         location = Location.of(store, storage_options)
-        return Surface(save(self._source, location, overwrite=overwrite))
+        return Surface(save(self._source, location, overwrite=overwrite, append_dim=append_dim))
 
     def __repr__(self) -> str:
         source = self._source
+        slices = f" by {source.dimensions.describe()}" if source.dimensions else ""
         return (
-            f"<Surface: {source.points.describe()}, "
+            f"<Surface: {source.points.describe()}{slices}, "
             f"{source.state}; kind {self.kind!r}; classes {listing(source.labels)}>"
         )
 
@@ -508,7 +627,7 @@ def open_surface(store: PathOrUrl, *, storage_options: StorageOptions = None) ->
     ...     print(dr.open_surface(folder).n_points)
     5
     """
-    return Surface(StoredSource(Location.of(store, storage_options)))
+    return Surface(open_source(Location.of(store, storage_options)))
 
 
 def source_of(surface: Surface) -> Source:

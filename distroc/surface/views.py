@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from distroc.data.dimensions import Dimensions
 from distroc.data.kinds import TAKING, ScoreKind
 from distroc.data.labels import Labels, label_array
 from distroc.decision.intervals import rate_bounds
 from distroc.errors import Arg, InputError, LimitError
-from distroc.goals.confusion import rates_of, ratio, table_of
+from distroc.goals.confusion import ratio, table_of
 from distroc.goals.goal import Goal
 from distroc.goals.measures import quote
 from distroc.kernels.arrays import Array, Floats, Ints, flat_points, widen
@@ -22,9 +24,19 @@ from distroc.limits import MAX_FRAME_CELLS
 from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.parallel.lazy_array import array_of
-from distroc.storage.tiling import Region, Shape, Tiling, tile_sizes
+from distroc.storage.tiling import (
+    Region,
+    Shape,
+    Tiling,
+    corner_of,
+    count_tiles,
+    shape_of,
+    size_of,
+    tile_at,
+    tile_sizes,
+)
 from distroc.surface.points import Grid, Points
-from distroc.surface.sources.base import Source
+from distroc.surface.sources.base import Source, members_by_group
 from distroc.surface.sources.layout import CELL_DIMS, axis_attributes, parameter_dim
 
 if TYPE_CHECKING:
@@ -37,11 +49,15 @@ _LISTED_TASKS = 64  # a larger grid's tasks are made when it is known which bloc
 def _from_blocks(
     source: Source,
     name: str,
-    block_of: Callable[[Region], Lazy],
+    block_of: Callable[[Ints, Region], Lazy],
     class_dims: tuple[str, ...],
     dtype: Any,
+    dimensions: Dimensions,
 ) -> xr.DataArray:
-    """Build a lazy array over `class_dims` and the points, from a lazy value for each block."""
+    """Build a lazy array over `dimensions`, `class_dims` and the points.
+
+    `block_of(slices, block)` describes the values of a batch of slices at a block of points.
+    """
     import dask.array as da
     import xarray as xr  # slow to load, and queries do without it
 
@@ -52,16 +68,22 @@ def _from_blocks(
         dim: labels[1:] if dim == "boundary" else labels for dim in class_dims
     }
     lengths = [len(classes) for classes in coords.values()]
-    chunks = [(length,) for length in lengths] + tile_sizes(tiling.shape, tiling.block)
-    if isinstance(points, Grid) and tiling.n_blocks * source.tasks_per_block > _LISTED_TASKS:
-        data = array_of(name, partial(_numbered, block_of, tiling), chunks, dtype)
-    elif tiling.n_blocks:
-        data = lazy.to_array(name, map(block_of, tiling.blocks()), chunks, dtype)
+    edges = source.slice_edges() if dimensions else ()
+    chunks = tile_sizes(dimensions.shape, edges) + [(length,) for length in lengths]
+    chunks += tile_sizes(tiling.shape, tiling.block)
+
+    numbered = partial(_numbered, block_of, tiling, dimensions.shape, edges)
+    n_blocks = math.prod(map(len, chunks))
+    if isinstance(points, Grid) and n_blocks * source.tasks_per_block > _LISTED_TASKS:
+        data = array_of(name, numbered, chunks, dtype)
+    elif n_blocks:
+        data = lazy.to_array(name, map(numbered, range(n_blocks)), chunks, dtype)
     else:
-        data = da.empty((*lengths, 0), dtype=dtype)
+        data = da.empty((*dimensions.shape, *lengths, 0), dtype=dtype)
     if isinstance(points, Grid):
         coords |= _grid_coords(points, source.labels)
-    return xr.DataArray(data, coords, (*class_dims, *points.dims), name)
+    coords |= dimensions.coords_beside([*coords, *points.dims])
+    return xr.DataArray(data, coords, (*dimensions.names, *class_dims, *points.dims), name)
 
 
 def _grid_coords(grid: Grid, labels: Labels) -> dict[str, Any]:
@@ -76,8 +98,23 @@ def _grid_coords(grid: Grid, labels: Labels) -> dict[str, Any]:
     return coords
 
 
-def _numbered(block_of: Callable[[Region], Lazy], tiling: Tiling, number: int) -> Lazy:
-    return block_of(tiling.block_at(number))
+def _numbered(
+    block_of: Callable[[Ints, Region], Lazy],
+    tiling: Tiling,
+    shape: Shape,
+    edges: Shape,
+    number: int,
+) -> Lazy:
+    """Describe one block of a lazy array, whose dimensions of this shape are cut at `edges`."""
+    batch, block = divmod(number, tiling.n_blocks)
+    box = tile_at(np.unravel_index(batch, count_tiles(shape, edges)), shape, edges)
+    slices = np.ravel_multi_index(corner_of(box), shape) + np.arange(size_of(box))
+    values = block_of(slices, tiling.block_at(block))
+    return lazy.call("block", _unflatten, values, shape_of(box))
+
+
+def _unflatten(values: Array, shape: Shape) -> Array:
+    return values.reshape(shape + values.shape[1:])
 
 
 def _map_counts(
@@ -87,15 +124,19 @@ def _map_counts(
     class_dims: tuple[str, ...],
     dtype: Any,
 ) -> xr.DataArray:
-    """Build a lazy array by applying a function to each block's counts."""
+    """Build a lazy array by applying a function to counts of shape (slices, C, C, *block)."""
     block_of = partial(_mapped_block, source, name, function)
-    return _from_blocks(source, name, block_of, class_dims, dtype)
+    return _from_blocks(source, name, block_of, class_dims, dtype, source.dimensions)
 
 
 def _mapped_block(
-    source: Source, name: str, function: Callable[[Array], Array], block: Region
+    source: Source, name: str, function: Callable[[Array], Array], slices: Ints, block: Region
 ) -> Lazy:
-    return lazy.call(name, function, source.counts(block))
+    return lazy.call(name, function, source.slice_counts(slices, block))
+
+
+def _in_each_slice(function: Callable[[Array], Array], counts: Array) -> Array:
+    return np.stack([function(one_slice) for one_slice in counts])
 
 
 def counts(source: Source) -> xr.DataArray:
@@ -104,7 +145,11 @@ def counts(source: Source) -> xr.DataArray:
 
 
 def rates(source: Source) -> xr.DataArray:
-    return _map_counts(source, "rates", rates_of, CELL_DIMS, np.float64)
+    return _map_counts(source, "rates", _rates, CELL_DIMS, np.float64)
+
+
+def _rates(counts: Array) -> Floats:
+    return ratio(counts, counts.sum(axis=2, keepdims=True))
 
 
 def intervals(source: Source, confidence: float) -> xr.Dataset:
@@ -118,8 +163,12 @@ def intervals(source: Source, confidence: float) -> xr.Dataset:
             ".",
         )
     bounds = partial(rate_bounds, tail=(1 - confidence) / 2)
-    low = _map_counts(source, "low", partial(bounds, end=0), CELL_DIMS, np.float64)
-    high = _map_counts(source, "high", partial(bounds, end=1), CELL_DIMS, np.float64)
+    low = _map_counts(
+        source, "low", partial(_in_each_slice, partial(bounds, end=0)), CELL_DIMS, np.float64
+    )
+    high = _map_counts(
+        source, "high", partial(_in_each_slice, partial(bounds, end=1)), CELL_DIMS, np.float64
+    )
     return low.to_dataset().assign(high=high).assign_attrs(confidence=confidence)
 
 
@@ -127,10 +176,10 @@ def parameters(source: Source, name: str) -> xr.DataArray:
     """Build the lazy array of the points' "weights", "offsets" or "thresholds"."""
     getattr(source.points.kind, name)(np.ones(len(source.labels)))  # refuses what the kind lacks
     block_of = partial(_parameter_block, source.points, name)
-    return _from_blocks(source, name, block_of, (parameter_dim(name),), np.float64)
+    return _from_blocks(source, name, block_of, (parameter_dim(name),), np.float64, Dimensions())
 
 
-def _parameter_block(points: Points, name: str, block: Region) -> Lazy:
+def _parameter_block(points: Points, name: str, _: Ints, block: Region) -> Lazy:
     return lazy.call(name, _parameters, points.within(block), name)
 
 
@@ -138,37 +187,69 @@ def _parameters(points: Points, name: str) -> Floats:
     if isinstance(points, Grid) and name != "thresholds":  # exactly the axes, whatever the kind
         points = replace(points, kind=TAKING[name])
     values: Floats = getattr(points.kind, name)(points.table())
-    return values.T.reshape(-1, *points.shape)
+    return values.T.reshape(1, -1, *points.shape)
 
 
 def metric(source: Source, goal: Goal) -> xr.DataArray:
     support = source.known_support()
     if support is not None:
         goal.check_priors(support)
-        goal.warn_of_absent_classes(support)
-    values = _map_counts(source, "metric", partial(_values, goal, support), (), np.float64)
-    return values.rename(goal.name)
+    if source.dimensions:
+        measure = partial(_slice_values, goal)
+    else:
+        if support is not None:
+            goal.warn_of_absent_classes(support)
+        measure = partial(_values, goal, support)
+    return _map_counts(source, "metric", measure, (), np.float64).rename(goal.name)
 
 
 def _values(goal: Goal, support: Array | None, counts: Array) -> Floats:
-    cells = flat_points(counts)
+    """Measure the counts of a surface's only slice, of shape (1, C, C, *block)."""
+    cells = flat_points(counts[0])
     if support is None:  # lazy rows: any point's row sums tell
         support = cells[..., 0].sum(axis=1)
         goal.check_priors(support)
         goal.warn_of_absent_classes(support)
     confusions = goal.confusions(table_of(cells), support)
-    return goal.objective(confusions).reshape(counts.shape[2:])
+    return goal.objective(confusions).reshape(1, *counts.shape[3:])
+
+
+def _slice_values(goal: Goal, counts: Array) -> Floats:
+    """Measure counts of shape (slices, C, C, *block). A slice that cannot be judged is NaN."""
+    cells = counts.reshape(*counts.shape[:3], -1)
+    values = np.full((len(cells), cells.shape[-1]), np.nan)
+    # Small slices often have the same classes' sizes, and are then measured together.
+    supports, kinds = np.unique(cells[..., 0].sum(axis=2), axis=0, return_inverse=True)
+    for support, members in zip(supports, members_by_group(kinds.ravel()), strict=True):
+        if _can_judge(goal, support):
+            tables = table_of(flat_points(np.moveaxis(cells[members], 0, 2)))
+            values[members] = goal.objective(goal.confusions(tables, support)).reshape(
+                len(members), -1
+            )
+    return values.reshape(len(counts), *counts.shape[3:])
+
+
+def _can_judge(goal: Goal, support: Array) -> bool:
+    """Tell whether a slice has the classes that make its value comparable with the others'."""
+    if support.all():
+        return True
+    try:
+        goal.check_priors(support)
+    except InputError:
+        return False
+    return bool(support.any()) and not goal.objective.averages
 
 
 def to_dataframe(source: Source, *, in_memory: bool) -> Any:
     labels = source.labels
     kind = source.points.kind
-    shape = source.tiling.shape
-    n_points = source.tiling.n_points
+    dimensions = source.dimensions
+    dimensions.check_free(["point"])
+    n_rows = dimensions.n_slices * source.tiling.n_points
     n_columns = len(labels) * (len(labels) + 2)
-    if in_memory and n_points * n_columns > MAX_FRAME_CELLS:
+    if in_memory and n_rows * n_columns > MAX_FRAME_CELLS:
         raise LimitError(
-            f"the table would have {n_points:,} rows of {n_columns:,} columns, and the limit is "
+            f"the table would have {n_rows:,} rows of {n_columns:,} columns, and the limit is "
             f"{MAX_FRAME_CELLS:,} cells. Give lazy=True for a Dask frame, "
             "or select points first with "
             ".where or .pareto."
@@ -176,21 +257,39 @@ def to_dataframe(source: Source, *, in_memory: bool) -> Any:
     no_counts = np.empty((len(labels), len(labels), 0), source.dtype)
     no_points = np.empty((0, kind.n_parameters(len(labels))))
     empty = _frame(labels, kind, no_points, no_counts, np.arange(0))
-    parts = [
-        lazy.call("frame", _block_frame, labels, shape, block, *source.counts_and_points(block))
-        for block in source.tiling.blocks()
-    ]
-    if in_memory:
-        return pd.concat(lazy.compute(parts) or [empty]).sort_index()
-    return lazy.to_frame(parts or [lazy.given("frame", empty)], empty)
+    empty = _with_keys(empty, dimensions.keys_of(np.arange(0)))
+
+    parts = []
+    for slices in source.slice_batches():
+        keys = dimensions.keys_of(slices)
+        for block in source.tiling.blocks():
+            counts = source.slice_counts(slices, block)
+            points = source.points.within(block)
+            arguments = (labels, source.tiling.shape, block, keys, counts, points)
+            parts.append(lazy.call("frame", _block_frame, *arguments))
+    if not in_memory:
+        return lazy.to_frame(parts or [lazy.given("frame", empty)], empty)
+    frame = pd.concat(lazy.compute(parts) or [empty]).sort_index(kind="stable")
+    return frame.set_index(list(dimensions.names), append=True) if dimensions else frame
 
 
 def _block_frame(
-    labels: Labels, shape: Shape, block: Region, counts: Array, points: Points
+    labels: Labels, shape: Shape, block: Region, keys: dict[str, Any], counts: Array, points: Points
 ) -> pd.DataFrame:
+    """Tabulate counts of shape (slices, C, C, *block). `keys` has the slices' coordinates."""
     ranges = [range(span.start, span.stop) for span in block]
     index = np.ravel_multi_index(np.ix_(*ranges), shape).ravel()
-    return _frame(labels, points.kind, points.table(), flat_points(counts), index)
+    n_slices = len(counts)
+    cells = flat_points(np.moveaxis(counts, 0, 2))
+    parameters = np.tile(points.table(), (n_slices, 1))
+    frame = _frame(labels, points.kind, parameters, cells, np.tile(index, n_slices))
+    return _with_keys(frame, {name: key.repeat(len(index)) for name, key in keys.items()})
+
+
+def _with_keys(frame: pd.DataFrame, keys: dict[str, Any]) -> pd.DataFrame:
+    for position, (name, key) in enumerate(keys.items()):
+        frame.insert(position, name, key.to_flat_index())
+    return frame
 
 
 def _frame(

@@ -12,9 +12,9 @@ from distroc.data.rows import Rows
 from distroc.data.scored_rows import ScoredRows
 from distroc.data.shard_result import ShardResult
 from distroc.data.shards import SHARD_CELLS, Shards
-from distroc.data.summary import report_size
+from distroc.data.summary import RowSummary, report_size
 from distroc.errors import LimitError
-from distroc.kernels.arrays import Array, flat_points
+from distroc.kernels.arrays import Array, Ints, flat_points
 from distroc.limits import MAX_SCATTERED_POINTS, MAX_SURFACE_COUNTS
 from distroc.parallel import lazy
 from distroc.parallel.cluster import n_threads
@@ -22,7 +22,7 @@ from distroc.parallel.lazy import Lazy
 from distroc.storage.store import fingerprint
 from distroc.storage.tiling import Region, Tiling, region_at
 from distroc.surface.points import Grid, Points
-from distroc.surface.sources.base import Source, SurfaceMetadata
+from distroc.surface.sources.base import SliceSummary, Source, SurfaceMetadata
 
 BLOCK_POINTS = 2**14  # of scattered points, which cost far more than a grid's
 _CHECKED_POINTS = 16
@@ -38,6 +38,7 @@ class CountedSource(Source):
     def __init__(self, rows: ScoredRows, points: Points, *, spans_scores: bool = False) -> None:
         self.labels = rows.labels
         self.points = points
+        self.dimensions = rows.dimensions
         self._rows = rows
         self._shards = rows.shards
         self._spans_scores = spans_scores
@@ -90,6 +91,31 @@ class CountedSource(Source):
         report = self.known_support() is None and all(span.start == 0 for span in region)
         return lazy.call("counts", _finish, dtype, report, *results)
 
+    def slice_counts(self, slices: Ints, region: Region) -> Lazy:
+        if not self.dimensions:
+            return super().slice_counts(slices, region)
+        add = partial(_add, dtype=self.dtype)
+        points = self.points.within(region)
+        arguments = (slices, points, len(self.labels), self.dtype)
+        result = self._rows.shards.reduce("count", _count_slices, add, *arguments)
+        return lazy.call("counts", ShardResult.unwrap, result)
+
+    def slice_summary(self) -> SliceSummary:
+        if not self.dimensions:
+            return super().slice_summary()
+        rows, _ = self._rows.shards.gather()
+        parts = [
+            RowSummary.of_rows(rows[rows.slices == k], self._rows.kind, len(self.labels))
+            for k in range(self.dimensions.n_slices)
+        ]
+        has_argmax = self._rows.kind.has_columns
+        return SliceSummary(
+            np.array([part.n_rows for part in parts]),
+            np.array([part.support for part in parts]),
+            np.array([part.argmax_counts for part in parts]) if has_argmax else None,
+            np.array([part.digest for part in parts]),
+        )
+
     def _parts(self, region: Region) -> list[Region]:
         """Split a region of scattered points, if the shards alone would leave threads idle."""
         if isinstance(self.points, Grid):
@@ -141,6 +167,8 @@ def metadata_of(rows: ScoredRows, settings: dict[str, object]) -> SurfaceMetadat
     """Summarise the rows. The fingerprint covers them and the `settings` that give the points."""
     summary = rows.summary()
     identity = {"labels": rows.labels, "kind": rows.kind.name, "rows": summary.n_rows}
+    if rows.dimensions:
+        identity["dimensions"] = rows.dimensions.names
     digest = fingerprint(identity | settings, summary.digest)
     return SurfaceMetadata(
         summary.n_rows, summary.support, summary.argmax_counts, digest, rows.has_sampling_weights
@@ -160,6 +188,16 @@ def _count(rows: Any, points: Points, dtype: np.dtype[Any]) -> Array:
         return count_box(rows.codes, values, rows.weights, axes, points.kind.multiplies)
     counts: Array = rows.count(points.table())
     return counts.astype(dtype) if dtype.itemsize < counts.itemsize else counts
+
+
+def _count_slices(rows: Rows, slices: Ints, points: Points, n_classes: int, dtype: Any) -> Array:
+    counts = np.zeros((len(slices), n_classes, n_classes, *points.shape), dtype)
+    for place, number in enumerate(slices):
+        part: Any = rows[rows.slices == number]
+        if len(part):
+            part = part if isinstance(points, Grid) else part.counter(points.kind, n_classes)
+            counts[place] = _count(part, points, dtype)
+    return counts
 
 
 def _add(parts: list[Array], dtype: np.dtype[Any]) -> Array:

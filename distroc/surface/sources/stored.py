@@ -110,5 +110,10 @@ class StoredSource(Source):
         return lazy.call("read", _read_counts, self.store, region)
 
 
+def open_source(location: Location) -> Source:
+    """Open the surface that is stored at a location."""
+    return StoredSource(location)
+
+
 def _read_counts(store: Store, region: Region) -> Array:
     return store.open(COUNTS).read(region)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from distroc.kernels.arrays import Array, Bools, Floats, Ints, flat_points
+from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.storage.store import fingerprint
-from distroc.storage.tiling import Region, Shape, Tiling, shape_of
+from distroc.storage.tiling import Region, Shape, Tiling, shape_of, size_of
 from distroc.surface.points import Points
-from distroc.surface.sources.base import Source, SurfaceMetadata
+from distroc.surface.sources.base import SliceSummary, Source, SurfaceMetadata
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,7 @@ class SubsetSource(Source):
         self._parent = parent
         self._masks = [mask for mask in masks if mask.size]
         self.labels = parent.labels
+        self.dimensions = parent.dimensions
         self.state = parent.state.replace("stored at", "read from")
         kind = parent.points.kind
         parts = [
@@ -146,18 +147,40 @@ class SubsetSource(Source):
     def known_support(self) -> Array | None:
         return self._parent.known_support()
 
+    def slice_summary(self) -> SliceSummary:
+        return self._parent.slice_summary()
+
     def counts(self, region: Region) -> Lazy:
         parts = []
-        for number, span in _overlaps([mask.size for mask in self._masks], region[0]):
-            mask = self._masks[number]
+        for mask, span in self._masks_within(region):
             parts.append(lazy.call("pick", _pick, self._parent.counts(mask.region), mask, span))
         return lazy.call("join", join_points, *parts)
 
+    def slice_counts(self, slices: Ints, region: Region) -> Lazy:
+        parts = []
+        for mask, span in self._masks_within(region):
+            # The parent's region may have many more points, and so room for fewer slices.
+            step = self._parent.slices_per_task(size_of(mask.region))
+            runs = np.split(slices, range(step, len(slices), step))
+            counts = [self._parent.slice_counts(run, mask.region) for run in runs]
+            picked = [lazy.call("pick", _pick, run, mask, span) for run in counts]
+            parts.append(lazy.call("join", _join_slices, *picked))
+        return lazy.call("join", join_points, *parts)
+
+    def _masks_within(self, region: Region) -> Iterator[tuple[PointMask, slice]]:
+        for number, span in _overlaps([mask.size for mask in self._masks], region[0]):
+            yield self._masks[number], span
+
 
 def _pick(counts: Array, mask: PointMask, span: slice) -> Array:
-    return flat_points(counts).take(mask.indices()[span], axis=-1)
+    flat = counts.reshape(*counts.shape[: -len(mask.region)], -1)
+    return flat.take(mask.indices()[span], axis=-1)
+
+
+def _join_slices(*parts: Array) -> Array:
+    return np.concatenate(parts)
 
 
 def join_points(*parts: Array) -> Array:
-    """Concatenate counts of shape (C, C, n_points) along their points."""
+    """Concatenate counts of shape (..., C, C, n_points) along their points."""
     return np.concatenate(parts, axis=-1)
