@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from distroc.data.labels import folded, grouped, tidy
 from distroc.errors import Arg, InputError, listing, suggestion
-from distroc.io.row_columns import ROW_COLUMNS, Content
+from distroc.io.row_columns import Content, argument_of, content_of
 from distroc.io.table import NotNumbersError, Table
 
 
@@ -52,12 +52,12 @@ def _letters_only(name: object) -> str:
 def find_row_columns(table: Table, wanted: Mapping[str, object]) -> dict[str, str]:
     """Find the column that each argument names, such as "target" or "amount"."""
     columns = {}
-    for argument, name in wanted.items():
+    for key, name in wanted.items():
         if isinstance(name, IfPresent) and name not in table.names:
             continue
-        columns[argument] = find_column(table, str(name), argument)
-        if ROW_COLUMNS.get(argument) is Content.NUMBERS:
-            refuse_vectors(table, [columns[argument]])
+        columns[key] = find_column(table, str(name), argument_of(key))
+        if content_of(key) is Content.NUMBERS:
+            refuse_vectors(table, [columns[key]])
     return columns
 
 

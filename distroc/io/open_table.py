@@ -9,6 +9,7 @@ from distroc.io.formats import npy
 from distroc.io.formats.arrow import TableTest
 from distroc.io.formats.text import HeaderTest, header_with
 from distroc.io.paths import InputFile, formats, locate
+from distroc.io.row_columns import argument_of
 from distroc.io.table import Table
 from distroc.storage.location import StorageOptions
 
@@ -80,14 +81,15 @@ def _open_arrays(
 ) -> OpenedTable:
     table = npy.open_scores(scores)
     files = {}
-    for argument, path in paths.items():
+    for key, path in paths.items():
+        argument = argument_of(key)
         if isinstance(path, IfPresent):
             continue
         if ".npy" not in str(path).lower():
             raise InputError(
                 f"{scores.name} has no named columns. Give a .npy file as ", Arg(argument), "."
             )
-        files[argument] = locate(str(path), storage_options, argument)
-        table = npy.with_array(table, argument, files[argument])
-    columns = {argument: argument for argument in files}
+        files[key] = locate(str(path), storage_options, argument)
+        table = npy.with_array(table, key, files[key])
+    columns = {key: key for key in files}
     return OpenedTable(table, columns, [scores, *files.values()])

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
@@ -20,6 +21,7 @@ from distroc.io.find_columns import IfPresent, find_columns
 from distroc.io.formats.text import header_with
 from distroc.io.open_table import OpenedTable, open_table
 from distroc.io.paths import PLAIN, Dialect, InputFile, formats, locate
+from distroc.io.row_columns import argument_of
 from distroc.io.select_columns import Selection, are_given, select_for_labels, select_for_target
 from distroc.io.table import with_header
 from distroc.io.truth import Truth, join_truth
@@ -40,6 +42,7 @@ def read_scores(
     missing: str = "raise",
     segment: PathOrUrl | None = None,
     amount: PathOrUrl | None = None,
+    by: PathOrUrl | Sequence[PathOrUrl] | None = None,
     encoding: str = "utf-8",
     sep: str | None = None,
     decimal: str | None = None,
@@ -51,8 +54,8 @@ def read_scores(
     """Read true labels and a classifier's outputs from a file.
 
     Parquet and `.npy` files of more than about two million cells stay lazy, but for one pass over
-    the target if `labels` is not given. Other formats are read into memory. On a cluster, the rows
-    behind a URL are read by the workers, whatever their format.
+    the target if `labels` is not given, and one over the keys of `by`. Other formats are read into
+    memory. On a cluster, the rows behind a URL are read by the workers, whatever their format.
 
     Parameters
     ----------
@@ -76,9 +79,12 @@ def read_scores(
     weight_type : {"sampling", "frequency"}
         What the weights mean for intervals, tests and guarantees, as in `Scores`.
     missing : {"raise", "drop"}
-        What to do with rows that lack a label, a score, a weight, a segment or an amount.
+        What to do with rows that lack a label, a score, a weight, a segment, an amount or a key.
     segment, amount : str or path, optional
         The columns, or `.npy` files, of each row's segment and amount, as in `Scores`.
+    by : str or sequence of str, optional
+        The columns, or `.npy` files, whose values become dimensions, as in `Scores`. In text and
+        in partition keys, a column of plain integers or of ISO dates is read as such.
     encoding : str
         Of a text file, such as `cp1252` or `utf-16`. It is never guessed.
     sep, decimal : str, optional
@@ -124,6 +130,7 @@ def read_scores(
         missing=missing,
         segment=segment,
         amount=amount,
+        by=by,
         encoding=encoding,
         sep=sep,
         decimal=decimal,
@@ -176,6 +183,7 @@ class ScoreRequest:
     is_for_rule: bool  # whether `labels` are a saved rule's, and not the user's
     kind: ScoreKind
     beside: Mapping[str, PathOrUrl]  # the further columns that `Scores` takes, by argument
+    dimensions: Mapping[str, str]  # the name of each one of `by`, by its key in `beside`
     weight_type: str
     missing: str
     storage_options: StorageOptions
@@ -199,6 +207,7 @@ class ScoreRequest:
         truth: PathOrUrl | None = None,
         on: str | None = None,
         storage_options: StorageOptions = None,
+        by: PathOrUrl | Sequence[PathOrUrl] | None = None,
         **beside: PathOrUrl | None,
     ) -> "ScoreRequest":
         """Check the arguments and find the files. `rule_labels` stand in for absent `labels`."""
@@ -225,6 +234,10 @@ class ScoreRequest:
                 " does.",
             )
         classes = rule_labels if labels is None else labels
+        dimensions = {}
+        for name, column in _name_dimensions(by, file).items():
+            dimensions[f"by[{name}]"] = name
+            beside[f"by[{name}]"] = column
         return cls(
             file=file,
             target=None if second_file else str(target),
@@ -234,6 +247,7 @@ class ScoreRequest:
             is_for_rule=labels is None and rule_labels is not None,
             kind=score_kind,
             beside={argument: name for argument, name in beside.items() if name is not None},
+            dimensions=dimensions,
             weight_type=weight_type,
             missing=missing,
             storage_options=storage_options,
@@ -277,7 +291,7 @@ class ScoreRequest:
         aside = []
         for argument, name in opened.columns.items():
             if argument in self.beside:
-                _check_is_not_target(argument, name, target)
+                _check_is_not_target(argument_of(argument), name, target)
                 taken.append(name)
             elif argument != "target":
                 aside.append(name)
@@ -299,6 +313,8 @@ class ScoreRequest:
         rows: Ints | None = None,
     ) -> Scores:
         """Make `Scores` of the `loaded` values. If they are only some rows, `rows` says which."""
+        further = {key: loaded[key] for key in self.beside if key in loaded}
+        by = {name: further.pop(key) for key, name in self.dimensions.items()}
         try:
             scores = Scores(
                 loaded["target"],
@@ -307,7 +323,8 @@ class ScoreRequest:
                 kind=self.kind.name,
                 weight_type=self.weight_type,
                 missing=self.missing,
-                **{argument: loaded[argument] for argument in self.beside if argument in loaded},
+                by=by or None,
+                **further,
             )
         except RowError as error:
             row = error.row if rows is None else int(rows[error.row])
@@ -384,6 +401,19 @@ def read_column(
     opened = open_table(file, {argument: name}, storage_options=storage_options)
     names: pd.Series = opened.cells.load([], {"group": opened.columns[argument]})["group"]
     return names
+
+
+def _name_dimensions(by: object, file: InputFile) -> dict[str, str]:
+    """Return the columns of `by`, by the names of their dimensions: `day.npy` gives "day"."""
+    if by is None:
+        return {}
+    given = list(by) if isinstance(by, list | tuple) else [by]
+    if all(isinstance(column, str | int | os.PathLike) for column in given):
+        columns = _as_names(given)
+        names = [PurePath(path).stem for path in columns] if file.format == "npy" else columns
+        if names and len(set(names)) == len(names):
+            return dict(zip(names, columns, strict=True))
+    raise InputError(Arg("by"), f" must name one or more columns of {file.name}, each once.")
 
 
 def _check_is_not_target(argument: str, name: str, target: str) -> None:

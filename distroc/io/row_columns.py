@@ -2,6 +2,7 @@
 
 To read a further column, list the argument that names it in `ROW_COLUMNS`. It is then found by
 its name in any format, also in a file of truth or as a `.npy` file, and is read with its rows.
+An argument that names several columns has a key for each, such as "by[day]".
 """
 
 import re
@@ -39,6 +40,7 @@ class Content(Enum):
     CATEGORIES = auto()  # a few names, dates or bands
     NAMES = auto()  # any number of them, whose spellings are compared over the whole column
     IDS = auto()  # compared as text
+    COORDINATES = auto()  # any number of values of one type; see `slice_keys`
 
 
 ROW_COLUMNS = {
@@ -49,11 +51,21 @@ ROW_COLUMNS = {
     "group": Content.NAMES,
     "model_column": Content.NAMES,
     "on": Content.IDS,
+    "by": Content.COORDINATES,
 }
 
 _MAX_SPELLINGS = 10 * MAX_CLASSES  # more are refused before each is looked at
 _NEVER_NAMES = ("#N/A", "<NA>", "NaN", "\\N")  # unlike `NA`, which is also Namibia
 _NUMBER_DATE_OR_BAND = re.compile(r"(?i)([\W\d_]|inf|(?<=\d)[TQZ])+")
+
+
+def argument_of(key: str) -> str:
+    """Return the argument that names a column: "by" for the key "by[day]"."""
+    return key.partition("[")[0]
+
+
+def content_of(key: str) -> Content | None:
+    return ROW_COLUMNS.get(argument_of(key))
 
 
 def to_labels(column: Any, labels: Labels | None = None) -> Any:
@@ -127,12 +139,12 @@ def to_categories(column: Any, *, is_untyped: bool) -> Any:
         return np.take(np.array([*distinct, None], dtype=object), np.asarray(codes))
     categories = to_labels(column)
     if is_untyped:
-        missing = _find_missing_texts(pd.Series(categories).dropna().unique())
+        missing = find_missing_texts(pd.Series(categories).dropna().unique())
         categories[pd.Index(categories).isin(missing)] = None
     return categories
 
 
-def _find_missing_texts(texts: Sequence[str]) -> list[str]:
+def find_missing_texts(texts: Sequence[str]) -> list[str]:
     """Find the texts that can only mean a missing value: `NA` does among numbers, not words."""
     others = [text for text in texts if not looks_missing(text)]
     if others and all(map(_NUMBER_DATE_OR_BAND.fullmatch, others)):

@@ -121,7 +121,7 @@ def named_columns(table: Table, columns: Sequence[str] | None, taken: Sequence[s
         raise InputError(
             Arg("columns"),
             f" names {listing(shared)}, which holds the target or the sample weights, or the "
-            "segments or amounts. Name the score columns only.",
+            "segments, amounts or keys of slices. Name the score columns only.",
         )
     return found
 

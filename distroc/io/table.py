@@ -18,13 +18,14 @@ import pyarrow as pa
 from distroc.data.classes import find_classes
 from distroc.data.containers import check_fits_float64
 from distroc.data.labels import Label, Labels
-from distroc.data.shards import read_runs, rows_per_task
+from distroc.data.shards import read_runs, rows_per_task, shard_sizes
 from distroc.data.vectors import Vector, as_floats, is_numeric
 from distroc.errors import InputError, LimitError, RowError
 from distroc.io import row_columns
 from distroc.io.formats.text import HEAD_ROWS, holds_words
 from distroc.io.numbers import Columns, NumberFormat, parse_numbers
-from distroc.io.row_columns import ROW_COLUMNS, Content
+from distroc.io.row_columns import Content, content_of
+from distroc.io.slice_keys import KeyType
 from distroc.kernels.arrays import Floats
 from distroc.limits import MAX_FILE_COLUMNS
 from distroc.parallel import is_lazy
@@ -68,6 +69,7 @@ class Table:
     blocks: Sequence[Block]
     index_names: Sequence[str] = ()  # a saved index, and partition keys
     untyped_names: Collection[str] = frozenset()  # columns that the format can only hold as text
+    partitions: Mapping[str, Sequence[str | None]] = field(default_factory=dict)  # each file's keys
     number_format: NumberFormat | None = None  # if numbers are held as text too
     unnamed_scores: str | None = None  # the column of scores, in a format that names no columns
     is_streamed: bool = False  # whether the rows stay in the file until they are needed
@@ -167,7 +169,9 @@ class Table:
         for key, name in columns.items():
             if key not in keys:
                 read = self._stream_reader(replace(converter, scores=[], columns={key: name}), key)
-                dtype = np.float64 if ROW_COLUMNS[key] is Content.NUMBERS else object
+                if content_of(key) is Content.COORDINATES:
+                    read = partial(_read_whole_shards, read, row_cells)
+                dtype = np.float64 if content_of(key) is Content.NUMBERS else object
                 loaded[key] = read_runs(read, runs, sizes, row_cells, dtype=dtype)
         return loaded
 
@@ -217,7 +221,7 @@ class Table:
         batches = [values for values, _ in self._batches(converter)]
         loaded = {key: _concatenate([batch[key] for batch in batches]) for key in batches[0]}
         for key in converter.columns:
-            if ROW_COLUMNS[key] is Content.NAMES:
+            if content_of(key) is Content.NAMES:
                 loaded[key] = row_columns.merge_spellings(loaded[key])
         return loaded
 
@@ -249,7 +253,20 @@ class Table:
         if target is not None and self.is_one_hot(target):
             vectors[target] = self.vectors[target]
         untyped = {name for name in [*scores, *columns.values()] if name in self.untyped_names}
-        return _Converter(scores, columns, labels, vectors, untyped, self.number_format)
+        key_types = {
+            key: self._key_type(name)
+            for key, name in columns.items()
+            if content_of(key) is Content.COORDINATES
+        }
+        return _Converter(scores, columns, labels, vectors, untyped, self.number_format, key_types)
+
+    def _key_type(self, name: str) -> KeyType:
+        """Find the one type of a column of `by`. It reads no rows of a streamed file."""
+        if name in self.partitions:
+            return KeyType.of_texts(pa.array(self.partitions[name], pa.string()))
+        if name in self.untyped_names:
+            return KeyType.of_texts(self.read_cells([name])[name])
+        return KeyType.of_stored((block.types[name] for block in self.blocks), name, self.name)
 
     def _check_columns(
         self, scores: Sequence[str], columns: Mapping[str, str], keep: Sequence[str] = ()
@@ -279,6 +296,7 @@ class _Converter:
     vectors: Mapping[str, Vector] = field(repr=False)
     untyped_names: Collection[str]
     number_format: NumberFormat | None
+    key_types: Mapping[str, KeyType]
 
     @property
     def names(self) -> list[str]:
@@ -289,7 +307,7 @@ class _Converter:
         with placing_errors(block.where, n_before, NotNumbersError):
             values = self._convert_numbers(cells, block.file_name)
         for key, name in self.columns.items():
-            if ROW_COLUMNS[key] is not Content.NUMBERS:
+            if content_of(key) is not Content.NUMBERS:
                 with placing_errors(partial(block.where, column=name), n_before):
                     values[key] = self._convert_other(key, cells[name], block.file_name)
         return values
@@ -308,7 +326,7 @@ class _Converter:
         elif self.scores:
             values["y_score"] = numbers[:, : len(self.scores)]
         for key, name in self.columns.items():
-            if ROW_COLUMNS[key] is Content.NUMBERS:
+            if content_of(key) is Content.NUMBERS:
                 values[key] = numbers[:, list(plain).index(name)]
         return values
 
@@ -339,7 +357,7 @@ class _Converter:
 
     def _convert_other(self, key: str, column: Any, file_name: str) -> Any:
         name = self.columns[key]
-        content = ROW_COLUMNS[key]
+        content = content_of(key)
         if content is Content.CLASSES and name in self.vectors:
             one_hot = self._unpack(name, column, file_name)
             return row_columns.from_one_hot(one_hot, self.vectors[name].labels or self.labels)
@@ -347,6 +365,8 @@ class _Converter:
             return row_columns.to_labels(column, self.labels)
         if content is Content.CATEGORIES:
             return row_columns.to_categories(column, is_untyped=name in self.untyped_names)
+        if content is Content.COORDINATES:
+            return self.key_types[key].convert(column, name)
         if content is Content.IDS:
             return row_columns.to_ids(column, name)
         return row_columns.as_stored(column, name, file_name)
@@ -354,7 +374,7 @@ class _Converter:
 
 def _read_run(converter: _Converter, key: str, batch_rows: int, run: list[Block]) -> Iterator[Any]:
     """Yield one array of `Table.load` in batches, for the rows of one task."""
-    coded = ROW_COLUMNS.get(key) in (Content.CLASSES, Content.CATEGORIES)
+    coded = content_of(key) in (Content.CLASSES, Content.CATEGORIES)
     for block in run:
         n_before = 0
         for cells in block.read(converter.names, batch_rows, coded):
@@ -363,12 +383,27 @@ def _read_run(converter: _Converter, key: str, batch_rows: int, run: list[Block]
             n_before += len(values)
 
 
+def _read_whole_shards(
+    read: Callable[[list[Block]], Iterator[pd.Series]], row_cells: int, run: list[Block]
+) -> Iterator[pd.Series]:
+    """Join a run's batches into its shards in pandas, since NumPy would lose their Arrow type."""
+    batches = read(run)
+    parts: list[pd.Series] = []
+    for size in shard_sizes(sum(block.n_rows for block in run), row_cells):
+        while sum(map(len, parts)) < size:
+            parts.append(next(batches))
+        joined = _concatenate(parts)
+        parts = [joined.iloc[size:]]
+        yield joined.iloc[:size]
+    next(batches, None)  # a reader checks at its end that the file stayed the same
+
+
 def _is_key(key: str) -> bool:
-    return ROW_COLUMNS[key] in (Content.NAMES, Content.IDS)
+    return content_of(key) in (Content.NAMES, Content.IDS)
 
 
 def _names_of_numbers(columns: Mapping[str, str]) -> list[str]:
-    return [name for key, name in columns.items() if ROW_COLUMNS[key] is Content.NUMBERS]
+    return [name for key, name in columns.items() if content_of(key) is Content.NUMBERS]
 
 
 def _concatenate(parts: list[Any]) -> Any:

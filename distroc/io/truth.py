@@ -17,7 +17,7 @@ from distroc.io.formats.text import header_with, typed_labels
 from distroc.io.numbers import Columns
 from distroc.io.open_table import OpenedTable, open_table
 from distroc.io.paths import InputFile
-from distroc.io.row_columns import ROW_COLUMNS, Content, from_one_hot
+from distroc.io.row_columns import Content, content_of, from_one_hot
 from distroc.io.select_columns import offered_columns
 from distroc.io.table import Block, Table, placing_errors
 from distroc.kernels.arrays import Ints
@@ -113,7 +113,7 @@ def _read_one_hot_columns(table: Table, names: list[str], scores: Table) -> Any:
 def _read_beside(table: Table, columns: Mapping[str, str]) -> dict[str, Any]:
     """Read further columns by name. Numbers in text are parsed now, in this file's own format."""
     cells = {name: table.read_cells([name])[name] for name in columns.values()}
-    numeric = {key: name for key, name in columns.items() if ROW_COLUMNS[key] is Content.NUMBERS}
+    numeric = {key: name for key, name in columns.items() if content_of(key) is Content.NUMBERS}
     if table.number_format and numeric:
         for key, values in table.load([], numeric).items():
             cells[numeric[key]] = pa.array(values)
@@ -192,6 +192,7 @@ def _with_columns(scores: Table, truth: Table, added: Any, rows: Ints, on: str) 
         blocks=blocks,
         index_names=[*scores.index_names, on, *added.column_names],
         untyped_names=untyped,
+        partitions={name: scores.partitions[name] for name in kept if name in scores.partitions},
         number_format=scores.number_format,
         is_streamed=scores.is_streamed,
         batch_cells=scores.batch_cells,

@@ -39,7 +39,8 @@ _FRACTION = re.compile(r"-?0?[.,]\d+|-\d+[.,]\d+|\d+[.,]\d{3,}")  # R names a re
 def read_text(source: InputFile, is_header: HeaderTest, *_: object) -> ArrowTable:
     files = source.split()
     contents = source.contents(MAX_TEXT_BYTES)
-    if len(files) == 1 or not any(contents):
+    is_one_plain_file = len(files) == 1 and not source.partition_keys(())
+    if is_one_plain_file or not any(contents):
         return _read_file(files[0], contents[0], is_header)
     parts = [
         _with_partition_keys(_read_file(file, content, is_header), file)

@@ -42,7 +42,8 @@ def read_lines(file: InputFile, *_: object) -> ArrowTable:
         raise _not_lines_error(file)  # as pandas' `to_json` writes by default
 
     table = ArrowTable.of(file.name, cells, partial(_place_of, content))
-    return replace(table, find_empty_rows=partial(_find_empty_rows, content))
+    find_empty_rows = partial(_find_empty_rows, content)
+    return replace(table, untyped_names=frozenset(dates), find_empty_rows=find_empty_rows)
 
 
 def _parse(content: bytes, text_names: list[str]) -> Any:

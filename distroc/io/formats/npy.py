@@ -13,7 +13,7 @@ from distroc.data.containers import check_fits_float64, to_floats
 from distroc.errors import Arg, InputError
 from distroc.io.numbers import Columns
 from distroc.io.paths import Format, InputFile
-from distroc.io.row_columns import ROW_COLUMNS, Content
+from distroc.io.row_columns import Content, argument_of, content_of
 from distroc.io.table import Table, row_number
 from distroc.kernels.arrays import Array
 
@@ -33,7 +33,7 @@ class NpyFile:
     holds_names: bool  # such as classes, whose type is kept; else it holds measurements
 
     @classmethod
-    def open(cls, source: InputFile, *, holds_names: bool) -> "NpyFile":
+    def open(cls, source: InputFile, content: Content | None) -> "NpyFile":
         """Read and check the header."""
         if source.format != "npy":
             raise InputError(f"{source.name} must be a .npy file, since the scores are in one.")
@@ -45,7 +45,9 @@ class NpyFile:
                 shape, is_column_major, dtype = npy_format.read_array_header_2_0(file)
             offset = file.tell()
             size = source.filesystem.size(source.paths[0])
-        if dtype.kind not in ("biufUS" if holds_names else "biuf"):
+        holds_names = content is not Content.NUMBERS
+        holds_dates = content is Content.COORDINATES and dtype.kind == "M"
+        if dtype.kind not in ("biufUS" if holds_names else "biuf") and not holds_dates:
             wanted = "numbers, or as text with .astype(str)" if holds_names else "numbers"
             raise InputError(f"{source.name} holds values of type {dtype}. Save them as {wanted}.")
         if len(shape) not in (1, 2) or 0 in shape:
@@ -113,7 +115,7 @@ class NpyRows:
 
 def open_scores(source: InputFile, *_: object) -> Table:
     """Open an array as a table that has only the scores."""
-    scores = NpyFile.open(source, holds_names=False)
+    scores = NpyFile.open(source, Content.NUMBERS)
     return Table(
         name=source.name,
         names=[_SCORES],
@@ -123,20 +125,20 @@ def open_scores(source: InputFile, *_: object) -> Table:
     )
 
 
-def with_array(table: Table, argument: str, source: InputFile) -> Table:
-    """Add a file to such a table, as the column that is named after its argument."""
-    content = ROW_COLUMNS[argument]
-    file = NpyFile.open(source, holds_names=content is not Content.NUMBERS)
+def with_array(table: Table, key: str, source: InputFile) -> Table:
+    """Add a file to such a table, as the column that is named after its argument's key."""
+    content = content_of(key)
+    file = NpyFile.open(source, content)
     is_too_wide = file.n_columns > 1 and content is not Content.CLASSES
     if file.n_rows != table.n_rows or is_too_wide:
         raise InputError(
             f"{source.name} has {file.n_rows:,} rows of {file.n_columns} value(s). ",
-            Arg(argument),
+            Arg(argument_of(key)),
             f" needs one value for each of the {table.n_rows:,} rows of {table.name}.",
         )
     (block,) = table.blocks
     assert isinstance(block, NpyRows)
-    files = {**block.files, argument: file}
+    files = {**block.files, key: file}
     return replace(table, names=list(files), blocks=[replace(block, files=files)])
 
 
@@ -146,6 +148,8 @@ def to_arrow(array: Array, file_name: str) -> Any:
     if values.dtype.kind == "f" and values.itemsize not in (4, 8):  # Arrow computes on no others
         check_fits_float64(values, file_name)
         values = values.astype(np.float64)
+    if values.dtype.kind == "M":  # Arrow knows no months, hours or minutes
+        values = values.astype(np.promote_types(values.dtype, "datetime64[s]"))
     column = pa.array(values)
     width = array.size // len(array)
     return pa.FixedSizeListArray.from_arrays(column, width) if width > 1 else column

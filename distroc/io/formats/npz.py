@@ -54,7 +54,8 @@ def _load(file: InputFile) -> tuple[dict[str, Array], list[str]]:
             except ValueError:
                 pickled.append(name)
                 continue
-            if array.ndim in (1, 2) and array.size and array.dtype.kind in "biufUS":
+            kinds = "biufUSM" if array.ndim == 1 else "biufUS"
+            if array.ndim in (1, 2) and array.size and array.dtype.kind in kinds:
                 arrays[name] = array
     return arrays, pickled
 
@@ -68,7 +69,7 @@ def _find_column_classes(arrays: dict[str, Array]) -> list[str]:
     names = [str(name) for name in classes.tolist()]
     if classes.dtype.kind == "U":
         texts = [array for array in columns.values() if array.dtype.kind == "U"]
-        numbers = [array for array in columns.values() if array.dtype.kind != "U"]
+        numbers = [array for array in columns.values() if array.dtype.kind in "biuf"]
         if any(np.isin(array, classes).all() for array in texts):
             return names
         if any(np.isin(array, range(len(names))).all() for array in numbers):

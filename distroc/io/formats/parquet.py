@@ -101,6 +101,7 @@ def open_parquet(source: InputFile, *_: object) -> Table:
         blocks=blocks,
         index_names=[*saved_index(first.schema), *first.keys],
         untyped_names=frozenset(first.keys),
+        partitions={name: [block.keys.get(name) for block in blocks] for name in first.keys},
         is_streamed=True,
         batch_cells=_BATCH_CELLS,
     )
