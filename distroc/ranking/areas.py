@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distroc.kernels.arrays import Floats
+from distroc.kernels.arrays import Array, Floats
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.sorting import Steps, Wins
 
@@ -55,3 +55,15 @@ def standardised(area: Any, max_fpr: float) -> Any:
     """Put a partial area on McClish's scale, on which chance is 0.5 and the best is 1."""
     chance = max_fpr**2 / 2
     return (1 + (area - chance) / (max_fpr - chance)) / 2
+
+
+def mean_of_known(aucs: Floats, weights: Array) -> Floats:
+    """Average along the last axis, leaving out each NaN. If nothing is left, return NaN."""
+    return mean_over_labels(aucs, np.where(np.isnan(aucs), 0, weights))
+
+
+def mean_over_labels(aucs: Floats, weights: Array) -> Floats:
+    """Average along the last axis. A NaN makes the mean NaN, unless its weight is 0."""
+    total = weights.sum(axis=-1)
+    sums = np.where(weights > 0, aucs * weights, 0).sum(axis=-1)
+    return np.asarray(sums / np.where(total > 0, total, np.nan))

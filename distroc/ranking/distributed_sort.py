@@ -16,8 +16,9 @@ import numpy as np
 from distroc.data.rows import Rows
 from distroc.data.shard_result import ShardResult
 from distroc.data.shards import Shards
-from distroc.kernels.arrays import Floats
+from distroc.kernels.arrays import Floats, Ints
 from distroc.parallel import lazy
+from distroc.parallel.lazy import Lazy
 from distroc.parallel.threads import map_in_threads, map_in_turn
 from distroc.ranking.sorting import Column, Mapper, grouped
 
@@ -53,18 +54,21 @@ class Ranking:
             if len(columns) == 1:
                 return [[summarise(columns[0], run)]]
             return run(lambda column: [summarise(column, map_in_turn)], columns)
+        summaries: list[list[Summary]] = lazy.compute([self.summarise_lazily(summarise, only)])[0]
+        return summaries
 
+    def summarise_lazily(
+        self, summarise: Callable[[Column, Mapper], Any], only: Collection[Cell] | None = None
+    ) -> Lazy:
+        """Describe what `summarise` returns, for lazy rows. Only their sample is taken now."""
         from distroc.parallel.shuffle import exchange
 
+        assert isinstance(self.rows, Shards)
         plan = self._plan
         sent = self.rows.map("ranges", _send, self.extract, lazy.given("plan", plan), only)
         outboxes = [lazy.call("outbox", ShardResult.unwrap, result) for result in sent]
-        receive = partial(_receive, summarise)
-        summaries: list[list[Summary]] = [[] for _ in plan.splitters]
-        for received in exchange(outboxes, plan.n_addresses, receive):
-            for (column, _), summary in received:
-                summaries[column].append(summary)
-        return summaries
+        received = exchange(outboxes, plan.n_addresses, partial(_receive, summarise))
+        return lazy.call("columns", _by_column, len(plan.splitters), *received)
 
     @cached_property
     def _plan(self) -> "_Plan":
@@ -73,14 +77,24 @@ class Ranking:
         return _Plan.of(self.rows.aggregate("splitters", _sample, _chain, self.extract).unwrap())
 
 
-def _sample(rows: Rows, extract: Extract) -> list[tuple[int, Floats]]:
-    """Return the number of rows, and a sample of their values with shape (columns, rows)."""
+@dataclass(frozen=True)
+class _Sample:
+    """Some values of each column of one shard. The columns may differ in length."""
+
+    sizes: Ints  # (columns,): the number of rows
+    values: Floats  # (columns, picks): zeros for a column without rows
+
+
+def _sample(rows: Rows, extract: Extract) -> list[_Sample]:
     columns = extract(rows)
-    n_rows = len(columns[0].values)
+    sizes = np.array([len(column.values) for column in columns])
     # Many columns mean few rows in a shard, and many shards in a range.
-    n_sampled = min(n_rows, max(_SAMPLED_ROWS // len(columns), 1))
-    picks = np.random.default_rng(0).choice(n_rows, n_sampled, replace=False)
-    return [(n_rows, np.array([column.values[picks] for column in columns]))]
+    n_picks = max(_SAMPLED_ROWS // max(np.count_nonzero(sizes), 1), 1)
+    places = np.random.default_rng(0).random(n_picks)
+    values = np.zeros((len(columns), n_picks))
+    for number in np.flatnonzero(sizes):
+        values[number] = columns[number].values[(places * sizes[number]).astype(np.intp)]
+    return [_Sample(sizes, values)]
 
 
 def _chain(parts: list[list[Any]]) -> list[Any]:
@@ -92,34 +106,42 @@ class _Plan:
     """Where each column is split, and which task, or address, receives each range."""
 
     splitters: list[Floats]  # for each column
-    n_ranges: int  # the most that a column has
-    ranges_per_address: int
+    first_addresses: Ints  # for each column. Its further ranges go to the next addresses.
+    n_addresses: int
 
     @classmethod
-    def of(cls, samples: list[tuple[int, Floats]]) -> "_Plan":
-        n_rows = sum(n for n, _ in samples)
-        n_ranges = max(math.ceil(n_rows / RANGE_ROWS), 1)
-        values = np.hstack([sample for _, sample in samples])
-        if n_ranges == 1:
-            return cls(list(values[:, :0]), 1, RANGE_ROWS // max(n_rows, 1))
-        # Each sampled value stands for its share of its shard's rows.
-        n_sampled = np.array([sample.shape[1] for _, sample in samples])
-        shard_sizes = np.array([size for size, _ in samples])
-        stands_for = np.repeat(shard_sizes / np.maximum(n_sampled, 1), n_sampled)
-        levels = np.arange(1, n_ranges) / n_ranges
-        splitters = [
-            np.unique(np.quantile(column, levels, weights=stands_for, method="inverted_cdf"))
-            for column in values
-        ]
-        return cls(splitters, n_ranges, 1)
-
-    @property
-    def n_addresses(self) -> int:
-        return math.ceil(len(self.splitters) * self.n_ranges / self.ranges_per_address)
+    def of(cls, samples: list[_Sample]) -> "_Plan":
+        sizes = np.array([sample.sizes for sample in samples]).T  # (columns, shards)
+        values = np.hstack([sample.values for sample in samples])
+        n_picks = np.array([sample.values.shape[1] for sample in samples])
+        splitters = []
+        first_addresses = []
+        address = -1
+        room = -1  # for further rows at that address, which short columns share
+        for shard_sizes, picks in zip(sizes, values, strict=True):
+            n_rows = int(shard_sizes.sum())
+            # Each sampled value stands for its share of its shard's rows.
+            stands_for = np.repeat(shard_sizes / n_picks, n_picks)
+            splitters.append(_splitters(picks, stands_for, math.ceil(n_rows / RANGE_ROWS)))
+            if n_rows > room:
+                address += 1
+                room = RANGE_ROWS
+            first_addresses.append(address)
+            address += len(splitters[-1])
+            room -= n_rows
+        return cls(splitters, np.array(first_addresses), address + 1)
 
     def address(self, cell: Cell) -> int:
         column, part = cell
-        return (column * self.n_ranges + part // 2) // self.ranges_per_address
+        return int(self.first_addresses[column]) + part // 2
+
+
+def _splitters(picks: Floats, stands_for: Floats, n_ranges: int) -> Floats:
+    """Return the distinct values that cut a column into about so many equal ranges."""
+    if n_ranges <= 1:
+        return np.empty(0)
+    levels = np.arange(1, n_ranges) / n_ranges
+    return np.unique(np.quantile(picks, levels, weights=stands_for, method="inverted_cdf"))
 
 
 def _send(
@@ -168,3 +190,12 @@ def _receive(
         (cell, summarise(Column.concatenate(parts.pop(cell)), map_in_turn))
         for cell in sorted(parts)
     ]
+
+
+def _by_column(n_columns: int, *received: list[tuple[Cell, Summary]]) -> list[list[Summary]]:
+    """Gather the summaries that the addresses made, in their order, into a list for each column."""
+    summaries: list[list[Summary]] = [[] for _ in range(n_columns)]
+    for cells in received:
+        for (column, _), summary in cells:
+            summaries[column].append(summary)
+    return summaries

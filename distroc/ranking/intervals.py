@@ -280,7 +280,8 @@ class _Reader:
         check_choice("multi_class", self.multi_class, ("raise", "ovr", "ovo"))
         target = as_column(y_true, "y_true")
         table = as_table(y_score, argument, rows_like=y_true)
-        given = RankingInput(target, table, argument=argument, drop_missing=self.missing == "drop")
+        missing = "weigh_out" if self.missing == "drop" else "raise"
+        given = RankingInput(target, table, argument=argument, missing=missing)
         if self.multi_class != "raise" and self.pos_label is not None:
             raise InputError("pos_label= is for one class, and multi_class= for all. Give one.")
         if self.multi_class != "raise" and table.n_columns > 1:

@@ -13,16 +13,20 @@ from distroc.data.labels import Labels, label_array
 from distroc.data.rows import Rows
 from distroc.data.scored_rows import ScoredRows
 from distroc.data.scores import Scores, rows_of
-from distroc.errors import listing, warn
+from distroc.errors import LimitError, listing, warn
 from distroc.kernels.arrays import Array, Floats
 from distroc.kernels.softmax import log_odds
-from distroc.ranking.areas import count_wins
+from distroc.ranking.areas import count_wins, mean_of_known
 from distroc.ranking.distributed_sort import Ranking
+from distroc.ranking.slice_areas import EachPair
+from distroc.ranking.slice_sort import SlicedRanking
 from distroc.ranking.sorting import Column
 from distroc.ranking.validation import class_columns
 
 if TYPE_CHECKING:
     import xarray as xr
+
+MAX_PAIRWISE_CELLS = 2**28  # slices × classes²
 
 
 def pairwise_auc(scores: Scores) -> xr.DataArray:
@@ -40,7 +44,9 @@ def pairwise_auc(scores: Scores) -> xr.DataArray:
     Returns
     -------
     xarray.DataArray
-        The AUCs over `true` and `other`, with a NaN diagonal.
+        The AUCs over `true` and `other`, with a NaN diagonal. The dimensions that `scores` has
+        from `by` or `dim` come first, and then lazy scores give a lazy result. A pair is NaN in a
+        slice that lacks one of its classes.
 
     See Also
     --------
@@ -62,19 +68,32 @@ def pairwise_auc(scores: Scores) -> xr.DataArray:
     import xarray as xr
 
     rows = rows_of(scores)
-    matrix = pairwise_matrix(rows)
     labels = label_array(rows.labels)
-    return xr.DataArray(matrix, {"true": labels, "other": labels}, ("true", "other"), "auc")
+    dimensions = rows.dimensions
+    if not dimensions:
+        coords = {"true": labels, "other": labels}
+        return xr.DataArray(pairwise_matrix(rows), coords, ("true", "other"), "auc")
+
+    dimensions.check_free(["true", "other"])
+    n_cells = dimensions.n_slices * len(labels) ** 2
+    if n_cells > MAX_PAIRWISE_CELLS:
+        raise LimitError(
+            f"{dimensions.describe()} and {len(labels):,} classes make {n_cells:,} AUCs, and the "
+            f"limit is {MAX_PAIRWISE_CELLS:,}. Use fewer slices, or average over the pairs with "
+            "roc_auc_score(multi_class='ovo')."
+        )
+    extract = partial(probability_columns, rows.kind, rows.one_column, len(labels))
+    ranking = SlicedRanking(rows.data, extract, len(labels), dimensions, rows.layout)
+    matrices = ranking.summarise(EachPair(len(labels), not rows.kind.has_columns))
+    return dimensions.label(matrices, "auc", true=labels, other=labels)
 
 
 def pairwise_matrix(rows: ScoredRows) -> Floats:
-    """Return the AUCs of `pairwise_auc` as an array of shape (classes, classes)."""
+    """Return the AUCs of `pairwise_auc` with the slices pooled, with shape (classes, classes)."""
     warn_of_left_out(rows.labels, rows.class_sizes())
     extract = partial(probability_columns, rows.kind, rows.one_column, len(rows.labels))
     matrix = np.array([wins.against_each() for wins in count_wins(Ranking(rows.data, extract))])
-    if not rows.kind.has_columns:
-        return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T)
-    return matrix
+    return EachPair(len(rows.labels), not rows.kind.has_columns).combine(matrix)
 
 
 def probability_columns(
@@ -134,5 +153,4 @@ def most_confused(matrix: Floats, n_pairs: int) -> list[tuple[int, int, float]]:
 
 
 def _mean(aucs: Floats, weights: Array) -> float:
-    known = ~np.isnan(aucs)
-    return float(np.average(aucs[known], weights=weights[known])) if known.any() else np.nan
+    return float(mean_of_known(aucs.ravel(), weights.ravel()))

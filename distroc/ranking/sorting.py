@@ -45,7 +45,7 @@ class Column:
         }
         return replace(first, **joined)  # type: ignore[arg-type]
 
-    def __getitem__(self, rows: slice) -> "Column":
+    def __getitem__(self, rows: slice | Ints) -> "Column":
         weights = None if self.weights is None else self.weights[rows]
         squares = None if self.squared_weights is None else self.squared_weights[rows]
         return replace(
@@ -83,12 +83,49 @@ def grouped(array: Array, codes: Array, starts: Ints) -> Array:
 
 
 @dataclass(frozen=True)
+class SlicedColumn:
+    """A column that holds whole slices, one after another."""
+
+    column: Column
+    starts: Ints  # (slices + 1,): where each slice begins, and where the last one ends
+
+    def __getitem__(self, number: int) -> Column:
+        return self.column[self.starts[number] : self.starts[number + 1]]
+
+    def _slices(self) -> Ints:
+        """Return each row's slice, counted from 0."""
+        return np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
+
+    def totals(self) -> Floats:
+        """Return the weight of each group in each slice, with shape (slices, groups)."""
+        column = self.column
+        shape = (len(self.starts) - 1, column.n_groups)
+        cells = self._slices() * column.n_groups + column.codes
+        totals = np.bincount(cells, column.weights, shape[0] * shape[1]).astype(np.float64)
+        _check_range(totals)
+        return totals.reshape(shape)
+
+    def rising(self) -> Column:
+        """Return the column with each slice's rows sorted by value."""
+        by_value = self.column.values.argsort()
+        return self.column[grouped(by_value, self._slices()[by_value], self.starts)]
+
+    def areas_up_to(self, n_negatives: Floats) -> Floats:
+        """Return what `Steps.area_up_to` does, for each slice and its number of negatives."""
+        from distroc.kernels.ranking.sliced import partial_areas
+
+        rising = self.rising()
+        weights = np.ones(len(rising.values)) if rising.weights is None else rising.weights
+        return partial_areas(rising.values, rising.codes, weights, self.starts, n_negatives)
+
+
+@dataclass(frozen=True)
 class Wins:
     """Mann-Whitney counts of the focus group against each group.
 
     `totals` has each group's size. `doubled` has twice the number of pairs in which the focus
     scores higher, plus the ties. Both hold Python numbers, because pairs outgrow 64 bits past a few
-    billion rows.
+    billion rows. The counts of many slices are floats, with shape (slices, groups).
     """
 
     totals: Array
@@ -103,6 +140,23 @@ class Wins:
         totals, doubled = _count_wins(column, run)
         return cls(totals.astype(object), doubled.astype(object), column.focus)
 
+    @classmethod
+    def of_slices(cls, sliced: SlicedColumn) -> "Wins":
+        from distroc.kernels.ranking.sliced import wins_of_small_slices
+
+        column = sliced.column
+        totals, doubled, is_left = wins_of_small_slices(
+            np.ascontiguousarray(column.values),
+            np.ascontiguousarray(column.codes),
+            _NONE if column.weights is None else np.ascontiguousarray(column.weights),
+            sliced.starts,
+            column.n_groups,
+            column.focus,
+        )
+        for number in np.flatnonzero(is_left).tolist():
+            totals[number], doubled[number] = _count_wins(sliced[number], map_in_turn)
+        return cls(totals, doubled, column.focus)
+
     def then(self, higher: "Wins") -> "Wins":
         """Join these counts with those of a range of scores that lies wholly above."""
         across = 2 * higher.totals[self.focus] * self.totals
@@ -110,28 +164,35 @@ class Wins:
 
     def against_each(self) -> Floats:
         """Return the AUC against each group: NaN against itself, or if either has no rows."""
-        self._check_range()
-        pairs = 2 * self.totals * self.totals[self.focus]
-        pairs[self.focus] = 0
-        aucs = (self.doubled / np.where(pairs, pairs, np.nan)).astype(np.float64)
-        return np.minimum(aucs, 1)
+        _check_range(self.totals)
+        pairs = 2 * self.totals * self.totals[..., [self.focus]]
+        pairs[..., self.focus] = 0
+        return _share(self.doubled, pairs)
 
-    def against_rest(self) -> float:
-        """Return the AUC against all other groups together."""
-        self._check_range()
-        others = np.arange(len(self.totals)) != self.focus
-        pairs = 2 * self.totals[others].sum() * self.totals[self.focus]
-        return min(float(self.doubled[others].sum() / pairs), 1.0) if pairs else np.nan
+    def against_rest(self) -> Any:
+        """Return the AUC against all other groups together: a number, or one for each slice."""
+        _check_range(self.totals)
+        others = np.arange(self.totals.shape[-1]) != self.focus
+        rest = self.totals[..., others].sum(axis=-1, keepdims=True)
+        wins = self.doubled[..., others].sum(axis=-1, keepdims=True)
+        aucs = _share(wins, 2 * rest * self.totals[..., [self.focus]])
+        return aucs[:, 0] if aucs.ndim > 1 else aucs.item()
 
-    def _check_range(self) -> None:
-        totals = self.totals.astype(np.float64)
-        least, most = _WEIGHT_RANGE
-        extreme = totals[(totals > 0) & ((totals < least) | (totals > most))]
-        if len(extreme):
-            raise InputError(
-                f"the sample weights of a class add up to {extreme[0]:.3g}, and pairs of them do "
-                f"not fit in float64. Rescale them, to between {least:g} and {most:g} in total."
-            )
+
+def _share(wins: Array, pairs: Array) -> Floats:
+    """Divide wins by pairs: NaN without pairs, and never above 1 through rounded weights."""
+    return np.minimum((wins / np.where(pairs, pairs, np.nan)).astype(np.float64), 1)
+
+
+def _check_range(totals: Array) -> None:
+    totals = totals.astype(np.float64, copy=False)
+    least, most = _WEIGHT_RANGE
+    extreme = totals[(totals > 0) & ((totals < least) | (totals > most))]
+    if len(extreme):
+        raise InputError(
+            f"the sample weights of a class add up to {extreme[0]:.3g}, and pairs of them do "
+            f"not fit in float64. Rescale them, to between {least:g} and {most:g} in total."
+        )
 
 
 def _count_wins(column: Column, run: Mapper) -> tuple[Array, Array]:

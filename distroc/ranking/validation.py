@@ -1,7 +1,7 @@
 """scikit-learn's `y_true` and `y_score`, as rows to rank."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,14 +10,15 @@ import pandas as pd
 
 from distroc.data.classes import arrange_columns, find_classes
 from distroc.data.columns import hinted_class, is_generic, labels_in_column_order, match_columns
-from distroc.data.containers import ScoreColumns, as_column, to_floats
+from distroc.data.containers import ScoreColumns, as_column, by_position, to_floats
 from distroc.data.kinds import LOGIT
 from distroc.data.labels import Label, LabelIndex, Labels, as_labels
-from distroc.data.readers import MISSING, first_fault, weight_fault
+from distroc.data.readers import MISSING, Reading, first_fault, weight_fault
 from distroc.data.rows import Rows, check_lengths, encode, raise_first
 from distroc.data.shards import Shards
-from distroc.errors import Arg, InputError, listing
-from distroc.kernels.arrays import Array, Floats
+from distroc.data.slices import Slicer
+from distroc.errors import Arg, InputError, Message, listing
+from distroc.kernels.arrays import Array, Bools
 from distroc.parallel import is_lazy
 from distroc.ranking.sorting import Column
 
@@ -32,45 +33,88 @@ class RankingInput:
     table: ScoreColumns
     sample_weight: Any = None
     argument: str = "y_score"  # the name of the scores in messages
-    drop_missing: bool = False  # if so, a row weighs 0 if it lacks its label or a score, else 1
+    # What becomes of an incomplete row: "raise" or "drop". With "weigh_out" it stays, with the
+    # weight 0, so that two scores' rows still pair up.
+    missing: str | None = None  # None refuses it too, in a call that has no `missing=` to suggest
+    slicer: Slicer = field(default_factory=Slicer)
+    key_columns: dict[str, Any] = field(default_factory=dict)  # which the slicer reads
 
     def to_rows(self, encoder: Encoder) -> Rows | Shards:
         """Return checked rows. Those in memory are not copied; lazy ones are checked in tasks."""
-        columns = {"y_true": self.target, self.argument: self.table.data}
+        columns = {"y_true": self.target, self.argument: self.table.data, **self.key_columns}
         if self.sample_weight is not None:
             columns["sample_weight"] = as_column(self.sample_weight, "sample_weight")
-        convert = partial(_convert, encoder, self.argument, self.drop_missing)
+        convert = _Converter(encoder, self.argument, self.missing, self.slicer)
         if any(map(is_lazy, columns.values())):
             return Shards.of_dask(convert, self.table.n_columns, **columns)
         return convert(**columns)
 
 
-def _convert(encoder: Encoder, argument: str, drop_missing: bool, /, **columns: Any) -> Rows:
-    check_lengths(**columns)
-    values = to_floats(columns[argument], argument)
-    if values.ndim == 1:
-        values = values[:, None]
-    if drop_missing:
-        return _weigh_out_missing(encoder, columns["y_true"], values)
-    if values.size and np.isnan(values.min()):
-        problem = f"has a missing score (NaN) in {argument}. Fill it in, or leave the row out."
-        raise_first([first_fault(np.isnan(values).any(axis=1), argument, problem)])
-    weights = None
-    if "sample_weight" in columns:
-        weights = to_floats(columns["sample_weight"], "sample_weight")
-        raise_first([weight_fault(weights)])
-    return Rows(encoder(columns["y_true"]), values, weights)
+@dataclass(frozen=True)
+class _Converter:
+    """Makes checked rows of any stretch of the columns of a `RankingInput`."""
 
+    encoder: Encoder
+    argument: str
+    missing: str | None
+    slicer: Slicer
 
-def _weigh_out_missing(encoder: Encoder, y_true: Any, values: Floats) -> Rows:
-    """Give incomplete rows the weight 0. They stay, so that two scores' rows still pair up."""
-    is_complete = ~(np.asarray(pd.isna(y_true)) | np.isnan(values).any(axis=1))
-    codes: Array = np.zeros(len(values), np.uint8)
-    if is_complete.any():
+    def __call__(self, /, **columns: Any) -> Rows:
+        check_lengths(**columns)
+        y_true = columns["y_true"]
+        values = to_floats(columns[self.argument], self.argument)
+        if values.ndim == 1:
+            values = values[:, None]
+        weights = None
+        if "sample_weight" in columns:
+            weights = to_floats(columns["sample_weight"], "sample_weight")
+        keys = self.slicer.read(columns) if self.slicer.keys else None
+        further = {} if keys is None else {"slice": keys.values}
+
+        if self.missing in (None, "raise"):
+            self._refuse_missing(values, weights, keys)
+            return Rows(self.encoder(y_true), values, weights, further)
+
+        is_missing = _any_in_row(np.asarray(pd.isna(y_true))) | _any_in_row(np.isnan(values))
+        if keys is not None:
+            is_missing |= keys.missing
+        if weights is not None:
+            is_missing |= np.isnan(weights)
+            raise_first([weight_fault(np.where(np.isnan(weights), 0, weights))])
+        rows = Rows(self._encode_complete(y_true, ~is_missing), values, weights, further)
+        if self.missing == "drop":
+            return rows[~is_missing] if is_missing.any() else rows
+        weights = np.where(is_missing, 0, rows.frequencies)
+        return replace(rows, values=np.where(is_missing[:, None], 0, values), weights=weights)
+
+    def _refuse_missing(self, values: Array, weights: Array | None, keys: Reading | None) -> None:
+        remedy = Message("Fill it in, or leave the row out.")
+        if self.missing is not None:
+            remedy = Message(
+                "Fill it in, or leave such rows out with ", Arg("missing", "drop"), "."
+            )
+        faults = [weight_fault(weights)]
+        if values.size and np.isnan(values.min()):
+            problem = f"has a missing score (NaN) in {self.argument}. "
+            faults.append(first_fault(np.isnan(values).any(axis=1), self.argument, problem, remedy))
+        if keys is not None:
+            faults.append(first_fault(keys.missing, keys.lacks, f"has no {keys.lacks}. ", remedy))
+        raise_first(faults)
+
+    def _encode_complete(self, y_true: Any, is_complete: Bools) -> Array:
+        """Return the codes of the complete rows, and any code for the others."""
+        if is_complete.all():
+            return self.encoder(y_true)
+        if not is_complete.any():
+            no_codes = self.encoder(by_position(y_true)[:0])
+            return np.zeros(y_true.shape, no_codes.dtype)
         # The encoder refuses a missing label, so such rows borrow the first complete row's.
-        sources = np.where(is_complete, np.arange(len(values)), is_complete.argmax())
-        codes = encoder(y_true.take(sources))
-    return Rows(codes, np.where(is_complete[:, None], values, 0), is_complete.astype(np.float64))
+        sources = np.where(is_complete, np.arange(len(is_complete)), is_complete.argmax())
+        return self.encoder(y_true.take(sources, axis=0))
+
+
+def _any_in_row(flags: Bools) -> Bools:
+    return flags if flags.ndim == 1 else np.asarray(flags.any(axis=1))
 
 
 def class_codes(labels: Labels, y_true: Any) -> Array:
@@ -96,6 +140,8 @@ def sorted_classes(target: Any) -> tuple[Labels, Array | None]:
 
     That commonest case needs no hashing, and its codes come for free.
     """
+    if is_lazy(target) and target.dtype == np.dtype(bool):
+        return (False, True), None  # this spares a pass over the rows
     is_numpy = not is_lazy(target) and isinstance(target.dtype, np.dtype)
     if is_numpy and target.dtype.kind in "biuf" and len(target):
         values = np.asarray(target)
@@ -134,7 +180,8 @@ def binary_rows(
                 f"taken to score {positive!r}. To score {other!r}, give y_true == {other!r}. To "
                 f"score {positive!r}, rename the column."
             )
-    in_memory = not is_lazy(given.table.data) and not is_lazy(given.sample_weight)
+    columns = [given.table.data, given.sample_weight, *given.key_columns.values()]
+    in_memory = not any(map(is_lazy, columns))
     if codes is not None and position == 1 and in_memory:
         return replace(given, target=codes).to_rows(np.asarray)
     return given.to_rows(partial(_is_class, classes, position))
