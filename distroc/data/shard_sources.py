@@ -68,6 +68,25 @@ class TaskSource(ShardSource):
 
 
 @dataclass
+class ReusedSource(ShardSource):
+    """Another source's shards, which are read once for all the values of a computation."""
+
+    source: ShardSource
+
+    def __post_init__(self) -> None:
+        self.sizes = self.source.sizes
+
+    @property
+    def results(self) -> LazyValues:  # type: ignore[override]
+        return self.source.results
+
+    def batches(self, graph: Graph) -> Sequence[Any]:
+        refs = graph.include(self.results)
+        graph.reusable.update(ref.key for ref in refs)
+        return refs
+
+
+@dataclass
 class _ColumnSource(ShardSource):
     """Shards of `convert(*columns)`. Their tasks are made on first use, and never pickled."""
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, compress
 from operator import getitem
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from distroc.data.shard_result import ShardResult, fold, merge_results, summaris
 from distroc.data.shard_sources import (
     ArraySource,
     FileSource,
+    ReusedSource,
     ShardSource,
     TaskSource,
     check_arrays_share_order,
@@ -27,7 +28,7 @@ from distroc.data.shard_sources import (
 )
 from distroc.data.streams import Stream
 from distroc.errors import InputError, RowError
-from distroc.kernels.arrays import Array
+from distroc.kernels.arrays import Array, Bools
 from distroc.parallel import is_lazy, lazy
 from distroc.parallel.graph import FAN_IN, Graph, LazyValues
 from distroc.parallel.lazy import Lazy
@@ -147,13 +148,24 @@ class Shards:
         return [result for results in graph.compute(refs) for result in results]
 
     def reduce(
-        self, name: str, summarise: Callable[..., Any], merge: Callable[..., Any], *arguments: Any
+        self,
+        name: str,
+        summarise: Callable[..., Any],
+        merge: Callable[..., Any],
+        *arguments: Any,
+        needed: Bools | None = None,
     ) -> Lazy:
-        """Return a lazy `ShardResult` of all shards' summaries, merged in the rows' order."""
+        """Return a lazy `ShardResult` of all shards' summaries, merged in the rows' order.
+
+        `needed` may mark the shards that matter. A batch without any is then not read.
+        """
         merger = partial(merge_results, merge)
 
         def add(graph: Graph) -> TaskRef:
             batches = self._source.batches(graph)
+            if needed is not None:
+                is_read = [needed[span].any() for span in spans_of(self.batch_lengths)]
+                batches = list(compress(batches, is_read)) or batches[:1]
             parts = [graph.call(name, fold, one, merger, summarise, *arguments) for one in batches]
             return graph.merge_tree(f"merge-{name}", merger, parts)
 
@@ -258,6 +270,10 @@ class Shards:
             start += sizes[number]
         chunks = [sizes, *([size] for size in shape)]
         return lazy.to_array("predict", blocks, chunks, dtype)
+
+    def reused(self) -> "Shards":
+        """Return shards that each computation reads once, and holds in memory until it ends."""
+        return self if self._source.held else Shards(ReusedSource(self._source), self._table)
 
     def persist(self) -> "Shards":
         graph = Graph()

@@ -8,9 +8,18 @@ from distroc.kernels.compile import helper, kernel
 
 def digest_rows(codes: Ints, values: Floats, weights: Floats | None) -> Array:
     """Hash each row twice, and return the two sums over the rows, modulo 2⁶⁴."""
+    digest: Array = digest_slices(codes, values, weights, np.zeros(len(codes), np.intp), 1)[0]
+    return digest
+
+
+def digest_slices(
+    codes: Ints, values: Floats, weights: Floats | None, slices: Ints, n_slices: int
+) -> Array:
+    """Return the digest of each slice's rows, of shape (n_slices, 2)."""
     columns = values[:, None] if values.ndim == 1 else values
     weight_bits = (np.empty(0) if weights is None else weights).view(np.uint64)
-    return _digest(codes, np.ascontiguousarray(columns).view(np.uint64), weight_bits)
+    value_bits = np.ascontiguousarray(columns).view(np.uint64)
+    return _digest(codes, value_bits, weight_bits, slices, n_slices)
 
 
 @helper
@@ -22,8 +31,10 @@ def _mix(state: np.uint64) -> np.uint64:
 
 
 @kernel
-def _digest(codes: Ints, value_bits: Array, weight_bits: Array) -> Array:
-    sums = np.zeros(2, np.uint64)
+def _digest(
+    codes: Ints, value_bits: Array, weight_bits: Array, slices: Ints, n_slices: int
+) -> Array:
+    sums = np.zeros((n_slices, 2), np.uint64)
     for row in range(len(codes)):
         for lane in range(2):
             state = _mix(np.uint64(2 * codes[row] + lane + 1))
@@ -31,5 +42,5 @@ def _digest(codes: Ints, value_bits: Array, weight_bits: Array) -> Array:
                 state = _mix(state ^ value_bits[row, column])
             if len(weight_bits):
                 state = _mix(state ^ weight_bits[row])
-            sums[lane] += state
+            sums[slices[row], lane] += state
     return sums

@@ -13,7 +13,7 @@ import dask.threaded
 import numpy as np
 from dask.callbacks import Callback
 from dask.optimization import cull
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from distroc.parallel._compat import get_scheduler
 from distroc.parallel.cluster import active_client, explained, own_version, require_version
@@ -50,6 +50,7 @@ class Graph:
         """Start an empty graph. Those with the same `token` and `scope` name their tasks alike."""
         self.tasks: dict[Any, Any] = {}
         self.n_shared = 0  # shards that are in memory only while some task still needs them
+        self.reusable: set[Any] = set()  # keys of values that are worth keeping for later waves
         self._token = token or uuid4().hex
         self._scope = scope
         self._included: dict[int, LazyValues] = {}
@@ -130,6 +131,24 @@ class Graph:
         with explained():
             futures = self._submit(client, [ref.key for ref in refs])
         return LazyValues({future.key: future for future in futures}, refs)
+
+    def persist_reusable(self, refs: Sequence[TaskRef], kept: dict[Any, Any]) -> None:
+        """Compute the reusable values that `refs` need and `kept` lacks, and add them to it.
+
+        `kept` holds tasks, which can replace those of the same keys in any graph.
+        """
+        missing = self.reusable - kept.keys()
+        if not missing:
+            return
+        needed_tasks, _ = cull(self.tasks, [ref.key for ref in refs])
+        keys = [key for key in self.tasks if key in missing and key in needed_tasks]
+        if not keys:
+            return
+        persisted = self.persist([TaskRef(key) for key in keys])
+        kept.update(persisted.tasks)
+        for key, ref in zip(keys, persisted.refs, strict=True):
+            if ref.key != key:  # a cluster keeps a value under its own key
+                kept[key] = Alias(key, ref.key)
 
     def _compute_on_cluster(
         self, client: Any, keys: list[Any], on_done: Callable[[], None] | None, keep: bool

@@ -55,10 +55,12 @@ def compute(
     """Compute values in a series of graphs, called waves, that stay small however many come.
 
     `on_done` is called as each value is finished. With `keep=False`, the tasks run only for their
-    effect, and a cluster does not send their results.
+    effect, and a cluster does not send their results. What a graph marks as reusable is computed
+    once for all waves.
     """
     count_threads = cache(n_threads)  # it asks the scheduler, so call it late and only once
     results: list[Any] = []
+    kept: dict[Any, Any] = {}
     graph = Graph()
     refs = []
     for value in values:
@@ -72,10 +74,13 @@ def compute(
         growth = len(graph.tasks) - initial_size
         is_full = growth >= WAVE_TASKS and growth >= _TASKS_PER_THREAD * count_threads()
         if runs_alone or is_full:
+            graph.persist_reusable(refs, kept)
+            graph.tasks.update(kept)
             results += graph.compute(refs, on_done, keep=keep)
             graph = Graph()
             refs = []
     if refs:
+        graph.tasks.update(kept)
         results += graph.compute(refs, on_done, keep=keep)
     return results
 

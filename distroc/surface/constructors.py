@@ -39,7 +39,7 @@ def roc_grid(
     Parameters
     ----------
     scores : Scores
-        Probabilities, logits or distances.
+        Probabilities, logits or distances. With `by` or `dim`, all slices share one grid.
     resolution : int, optional
         The number of weights for each class but the first, which keeps weight 1. An odd number
         on a symmetric range includes 1.0, and so plain argmax. The default is the largest odd
@@ -54,7 +54,7 @@ def roc_grid(
     Returns
     -------
     Surface
-        A lazy surface, over one dimension for each class but the first.
+        A lazy surface, over the scores' dimensions and one for each class but the first.
 
     See Also
     --------
@@ -207,7 +207,7 @@ def roc_points(
     Returns
     -------
     Surface
-        A lazy surface over `point`.
+        A lazy surface over the scores' dimensions and `point`.
 
     See Also
     --------

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from distroc.kernels.arrays import Array, Floats, Ints, confusion, count_dtype
-from distroc.kernels.compile import kernel
+from distroc.kernels.arrays import Array, Floats, Ints, count_dtype
+from distroc.kernels.compile import helper, kernel
+from distroc.kernels.counting.order import order_by
 from distroc.kernels.counting.shift import Lattice, shift
 from distroc.kernels.counting.walk import bisect, steady_winners, walk
 
@@ -16,29 +17,36 @@ _SHIFT_PAIR = 25
 
 
 def count_box(
-    codes: Ints, values: Floats, weights: Floats | None, axes: Sequence[Floats], multiply: bool
+    codes: Ints,
+    values: Floats,
+    weights: Floats | None,
+    axes: Sequence[Floats],
+    multiply: bool,
+    n_slices: int = 1,
 ) -> Array:
     """Return counts of shape (true, pred, axis 1, …), in a type just wide enough for the rows.
 
-    `axes` holds each class's rising parameters. The first class has only one.
+    `axes` holds each class's rising parameters. The first class has only one. Several slices are
+    counted at once if each has its own true classes: a row's code is then `slice * C + class`.
     """
     n_classes = len(axes)
+    n_codes = n_slices * n_classes
     lengths = np.array([len(axis) for axis in axes])
     strides = lengths.prod() // lengths.cumprod()
-    corners = np.zeros((n_classes, n_classes, lengths.prod()), _table_dtype(codes, weights))
+    corners = np.zeros((n_codes, n_classes, lengths.prod()), _table_dtype(codes, weights))
 
     lowest = np.array([axis[0] for axis in axes])
     highest = np.array([axis[-1] for axis in axes])
     winners = steady_winners(values, lowest, highest, multiply)
     moving = np.flatnonzero(winners < 0)
-    # One class at a time, so that the planes in use fit the cache. Bytes sort in linear time.
-    moving = moving[np.argsort(codes[moving].astype(np.uint8), kind="stable")]
+    # One class at a time, so that the planes in use fit the cache.
+    moving = moving[order_by(codes[moving], n_codes)]
 
     def take(rows: Ints) -> tuple[Ints, Floats, Array]:
         amounts = np.ones(len(rows), corners.dtype) if weights is None else weights[rows]
         return codes[rows], values.take(rows, axis=0), amounts
 
-    lattice = Lattice.fit(axes, multiply) if _shift_pays(len(moving), lengths) else None
+    lattice = Lattice.fit(axes, multiply) if _shift_pays(len(moving), n_codes, lengths) else None
     if lattice is not None:
         classes, scores, amounts = take(moving)
         if multiply:
@@ -53,12 +61,10 @@ def count_box(
         walk(corners, *take(moving), padded, lengths, strides, multiply)
 
     # Moving rows go to an extra predicted class, which is cut off.
-    steady = confusion(codes, winners % (n_classes + 1), weights, n_classes + 1)
-    for true, pred in np.ndindex(n_classes, n_classes):
-        plane = corners[true, pred]
-        plane[:: -strides[pred]][: lengths[pred]] += corners.dtype.type(steady[true, pred])
-        _spread(plane, pred, lengths, strides)
-    return corners.reshape(n_classes, n_classes, *lengths[1:])
+    cells = codes.astype(np.intp) * (n_classes + 1) + winners % (n_classes + 1)
+    steady = np.bincount(cells, weights, n_codes * (n_classes + 1)).reshape(n_codes, -1)
+    _finish(corners, steady[:, :n_classes].astype(corners.dtype), lengths, strides)
+    return corners.reshape(n_codes, n_classes, *lengths[1:])
 
 
 def _table_dtype(codes: Ints, weights: Floats | None) -> np.dtype[Any]:
@@ -67,14 +73,25 @@ def _table_dtype(codes: Ints, weights: Floats | None) -> np.dtype[Any]:
     return np.promote_types(count_dtype(largest, weighted=weights is not None), np.uint16)
 
 
-def _shift_pays(n_rows: int, lengths: Ints) -> bool:
+def _shift_pays(n_rows: int, n_codes: int, lengths: Ints) -> bool:
     """Estimate whether the shift table is faster than the walk."""
     n_pairs = len(lengths) * (len(lengths) - 1) // 2
     walking = n_rows * int(lengths.sum()) // 2 * _WALK_STEP
-    return walking > n_rows * n_pairs * _SHIFT_PAIR + len(lengths) ** 2 * int(lengths.prod())
+    return walking > n_rows * n_pairs * _SHIFT_PAIR + n_codes * len(lengths) * int(lengths.prod())
 
 
 @kernel
+def _finish(corners: Array, steady: Array, lengths: Ints, strides: Ints) -> None:
+    """Enter the rows that have one winner, of shape (true, pred), and turn corners into counts."""
+    for true in range(len(corners)):
+        for pred in range(len(lengths)):
+            plane = corners[true, pred]
+            for index in range(lengths[pred]):
+                plane[len(plane) - 1 - index * strides[pred]] += steady[true, pred]
+            _spread(plane, pred, lengths, strides)
+
+
+@helper
 def _spread(plane: Array, pred_axis: int, lengths: Ints, strides: Ints) -> None:
     """Turn corners into counts by suffix sums along every axis but the predicted class's."""
     for axis in range(1, len(lengths)):

@@ -7,6 +7,7 @@ import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import helper, kernel
+from distroc.kernels.counting.order import order_by
 from distroc.kernels.counting.rounded import LANES, count_rounded
 
 _TILE_CELLS = 2048  # 16 KiB of scores, which leaves room in the first cache
@@ -29,9 +30,12 @@ class Counter:
     def of(
         cls, codes: Ints, values: Floats, weights: Floats | None, n_classes: int, multiply: bool
     ) -> "Counter":
-        """Lay out `values`, of shape (row, action), or (row,) for a marker."""
+        """Lay out `values`, of shape (row, action), or (row,) for a marker.
+
+        Several slices are counted at once if each has its own true classes among the `codes`.
+        """
         order = np.argsort(values) if values.ndim == 1 else np.arange(len(codes))
-        order = order[np.argsort(codes[order].astype(np.uint16), kind="stable")]
+        order = order[order_by(codes[order], n_classes)]
         columns = np.ascontiguousarray(np.atleast_2d(values.take(order, axis=0).T))
         starts = np.append(0, np.bincount(codes, minlength=n_classes).cumsum())
         return cls(columns, starts, None if weights is None else weights[order], multiply)
@@ -49,7 +53,9 @@ class Counter:
         dtype = np.uint32 if self.weights is None else np.float64
         counts = np.zeros((len(self.starts) - 1, n_actions, len(parameters)), dtype)
         if is_marker:
-            self._count_intervals(counts, parameters)
+            weights = np.empty(0) if self.weights is None else self.weights
+            table = np.array(parameters, order="C")
+            _count_intervals(counts, self.columns[0], self.starts, weights, table)
             return counts
         # Of many actions, rounding also passes over most, so it pays for fewer points.
         least = np.clip(10 * _ROUNDED_POINTS // n_actions, 4, _ROUNDED_POINTS)
@@ -81,18 +87,42 @@ class Counter:
         table = np.array(parameters, order="C")
         _count(counts, self.columns, self.starts, weights, table, self.multiply, tile_rows)
 
-    def _count_intervals(self, counts: Array, thresholds: Floats) -> None:
-        """Count a marker's rows between thresholds, of shape (point, boundary)."""
-        for true, row in enumerate(counts):
-            span = slice(*self.starts[true : true + 2])
-            values = self.columns[0, span]
-            ends: Array = values.searchsorted(thresholds.T, side="right")
-            total = len(values)
-            if self.weights is not None:
-                running = np.append(0, self.weights[span].cumsum())
-                ends = running[ends]
-                total = running[-1]
-            row[:] = np.diff(ends, axis=0, prepend=0, append=total)
+
+@kernel
+def _count_intervals(
+    counts: Array, values: Floats, starts: Ints, weights: Floats, thresholds: Floats
+) -> None:
+    """Count a marker's rows between thresholds, of shape (point, boundary)."""
+    n_points, n_boundaries = thresholds.shape
+    totals = np.zeros(len(weights) + 1)  # of one class's first 0, 1, 2, … weights
+    for true in range(len(counts)):
+        start = starts[true]
+        rising = values[start : starts[true + 1]]
+        for row in range(len(rising) if len(weights) else 0):
+            totals[row + 1] = totals[row] + weights[start + row]
+        for point in range(n_points):
+            low = 0
+            for pred in range(n_boundaries + 1):
+                is_last = pred == n_boundaries
+                high = len(rising) if is_last else _n_up_to(rising, thresholds[point, pred])
+                counts[true, pred, point] = (
+                    totals[high] - totals[low] if len(weights) else high - low
+                )
+                low = high
+
+
+@helper
+def _n_up_to(rising: Floats, threshold: float) -> int:
+    """Count the values that do not exceed the threshold, by bisection."""
+    low = 0
+    high = len(rising)
+    while low < high:
+        middle = (low + high) // 2
+        if rising[middle] <= threshold:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @helper

@@ -64,8 +64,7 @@ def shift(
     successors = (np.minimum(lines + 1, tops) * strides[:last, None]).sum(axis=0)
     for j in np.flatnonzero(lengths > 1):
         targets = successors if j == last else np.where(lines[j] == tops[j], -1, successors)
-        for plane in corners[:, j]:
-            _slide(plane, targets, lengths[last], j != last)
+        _slide_planes(corners, j, targets, lengths[last], j != last)
     return left_out
 
 
@@ -157,6 +156,12 @@ def _find_entries(
 
 
 @kernel
+def _slide_planes(corners: Array, pred: int, targets: Ints, length: int, keep_last: bool) -> None:
+    for true in range(len(corners)):
+        _slide(corners[true, pred], targets, length, keep_last)
+
+
+@helper
 def _slide(plane: Array, targets: Ints, length: int, keep_last: bool) -> None:
     """Add each line, moved up by one, to the line that starts at its target.
 

@@ -93,6 +93,6 @@ def bisect(
                 loses = middle
         corners[codes[row], 0, loses] += weights[row]
         corners[codes[row], 1, wins] += weights[row]
-    for true in range(2):
+    for true in range(len(corners)):
         for index in range(1, len(axis)):
             corners[true, 1, index] += corners[true, 1, index - 1]

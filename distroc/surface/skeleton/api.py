@@ -28,8 +28,8 @@ from distroc.surface.skeleton.exhaustive import cell_points, cells_fit, complete
 from distroc.surface.skeleton.proposals import space_of
 from distroc.surface.skeleton.rounds import StoredRounds
 from distroc.surface.sources.base import PersistedSource, Source
-from distroc.surface.sources.counted import CountedSource, metadata_of
-from distroc.surface.store import Plan, check_not_read, check_place
+from distroc.surface.sources.counted import CountedSource
+from distroc.surface.store import check_not_read, check_place, save
 from distroc.surface.surface import Surface, source_of
 
 METHODS = ("base", "tree", "adaptive")
@@ -56,7 +56,8 @@ def roc_skeleton(
     Parameters
     ----------
     scores : Scores
-        The true classes and the scores.
+        The true classes and the scores. With `by` or `dim`, the points are chosen on the pooled
+        rows, and counted in each slice.
     n_points : int
         The most points to keep.
     method : {"adaptive", "tree", "base"}
@@ -112,8 +113,10 @@ def roc_skeleton(
         "seed": seed,
         "start": origin_fingerprint,
     }
-    metadata = metadata_of(rows, settings)
-    if location is not None:
+    source = CountedSource(rows, _blank_points(rows, n_points))
+    metadata = source.metadata_for(settings)
+    # The slices of a surface are stored with all their points at once, and not round by round.
+    if location is not None and not rows.dimensions:
         check_claim(location, metadata.fingerprint, overwrite=overwrite)
 
     points = _points_without_rounds(rows, metadata.n_rows, method, n_points, seed)
@@ -124,9 +127,10 @@ def roc_skeleton(
         sampler = Sampler(rows.kind, _sample(rows, seed), metadata.support)
         return sampler.grow(done, n_points, origin, seed)
 
-    if location is None:
-        listed = Listed(rows.kind, np.concatenate(list(remaining_rounds([]))))
-        source = CountedSource(rows, listed)
+    if location is None or rows.dimensions:
+        source = source.with_points(Listed(rows.kind, np.concatenate(list(remaining_rounds([])))))
+        if location is not None:
+            return Surface(save(source, location, overwrite=overwrite))
         return Surface(PersistedSource(source) if points is None else source)
 
     stored = StoredRounds(rows, n_points, location, metadata, overwrite)
@@ -155,19 +159,26 @@ def check_skeleton(
             Arg("n_points", int(n_points)),
             f" is past the limit of {most:,} for {n_classes:,} classes. Ask for fewer.",
         )
-    blank = Listed(rows.kind, np.empty((n_points, 0)))
-    source = CountedSource(rows, blank)
+    source = CountedSource(rows, _blank_points(rows, n_points))
     if location is not None:
         check_place(source, location)
         return
-    size = Plan.of(source).raw_bytes
+    # Rows that are not counted yet get a type that is wider than they will need.
+    itemsize = 8 if rows.weighted else min(source.dtype.itemsize, 4)
+    size = rows.dimensions.n_slices * int(n_points) * n_classes**2 * itemsize
     if held and not active_client() and size > MAX_SKELETON_BYTES:
+        slices = f" by {rows.dimensions.describe()}" if rows.dimensions else ""
         raise LimitError(
-            f"{n_points:,} points of {n_classes:,} classes would take {format_bytes(size)} of "
-            "memory. Give ",
+            f"{n_points:,} points of {n_classes:,} classes{slices} would take "
+            f"{format_bytes(size)} of memory. Give ",
             Arg("store", flag="--out"),
             " to write them to disk, or ask for fewer.",
         )
+
+
+def _blank_points(rows: ScoredRows, n_points: int) -> Listed:
+    """Stand in for points that are not chosen yet."""
+    return Listed(rows.kind, np.empty((n_points, 0)))
 
 
 def _check_start(start: Surface | None, method: str, location: Location | None) -> Source | None:

@@ -8,23 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.dimensions import Dimensions
 from distroc.data.rows import Rows
 from distroc.data.scored_rows import ScoredRows
 from distroc.data.shard_result import ShardResult
 from distroc.data.shards import SHARD_CELLS, Shards
-from distroc.data.summary import RowSummary, report_size
-from distroc.errors import LimitError
+from distroc.data.summary import report_size
+from distroc.errors import Arg, LimitError
 from distroc.kernels.arrays import Array, Ints, flat_points
-from distroc.limits import MAX_SCATTERED_POINTS, MAX_SURFACE_COUNTS
+from distroc.limits import MAX_SCATTERED_POINTS, MAX_SURFACE_COUNTS, MAX_SURFACE_SLICES
 from distroc.parallel import lazy
 from distroc.parallel.cluster import n_threads
 from distroc.parallel.lazy import Lazy
 from distroc.storage.store import fingerprint
-from distroc.storage.tiling import Region, Tiling, region_at
+from distroc.storage.tiling import Region, Tiling, region_at, shape_of
 from distroc.surface.points import Grid, Points
 from distroc.surface.sources.base import SliceSummary, Source, SurfaceMetadata
+from distroc.surface.sources.slice_counter import SliceCounter, Tally, add_counts
+from distroc.surface.sources.slice_survey import SliceSurvey
 
 BLOCK_POINTS = 2**14  # of scattered points, which cost far more than a grid's
+HELD_BYTES = 2**30  # of lazy rows that stay in memory while their slices are counted
+MAX_SLICE_CELLS = 2**27  # slices × classes², since each slice's argmax is held in memory
 _CHECKED_POINTS = 16
 _LEAST_ROWS_PER_CLASS = 16  # in a shard of rows in memory
 _TASK_CELLS = 2**27  # points × scores
@@ -42,7 +47,11 @@ class CountedSource(Source):
         self._rows = rows
         self._shards = rows.shards
         self._spans_scores = spans_scores
+        self._survey: SliceSurvey | None = None
         n_classes = len(rows.labels)
+        if self.dimensions:
+            check_slices(self.dimensions, math.prod(points.shape), n_classes)
+            self.dimensions.check_free(["true", "pred", *points.dims])
         if isinstance(points, Grid):
             self.tiling = Tiling.plan(points.shape, n_classes**2)
         else:
@@ -67,7 +76,9 @@ class CountedSource(Source):
         return self._shards.n_reduce_tasks + 1
 
     def with_points(self, points: Points, *, spans_scores: bool = False) -> "CountedSource":
-        return CountedSource(self._rows, points, spans_scores=spans_scores)
+        source = CountedSource(self._rows, points, spans_scores=spans_scores)
+        source._survey = self._survey
+        return source
 
     def known_support(self) -> Array | None:
         return self._rows.support
@@ -77,50 +88,83 @@ class CountedSource(Source):
         return self._rows.has_sampling_weights
 
     def metadata(self) -> SurfaceMetadata:
-        metadata = metadata_of(self._rows, {"points": self.points.identity()})
+        metadata = self.metadata_for({"points": self.points.identity()})
         return replace(metadata, spans_scores=self._spans_scores)
+
+    def metadata_for(self, settings: dict[str, object]) -> SurfaceMetadata:
+        """Summarise the rows, with a fingerprint of them and of `settings` that give the points."""
+        rows = self._rows
+        identity: dict[str, object] = {"labels": rows.labels, "kind": rows.kind.name}
+        if self.dimensions:
+            summary = self._surveyed().pooled
+            identity["slices"] = self._surveyed().identity
+        else:
+            summary = rows.summary()
+        digest = fingerprint(identity | {"rows": summary.n_rows} | settings, summary.digest)
+        return SurfaceMetadata(
+            summary.n_rows,
+            summary.support,
+            summary.argmax_counts,
+            digest,
+            rows.has_sampling_weights,
+        )
 
     def counts(self, region: Region) -> Lazy:
         dtype = self.dtype
-        add = partial(_add, dtype=dtype)
+        add = partial(add_counts, dtype=dtype)
         results = [
             self._shards.reduce("count", _count, add, self.points.within(part), dtype)
-            for part in self._parts(region)
+            for part in self._parts(region, self._shards)
         ]
         # Rows that no summary has seen are reported on by the first block.
         report = self.known_support() is None and all(span.start == 0 for span in region)
         return lazy.call("counts", _finish, dtype, report, *results)
 
+    def slice_summary(self) -> SliceSummary:
+        return self._surveyed().summary if self.dimensions else super().slice_summary()
+
+    def _surveyed(self) -> SliceSurvey:
+        if self._survey is None:
+            self._survey = SliceSurvey.of(self._rows)
+        return self._survey
+
     def slice_counts(self, slices: Ints, region: Region) -> Lazy:
         if not self.dimensions:
             return super().slice_counts(slices, region)
-        add = partial(_add, dtype=self.dtype)
-        points = self.points.within(region)
-        arguments = (slices, points, len(self.labels), self.dtype)
-        result = self._rows.shards.reduce("count", _count_slices, add, *arguments)
-        return lazy.call("counts", ShardResult.unwrap, result)
+        rising, order = np.unique(slices, return_inverse=True)
+        parts = self._parts(region, self._rows.shards)
+        shards = self._rows.shards
+        # A key must never stand for two tasks, so each way to read the rows has its own name.
+        name = "count"
+        is_whole = len(rising) == self.dimensions.n_slices and shape_of(region) == self.tiling.shape
+        if (len(parts) > 1 or not is_whole) and self._fits_memory():  # other tasks need them too
+            shards = shards.reused()
+            name += "-held"
+        needed = None
+        if self._survey is not None:
+            needed = self._survey.shards_with(rising)
+            name += "-some"
 
-    def slice_summary(self) -> SliceSummary:
-        if not self.dimensions:
-            return super().slice_summary()
-        rows, _ = self._rows.shards.gather()
-        parts = [
-            RowSummary.of_rows(rows[rows.slices == k], self._rows.kind, len(self.labels))
-            for k in range(self.dimensions.n_slices)
-        ]
-        has_argmax = self._rows.kind.has_columns
-        return SliceSummary(
-            np.array([part.n_rows for part in parts]),
-            np.array([part.support for part in parts]),
-            np.array([part.argmax_counts for part in parts]) if has_argmax else None,
-            np.array([part.digest for part in parts]),
-        )
+        # Rows that no summary has seen are reported on by the first block of the first slice.
+        is_first = rising[0] == 0 and all(span.start == 0 for span in region)
+        counts = []
+        for part in parts:
+            counter = SliceCounter(rising, self.points.within(part), len(self.labels), self.dtype)
+            tally = shards.reduce(name, counter.of_rows, counter.merge, needed=needed)
+            report = is_first and part is parts[0] and self.known_support() is None
+            counts.append(lazy.call(f"finish-{name}", _finish_slices, counter, report, tally))
+        return lazy.call("counts", _arrange, order, self.dtype, *counts)
 
-    def _parts(self, region: Region) -> list[Region]:
+    def _fits_memory(self) -> bool:
+        """Tell whether the rows are known to take at most `HELD_BYTES`."""
+        sizes = self._rows.shards.sizes if self._survey is None else [self._survey.pooled.n_rows]
+        # A row has its scores, and a class, a slice and perhaps a weight in 16 bytes.
+        return sizes is not None and sum(sizes) * (8 * len(self.labels) + 16) <= HELD_BYTES
+
+    def _parts(self, region: Region, shards: Shards) -> list[Region]:
         """Split a region of scattered points, if the shards alone would leave threads idle."""
         if isinstance(self.points, Grid):
             return [region]
-        shards = self._shards
         (span,) = region
         n_points = span.stop - span.start
         shard_cells = max(shards.sizes) * len(self.labels) if shards.sizes else SHARD_CELLS
@@ -163,16 +207,23 @@ def was_counted_on(source: Source, rows: ScoredRows) -> bool:
     return all(np.allclose(first, second, rtol=0, atol=tolerance) for first, second in pairs)
 
 
-def metadata_of(rows: ScoredRows, settings: dict[str, object]) -> SurfaceMetadata:
-    """Summarise the rows. The fingerprint covers them and the `settings` that give the points."""
-    summary = rows.summary()
-    identity = {"labels": rows.labels, "kind": rows.kind.name, "rows": summary.n_rows}
-    if rows.dimensions:
-        identity["dimensions"] = rows.dimensions.names
-    digest = fingerprint(identity | settings, summary.digest)
-    return SurfaceMetadata(
-        summary.n_rows, summary.support, summary.argmax_counts, digest, rows.has_sampling_weights
-    )
+def check_slices(dimensions: Dimensions, n_points: int, n_classes: int) -> None:
+    """Refuse a surface that has too many slices for its points and classes."""
+    most_slices = min(MAX_SURFACE_SLICES, MAX_SLICE_CELLS // n_classes**2)
+    if dimensions.n_slices > most_slices:
+        raise LimitError(
+            f"{dimensions.describe()} gives {dimensions.n_slices:,} slices, and the limit for a "
+            f"surface of {n_classes:,} classes is {most_slices:,}. Use fewer or coarser keys in ",
+            Arg("by"),
+            ", or a part of the rows.",
+        )
+    most_points = MAX_SURFACE_COUNTS // (dimensions.n_slices * n_classes**2)
+    if n_points > most_points:
+        raise LimitError(
+            f"{n_points:,} points in each slice of {dimensions.describe()} are past the limit of "
+            f"{MAX_SURFACE_COUNTS // n_classes**2:,} slices × points for {n_classes:,} classes. "
+            f"Ask for {most_points:,} points or fewer, or use fewer slices."
+        )
 
 
 def _count(rows: Any, points: Points, dtype: np.dtype[Any]) -> Array:
@@ -190,21 +241,20 @@ def _count(rows: Any, points: Points, dtype: np.dtype[Any]) -> Array:
     return counts.astype(dtype) if dtype.itemsize < counts.itemsize else counts
 
 
-def _count_slices(rows: Rows, slices: Ints, points: Points, n_classes: int, dtype: Any) -> Array:
-    counts = np.zeros((len(slices), n_classes, n_classes, *points.shape), dtype)
-    for place, number in enumerate(slices):
-        part: Any = rows[rows.slices == number]
-        if len(part):
-            part = part if isinstance(points, Grid) else part.counter(points.kind, n_classes)
-            counts[place] = _count(part, points, dtype)
-    return counts
+def _finish_slices(counter: SliceCounter, report: bool, result: ShardResult) -> Array:
+    """Finish the counts of some slices, and raise or report what reading the rows found."""
+    tally: Tally = result.unwrap()
+    if report:
+        report_size(result.n_read, result.n_kept, tally.total_weight)
+    return counter.finish(tally)
 
 
-def _add(parts: list[Array], dtype: np.dtype[Any]) -> Array:
-    total: Array = np.add(parts[0], parts[1], dtype=dtype, casting="unsafe")
-    for part in parts[2:]:
-        np.add(total, part, out=total, casting="unsafe")
-    return total
+def _arrange(order: Ints, dtype: np.dtype[Any], *parts: Array) -> Array:
+    """Join the counts of a region's parts, with their slices in the order that was asked for."""
+    counts = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+    if not np.array_equal(order, np.arange(len(counts))):
+        counts = counts[order]
+    return counts.astype(dtype, copy=False)
 
 
 def _finish(dtype: np.dtype[Any], report: bool, first: ShardResult, *others: ShardResult) -> Array:
