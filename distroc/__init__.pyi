@@ -15,6 +15,7 @@ from .errors import LimitError as LimitError
 from .errors import StorageError as StorageError
 from .errors import StoreError as StoreError
 from .estimate import Estimate as Estimate
+from .goals.ranges import scenarios as scenarios
 from .io.read_costs import read_costs as read_costs
 from .io.read_scores import read_scores as read_scores
 from .ranking.auc import roc_auc_score as roc_auc_score

@@ -8,6 +8,7 @@ import numpy as np
 
 from distroc.data.deferred import pd
 from distroc.data.labels import DecisionSpace, Label
+from distroc.decision.across import Across
 from distroc.decision.record import Record
 from distroc.decision.results import Outcome
 from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
@@ -26,10 +27,16 @@ _PRICES_SHOWN = 6
 _WORST_SHOWN = 6
 
 
-def describe_goal(goal: Goal) -> list[Block]:
+def describe_goal(goal: Goal, across: Across | None = None) -> list[Block]:
     """State the goal, its dearest errors and its priors."""
     aim = f"the {'lowest' if goal.objective.sign > 0 else 'highest'} {goal.name}"
     limits = " and ".join(goal.written_constraints)
+    if across is not None and across.method != "pooled":
+        is_minimised = goal.objective.sign > 0 or across.method == "regret"
+        aim = f"the {'lowest' if is_minimised else 'highest'} {across.name(goal)}"
+        if across.dimensions:
+            aim += f" over {across.dimensions}"
+            limits = limits and f"{limits} in each slice"
     first = f"Goal: {aim}, with {limits}." if limits else f"Goal: {aim}."
     return [first, *describe_costs(goal), *describe_priors(goal)]
 
@@ -237,23 +244,66 @@ def describe_prices(record: Record) -> list[Block]:
     return sentences
 
 
+def value_in_brief(record: Record) -> str:
+    """Give the point's value, and say what it is, in a part of one line."""
+    across = record.across
+    if across is None:
+        return f"{record.goal.name} {record.value:.4g}"
+    result = f"{across.name(record.goal)} {record.value:.4g}"
+    return f"{result}, {across.place}" if across.place else result
+
+
+def _across_in_words(record: Record) -> str:
+    """Say how the slices and scenarios were judged, and which of them is the worst."""
+    across = record.across
+    if across is None:
+        return ""
+    if across.method == "pooled":
+        return f"The slices of {across.dimensions} are pooled."
+    place = f", {across.place}" if across.place else ""
+    sentences = [f"The {across.name(record.goal)} is {number(record.value)}{place}."]
+    if across.method == "regret":
+        sentences.append("Regret is how much worse it does than the best point for that case.")
+    if across.dimensions:
+        if record.goal.constraints:
+            sentences.append("It meets the constraints in each slice.")
+        if across.n_empty:
+            sentences.append(f"Slices without rows are left out: {across.n_empty:,}.")
+        sentences.append(f"The counts are pooled over {across.dimensions}.")
+    return " ".join(sentences)
+
+
 def describe_results(record: Record, most: int = CLASSES_PRINTED) -> list[Block]:
     """Show each confusion matrix, and last the goal's values side by side."""
     goal = record.goal
     outcomes = {"this point": record.outcome}
     if record.argmax:
         outcomes["plain argmax"] = record.argmax
-    rows = [["", *outcomes], [goal.name, *(number(outcome.value) for outcome in outcomes.values())]]
-    for constraint in goal.constraints:
-        standings = [_standing(goal, constraint, outcome) for outcome in outcomes.values()]
-        rows.append([str(constraint), *standings])
+    table = _standings(record, outcomes)
     counts = {name: outcome.counts for name, outcome in outcomes.items()}
     if len(goal.labels) > most:
-        return [*_worst_classes(goal.space, counts), _worst_confusions(record), Table(rows)]
+        return [*_worst_classes(goal.space, counts), _worst_confusions(record), table]
     matrices = [
         _confusion(name.capitalize(), matrix, goal.space, most) for name, matrix in counts.items()
     ]
-    return [*matrices, Table(rows)]
+    return [*matrices, table]
+
+
+def _standings(record: Record, outcomes: dict[str, Outcome]) -> Table:
+    """Tabulate the goal's value and the constraints' measures, with a column per outcome."""
+    goal = record.goal
+    across = record.across
+    rows = [["", *outcomes]]
+    suffix = ""
+    if across is not None and (across.method == "regret" or across.worst_slice is not None):
+        values = [value for value in (across.value, across.argmax_value) if value is not None]
+        rows.append([across.name(goal), *map(number, values)])
+        suffix = ", pooled" if across.dimensions else ""
+    rows.append([goal.name + suffix, *(number(outcome.value) for outcome in outcomes.values())])
+    for constraint in goal.constraints:
+        standings = [_standing(goal, constraint, outcome) for outcome in outcomes.values()]
+        rows.append([f"{constraint}{suffix}", *standings])
+    return Table(rows, _across_in_words(record))
 
 
 def _worst_classes(space: DecisionSpace, counts: dict[str, Array]) -> list[Block]:

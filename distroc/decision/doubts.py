@@ -10,6 +10,7 @@ from distroc.decision.record import Record
 from distroc.decision.results import Outcome
 from distroc.display import number, percent
 from distroc.errors import Arg, InputError, Term, warn
+from distroc.goals.conditions import filled_priors
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats
 from distroc.rules.rule import Rule
@@ -169,8 +170,9 @@ def warn_of_other_shares(goal: Goal, outcome: Outcome) -> None:
     support = outcome.counts.sum(axis=1)
     shares = support / support.sum()
     n_draws = outcome.n_draws.sum()
-    assumed = [scenario.priors for scenario in goal.scenarios] or [goal.priors]
-    if not all(priors is not None and _are_far(shares, priors, n_draws) for priors in assumed):
+    given = [scenario.priors for scenario in goal.scenarios] or [goal.priors]
+    assumed = [shares if priors is None else filled_priors(priors, support) for priors in given]
+    if not all(_are_far(shares, priors, n_draws) for priors in assumed):
         return
     observed = _figures(goal.with_priors(None), outcome.table)
     for name, value in _figures(goal, outcome.table).items():

@@ -14,6 +14,7 @@ from distroc.data.scores import Scores, rows_of
 from distroc.data.segments import SegmentIndex
 from distroc.data.summary import report_size
 from distroc.decision import doubts
+from distroc.decision.across import Across
 from distroc.decision.cells import Decider
 from distroc.decision.dependence import Dependence
 from distroc.decision.record import Record
@@ -75,6 +76,7 @@ def evaluate(record: Record, scores: Scores, priors: Any = None) -> Record:
         outcome=judged.outcome,
         argmax=judged.argmax,
         certificate=certificate,
+        across=Across("pooled", rows.dimensions.describe()) if rows.dimensions else None,
     )
 
 

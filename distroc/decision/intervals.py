@@ -21,6 +21,7 @@ from distroc.decision.privacy import is_hidden
 from distroc.decision.results import Outcome
 from distroc.errors import LimitError
 from distroc.estimate import check_confidence
+from distroc.goals.conditions import filled_priors
 from distroc.goals.confusion import Confusions, Population
 from distroc.goals.goal import FEW_ROWS, Goal
 from distroc.goals.measures import Precision, Proportion, Recall, Share
@@ -56,7 +57,9 @@ def _lacks_a_class(goal: Goal, measure: Objective, outcome: Outcome) -> bool:
         return False
     scenarios = measure.pooled.scenarios if isinstance(measure.pooled, Cost) else ()
     assumed = [scenario.priors for scenario in scenarios] or [goal.priors]
-    return any(priors is not None and priors[outcome.is_absent].any() for priors in assumed)
+    support = outcome.counts.sum(axis=1)
+    shares = [filled_priors(priors, support) for priors in assumed if priors is not None]
+    return any(priors[outcome.is_absent].any() for priors in shares)
 
 
 def _measures_to_report(goal: Goal) -> list[Objective]:

@@ -127,7 +127,10 @@ class OperatingPoint:
 
     @property
     def counts(self) -> Array:
-        """The confusion matrix, with a row per true class and a column per action."""
+        """The confusion matrix, with a row per true class and a column per action.
+
+        For a surface with dimensions, it is the sum over all slices.
+        """
         return self._record.outcome.counts.copy()
 
     @property
@@ -137,12 +140,18 @@ class OperatingPoint:
 
     @property
     def value(self) -> float:
-        """The goal's cost or metric."""
-        return self._record.outcome.value
+        """The goal's cost or metric; or the worst value or regret, as `Surface.best` was asked."""
+        return self._record.value
 
     @property
     def constraints_met(self) -> bool:
-        """Whether its counts meet every constraint. One that they cannot judge is not met."""
+        """Whether its counts meet every constraint. One that they cannot judge is not met.
+
+        A point that was chosen by its worst slice or its regret meets them in each slice.
+        """
+        across = self._record.across
+        if across is not None and across.method != "pooled":
+            return True
         goal = self._record.goal
         outcome = self._record.outcome
         return all(outcome.status_of(goal, constraint) == "met" for constraint in goal.constraints)
@@ -351,6 +360,9 @@ class OperatingPoint:
     def evaluate(self, scores: Scores, *, priors: Any = None) -> OperatingPoint:
         """Judge the same rule by the same goal on other data.
 
+        All rows are pooled, and the value is the goal's cost or metric, even if the point was
+        chosen by its worst slice or its regret. For each slice, use `Surface.evaluate`.
+
         Parameters
         ----------
         scores : Scores
@@ -425,7 +437,8 @@ class OperatingPoint:
 
         They hold where the rows did not choose the point, so give other `scores`, or call this on
         what `evaluate` gives. On the rows that chose it, the table's heading and its
-        `attrs["optimistic"]` say that it is optimistic.
+        `attrs["optimistic"]` say that it is optimistic. They are intervals of the pooled rows'
+        measures, and not of a worst slice's value or of a regret.
 
         Parameters
         ----------
@@ -461,7 +474,7 @@ class OperatingPoint:
         """
         record, dependence = evaluate_for_intervals(self._record, scores, groups)
         frame = intervals(record.goal, record.outcome, confidence, dependence)
-        return _marked(frame, record.is_optimistic)
+        return _marked(frame, record)
 
     def by_segment(
         self, confidence: float = 0.95, *, scores: Scores | None = None, groups: Any = None
@@ -492,7 +505,7 @@ class OperatingPoint:
                 "the point's rows had no segments. Give the scores ", Arg("segment"), "."
             )
         frame = by_segment(record.goal, record.outcome, confidence, dependence)
-        return _marked(frame, record.is_optimistic)
+        return _marked(frame, record)
 
     def save(
         self, path: PathOrUrl, *, overwrite: bool = False, storage_options: StorageOptions = None
@@ -561,7 +574,7 @@ class OperatingPoint:
             ) from None
 
     def __repr__(self) -> str:
-        result = f"{self._record.goal.name} {self.value:.4g}"
+        result = describe.value_in_brief(self._record)
         if self.proven:
             result += ", proven best"
         return f"<OperatingPoint: {result}; {describe.rule_in_brief(self._record.rule)}>"
@@ -569,7 +582,7 @@ class OperatingPoint:
     def _repr_html_(self) -> str:
         record = self._record
         blocks = [
-            *describe.describe_goal(record.goal),
+            *describe.describe_goal(record.goal, record.across),
             *describe.describe_rule(record.rule, CLASSES_SHOWN),
             *describe.describe_prices(record),
             *describe.describe_certificate(record),
@@ -578,10 +591,15 @@ class OperatingPoint:
         return str(as_html(blocks, "Operating point"))
 
 
-def _marked(frame: pd.DataFrame, is_optimistic: bool) -> pd.DataFrame:
-    """Say in a table's heading, which is printed with it, if its rows chose the point."""
-    frame.attrs["optimistic"] = is_optimistic
-    return frame.rename_axis(columns=OPTIMISTIC) if is_optimistic else frame
+def _marked(frame: pd.DataFrame, record: Record) -> pd.DataFrame:
+    """Say in a table's heading, which is printed with it, if its rows are pooled or optimistic."""
+    frame.attrs["optimistic"] = record.is_optimistic
+    notes = []
+    if record.across is not None and record.across.dimensions:
+        notes.append("pooled")
+    if record.is_optimistic:
+        notes.append(OPTIMISTIC)
+    return frame.rename_axis(columns=", and ".join(notes)) if notes else frame
 
 
 def record_of(point: OperatingPoint) -> Record:

@@ -11,6 +11,7 @@ import numpy as np
 from distroc.data.kinds import as_kind
 from distroc.data.labels import DecisionSpace, as_labels
 from distroc.data.scored_rows import ScoredRows
+from distroc.decision.across import Across
 from distroc.decision.cells import count_cells
 from distroc.decision.origin import Origin, hash_of
 from distroc.decision.privacy import segments_to_store, stored_segments
@@ -78,6 +79,7 @@ class Record:
     columns: Mapping[str, str] = field(default_factory=dict)  # which held its segments and amounts
     score_columns: tuple[str, ...] = ()  # likewise its scores, in the order of the classes
     origin: Origin = field(default_factory=Origin)
+    across: Across | None = None  # if it was judged over slices, or by its regret
 
     @classmethod
     def judge(
@@ -128,6 +130,13 @@ class Record:
         )
 
     @property
+    def value(self) -> float:
+        """The value that chose the point. `outcome.value` is always that of the pooled counts."""
+        if self.across is None or self.across.value is None:
+            return self.outcome.value
+        return self.across.value
+
+    @property
     def is_optimistic(self) -> bool:
         """Whether the outcome is from the rows that chose the rule."""
         return self.origin.has_same_rows(Origin.of(self.goal.space, self.outcome, self.argmax))
@@ -146,7 +155,7 @@ class Record:
             "score_columns": list(self.score_columns) or None,
             "profile": self.profile and self.profile.to_json(),
         }
-        return {
+        document = {
             "distroc_format": FORMATS[-1],
             "content": "operating_point",
             "labels": list(self.goal.labels),
@@ -163,6 +172,12 @@ class Record:
             "confidence": self.certificate.confidence,
             **{key: value for key, value in optional.items() if value is not None},
         }
+        if self.across is not None:
+            # A reader of the file finds in `value` what a user of the point finds there.
+            across = self.across.to_json() | {"pooled_value": document["value"]}
+            document["value"] = across.get("value", document["value"])
+            document["across"] = across
+        return document
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any], function: Any = None) -> "Record":
@@ -181,7 +196,9 @@ class Record:
         goal = Goal.parse(as_labels(document["labels"]), keywords, segments)
         if tuple(document.get("actions", goal.labels)) != goal.space.actions:
             raise InputError("the actions differ from those of the goal.")
-        outcome = Outcome.from_json(document, goal.space)
+        across = document.get("across")
+        pooled_value = across["pooled_value"] if across else document["value"]
+        outcome = Outcome.from_json({**document, "value": pooled_value}, goal.space)
         argmax = document["argmax"] and Outcome.from_json(document["argmax"], goal.space)
         if "origin" in document:
             origin = Origin(**document["origin"])
@@ -203,6 +220,7 @@ class Record:
             columns=document.get("columns", {}),
             score_columns=tuple(document.get("score_columns", ())),
             origin=origin,
+            across=Across.from_json(across) if across else None,
         )
 
 

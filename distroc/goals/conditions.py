@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,11 @@ from distroc.data.deferred import pd
 from distroc.data.labels import DecisionSpace, Label, LabelIndex, Labels
 from distroc.errors import Arg, InputError, listing
 from distroc.io.cost_axes import Axis, axis_named, is_transposed
-from distroc.kernels.arrays import Floats
+from distroc.kernels.arrays import Array, Floats
 
 _ROUNDED_SHARES = 0.02  # how far shares such as 0.33, 0.33, 0.33 may be from adding up
+ROUNDED_SUM = 1e-12  # how far computed shares may be from adding up
+WORST_CASE_ONLY = "worst_case_only"  # a key of a scenario, set by `scenarios` past its limit
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,39 @@ class Scenario:
     """Costs, and the shares of the classes at which they are paid."""
 
     costs: Floats  # (C, A)
-    priors: Floats | None  # (C,); None for the observed shares
+    priors: Floats | None  # (C,); None for the observed shares. See `filled_priors` for NaN
     amount_costs: Floats | None = None  # (C, A), for each unit of a row's amount
+    number: int | None = None  # its position in the user's list, if there was one
+    is_worst_case_only: bool = False  # whether it stands for lower costs that are not listed
+
+    def keywords(self) -> dict[str, Any]:
+        """Return the entry of `scenarios=` that gives it again, as plain lists."""
+        priors = None
+        if self.priors is not None:
+            priors = [None if math.isnan(share) else share for share in self.priors.tolist()]
+        keywords = {"costs": self.costs.tolist(), "priors": priors}
+        return keywords | {WORST_CASE_ONLY: True} if self.is_worst_case_only else keywords
+
+
+def group_by_priors(scenarios: Sequence[Scenario]) -> list[list[int]]:
+    """Group the indices of scenarios that have the same priors."""
+    groups: dict[bytes, list[int]] = {}
+    for index, scenario in enumerate(scenarios):
+        key = b"" if scenario.priors is None else scenario.priors.tobytes()
+        groups.setdefault(key, []).append(index)
+    return list(groups.values())
+
+
+def filled_priors(priors: Floats, proportions: Array) -> Floats:
+    """Divide the rest among the classes whose prior is NaN, in these proportions of shape (C,)."""
+    is_open = np.isnan(priors)
+    if not is_open.any():
+        return priors
+    weights = np.where(is_open, proportions, 0.0)
+    if not weights.any():
+        weights = is_open.astype(np.float64)
+    rest = max(1 - np.nansum(priors), 0)
+    return np.where(is_open, rest * weights / weights.sum(), priors)
 
 
 def as_costs(costs: Any, space: DecisionSpace, abstain: Any, argument: str = "costs") -> Floats:
@@ -31,19 +66,25 @@ def as_costs(costs: Any, space: DecisionSpace, abstain: Any, argument: str = "co
 
     The action `abstain` costs 0 if its column is left out.
     """
-    costs = _as_frame_if_labelled(costs)
-    if _is_frame(costs):
-        costs = _with_true_rows(_with_classes_as_index(costs), argument)
+    costs = as_oriented(costs, argument)
     actions = list(space.actions)
     omits_abstain = abstain is not None and _lacks_column(costs, abstain, len(actions))
     if omits_abstain:
         actions.remove(abstain)
-    if _is_frame(costs):
+    if is_frame(costs):
         costs = _in_order(costs, space, actions, argument)
     numbers = _as_numbers(costs, argument, space.classes, tuple(actions))
     if omits_abstain:
         return np.insert(numbers, space.actions.index(abstain), 0, axis=1)
     return numbers
+
+
+def as_oriented(costs: Any, argument: str = "costs") -> Any:
+    """Turn labelled costs into a frame with a row per true class. Leave others as they are."""
+    costs = _as_frame_if_labelled(costs)
+    if is_frame(costs):
+        return _with_true_rows(_with_classes_as_index(costs), argument)
+    return costs
 
 
 def _as_frame_if_labelled(costs: Any) -> Any:
@@ -95,13 +136,13 @@ def _may_be_read_both_ways(costs: pd.DataFrame) -> bool:
     return not np.array_equal(values, values.T)
 
 
-def _is_frame(costs: Any) -> bool:
+def is_frame(costs: Any) -> bool:
     return hasattr(costs, "iloc") and bool(costs.ndim == 2)
 
 
 def _lacks_column(costs: Any, action: Label, n_actions: int) -> bool:
     """Tell whether the costs leave out the column of this action."""
-    if _is_frame(costs):
+    if is_frame(costs):
         index = LabelIndex([action])
         is_named = any(index.of_name(name) is not None for name in costs.columns)
         return not is_named and costs.shape[1] < n_actions
@@ -206,18 +247,81 @@ def as_scenarios(
     advice = "Give a list like [{'costs': …, 'priors': …}, …]."
     if not isinstance(scenarios, list | tuple) or not scenarios:
         raise InputError(f"scenarios must hold at least one scenario. {advice}")
+    classes = LabelIndex(space.classes)
     parsed = []
+    corners_fit = []  # for each scenario that leaves the rest to other classes
     for number, scenario in enumerate(scenarios):
         name = f"scenarios[{number}]"
-        if not isinstance(scenario, Mapping) or set(scenario) - {"costs", "priors"}:
+        if not isinstance(scenario, Mapping) or set(scenario) - {
+            "costs",
+            "priors",
+            WORST_CASE_ONLY,
+        }:
             raise InputError(f"{name} may hold only 'costs' and 'priors'. {advice}")
         costs = default_costs
         if scenario.get("costs") is not None:
             costs = as_costs(scenario["costs"], space, abstain, f"{name}['costs']")
         if costs is None:
             raise InputError(f"{name} has no costs. Give it its own, or give costs= for all.")
+        given = scenario.get("priors")
         priors = default_priors
-        if scenario.get("priors") is not None:
-            priors = as_priors(scenario["priors"], LabelIndex(space.classes), f"{name}['priors']")
-        parsed.append(Scenario(costs, priors))
+        if _leaves_rest(given):
+            priors = _as_partial_priors(given, default_priors, classes, f"{name}['priors']")
+            corners_fit.append(priors is not None)
+            if priors is None:
+                continue
+        elif given is not None:
+            priors = as_priors(given, classes, f"{name}['priors']")
+        is_worst_case_only = bool(scenario.get(WORST_CASE_ONLY))
+        parsed.append(Scenario(costs, priors, None, number, is_worst_case_only))
+    if corners_fit and not any(corners_fit):
+        raise InputError(
+            "the scenarios' priors name every class, but none of them add up to 1. Widen their "
+            "ranges, or leave out a class, which then takes the rest."
+        )
     return tuple(parsed)
+
+
+def _leaves_rest(priors: Any) -> bool:
+    """Tell whether priors leave a rest to other classes: by the key `...`, or `None` in a list."""
+    if isinstance(priors, Mapping):
+        return ... in priors
+    return isinstance(priors, list | tuple) and any(share is None for share in priors)
+
+
+def _as_partial_priors(
+    priors: Any, default_priors: Floats | None, classes: LabelIndex, argument: str
+) -> Floats | None:
+    """Return shares of shape (C,), with NaN for classes that share the rest as they are observed.
+
+    Return `None` if there is a rest, and no class to take it. `scenarios` lists such corners,
+    because it cannot know whether its ranges name every class.
+    """
+    stated_rest = None
+    if isinstance(priors, Mapping):
+        stated_rest = priors[...]
+        named = {classes.require(key, argument): priors[key] for key in priors if key is not ...}
+        if len(named) < len(priors) - 1:
+            raise InputError(f"{argument} names a class twice. Remove one.")
+        priors = [named.get(index) for index in range(len(classes.labels))]
+    is_open = np.array([share is None for share in priors])
+    shares = _as_numbers([share or 0 for share in priors], argument, classes.labels)
+    rest = 1 - shares.sum()
+    if (shares < 0).any() or rest < -ROUNDED_SUM:
+        raise InputError(f"{argument} needs shares of 0 or more that add up to at most 1.")
+    if stated_rest is not None and not _is_near(stated_rest, rest):
+        raise InputError(f"{argument} gives `...` {stated_rest!r}, but the rest is {rest:g}.")
+    if rest <= ROUNDED_SUM:
+        return shares / shares.sum()
+    if not is_open.any():
+        return None
+    shares[is_open] = np.nan
+    if default_priors is not None:
+        return filled_priors(shares, default_priors)
+    if is_open.sum() == 1:
+        shares[is_open] = rest
+    return shares
+
+
+def _is_near(share: Any, expected: float) -> bool:
+    return isinstance(share, Real) and abs(share - expected) <= _ROUNDED_SHARES

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from distroc.data.labels import DecisionSpace
+from distroc.goals.conditions import filled_priors
 from distroc.kernels.arrays import Array, Bools, Floats
 
 
@@ -60,6 +61,7 @@ class Population:
         if priors is None:
             row_weight = np.ones_like(by_class)
         else:
+            priors = filled_priors(priors, by_class)
             row_weight = priors * by_class.sum() / np.where(by_class > 0, by_class, 1)
         return cls(by_class, row_weight, by_segment)
 

@@ -11,7 +11,7 @@ import numpy as np
 from distroc.data.labels import DecisionSpace, Label, LabelIndex, Labels, as_actions
 from distroc.data.scored_rows import ScoredRows
 from distroc.errors import Arg, InputError, LimitError, Term, listing, suggestion, warn
-from distroc.goals.conditions import Scenario, as_costs, as_priors, as_scenarios
+from distroc.goals.conditions import Scenario, as_costs, as_priors, as_scenarios, filled_priors
 from distroc.goals.confusion import Boxes, Confusions, Population, support_of, table_of
 from distroc.goals.constraints import Constraint, is_cost, parse_constraints, parse_measure
 from distroc.goals.keywords import KEYWORDS
@@ -117,14 +117,11 @@ class Goal:
     def _cost_keywords(self) -> dict[str, Any]:
         if self.cost is None:
             return {}
-        first, *others = self.cost.scenarios
-        if not others and _as_list(first.priors) == _as_list(self.priors):
+        first, *others = self.cost.listed
+        has_own_priors = _as_list(first.priors) != _as_list(self.priors)
+        if not (others or has_own_priors or first.is_worst_case_only):
             return {"costs": first.costs.tolist(), "amount_costs": _as_list(first.amount_costs)}
-        scenarios = [
-            {"costs": scenario.costs.tolist(), "priors": _as_list(scenario.priors)}
-            for scenario in self.cost.scenarios
-        ]
-        return {"scenarios": scenarios}
+        return {"scenarios": [scenario.keywords() for scenario in self.cost.listed]}
 
     @property
     def written_constraints(self) -> list[str]:
@@ -158,7 +155,7 @@ class Goal:
 
     @property
     def scenarios(self) -> tuple[Scenario, ...]:
-        """The objective's scenarios; none if it is a metric."""
+        """The objective's scenarios that can be the worst; none if it is a metric."""
         return self.objective.scenarios if isinstance(self.objective, Cost) else ()
 
     @property
@@ -185,7 +182,7 @@ class Goal:
         for priors in all_priors:
             if priors is None:
                 continue
-            unknown = self._labels_where((priors > 0) & (support == 0))
+            unknown = self._labels_where((filled_priors(priors, support) > 0) & (support == 0))
             if unknown:
                 raise InputError(
                     f"priors gives a share to {listing(unknown)}, but no row tells how that class "

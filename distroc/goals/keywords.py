@@ -16,7 +16,7 @@ class GoalKeywords(TypedDict, total=False):
     priors : list or mapping, optional
         The classes' shares in deployment. By default, those observed.
     scenarios : list of dict, optional
-        Several `{"costs": …, "priors": …}`. The value is the worst one's cost.
+        Several `{"costs": …, "priors": …}`. The value is the worst one's cost. See `scenarios`.
     metric : str or callable, optional
         What to maximise instead of costs; by default, `"balanced_accuracy"`.
     constraints : list of str, optional

@@ -7,12 +7,13 @@ proofs work on forms.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from distroc.errors import InputError
-from distroc.goals.conditions import Scenario
+from distroc.goals.conditions import Scenario, group_by_priors
 from distroc.goals.confusion import Boxes, Confusions, Population, ratio
 from distroc.kernels.arrays import Array, Floats, widen
 
@@ -144,12 +145,24 @@ class Objective(ABC):
 class Cost(Objective):
     """The mean cost of a row, in the worst of the scenarios."""
 
-    scenarios: tuple[Scenario, ...]
+    listed: tuple[Scenario, ...]  # as the user gave them
     sign = 1
+
+    @cached_property
+    def scenarios(self) -> tuple[Scenario, ...]:
+        """Those that can be the worst. At equal priors, one that is dearest in every cell is."""
+        if len(self.listed) == 1:
+            return self.listed
+        kept = []
+        for group in group_by_priors(self.listed):
+            costs = np.array([self.listed[index].costs for index in group])
+            is_dearest = (costs == costs.max(axis=0)).all(axis=(1, 2))
+            kept += [group[is_dearest.argmax()]] if is_dearest.any() else group
+        return tuple(self.listed[index] for index in sorted(kept))
 
     @property
     def text(self) -> str:
-        return "worst cost" if len(self.scenarios) > 1 else "cost"
+        return "worst cost" if len(self.listed) > 1 else "cost"
 
     def __call__(self, confusions: Confusions) -> Floats:
         costs = [_mean_cost(scenario, confusions) for scenario in self.scenarios]

@@ -12,11 +12,11 @@ class SurfaceGoal(TypedDict, total=False):
     priors : list or mapping, optional
         The classes' shares in deployment. By default, those observed.
     scenarios : list of dict, optional
-        Several `{"costs": …, "priors": …}`. The value is the worst one's cost.
+        Several `{"costs": …, "priors": …}`. The value is the worst one's cost. See `scenarios`.
     metric : str or callable, optional
         What to maximise instead of costs; by default, `"balanced_accuracy"`.
     constraints : list of str, optional
-        Such as `"recall[a] >= 0.95"` or `"cost <= 0.6"`. They hold over all rows together.
+        Such as `"recall[a] >= 0.95"` or `"cost <= 0.6"`.
     """
 
     costs: Any

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 
+from distroc.decision.across import Across
 from distroc.decision.point import OperatingPoint
 from distroc.decision.record import Record
 from distroc.errors import InfeasibleError, InputError, Term, warn
@@ -60,7 +61,7 @@ def _is_as_low(losses: Array | float, best: float) -> Bools:
     return np.asarray(losses <= best + tolerance)
 
 
-def _shortlist(groups: Iterable[Sequence[Candidate]]) -> list[Candidate]:
+def shortlist_of(groups: Iterable[Sequence[Candidate]]) -> list[Candidate]:
     """Merge groups of candidates, and keep those that could still win.
 
     The first has the lowest loss. The last ties with it and has the best tie-break, so it wins
@@ -80,8 +81,32 @@ def _shortlist(groups: Iterable[Sequence[Candidate]]) -> list[Candidate]:
     return kept
 
 
+def candidates_among(
+    violations: Floats, losses: Floats, cells: Array, region: Region, points: Points
+) -> list[Candidate]:
+    """Shortlist the M points of a region, whose counts are `cells` of shape (C, C, M)."""
+    least_violation = violations.min()
+    is_nearest = violations == least_violation
+    tied = np.flatnonzero(is_nearest & _is_as_low(losses, losses[is_nearest].min()))
+
+    # In the order of the tie-break, a point can win only if its loss is below all before it.
+    spreads = points.spreads(tied)
+    order = np.lexsort((losses[tied], tied, spreads))
+    ordered_losses = losses[tied[order]]
+    lowest_before = np.minimum.accumulate(ordered_losses)[:-1]
+    kept = order[np.append(True, ordered_losses[1:] < lowest_before)]
+
+    candidates = []
+    for point, spread in zip(tied[kept], spreads[kept], strict=True):
+        position = np.add(corner_of(region), np.unravel_index(point, shape_of(region)))
+        index = tuple(position.tolist())
+        matrix = cells[..., point].copy()  # a view would keep the whole block in memory
+        candidates.append(Candidate(least_violation, losses[point], spread, index, matrix))
+    return candidates
+
+
 @dataclass(frozen=True)
-class _Scanner:
+class Scanner:
     """The tasks of a search, which judge the counts of a region by a goal."""
 
     goal: Goal
@@ -103,29 +128,12 @@ class _Scanner:
             (self.goal.misses(batch), self.goal.losses(batch)) for batch in self._confusions(cells)
         ]
         violations, losses = np.concatenate(judged, axis=1)
-        least_violation = violations.min()
-        is_nearest = violations == least_violation
-        tied = np.flatnonzero(is_nearest & _is_as_low(losses, losses[is_nearest].min()))
-
-        # In the order of the tie-break, a point can win only if its loss is below all before it.
-        spreads = points.spreads(tied)
-        order = np.lexsort((losses[tied], tied, spreads))
-        ordered_losses = losses[tied[order]]
-        lowest_before = np.minimum.accumulate(ordered_losses)[:-1]
-        kept = order[np.append(True, ordered_losses[1:] < lowest_before)]
-
-        candidates = []
-        for point, spread in zip(tied[kept], spreads[kept], strict=True):
-            position = np.add(corner_of(region), np.unravel_index(point, shape_of(region)))
-            index = tuple(position.tolist())
-            matrix = cells[..., point].copy()  # a view would keep the whole block in memory
-            candidates.append(Candidate(least_violation, losses[point], spread, index, matrix))
-        return candidates
+        return candidates_among(violations, losses, cells, region, points)
 
     def scan_chunks(self, store: Store, chunks: list[tuple[Region, Points]]) -> list[Candidate]:
         """Read some chunks, and shortlist their points."""
         counts = store.open(COUNTS)
-        return _shortlist(
+        return shortlist_of(
             self.scan(counts.read(region), region, points) for region, points in chunks
         )
 
@@ -140,21 +148,21 @@ class _Scanner:
 
 def find_best(source: Source, goal: Goal) -> Candidate:
     """Find the best point that meets the constraints or, if none does, the nearest miss."""
-    scanner = _Scanner(goal, source.metadata().support)
+    scanner = Scanner(goal, source.metadata().support)
     if isinstance(source, StoredSource):
         return _search_store(source, scanner)
     shortlists = lazy.compute(
         lazy.call("scan", scanner.scan, source.counts(block), block, source.points.within(block))
         for block in source.tiling.blocks()
     )
-    return _shortlist(shortlists)[-1]
+    return shortlist_of(shortlists)[-1]
 
 
 def find_qualifying(source: Source, goal: Goal) -> Source:
     """Select the points that meet the goal's constraints."""
     support = source.metadata().support
     goal.check(support)
-    scanner = _Scanner(goal, support)
+    scanner = Scanner(goal, support)
     tiling = source.tiling
     blocks = tiling.blocks()
     if isinstance(source, StoredSource):
@@ -167,7 +175,7 @@ def find_qualifying(source: Source, goal: Goal) -> Source:
     return SubsetSource(source, masks)
 
 
-def _search_store(source: StoredSource, scanner: _Scanner) -> Candidate:
+def _search_store(source: StoredSource, scanner: Scanner) -> Candidate:
     """Search by branch and bound: read the most promising chunks until no other can tie."""
     tiling = source.tiling
     chunk_grid = count_tiles(tiling.shape, tiling.chunk)
@@ -187,7 +195,7 @@ def _search_store(source: StoredSource, scanner: _Scanner) -> Candidate:
             lazy.call("scan", scanner.scan_chunks, source.store, chunks[start : start + per_task])
             for start in range(0, len(chunks), per_task)
         )
-        shortlist = _shortlist([shortlist, *shortlists])
+        shortlist = shortlist_of([shortlist, *shortlists])
 
         best = shortlist[0]
         loss_to_match = best.loss if best.violation == 0 else np.inf
@@ -199,7 +207,7 @@ def _search_store(source: StoredSource, scanner: _Scanner) -> Candidate:
     return shortlist[-1]
 
 
-def _chunk_bounds(source: StoredSource, scanner: _Scanner) -> Floats:
+def _chunk_bounds(source: StoredSource, scanner: Scanner) -> Floats:
     """Bound from below each chunk's violation, and the loss of its feasible points.
 
     The bounds come from the stored extremes of each box, and have shape (2, *chunk_grid).
@@ -217,9 +225,17 @@ def _chunk_bounds(source: StoredSource, scanner: _Scanner) -> Floats:
 
 
 def operating_point(
-    source: Source, goal: Goal, index: tuple[int, ...], counts: Array, *, chosen: bool
+    source: Source,
+    goal: Goal,
+    index: tuple[int, ...],
+    counts: Array,
+    *,
+    chosen: bool,
+    across: Across | None = None,
 ) -> OperatingPoint:
-    """Build the point at an index. `chosen` tells that these rows chose it."""
+    """Build the point at an index from pooled counts. `chosen` tells that these rows chose it."""
+    if across is None and source.dimensions:
+        across = Across("pooled", source.dimensions.describe())
     parameters = source.points.within(region_at(index)).table()[0]
     rule = Rule.weighted(goal.space, source.points.kind, parameters)
     metadata = source.metadata()
@@ -231,22 +247,31 @@ def operating_point(
         has_sampling_weights=metadata.has_sampling_weights,
         chosen=chosen,
     )
-    return OperatingPoint(record)
+    return OperatingPoint(replace(record, across=across))
 
 
 def best_point(source: Source, goal: Goal) -> OperatingPoint:
     """Find the best point, or raise an error that says why there is none."""
     goal.check(source.metadata().support)
+    require_points(source)
+    best = find_best(source, goal)
+    if best.violation > 0:
+        raise InfeasibleError(describe_miss(source, goal, best))
+    point = operating_point(source, goal, best.index, best.counts, chosen=True)
+    if np.isnan(point.value):
+        raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
+    warn_of_edges(source, best)
+    return point
+
+
+def require_points(source: Source) -> None:
     if not source.tiling.n_points:
         raise InfeasibleError(
             "the surface has no points. Relax the constraints that selected them."
         )
-    best = find_best(source, goal)
-    if best.violation > 0:
-        raise InfeasibleError(_describe_miss(source, goal, best))
-    point = operating_point(source, goal, best.index, best.counts, chosen=True)
-    if np.isnan(point.value):
-        raise InputError(f"{goal.name} is undefined (NaN) at every point. Choose another goal.")
+
+
+def warn_of_edges(source: Source, best: Candidate) -> None:
     edges = _binding_edges(source, best)
     if edges:
         warn(
@@ -255,11 +280,16 @@ def best_point(source: Source, goal: Goal) -> OperatingPoint:
             Term("log10_range= and axes=", "--log10-range"),
             " for a grid that spans the scores.",
         )
-    return point
 
 
-def _describe_miss(source: Source, goal: Goal, nearest: Candidate) -> str:
+def describe_miss(source: Source, goal: Goal, nearest: Candidate, slice_name: str = "") -> str:
+    """Say how the nearest miss does. Its counts are those of the named slice, or else pooled."""
     lines = ["no point on the surface meets the constraints. The nearest miss has"]
+    if slice_name:
+        lines = [
+            "no point on the surface meets the constraints in every slice. The nearest miss does "
+            f"worst at {slice_name}, where it has"
+        ]
     lines += goal.describe_constraints(table_of(nearest.counts))
     edges = _binding_edges(source, nearest)
     remedy = f"widen the grid's range: this point is at {edges}" if edges else "use a finer surface"
