@@ -3,6 +3,7 @@
 The names below are public. Every submodule is private.
 """
 
+from distroc.plot.comparisons import dominance
 from distroc.plot.curves import roc_curve
 from distroc.plot.matrices import confusion, pairwise_auc
 from distroc.plot.studies import critical_difference, study
@@ -14,6 +15,7 @@ from distroc.plot.weight_maps import weight_map
 __all__ = [
     "confusion",
     "critical_difference",
+    "dominance",
     "pairwise_auc",
     "reliability",
     "roc_curve",

@@ -10,7 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
-from matplotlib.colors import LinearSegmentedColormap, to_hex
+from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.ticker import ScalarFormatter
 
@@ -23,6 +23,7 @@ COLOURS = BLUE, ORANGE, GREEN, PURPLE, SKY, BLACK = (
 )  # fmt: skip
 # Paul Tol's muted colours, for the curves of further calls on the same axes.
 _FURTHER_COLOURS = ("#882255", "#999933", "#332288", "#44AA99", "#CC6677", "#117733", "#AA4499")
+PALETTE = COLOURS + _FURTHER_COLOURS
 RAMP = LinearSegmentedColormap.from_list("distroc", ["#F7FBFD", "#A9D3EC", BLUE, "#08294A"])
 GREY = "#5F6B76"
 FAINT = "#C9D0D6"
@@ -43,6 +44,7 @@ CHOSEN: dict[str, Any] = _MARK | {
 }
 # The ring is wide enough to show between the arms of a star that lies on it.
 ARGMAX = _MARK | {"marker": "o", "ms": 11, "mfc": "white", "mec": BLACK, "mew": 1.4, "zorder": 5}
+OBSERVED = _MARK | {"marker": "D", "ms": 7, "mfc": BLACK, "mec": "white", "zorder": 5}
 
 
 def literal(text: object, width: int = 56) -> str:
@@ -94,9 +96,15 @@ def has_figure(ax: Axes) -> bool:
 
 def free_colours(ax: Axes, *preferred: str) -> Iterator[str]:
     """Yield colours without end, and first those that no line on the axes has."""
-    palette = dict.fromkeys([*preferred, *COLOURS, *_FURTHER_COLOURS])
+    palette = dict.fromkeys([*preferred, *PALETTE])
     used = Counter(to_hex(line.get_color()) for line in ax.lines if line.get_linestyle() != "None")
     return cycle(sorted(palette, key=lambda colour: used[to_hex(colour)]))
+
+
+def paler(colour: str, strength: float) -> tuple[float, float, float]:
+    """Mix a colour with white. A `strength` of 1 keeps it as it is."""
+    red, green, blue = (1 - strength * (1 - part) for part in to_rgb(colour))
+    return red, green, blue
 
 
 def tinted(marker: dict[str, Any], colour: str) -> dict[str, Any]:
