@@ -8,13 +8,14 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from distroc.data.dimensions import Dimensions
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import DecisionSpace, LabelIndex, Labels
 from distroc.decision.point import OperatingPoint, record_of
 from distroc.errors import InputError, listing
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array
-from distroc.plot.style import ARGMAX, BLUE, CHOSEN, has_figure, tinted
+from distroc.plot.style import ARGMAX, BLUE, CHOSEN, has_figure, shortened, tinted
 from distroc.rules.rule import Rule
 from distroc.surface.sources.base import Source
 from distroc.surface.surface import Surface, source_of
@@ -82,6 +83,12 @@ def with_costs(goal: Goal) -> Goal:
     if not goal.scenarios:
         raise InputError("'cost' needs costs. Give costs=, or a point= that costs chose.")
     return goal
+
+
+def pooling_note(*dimensions: Dimensions, kept: str | None = None) -> list[str]:
+    """Return the note that names the dimensions which a figure sums, if there are any."""
+    names = dict.fromkeys(name for each in dimensions for name in each.names if name != kept)
+    return [f"Pooled over {' and '.join(map(shortened, names))}."] if names else []
 
 
 def marks_on(source: Source, point: OperatingPoint | None) -> list[Mark]:

@@ -95,6 +95,7 @@ def roc_curve(
         marks = arguments.marks_of(labels, rows.kind, summary.support, summary.argmax_counts, point)
         curves, areas = _curves_of_scores(rows, splits)
         names = [f"{s.name} (AUC {area:.3f})" for s, area in zip(splits, areas, strict=True)]
+        notes += arguments.pooling_note(rows.dimensions)
     else:
         source = arguments.checked_source(result, point)
         labels = source.labels
@@ -103,6 +104,7 @@ def roc_curve(
         curves, areas = _curves_of_surface(source, splits)
         names = [split.name for split in splits]
         notes.insert(0, "The best that the surface's points reach.")
+        notes += arguments.pooling_note(source.dimensions)
 
     ax = style.axes_for(ax, (style.SIZE[0], 5.6))
     ax.plot([0, 1], [0, 1], color=style.FAINT, linewidth=1, linestyle=":")

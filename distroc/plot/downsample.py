@@ -49,16 +49,17 @@ def bins_of(values: Floats, low: float, high: float, n_bins: int) -> Ints:
 def front_of(*parts: Floats) -> Floats:
     """Return the Pareto front of some points of shape (2, n), where more is better, by falling x.
 
+    Further rows stay with their points, and of equal points the one that is least in those stays.
     A front that is too long to see is thinned, to within 1/4096 of its width and height.
     """
     points = np.hstack(parts)
     if points.shape[1] > FRONT_POINTS:
         points = _without_clearly_dominated(points)
     # Round, since equal weighted counts may differ in their last bits.
-    fractions, powers = np.frexp(points)
-    points = np.ldexp(np.rint(fractions * 2**_BITS), powers - _BITS)
-    x, y = points
-    points = points[:, np.lexsort((y, x))[::-1]]
+    fractions, powers = np.frexp(points[:2])
+    points[:2] = np.ldexp(np.rint(fractions * 2**_BITS), powers - _BITS)
+    x, y, *tie_breaks = points
+    points = points[:, np.lexsort((*reversed(tie_breaks), -y, -x))]
     highest_before = np.maximum.accumulate(np.append(-np.inf, points[1]))[:-1]
     return thinned(points[:, points[1] > highest_before])
 
@@ -67,7 +68,7 @@ def _without_clearly_dominated(points: Floats) -> Floats:
     """Drop repeats, and points that one in a later bin of x beats. This needs no sort."""
     differs_from_previous = (points[:, 1:] != points[:, :-1]).any(axis=0)
     points = points.compress(np.append(True, differs_from_previous), axis=1)
-    x, y = points
+    x, y = points[:2]
     bins = bins_of(x, x.min(), x.max(), FRONT_POINTS)
     highest_in_bin = np.full(FRONT_POINTS + 1, -np.inf)
     np.maximum.at(highest_in_bin, bins, y)
@@ -79,6 +80,6 @@ def thinned(path: Floats) -> Floats:
     """Drop those points of a monotone path of shape (2, n) that would be drawn on a neighbour."""
     if path.shape[1] <= 4 * FRONT_POINTS:
         return path
-    cells = np.array([bins_of(row, row.min(), row.max(), FRONT_POINTS) for row in path])
+    cells = np.array([bins_of(row, row.min(), row.max(), FRONT_POINTS) for row in path[:2]])
     moves = np.diff(cells).any(axis=0)
     return path[:, np.append(True, moves) | np.append(moves, True)]

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from distroc.goals.objectives import TOLERANCE
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.plot.downsample import reduce_blocks
 from distroc.storage.tiling import CHUNK_CELLS
@@ -19,6 +18,7 @@ from distroc.surface.points import Points
 from distroc.surface.sources.base import Source, batches
 
 TIE = -1  # in place of a winner
+_ROUNDING = 1e-10  # of the greatest cost; a smaller lead is a tie
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def leads_of(costs: Floats) -> Floats:
     """
     least, second = np.sort(costs, axis=0)[:2]
     leads = np.where(costs == least, second, least) - costs
-    return np.where(abs(leads) > TOLERANCE * abs(costs).max(), leads, 0.0)
+    return np.where(abs(leads) > _ROUNDING * abs(costs).max(), leads, 0.0)
 
 
 def winners_of(leads: Floats) -> Ints:

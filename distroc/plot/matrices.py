@@ -9,13 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from matplotlib.ticker import PercentFormatter
 
-from distroc.data.scores import Scores
+from distroc.data.labels import Label
+from distroc.data.scores import Scores, rows_of
 from distroc.decision.point import OperatingPoint, record_of
 from distroc.display import number, percent
-from distroc.errors import InputError
+from distroc.errors import InputError, listing
 from distroc.goals.confusion import rates_of
 from distroc.kernels.arrays import Floats
-from distroc.plot import style
+from distroc.plot import arguments, style
 from distroc.ranking import pairwise
 
 _MOST_WRITTEN = 25  # classes, whose cells have room for a number
@@ -94,7 +95,7 @@ def pairwise_auc(scores: Scores | xr.DataArray, *, ax: Axes | None = None) -> Ax
     Parameters
     ----------
     scores : Scores, or what `distroc.pairwise_auc` gave
-        The true classes and the scores.
+        The true classes and the scores, whose slices are pooled. An array holds one slice.
     ax : Axes, optional
         Where to draw. By default, on a new figure.
 
@@ -114,14 +115,14 @@ def pairwise_auc(scores: Scores | xr.DataArray, *, ax: Axes | None = None) -> Ax
     >>> [text.get_text() for text in ax.texts]
     ['0.500', '0.500']
     """
-    table = scores if isinstance(scores, xr.DataArray) else pairwise.pairwise_auc(scores)
-    if set(table.dims) != {"true", "other"} or not np.array_equal(table["true"], table["other"]):
-        raise InputError(
-            "the array must be over the same classes along 'true' and 'other'. Give Scores, or "
-            "what distroc.pairwise_auc gives."
-        )
-    aucs = table.transpose("true", "other").values
-    labels = table["true"].values.tolist()
+    if isinstance(scores, xr.DataArray):
+        aucs, labels = _as_pairwise_matrix(scores)
+        notes = []
+    else:
+        rows = rows_of(scores)
+        aucs = pairwise.pairwise_matrix(rows)
+        labels = list(rows.labels)
+        notes = arguments.pooling_note(rows.dimensions)
 
     def write(true: int, other: int) -> str:
         auc = aucs[true, other]
@@ -131,8 +132,25 @@ def pairwise_auc(scores: Scores | xr.DataArray, *, ax: Axes | None = None) -> Ax
     lowest = np.nanmin(np.append(aucs, 0.95)) // 0.05 * 0.05  # rounded down to a twentieth
     image = _draw_matrix(ax, aucs, labels, labels, write, lowest)
     style.add_colour_bar(ax, image, "AUC")
-    style.label_axes(ax, "told from this class", "true class", "AUC of each pair of classes")
+    style.label_axes(ax, "told from this class", "true class", "AUC of each pair of classes", notes)
     return ax
+
+
+def _as_pairwise_matrix(table: xr.DataArray) -> tuple[Floats, list[Label]]:
+    """Return the AUCs with a row for each true class, and the classes."""
+    has_classes = {"true", "other"} <= set(table.dims)
+    if not has_classes or not np.array_equal(table["true"], table["other"]):
+        raise InputError(
+            "the array must be over the same classes along 'true' and 'other'. Give Scores, or "
+            "what distroc.pairwise_auc gives."
+        )
+    further = [dim for dim in table.dims if dim not in ("true", "other")]
+    if further:
+        raise InputError(
+            f"the array also lies over {listing(further)}, and this plot shows one matrix. Select "
+            f"a slice with .sel, average with .mean({further!r}), or give the Scores to pool them."
+        )
+    return table.transpose("true", "other").values, table["true"].values.tolist()
 
 
 def matrix_size(labels: Sequence[object]) -> tuple[float, float]:

@@ -88,7 +88,7 @@ def surface(
 
     entries = arguments.draw_marks(solid, arguments.marks_on(source, point), recalls)
     names = [f"recall of {style.short_names(labels, 20)[k]}" for k in shown]
-    notes = []
+    notes = arguments.pooling_note(source.dimensions)
     if len(present) > 3:
         notes.append(f"The other {len(present) - 3} class(es) may have any recall.")
     style.label_axes(solid, names[0], names[1], "ROC surface", notes)

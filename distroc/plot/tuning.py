@@ -15,7 +15,7 @@ from distroc.decision.point import OperatingPoint, record_of
 from distroc.errors import InputError
 from distroc.kernels.arrays import Floats
 from distroc.kernels.softmax import centred, softmax
-from distroc.plot import style
+from distroc.plot import arguments, style
 from distroc.rules.rule import Rule
 from distroc.rules.stages import Calibrator
 
@@ -69,8 +69,9 @@ def reliability(scores: Scores, point: OperatingPoint, *, ax: Axes | None = None
     entries |= _draw_reliability(ax, after, "after", next(colours), "o")
     ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
     note = "On the dotted line, probabilities mean what they say. Larger marks hold more rows."
+    notes = [note, *arguments.pooling_note(rows.dimensions)]
     style.label_axes(
-        ax, "probability of the likeliest class", "share that is right", "Reliability", [note]
+        ax, "probability of the likeliest class", "share that is right", "Reliability", notes
     )
     style.add_grid(ax)
     style.add_legend(ax, entries)

@@ -300,7 +300,7 @@ def weight_map(
         _tick_weights(axis)
     if not log_axes and np.abs(ax.get_xlim()).max() > 1e4:  # long numbers need room
         ax.locator_params("x", nbins=3)
-    notes = []
+    notes = arguments.pooling_note(source.dimensions)
     if len(marks) < len(every_mark):
         notes.append("The chosen rule has no weights to mark.")
     _describe(ax, source, lattice, name, notes)
