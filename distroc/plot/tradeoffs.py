@@ -13,8 +13,7 @@ from distroc.goals.confusion import Population, table_of
 from distroc.goals.constraints import parse_measure
 from distroc.goals.goal import Goal
 from distroc.kernels.arrays import Array, Floats
-from distroc.plot import arguments, style
-from distroc.plot.bands import Spread, draw_band
+from distroc.plot import arguments, bands, style
 from distroc.plot.downsample import bins_of, front_of, reduce_blocks
 from distroc.surface.keywords import SurfaceGoal, takes_surface_goal
 from distroc.surface.points import Points
@@ -108,7 +107,7 @@ def tradeoff(
     cloud = summary.cloud[:, ~np.isnan(summary.cloud[0])]
     size = float(np.clip(20_000 / cloud.shape[1], 5, 20))
     colour = next(style.free_colours(ax))
-    pale = style.paler(colour, 0.33) if band is None else style.paler(style.GREY, 0.25)
+    pale = style.paler(colour, 0.33) if band is None else style.FAINT
     dots = ax.scatter(cloud[0], cloud[1], size, color=pale, linewidths=0, rasterized=True)
     # Steps, since no point lies on the slope between two others.
     (line,) = ax.plot(*front, color=colour, linewidth=2, drawstyle="steps-post")
@@ -120,13 +119,15 @@ def tradeoff(
     entries |= {"front": line, "other points": dots}
     notes = arguments.pooling_note(source.dimensions, kept=band)
     if band is not None:
-        spread = Spread.of(source, summary.front[-1].astype(np.int64), axes, band)
-        n_slices = len(source.dimensions.coordinates[band])
-        name = style.shortened(band)
-        entries[f"its points' range over {name} ({n_slices:,})"] = draw_band(
-            ax, front, spread, colour
-        )
-        notes += _band_notes(spread, name, n_slices)
+        on_front = bands.points_along(source, summary.front[-1].astype(np.int64), band)
+        spreads = [bands.spread_of(on_front, axis) for axis in axes]
+        n_slices = on_front.dimensions.n_slices
+        name = f"lowest to highest over {style.shortened(band)} ({n_slices:,}), at the same points"
+        entries[name] = bands.draw_band(ax, spreads[0], spreads[1], colour)
+        notes.append(f"The dots and the front are pooled over {style.shortened(band)}.")
+        n_undefined = max(int(spread.n_undefined.max()) for spread in spreads)
+        if n_undefined:
+            notes.append(f"The band skips undefined values: up to {n_undefined:,} for a point.")
     for constraint in drawn:
         rule = ax.axvline if constraint.measure == axes[0].objective else ax.axhline
         entries["constraint"] = rule(constraint.limit, color=style.GREY, linewidth=1, ls="--")
@@ -140,16 +141,6 @@ def tradeoff(
     style.add_grid(ax)
     style.add_legend(ax, entries)
     return ax
-
-
-def _band_notes(spread: Spread, name: str, n_slices: int) -> list[str]:
-    notes = [f"The dots and the front are pooled over {name}."]
-    most = spread.n_lacking.max()
-    if most:
-        notes.append(
-            f"A range leaves out up to {most:,} of {n_slices:,}, where a measure is undefined."
-        )
-    return notes
 
 
 def _as_goal(goal: Goal, name: str, support: Array) -> Goal:

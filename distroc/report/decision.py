@@ -179,7 +179,8 @@ def _paragraph(*sentences: Block) -> str:
 
 def _narrowed(matrix: Block) -> Block:
     """Number the columns, where the classes' names would not fit across a page."""
-    assert isinstance(matrix, Table)
+    if not isinstance(matrix, Table):
+        return matrix
     header, *rows = matrix.rows
     is_by_class = [row[0] for row in rows] == list(header[1 : len(rows) + 1])
     if len(" ".join(map(str, header[1:]))) <= _MOST_ACROSS or not is_by_class:

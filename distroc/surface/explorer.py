@@ -18,6 +18,7 @@ from distroc.kernels.arrays import Floats
 from distroc.limits import MAX_EXPLORED_BYTES, MAX_EXPLORED_CLASSES
 from distroc.surface.analysis.best import best_point
 from distroc.surface.sources.base import PersistedSource, Source
+from distroc.surface.sources.regrouped import summed
 from distroc.surface.sources.stored import StoredSource
 from distroc.surface.store import Plan
 
@@ -27,12 +28,13 @@ _MOST_MATRIX_CLASSES = 8  # with more, a class's costs are scaled together
 class Explorer(widgets.VBox):  # type: ignore[misc]
     """The widget of `Surface.explore`. `point` is the point on show, or `None` if none is."""
 
-    def __init__(self, source: Source, goal: Goal) -> None:
+    def __init__(self, source: Source, goal: Goal, notes: Sequence[str] = ()) -> None:
         labels = goal.labels
         support = source.metadata().support
         goal.check(support)
         self._source = source
         self._goal = goal
+        self._notes = notes
         self.point: OperatingPoint | None = None
 
         has_rows = support > 0
@@ -90,7 +92,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
                 blocks = _describe(self.point)
             except DistrocError as error:  # raised, it would go to a hidden log
                 blocks = f"No answer: {error}".splitlines()
-        self._result.value = str(as_html([*blocks, *(f"Note: {text}" for text in warnings)]))
+        warned = [f"Note: {text}" for text in warnings]
+        self._result.value = str(as_html([*self._notes, *blocks, *warned]))
 
 
 def _split_constraints(goal: Goal) -> tuple[list[float], list[str]]:
@@ -147,11 +150,15 @@ def explore(source: Source, goal: Goal) -> Explorer:
         raise LimitError(
             f"explore is limited to {MAX_EXPLORED_CLASSES} classes, not {n_classes:,}. Use .best."
         )
+    dimensions = source.dimensions
+    notes = [f"The counts are pooled over {dimensions.describe()}."] if dimensions else []
+    source = summed(source, None)  # so that the slices are added up once, and not at every move
     if not isinstance(source, StoredSource | PersistedSource):
         if Plan.of(source).raw_bytes > MAX_EXPLORED_BYTES:
+            remedy = ".sum().save(store)" if dimensions else ".save(store)"
             raise LimitError(
                 "this lazy surface would be counted again at every move, and its counts take more "
-                "than 1 GiB. Explore what .save(store) returns."
+                f"than 1 GiB. Explore what {remedy} returns."
             )
         source = PersistedSource(source)
-    return Explorer(source, goal)
+    return Explorer(source, goal, notes)
