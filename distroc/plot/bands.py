@@ -56,8 +56,8 @@ def draw_band(ax: Axes, x: xr.Dataset, y: xr.Dataset, colour: str) -> Artist:
     boxes = corners.transpose(2, 0, 1)
     is_known = np.isfinite(boxes).all(axis=(1, 2))
     # The shade is opaque, so that overlaps are no darker. An edge shows a box that has no width.
-    shade = style.paler(colour, 0.3)
-    band = PolyCollection(list(boxes[is_known]), color=shade, linewidth=1, zorder=0.9)
+    shade = style.paler(colour, 0.35)
+    band = PolyCollection(list(boxes[is_known]), color=shade, linewidth=1, zorder=1.5)
     ax.add_collection(band)
     ax.autoscale_view()
     return band

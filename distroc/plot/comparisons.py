@@ -194,8 +194,10 @@ def _check_rows(models: list[_Model], labels: Labels, moving: list[int]) -> None
 
 def _notes(models: list[_Model], n_fixed: int) -> list[str]:
     notes = arguments.pooling_note(*(model.source.dimensions for model in models))
-    if n_fixed:
-        notes.append(f"The other {n_fixed} class(es) keep their observed shares.")
+    if n_fixed == 1:
+        notes.append("The other class keeps its observed share.")
+    elif n_fixed:
+        notes.append(f"The other {n_fixed:,} classes keep their observed shares.")
     if not all(np.allclose(model.priors, models[0].priors, rtol=1e-9, atol=0) for model in models):
         notes.append(f"The models' rows differ. The observed priors are those of {models[0].name}.")
     return notes

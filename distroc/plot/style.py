@@ -86,6 +86,7 @@ def axes_for(
         raise InputError(f"ax={ax!r} does not suit this plot. Give one Axes, from {example}.")
     if exclusive and has_figure(ax):
         ax.clear()
+        ax.set_aspect("auto")  # which a triangle had fixed
     return ax
 
 

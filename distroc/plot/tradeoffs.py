@@ -107,7 +107,7 @@ def tradeoff(
     cloud = summary.cloud[:, ~np.isnan(summary.cloud[0])]
     size = float(np.clip(20_000 / cloud.shape[1], 5, 20))
     colour = next(style.free_colours(ax))
-    pale = style.paler(colour, 0.33) if band is None else style.FAINT
+    pale = style.paler(colour, 0.33) if band is None else style.paler(style.GREY, 0.2)
     dots = ax.scatter(cloud[0], cloud[1], size, color=pale, linewidths=0, rasterized=True)
     # Steps, since no point lies on the slope between two others.
     (line,) = ax.plot(*front, color=colour, linewidth=2, drawstyle="steps-post")

@@ -8,6 +8,9 @@ from tempfile import TemporaryDirectory
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.naive_bayes import GaussianNB
 
 import distroc as dr
 
@@ -46,6 +49,24 @@ def draw_study(folder: Path) -> None:
     save(dr.plot.study(dr.run_study(spec, folder / "study.zarr")).figure, "study")
 
 
+def draw_folds(folder: Path) -> None:
+    X = pd.read_csv(folder / "features.csv")
+    y = X.pop("progression")
+    fold = X.index % 5
+    surfaces = {}
+    for name, model in {"LDA": LinearDiscriminantAnalysis(), "naive Bayes": GaussianNB()}.items():
+        proba = cross_val_predict(model, X, y, cv=PredefinedSplit(fold), method="predict_proba")
+        surfaces[name] = dr.roc_grid(dr.Scores(y, proba, by={"fold": fold})).persist()
+    costs = dr.read_costs(folder / "costs.csv")
+    drawn = {
+        "band": dr.plot.tradeoff(surfaces["LDA"], "recall[moderate]", "recall[rapid]", band="fold"),
+        "cost_curves": dr.plot.dominance(surfaces, costs, classes=["slow", "rapid"]),
+        "dominance": dr.plot.dominance(surfaces, costs),
+    }
+    for name, ax in drawn.items():
+        save(ax.figure, name)
+
+
 def main(folder: Path) -> None:
     subprocess.run([sys.executable, "-m", "distroc", "demo", "--out", folder], check=True)
     scores, test = (
@@ -66,6 +87,7 @@ def main(folder: Path) -> None:
     }
     for name, ax in drawn.items():
         save(ax.figure, name)
+    draw_folds(folder)
     draw_study(folder)
 
 

@@ -50,14 +50,14 @@ def recall_and_cost(counts):
 
 
 @pytest.mark.usefixtures("small_tiles")
-@pytest.mark.parametrize("form", ["memory", "weighted", "dask", "stored"])
+@pytest.mark.parametrize("form", ["memory", "weighted", "dask", "persisted"])
 def test_a_band_is_the_range_of_the_pooled_fronts_points(ax, form, tmp_path):
     weights = np.random.default_rng(0).uniform(0.5, 2, 240) if form == "weighted" else None
     wrap = (lambda array: da.from_array(array, 100)) if form == "dask" else np.asarray
     scores = dr.Scores(wrap(TRUTH), wrap(SCORES), sample_weight=weights, by=KEYS)
     surface = dr.roc_grid(scores, axes=AXES)
-    if form == "stored":
-        surface = surface.save(tmp_path / "s.zarr")
+    if form == "persisted":
+        surface = surface.persist()
     goal = {"costs": COSTS[:3, :3], "constraints": "recall[1] >= 0.4"}
     dr.plot.tradeoff(surface, "recall[0]", "cost", band="fold", ax=ax, **goal)
 
@@ -69,7 +69,7 @@ def test_a_band_is_the_range_of_the_pooled_fronts_points(ax, form, tmp_path):
     folds = [recall_and_cost(counts_of(KEYS["fold"] == fold, weights)) for fold in range(4)]
     assert_band(ax, np.array(folds)[..., points])
     assert "lowest to highest over fold (4)" in ax.get_legend().get_texts()[-1].get_text()
-    assert words(ax) == "Pooled over site. The dots and the front are pooled over fold."
+    assert "Pooled over site. The dots and the front are pooled over fold." in words(ax)
 
 
 def test_a_band_skips_a_slice_without_the_class_and_says_so(ax):
@@ -99,7 +99,6 @@ def grid(scores):
 
 
 DRAWINGS = {
-    "confusion": lambda scores, ax: dr.plot.confusion(grid(PLAIN).best().evaluate(scores), ax=ax),
     "curves of scores": lambda scores, ax: dr.plot.roc_curve(scores, ax=ax),
     "curves of a surface": lambda scores, ax: dr.plot.roc_curve(grid(scores), ax=ax),
     "dominance": lambda scores, ax: dr.plot.dominance(

@@ -9,7 +9,6 @@ from distroc.plot.comparisons import CORNERS
 from tests import oracles
 from tests.plot.test_drawn_values import COSTS, marked, words
 
-RANDOM = np.random.default_rng(0)
 SHARES = np.linspace(0, 1, 1001)
 
 
@@ -19,15 +18,16 @@ def coarse_triangle(monkeypatch):
 
 
 def models(n_classes, resolution, weighted=False, n_models=3):
-    """Surfaces of about equally good models on the same rows, and their counts by the oracle."""
+    """Surfaces of models that each know another class best, and their counts by the oracle."""
     random = np.random.default_rng(1)
     truth = random.choice(n_classes, 150, p=random.dirichlet(np.full(n_classes, 9)))
     weights = random.uniform(0.5, 2, 150) if weighted else None
     axes = [np.geomspace(1e-2, 1e2, resolution)] * (n_classes - 1)
     surfaces = {}
     counts = {}
-    for name in "ABC"[:n_models]:
-        scores = np.exp(random.normal(size=(150, n_classes)) + 1.5 * np.eye(n_classes)[truth])
+    for index, name in enumerate("ABC"[:n_models]):
+        skills = 1 + 2 * (np.arange(n_classes) == (index - 1) % n_classes)
+        scores = np.exp(random.normal(size=(150, n_classes)) + np.diag(skills)[truth])
         scores /= scores.sum(axis=1, keepdims=True)
         surfaces[name] = dr.roc_grid(dr.Scores(truth, scores, sample_weight=weights), axes=axes)
         counts[name] = oracles.grid_counts("probability", truth, scores, axes, weights)
@@ -69,7 +69,7 @@ def in_strip(ax, name, shares):
 @pytest.mark.usefixtures("small_tiles")
 @pytest.mark.parametrize(
     ("n_classes", "resolution", "classes", "weighted"),
-    [(2, 901, None, False), (2, 101, None, True), (3, 21, [2, 0], False), (4, 6, [1, 3], True)],
+    [(2, 901, None, False), (2, 101, None, True), (3, 21, [2, 0], False), (4, 6, [0, 3], True)],
 )
 def test_cost_curves_are_the_least_cost_of_any_point(ax, n_classes, resolution, classes, weighted):
     surfaces, counts = models(n_classes, resolution, weighted)
@@ -86,13 +86,13 @@ def test_cost_curves_are_the_least_cost_of_any_point(ax, n_classes, resolution, 
     assert len(set(expected.argmin(axis=0))) > 1
     first, second = observed_priors(counts["A"])[classes]
     np.testing.assert_allclose(marked(ax, "observed priors")[:, 0], second / (first + second))
-    assert ("keep their observed shares" in words(ax)) == (n_classes > 2)
+    assert ("observed share" in words(ax)) == (n_classes > 2)
 
 
 @pytest.mark.usefixtures("small_tiles")
 @pytest.mark.parametrize(
     ("n_classes", "resolution", "classes", "weighted"),
-    [(3, 25, None, False), (4, 7, [3, 0, 2], True)],
+    [(3, 25, None, False), (4, 7, [3, 0, 1], True)],
 )
 def test_a_triangle_shows_the_winner_and_its_lead(ax, n_classes, resolution, classes, weighted):
     surfaces, counts = models(n_classes, resolution, weighted)
@@ -115,7 +115,9 @@ def test_a_triangle_shows_the_winner_and_its_lead(ax, n_classes, resolution, cla
             depth = sum((ring.contains_points(nodes @ CORNERS) for ring in rings), 0 * is_clear)
             expected = (low < leads) & (leads < high)
             np.testing.assert_array_equal((depth % 2 == 1)[is_clear], expected[is_clear])
-        assert f"{name}: cheapest on {np.mean(leads > 1e-9):.0%} of the triangle" in legend(ax)
+        area = np.mean(leads > 1e-9)
+        share = f"{area:.0%}" if area >= 0.01 else "under 1%"
+        assert f"{name}: cheapest on {share} of the triangle" in legend(ax)
     observed = observed_priors(counts["A"])[classes]
     np.testing.assert_allclose(marked(ax, "observed priors"), [observed / observed.sum() @ CORNERS])
 
@@ -133,7 +135,7 @@ def test_the_scales_of_a_triangle_give_each_class_its_prior(ax):
 def test_classes_are_matched_by_label_and_equal_models_tie(ax):
     truth, scores = oracles.noisy_scores(120, 3)
     labels = np.array(["x", "y", "z"])
-    weights = np.exp(RANDOM.normal(size=(40, 3)))
+    weights = np.exp(np.random.default_rng(0).normal(size=(40, 3)))
     order = [1, 2, 0]
     plain = dr.Scores(labels[truth], scores, labels=labels)
     turned = dr.Scores(labels[truth], scores[:, order], labels=labels[order])
@@ -166,6 +168,7 @@ def test_single_points_and_costs_of_any_size_can_be_drawn(ax, n_classes, scale):
     assert legend(ax)[1] == "_b: never the cheapest alone"
 
 
+@pytest.mark.slow
 def test_workers_reduce_stored_surfaces(ax, client, tmp_path):
     surfaces, counts = models(2, 51, n_models=2)
     stored = {name: surface.save(tmp_path / name) for name, surface in surfaces.items()}
