@@ -54,6 +54,29 @@ def describe_costs(goal: Goal) -> list[Block]:
 
 
 def describe_priors(goal: Goal) -> list[Block]:
+    """State the goal's priors, and the range of each share that the scenarios set."""
+    return [*_fixed_priors(goal), *_prior_ranges(goal)]
+
+
+def _prior_ranges(goal: Goal) -> list[Block]:
+    given = [scenario.priors for scenario in goal.cost.scenarios] if goal.cost else []
+    priors = [shares for shares in given if shares is not None]
+    if not priors or len(priors) < len(given):
+        return []
+    if goal.priors is not None and (np.array(priors) == goal.priors).all():
+        return []
+    lows = np.min(priors, axis=0)
+    highs = np.max(priors, axis=0)
+    ranges = []
+    for true in np.flatnonzero(~np.isnan(lows)):
+        ends = dict.fromkeys([percent(lows[true]), percent(highs[true])])
+        ranges.append(f"{goal.labels[true]} {' to '.join(ends)}")
+    ending = ", …" if len(ranges) > _PRIORS_SHOWN else "."
+    shown = ", ".join(ranges[:_PRIORS_SHOWN])
+    return [f"Priors in the scenarios: {shown}{ending}"] if ranges else []
+
+
+def _fixed_priors(goal: Goal) -> list[Block]:
     if goal.priors is None:
         return []
     pairs = zip(goal.labels[:_PRIORS_SHOWN], goal.priors, strict=False)
@@ -303,7 +326,7 @@ def _standings(record: Record, outcomes: dict[str, Outcome]) -> Table:
     for constraint in goal.constraints:
         standings = [_standing(goal, constraint, outcome) for outcome in outcomes.values()]
         rows.append([f"{constraint}{suffix}", *standings])
-    return Table(rows, _across_in_words(record))
+    return Table(rows, _across_in_words(record).removesuffix("."))
 
 
 def _worst_classes(space: DecisionSpace, counts: dict[str, Array]) -> list[Block]:

@@ -312,7 +312,7 @@ def _as_partial_priors(
     if stated_rest is not None and not _is_near(stated_rest, rest):
         raise InputError(f"{argument} gives `...` {stated_rest!r}, but the rest is {rest:g}.")
     if rest <= ROUNDED_SUM:
-        return shares / shares.sum()
+        return np.asarray(shares / shares.sum())
     if not is_open.any():
         return None
     shares[is_open] = np.nan
@@ -324,4 +324,4 @@ def _as_partial_priors(
 
 
 def _is_near(share: Any, expected: float) -> bool:
-    return isinstance(share, Real) and abs(share - expected) <= _ROUNDED_SHARES
+    return isinstance(share, Real) and abs(float(share) - expected) <= _ROUNDED_SHARES

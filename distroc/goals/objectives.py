@@ -153,7 +153,7 @@ class Cost(Objective):
         """Those that can be the worst. At equal priors, one that is dearest in every cell is."""
         if len(self.listed) == 1:
             return self.listed
-        kept = []
+        kept: list[int] = []
         for group in group_by_priors(self.listed):
             costs = np.array([self.listed[index].costs for index in group])
             is_dearest = (costs == costs.max(axis=0)).all(axis=(1, 2))

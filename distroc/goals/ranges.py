@@ -265,7 +265,7 @@ class _PriorRange:
                     yield filled
             if len(waiting) <= MAX_SCENARIO_CORNERS:  # no caller reads further
                 can_rise[: max(raised, default=0)] = False  # so that each set comes up once
-                waiting += [[*raised, index] for index in np.flatnonzero(can_rise & fits)]
+                waiting += [[*raised, index] for index in np.flatnonzero(can_rise & fits).tolist()]
 
     def sample(self, random: np.random.Generator) -> dict[str, Any]:
         """Draw a vertex: raise some classes in a random order, each as far as there is room."""

@@ -111,6 +111,7 @@ def test_optimize_tunes_for_the_worst_case_and_the_point_keeps_its_goal(tmp_path
     assert point.value == pytest.approx(worst)
     low, high = point.intervals().loc["worst cost", ["low", "high"]]
     assert low < worst < high
+    assert "Priors in the scenarios: 0 2.0% to 60.0%." in point._repr_html_()
 
     point.save(tmp_path / "point.json")
     for copy in dr.OperatingPoint.load(tmp_path / "point.json"), pickle.loads(pickle.dumps(point)):

@@ -38,6 +38,7 @@ from distroc.surface.analysis.cases import (
     check_size,
     find_faults,
     name_slices,
+    slices_with_rows,
     warn_of_averages,
 )
 from distroc.surface.points import Points
@@ -83,7 +84,7 @@ def best_across(source: Source, goal: Goal, across: str) -> OperatingPoint:
     is_regret = across == "regret"
     judge = _judge_of_regret(source, goal) if is_regret else Judge(goal, goal.scenarios)
     support = _checked_support(source, goal)
-    has_rows = support.any(axis=1)
+    has_rows = slices_with_rows(support)
     batches = batches_of(source, has_rows)
 
     baselines = np.broadcast_to(0.0, (len(support), judge.n_scenarios))
@@ -148,7 +149,7 @@ def _checked_support(source: Source, goal: Goal) -> Array:
             Arg("across", "pooled"),
             ".",
         )
-    warn_of_averages(source, goal, support, support.any(axis=1))
+    warn_of_averages(source, goal, support, slices_with_rows(support))
     return support
 
 

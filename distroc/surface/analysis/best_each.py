@@ -20,6 +20,7 @@ from distroc.surface.analysis.cases import (
     check_size,
     find_faults,
     name_slices,
+    slices_with_rows,
     warn_of_averages,
 )
 from distroc.surface.points import Grid, Listed, Points
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _POINTS_READ = 2**16  # the longest span of a store's points that is read at once
 
 Shortlists = list[list[Candidate]]  # one for each slice and scenario, in C order
+Variables = dict[str, tuple[Floats, tuple[str, ...]]]  # values, and their dimensions of classes
 
 
 def best_of_each(source: Source, goal: Goal) -> xr.Dataset:
@@ -42,7 +44,7 @@ def best_of_each(source: Source, goal: Goal) -> xr.Dataset:
     support = source.slice_summary().support
     goal.check(support.sum(axis=0))
     require_points(source)
-    is_judged = support.any(axis=1)
+    is_judged = slices_with_rows(support)
     faults = find_faults(goal, support)
     for slices, _ in faults:
         is_judged[slices] = False
@@ -108,7 +110,7 @@ def _winners(shortlists: Shortlists, shape: tuple[int, ...]) -> tuple[Floats, In
     return losses, indices, counts
 
 
-def _parameters(source: Source, indices: Ints) -> dict[str, tuple[Floats, tuple[str, ...]]]:
+def _parameters(source: Source, indices: Ints) -> Variables:
     """Look up the weights, offsets and thresholds that the points have, at flat indices or -1."""
     kind = source.points.kind
     n_classes = len(source.labels)
@@ -121,7 +123,7 @@ def _parameters(source: Source, indices: Ints) -> dict[str, tuple[Floats, tuple[
     names = ["weights", "offsets"] if kind.has_columns else []
     if n_classes == 2 or not kind.has_columns:
         names.append("thresholds")
-    variables = {}
+    variables: Variables = {}
     for name in names:
         found = getattr(kind, name)(table)
         values = np.full((*indices.shape, found.shape[1]), np.nan)
@@ -130,9 +132,7 @@ def _parameters(source: Source, indices: Ints) -> dict[str, tuple[Floats, tuple[
     return variables
 
 
-def _as_dataset(
-    source: Source, judge: Judge, variables: dict[str, tuple[Floats, tuple[str, ...]]]
-) -> xr.Dataset:
+def _as_dataset(source: Source, judge: Judge, variables: Variables) -> xr.Dataset:
     """Label arrays of shape (n_slices, K, *classes). Only `scenarios=` gives a `scenario`."""
     import xarray as xr  # slow to load, and queries do without it
 

@@ -37,8 +37,8 @@ class Judge:
 
     def goals(self) -> list[Goal]:
         """List the goal of each scenario by itself."""
-        objectives = [Cost((scenario,)) for scenario in self.scenarios] or [self.goal.objective]
-        return [replace(self.goal, objective=objective) for objective in objectives]
+        goals = [replace(self.goal, objective=Cost((scenario,))) for scenario in self.scenarios]
+        return goals or [self.goal]
 
     def judge(self, cells: Array, support: Array) -> Iterator[tuple[Floats, Floats]]:
         """Yield for a few points at a time their violations, (m,), and their losses, (K, m).
@@ -83,6 +83,11 @@ def check_size(source: Source, judge: Judge, numbers_per_case: int) -> None:
             f"{n_slices:,} slices × {judge.n_scenarios:,} scenarios are past the limit of "
             f"{most:,} best points. Select or sum some slices, or give fewer scenarios."
         )
+
+
+def slices_with_rows(support: Array) -> Bools:
+    """Mark the slices that have rows. `support` has the shape (n_slices, C)."""
+    return np.asarray(support.any(axis=1))
 
 
 def find_faults(goal: Goal, support: Array) -> list[tuple[Ints, InputError]]:
