@@ -225,14 +225,15 @@ class Shards:
 
     def require_fixed_order(self, name: str) -> None:
         """Refuse rows that cannot be paired by position."""
-        if self._is_shuffled():
+        if self.is_shuffled():
             raise InputError(
                 f"the scores and {name} cannot be paired: one is from a Dask frame that was "
                 "shuffled, sorted or merged, so its rows come in no fixed order. Take both from "
                 "that one frame."
             )
 
-    def _is_shuffled(self) -> bool:
+    def is_shuffled(self) -> bool:
+        """Tell whether the rows may come in another order each time that they are read."""
         return self._table is not None and any(map(is_shuffled, self._table.columns.values()))
 
     def _fixed_sizes(self, name: str) -> Sequence[int]:
@@ -256,7 +257,7 @@ class Shards:
         self, function: Callable[[Any], Any], dtype: Any, shape: Sequence[int] = ()
     ) -> Any:
         """Return a Dask array of `function(rows)`, which has the shape (rows, *shape)."""
-        if self._is_shuffled():
+        if self.is_shuffled():
             raise InputError(
                 "the input is from a Dask frame that was shuffled, sorted or merged, so its rows "
                 "come in no fixed order, and the results could not be paired with them. Call "

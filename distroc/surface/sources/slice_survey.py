@@ -34,7 +34,10 @@ class SliceSurvey:
             support = summary.support.sum(axis=0)
             report_size(result.n_read, result.n_kept, support.sum())
             rows.support = support
-        return cls(rows.dimensions, summary, found.ranges)
+        ranges = found.ranges
+        if rows.shards.is_shuffled():  # the next pass may find a row in another shard
+            ranges = np.full_like(ranges, [0, rows.dimensions.n_slices])
+        return cls(rows.dimensions, summary, ranges)
 
     @cached_property
     def pooled(self) -> RowSummary:
