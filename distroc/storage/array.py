@@ -15,7 +15,7 @@ from distroc.errors import DistrocError, StoreError
 from distroc.kernels.arrays import Array
 from distroc.storage.lease import Folder, Lease
 from distroc.storage.location import Location
-from distroc.storage.tiling import Region, on_last_axes, shape_of, tile_at, tiles_within
+from distroc.storage.tiling import Region, Shape, on_last_axes, shape_of, tile_at, tiles_within
 from distroc.storage.zarr_files import ZarrFiles
 
 REPAIR = "Run the call or command that made it again, which redoes only what is missing."
@@ -87,6 +87,17 @@ class StoredArray:
         )
         return cls(array, store)
 
+    def with_shape(self, shape: Shape) -> StoredArray:
+        """View the same chunks as an array of another shape. This writes nothing."""
+        metadata: Any = self.array.metadata.update_shape(shape)
+        array = zarr.AsyncArray(metadata, self.array.store_path, config=_CONFIG)
+        return StoredArray(zarr.Array(array), self.store)
+
+    def record_shape(self, shape: Shape) -> None:
+        """Change the shape in the metadata. Unlike Zarr's `resize`, this deletes no chunk."""
+        if self.array.shape != shape:
+            self.with_shape(shape).array.update_attributes({})
+
     def write(self, region: Region, values: Any) -> None:
         self.store.hold()
         try:
@@ -100,7 +111,8 @@ class StoredArray:
     def has(self, region: Region, values: Array) -> bool:
         """Tell whether a region is readable and holds exactly these values."""
         found = self.try_read(self._on_all_axes(region))
-        return found is not None and np.array_equal(found, values)
+        may_be_nan = values.dtype.kind == "f"
+        return found is not None and np.array_equal(found, values, equal_nan=may_be_nan)
 
     def _on_all_axes(self, region: Region) -> Region:
         """Extend a region by the whole of the leading axes that it leaves out."""

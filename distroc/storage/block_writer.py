@@ -53,7 +53,9 @@ class BlockWriter:
     def is_whole(self, block: Region) -> bool:
         """Tell whether a block's record and all of its data can be read."""
         try:
-            self.store.open(RECORDS_ARRAY).read(coarsen(block, self.tiling.block))
+            record = self.store.open(RECORDS_ARRAY).read(coarsen(block, self.tiling.block))
+            if record.item() != size_of(block):
+                return False
             for name, region in self.parts(self.tiling, block):
                 self.store.open(name).read(region)
         except StoreError:
@@ -61,15 +63,16 @@ class BlockWriter:
             return False
         return True
 
-    def unfinished(self) -> list[Region]:
-        """List the blocks that have no record, or whose data cannot be read."""
-        blocks = self.tiling.blocks()
-        recorded_sizes = recorded_blocks(self.store)
-        recorded = [
-            block
-            for number, block in enumerate(blocks)
-            if recorded_sizes.get(number) == size_of(block)
-        ]
+    def unfinished(self, among: Sequence[Region] | None = None) -> list[Region]:
+        """List the blocks that have no record, or whose data cannot be read.
+
+        With `among`, only those blocks are looked at, and the store's records are not listed.
+        """
+        blocks = self.tiling.blocks() if among is None else among
+        recorded = blocks
+        if among is None:
+            numbers = recorded_blocks(self.store)
+            recorded = [block for number, block in enumerate(blocks) if number in numbers]
         checks = (lazy.call("check", self.is_whole, block) for block in recorded)
         are_whole = lazy.compute(checks, stage("Checking", len(recorded)))
         finished = {corner_of(block) for block in compress(recorded, are_whole)}

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,10 @@ from distroc.kernels.arrays import Array
 from distroc.storage.array import StoredArray
 from distroc.storage.lease import Folder, Lease, taken_over
 from distroc.storage.location import Location
+from distroc.storage.tiling import Shape
 
 FORMAT = 1
+SLICED_FORMAT = 2  # of a surface with dimensions, which a reader of format 1 would misread
 
 EARLIER = "earlier_"  # with a number, it names a copy of what the store held before
 ROOT = "zarr.json"
@@ -31,9 +33,10 @@ def read_attributes(location: Location, retry_seconds: float = 0) -> dict[str, A
         version = attributes["distroc_format"]
     except (ValueError, KeyError, TypeError):
         return None
-    if version != FORMAT:
+    known = SLICED_FORMAT if "dimensions" in attributes else FORMAT
+    if version != known:
         raise StoreError(
-            f"{location} has store format {version}, and this distroc knows format {FORMAT}. "
+            f"{location} has store format {version}, and this distroc knows format {known}. "
             "Upgrade distroc."
         )
     return attributes
@@ -93,6 +96,7 @@ class Store:
     _retry_seconds: float = field(init=False)
     _lease: Lease | None = None
     _claimed_attributes: dict[str, Any] | None = None  # if it was finished, and so needed no lease
+    _shapes: Mapping[str, Shape] = field(default_factory=dict)  # see `with_shapes`
 
     def __post_init__(self) -> None:
         self._retry_seconds = self.location.retry_seconds
@@ -114,6 +118,34 @@ class Store:
         if not is_same_job:
             store.reset(attributes, keep_earlier=not overwrite)
         return store
+
+    @classmethod
+    def take_over(
+        cls, location: Location, fingerprint: str, seen: Mapping[str, Any], keys: Sequence[str]
+    ) -> "Store":
+        """Take the lease for work that was planned on the attributes `seen`.
+
+        If another run has changed any of their `keys` since, the plan is void, and is refused.
+        """
+        store = cls(location, fingerprint)
+
+        def check_unchanged() -> None:
+            found = read_attributes(location, location.retry_seconds) or {}
+            if any(found.get(key) != seen.get(key) for key in keys):
+                raise StoreError(
+                    f"another run has written to {location} just now, so this one stopped. Run "
+                    "it again."
+                )
+
+        check_unchanged()  # a refused run must not stop a running one
+        store._lease = Lease.take(store.folder)
+        with store.released_if_refused():
+            check_unchanged()
+        return store
+
+    def with_shapes(self, shapes: Mapping[str, Shape]) -> "Store":
+        """Return a handle that sees some arrays in other shapes than their metadata gives."""
+        return replace(self, _shapes=shapes)
 
     @contextmanager
     def released_if_refused(self) -> Iterator[None]:
@@ -204,7 +236,8 @@ class Store:
             self.attributes()
 
     def open(self, name: str) -> StoredArray:
-        return StoredArray.open(self, name)
+        stored = StoredArray.open(self, name)
+        return stored.with_shape(self._shapes[name]) if name in self._shapes else stored
 
     def holds(self, name: str) -> bool:
         """Tell whether an array of this name can be opened."""

@@ -3,22 +3,30 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
 from dask.utils import format_bytes
 
 from distroc.data.shards import SHARD_CELLS
-from distroc.errors import InputError, LimitError, StoreError
-from distroc.parallel import lazy
+from distroc.errors import Arg, InputError, LimitError, StoreError
 from distroc.storage.array import REPAIR
 from distroc.storage.location import Location
 from distroc.storage.store import Store, check_claim, read_attributes
-from distroc.storage.tiling import Region, Tiling
+from distroc.storage.tiling import Tiling, count_tiles
 from distroc.surface.axes import SKELETON, SpanningGrid, standard_grid
-from distroc.surface.points import Grid, Points
+from distroc.surface.points import Grid
+from distroc.surface.slice_store import check_whole, save_slices
 from distroc.surface.sources.base import Source
 from distroc.surface.sources.counted import CountedSource
 from distroc.surface.sources.layout import attributes_of, block_writer, claim, lay_out
-from distroc.surface.sources.stored import StoredSource, read_grid
+from distroc.surface.sources.slice_layout import plan_tiling
+from distroc.surface.sources.stored import StoredSource
+from distroc.surface.sources.stored_points import (
+    is_same_grid,
+    read_grid,
+    save_points,
+    unwritten_points,
+)
+from distroc.surface.sources.stored_points import write_points as write_points
+from distroc.surface.sources.stored_slices import StoredSlices
 
 COMPRESSION = 8  # assumed; the real ratio is known only when the counts are
 
@@ -42,16 +50,21 @@ class Plan:
         if source.dtype.kind == "u" and source.known_support() is None:
             itemsize = min(itemsize, 4)  # uncounted rows get a type that is wider than they need
         point_bytes = len(source.labels) ** 2 * itemsize
-        raw_bytes = tiling.n_points * point_bytes
-        block_bytes = math.prod(map(min, tiling.block, tiling.shape)) * point_bytes
+        raw_bytes = source.dimensions.n_slices * tiling.n_points * point_bytes
+        block_points = math.prod(map(min, tiling.block, tiling.shape))
+        block_bytes = math.prod(source.slice_edges()) * block_points * point_bytes
+        n_blocks = (
+            math.prod(count_tiles(source.dimensions.shape, source.slice_edges())) * tiling.n_blocks
+        )
+        is_sliced = source.dimensions and tiling.n_points
         # A block and its copy on the way to disk, or the shards' tables that are being added;
         # and a shard of rows with the kernel's working copies.
         n_tables = min(source.tasks_per_block, 6) + 1
         return cls(
             n_points=tiling.n_points,
-            n_blocks=tiling.n_blocks,
-            n_chunks=tiling.n_chunks,
-            n_tasks=tiling.n_blocks * (source.tasks_per_block + 1),
+            n_blocks=n_blocks,
+            n_chunks=plan_tiling(source).n_chunks if is_sliced else tiling.n_chunks,
+            n_tasks=n_blocks * (source.tasks_per_block + 1),
             memory_per_thread=n_tables * block_bytes + 4 * 8 * SHARD_CELLS,
             raw_bytes=raw_bytes,
             disk_bytes=raw_bytes // COMPRESSION,
@@ -89,8 +102,20 @@ def check_not_read(source: Source, location: Location) -> None:
 
 def save(
     source: Source, location: Location, *, overwrite: bool, append_dim: str | None = None
-) -> StoredSource:
+) -> Source:
     """Write a surface to a store, or finish it there. Every refusal precedes the first write."""
+    if append_dim is not None:
+        source.dimensions.require(append_dim, "append_dim")
+        if overwrite:
+            raise InputError(
+                Arg("append_dim", flag="--append"),
+                " keeps what a store holds, and ",
+                Arg("overwrite", True),
+                " replaces it. Give one of them.",
+            )
+    if isinstance(source, StoredSlices) and location.url in source.stores:
+        check_whole(source)
+        return source
     if isinstance(source, StoredSource) and location.url in source.stores:
         if block_writer(source.store, source.tiling).unfinished():
             raise StoreError(f"{location} is damaged, and cannot be mended from itself. {REPAIR}")
@@ -99,6 +124,8 @@ def save(
         raise InputError("the surface has no points to save. Relax its constraints.")
     check_not_read(source, location)
     check_place(source, location)
+    if source.dimensions:
+        return save_slices(source, location, overwrite=overwrite, append_dim=append_dim)
     source = _on_stored_axes(source, location, overwrite=overwrite)
     metadata = source.metadata()
     store = claim(location, metadata, attributes_of(source, metadata), overwrite=overwrite)
@@ -108,7 +135,10 @@ def save(
     lay_out(store, source, metadata, tiling)
     if not isinstance(source.points, Grid):
         store.update(tiling=vars(tiling), rounds=list(source.rounds or tiling.shape))
-        _save_points(store, tiling.blocks(), source.points)
+        missing = unwritten_points(store, tiling.blocks(), source.points)
+        if missing:
+            store.update(complete=False)
+        save_points(store, missing, source.points)
     writer = block_writer(store, tiling)
     writer.fill(writer.unfinished(), source.counts, "Counting")
     return StoredSource(store.finish())
@@ -131,37 +161,6 @@ def _on_stored_axes(source: Source, location: Location, *, overwrite: bool) -> S
     # Stores that lack this attribute were begun when the default axes ignored the scores.
     may_predate = isinstance(points, SpanningGrid) and "spans_scores" not in attributes
     is_replaced = overwrite and attributes["complete"]
-    if may_predate and not is_replaced and _is_same(grid, standard_grid(grid.kind, grid.shape)):
+    if may_predate and not is_replaced and is_same_grid(grid, standard_grid(grid.kind, grid.shape)):
         return stored
-    return stored if _is_same(grid, points) else source
-
-
-def _is_same(grid: Grid, other: Grid) -> bool:
-    """Allow for another processor, which may round a power or a log otherwise."""
-    offsets = np.concatenate(grid.offsets)
-    other_offsets = np.concatenate(other.offsets)
-    return bool(np.allclose(offsets, other_offsets, rtol=1e-14, atol=1e-15))
-
-
-def _save_points(store: Store, blocks: list[Region], points: Points) -> None:
-    """Write the parameters of scattered points, in the blocks that do not hold them yet."""
-    are_written = lazy.compute(
-        lazy.call("points", _has_points, store, block, points.within(block)) for block in blocks
-    )
-    missing = [
-        block for block, is_written in zip(blocks, are_written, strict=True) if not is_written
-    ]
-    if missing:
-        store.update(complete=False)
-        lazy.compute(
-            lazy.call("points", write_points, store, block, points.within(block))
-            for block in missing
-        )
-
-
-def _has_points(store: Store, region: Region, points: Points) -> bool:
-    return store.open(points.kind.parameter_name).has(region, points.table().T)
-
-
-def write_points(store: Store, region: Region, points: Points) -> None:
-    store.open(points.kind.parameter_name).write(region, points.table().T)
+    return stored if is_same_grid(grid, points) else source

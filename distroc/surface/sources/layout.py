@@ -12,7 +12,7 @@ from distroc.kernels.counting.boxes import box_bounds
 from distroc.storage.block_writer import RECORDS, BlockWriter, Parts, require_records
 from distroc.storage.location import Location
 from distroc.storage.store import Store, read_attributes
-from distroc.storage.tiling import Region, Tiling, coarsen, count_tiles
+from distroc.storage.tiling import Region, Shape, Tiling, coarsen, count_tiles
 from distroc.surface.points import Grid, Points
 from distroc.surface.sources.base import Source, SurfaceMetadata
 
@@ -46,15 +46,10 @@ def _block_values(tiling: Tiling, counts: Array) -> Sequence[Array]:
     return counts, box_bounds(counts, tiling.box)
 
 
-def _small_arrays(
-    labels: Labels, points: Points, metadata: SurfaceMetadata
-) -> dict[str, tuple[Sequence[str], Array]]:
-    """Map the name of each array that the driver writes to its dimensions and values."""
+def _point_arrays(labels: Labels, points: Points) -> dict[str, tuple[Sequence[str], Array]]:
+    """Map the name of each coordinate of the classes and points to its dimensions and values."""
     classes = label_array(labels)
     arrays: dict[str, tuple[Sequence[str], Array]] = {dim: ([dim], classes) for dim in CELL_DIMS}
-    arrays["support"] = (["true"], metadata.support)
-    if metadata.argmax_counts is not None:
-        arrays["argmax_counts"] = (CELL_DIMS, metadata.argmax_counts)
     if isinstance(points, Grid):
         for dim, weights, offsets in zip(points.dims, points.weights, points.offsets, strict=True):
             arrays[dim] = ([dim], weights)
@@ -66,9 +61,25 @@ def _small_arrays(
     return arrays
 
 
+def point_members(points: Points) -> list[str]:
+    """Name the arrays that `lay_out_points` creates. This does not compute a grid's axes."""
+    if isinstance(points, Grid):
+        offsets = [dim.replace("weight", "offset") for dim in points.dims]
+        return [*CELL_DIMS, *points.dims, *offsets]
+    name = points.kind.parameter_name
+    return [*CELL_DIMS, parameter_dim(name), name]
+
+
+def _summary_arrays(metadata: SurfaceMetadata) -> dict[str, tuple[Sequence[str], Array]]:
+    arrays: dict[str, tuple[Sequence[str], Array]] = {"support": (["true"], metadata.support)}
+    if metadata.argmax_counts is not None:
+        arrays["argmax_counts"] = (CELL_DIMS, metadata.argmax_counts)
+    return arrays
+
+
 def attributes_of(source: Source, metadata: SurfaceMetadata) -> dict[str, Any]:
     points = source.points
-    members = [*_small_arrays(source.labels, points, metadata), COUNTS, BOUNDS.partition("/")[0]]
+    members = [*point_members(points), *_summary_arrays(metadata), COUNTS, BOUNDS.partition("/")[0]]
     attributes = {
         "content": "surface",
         "layout": "grid",
@@ -83,7 +94,6 @@ def attributes_of(source: Source, metadata: SurfaceMetadata) -> dict[str, Any]:
         return attributes | {"spans_scores": metadata.spans_scores}
     return attributes | {
         "layout": "points",
-        "members": [*members, RECORDS, points.kind.parameter_name],
         "rounds": list(source.rounds or points.shape),
     }
 
@@ -113,32 +123,41 @@ def claim(
     return store
 
 
+def lay_out_points(store: Store, labels: Labels, points: Points, chunk: Shape) -> list[str]:
+    """Create the arrays of the classes and the points. Return the names of a grid's offsets."""
+    offset_chunks = {}
+    if isinstance(points, Grid):
+        # xarray warns if a Dataset's variables are cut differently along one dimension.
+        offset_chunks = {f"offset_{k}": (edge,) for k, edge in enumerate(chunk, start=1)}
+    else:
+        name = points.kind.parameter_name
+        width = points.kind.n_parameters(len(labels))
+        store.require(
+            name,
+            (parameter_dim(name), *points.dims),
+            (width, *points.shape),
+            np.float64,
+            chunks=(width, *chunk),
+        )
+
+    attributes = axis_attributes(labels)
+    for name, (dims, values) in _point_arrays(labels, points).items():
+        chunks = offset_chunks.get(name, values.shape)
+        store.require_values(name, dims, values, chunks=chunks, attributes=attributes.get(name))
+    return list(offset_chunks)
+
+
 def lay_out(store: Store, source: Source, metadata: SurfaceMetadata, tiling: Tiling) -> None:
     """Create or resize the arrays, in the driver. What an earlier run left whole is kept."""
     points = source.points
     n_classes = len(source.labels)
     cell_shape = (n_classes, n_classes)
-    chunk = tiling.chunk
-    offset_chunks = {}
-    if isinstance(points, Grid):
-        chunk = tuple(map(min, chunk, tiling.shape))
-        # xarray warns if a Dataset's variables are cut differently along one dimension.
-        offset_chunks = {f"offset_{k}": (edge,) for k, edge in enumerate(chunk, start=1)}
-    else:
-        name = points.kind.parameter_name
-        width = points.kind.n_parameters(n_classes)
-        store.require(
-            name,
-            (parameter_dim(name), *points.dims),
-            (width, *tiling.shape),
-            np.float64,
-            chunks=(width, *chunk),
-        )
-
-    attributes = axis_attributes(source.labels)
-    for name, (dims, values) in _small_arrays(source.labels, points, metadata).items():
-        chunks = offset_chunks.get(name, values.shape)
-        store.require_values(name, dims, values, chunks=chunks, attributes=attributes.get(name))
+    chunk = (
+        tuple(map(min, tiling.chunk, tiling.shape)) if isinstance(points, Grid) else tiling.chunk
+    )
+    offsets = lay_out_points(store, source.labels, points, chunk)
+    for name, (dims, values) in _summary_arrays(metadata).items():
+        store.require_values(name, dims, values, chunks=values.shape)
 
     store.require(
         COUNTS,
@@ -146,7 +165,7 @@ def lay_out(store: Store, source: Source, metadata: SurfaceMetadata, tiling: Til
         (*cell_shape, *tiling.shape),
         source.dtype,
         chunks=(*cell_shape, *chunk),
-        attributes={"coordinates": " ".join(offset_chunks)} if offset_chunks else {},
+        attributes={"coordinates": " ".join(offsets)} if offsets else {},
     )
     box_dims = [f"box_{k}" for k in range(1, len(points.dims) + 1)]
     store.require(
