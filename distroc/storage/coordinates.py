@@ -113,7 +113,7 @@ def _decode(dtype: Any, values: Any, right_edges: Array | None = None) -> pd.Ind
     if isinstance(dtype, pd.IntervalDtype):
         left = _decode(dtype.subtype, values)
         right = _decode(dtype.subtype, right_edges)
-        return pd.IntervalIndex.from_arrays(left, right, dtype=dtype)
+        return pd.IntervalIndex.from_arrays(left, right, closed=dtype.closed)
     if isinstance(dtype, pd.PeriodDtype):
         return pd.PeriodIndex(values.view("datetime64[us]"), dtype=dtype)
     if isinstance(dtype, pd.DatetimeTZDtype):
