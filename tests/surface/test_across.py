@@ -68,8 +68,8 @@ def first_best(losses):
     return tied[SPREADS[tied].argmin()]
 
 
-@pytest.fixture(scope="module", params=["blocks", "weighted points", "dask"])
-def counted(request):
+@pytest.fixture(scope="module", params=["blocks", "weighted points", "dask", "stored"])
+def counted(request, tmp_path_factory):
     """Give a surface over folds, and its counts by brute force."""
     weights = WEIGHTS if request.param == "weighted points" else None
     values = da.from_array(VALUES, (100, 3)) if request.param == "dask" else VALUES
@@ -77,6 +77,8 @@ def counted(request):
     counts = counts_by_fold(1 if weights is None else weights)
     if request.param == "weighted points":
         return dr.roc_points(scores, POINTS), counts
+    if request.param == "stored":
+        return dr.roc_points(scores, POINTS).save(tmp_path_factory.mktemp("s") / "s.zarr"), counts
     if request.param == "dask":
         return dr.roc_grid(scores, axes=AXES), counts
     with patch.multiple("distroc.storage.tiling", **SMALL_BLOCKS):
