@@ -79,6 +79,8 @@ def confusion(point: OperatingPoint, *, argmax: bool = False, ax: Axes | None = 
     style.add_colour_bar(ax, image, "share of the true class", format=PercentFormatter(1))
     title = "Plain argmax" if argmax else "Chosen point"
     note = f"{style.shortened(record.goal.name, 48)}: {number(outcome.value)}"
+    if record.across is not None and record.across.dimensions:
+        note += f", pooled over {style.shortened(record.across.dimensions, 48)}"
     style.label_axes(
         ax,
         "predicted class" if record.goal.space.is_square else "action",

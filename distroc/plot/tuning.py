@@ -168,7 +168,7 @@ def tradeoff_curve(
                 f"The point's {measure_name} is not known. Evaluate it on rows to mark it."
             )
         else:
-            lines += ax.plot(x, point.value, label="chosen point", **marker)
+            lines += ax.plot(x, record_of(point).outcome.value, label="chosen point", **marker)
     n_missed = curve["value"].isna().sum()
     if n_missed:
         notes.append(f"{n_missed} of the {len(curve)} limits cannot be met.")

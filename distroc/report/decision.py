@@ -1,5 +1,6 @@
 """The report that recommends an operating point."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,14 +13,16 @@ from distroc import plot
 from distroc.data.scores import Scores
 from distroc.decision import describe
 from distroc.decision.point import OperatingPoint, record_of
+from distroc.decision.record import Record
 from distroc.decision.results import Outcome
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number, percent
 from distroc.errors import InputError, collecting, warn
+from distroc.goals.conditions import Scenario
 from distroc.goals.confusion import Population, table_of
 from distroc.goals.goal import FEW_ROWS, Goal
 from distroc.goals.measures import MEASURES, quote
 from distroc.goals.objectives import UserFunction
-from distroc.kernels.arrays import Array
+from distroc.kernels.arrays import Array, Floats
 from distroc.limits import MAX_DRAWN_CURVES
 from distroc.plot.matrices import matrix_size
 from distroc.report.evidence import Evidence, describe_segment_values
@@ -39,6 +42,7 @@ _BAYES_RULE = (
 _MOST_ACROSS = 50  # characters
 _MOST_CURVE_CELLS = 2500  # classes × actions, beyond which a curve would keep the reader waiting
 _MOST_DROPPED = 4  # constraints that are tried without, since each takes a search
+_MOST_SCENARIOS = 6  # that are shown one by one
 _AIMS = {
     "accuracy": "the fewest errors",
     "balanced_accuracy": "the best mean recall",
@@ -63,6 +67,9 @@ def decision_page(
         )
         held_out = None
     rows, caveat = _rows_and_caveat(shown, is_held_out=held_out is not None)
+    across = record_of(shown).across
+    if across is not None and across.method == "pooled":
+        rows += f", {across.place}"
     evidence = Evidence() if held_out is None else Evidence.of(shown, held_out, confidence, groups)
 
     record = record_of(point)
@@ -74,7 +81,7 @@ def decision_page(
     lead: list[Block] = [
         _paragraph(*_gain_in_words(point, evidence)),
         _paragraph(
-            describe.describe_goal(goal)[0],
+            describe.describe_goal(goal, record.across)[0],
             *_constraints_in_words(shown),
             *_doubts(shown, evidence.intervals),
         ),
@@ -88,6 +95,8 @@ def decision_page(
     lead.append(standing)
 
     reading = f"On {rows}."
+    if across is not None and across.method != "pooled" and across.dimensions:
+        reading = f"On {rows}, pooled over {across.dimensions}."
     if len(goal.labels) <= CLASSES_SHOWN:
         reading += " A row is a true class, and a column is what the rule decides."
     sections += [
@@ -107,6 +116,8 @@ def decision_page(
             "rules tried": size_in_words(source),
             "fingerprint": source.metadata().fingerprint,
         }
+        if source.dimensions:
+            facts["pooled over"] = source.dimensions.describe()
         sections.append(Section("Alternatives", describe_alternatives(source, point)))
         sections.append(Section("Where it comes from", [facts, _SHIPPING]))
     lead = [block for block in lead if block]
@@ -179,8 +190,7 @@ def _paragraph(*sentences: Block) -> str:
 
 def _narrowed(matrix: Block) -> Block:
     """Number the columns, where the classes' names would not fit across a page."""
-    if not isinstance(matrix, Table):
-        return matrix
+    assert isinstance(matrix, Table)
     header, *rows = matrix.rows
     is_by_class = [row[0] for row in rows] == list(header[1 : len(rows) + 1])
     if len(" ".join(map(str, header[1:]))) <= _MOST_ACROSS or not is_by_class:
@@ -206,16 +216,7 @@ def _headline(point: OperatingPoint, rows: str) -> str:
     goal = record.goal
     outcome = record.outcome
     argmax = record.argmax
-    name = f"{goal.name} per row" if goal.objective.sign > 0 else goal.name
-    name = name if "[" in name else name.replace("_", " ")
-    shown = number(outcome.value)
-    if argmax is None or not np.isfinite([outcome.value, argmax.value]).all():
-        result = f"This rule's {name} is {shown}"
-    elif shown == number(argmax.value):
-        result = f"This rule's {name} is {shown}, as is plain argmax's"
-    else:
-        verb = "lowers" if outcome.value < argmax.value else "raises"
-        result = f"This rule {verb} the {name} from {number(argmax.value)} to {shown}"
+    result = _result_in_words(record)
     if goal.priors is not None or any(s.priors is not None for s in goal.scenarios):
         rows += ", at the assumed shares of the classes"
 
@@ -230,6 +231,29 @@ def _headline(point: OperatingPoint, rows: str) -> str:
     elif argmax and _with_status("missed", goal, argmax):
         proviso = " It meets every constraint, and plain argmax does not."
     return f"{result}, on {rows}.{proviso}"
+
+
+def _result_in_words(record: Record) -> str:
+    """Set the value that chose the point against plain argmax's."""
+    goal = record.goal
+    across = record.across
+    if across is None or across.method == "pooled":
+        name = f"{goal.name} per row" if goal.objective.sign > 0 else goal.name
+        argmax_value = None if record.argmax is None else record.argmax.value
+    else:
+        name = across.name(goal)
+        argmax_value = across.argmax_value
+    name = name if "[" in name else name.replace("_", " ")
+    if across is not None and across.method != "pooled" and across.dimensions:
+        name += f" over {across.dimensions}"
+
+    shown = number(record.value)
+    if argmax_value is None or not np.isfinite([record.value, argmax_value]).all():
+        return f"This rule's {name} is {shown}"
+    if shown == number(argmax_value):
+        return f"This rule's {name} is {shown}, as is plain argmax's"
+    verb = "lowers" if record.value < argmax_value else "raises"
+    return f"This rule {verb} the {name} from {number(argmax_value)} to {shown}"
 
 
 def _with_status(status: str, goal: Goal, outcome: Outcome) -> list[str]:
@@ -289,15 +313,11 @@ def _assumptions(goal: Goal, support: Array) -> list[Block]:
     shares = {"in these rows": Population.of(support, None).priors}
     if goal.priors is not None:
         shares["assumed"] = goal.priors
-    cost_tables = []
-    for index, scenario in enumerate(scenarios, 1):
-        caption = f"Costs in scenario {index}" if len(scenarios) > 1 else "Costs"
-        cost_tables.append(_cost_table(goal, scenario.costs, caption))
-        if scenario.amount_costs is not None:
-            caption = "Costs for each unit of the amount"
-            cost_tables.append(_cost_table(goal, scenario.amount_costs, caption))
-        if scenario.priors is not None and scenario.priors is not goal.priors:
-            shares[f"in scenario {index}"] = scenario.priors
+    if len(scenarios) > _MOST_SCENARIOS:
+        cost_tables, scenario_shares = _scenario_ranges(goal, scenarios, support)
+    else:
+        cost_tables, scenario_shares = _each_scenario(goal, scenarios, support)
+    shares |= scenario_shares
 
     sentences = describe.describe_costs(goal)
     if not scenarios:
@@ -307,6 +327,38 @@ def _assumptions(goal: Goal, support: Array) -> list[Block]:
     columns = {name: map(percent, column) for name, column in shares.items()}
     priors = by_class(goal.labels[:CLASSES_SHOWN], columns, "Shares of the classes")
     return [*sentences, *cost_tables, priors, *cut_short(len(goal.labels))]
+
+
+def _each_scenario(
+    goal: Goal, scenarios: Sequence[Scenario], support: Array
+) -> tuple[list[Block], dict[str, Floats]]:
+    """Return each scenario's tables of costs, and its priors if it has its own."""
+    cost_tables = []
+    shares = {}
+    for index, scenario in enumerate(scenarios, 1):
+        caption = f"Costs in scenario {index}" if len(scenarios) > 1 else "Costs"
+        cost_tables.append(_cost_table(goal, scenario.costs, caption))
+        if scenario.amount_costs is not None:
+            caption = "Costs for each unit of the amount"
+            cost_tables.append(_cost_table(goal, scenario.amount_costs, caption))
+        if scenario.priors is not None and scenario.priors is not goal.priors:
+            shares[f"in scenario {index}"] = Population.of(support, scenario.priors).priors
+    return cost_tables, shares
+
+
+def _scenario_ranges(
+    goal: Goal, scenarios: Sequence[Scenario], support: Array
+) -> tuple[list[Block], dict[str, Floats]]:
+    """Return the lowest and the highest of each cost and prior, over many scenarios."""
+    costs = np.array([scenario.costs for scenario in scenarios])
+    cost_tables = [
+        _cost_table(goal, costs.min(axis=0), "Lowest costs in any scenario"),
+        _cost_table(goal, costs.max(axis=0), "Highest costs in any scenario"),
+    ]
+    if all(scenario.priors is goal.priors for scenario in scenarios):
+        return cost_tables, {}
+    priors = np.array([Population.of(support, scenario.priors).priors for scenario in scenarios])
+    return cost_tables, {"lowest": priors.min(axis=0), "highest": priors.max(axis=0)}
 
 
 def _cost_table(goal: Goal, costs: Array, caption: str) -> Block:
@@ -443,7 +495,10 @@ def _surface_pictures(surface: Surface, point: OperatingPoint) -> list[Picture]:
     rival = _rival(goal, point, named)
     if rival:
         caption = f"{rows}: each dot is a rule. None beats those on the line in both measures."
-        draw = partial(plot.tradeoff, surface, rival, named, point=point)
+        band = next(iter(surface.sizes), None)
+        if band is not None:
+            caption += f" The band shows how the rules on the line vary over {band}."
+        draw = partial(plot.tradeoff, surface, rival, named, band=band, point=point)
         pictures.append(Picture.of(draw, caption))
     if np.count_nonzero(support) == 3:
         caption = f"{rows}: the three recalls that can be had together."

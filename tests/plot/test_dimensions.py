@@ -138,3 +138,10 @@ def test_pairwise_aucs_of_several_slices_are_refused(ax):
         dr.plot.pairwise_auc(by_fold, ax=ax)
     drawn = dr.plot.pairwise_auc(by_fold.isel(fold=1), ax=ax).images[0].get_array()
     np.testing.assert_allclose(drawn.filled(np.nan), 1 - table)
+
+
+@pytest.mark.parametrize("across", ["pooled", "regret"])
+def test_a_confusion_matrix_gives_the_value_of_its_pooled_counts(ax, across):
+    point = grid(dr.Scores(TRUTH, SCORES, by=KEYS)).best(costs=COSTS[:3, :3], across=across)
+    dr.plot.confusion(point, ax=ax)
+    assert f"cost: {cost_of(point.counts):.4g}, pooled over site (2) × fold (4)" in words(ax)
