@@ -309,7 +309,7 @@ def _certainty(
 
 def _assumptions(goal: Goal, support: Array) -> list[Block]:
     """Show the costs and the shares of the classes that the goal takes for granted."""
-    scenarios = goal.cost.scenarios if goal.cost else ()
+    scenarios = goal.cost.listed if goal.cost else ()
     shares = {"in these rows": Population.of(support, None).priors}
     if goal.priors is not None:
         shares["assumed"] = goal.priors

@@ -50,14 +50,14 @@ def recall_and_cost(counts):
 
 
 @pytest.mark.usefixtures("small_tiles")
-@pytest.mark.parametrize("form", ["memory", "weighted", "dask", "persisted"])
+@pytest.mark.parametrize("form", ["memory", "weighted", "dask", "stored"])
 def test_a_band_is_the_range_of_the_pooled_fronts_points(ax, form, tmp_path):
     weights = np.random.default_rng(0).uniform(0.5, 2, 240) if form == "weighted" else None
     wrap = (lambda array: da.from_array(array, 100)) if form == "dask" else np.asarray
     scores = dr.Scores(wrap(TRUTH), wrap(SCORES), sample_weight=weights, by=KEYS)
     surface = dr.roc_grid(scores, axes=AXES)
-    if form == "persisted":
-        surface = surface.persist()
+    if form == "stored":
+        surface = surface.save(tmp_path / "s.zarr")
     goal = {"costs": COSTS[:3, :3], "constraints": "recall[1] >= 0.4"}
     dr.plot.tradeoff(surface, "recall[0]", "cost", band="fold", ax=ax, **goal)
 
