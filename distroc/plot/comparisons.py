@@ -114,7 +114,7 @@ def dominance(
     class_names = [style.short_names(labels, 20)[k] for k in moving]
     measure = "error rate" if costs is None else "cost per row"
     mixture = observed[moving] / observed[moving].sum()
-    n_fixed = np.count_nonzero(np.delete(observed, moving))
+    n_fixed = int(np.count_nonzero(np.delete(observed, moving)))
     notes = _notes(models, n_fixed)
     if len(moving) == 2:
         entries = _draw_cost_curves(ax, envelopes, mixture)
@@ -257,7 +257,8 @@ def _draw_triangle(
 ) -> dict[str, Artist]:
     """Fill each model's region of the triangle, in bands that darken as its lead grows."""
     mixtures, triangles = _lattice(STEPS)
-    mesh = Triangulation(*(mixtures @ CORNERS).T, triangles)
+    x, y = (mixtures @ CORNERS).T
+    mesh = Triangulation(x, y, triangles)
     leads = leads_of(np.array([envelope.at(mixtures) for envelope in envelopes.values()]))
     # The sides have no area, and would overstate the ties that are common there.
     winners = winners_of(leads)[mixtures.all(axis=1)]

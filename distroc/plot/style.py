@@ -44,7 +44,13 @@ CHOSEN: dict[str, Any] = _MARK | {
 }
 # The ring is wide enough to show between the arms of a star that lies on it.
 ARGMAX = _MARK | {"marker": "o", "ms": 11, "mfc": "white", "mec": BLACK, "mew": 1.4, "zorder": 5}
-OBSERVED = _MARK | {"marker": "D", "ms": 7, "mfc": BLACK, "mec": "white", "zorder": 5}
+OBSERVED: dict[str, Any] = _MARK | {
+    "marker": "D",
+    "ms": 7,
+    "mfc": BLACK,
+    "mec": "white",
+    "zorder": 5,
+}
 
 
 def literal(text: object, width: int = 56) -> str:
