@@ -29,7 +29,7 @@ from distroc.surface.skeleton.proposals import space_of
 from distroc.surface.skeleton.rounds import StoredRounds
 from distroc.surface.sources.base import PersistedSource, Source
 from distroc.surface.sources.counted import CountedSource
-from distroc.surface.store import check_not_read, check_place, save
+from distroc.surface.store import Plan, check_not_read, check_place, save
 from distroc.surface.surface import Surface, source_of
 
 METHODS = ("base", "tree", "adaptive")
@@ -163,9 +163,7 @@ def check_skeleton(
     if location is not None:
         check_place(source, location)
         return
-    # Rows that are not counted yet get a type that is wider than they will need.
-    itemsize = 8 if rows.weighted else min(source.dtype.itemsize, 4)
-    size = rows.dimensions.n_slices * int(n_points) * n_classes**2 * itemsize
+    size = Plan.of(source).raw_bytes
     if held and not active_client() and size > MAX_SKELETON_BYTES:
         slices = f" by {rows.dimensions.describe()}" if rows.dimensions else ""
         raise LimitError(
