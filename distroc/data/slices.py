@@ -141,7 +141,7 @@ def _named_keys(by: Any, layout: RowLayout) -> dict[str, Any]:
         pairs = list(by.items())
     elif is_list and by and all(hasattr(column, "name") and np.ndim(column) for column in by):
         pairs = [(column.name, column) for column in by]
-    elif hasattr(by, "column_names") or hasattr(by, "columns"):
+    elif hasattr(by, "columns") and getattr(by, "ndim", 2) == 2:
         table = by.collect() if library_of(by) == "polars" and hasattr(by, "collect") else by
         names = table.column_names if library_of(table) == "pyarrow" else table.columns
         pairs = [(name, table[name]) for name in names]
