@@ -1,5 +1,6 @@
 """Sphinx's settings. The source folder is the repository, so that links work in both places."""
 
+import os
 from pathlib import Path
 
 import distroc
@@ -18,6 +19,15 @@ nb_execution_mode = "force"
 nb_execution_raise_on_error = True
 nb_execution_timeout = 900
 nb_merge_streams = True
+
+# The notebooks that read public data are shown without outputs where it is absent.
+_root = Path(__file__).resolve().parents[1]
+if not Path(os.environ.get("DISTROC_DATA", _root.parent / "shared" / "data")).is_dir():
+    nb_execution_excludepatterns = [
+        path.name
+        for path in _root.glob("notebooks/*.ipynb")
+        if b"DISTROC_DATA" in path.read_bytes()
+    ]
 
 default_role = "py:obj"
 autodoc_member_order = "bysource"

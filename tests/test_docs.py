@@ -33,8 +33,10 @@ def demo(tmp_path_factory):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 @pytest.mark.slow
-def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, monkeypatch):
+def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, monkeypatch, request):
     monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo"))
+    if "#public-data" in page.read_text(encoding="utf-8"):
+        Path("data").symlink_to(request.getfixturevalue("data"))
     for spec in blocks(page, "toml"):
         Path("study.toml").write_text(spec)
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]

@@ -16,7 +16,7 @@ def test_no_output_is_committed(path):
 
 
 @pytest.mark.notebooks
-def test_the_site_builds_with_no_warning_and_each_notebook_draws(tmp_path, monkeypatch):
+def test_the_site_builds_with_no_warning_and_each_notebook_draws(tmp_path, monkeypatch, data):
     pytest.importorskip("myst_nb")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     build = [sys.executable, "-m", "sphinx", "-W", "-q", "-c", "docs", ".", tmp_path / "site"]
