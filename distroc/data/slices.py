@@ -146,11 +146,8 @@ def _named_keys(by: Any, layout: RowLayout) -> dict[str, Any]:
         names = table.column_names if library_of(table) == "pyarrow" else table.columns
         pairs = [(name, table[name]) for name in names]
     else:
-        name = (
-            None
-            if library_of(by) == "dask" and not hasattr(by, "iloc")
-            else getattr(by, "name", None)
-        )
+        is_dask_array = library_of(by) == "dask" and hasattr(by, "chunks")  # its name is a token
+        name = None if is_dask_array else getattr(by, "name", None)
         pairs = [(name or UNNAMED_KEY, by)]
 
     keys = {str(name): column for name, column in pairs}
