@@ -62,7 +62,7 @@ def shift(
     lines = np.indices(lengths[:last].tolist()).reshape(last, -1)
     tops = lengths[:last, None] - 1
     successors = (np.minimum(lines + 1, tops) * strides[:last, None]).sum(axis=0)
-    for j in np.flatnonzero(lengths > 1):
+    for j in np.flatnonzero(lengths > 1).tolist():
         targets = successors if j == last else np.where(lines[j] == tops[j], -1, successors)
         _slide_planes(corners, j, targets, lengths[last], j != last)
     return left_out
