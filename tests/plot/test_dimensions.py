@@ -50,7 +50,7 @@ def recall_and_cost(counts):
 
 
 @pytest.mark.usefixtures("small_tiles")
-@pytest.mark.parametrize("form", ["memory", "weighted", "dask"])
+@pytest.mark.parametrize("form", ["memory", "weighted", "dask", "stored"])
 def test_a_band_is_the_range_of_the_pooled_fronts_points(ax, form, tmp_path):
     weights = np.random.default_rng(0).uniform(0.5, 2, 240) if form == "weighted" else None
     wrap = (lambda array: da.from_array(array, 100)) if form == "dask" else np.asarray
