@@ -19,7 +19,6 @@ from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.parallel.threads import stage
 from distroc.storage import tiling as tilings
-from distroc.storage.array import REPAIR
 from distroc.storage.block_writer import RECORDS_ARRAY, BlockWriter
 from distroc.storage.lease import Folder, taken_over
 from distroc.storage.location import Location
@@ -87,14 +86,6 @@ def save_slices(
         claimed = _claim(location, earlier, attributes, overwrite=overwrite)
         store = _create(source, claimed, table, append_dim)
     return StoredSlices(store, store.attributes())
-
-
-def check_whole(stored: StoredSlices) -> None:
-    writer = block_writer(stored.store, stored.stored_tiling)
-    if writer.unfinished(stored.stored_tiling.blocks()):
-        raise StoreError(
-            f"{stored.store.location} is damaged, and cannot be mended from itself. {REPAIR}"
-        )
 
 
 def _check_appendable(location: Location, attributes: dict[str, Any]) -> None:
@@ -195,24 +186,38 @@ def _claim(
     identity = fingerprint({"contents": contents, "replaces": earlier.get("fingerprint")})
     if is_same_job:
         identity = earlier["fingerprint"]
-    foreign = set(Folder(location).names()) - set(earlier.get("members", ()))
-    for name in foreign & set(attributes["members"]) if earlier else ():
+    elif earlier.get("complete") and earlier["distroc_format"] == SLICED_FORMAT and not overwrite:
         raise StoreError(
-            f"{location}/{name} is not distroc's, and the surface needs that name. Move it, or "
-            "choose another path."
+            f"{location} holds a surface of other inputs or settings. Add to it with ",
+            Arg("append_dim", flag="--append"),
+            ", choose another path, or replace it with ",
+            Arg("overwrite", True),
+            ".",
         )
+    if earlier:
+        _check_no_users_file(location, set(attributes["members"]) - set(earlier["members"]))
 
     if attributes["sorted"] and not earlier.get("complete"):
         # An append that began the store and died has added nothing, so any other may replace it.
         store = Store.take_over(location, identity, earlier, ["complete", "contents"])
         if not is_same_job:
-            store.reset(attributes)
+            store.reset(attributes, keep_earlier=True)
         return store
     store = Store.claim(location, identity, attributes, overwrite=overwrite)
     with store.released_if_refused():
         if store.attributes()["contents"] != contents:  # another run has appended just now
             raise taken_over(store.folder)
     return store
+
+
+def _check_no_users_file(location: Location, new_members: set[str]) -> None:
+    """Refuse to write over a file that a user keeps in the store that is being replaced."""
+    for name in Folder(location).names():
+        if name in new_members:
+            raise StoreError(
+                f"{location}/{name} is not distroc's, and the surface needs that name. Move it, "
+                "or choose another path."
+            )
 
 
 def _create(source: Source, store: Store, table: SliceTable, append_dim: str | None) -> Store:

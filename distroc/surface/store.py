@@ -7,13 +7,14 @@ from dask.utils import format_bytes
 
 from distroc.data.shards import SHARD_CELLS
 from distroc.errors import Arg, InputError, LimitError, StoreError
+from distroc.parallel import lazy
 from distroc.storage.array import REPAIR
 from distroc.storage.location import Location
 from distroc.storage.store import Store, check_claim, read_attributes
 from distroc.storage.tiling import Tiling, count_tiles
 from distroc.surface.axes import SKELETON, SpanningGrid, standard_grid
 from distroc.surface.points import Grid
-from distroc.surface.slice_store import check_whole, save_slices
+from distroc.surface.slice_store import save_slices
 from distroc.surface.sources.base import Source
 from distroc.surface.sources.counted import CountedSource
 from distroc.surface.sources.layout import attributes_of, block_writer, claim, lay_out
@@ -114,7 +115,8 @@ def save(
                 " replaces it. Give one of them.",
             )
     if isinstance(source, StoredSlices) and location.url in source.stores:
-        check_whole(source)
+        # It cannot be mended from itself, but reading it names any chunk that is damaged.
+        lazy.compute(map(source.counts, source.tiling.blocks()), keep=False)
         return source
     if isinstance(source, StoredSource) and location.url in source.stores:
         if block_writer(source.store, source.tiling).unfinished():

@@ -13,6 +13,7 @@ import distroc as dr
 from tests import oracles
 from tests.clusters import jobs
 from tests.dask_processes import DaskProcesses, distroc
+from tests.faults import appends
 from tests.minio import BUCKET, KEY, SECRET, Minio
 from tests.storage import places
 
@@ -222,3 +223,14 @@ def test_a_folders_marker_is_no_foreign_content(marker, s3):
     s3.filesystem().call_s3("put_object", Bucket="bucket", Key=key + marker, Body=b"")
     for resolution in (3, 4):
         places.save_grid(f"{BUCKET}/{key}", resolution, s3.storage_options)
+
+
+@pytest.mark.usefixtures("client")
+def test_workers_append_days_on_s3(s3):
+    store = f"{BUCKET}/days.zarr"
+    for days in ([2], [0, 3], [1], [2, 3]):
+        appends.append(store, days, s3.storage_options)
+    appends.assert_holds(store, [0, 1, 2, 3], s3.storage_options)
+    files = s3.filesystem().cat(s3.filesystem().find(store))
+    assert not [name for name in files if ".run-" in name]
+    assert_no_keys(*(content.decode("latin-1") for content in files.values()))

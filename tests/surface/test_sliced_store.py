@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from decimal import Decimal
 from itertools import count
 from pathlib import Path
 from unittest.mock import patch
@@ -168,6 +169,13 @@ def test_coordinates_come_back_as_they_were(store, name):
     assert sorted(xr.open_zarr(store, consolidated=False).get_index("when")) == values.tolist()
 
 
+def test_a_coordinate_that_would_not_come_back_is_refused(store):
+    key = np.array([Decimal(1), Decimal("1.1")])[DAY % 2]
+    with pytest.raises(dr.InputError, match="'price' cannot be stored"):
+        dr.roc_grid(dr.Scores(TRUTH, SCORES, by={"price": key}), axes=AXES).save(store)
+    assert not store.exists()
+
+
 def station_grid(days, stations=(2, 1, 0), height=2.0):
     coords = {"day": range(6), "station": ["a", "b", "c"]}
     truth = xr.DataArray(TRUTH.reshape(6, 3, 20), coords, ("day", "station", "row"))
@@ -266,7 +274,7 @@ def test_a_slice_that_is_there_changes_nothing_or_is_refused(store):
     assert snapshot(store) == before
     changed = grid(on([1, 2]), scores=np.where(SCORES[1, 1] == SCORES, 0.5, SCORES))
     refuses(store, changed, dr.StoreError, "slice day=.?1.?, site='east' already")
-    refuses(store, grid(on([0])), dr.StoreError, "other inputs", append_dim=None)
+    refuses(store, grid(on([0])), dr.StoreError, "Add to it with append_dim=", append_dim=None)
     assert_holds(store, on([0, 1]))
 
 
@@ -357,6 +365,7 @@ def test_weighted_counts_are_stored_whole(store):
     np.testing.assert_array_equal(counts, expected(on([0, 1, 2])) * shares)
 
 
+@pytest.mark.slow
 def test_lazy_rows_are_appended_by_workers(store, client):
     for days in ([1, 2], [0]):
         rows = on(days)
@@ -376,6 +385,7 @@ def test_a_damaged_day_is_named_and_mended_by_its_own_call(store, day, damage):
     damage(store / f"counts/c/{day}/0/0/0/0/0")
     with pytest.raises(dr.StoreError, match=f"counts/c/{day}/0/0/0/0/0 is missing or damaged"):
         dr.open_surface(store).best()
+    refuses(store, dr.open_surface(store), dr.StoreError, "missing or damaged")
     with spy_on(BlockWriter, "write") as spy:
         grid(days[day]).save(store, append_dim="day")
     assert spy.call_count == 1
@@ -410,21 +420,21 @@ def test_a_copy_that_xarray_cut_is_refused(store):
 
 
 @pytest.mark.parametrize(
-    ("keys", "new"),
+    ("keys", "new", "step"),
     [
-        (("day", "site"), on([0, 5], ["north"])),
-        pytest.param(("site", "day"), on([0]), marks=pytest.mark.slow),
+        pytest.param(("day", "site"), on([0, 5], ["north"]), 5, id="some writes"),
+        pytest.param(("day", "site"), on([0, 5], ["north"]), 1, id="days", marks=pytest.mark.slow),
+        pytest.param(("site", "day"), on([0]), 1, id="shared chunks", marks=pytest.mark.slow),
     ],
-    ids=["days of their own", "shared chunks and a new site"],
 )
-def test_an_append_that_dies_at_any_write_harms_nothing(store, keys, new):
+def test_an_append_that_dies_at_any_write_harms_nothing(store, keys, new, step):
     old = on([1, 2], ["north", "west"]) | on([3], ["north"])
     other = on([4], ["west"])
     original = store.with_name("original.zarr")
     grid(old & on([1, 2]), keys).save(original)
     grid(old & on([3]), keys).save(original, append_dim="day")
     surface = grid(new)
-    for nth in count():
+    for nth in count(0, step):
         shutil.rmtree(store, ignore_errors=True)
         shutil.copytree(original, store)
         if not dies(nth, lambda: surface.save(store, append_dim="day")):
@@ -439,6 +449,7 @@ def test_an_append_that_dies_at_any_write_harms_nothing(store, keys, new):
     assert nth > 15
 
 
+@pytest.mark.filterwarnings("ignore:Object at .run")
 def test_an_append_keeps_its_finished_blocks_and_no_other_appends(store):
     grid(on([0])).save(store, append_dim="day")
     write = BlockWriter.write
