@@ -5,7 +5,7 @@ points. The days are small on purpose, so that any cost that grows with the stor
 
 - An append is timed from `Scores` to the end of `save`, each time with another new day. The store
   of one day is made anew for each. The two stores take turns, and the figures are medians.
-- A question opens the store, selects three days and finds their best point. Compilation is left out.
+- A question opens the store, selects three days and finds their best point. It is compiled first.
 - Every appended day is checked against NumPy's counts at 40 points, and each best point against
   that of the three days' rows without a store.
 """

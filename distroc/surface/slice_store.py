@@ -331,7 +331,9 @@ def _blocks_with(tiling: Tiling, is_chosen: Array) -> list[Region]:
     n_dims = is_chosen.ndim
     edges = tiling.block[:n_dims]
     is_chosen_tile = reduce_boxes(is_chosen, edges, np.logical_or)
-    slice_tiles = [tile_at(index, is_chosen.shape, edges) for index in np.argwhere(is_chosen_tile)]
+    slice_tiles = [
+        tile_at(index, is_chosen.shape, edges) for index in np.argwhere(is_chosen_tile).tolist()
+    ]
     point_tiles = tiles(tiling.shape[n_dims:], tiling.block[n_dims:])
     return [(*slices, *points) for slices in slice_tiles for points in point_tiles]
 

@@ -6,7 +6,7 @@ from tests.faults.appends import append, assert_holds
 from tests.faults.processes import Halt
 from tests.minio import BUCKET
 
-pytestmark = pytest.mark.faults
+pytestmark = [pytest.mark.faults, pytest.mark.filterwarnings("ignore:Object at .run")]
 
 MOMENTS = {
     "intent": Halt(1, "zarr.json"),

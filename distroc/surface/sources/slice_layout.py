@@ -24,7 +24,8 @@ from distroc.surface.sources.layout import CELL_DIMS, COUNTS, lay_out_points, po
 DIGESTS = "slices/digests"
 RIGHT_EDGES = "right_edges"
 
-_MOST_LEADING_CHUNKS = 2**11  # so that five years of days have a chunk each
+_MOST_SINGLE_STEPS = 2**11  # of a leading dimension, so five years of days have a chunk each
+_LEADING_CHUNKS = 2**7  # along a longer one, if its slices are small
 _SMALL_CHUNK_VALUES = 2**14  # of coordinates and summaries, whose last chunk an append rewrites
 _MEMBERS = (COUNTS, "support", "argmax_counts", "n_rows", "slices", RIGHT_EDGES, RECORDS)
 
@@ -132,7 +133,9 @@ class SliceTable:
 
 def flat_coordinates(dimensions: Dimensions) -> dict[str, tuple[tuple[Any, ...], pd.Index]]:
     """Map the name of each coordinate, attached or not, to its dimensions and its flat values."""
-    flat = {name: ((name,), index) for name, index in dimensions.coordinates.items()}
+    flat: dict[str, tuple[tuple[Any, ...], pd.Index]] = {}
+    for name, index in dimensions.coordinates.items():
+        flat[name] = ((name,), index)
     for name, variable in dimensions.attached.items():
         flat[name] = (variable.dims, flat_values(variable))
     return flat
@@ -141,9 +144,7 @@ def flat_coordinates(dimensions: Dimensions) -> dict[str, tuple[tuple[Any, ...],
 def flat_values(variable: xr.Variable) -> pd.Index:
     if variable.ndim == 1:  # which keeps pandas' own types, such as times with a zone
         return variable.to_index()
-    return pd.Index(
-        variable.values.ravel().tolist() if variable.dtype == object else variable.values.ravel()
-    )
+    return pd.Index(variable.values.ravel())
 
 
 def as_variable(index: pd.Index, sizes: dict[str, int]) -> xr.Variable:
@@ -189,9 +190,9 @@ def plan_tiling(source: Source, append_dim: str | None = None) -> Tiling:
 
     axis = source.dimensions.names.index(append_dim) if append_dim else 0
     edge = 1
-    if append_dim is None and shape[axis] > _MOST_LEADING_CHUNKS:
+    if append_dim is None and shape[axis] > _MOST_SINGLE_STEPS:
         most = max(slices_per_chunk * shape[axis] // math.prod(shape), 1)
-        edge = min(math.ceil(shape[axis] * 16 / _MOST_LEADING_CHUNKS), most)
+        edge = min(math.ceil(shape[axis] / _LEADING_CHUNKS), most)
     layer = (*shape[:axis], edge, *shape[axis + 1 :])
     unit = tuple(edge if position == axis else 1 for position in range(len(shape)))
     slice_chunk = split(layer, unit, slices_per_chunk)
