@@ -26,6 +26,7 @@ MAX_GUARANTEED_ROWS = 10**9  # NumPy's limit for hypergeometric draws
 MAX_TRADEOFF_LIMITS = 1_000
 MAX_PRIOR_CLASSES = 200
 MAX_SCENARIO_CORNERS = 4_096
+MAX_SCENARIO_CELLS = 2**22  # scenarios × classes × actions, which a saved point lists
 
 # Intervals
 MAX_INTERVAL_CLASSES = 1_000
@@ -43,6 +44,7 @@ MAX_GRID_CLASSES = 20
 MAX_GRID_RESOLUTION = 10**6
 MAX_SURFACE_COUNTS = 4 * 10**12  # slices × points × classes²
 MAX_SURFACE_SLICES = 10**6
+MAX_SLICE_CELLS = 2**27  # slices × classes², since each slice's argmax is held in memory
 MAX_STORED_CHUNKS = 10**7
 MAX_SCATTERED_POINTS = 10**8
 MAX_SKELETON_CLASSES = 1_000

@@ -15,9 +15,7 @@ from distroc.data.sampling import as_seed
 from distroc.errors import Arg, InputError, LimitError, warn
 from distroc.goals.conditions import ROUNDED_SUM, WORST_CASE_ONLY, as_oriented, is_frame
 from distroc.kernels.arrays import Array, Bools, Floats
-from distroc.limits import MAX_SCENARIO_CORNERS
-
-MAX_SCENARIO_CELLS = 2**22  # scenarios × classes × actions, which a saved point lists
+from distroc.limits import MAX_SCENARIO_CELLS, MAX_SCENARIO_CORNERS
 
 
 def scenarios(

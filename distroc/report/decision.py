@@ -335,14 +335,14 @@ def _each_scenario(
     """Return each scenario's tables of costs, and its priors if it has its own."""
     cost_tables = []
     shares = {}
-    for index, scenario in enumerate(scenarios, 1):
-        caption = f"Costs in scenario {index}" if len(scenarios) > 1 else "Costs"
+    for index, scenario in enumerate(scenarios):
+        caption = f"Costs in scenarios[{index}]" if len(scenarios) > 1 else "Costs"
         cost_tables.append(_cost_table(goal, scenario.costs, caption))
         if scenario.amount_costs is not None:
             caption = "Costs for each unit of the amount"
             cost_tables.append(_cost_table(goal, scenario.amount_costs, caption))
         if scenario.priors is not None and scenario.priors is not goal.priors:
-            shares[f"in scenario {index}"] = Population.of(support, scenario.priors).priors
+            shares[f"in scenarios[{index}]"] = Population.of(support, scenario.priors).priors
     return cost_tables, shares
 
 

@@ -20,8 +20,9 @@ from distroc.kernels.arrays import Array
 from distroc.storage.location import Location, PathOrUrl, StorageOptions
 from distroc.storage.tiling import region_at
 from distroc.surface import views
-from distroc.surface.analysis.across import best_across, best_of_each
+from distroc.surface.analysis.across import best_across
 from distroc.surface.analysis.best import find_qualifying, operating_point
+from distroc.surface.analysis.best_each import best_of_each
 from distroc.surface.analysis.pareto import pareto_front
 from distroc.surface.analysis.volume import surface_volume
 from distroc.surface.describe import describe_surface
@@ -315,9 +316,15 @@ class Surface:
         See Also
         --------
         best : One point for all of them.
+
+        Examples
+        --------
+        >>> import distroc as dr
+        >>> scores = dr.Scores([0, 1] * 2, [0.2, 0.7, 0.6, 0.4], by={"day": [1, 1, 2, 2]})
+        >>> dr.roc_grid(scores).best_each(metric="accuracy")["value"].values
+        array([1. , 0.5])
         """
-        best: xr.Dataset = best_of_each(self._source, Goal.parse(self._source.labels, goal))
-        return best
+        return best_of_each(self._source, Goal.parse(self._source.labels, goal))
 
     def explore(
         self, *, costs: Any = None, priors: Any = None, constraints: Any = None

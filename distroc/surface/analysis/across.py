@@ -1,4 +1,4 @@
-"""Finds the point that is best across slices and scenarios, and the best point for each of them.
+"""Finds the point that is best across slices and scenarios.
 
 docs/methods/uncertainty.md defines the worst case and regret. A task judges one block of points in
 one batch of slices, so no step holds all slices of a block.
@@ -31,7 +31,6 @@ from distroc.surface.analysis.best import (
     shortlist_of,
     warn_of_edges,
 )
-from distroc.surface.analysis.best_each import best_of_each as best_of_each
 from distroc.surface.analysis.cases import (
     Judge,
     batches_of,

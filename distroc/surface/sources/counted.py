@@ -16,7 +16,12 @@ from distroc.data.shards import SHARD_CELLS, Shards
 from distroc.data.summary import report_size
 from distroc.errors import Arg, LimitError
 from distroc.kernels.arrays import Array, Ints, flat_points
-from distroc.limits import MAX_SCATTERED_POINTS, MAX_SURFACE_COUNTS, MAX_SURFACE_SLICES
+from distroc.limits import (
+    MAX_SCATTERED_POINTS,
+    MAX_SLICE_CELLS,
+    MAX_SURFACE_COUNTS,
+    MAX_SURFACE_SLICES,
+)
 from distroc.parallel import lazy
 from distroc.parallel.cluster import n_threads
 from distroc.parallel.lazy import Lazy
@@ -29,7 +34,6 @@ from distroc.surface.sources.slice_survey import SliceSurvey
 
 BLOCK_POINTS = 2**14  # of scattered points, which cost far more than a grid's
 HELD_BYTES = 2**30  # of lazy rows that stay in memory while their slices are counted
-MAX_SLICE_CELLS = 2**27  # slices × classes², since each slice's argmax is held in memory
 _CHECKED_POINTS = 16
 _LEAST_ROWS_PER_CLASS = 16  # in a shard of rows in memory
 _TASK_CELLS = 2**27  # points × scores
