@@ -89,6 +89,10 @@ Missing = Annotated[
 Segment = Annotated[
     str | None, flag("Scores", "--segment", "COL", "Each row's segment, such as its site.")
 ]
+By = Annotated[
+    list[str] | None,
+    flag("Scores", "--by", "A,B,…", "Columns whose values become dimensions, such as the day."),
+]
 Group = Annotated[
     str | None, Option(metavar="COL", help="Rows with one value here depend on each other.")
 ]
@@ -236,6 +240,17 @@ class ScoreFlags(FileFlags):
     def read(self, scores: str, target: str, like: "RuleOrSurface" = None) -> "dr.Scores":
         """Read labelled scores, for the classes of `like` if it is given."""
         return self.read_with_groups(scores, target, None, like)[0]
+
+
+@dataclass(frozen=True)
+class SliceFlags(ScoreFlags):
+    by: By = None
+
+    def _extra_columns(self, like: object) -> dict[str, Any]:
+        return {"by": split(self.by)}
+
+    def files(self, *columns: str | None) -> list[str | None]:
+        return super().files(*(split(self.by) or ()), *columns)
 
 
 @dataclass(frozen=True)

@@ -37,19 +37,29 @@ def demo(
 def auc(
     scores: opt.ScoresFile,
     target: opt.Target = "",
-    confidence: opt.Level = 0.95,
+    confidence: Annotated[
+        float | None, Option(metavar="P", help="The level of the interval. Default: 0.95.")
+    ] = None,
     as_json: opt.Json = False,
     *,
-    reading: opt.ScoreFlags,
+    reading: opt.SliceFlags,
     cluster: Cluster,
 ) -> None:
     """Show the exact AUC of every pair of classes, and the volume under the surface."""
     with session.command(), cluster.joined():
         from distroc.cli.output.ranking import show_auc
+        from distroc.cli.output.slices import show_auc_by_slice
 
+        if reading.by and confidence is not None:
+            raise InputError(
+                "--confidence cannot go with --by, since slices get no intervals. Leave one out."
+            )
         rows = reading.read(scores, target)
         with cluster.local():
-            show_auc(rows, confidence, as_json)
+            if reading.by:
+                show_auc_by_slice(rows, as_json)
+            else:
+                show_auc(rows, 0.95 if confidence is None else confidence, as_json)
 
 
 def compare(

@@ -18,6 +18,13 @@ from distroc.errors import InputError, check_choice
 def best(
     store: opt.StorePath,
     goal: opt.GoalFlags,
+    across: Annotated[
+        str,
+        Option(
+            metavar="pooled|worst|regret",
+            help="Sum the slices, take the worst one, or the worst excess over each one's best.",
+        ),
+    ] = "pooled",
     out: opt.PointOut = None,
     overwrite: opt.Overwrite = False,
     as_json: opt.Json = False,
@@ -37,7 +44,7 @@ def best(
         surface = dr.open_surface(store)
         keywords = goal.keywords(encoding)
         with cluster.joined(), cluster.local():
-            point = surface.best(**keywords)
+            point = surface.best(across=across, **keywords)
         if out:
             point.save(out, overwrite=overwrite)
         if as_json:

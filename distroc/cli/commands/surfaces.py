@@ -1,6 +1,6 @@
 """Commands that make and describe surfaces."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -9,6 +9,9 @@ from distroc.cli import options as opt
 from distroc.cli import session
 from distroc.cli.cluster import Cluster
 from distroc.errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    from distroc.storage.location import Location
 
 # Processes take seconds to start. They repay that by reading and packing in parallel.
 _MANY_SHARDS = 64
@@ -19,7 +22,17 @@ def _is_large(scores: "dr.Scores", n_points: int) -> bool:
     from distroc.data.scores import rows_of
 
     rows = rows_of(scores)
-    return len(rows.shards) > _MANY_SHARDS or n_points * len(rows.labels) ** 2 > _MANY_COUNTS
+    n_counts = rows.dimensions.n_slices * n_points * len(rows.labels) ** 2
+    return len(rows.shards) > _MANY_SHARDS or n_counts > _MANY_COUNTS
+
+
+def _finished_surface(location: "Location") -> "dr.Surface | None":
+    from distroc.storage.store import read_attributes
+
+    attributes = read_attributes(location) or {}
+    if attributes.get("content") != "surface" or not attributes.get("complete"):
+        return None
+    return dr.open_surface(location.url)
 
 
 def grid(
@@ -36,13 +49,16 @@ def grid(
             help="The log10 of the extreme weights. Default: -3 3, or wider if the scores need it.",
         ),
     ] = None,
+    append: Annotated[
+        bool, Option("--append", help="Add slices along the first --by column, or begin the store.")
+    ] = False,
     overwrite: opt.OverwriteStore = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only show the points, tasks, memory and disk.")
     ] = False,
     as_json: opt.Json = False,
     *,
-    reading: opt.ScoreFlags,
+    reading: opt.SliceFlags,
     cluster: Cluster,
 ) -> None:
     """Count and store the confusion matrices on a grid of class weights."""
@@ -52,9 +68,15 @@ def grid(
 
         if out is None and not dry_run:
             raise InputError("--out is missing. Name the store to write, like --out surface.zarr.")
+        if append and not reading.by:
+            raise InputError("--append needs --by, like --by day, to tell the new slices apart.")
+        if append and overwrite:
+            raise InputError("--append adds to a store, and --overwrite replaces it. Give one.")
         tables = [scores, *reading.files(target)]
         location = destination(out, tables=tables) if out else Location.of(".")
-        rows = reading.read(scores, target)
+        # The store knows the kind and the classes, of which one day's rows may lack some.
+        stored = _finished_surface(location) if append and out else None
+        rows = reading.read(scores, target, like=stored)
         surface = dr.roc_grid(rows, resolution=resolution, log10_range=log10_range)
 
         from distroc.cli.output import surfaces
@@ -70,7 +92,8 @@ def grid(
         check_place(source_of(surface), location)
         is_large = _is_large(rows, surface.n_points)
         with cluster.local(by_default=is_large), session.progress_bars():
-            surface = surface.save(location.url, overwrite=overwrite)
+            append_dim = next(iter(surface.sizes)) if append else None
+            surface = surface.save(location.url, append_dim=append_dim, overwrite=overwrite)
         surfaces.show_store(surface, location, as_json)
 
 
@@ -85,7 +108,7 @@ def skeleton(
     overwrite: opt.OverwriteStore = False,
     as_json: opt.Json = False,
     *,
-    reading: opt.ScoreFlags,
+    reading: opt.SliceFlags,
     cluster: Cluster,
 ) -> None:
     """Sample and store the points that matter: for many classes, odd scales and markers."""

@@ -6,9 +6,10 @@ from typing import Any
 from dask.utils import format_bytes
 
 from distroc.cli.output.ranking import estimate_json
+from distroc.cli.output.slices import coordinates_json, dimensions_in_words
 from distroc.cli.output.text import say, say_facts, say_json, say_paragraphs, say_table, strict
 from distroc.data.scores import Scores, rows_of
-from distroc.display import CLASSES_PRINTED, cut_short, number
+from distroc.display import CLASSES_PRINTED, Table, cut_short, number
 from distroc.errors import InputError
 from distroc.estimate import Estimate
 from distroc.ranking.vus import vus
@@ -31,7 +32,13 @@ def _describe(surface: Surface) -> dict[str, Any]:
         "n_points": surface.n_points,
         "layout": "grid" if isinstance(points, Grid) else "points",
         "shape": points.shape,
+        "dimensions": coordinates_json(source_of(surface).dimensions),
     }
+
+
+def _slice_facts(surface: Surface) -> dict[str, str]:
+    dimensions = source_of(surface).dimensions
+    return {"slices": dimensions_in_words(dimensions)} if dimensions else {}
 
 
 def show_plan(surface: Surface, location: Location, as_json: bool) -> None:
@@ -48,6 +55,7 @@ def show_plan(surface: Surface, location: Location, as_json: bool) -> None:
         {
             "classes": ", ".join(map(str, surface.labels)),
             "points": size_in_words(source_of(surface)),
+            **_slice_facts(surface),
             "tasks": f"{plan.n_tasks:,}, writing {plan.n_chunks:,} chunks",
             "memory": f"about {format_bytes(plan.memory_per_thread)} for each worker thread",
             "disk": disk if free is None else f"{disk}; {format_bytes(free)} is free",
@@ -85,12 +93,16 @@ def show_store(
             "store": f"{location} (format {FORMAT})",
             "scores": f"{facts.n_rows:,} rows of kind {surface.kind}",
             "points": size_in_words(source),
+            **_slice_facts(surface),
             "disk": f"{format_bytes(size)} in {source.tiling.n_chunks:,} chunk(s)",
         }
     )
     say()
     left_out = cut_short(len(source.labels), CLASSES_PRINTED)
-    say_paragraphs([describe_classes(source, CLASSES_PRINTED), *left_out])
+    classes = describe_classes(source, CLASSES_PRINTED)
+    if source.dimensions:
+        classes = Table(classes.rows, "All slices pooled")
+    say_paragraphs([classes, *left_out])
 
 
 def _ranges(grid: Grid) -> dict[str, Any]:
@@ -120,6 +132,8 @@ def _with_error(estimate: Estimate) -> str:
 def show(surface: Surface, volumes: dict[str, Estimate]) -> None:
     names = {"volume": "volume under this surface", "vus": "under the complete one (vus)"}
     say()
+    if surface.sizes:
+        say("All slices pooled:")
     say_table([names[name], _with_error(estimate)] for name, estimate in volumes.items())
     say()
     if "vus" not in volumes:
