@@ -66,6 +66,7 @@ def test_many_slices_are_cut_short_and_those_without_an_auc_are_counted(run):
     rng = np.random.default_rng(0)
     clicks = pd.DataFrame({"y": rng.integers(0, 2, 800), "p": rng.random(800)})
     clicks["user"] = np.arange(800) // 8
+    clicks.loc[clicks.user < 3, "y"] = 0
     clicks.to_parquet("clicks.parquet")
     expected = {
         user: roc_auc_score(rows.y, rows.p) if rows.y.nunique() == 2 else None
@@ -95,6 +96,17 @@ def test_auc_tells_of_slices_that_lack_a_class_or_all_rows(run, log):
     assert "2 slice(s) lack a class" in text
 
 
+def test_a_lazy_file_tells_of_missing_keys(run, log, monkeypatch):
+    monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 500)
+    log.loc[250, "day"] = None
+    log.to_parquet("log.parquet", row_group_size=100)
+    command = "auc log.parquet --target y --by day"
+    assert "row 250" in run(command, status=2).stderr
+    result = run(f"{command} --missing drop --json")
+    assert result.stderr.count("dropped 1 of 300") == 1
+    assert [entry["n_rows"] for entry in json.loads(result.stdout)["slices"]] == [100, 99, 100]
+
+
 def test_a_skeleton_has_the_dimensions(run, log):
     run("skeleton log.csv --target y --by day --out s.zarr --points 30 --method tree")
     assert_counts_each_day("s.zarr", log)
@@ -108,6 +120,7 @@ def test_days_are_appended_from_any_format(run, log):
     third.to_parquet("third", partition_cols=["day"])
     append = "--target y --by day --out s.zarr --append"
     run(f"grid first.parquet {append} --resolution 7")
+    assert result_of(run, f"grid second.csv {append} --dry-run")["shape"] == [7, 7]
     for name in ("second.csv", "third", "second.csv"):
         run(f"grid {name} {append}")
     assert_counts_each_day("s.zarr", log)
@@ -137,11 +150,13 @@ def test_best_across_slices(run, log):
 def test_other_commands_say_that_they_pool(run, log):
     assert result_of(run, f"{GRID} --dry-run")["dimensions"] == {"day": DAYS}
     run(GRID)
-    assert result_of(run, "info s.zarr")["dimensions"] == {"day": DAYS}
+    found = result_of(run, "info s.zarr")
+    assert found["dimensions"] == {"day": DAYS}
+    assert found["distroc_format"] == 2
     text = run("info s.zarr --scores log.csv --target y").stdout
     assert "day (3: 2024-01-01 to 2024-01-03)" in text
     assert text.count("All slices pooled") == 2
-    run("report s.zarr --costs costs.csv --out report.html")
+    assert "pools the slices of day" in run("report s.zarr --out report.html").stdout
     assert "pooled" in Path("report.html").read_text()
 
 

@@ -232,4 +232,6 @@ def report(
             say_json({"out": str(location), "headline": page.headline})
         else:
             say(page.headline)
+            if isinstance(like, dr.Surface) and like.sizes:
+                say(f"That pools the slices of {' and '.join(like.sizes)}.")
             say(f"Wrote {location}")

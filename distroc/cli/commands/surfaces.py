@@ -35,6 +35,16 @@ def _finished_surface(location: "Location") -> "dr.Surface | None":
     return dr.open_surface(location.url)
 
 
+def _resolution_of(surface: "dr.Surface") -> int | None:
+    """Return the length of a grid's axes, or `None` unless it is a grid whose axes have one."""
+    from distroc.surface.points import Grid
+    from distroc.surface.surface import source_of
+
+    points = source_of(surface).points
+    is_even_grid = isinstance(points, Grid) and len(set(points.shape)) == 1
+    return points.shape[0] if is_even_grid and points.shape[0] > 1 else None
+
+
 def grid(
     scores: opt.ScoresFile,
     target: opt.Target = "",
@@ -77,6 +87,8 @@ def grid(
         # The store knows the kind and the classes, of which one day's rows may lack some.
         stored = _finished_surface(location) if append and out else None
         rows = reading.read(scores, target, like=stored)
+        if stored and resolution is None:
+            resolution = _resolution_of(stored)
         surface = dr.roc_grid(rows, resolution=resolution, log10_range=log10_range)
 
         from distroc.cli.output import surfaces

@@ -29,7 +29,7 @@ _SAME_ROWS: list[Block] = [
 def show_point(point: OperatingPoint, *more: list[Block]) -> None:
     record = record_of(point)
     say_paragraphs(
-        describe.describe_goal(record.goal),
+        describe.describe_goal(record.goal, record.across),
         describe.describe_rule(record.rule),
         describe.describe_results(record),
         describe.describe_prices(record),

@@ -14,7 +14,8 @@ from distroc.errors import InputError
 from distroc.estimate import Estimate
 from distroc.ranking.vus import vus
 from distroc.storage.location import Location
-from distroc.storage.store import FORMAT
+from distroc.storage.store import read_attributes
+from distroc.storage.tiling import Tiling
 from distroc.surface.describe import describe_classes, size_in_words
 from distroc.surface.points import Grid
 from distroc.surface.sources.counted import was_counted_on
@@ -68,6 +69,9 @@ def show_store(
 ) -> None:
     source = source_of(surface)
     facts = source.metadata()
+    attributes = read_attributes(location) or {}
+    version = attributes["distroc_format"]
+    n_chunks = Tiling.from_json(attributes["tiling"]).n_chunks
     filesystem, path = location.filesystem()
     with location.reaching():
         size = filesystem.du(path)
@@ -76,12 +80,12 @@ def show_store(
             _describe(surface)
             | {
                 "store": str(location),
-                "distroc_format": FORMAT,
+                "distroc_format": version,
                 "fingerprint": facts.fingerprint,
                 "n_rows": facts.n_rows,
                 "weight_type": facts.weight_type,
                 "support": facts.support.tolist(),
-                "n_chunks": source.tiling.n_chunks,
+                "n_chunks": n_chunks,
                 "disk_bytes": size,
             }
             | (_ranges(source.points) if isinstance(source.points, Grid) else {})
@@ -90,11 +94,11 @@ def show_store(
         return
     say_facts(
         {
-            "store": f"{location} (format {FORMAT})",
+            "store": f"{location} (format {version})",
             "scores": f"{facts.n_rows:,} rows of kind {surface.kind}",
             "points": size_in_words(source),
             **_slice_facts(surface),
-            "disk": f"{format_bytes(size)} in {source.tiling.n_chunks:,} chunk(s)",
+            "disk": f"{format_bytes(size)} in {n_chunks:,} chunk(s)",
         }
     )
     say()
