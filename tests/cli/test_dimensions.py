@@ -147,7 +147,7 @@ def test_best_across_slices(run, log):
     assert "--across" in run(f"{best} --across mean", status=2).stderr
 
 
-def test_other_commands_say_that_they_pool(run, log):
+def test_info_names_the_dimensions_and_says_what_it_pools(run, log):
     assert result_of(run, f"{GRID} --dry-run")["dimensions"] == {"day": DAYS}
     run(GRID)
     found = result_of(run, "info s.zarr")
@@ -156,6 +156,11 @@ def test_other_commands_say_that_they_pool(run, log):
     text = run("info s.zarr --scores log.csv --target y").stdout
     assert "day (3: 2024-01-01 to 2024-01-03)" in text
     assert text.count("All slices pooled") == 2
+
+
+@pytest.mark.slow
+def test_a_report_says_that_it_pools(run, log):
+    run(GRID)
     assert "pools the slices of day" in run("report s.zarr --out report.html").stdout
     assert "pooled" in Path("report.html").read_text()
 
