@@ -16,6 +16,7 @@ from benchmarks.harness import GIB, ROOT, Result
 SUITES = [
     "grid",
     "auc",
+    "sliced_auc",
     "points",
     "skeleton",
     "tuning",

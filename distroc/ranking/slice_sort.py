@@ -190,12 +190,13 @@ def _sorted_by(
     rows: Rows, keys: Array, n_keys: int, run: Mapper = map_in_turn
 ) -> tuple[Rows, Ints]:
     """Sort rows by keys below `n_keys`, stably and in linear time. Also return each key's start."""
-    from distroc.kernels.ranking.sliced import count_keys, place_by_key
+    from distroc.kernels.ranking.sliced import key_starts, place_by_key
 
-    sizes, is_sorted = count_keys(keys, n_keys)
-    starts = np.append(0, sizes.cumsum())
-    if is_sorted:
-        return rows, starts
+    if (keys[:-1] <= keys[1:]).all():
+        # Of the keys' own type, since NumPy would else convert all of them.
+        starts = keys.searchsorted(np.arange(n_keys, dtype=keys.dtype))
+        return rows, np.append(starts, len(keys))
+    starts = key_starts(keys, n_keys)
 
     def place(array: Array | None) -> Array | None:
         if array is None:

@@ -148,7 +148,7 @@ class Wins:
         totals, doubled, is_left = wins_of_small_slices(
             np.ascontiguousarray(column.values),
             np.ascontiguousarray(column.codes),
-            _NONE if column.weights is None else np.ascontiguousarray(column.weights),
+            None if column.weights is None else np.ascontiguousarray(column.weights),
             sliced.starts,
             column.n_groups,
             column.focus,

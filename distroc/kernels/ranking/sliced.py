@@ -9,27 +9,17 @@ from distroc.kernels.compile import inlined_kernel, kernel
 _PAIRS_PER_SLICE = 2**17
 _PAIRS_PER_ROW = 64
 _MOST_ROWS = 2**12
+_STRIDE = 4  # focus values that one sweep over the keys takes
+_VECTOR = 8  # keys are padded to a multiple of this, so that no scalar loop is left over
 
 
 @kernel
-def count_keys(keys: Array, n_keys: int) -> tuple[Ints, bool]:
-    """Count the rows of each key, and tell whether the rows are sorted by key."""
-    sizes = np.zeros(n_keys, np.int64)
-    n_falls = 0
-    for row in range(1, len(keys)):
-        n_falls += keys[row] < keys[row - 1]
-    if n_falls:
-        for key in keys:
-            sizes[np.uint64(key)] += 1
-        return sizes, False
-    start = 0
-    while start < len(keys):
-        stop = start + 1
-        while stop < len(keys) and keys[np.uint64(stop)] == keys[start]:
-            stop += 1
-        sizes[keys[start]] = stop - start
-        start = stop
-    return sizes, True
+def key_starts(keys: Array, n_keys: int) -> Ints:
+    """Find where each key begins once the rows are sorted by key, and where the last one ends."""
+    counts = np.zeros(n_keys + 1, np.int64)
+    for key in keys:
+        counts[np.uint64(key + 1)] += 1
+    return counts.cumsum()
 
 
 @kernel
@@ -48,49 +38,63 @@ def place_by_key(array: Array, keys: Array, starts: Ints, placed: Array) -> None
 
 
 @inlined_kernel
-def _credit(keys: Floats, n_keys: int, focus: Floats, weights: Floats, credits: Floats) -> None:
-    """Add to each key's credit twice the weight of four focus rows above it, plus those on it."""
-    a, b, c, d = focus[0], focus[1], focus[2], focus[3]
-    weight_a, weight_b, weight_c, weight_d = weights[0], weights[1], weights[2], weights[3]
-    for k in range(n_keys):
-        key = keys[k]
-        credit_a = (weight_a if a > key else 0.0) + (weight_a if a >= key else 0.0)
-        credit_b = (weight_b if b > key else 0.0) + (weight_b if b >= key else 0.0)
-        credit_c = (weight_c if c > key else 0.0) + (weight_c if c >= key else 0.0)
-        credit_d = (weight_d if d > key else 0.0) + (weight_d if d >= key else 0.0)
-        credits[k] += (credit_a + credit_b) + (credit_c + credit_d)
+def _count_above(focus: Floats, n_focus: int, keys: Floats, n_keys: int, counts: Ints) -> None:
+    """Count for each key twice the focus values above it, plus those on it."""
+    counts[:n_keys] = 0
+    for first in range(0, n_focus, _STRIDE):
+        a, b, c, d = focus[first], focus[first + 1], focus[first + 2], focus[first + 3]
+        for k in range(n_keys):
+            key = keys[k]
+            above = np.int64(a > key) + np.int64(b > key) + np.int64(c > key) + np.int64(d > key)
+            counts[k] += above + (a >= key) + (b >= key) + (c >= key) + (d >= key)
+
+
+@inlined_kernel
+def _weigh_above(
+    focus: Floats, weights: Floats, n_focus: int, keys: Floats, n_keys: int, sums: Floats
+) -> None:
+    """Do as `_count_above`, but add up the weights of the focus values."""
+    sums[:n_keys] = 0
+    for first in range(0, n_focus, 2):
+        a, b = focus[first], focus[first + 1]
+        weight_a, weight_b = weights[first], weights[first + 1]
+        for k in range(n_keys):
+            from_a = (weight_a if a > keys[k] else 0.0) + (weight_a if a >= keys[k] else 0.0)
+            from_b = (weight_b if b > keys[k] else 0.0) + (weight_b if b >= keys[k] else 0.0)
+            sums[k] += from_a + from_b
 
 
 @kernel
 def wins_of_small_slices(
-    values: Floats, codes: Array, weights: Floats, starts: Ints, n_groups: int, focus: int
+    values: Floats, codes: Array, weights: Floats | None, starts: Ints, n_groups: int, focus: int
 ) -> tuple[Floats, Floats, Array]:
     """Count each slice's wins by comparing all its pairs, which needs no sort and no branch.
 
     Returns the `totals` and `doubled` of `Wins`, with shape (slices, groups), and which slices
-    were left out for having too many pairs. `weights` may be empty.
+    were left out for having too many pairs.
     """
     n_slices = len(starts) - 1
     totals = np.zeros((n_slices, n_groups))
     doubled = np.zeros((n_slices, n_groups))
-    is_left = np.zeros(n_slices, np.bool_)
-    room = _MOST_ROWS + 8
+    is_left = starts[1:] - starts[:-1] > _MOST_ROWS
+    room = _MOST_ROWS + _VECTOR
     focus_values = np.zeros(room)
     focus_weights = np.zeros(room)
-    keys = np.zeros(room)
+    keys = np.zeros(room)  # the values of the other groups
     key_rows = np.zeros(room, np.uint64)
-    credits = np.zeros(room)
+    counts = np.zeros(room, np.int64)
+    sums = np.zeros(room)
     for number in range(n_slices):
-        if starts[number + 1] - starts[number] > _MOST_ROWS:
-            is_left[number] = True
+        if is_left[number]:
             continue
+        # Each row is written to both sides, and only its own side moves on.
         n_focus = 0
         n_keys = 0
         for row in range(np.uint64(starts[number]), np.uint64(starts[number + 1])):
-            focus_values[np.uint64(n_focus)] = values[row]
-            focus_weights[np.uint64(n_focus)] = weights[row] if len(weights) else 1.0
-            keys[np.uint64(n_keys)] = values[row]
+            focus_values[np.uint64(n_focus)] = keys[np.uint64(n_keys)] = values[row]
             key_rows[np.uint64(n_keys)] = row
+            if weights is not None:
+                focus_weights[np.uint64(n_focus)] = weights[row]
             is_focus = codes[row] == focus
             n_focus += is_focus
             n_keys += 1 - is_focus
@@ -98,17 +102,25 @@ def wins_of_small_slices(
             is_left[number] = True
             continue
 
-        n_padded = (n_keys + 7) // 8 * 8  # whole vectors
-        credits[:n_padded] = 0
-        focus_weights[n_focus : n_focus + 3] = 0
-        for first in range(0, n_focus, 4):
-            _credit(keys, n_padded, focus_values[first:], focus_weights[first:], credits)
-        totals[number, focus] = focus_weights[:n_focus].sum()
+        focus_values[n_focus : n_focus + _STRIDE] = np.nan  # which is above no key
+        n_padded = (n_keys + _VECTOR - 1) // _VECTOR * _VECTOR
+        if weights is not None:
+            _weigh_above(focus_values, focus_weights, n_focus, keys, n_padded, sums)
+            totals[number, focus] = focus_weights[:n_focus].sum()
+            for k in range(n_keys):
+                row = key_rows[k]
+                totals[number, codes[row]] += weights[row]
+                doubled[number, codes[row]] += weights[row] * sums[k]
+            continue
+        _count_above(focus_values, n_focus, keys, n_padded, counts)
+        totals[number, focus] = n_focus
+        if n_groups == 2:  # the commonest case sums in registers
+            totals[number, 1 - focus] = n_keys
+            doubled[number, 1 - focus] = counts[:n_keys].sum()
+            continue
         for k in range(n_keys):
-            row = key_rows[k]
-            weight = weights[row] if len(weights) else 1.0
-            totals[number, np.uint64(codes[row])] += weight
-            doubled[number, np.uint64(codes[row])] += weight * credits[k]
+            totals[number, codes[key_rows[k]]] += 1
+            doubled[number, codes[key_rows[k]]] += counts[k]
     return totals, doubled, is_left
 
 
