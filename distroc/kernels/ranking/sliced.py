@@ -6,7 +6,7 @@ from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import inlined_kernel, kernel
 
 # Comparing all pairs is faster than sorting, up to so many pairs for a slice and for each row.
-_PAIRS_PER_SLICE = 2**17
+_PAIRS_PER_SLICE = 2**18
 _PAIRS_PER_ROW = 64
 _MOST_ROWS = 2**12
 _STRIDE = 4  # focus values that one sweep over the keys takes
