@@ -88,11 +88,12 @@ class _Sample:
 def _sample(rows: Rows, extract: Extract) -> list[_Sample]:
     columns = extract(rows)
     sizes = np.array([len(column.values) for column in columns])
+    filled = np.flatnonzero(sizes).tolist()
     # Many columns mean few rows in a shard, and many shards in a range.
-    n_picks = max(_SAMPLED_ROWS // max(np.count_nonzero(sizes), 1), 1)
+    n_picks = max(_SAMPLED_ROWS // max(len(filled), 1), 1)
     places = np.random.default_rng(0).random(n_picks)
     values = np.zeros((len(columns), n_picks))
-    for number in np.flatnonzero(sizes):
+    for number in filled:
         values[number] = columns[number].values[(places * sizes[number]).astype(np.intp)]
     return [_Sample(sizes, values)]
 

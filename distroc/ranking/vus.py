@@ -164,7 +164,7 @@ def vus(scores: Scores, *, confidence: float = 0.95, random_state: Any = 0) -> E
     Parameters
     ----------
     scores : Scores
-        The true classes and the scores.
+        The true classes and the scores. Any slices, from `by` or `dim`, are pooled.
     confidence : float
         The level of the interval.
     random_state : int

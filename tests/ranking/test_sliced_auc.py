@@ -10,6 +10,7 @@ import xarray as xr
 from sklearn import metrics
 
 import distroc as dr
+from distroc.parallel import shuffle
 from distroc.ranking import slice_sort
 from tests import oracles
 
@@ -81,7 +82,10 @@ def test_each_slice_has_the_auc_of_its_rows(truth, scores, options, weights, mon
     np.testing.assert_allclose(auc, one_by_one(truth, scores, KEY, weights, **options), rtol=1e-13)
 
 
-@pytest.mark.parametrize(("truth", "scores", "options"), OPTIONS)
+@pytest.mark.parametrize(
+    ("truth", "scores", "options"),
+    [*OPTIONS[::3], *(pytest.param(*case, marks=pytest.mark.slow) for case in OPTIONS[1::3])],
+)
 def test_lazy_slices_may_be_smaller_or_larger_than_a_task(truth, scores, options, small_ranges):
     auc = dr.roc_auc_score(
         lazily(truth), lazily(scores), sample_weight=lazily(WEIGHTS), by=lazily(KEY), **options
@@ -217,6 +221,7 @@ def test_no_task_holds_a_large_slice_or_many_small_ones(monkeypatch):
     assert 1000 < max(joined) < 2 * 2000
 
 
+@pytest.mark.slow
 def test_worker_processes_give_the_same_slices(client, small_ranges):
     auc = dr.roc_auc_score(lazily(TRUTH == 1), lazily(EXTREME), by=lazily(KEY))
     for _ in range(2):
@@ -245,3 +250,13 @@ def test_too_many_pairwise_aucs_are_refused():
     keys = {"a": np.arange(2000), "b": truth}
     with pytest.raises(dr.LimitError, match="Use fewer slices"):
         dr.pairwise_auc(dr.Scores(truth, np.eye(100)[truth], by=keys))
+
+
+def test_a_shuffle_that_loses_rows_is_refused(small_ranges, monkeypatch):
+    """Temporary files that another machine wrote are not found, and Dask does not notice."""
+    as_frame = shuffle._as_frame
+    monkeypatch.setattr(
+        shuffle, "_as_frame", lambda box, sender, n: as_frame(box, sender, 0 if sender else n)
+    )
+    with pytest.raises(dr.DistrocError, match="Start the client"):
+        dr.roc_auc_score(lazily(TRUTH == 1), lazily(EXTREME), by=KEY).compute()
