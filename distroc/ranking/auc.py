@@ -14,7 +14,7 @@ from distroc.data.dimensions import Dimensions
 from distroc.data.labels import Label, Labels, label_array
 from distroc.data.rows import Rows
 from distroc.data.shards import Shards
-from distroc.data.slices import find_slices
+from distroc.data.slices import Slicer, find_slices
 from distroc.errors import InputError, check_choice, listing
 from distroc.ranking import validation
 from distroc.ranking.areas import areas, count_wins, mean_over_labels
@@ -122,34 +122,36 @@ def roc_auc_score(
     max_fpr = None if max_fpr == 1 else max_fpr
 
     is_sliced = by is not None or dim is not None
-    layout = RowLayout()
     if is_sliced:
         layout, aligned = align(
             y_true=y_true, y_score=y_score, sample_weight=sample_weight, dim=dim
         )
         if dim is None:
             _check_not_tables(layout, y_true, y_score)
+        slicer, keys = find_slices(by, layout)
     else:
         aligned = align_multilabel(y_true, y_score, sample_weight)
+        slicer = Slicer()
+        keys = {}
     y_true, y_score, sample_weight = aligned
     truth = as_table(y_true, "y_true")
     table = as_table(y_score, rows_like=y_true)
-    slicer, keys = find_slices(by, layout)
-    given = RankingInput(truth.data, table, sample_weight, "y_score", missing, slicer, keys)
+    target = truth.data if truth.n_columns > 1 else truth.column()
+    given = RankingInput(target, table, sample_weight, "y_score", missing, slicer, keys)
 
     if truth.n_columns > 1:
         names = tuple(truth.names or range(truth.n_columns))
         problem = _Problem("multilabel", _multilabel_rows(given, truth), names, average, max_fpr)
     elif table.n_columns == 1 or (table.n_columns == 2 and multi_class == "raise"):
-        rows = validation.positive_class_rows(replace(given, target=truth.column()), labels)
+        rows = validation.positive_class_rows(given, labels)
         problem = _Problem("binary", rows, (), "macro", max_fpr)
     else:
         _check_multiclass_options(table.n_columns, multi_class, average, max_fpr)
-        classes, rows = validation.multiclass_rows(replace(given, target=truth.column()), labels)
+        classes, rows = validation.multiclass_rows(given, labels)
         problem = _Problem(multi_class, rows, classes, average, max_fpr)
-    return (
-        _of_each_slice(problem, slicer.dimensions, layout) if is_sliced else _of_all_rows(problem)
-    )
+    if is_sliced:
+        return _of_each_slice(problem, slicer.dimensions, layout)
+    return _of_all_rows(problem)
 
 
 @dataclass(frozen=True)

@@ -171,12 +171,18 @@ class Wins:
 
     def against_rest(self) -> Any:
         """Return the AUC against all other groups together: a number, or one for each slice."""
-        _check_range(self.totals)
-        others = np.arange(self.totals.shape[-1]) != self.focus
-        rest = self.totals[..., others].sum(axis=-1, keepdims=True)
-        wins = self.doubled[..., others].sum(axis=-1, keepdims=True)
-        aucs = _share(wins, 2 * rest * self.totals[..., [self.focus]])
-        return aucs[:, 0] if aucs.ndim > 1 else aucs.item()
+        if self.totals.ndim > 1:
+            _check_range(self.totals)
+            rest, wins = np.delete([self.totals, self.doubled], self.focus, axis=2).sum(axis=2)
+            return _share(wins, 2 * rest * self.totals[:, self.focus])
+        # Lists are several times faster than arrays of Python numbers, which matters for few rows.
+        totals = self.totals.tolist()
+        doubled = self.doubled.tolist()
+        if not _WEIGHT_RANGE[0] <= min(totals) <= max(totals) <= _WEIGHT_RANGE[1]:
+            _check_range(self.totals)
+        del doubled[self.focus]
+        pairs = 2 * totals.pop(self.focus) * sum(totals)
+        return min(sum(doubled) / pairs, 1.0) if pairs else np.nan
 
 
 def _share(wins: Array, pairs: Array) -> Floats:

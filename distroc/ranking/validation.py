@@ -24,6 +24,9 @@ from distroc.ranking.sorting import Column
 
 Encoder = Callable[[Any], Array]  # turns a stretch of the truth into the codes of its rows
 
+_FILL_HINT = Message("Fill it in, or leave the row out.")
+_DROP_HINT = Message("Fill it in, or leave such rows out with ", Arg("missing", "drop"), ".")
+
 
 @dataclass(frozen=True)
 class RankingInput:
@@ -36,7 +39,7 @@ class RankingInput:
     # What becomes of an incomplete row: "raise" or "drop". With "weigh_out" it stays, with the
     # weight 0, so that two scores' rows still pair up.
     missing: str | None = None  # None refuses it too, in a call that has no `missing=` to suggest
-    slicer: Slicer = field(default_factory=Slicer)
+    slicer: Slicer = Slicer()  # noqa: RUF009 (it is immutable)
     key_columns: dict[str, Any] = field(default_factory=dict)  # which the slicer reads
 
     def to_rows(self, encoder: Encoder) -> Rows | Shards:
@@ -62,6 +65,8 @@ class _Converter:
     def __call__(self, /, **columns: Any) -> Rows:
         check_lengths(**columns)
         y_true = columns["y_true"]
+        if isinstance(y_true, np.ndarray) and hasattr(y_true, "mask"):  # a Dask array's chunk
+            y_true = np.where(y_true.mask, np.array(None), np.asarray(y_true))
         values = to_floats(columns[self.argument], self.argument)
         if values.ndim == 1:
             values = values[:, None]
@@ -72,7 +77,7 @@ class _Converter:
         further = {} if keys is None else {"slice": keys.values}
 
         if self.missing in (None, "raise"):
-            self._refuse_missing(values, weights, keys)
+            self._refuse_missing(y_true, values, weights, keys)
             return Rows(self.encoder(y_true), values, weights, further)
 
         is_missing = _any_in_row(np.asarray(pd.isna(y_true))) | _any_in_row(np.isnan(values))
@@ -87,16 +92,18 @@ class _Converter:
         weights = np.where(is_missing, 0, rows.frequencies)
         return replace(rows, values=np.where(is_missing[:, None], 0, values), weights=weights)
 
-    def _refuse_missing(self, values: Array, weights: Array | None, keys: Reading | None) -> None:
-        remedy = Message("Fill it in, or leave the row out.")
-        if self.missing is not None:
-            remedy = Message(
-                "Fill it in, or leave such rows out with ", Arg("missing", "drop"), "."
-            )
+    def _refuse_missing(
+        self, y_true: Any, values: Array, weights: Array | None, keys: Reading | None
+    ) -> None:
+        remedy = _FILL_HINT if self.missing is None else _DROP_HINT
         faults = [weight_fault(weights)]
         if values.size and np.isnan(values.min()):
             problem = f"has a missing score (NaN) in {self.argument}. "
             faults.append(first_fault(np.isnan(values).any(axis=1), self.argument, problem, remedy))
+        if y_true.ndim == 1 and y_true.dtype.kind == "f":  # the encoder finds other types' gaps
+            faults.append(
+                first_fault(np.asarray(pd.isna(y_true)), "y_true", "has no label. ", remedy)
+            )
         if keys is not None:
             faults.append(first_fault(keys.missing, keys.lacks, f"has no {keys.lacks}. ", remedy))
         raise_first(faults)

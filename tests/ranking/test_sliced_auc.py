@@ -260,3 +260,23 @@ def test_a_shuffle_that_loses_rows_is_refused(small_ranges, monkeypatch):
     )
     with pytest.raises(dr.DistrocError, match="Start the client"):
         dr.roc_auc_score(lazily(TRUTH == 1), lazily(EXTREME), by=KEY).compute()
+
+
+def test_masked_labels_are_missing():
+    truth = da.ma.masked_array(lazily(np.array([True, False, True])), [True, False, False])
+    scores = np.array([0.1, 0.2, 0.3])
+    assert dr.roc_auc_score(truth, scores, missing="drop") == 1
+    with pytest.raises(dr.InputError, match=r"row 0 .*no label"):
+        dr.roc_auc_score(truth, scores)
+
+
+def test_a_map_of_frost_forecasts(data):
+    weather = xr.load_dataset(data / "scores/temperature.nc")
+    frost = (weather.observation < 273.15).where(weather.observation.notnull())
+    score = -weather.forecast.mean("member")
+    auc = dr.roc_auc_score(frost, score, dim="time", missing="drop")
+    assert "latitude" in auc.coords
+    assert auc.count() > 500
+    for station in auc.dropna("station").station[::50]:
+        days = xr.Dataset({"y": frost, "x": score}).sel(station=station).dropna("time")
+        assert auc.sel(station=station) == pytest.approx(metrics.roc_auc_score(days.y, days.x))
