@@ -68,6 +68,8 @@ def encode(name: str, index: pd.Index) -> Encoded:
 
 def plain_index(index: pd.Index) -> pd.Index:
     """Give values the type in which they are stored. Integers get room for later, larger ones."""
+    if isinstance(index, pd.MultiIndex):
+        return index.to_flat_index()  # tuples, which are refused
     if isinstance(index, pd.CategoricalIndex):
         index = pd.Index(list(index))
     index = index.infer_objects()

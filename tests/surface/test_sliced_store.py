@@ -90,6 +90,11 @@ def spy_on(owner, name):
     return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
 
+def quick(values, *chosen):
+    """Mark all values but the chosen ones as slow."""
+    return [pytest.param(v, marks=() if v in chosen else pytest.mark.slow) for v in values]
+
+
 class Killed(BaseException):
     pass
 
@@ -113,7 +118,7 @@ def dies(nth, work):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("tiles", ["small_tiles", "one_thread"])
+@pytest.mark.parametrize("tiles", quick(["small_tiles", "one_thread"], "small_tiles"))
 def test_distroc_and_plain_xarray_read_the_store(store, tiles, request):
     request.getfixturevalue(tiles)
     rows = on([0, 1, 2])
@@ -150,7 +155,7 @@ COORDINATES = {
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", COORDINATES)
+@pytest.mark.parametrize("name", quick(COORDINATES, "text", "dates", "zoned", "months"))
 def test_coordinates_come_back_as_they_were(store, name):
     values = COORDINATES[name]
     key = pd.Series(values.take(np.arange(360) % len(values)), name="when")
@@ -173,6 +178,10 @@ def test_a_coordinate_that_would_not_come_back_is_refused(store):
     key = np.array([Decimal(1), Decimal("1.1")])[DAY % 2]
     with pytest.raises(dr.InputError, match="'price' cannot be stored"):
         dr.roc_grid(dr.Scores(TRUTH, SCORES, by={"price": key}), axes=AXES).save(store)
+    cells = xr.DataArray(TRUTH.reshape(2, 3, 60) > 0, dims=["x", "y", "row"])
+    cells = cells.stack(cell=["x", "y"])
+    with pytest.raises(dr.InputError, match="'cell' cannot be stored"):
+        dr.roc_grid(dr.Scores(cells, cells * 0.5, dim="row"), resolution=3).save(store)
     assert not store.exists()
 
 
@@ -250,7 +259,7 @@ def test_a_question_about_some_days_reads_only_those(store):
     np.testing.assert_array_equal(point.counts, grid(on([1, 2, 3])).sum().best().counts)
 
 
-@pytest.mark.parametrize("tiles", ["small_tiles", "one_thread"])
+@pytest.mark.parametrize("tiles", quick(["small_tiles", "one_thread"], "small_tiles"))
 @pytest.mark.parametrize("keys", [("day", "site"), ("site", "day")])
 def test_days_may_lack_sites_or_bring_new_ones(store, keys, tiles, request):
     request.getfixturevalue(tiles)
@@ -376,7 +385,9 @@ def test_lazy_rows_are_appended_by_workers(store, client):
     np.testing.assert_array_equal(surface.counts, expected(on([0, 1, 2])).sum(axis=1))
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"half")])
+@pytest.mark.parametrize(
+    "damage", quick([Path.unlink, lambda path: path.write_bytes(b"half")], Path.unlink)
+)
 @pytest.mark.parametrize("day", [0, 1])
 def test_a_damaged_day_is_named_and_mended_by_its_own_call(store, day, damage):
     days = [on([0]), on([1], ["west"])]
@@ -392,6 +403,7 @@ def test_a_damaged_day_is_named_and_mended_by_its_own_call(store, day, damage):
     assert_holds(store, days[0] | days[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["day/c/0", "site/c/0", "support/c", "slices", "weight_1/c/0"])
 def test_a_lost_coordinate_or_summary_is_noticed_and_mended(store, lost):
     grid(on([0, 1])).save(store)
@@ -422,7 +434,7 @@ def test_a_copy_that_xarray_cut_is_refused(store):
 @pytest.mark.parametrize(
     ("keys", "new", "step"),
     [
-        pytest.param(("day", "site"), on([0, 5], ["north"]), 5, id="some writes"),
+        pytest.param(("day", "site"), on([0, 5], ["north"]), 9, id="some writes"),
         pytest.param(("day", "site"), on([0, 5], ["north"]), 1, id="days", marks=pytest.mark.slow),
         pytest.param(("site", "day"), on([0]), 1, id="shared chunks", marks=pytest.mark.slow),
     ],
@@ -468,7 +480,7 @@ def test_an_append_keeps_its_finished_blocks_and_no_other_appends(store):
     assert_holds(store, on([0, 3, 4]))
 
 
-@pytest.mark.parametrize("nth", [0, 1, 12, 28])
+@pytest.mark.parametrize("nth", quick([0, 1, 12, 28], 28))
 @pytest.mark.parametrize("days", [[0, 1], [2]])
 def test_a_first_append_that_dies_is_finished_or_replaced(store, nth, days):
     assert dies(nth, lambda: grid(on([0, 1])).save(store, append_dim="day"))
