@@ -7,7 +7,7 @@ it is redone if a worker dies, and through temporary files on threads.
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -17,6 +17,8 @@ from distroc.errors import DistrocError
 from distroc.parallel import lazy
 from distroc.parallel.graph import Graph, LazyValues
 from distroc.parallel.lazy import Lazy
+
+Receiver: TypeAlias = Callable[[int, list[Any]], Any]
 
 
 def _pack(contents: Iterable[object]) -> pd.Series:
@@ -35,7 +37,7 @@ def _as_frame(outbox: Mapping[int, object], sender: int, n_addresses: int) -> pd
     return pd.DataFrame({"address": addresses, "sender": sender, "parcel": parcels})
 
 
-def _deliver(frame: pd.DataFrame, receive: Callable[[list[Any]], Any], n_senders: int) -> pd.Series:
+def _deliver(frame: pd.DataFrame, receive: Receiver, n_senders: int) -> pd.Series:
     if len(frame) != n_senders:  # temporary files do not reach other machines
         raise DistrocError(
             "rows were lost between tasks, probably because this result was defined before the "
@@ -45,7 +47,7 @@ def _deliver(frame: pd.DataFrame, receive: Callable[[list[Any]], Any], n_senders
     contents = _unpack(frame["parcel"])
     contents = [contents[position] for position in frame["sender"].argsort()]
     contents = [content for content in contents if content is not None]
-    return _pack([receive(contents)])
+    return _pack([receive(int(frame.index[0]), contents)])
 
 
 def _received(partitions: LazyValues, address: int, graph: Graph) -> TaskRef:
@@ -57,10 +59,8 @@ def _unpack_one(parcels: pd.Series) -> Any:
     return content
 
 
-def exchange(
-    outboxes: Sequence[Lazy], n_addresses: int, receive: Callable[[list[Any]], Any]
-) -> list[Lazy]:
-    """Describe `receive(parcels)` for each address. Each outbox maps addresses to parcels.
+def exchange(outboxes: Sequence[Lazy], n_addresses: int, receive: Receiver) -> list[Lazy]:
+    """Describe `receive(address, parcels)` for each address. Each outbox maps addresses to parcels.
 
     Compute all of the results in one graph, since each needs the whole exchange.
     """

@@ -1,12 +1,13 @@
 """Whole and partial areas under the ROC curves of a ranking's columns."""
 
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats
-from distroc.ranking.distributed_sort import Ranking
+from distroc.ranking.distributed_sort import Cell, Ranking
 from distroc.ranking.sorting import Steps, Wins
 
 
@@ -18,21 +19,47 @@ def count_wins(ranking: Ranking) -> list[Wins]:
 def areas(ranking: Ranking, max_fpr: float | None = None) -> tuple[Floats, Floats]:
     """Return each column's AUC, NaN where it has none, and the weight of its positive rows."""
     wins_by_range = ranking.summarise(Wins.of)
-    wins = [reduce(Wins.then, ranges) for ranges in wins_by_range]
-    aucs = np.array([column.against_rest() for column in wins])
-    sizes = np.array([column.totals[column.focus] for column in wins], dtype=np.float64)
     if max_fpr is None:
-        return aucs, sizes
+        return _whole_areas([reduce(Wins.then, ranges) for ranges in wins_by_range])
+    partial = PartialAreas(wins_by_range, max_fpr)
+    return partial.finish(ranking.summarise(Steps.of, only=partial.cuts()))
 
-    # Whole ranges count from the top. Only the one in which the limit falls is read again.
-    limits = [max_fpr * column.totals[0] for column in wins]
-    cuts = list(map(_range_at_limit, wins_by_range, limits))
-    cut_steps = ranking.summarise(Steps.of, only=set(enumerate(cuts)))
-    for column in np.flatnonzero(~np.isnan(aucs)):
-        ranges_above = wins_by_range[column][cuts[column] + 1 :]
-        area = _partial_area(ranges_above, cut_steps[column][0], limits[column])
-        aucs[column] = standardised(area / wins[column].totals.prod(), max_fpr)
-    return aucs, sizes
+
+def _whole_areas(wins: list[Wins]) -> tuple[Floats, Floats]:
+    aucs = np.array([column.against_rest() for column in wins])
+    return aucs, np.array([column.totals[column.focus] for column in wins], dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class PartialAreas:
+    """Areas up to a false positive rate, after a first pass has counted each range's wins.
+
+    Whole ranges count from the top. Only the one in which the limit falls is read again.
+    """
+
+    wins_by_range: list[list[Wins]]  # for each column
+    max_fpr: float
+
+    def _limit(self, column: int) -> tuple[float, int]:
+        """Return the weight of negatives at which a column's area ends, and the range of that."""
+        ranges = self.wins_by_range[column]
+        n_negatives = self.max_fpr * sum(part.totals[0] for part in ranges)
+        return n_negatives, _range_at_limit(ranges, n_negatives)
+
+    def cuts(self) -> set[Cell]:
+        """Return the ranges whose `Steps` are needed."""
+        return {(column, self._limit(column)[1]) for column in range(len(self.wins_by_range))}
+
+    def finish(self, cut_steps: list[list[Steps]]) -> tuple[Floats, Floats]:
+        """Return what `areas` does."""
+        wins = [reduce(Wins.then, ranges) for ranges in self.wins_by_range]
+        aucs, sizes = _whole_areas(wins)
+        for column in np.flatnonzero(~np.isnan(aucs)).tolist():
+            n_negatives, cut = self._limit(column)
+            ranges_above = self.wins_by_range[column][cut + 1 :]
+            area = _partial_area(ranges_above, cut_steps[column][0], n_negatives)
+            aucs[column] = standardised(area / wins[column].totals.prod(), self.max_fpr)
+        return aucs, sizes
 
 
 def _range_at_limit(ranges: list[Wins], n_negatives: float) -> int:

@@ -14,12 +14,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from distroc.data.rows import Rows
-from distroc.data.shard_result import ShardResult
 from distroc.data.shards import Shards
 from distroc.kernels.arrays import Floats, Ints
 from distroc.parallel import lazy
-from distroc.parallel.lazy import Lazy
 from distroc.parallel.threads import map_in_threads, map_in_turn
+from distroc.ranking.routes import Route, follow
 from distroc.ranking.sorting import Column, Mapper, grouped
 
 Summary = TypeVar("Summary")
@@ -54,21 +53,24 @@ class Ranking:
             if len(columns) == 1:
                 return [[summarise(columns[0], run)]]
             return run(lambda column: [summarise(column, map_in_turn)], columns)
-        summaries: list[list[Summary]] = lazy.compute([self.summarise_lazily(summarise, only)])[0]
+        route = self.route(summarise, list, only)
+        summaries: list[list[Summary]] = lazy.compute(follow(self.rows, [route]))[0]
         return summaries
 
-    def summarise_lazily(
-        self, summarise: Callable[[Column, Mapper], Any], only: Collection[Cell] | None = None
-    ) -> Lazy:
-        """Describe what `summarise` returns, for lazy rows. Only their sample is taken now."""
-        from distroc.parallel.shuffle import exchange
-
-        assert isinstance(self.rows, Shards)
+    def route(
+        self,
+        summarise: Callable[[Column, Mapper], Summary],
+        join: Callable[[list[list[Summary]]], Any],
+        only: Collection[Cell] | None = None,
+    ) -> Route:
+        """Plan `join` of what `summarise` returns, for lazy rows. Their sample is taken now."""
         plan = self._plan
-        sent = self.rows.map("ranges", _send, self.extract, lazy.given("plan", plan), only)
-        outboxes = [lazy.call("outbox", ShardResult.unwrap, result) for result in sent]
-        received = exchange(outboxes, plan.n_addresses, partial(_receive, summarise))
-        return lazy.call("columns", _by_column, len(plan.splitters), *received)
+        return Route(
+            partial(_send, extract=self.extract, plan=plan, only=only),
+            plan.n_addresses,
+            partial(_receive, summarise),
+            partial(_gather, join, len(plan.splitters)),
+        )
 
     @cached_property
     def _plan(self) -> "_Plan":
@@ -193,10 +195,14 @@ def _receive(
     ]
 
 
-def _by_column(n_columns: int, *received: list[tuple[Cell, Summary]]) -> list[list[Summary]]:
-    """Gather the summaries that the addresses made, in their order, into a list for each column."""
+def _gather(
+    join: Callable[[list[list[Summary]]], Any],
+    n_columns: int,
+    *received: list[tuple[Cell, Summary]],
+) -> Any:
+    """Sort the addresses' summaries into a rising list for each column, and join those."""
     summaries: list[list[Summary]] = [[] for _ in range(n_columns)]
     for cells in received:
         for (column, _), summary in cells:
             summaries[column].append(summary)
-    return summaries
+    return join(summaries)

@@ -2,16 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from distroc.kernels.arrays import Floats
-from distroc.parallel import lazy
-from distroc.parallel.lazy import Lazy
-from distroc.ranking.areas import areas, mean_of_known, mean_over_labels, standardised
+from distroc.ranking.areas import PartialAreas, mean_of_known, mean_over_labels, standardised
 from distroc.ranking.distributed_sort import Ranking
-from distroc.ranking.sorting import SlicedColumn, Wins
+from distroc.ranking.routes import Route
+from distroc.ranking.sorting import SlicedColumn, Steps, Wins
 
 
 class _FromWins(ABC):
@@ -24,8 +23,8 @@ class _FromWins(ABC):
     def of_slices(self, column: SlicedColumn) -> Floats:
         return self.of_wins(Wins.of_slices(column))
 
-    def of_ranking(self, ranking: Ranking) -> Lazy:
-        return lazy.call("join", self._of_ranges, ranking.summarise_lazily(Wins.of))
+    def of_ranking(self, ranking: Ranking) -> Route:
+        return ranking.route(Wins.of, self._of_ranges)
 
     def _of_ranges(self, ranges_by_column: list[list[Wins]]) -> Floats:
         return np.array([self.of_wins(reduce(Wins.then, ranges)) for ranges in ranges_by_column])
@@ -57,11 +56,12 @@ class AgainstRest(_FromWins):
         aucs = standardised(column.areas_up_to(self.max_fpr * negatives) / pairs, self.max_fpr)
         return np.column_stack([aucs, positives])
 
-    def of_ranking(self, ranking: Ranking) -> Lazy:
+    def of_ranking(self, ranking: Ranking) -> Route:
         if self.max_fpr is None:
             return super().of_ranking(ranking)
-        # This cannot wait, since one pass must find the range that the next one reads.
-        return lazy.given("areas", np.column_stack(areas(ranking, self.max_fpr)))
+        # This pass cannot wait, since it finds the ranges that the next one sends.
+        areas = PartialAreas(ranking.summarise(Wins.of), self.max_fpr)
+        return ranking.route(Steps.of, partial(_finish_areas, areas), areas.cuts())
 
     def combine(self, summaries: Floats) -> Floats:
         aucs = summaries[..., 0]
@@ -74,6 +74,10 @@ class AgainstRest(_FromWins):
         return (
             mean_of_known(aucs, weights) if self.skips_absent else mean_over_labels(aucs, weights)
         )
+
+
+def _finish_areas(areas: PartialAreas, cut_steps: list[list[Steps]]) -> Floats:
+    return np.column_stack(areas.finish(cut_steps))
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ which cuts them into ranges of scores.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import pairwise
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -16,16 +17,15 @@ import numpy as np
 from distroc.data.alignment import RowLayout
 from distroc.data.dimensions import Dimensions
 from distroc.data.rows import Rows
-from distroc.data.shard_result import ShardResult
 from distroc.data.shards import Shards
 from distroc.data.summary import add_arrays
-from distroc.errors import RowError
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.parallel.threads import map_in_threads, map_in_turn
 from distroc.ranking import distributed_sort
 from distroc.ranking.distributed_sort import Extract, Ranking
+from distroc.ranking.routes import Route, follow, map_rows
 from distroc.ranking.sorting import Column, Mapper, SlicedColumn
 
 Piece: TypeAlias = tuple[Ints, Floats]  # the numbers of some slices, and the result of each
@@ -43,8 +43,8 @@ class SliceStatistic(Protocol):
     def of_slices(self, column: SlicedColumn) -> Floats:
         """Summarise a column within each of many whole slices, with shape (slices, K)."""
 
-    def of_ranking(self, ranking: Ranking) -> Lazy:
-        """Summarise each column of lazy rows from its ranges, with shape (columns, K)."""
+    def of_ranking(self, ranking: Ranking) -> Route:
+        """Plan to summarise each column of lazy rows from its ranges, with shape (columns, K)."""
 
     def combine(self, summaries: Floats) -> Floats:
         """Turn summaries of shape (slices, columns, K) into results of shape (slices, *shape)."""
@@ -76,7 +76,7 @@ class SlicedRanking:
             pieces = self._shuffled(self.rows, statistic)
         else:
             task = _Task(self.extract, statistic)
-            shards = _each_rows(self.rows)
+            shards = map_rows(self.rows, "rows", _itself)
             pieces = [lazy.call("slices", task.of_shards, *shards[batch]) for batch in batches]
         result = lazy.call("fill", _fill, shape, *pieces)
         return lazy.to_array("slices", [result], [[size] for size in shape], np.float64)
@@ -110,8 +110,6 @@ class SlicedRanking:
 
     def _shuffled(self, shards: Shards, statistic: SliceStatistic) -> list[Lazy]:
         """Send runs of whole slices to a task each, and rank the large slices in ranges."""
-        from distroc.parallel.shuffle import exchange
-
         n_slices = self.dimensions.n_slices
         slice_size = self._slice_size(shards)
         if slice_size is None:
@@ -120,22 +118,20 @@ class SlicedRanking:
             sizes = np.full(n_slices, slice_size)
         is_large = sizes > self._most_rows
 
-        pieces = []
+        routes = []
         if is_large.any():
             large = np.flatnonzero(is_large)
-            summaries = statistic.of_ranking(Ranking(shards, _ColumnsOfSlices(self.extract, large)))
-            pieces.append(lazy.call("slices", _of_large_slices, statistic, large, summaries))
+            route = statistic.of_ranking(Ranking(shards, _ColumnsOfSlices(self.extract, large)))
+            gather = partial(_gather_large_slices, route.gather, statistic, large)
+            routes.append(replace(route, gather=gather))
         small_sizes = np.where(is_large, 0, sizes)
         if small_sizes.any():
             n_runs = math.ceil(small_sizes.sum() / self._most_rows)
             runs = np.minimum((small_sizes.cumsum() - small_sizes) // self._most_rows, n_runs - 1)
             runs[is_large] = n_runs  # which no task receives
-            plan = lazy.given("plan", runs.astype(np.min_scalar_type(n_runs)))
-            outboxes = [
-                lazy.call("outbox", _send, rows, plan, n_runs) for rows in _each_rows(shards)
-            ]
-            pieces += exchange(outboxes, n_runs, _Task(self.extract, statistic).of_parcels)
-        return pieces
+            send = partial(_send, runs.astype(np.min_scalar_type(n_runs)), n_runs)
+            routes.append(Route(send, n_runs, _Task(self.extract, statistic).of_parcels, _chain))
+        return follow(shards, routes) if routes else []
 
 
 @dataclass(frozen=True)
@@ -211,29 +207,15 @@ def _sorted_by(
     return Rows(codes, values, weights, dict(zip(rows.columns, columns, strict=True))), starts
 
 
-def _each_rows(shards: Shards) -> list[Lazy]:
-    """Describe each shard's rows. A bad row raises its error, with its number among all rows."""
-    # Shards of unknown size were checked by the pass that counted them.
-    starts = accumulate(shards.sizes or [0] * len(shards), initial=0)
-    results = shards.map("rows", _itself)
-    return [lazy.call("rows", _unwrap, *pair) for pair in zip(results, starts, strict=False)]
-
-
 def _itself(rows: Rows) -> Rows:
     return rows
-
-
-def _unwrap(shard: ShardResult, start: int) -> Any:
-    if isinstance(shard.fault, RowError):
-        raise shard.fault.after(start)
-    return shard.unwrap()
 
 
 def _count_rows(rows: Rows, n_slices: int) -> Ints:
     return np.bincount(rows.slices, minlength=n_slices)
 
 
-def _send(rows: Rows, run_of_slice: Array, n_runs: int) -> dict[int, Rows]:
+def _send(run_of_slice: Array, n_runs: int, rows: Rows) -> dict[int, Rows]:
     """Return a shard's rows by the run of slices that they belong to."""
     rows = replace(rows, columns={"slice": rows.slices})
     rows, starts = _sorted_by(rows, run_of_slice.take(rows.slices), n_runs + 1)
@@ -257,14 +239,20 @@ class _ColumnsOfSlices:
         return [column for start, stop in spans for column in self.extract(rows[start:stop])]
 
 
-def _of_large_slices(statistic: SliceStatistic, numbers: Ints, summaries: Floats) -> list[Piece]:
+def _gather_large_slices(
+    gather: Callable[..., Floats], statistic: SliceStatistic, numbers: Ints, *received: Any
+) -> list[Piece]:
+    summaries = gather(*received)
     by_slice = summaries.reshape(len(numbers), -1, summaries.shape[1])
     return [(numbers, statistic.combine(by_slice))]
 
 
+def _chain(*pieces_by_task: list[Piece]) -> list[Piece]:
+    return [piece for pieces in pieces_by_task for piece in pieces]
+
+
 def _fill(shape: tuple[int, ...], *pieces_by_task: list[Piece]) -> Floats:
     results = np.full(shape, np.nan)
-    for pieces in pieces_by_task:
-        for numbers, values in pieces:
-            results[numbers] = values
+    for numbers, values in _chain(*pieces_by_task):
+        results[numbers] = values
     return results

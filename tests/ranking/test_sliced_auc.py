@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from dask.callbacks import Callback
+from dask.sizeof import sizeof
 from sklearn import metrics
 
 import distroc as dr
@@ -219,6 +221,18 @@ def test_no_task_holds_a_large_slice_or_many_small_ones(monkeypatch):
     auc = dr.roc_auc_score(lazily(truth, 5000), lazily(scores, 5000), by=key)
     xr.testing.assert_identical(auc.compute(), expected)
     assert 1000 < max(joined) < 2 * 2000
+
+
+def test_shards_do_not_pile_up_when_slices_are_both_large_and_small(monkeypatch):
+    monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 20_000)
+    monkeypatch.setattr("distroc.ranking.distributed_sort.RANGE_ROWS", 40_000)
+    scores = da.random.default_rng(0).random(600_000, chunks=20_000)
+    key = ((scores * 1e6).astype(int) % 200 - 100).clip(0, None)
+    auc = dr.roc_auc_score(scores % 0.01 < 0.005, scores, by=key)
+    held = []
+    with Callback(posttask=lambda *step: held.append(sum(map(sizeof, step[3]["cache"].values())))):
+        auc.compute(scheduler="sync")
+    assert max(held) < scores.nbytes / 2
 
 
 @pytest.mark.slow
