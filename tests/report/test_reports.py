@@ -104,7 +104,7 @@ def test_warnings_missed_constraints_and_scenarios_are_in_the_page():
     assert text.startswith("<i>Q3</i> This rule")
     assert "Warning: the best point is on the edge of the grid" in text
     assert "it misses recall[0] >= 0.3" in text
-    assert f"in scenario 1 in scenario 2 0 {(TRUTH == 0).mean():.1%} 10.0% 20.0%" in text
+    assert f"in scenarios[0] in scenarios[1] 0 {(TRUTH == 0).mean():.1%} 10.0% 20.0%" in text
 
 
 @pytest.mark.usefixtures("no_pictures")
