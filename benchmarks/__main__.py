@@ -17,6 +17,8 @@ SUITES = [
     "grid",
     "auc",
     "sliced_auc",
+    "sliced_grid",
+    "sliced_store",
     "points",
     "skeleton",
     "tuning",

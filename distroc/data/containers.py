@@ -137,6 +137,8 @@ def _has_nested_cells(values: Any, argument: str) -> bool:
     )
     if not (is_column or isinstance(values, list | tuple)) or not hasattr(values, "__len__"):
         return False
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        return False
     first: Any = next(iter(values), None)
     if hasattr(first, "as_py"):
         first = first.as_py()

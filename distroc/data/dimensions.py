@@ -85,7 +85,9 @@ class Dimensions:
 
         taken = set(taken)
         self.check_free(taken)
-        coords = {name: value for name, value in self.attached.items() if name not in taken}
+        coords: dict[Any, Any] = {
+            name: value for name, value in self.attached.items() if name not in taken
+        }
         for name, index in self.coordinates.items():
             if index.nlevels > 1:
                 coords |= xr.Coordinates.from_pandas_multiindex(index, name).variables

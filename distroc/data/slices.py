@@ -18,6 +18,7 @@ from distroc.limits import MAX_SLICES
 from distroc.parallel import is_lazy
 
 UNNAMED_KEY = "group"  # as xarray names it
+_TABLE_CELLS_PER_ROW = 4
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,12 @@ def _factorize(column: Any, name: str) -> tuple[Ints, Any]:
     """Return each row's index into the distinct values, or `MISSING`; and those as an index."""
     if np.ma.isMaskedArray(column):
         column = pd.Series(column)
+    if column.dtype.kind == "i" and len(column) and not getattr(column, "hasnans", False):
+        numbers = np.asarray(column)
+        low = int(numbers.min())
+        span = int(numbers.max()) - low + 1
+        if span <= _TABLE_CELLS_PER_ROW * len(numbers):
+            return _factorize_by_table(numbers, low, span)
     try:
         indices, distinct = pd.factorize(column)
     except TypeError:
@@ -167,6 +174,15 @@ def _factorize(column: Any, name: str) -> tuple[Ints, Any]:
             Arg("by"), f" holds lists or other containers in {name!r}. Give one value a row."
         ) from None
     return indices, pd.Index(distinct)
+
+
+def _factorize_by_table(numbers: Ints, low: int, span: int) -> tuple[Ints, Any]:
+    """Factorize integers that lie close together, several times faster than by hashing."""
+    offsets = np.subtract(numbers, low, dtype=np.intp)
+    is_present = np.zeros(span, bool)
+    is_present[offsets] = True
+    indices = (is_present.cumsum(dtype=np.int32) - 1).take(offsets)
+    return indices, pd.Index((np.flatnonzero(is_present) + low).astype(numbers.dtype))
 
 
 def _plain(index: Any) -> Any:
@@ -235,5 +251,5 @@ def _unite(parts: list[list[Any]]) -> list[Any]:
     for indexes in zip(*parts, strict=True):
         # An empty index may be of another type, which would change that of the values.
         first, *others = [index for index in indexes if len(index)] or indexes
-        united.append(first.append(others).unique())
+        united.append(_factorize(first.append(others), "by")[1])
     return united

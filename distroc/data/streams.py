@@ -78,4 +78,6 @@ def _recut(batches: Iterator[Array], sizes: Sequence[int]) -> Iterator[Array]:
 def _join(parts: list[Any]) -> Any:
     if all(isinstance(part, pd.Categorical) for part in parts):
         return union_categoricals(parts)
+    if isinstance(parts[0], pd.Series):  # NumPy would lose their Arrow type
+        return pd.concat(parts, ignore_index=True)
     return np.concatenate(parts) if len(parts) > 1 else parts[0]

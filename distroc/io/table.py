@@ -18,7 +18,7 @@ import pyarrow as pa
 from distroc.data.classes import find_classes
 from distroc.data.containers import check_fits_float64
 from distroc.data.labels import Label, Labels
-from distroc.data.shards import read_runs, rows_per_task, shard_sizes
+from distroc.data.shards import read_runs, rows_per_task
 from distroc.data.vectors import Vector, as_floats, is_numeric
 from distroc.errors import InputError, LimitError, RowError
 from distroc.io import row_columns
@@ -169,8 +169,6 @@ class Table:
         for key, name in columns.items():
             if key not in keys:
                 read = self._stream_reader(replace(converter, scores=[], columns={key: name}), key)
-                if content_of(key) is Content.COORDINATES:
-                    read = partial(_read_whole_shards, read, row_cells)
                 dtype = np.float64 if content_of(key) is Content.NUMBERS else object
                 loaded[key] = read_runs(read, runs, sizes, row_cells, dtype=dtype)
         return loaded
@@ -381,21 +379,6 @@ def _read_run(converter: _Converter, key: str, batch_rows: int, run: list[Block]
             values = converter.convert(cells, block, n_before)[key]
             yield values
             n_before += len(values)
-
-
-def _read_whole_shards(
-    read: Callable[[list[Block]], Iterator[pd.Series]], row_cells: int, run: list[Block]
-) -> Iterator[pd.Series]:
-    """Join a run's batches into its shards in pandas, since NumPy would lose their Arrow type."""
-    batches = read(run)
-    parts: list[pd.Series] = []
-    for size in shard_sizes(sum(block.n_rows for block in run), row_cells):
-        while sum(map(len, parts)) < size:
-            parts.append(next(batches))
-        joined = _concatenate(parts)
-        parts = [joined.iloc[size:]]
-        yield joined.iloc[:size]
-    next(batches, None)  # a reader checks at its end that the file stayed the same
 
 
 def _is_key(key: str) -> bool:

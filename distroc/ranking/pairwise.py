@@ -16,6 +16,7 @@ from distroc.data.scores import Scores, rows_of
 from distroc.errors import LimitError, listing, warn
 from distroc.kernels.arrays import Array, Floats
 from distroc.kernels.softmax import log_odds
+from distroc.limits import MAX_PAIRWISE_CELLS
 from distroc.ranking.areas import count_wins, mean_of_known
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.slice_areas import EachPair
@@ -25,8 +26,6 @@ from distroc.ranking.validation import class_columns
 
 if TYPE_CHECKING:
     import xarray as xr
-
-MAX_PAIRWISE_CELLS = 2**28  # slices × classes²
 
 
 def pairwise_auc(scores: Scores) -> xr.DataArray:

@@ -16,7 +16,6 @@ from distroc.report.page import Page
 from distroc.report.study import study_page
 from distroc.storage.location import Location, PathOrUrl, StorageOptions, without_credentials
 from distroc.storage.outputs import OutputKind, check_not_input
-from distroc.surface.sources.stored import StoredSource
 from distroc.surface.surface import Surface, source_of
 
 REPORT = OutputKind.starting_with(
@@ -123,9 +122,8 @@ def write(
 
 def _inputs(result: object, held_out: Scores | None) -> list[Location]:
     inputs = [] if held_out is None else list(rows_of(held_out).source_files)
-    source = source_of(result) if isinstance(result, Surface) else None
-    if isinstance(source, StoredSource):
-        inputs.append(source.store.location)
+    if isinstance(result, Surface):
+        inputs += map(Location.of, source_of(result).stores)
     return inputs
 
 

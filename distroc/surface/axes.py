@@ -51,13 +51,13 @@ class SpanningGrid(Grid):
 
     _rows: ScoredRows
     _resolution: int
-    _is_default_resolution: bool
+    is_default_resolution: bool
 
     def __init__(self, rows: ScoredRows, resolution: int, *, is_default_resolution: bool) -> None:
         super(Grid, self).__init__(rows.kind)
         self._rows = rows
         self._resolution = resolution
-        self._is_default_resolution = is_default_resolution
+        self.is_default_resolution = is_default_resolution
 
     @property
     def shape(self) -> Shape:
@@ -79,7 +79,7 @@ class SpanningGrid(Grid):
     def _grid(self) -> Grid:
         result = self._rows.shards.aggregate("axes", _Ties.of_rows, _Ties.merge, self.kind)
         ties: _Ties = result.unwrap()
-        is_coarse = self._is_default_resolution and self._resolution < _MIN_WIDE_RESOLUTION
+        is_coarse = self.is_default_resolution and self._resolution < _MIN_WIDE_RESOLUTION
         if is_coarse and ties.error_reach >= _STANDARD_REACH:
             raise LimitError(
                 f"a grid for {len(self._rows.labels)} classes has {self._resolution} weights for "

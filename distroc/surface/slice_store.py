@@ -125,7 +125,7 @@ def _following(
         return source
     is_default = isinstance(points, SpanningGrid)
     if isinstance(points, SpanningGrid) and is_append and len(grid.shape) == len(points.shape):
-        follows = points._is_default_resolution or points.shape == grid.shape
+        follows = points.is_default_resolution or points.shape == grid.shape
     else:
         follows = is_same_grid(grid, points)
     return source.with_points(grid, spans_scores=is_default) if follows else source
@@ -138,7 +138,7 @@ def _in_order_of(source: CountedSource, labels: Labels) -> CountedSource:
     points = source.points
     if given == wanted or sorted(given) != sorted(wanted) or not points.kind.has_columns:
         return source
-    rows = source._rows.matched(labels, points.kind)
+    rows = source.rows.matched(labels, points.kind)
     if isinstance(points, Listed):
         order = list(map(given.index, wanted))
         return CountedSource(rows, Listed(points.kind, points.parameters[:, order]))

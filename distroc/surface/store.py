@@ -26,7 +26,6 @@ from distroc.surface.sources.stored_points import (
     save_points,
     unwritten_points,
 )
-from distroc.surface.sources.stored_points import write_points as write_points
 from distroc.surface.sources.stored_slices import StoredSlices
 
 COMPRESSION = 8  # assumed; the real ratio is known only when the counts are

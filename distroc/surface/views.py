@@ -107,7 +107,8 @@ def _numbered(
 ) -> Lazy:
     """Describe one block of a lazy array, whose dimensions of this shape are cut at `edges`."""
     batch, block = divmod(number, tiling.n_blocks)
-    box = tile_at(np.unravel_index(batch, count_tiles(shape, edges)), shape, edges)
+    index = np.unravel_index(batch, count_tiles(shape, edges))
+    box = tile_at(list(map(int, index)), shape, edges)
     slices = np.ravel_multi_index(corner_of(box), shape) + np.arange(size_of(box))
     values = block_of(slices, tiling.block_at(block))
     return lazy.call("block", _unflatten, values, shape_of(box))

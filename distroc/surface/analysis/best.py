@@ -278,7 +278,7 @@ def warn_of_edges(source: Source, best: Candidate) -> None:
             f"the best point is on the edge of the grid, at {edges}, so a better one may lie "
             "beyond it. Leave out ",
             Term("log10_range= and axes=", "--log10-range"),
-            " for a grid that spans the scores.",
+            " for a grid that spans the scores, or give wider ones.",
         )
 
 

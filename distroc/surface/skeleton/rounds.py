@@ -15,9 +15,9 @@ from distroc.surface.points import Listed
 from distroc.surface.sources.base import Source, SurfaceMetadata
 from distroc.surface.sources.counted import CountedSource, scattered_tiling
 from distroc.surface.sources.layout import attributes_of, block_writer, claim, lay_out
-from distroc.surface.sources.stored import StoredPoints, StoredSource
+from distroc.surface.sources.stored import StoredSource
+from distroc.surface.sources.stored_points import StoredPoints, write_points
 from distroc.surface.sources.subset import join_points
-from distroc.surface.store import write_points
 
 
 class StoredRounds:

@@ -48,7 +48,7 @@ class CountedSource(Source):
         self.labels = rows.labels
         self.points = points
         self.dimensions = rows.dimensions
-        self._rows = rows
+        self.rows = rows
         self._shards = rows.shards
         self._spans_scores = spans_scores
         self._survey: SliceSurvey | None = None
@@ -69,27 +69,27 @@ class CountedSource(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the rows only once: the shards hold them already."""
-        return vars(self) | {"_rows": replace(self._rows, memory=None)}
+        return vars(self) | {"rows": replace(self.rows, memory=None)}
 
     @property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
-        return self._rows.count_dtype()
+        return self.rows.count_dtype()
 
     @property
     def tasks_per_block(self) -> int:
         return self._shards.n_reduce_tasks + 1
 
     def with_points(self, points: Points, *, spans_scores: bool = False) -> "CountedSource":
-        source = CountedSource(self._rows, points, spans_scores=spans_scores)
+        source = CountedSource(self.rows, points, spans_scores=spans_scores)
         source._survey = self._survey
         return source
 
     def known_support(self) -> Array | None:
-        return self._rows.support
+        return self.rows.support
 
     @property
     def has_sampling_weights(self) -> bool:
-        return self._rows.has_sampling_weights
+        return self.rows.has_sampling_weights
 
     def metadata(self) -> SurfaceMetadata:
         metadata = self.metadata_for({"points": self.points.identity()})
@@ -97,7 +97,7 @@ class CountedSource(Source):
 
     def metadata_for(self, settings: dict[str, object]) -> SurfaceMetadata:
         """Summarise the rows, with a fingerprint of them and of `settings` that give the points."""
-        rows = self._rows
+        rows = self.rows
         identity: dict[str, object] = {"labels": rows.labels, "kind": rows.kind.name}
         if self.dimensions:
             summary = self._surveyed().pooled
@@ -129,15 +129,15 @@ class CountedSource(Source):
 
     def _surveyed(self) -> SliceSurvey:
         if self._survey is None:
-            self._survey = SliceSurvey.of(self._rows)
+            self._survey = SliceSurvey.of(self.rows)
         return self._survey
 
     def slice_counts(self, slices: Ints, region: Region) -> Lazy:
         if not self.dimensions:
             return super().slice_counts(slices, region)
         rising, order = np.unique(slices, return_inverse=True)
-        parts = self._parts(region, self._rows.shards)
-        shards = self._rows.shards
+        parts = self._parts(region, self.rows.shards)
+        shards = self.rows.shards
         # A key must never stand for two tasks, so each way to read the rows has its own name.
         name = "count"
         is_whole = len(rising) == self.dimensions.n_slices and shape_of(region) == self.tiling.shape
@@ -161,7 +161,7 @@ class CountedSource(Source):
 
     def _fits_memory(self) -> bool:
         """Tell whether the rows are known to take at most `HELD_BYTES`."""
-        sizes = self._rows.shards.sizes if self._survey is None else [self._survey.pooled.n_rows]
+        sizes = self.rows.shards.sizes if self._survey is None else [self._survey.pooled.n_rows]
         # A row has its scores, and a class, a slice and perhaps a weight in 16 bytes.
         return sizes is not None and sum(sizes) * (8 * len(self.labels) + 16) <= HELD_BYTES
 

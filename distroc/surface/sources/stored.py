@@ -11,7 +11,6 @@ from distroc.storage.store import SLICED_FORMAT, Store, read_attributes
 from distroc.storage.tiling import Region, Tiling
 from distroc.surface.sources.base import Source, SurfaceMetadata
 from distroc.surface.sources.layout import BOUNDS, CELL_DIMS, COUNTS
-from distroc.surface.sources.stored_points import StoredPoints as StoredPoints
 from distroc.surface.sources.stored_points import read_points
 from distroc.surface.sources.stored_slices import StoredSlices
 
