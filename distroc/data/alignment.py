@@ -107,6 +107,20 @@ class RowLayout:
         """Return `array` with its coordinates in this layout's order, along all dimensions."""
         for dim in set(array.dims) & set(self.sizes):
             array = self.align_dim(array, dim, name)
+        # Along a dimension without an index, only other coordinates show whether the rows pair up.
+        for key, wanted in self.row_coords.items():
+            is_indexed = all(
+                dim in self.coordinates and dim in array.indexes for dim in wanted.dims
+            )
+            if (
+                key in array.coords
+                and not is_indexed
+                and _differ(array[key].variable, wanted.variable)
+            ):
+                raise InputError(
+                    f"{self.name} and {name} differ in the coordinate {key!r}. Put both in the "
+                    "same order, or make it an index with .swap_dims or .set_index."
+                )
         return array
 
     def align_dim(self, array: Any, dim: Any, name: str) -> Any:
@@ -213,6 +227,10 @@ def _layout_keeping_others(dim: Any, inputs: dict[str, Any]) -> RowLayout:
     unlabelled = [other for other in kept if other not in truth.indexes and other in scores.indexes]
     scores = layout.align_dims(scores, score_name)
     labelled = truth.assign_coords({other: scores[other] for other in unlabelled})
+    for key, coordinate in scores.coords.items():
+        is_scalar = key in truth.coords and truth[key].ndim == coordinate.ndim == 0
+        if is_scalar and _differ(truth[key].variable, coordinate.variable):
+            labelled = labelled.drop_vars(key)  # as xarray's arithmetic does
     chunks = {}
     lazy_inputs = [array for array in (scores, truth) if is_lazy(array.data)]
     if lazy_inputs:
@@ -229,6 +247,16 @@ def _layout_along(dims: list[Any], name: str, truth: Any, scores: Any) -> RowLay
     index = coordinates.get(dims[0]) if len(dims) == 1 else None
     row_coords = {key: coordinate for key, coordinate in truth.coords.items() if coordinate.ndim}
     return RowLayout(name, index, sizes, coordinates, row_coords)
+
+
+def _differ(first: Any, second: Any) -> bool:
+    """Tell whether two xarray variables along the same dimensions differ by more than rounding."""
+    if first.sizes != second.sizes:
+        return False
+    first = first.transpose(*second.dims)
+    if first.dtype.kind == second.dtype.kind == "f":
+        return not np.allclose(first.values, second.values, rtol=1e-6, atol=0, equal_nan=True)
+    return not first.equals(second)
 
 
 def _as_data_array(values: Any) -> Any:

@@ -132,7 +132,7 @@ def _named_keys(by: Any, layout: RowLayout) -> dict[str, Any]:
             raise InputError(
                 Arg("by", by),
                 " names no coordinate of xarray input. Give the column itself, as in "
-                f"by=table[{by!r}].",
+                f"by=table[{by!r}] or by=y_true[{by!r}].",
             )
         return {by: layout.row_coords[by]}
     if is_list and by and all(isinstance(name, str) and name in layout.row_coords for name in by):
@@ -140,8 +140,10 @@ def _named_keys(by: Any, layout: RowLayout) -> dict[str, Any]:
 
     if isinstance(by, Mapping):
         pairs = list(by.items())
-    elif is_list and by and all(hasattr(column, "name") and np.ndim(column) for column in by):
-        pairs = [(column.name, column) for column in by]
+    elif is_list and by and all(getattr(column, "shape", ()) for column in by):
+        pairs = [(getattr(column, "name", None), column) for column in by]
+    elif isinstance(by, pd.MultiIndex):
+        pairs = [(name, by.get_level_values(level)) for level, name in enumerate(by.names)]
     elif hasattr(by, "columns") and getattr(by, "ndim", 2) == 2:
         table = by.collect() if library_of(by) == "polars" and hasattr(by, "collect") else by
         names = table.column_names if library_of(table) == "pyarrow" else table.columns
@@ -152,8 +154,12 @@ def _named_keys(by: Any, layout: RowLayout) -> dict[str, Any]:
         pairs = [(name or UNNAMED_KEY, by)]
 
     keys = {str(name): column for name, column in pairs}
-    if not keys or len(keys) < len(pairs):
-        raise InputError(Arg("by"), " needs one or more columns, each with a name of its own.")
+    if not keys or len(keys) < len(pairs) or any(name is None for name, _ in pairs):
+        raise InputError(
+            Arg("by"),
+            " needs one or more columns, each with a name of its own, as in "
+            "{'day': days, 'site': sites}.",
+        )
     return keys
 
 

@@ -200,6 +200,12 @@ class Goal:
                     f"{self.labels[needed]!r}. Add such rows, or use another measure."
                 )
 
+    def check_averages(self, support: Array) -> None:
+        """Refuse an average over the classes in a slice with one, where any rule may be perfect."""
+        averages = [measure.text for measure in self.measures if measure.averages]
+        if averages and np.count_nonzero(support) < 2:
+            raise InputError(f"{averages[0]} needs rows of two or more classes.")
+
     def check_segments(self, support: Array, *, may_be_empty: bool = False) -> None:
         """Refuse segments that cannot be judged, and warn of those that barely can.
 

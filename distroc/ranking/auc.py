@@ -137,6 +137,8 @@ def roc_auc_score(
     truth = as_table(y_true, "y_true")
     table = as_table(y_score, rows_like=y_true)
     target = truth.data if truth.n_columns > 1 else truth.column()
+    if dim is not None and labels is None:
+        validation.check_columns_are_classes(target, table)
     given = RankingInput(target, table, sample_weight, "y_score", missing, slicer, keys)
 
     if truth.n_columns > 1:

@@ -244,6 +244,22 @@ def named_class(tables: Iterable[ScoreColumns], classes: Labels) -> Label | None
     return None
 
 
+def check_columns_are_classes(target: Any, table: ScoreColumns) -> None:
+    """Refuse a further xarray dimension of the scores whose coordinates are not the classes."""
+    if table.n_columns < 2 or table.names is None:
+        return
+    classes = find_classes(target)
+    if not match_columns(table.names, classes).complete:
+        raise InputError(
+            f"y_score has a dimension that y_true lacks, so it should hold the classes "
+            f"{listing(classes)}, but it holds {listing(table.names)}. For a result at each of "
+            "those, give y_true.broadcast_like(y_score). If they do stand for the classes, list "
+            "those in ",
+            Arg("labels"),
+            ".",
+        )
+
+
 def _column_of(
     positive: Label, found: Labels, table: ScoreColumns, labels: Iterable[Label] | None
 ) -> ScoreColumns:

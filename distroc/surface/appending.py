@@ -57,10 +57,10 @@ def check_fits(source: Source, stored: StoredSlices) -> None:
         )
     if not _has_same_points(source, stored):
         raise StoreError(
-            f"the points differ: {location} holds {stored.points.describe()}, and this surface "
-            f"has other ones ({source.points.describe()}). Count the new rows at the store's "
-            "points: a grid without a range, axes or a resolution takes those of a stored grid, "
-            "and roc_points takes any."
+            f"the points differ from those in {location}, which holds {stored.points.describe()}. "
+            "Count the new rows at the store's points. A grid without a range, axes or a "
+            "resolution takes those of a stored grid, and in Python "
+            "open_surface(store).evaluate(scores) takes those of any store."
         )
     weight_type = stored.metadata().weight_type
     if source.metadata().weight_type != weight_type:
@@ -135,8 +135,8 @@ def place(source: Source, stored: StoredSlices) -> Placement:
         raise StoreError(
             f"{location} holds the slice {new.name_of(new_numbers[first])} already, with other "
             f"rows ({old_summary.n_rows[old_numbers[first]]:,} there, and "
-            f"{new_summary.n_rows[new_numbers[first]]:,} here). Appending changes no slice: leave "
-            "that one out, or save all slices to a new store."
+            f"{new_summary.n_rows[new_numbers[first]]:,} here). Appending changes no slice, not "
+            "even an empty one. Leave that one out, or save all slices to a new store."
         )
 
     _check_same_attached(old, new, location)

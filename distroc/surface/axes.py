@@ -14,6 +14,7 @@ from pandas.util import hash_array
 from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
 from distroc.data.scored_rows import ScoredRows
+from distroc.data.summary import add_arrays
 from distroc.errors import Arg, InputError, LimitError, Message, Term
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.storage.tiling import Shape
@@ -30,6 +31,8 @@ _MIN_STANDARD_BAND = 0.7  # of 80% of the ties; a narrower one holds few standar
 _MIN_STEPS_PER_BAND = 5  # of 10% of the ties, on evenly spaced axes, which count far faster
 _MIN_FINE_RESOLUTION = 51  # below it, no weights can be spared for ties far from the errors
 _MIN_WIDE_RESOLUTION = 15  # below it, spanning axes cost up to 5 times the best on public data
+_MAX_SHARE_UNREACHED = 0.05  # of the errors of new rows, on axes that were chosen for others
+_FEW_ERRORS = 2
 _SAMPLE_ROWS = 1024  # of each class that argmax gets right, and as many that it gets wrong
 
 
@@ -93,6 +96,30 @@ class SpanningGrid(Grid):
                 ".",
             )
         return _spanning_grid(self.kind, ties, self.shape)
+
+
+def check_spanned(rows: ScoredRows, grid: Grid) -> None:
+    """Refuse axes that were chosen for other rows, if they cannot overturn these rows' errors."""
+    reach = min(min(-axis[0], axis[-1]) for axis in grid.offsets)
+    result = rows.shards.aggregate("reach", _count_errors, add_arrays, rows.kind, reach)
+    n_errors, n_unreached = result.unwrap()
+    if n_unreached > max(_MAX_SHARE_UNREACHED * n_errors, _FEW_ERRORS):
+        raise InputError(
+            f"the store's weights, up to 10^{reach / math.log(10):.3g}, were chosen for its first "
+            f"scores. They cannot overturn {n_unreached:,} of the {n_errors:,} errors in these "
+            "rows, so good points would be missing. Begin a new store, with a ",
+            Arg("log10_range"),
+            " that is wide enough for all slices.",
+        )
+
+
+def _count_errors(rows: Rows, kind: ScoreKind, reach: float) -> Ints:
+    """Count the errors that an offset can overturn, and those that need one above `reach`."""
+    logs = kind.finite_logs(rows.values)
+    with np.errstate(invalid="ignore"):
+        leads = logs.max(axis=1) - logs[np.arange(len(rows)), rows.codes]
+    leads = leads[np.isfinite(leads) & (rows.frequencies > 0)]
+    return np.array([np.count_nonzero(leads > 0), np.count_nonzero(leads > reach)])
 
 
 @dataclass(frozen=True)

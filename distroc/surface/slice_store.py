@@ -35,7 +35,7 @@ from distroc.storage.tiling import (
     tiles,
 )
 from distroc.surface.appending import NOWHERE, Placement, check_fits, place
-from distroc.surface.axes import SpanningGrid
+from distroc.surface.axes import SpanningGrid, check_spanned
 from distroc.surface.points import Grid, Listed
 from distroc.surface.sources.base import Source
 from distroc.surface.sources.counted import CountedSource
@@ -126,6 +126,8 @@ def _following(
     is_default = isinstance(points, SpanningGrid)
     if isinstance(points, SpanningGrid) and is_append and len(grid.shape) == len(points.shape):
         follows = points.is_default_resolution or points.shape == grid.shape
+        if follows and attributes["spans_scores"]:
+            check_spanned(source.rows, grid)
     else:
         follows = is_same_grid(grid, points)
     return source.with_points(grid, spans_scores=is_default) if follows else source
@@ -289,7 +291,7 @@ def _append(source: Source, stored: StoredSlices, contents: str, append_dim: str
         contents=after,
         appending=None,
         tiling=vars(tiling),
-        spans_scores=False,  # the axes were not chosen for the new rows
+        spans_scores=before["spans_scores"] and source.metadata().spans_scores,
     )
 
 

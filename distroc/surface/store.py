@@ -105,6 +105,11 @@ def save(
 ) -> Source:
     """Write a surface to a store, or finish it there. Every refusal precedes the first write."""
     if append_dim is not None:
+        if isinstance(append_dim, str) and append_dim in source.dimensions.attached:
+            raise InputError(
+                f"{append_dim!r} is a coordinate of this surface, but not a dimension. Selecting "
+                f"one value removes its dimension, and a list keeps it: .sel({append_dim}=[value])."
+            )
         source.dimensions.require(append_dim, "append_dim")
         if overwrite:
             raise InputError(
@@ -123,7 +128,8 @@ def save(
         return source
     if not source.tiling.n_points:
         raise InputError("the surface has no points to save. Relax its constraints.")
-    check_not_read(source, location)
+    if append_dim is None:  # an append changes nothing that the surface may read
+        check_not_read(source, location)
     check_place(source, location)
     if source.dimensions:
         return save_slices(source, location, overwrite=overwrite, append_dim=append_dim)

@@ -226,8 +226,8 @@ class Surface:
     ) -> xr.DataArray:
         """Compute a measure at every point, lazily. It is NaN where it is undefined.
 
-        A slice that lacks a class is NaN in an average over classes, and under `priors` that give
-        that class a share.
+        An average over the classes takes those that a slice has, and is NaN if it has only one. A
+        slice is also NaN if it lacks a class to which `priors` gives a share.
 
         Parameters
         ----------

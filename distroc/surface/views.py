@@ -231,14 +231,13 @@ def _slice_values(goal: Goal, counts: Array) -> Floats:
 
 
 def _can_judge(goal: Goal, support: Array) -> bool:
-    """Tell whether a slice has the classes that make its value comparable with the others'."""
-    if support.all():
-        return True
+    """Tell whether a slice has the classes that the goal needs."""
     try:
         goal.check_priors(support)
+        goal.check_averages(support)
     except InputError:
         return False
-    return bool(support.any()) and not goal.objective.averages
+    return bool(support.any())
 
 
 def to_dataframe(source: Source, *, in_memory: bool) -> Any:

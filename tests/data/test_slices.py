@@ -74,6 +74,7 @@ def test_by_takes_any_form_of_columns(table):
     assert names(table.site.to_numpy()) == ("group",)
     assert names(table.site.tolist()) == ("group",)
     assert names([table.site, table.user]) == ("site", "user")
+    assert names(pd.MultiIndex.from_frame(table[["site", "user"]])) == ("site", "user")
     assert names(pa.table(table[["user", "site"]])) == ("user", "site")
     assert names({"a": da.from_array(table.user.to_numpy(), 70), "b": table.site}) == ("a", "b")
 
@@ -172,3 +173,20 @@ def test_too_many_slices_are_refused():
     keys = dict.fromkeys("abc", np.arange(1000))
     with pytest.raises(dr.LimitError, match="1,000,000,000 slices"):
         dr.Scores([0, 1] * 500, [0.2, 0.7] * 500, by=keys)
+
+
+def test_coordinates_without_an_index_must_agree(fields):
+    truth, forecast = (field.drop_vars("lon") for field in fields)
+    with pytest.raises(dr.InputError, match="differ in the coordinate 'height'"):
+        dr.roc_auc_score(truth, forecast.isel(lon=[1, 0, 2, 3]), dim="time")
+    auc = dr.roc_auc_score(truth.assign_coords(day=1), forecast.assign_coords(day=2), dim="time")
+    assert set(auc.coords) == {"lat", "height"}
+
+
+def test_a_dimension_of_models_is_not_taken_for_the_classes(fields):
+    truth, forecast = fields
+    models = xr.concat([forecast, 1 - forecast], pd.Index(["new", "old"], name="model"))
+    with pytest.raises(dr.InputError, match="broadcast_like"):
+        dr.roc_auc_score(truth, models, dim="time")
+    auc = dr.roc_auc_score(truth.broadcast_like(models), models, dim="time")
+    np.testing.assert_allclose(auc.sum("model"), 1)

@@ -95,7 +95,9 @@ def test_a_slice_that_cannot_be_judged_is_nan(table):
                 share_right = np.einsum("iijk->jk", counts) / counts.sum(axis=(0, 1))
             where = {"day": day, "site": site}
             np.testing.assert_allclose(accuracy.sel(where), share_right)
-            np.testing.assert_allclose(balanced.sel(where), recalls.mean(axis=0))
+            present = counts.any(axis=(1, 2, 3))
+            mean_recall = recalls[present].mean(axis=0) if present.any() else np.nan
+            np.testing.assert_allclose(balanced.sel(where), mean_recall)
             np.testing.assert_allclose(
                 cost.sel(where), np.tensordot([0.2, 0.3, 0.5], 1 - recalls, 1)
             )
@@ -137,3 +139,32 @@ def test_the_views_name_the_dimensions_as_text(table):
     surface = grid_of(table.rename(columns={"site": "<b>"}), ["<b>"])
     assert "by <b> (3)" in repr(surface)
     assert "&lt;b&gt; (3)" in surface._repr_html_()
+
+
+def one_day(day, scores):
+    return dr.Scores([0, 1] * 9, scores * 9, by={"day": [day] * 18})
+
+
+def test_a_day_that_the_first_days_axes_do_not_span_is_refused(tmp_path):
+    dr.roc_grid(one_day(1, [0.49, 0.51]), resolution=11).save(tmp_path, append_dim="day")
+    with pytest.raises(dr.InputError, match="cannot overturn 9 of the 9 errors"):
+        dr.roc_grid(one_day(2, [0.1, 0.2])).save(tmp_path, append_dim="day")
+    assert dr.open_surface(tmp_path).sizes == {"day": 1}
+
+
+def test_a_stored_skeleton_takes_a_day_that_is_counted_at_its_points(tmp_path):
+    dr.roc_skeleton(one_day(1, [0.3, 0.6])).save(tmp_path, append_dim="day")
+    second = dr.open_surface(tmp_path).evaluate(one_day(2, [0.2, 0.7]))
+    stored = second.save(tmp_path, append_dim="day")
+    assert stored.sizes == {"day": 2}
+    assert (stored.sel(day=[2]).counts == second.counts).all()
+
+
+def test_a_slice_with_one_class_has_no_balanced_accuracy():
+    scores = dr.Scores([0, 0, 0, 1, 0, 1], [0.2, 0.6, 0.3, 0.7, 0.6, 0.4], by=[1, 1, 2, 2, 2, 2])
+    surface = dr.roc_grid(scores, resolution=61)
+    with pytest.warns(dr.DistrocWarning, match="two or more classes"):
+        np.testing.assert_equal(surface.best_each()["value"].values, [np.nan, 0.75])
+    assert surface.metric("balanced_accuracy").sel(group=1).isnull().all()
+    with pytest.raises(dr.InputError, match="group=1"):
+        surface.best(across="regret")

@@ -102,6 +102,7 @@ def find_faults(goal: Goal, support: Array) -> list[tuple[Ints, InputError]]:
             continue
         try:
             goal.check(support[firsts[kind]])
+            goal.check_averages(support[firsts[kind]])
         except InputError as fault:
             faults.append((np.flatnonzero(kinds.ravel() == kind), fault))
     return faults
