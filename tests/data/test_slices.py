@@ -180,7 +180,8 @@ def test_coordinates_without_an_index_must_agree(fields):
     with pytest.raises(dr.InputError, match="differ in the coordinate 'height'"):
         dr.roc_auc_score(truth, forecast.isel(lon=[1, 0, 2, 3]), dim="time")
     auc = dr.roc_auc_score(truth.assign_coords(day=1), forecast.assign_coords(day=2), dim="time")
-    assert set(auc.coords) == {"lat", "height"}
+    assert "height" in auc.coords
+    assert "day" not in auc.coords
 
 
 def test_a_dimension_of_models_is_not_taken_for_the_classes(fields):

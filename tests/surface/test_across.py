@@ -245,9 +245,12 @@ def test_a_slice_without_a_needed_class_is_refused_or_nan(uneven, goal):
     np.testing.assert_array_equal(each.value, [[1, 0.75], [np.nan, np.nan]])
 
 
-def test_an_average_says_where_it_leaves_out_a_class(uneven):
-    for call in uneven.best_each, lambda: uneven.best(across="worst"):
-        with pytest.warns(dr.DistrocWarning, match="leaves out 1 .* site='c', day=1"):
+def test_an_average_says_where_it_leaves_out_a_class():
+    truth = [0, 1, 2, 0, 2]
+    scores = dr.Scores(truth, 0.1 + 0.7 * np.eye(3)[truth], by={"day": [1, 1, 1, 2, 2]})
+    surface = dr.roc_grid(scores, resolution=5)
+    for call in surface.best_each, lambda: surface.best(across="worst"):
+        with pytest.warns(dr.DistrocWarning, match="leaves out 1 .* day=2"):
             call()
 
 
