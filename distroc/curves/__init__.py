@@ -1,0 +1,1 @@
+"""Curves of two classes, with their areas and their resamples."""
