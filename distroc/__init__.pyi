@@ -19,6 +19,9 @@ from .goals.ranges import scenarios as scenarios
 from .io.read_costs import read_costs as read_costs
 from .io.read_scores import read_scores as read_scores
 from .ranking.auc import roc_auc_score as roc_auc_score
+from .ranking.average_precision import average_precision_score as average_precision_score
+from .ranking.curve import det_curve as det_curve
+from .ranking.curve import precision_recall_curve as precision_recall_curve
 from .ranking.curve import roc_curve as roc_curve
 from .ranking.intervals import auc_interval as auc_interval
 from .ranking.intervals import compare_auc as compare_auc

@@ -1,34 +1,26 @@
 """`roc_auc_score`: the exact area under the ROC curve, with scikit-learn's arguments."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from distroc.data.alignment import RowLayout, align, align_multilabel
-from distroc.data.columns import select_columns
-from distroc.data.containers import ScoreColumns, as_table
-from distroc.data.dimensions import Dimensions
-from distroc.data.labels import Label, Labels, label_array
-from distroc.data.rows import Rows
-from distroc.data.shards import Shards
-from distroc.data.slices import Slicer, find_slices
+from distroc.data.labels import Label
 from distroc.errors import InputError, check_choice, listing
 from distroc.ranking import validation
 from distroc.ranking.areas import areas, count_wins, mean_over_labels
-from distroc.ranking.distributed_sort import Extract, Ranking
+from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.pairwise import (
     mean_over_classes,
     mean_over_pairs,
     warn_of_left_out,
     warn_undefined,
 )
+from distroc.ranking.problem import Problem, Request
 from distroc.ranking.row_areas import mean_over_rows
 from distroc.ranking.slice_areas import AgainstRest, MeanOverPairs
-from distroc.ranking.slice_sort import SlicedRanking, SliceStatistic
-from distroc.ranking.validation import RankingInput
+from distroc.ranking.slice_sort import SliceStatistic
 
 ONE_CLASS = (
     "the AUC is NaN, because y_true has only one class. It needs rows of both, with any weights "
@@ -114,78 +106,33 @@ def roc_auc_score(
     {'ann': 1.0, 'bob': 0.5}
     """
     check_choice("multi_class", multi_class, ("raise", "ovr", "ovo"))
-    check_choice("missing", missing, ("raise", "drop"))
-    if average is not None:
-        check_choice("average", average, ("macro", "weighted", "micro", "samples"))
     if max_fpr is not None and not (isinstance(max_fpr, Real) and 0 < max_fpr <= 1):
         raise InputError(f"max_fpr={max_fpr!r} must be above 0, and at most 1.")
     max_fpr = None if max_fpr == 1 else max_fpr
 
-    is_sliced = by is not None or dim is not None
-    if is_sliced:
-        layout, aligned = align(
-            y_true=y_true, y_score=y_score, sample_weight=sample_weight, dim=dim
-        )
-        if dim is None:
-            _check_not_tables(layout, y_true, y_score)
-        slicer, keys = find_slices(by, layout)
+    request = Request.read(
+        y_true,
+        y_score,
+        average=average,
+        sample_weight=sample_weight,
+        labels=labels,
+        by=by,
+        dim=dim,
+        missing=missing,
+    )
+
+    n_columns = request.given.table.n_columns
+    if request.is_multilabel:
+        problem = request.multilabel_problem(average)
+    elif n_columns == 1 or (n_columns == 2 and multi_class == "raise"):
+        problem = Problem("binary", validation.positive_class_rows(request.given, labels))
     else:
-        aligned = align_multilabel(y_true, y_score, sample_weight)
-        slicer = Slicer()
-        keys = {}
-    y_true, y_score, sample_weight = aligned
-    truth = as_table(y_true, "y_true")
-    table = as_table(y_score, rows_like=y_true)
-    target = truth.data if truth.n_columns > 1 else truth.column()
-    if dim is not None and labels is None:
-        validation.check_columns_are_classes(target, table)
-    given = RankingInput(target, table, sample_weight, "y_score", missing, slicer, keys)
-
-    if truth.n_columns > 1:
-        names = tuple(truth.names or range(truth.n_columns))
-        problem = _Problem("multilabel", _multilabel_rows(given, truth), names, average, max_fpr)
-    elif table.n_columns == 1 or (table.n_columns == 2 and multi_class == "raise"):
-        rows = validation.positive_class_rows(given, labels)
-        problem = _Problem("binary", rows, (), "macro", max_fpr)
-    else:
-        _check_multiclass_options(table.n_columns, multi_class, average, max_fpr)
-        classes, rows = validation.multiclass_rows(given, labels)
-        problem = _Problem(multi_class, rows, classes, average, max_fpr)
-    if is_sliced:
-        return _of_each_slice(problem, slicer.dimensions, layout)
-    return _of_all_rows(problem)
-
-
-@dataclass(frozen=True)
-class _Problem:
-    """Checked rows, and which AUC of them is wanted."""
-
-    kind: str  # "binary", "multilabel", "ovr" or "ovo"
-    rows: Rows | Shards
-    labels: Labels  # of the columns, if there are several
-    average: str | None
-    max_fpr: float | None
-
-    @property
-    def is_multiclass(self) -> bool:
-        return self.kind in ("ovr", "ovo")
-
-    @property
-    def extract(self) -> Extract:
-        if self.average == "micro":
-            return validation.pooled_column
-        return validation.class_columns if self.is_multiclass else validation.label_columns
-
-
-def _check_not_tables(layout: RowLayout, y_true: Any, y_score: Any) -> None:
-    """Refuse two DataArrays that would be multilabel without `by`, and are flattened with it."""
-    if len(layout.sizes) == np.ndim(y_true) == np.ndim(y_score) == 2:
-        dims = list(layout.sizes)
-        raise InputError(
-            f"y_true and y_score both lie along {listing(dims)}, so it is unclear what a row is. "
-            f"If each cell is one, add dim={dims}. If they are multilabel, rename the dimension "
-            "of the labels to 'label'."
-        )
+        _check_multiclass_options(n_columns, multi_class, average, max_fpr)
+        classes, rows = validation.multiclass_rows(request.given, labels)
+        problem = Problem(multi_class, rows, classes, average)
+    if request.is_sliced:
+        return request.of_each_slice(problem, _statistic(problem, max_fpr), "auc")
+    return _of_all_rows(problem, max_fpr)
 
 
 def _check_multiclass_options(
@@ -207,55 +154,32 @@ def _check_multiclass_options(
         )
 
 
-def _multilabel_rows(given: RankingInput, truth: ScoreColumns) -> Rows | Shards:
-    table = given.table
-    if truth.n_columns != table.n_columns:
-        raise InputError(
-            f"y_true has {truth.n_columns} columns and y_score has {table.n_columns}. Give a "
-            "score for each label."
-        )
-    if truth.names and table.names:
-        columns = select_columns(table.names, tuple(truth.names), by_position=True)
-        table = table if columns is None else table.take(columns)
-    return replace(given, table=table).to_rows(validation.indicators)
-
-
-def _of_each_slice(problem: _Problem, dimensions: Dimensions, layout: RowLayout) -> Any:
-    """Return a DataArray over the dimensions, and over `label` if there is no average."""
-    if problem.average == "samples":
-        means = mean_over_rows(problem.rows, dimensions.n_slices, problem.max_fpr)
-        return dimensions.label(means, "auc")
-    coords = {"label": label_array(problem.labels)} if problem.average is None else {}
-    dimensions.check_free(coords)
-    n_columns = max(len(problem.labels), 1)
-    statistic: SliceStatistic
+def _statistic(problem: Problem, max_fpr: float | None) -> SliceStatistic:
     if problem.kind == "ovo":
-        statistic = MeanOverPairs(weighted=problem.average == "weighted")
-    else:
-        statistic = AgainstRest(problem.average, n_columns, problem.max_fpr, problem.is_multiclass)
-    ranking = SlicedRanking(problem.rows, problem.extract, n_columns, dimensions, layout)
-    return dimensions.label(ranking.summarise(statistic), "auc", **coords)
+        return MeanOverPairs(weighted=problem.average == "weighted")
+    return AgainstRest(problem.average, problem.n_columns, problem.is_multiclass, max_fpr)
 
 
-def _of_all_rows(problem: _Problem) -> Any:
+def _of_all_rows(problem: Problem, max_fpr: float | None) -> Any:
     """Return a number, or an array if there is no average. Warn of each AUC that is NaN."""
     ranking = Ranking(problem.rows, problem.extract)
     if problem.average == "samples":
-        auc = np.asarray(mean_over_rows(problem.rows, 1, problem.max_fpr)).item()
+        means = mean_over_rows(problem.rows, 1, _statistic(problem, max_fpr).of_slices)
+        auc = float(np.asarray(means)[0, 0])
         reason = "the mean over samples is NaN, because some row does not have both a 0 and a 1."
     elif problem.kind == "binary" or problem.average == "micro":
-        auc = float(areas(ranking, problem.max_fpr)[0][0])
+        auc = float(areas(ranking, max_fpr)[0][0])
         reason = ONE_CLASS
     elif problem.is_multiclass:
         return _multiclass(problem, ranking)
     else:
-        return _multilabel(problem, ranking)
+        return _multilabel(problem, ranking, max_fpr)
     if np.isnan(auc):
         warn_undefined(reason)
     return auc
 
 
-def _multiclass(problem: _Problem, ranking: Ranking) -> Any:
+def _multiclass(problem: Problem, ranking: Ranking) -> Any:
     wins = count_wins(ranking)
     sizes = wins[0].totals.astype(np.float64)
     warn_of_left_out(problem.labels, sizes)
@@ -267,8 +191,8 @@ def _multiclass(problem: _Problem, ranking: Ranking) -> Any:
     return aucs if problem.average is None else mean_over_classes(aucs, sizes, weighted=weighted)
 
 
-def _multilabel(problem: _Problem, ranking: Ranking) -> Any:
-    aucs, sizes = areas(ranking, problem.max_fpr)
+def _multilabel(problem: Problem, ranking: Ranking, max_fpr: float | None) -> Any:
+    aucs, sizes = areas(ranking, max_fpr)
     undefined = [problem.labels[column] for column in np.flatnonzero(np.isnan(aucs))]
     if undefined:
         warn_undefined(

@@ -31,17 +31,37 @@ class _FromWins(ABC):
 
 
 @dataclass(frozen=True)
-class AgainstRest(_FromWins):
-    """Each column's AUC against all other rows, or the mean of those."""
+class MeanOverColumns:
+    """A value for each column, or the mean of those.
+
+    A column's summary is its value, and the weight of its positive rows.
+    """
 
     average: str | None = "macro"
     n_columns: int = 1
-    max_fpr: float | None = None
-    skips_absent: bool = False  # whether a mean leaves out the columns that have no AUC
+    skips_absent: bool = False  # whether a mean leaves out the columns that have no value
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.n_columns,) if self.average is None else ()
+
+    def combine(self, summaries: Floats) -> Floats:
+        values = summaries[..., 0]
+        sizes = summaries[..., 1]
+        if self.average is None:
+            return values
+        if values.shape[1] == 1:
+            return values[:, 0]
+        weights = sizes if self.average == "weighted" else np.ones_like(sizes)
+        mean = mean_of_known if self.skips_absent else mean_over_labels
+        return mean(values, weights)
+
+
+@dataclass(frozen=True)
+class AgainstRest(MeanOverColumns, _FromWins):
+    """Each column's AUC against all other rows, or the mean of those."""
+
+    max_fpr: float | None = None
 
     def of_wins(self, wins: Wins) -> Floats:
         """Return the AUC, and the weight of the positive rows."""
@@ -62,18 +82,6 @@ class AgainstRest(_FromWins):
         # This pass cannot wait, since it finds the ranges that the next one sends.
         areas = PartialAreas(ranking.summarise(Wins.of), self.max_fpr)
         return ranking.route(Steps.of, partial(_finish_areas, areas), areas.cuts())
-
-    def combine(self, summaries: Floats) -> Floats:
-        aucs = summaries[..., 0]
-        sizes = summaries[..., 1]
-        if self.average is None:
-            return aucs
-        if aucs.shape[1] == 1:
-            return aucs[:, 0]
-        weights = sizes if self.average == "weighted" else np.ones_like(sizes)
-        return (
-            mean_of_known(aucs, weights) if self.skips_absent else mean_over_labels(aucs, weights)
-        )
 
 
 def _finish_areas(areas: PartialAreas, cut_steps: list[list[Steps]]) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,7 @@ class SlicedColumn:
         shape = (len(self.starts) - 1, column.n_groups)
         cells = self._slices() * column.n_groups + column.codes
         totals = np.bincount(cells, column.weights, shape[0] * shape[1]).astype(np.float64)
-        _check_range(totals)
+        check_range(totals)
         return totals.reshape(shape)
 
     def rising(self) -> Column:
@@ -164,7 +165,7 @@ class Wins:
 
     def against_each(self) -> Floats:
         """Return the AUC against each group: NaN against itself, or if either has no rows."""
-        _check_range(self.totals)
+        check_range(self.totals)
         pairs = 2 * self.totals * self.totals[..., [self.focus]]
         pairs[..., self.focus] = 0
         return _share(self.doubled, pairs)
@@ -172,14 +173,14 @@ class Wins:
     def against_rest(self) -> Any:
         """Return the AUC against all other groups together: a number, or one for each slice."""
         if self.totals.ndim > 1:
-            _check_range(self.totals)
+            check_range(self.totals)
             rest, wins = np.delete([self.totals, self.doubled], self.focus, axis=2).sum(axis=2)
             return _share(wins, 2 * rest * self.totals[:, self.focus])
         # Lists are several times faster than arrays of Python numbers, which matters for few rows.
         totals = self.totals.tolist()
         doubled = self.doubled.tolist()
         if not _WEIGHT_RANGE[0] <= min(totals) <= max(totals) <= _WEIGHT_RANGE[1]:
-            _check_range(self.totals)
+            check_range(self.totals)
         del doubled[self.focus]
         pairs = 2 * totals.pop(self.focus) * sum(totals)
         return min(sum(doubled) / pairs, 1.0) if pairs else np.nan
@@ -190,7 +191,7 @@ def _share(wins: Array, pairs: Array) -> Floats:
     return np.minimum((wins / np.where(pairs, pairs, np.nan)).astype(np.float64), 1)
 
 
-def _check_range(totals: Array) -> None:
+def check_range(totals: Array) -> None:
     totals = totals.astype(np.float64, copy=False)
     least, most = _WEIGHT_RANGE
     extreme = totals[(totals > 0) & ((totals < least) | (totals > most))]
@@ -212,17 +213,9 @@ def _count_wins(column: Column, run: Mapper) -> tuple[Array, Array]:
     weights = _NONE if column.weights is None else grouped(column.weights, codes, starts)
     totals = column.totals() if is_weighted else starts[1:] - starts[:-1]
 
-    def sort(span: slice) -> None:
-        if is_weighted:
-            order = values[span].argsort()
-            values[span] = values[span][order]
-            weights[span] = weights[span][order]
-        else:
-            values[span].sort()
-
     focus = slice(starts[column.focus], starts[column.focus + 1])
     groups, spans = _slices_to_sort(starts, column.focus)
-    run(sort, [focus, *spans])
+    run(partial(sort_span, values, weights if is_weighted else None), [focus, *spans])
     weight_above = np.append(weights[focus][::-1].cumsum()[::-1], 0) if is_weighted else _NONE
     focus_values = values[focus]
 
@@ -244,6 +237,21 @@ def _count_wins(column: Column, run: Mapper) -> tuple[Array, Array]:
     return totals, doubled
 
 
+def sort_span(values: Floats, weights: Array | None, span: slice) -> None:
+    """Sort a span of the values in place, along with their weights."""
+    if weights is None:
+        values[span].sort()
+        return
+    order = values[span].argsort()
+    values[span] = values[span][order]
+    weights[span] = weights[span][order]
+
+
+def rows_per_sort(n_focus: int) -> int:
+    """Return how many other rows to sort at a time, if each run is then merged with the focus."""
+    return max(n_focus + n_focus // 2, _SLICE_ROWS)
+
+
 def _slices_to_sort(starts: Ints, focus: int) -> tuple[list[int], list[slice]]:
     """Cut the other groups into slices, and return the group and the rows of each.
 
@@ -254,7 +262,7 @@ def _slices_to_sort(starts: Ints, focus: int) -> tuple[list[int], list[slice]]:
     n_focus = starts[focus + 1] - starts[focus]
     if n_focus <= _SEARCHED_ROWS:
         return groups, spans
-    step = max(n_focus + n_focus // 2, _SLICE_ROWS)
+    step = rows_per_sort(n_focus)
     for group in range(len(starts) - 1):
         if group == focus:
             continue

@@ -24,6 +24,7 @@ from distroc.ranking.sorting import Column
 
 Encoder = Callable[[Any], Array]  # turns a stretch of the truth into the codes of its rows
 
+NO_WEIGHT = "no row is left that has a weight above 0. Give rows, and check sample_weight."
 _FILL_HINT = Message("Fill it in, or leave the row out.")
 _DROP_HINT = Message("Fill it in, or leave such rows out with ", Arg("missing", "drop"), ".")
 
@@ -192,6 +193,19 @@ def binary_rows(
     if codes is not None and position == 1 and in_memory:
         return replace(given, target=codes).to_rows(np.asarray)
     return given.to_rows(partial(_is_class, classes, position))
+
+
+def rows_of_label(
+    given: RankingInput, classes: Labels, codes: Array | None, pos_label: Label | None
+) -> Rows | Shards:
+    """Return `binary_rows` by scikit-learn's rule for `pos_label`, for which `None` means 1."""
+    if pos_label is None:
+        if not (set(classes) <= {0, 1} or set(classes) <= {-1, 1}):
+            raise InputError(f"y_true has the classes {listing(classes)}. Name one as pos_label=.")
+        pos_label = 1
+    elif len(classes) > 1:
+        pos_label = classes[LabelIndex(classes).require(pos_label, "pos_label")]
+    return binary_rows(given, classes, codes, pos_label)
 
 
 def positive_class_rows(
