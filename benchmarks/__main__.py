@@ -17,6 +17,7 @@ SUITES = [
     "grid",
     "auc",
     "sliced_auc",
+    "curves",
     "sliced_grid",
     "sliced_store",
     "points",

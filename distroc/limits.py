@@ -34,6 +34,8 @@ MAX_GROUPED_CELLS = 2**14  # segments × classes × actions
 MAX_GROUPED_ROWS = 10**8  # their decisions are held in memory
 MAX_PAIRWISE_CELLS = 2**28  # slices × classes²
 MAX_PAIRED_AUC_ROWS = 10**8  # their ranks are held in memory
+MAX_CURVE_CELLS = 2**26  # slices × resamples × points
+MAX_CURVE_STEPS = 2**24  # distinct scores, in a table of them all
 
 # Exports and figures
 MAX_SQL_CLASSES = 100  # the columns that a query adds stay within the limits of databases

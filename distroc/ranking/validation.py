@@ -11,6 +11,7 @@ import pandas as pd
 from distroc.data.classes import arrange_columns, find_classes
 from distroc.data.columns import hinted_class, is_generic, labels_in_column_order, match_columns
 from distroc.data.containers import ScoreColumns, as_column, by_position, to_floats
+from distroc.data.groups import NO_GROUP, group_keys
 from distroc.data.kinds import LOGIT
 from distroc.data.labels import Label, LabelIndex, Labels, as_labels
 from distroc.data.readers import MISSING, Reading, first_fault, weight_fault
@@ -25,6 +26,10 @@ from distroc.ranking.sorting import Column
 Encoder = Callable[[Any], Array]  # turns a stretch of the truth into the codes of its rows
 
 NO_WEIGHT = "no row is left that has a weight above 0. Give rows, and check sample_weight."
+
+# Key columns of these names become the rows' column "subjects", of shape (rows, 1 or 2).
+GROUP_COLUMNS = ("groups", "groups[0]", "groups[1]")
+
 _FILL_HINT = Message("Fill it in, or leave the row out.")
 _DROP_HINT = Message("Fill it in, or leave such rows out with ", Arg("missing", "drop"), ".")
 
@@ -41,7 +46,7 @@ class RankingInput:
     # weight 0, so that two scores' rows still pair up.
     missing: str | None = None  # None refuses it too, in a call that has no `missing=` to suggest
     slicer: Slicer = Slicer()  # noqa: RUF009 (it is immutable)
-    key_columns: dict[str, Any] = field(default_factory=dict)  # which the slicer reads
+    key_columns: dict[str, Any] = field(default_factory=dict)  # the slicer's, and any groups
 
     def to_rows(self, encoder: Encoder) -> Rows | Shards:
         """Return checked rows. Those in memory are not copied; lazy ones are checked in tasks."""
@@ -76,6 +81,10 @@ class _Converter:
             weights = to_floats(columns["sample_weight"], "sample_weight")
         keys = self.slicer.read(columns) if self.slicer.keys else None
         further = {} if keys is None else {"slice": keys.values}
+        subjects = [group_keys(columns[name]) for name in GROUP_COLUMNS if name in columns]
+        if subjects:
+            further["subjects"] = np.column_stack(subjects)
+            keys = _with_gaps(keys, np.any([column == NO_GROUP for column in subjects], axis=0))
 
         if self.missing in (None, "raise"):
             self._refuse_missing(y_true, values, weights, keys)
@@ -119,6 +128,15 @@ class _Converter:
         # The encoder refuses a missing label, so such rows borrow the first complete row's.
         sources = np.where(is_complete, np.arange(len(is_complete)), is_complete.argmax())
         return self.encoder(y_true.take(sources, axis=0))
+
+
+def _with_gaps(keys: Reading | None, lacks_group: Bools) -> Reading:
+    """Mark the rows without a group as missing too, and name what the first such row lacks."""
+    if keys is None:
+        return Reading(np.empty(0), lacks_group, lacks="groups")
+    missing = keys.missing | lacks_group
+    is_key_first = missing.any() and keys.missing[missing.argmax()]
+    return replace(keys, missing=missing, lacks=keys.lacks if is_key_first else "groups")
 
 
 def _any_in_row(flags: Bools) -> Bools:
@@ -216,6 +234,13 @@ def positive_class_rows(
     The positive class is `pos_label`; or else the one that a lone column is named after; or else
     the greater of two, as in scikit-learn.
     """
+    return find_positive_class(given, labels, pos_label)[2]
+
+
+def find_positive_class(
+    given: RankingInput, labels: Iterable[Label] | None = None, pos_label: Label | None = None
+) -> tuple[Labels, Label, Rows | Shards]:
+    """Return all the classes, the positive one, and what `positive_class_rows` does."""
     classes, codes = sorted_classes(given.target)
     if pos_label is None:
         pos_label = named_class([given.table], classes)
@@ -226,7 +251,7 @@ def positive_class_rows(
         positive = classes[-1]
     if given.table.n_columns > 1:
         given = replace(given, table=_column_of(positive, classes, given.table, labels))
-    return binary_rows(given, classes, codes, positive)
+    return classes, positive, binary_rows(given, classes, codes, positive)
 
 
 def _check_greater_is_positive(

@@ -1,0 +1,74 @@
+"""Gives rows the keys by which two rankings share their random weights, and checks that they can."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+import pandas as pd
+
+from distroc.curves.reading import CurveRows
+from distroc.data.rows import Rows
+from distroc.data.shard_result import ShardResult
+from distroc.data.shards import Shards
+from distroc.data.summary import add_arrays
+from distroc.errors import InputError
+from distroc.kernels.arrays import Array
+from distroc.parallel import lazy
+from distroc.ranking.routes import map_rows
+
+
+def numbered(rows: CurveRows) -> CurveRows:
+    """Return the rows with the column "origin": each one's place in the input."""
+    if isinstance(rows.table, Rows):
+        return replace(rows, table=rows.table.with_origins())
+    if rows.table.is_shuffled():
+        raise InputError(
+            "the rows are from a Dask frame that was shuffled, sorted or merged, so they come in "
+            "no fixed order, and cannot be paired. Call .persist() on that frame first."
+        )
+    sizes = rows.table.sizes or lazy.compute(map_rows(rows.table, "length", len))
+    parts = zip(map_rows(rows.table, "rows", _itself), accumulate(sizes, initial=0), strict=False)
+    shards = [lazy.call("numbered", _numbered_shard, *part) for part in parts]
+    return replace(rows, table=Shards.of_held(shards, sizes))
+
+
+def _itself(rows: Rows) -> Rows:
+    return rows
+
+
+def _numbered_shard(rows: Rows, start: int) -> ShardResult:
+    return ShardResult(rows.with_origins(start), len(rows), len(rows))
+
+
+def as_own_subjects(rows: CurveRows) -> CurveRows:
+    """Make each numbered row its own subject, so that its weight does not depend on its rank."""
+    if isinstance(rows.table, Rows):
+        return replace(rows, table=_own_subjects(rows.table))
+    return replace(rows, table=rows.table.transformed("subjects", _own_subjects))
+
+
+def _own_subjects(rows: Rows) -> Rows:
+    columns = dict(rows.columns)
+    columns["subjects"] = columns.pop("origin")[:, None]
+    return replace(rows, columns=columns)
+
+
+def fingerprints(rows: CurveRows) -> Array:
+    """Hash all but the scores of each slice's numbered rows, to the shape (slices,)."""
+    n_slices = rows.dimensions.n_slices
+    if isinstance(rows.table, Rows):
+        return _fingerprints(rows.table, n_slices)
+    return np.asarray(rows.table.aggregate("hash", _fingerprints, add_arrays, n_slices).unwrap())
+
+
+def _fingerprints(rows: Rows, n_slices: int) -> Array:
+    rows = rows[rows.frequencies > 0]
+    columns = [rows.origins.astype(np.int64), rows.codes.astype(np.int64), rows.frequencies]
+    if "subjects" in rows.columns:
+        columns += list(rows.columns["subjects"].T)
+    hashes = np.ones(len(rows), np.uint64)
+    for column in columns:
+        hashes = pd.util.hash_array(hashes + column.view(np.uint64))
+    sums = np.zeros(n_slices, np.uint64)
+    np.add.at(sums, rows.slices, hashes)
+    return sums
