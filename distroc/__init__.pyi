@@ -5,6 +5,7 @@ from .classifiers.binary_measures import binary_measures as binary_measures
 from .classifiers.criteria import ScaledAUC as ScaledAUC
 from .classifiers.estimator import ClosedFormClassifier as ClosedFormClassifier
 from .classifiers.features import pair_matrix as pair_matrix
+from .curves.curve import Curve as Curve
 from .data.scores import Scores as Scores
 from .decision.point import OperatingPoint as OperatingPoint
 from .errors import DistrocError as DistrocError

@@ -211,6 +211,30 @@ class BalancedAccuracy(Measure):
         return [Ratio(numerator, np.broadcast_to(population.row_share, numerator.shape))]
 
 
+class Youden(Measure):
+    """Balanced accuracy, scaled so that guessing gives 0: sensitivity + specificity - 1 of two."""
+
+    name = "youden"
+    averages = True
+    lowest = -1.0
+
+    def __call__(self, confusions: Confusions) -> Floats:
+        recalls = confusions.recalls
+        return ratio(_difference(recalls.sum(axis=0), np.ones(1)), len(recalls) - 1)
+
+    @property
+    def is_linear(self) -> bool:
+        return True
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        n_present = np.count_nonzero(population.support)
+        if n_present < 2:
+            return []
+        shares = population.row_share
+        numerator = (population.row_rate * self.space.is_hit - shares) / (n_present - 1)
+        return [Ratio(numerator, np.broadcast_to(shares, numerator.shape))]
+
+
 class MacroF1(Measure):
     name = "f1_macro"
     averages = True

@@ -1,0 +1,243 @@
+"""The measures at each threshold, and the choice of the best one."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distroc.curves.intervals import IN_A_SUMMARY, Bootstrap, Interval
+from distroc.curves.ranked import RankedRows
+from distroc.data.labels import DecisionSpace, Labels
+from distroc.errors import InfeasibleError
+from distroc.goals.confusion import Confusions, Population, table_of
+from distroc.goals.constraints import parse_measure
+from distroc.goals.goal import Goal, first_best
+from distroc.goals.measures import quote
+from distroc.kernels.arrays import Floats, Ints
+
+COUNTS = ("tp", "fp", "fn", "tn")
+TABLE_MEASURES = (
+    "recall",
+    "specificity",
+    "fpr",
+    "precision",
+    "npv",
+    "f1",
+    "accuracy",
+    "youden",
+    "mcc",
+)
+_SHORT_NAMES = {
+    "recall": "recall[{positive}]",
+    "sensitivity": "recall[{positive}]",
+    "tpr": "recall[{positive}]",
+    "specificity": "specificity[{positive}]",
+    "tnr": "specificity[{positive}]",
+    "fpr": "rate[{negative}, {positive}]",
+    "fnr": "rate[{positive}, {negative}]",
+    "precision": "precision[{positive}]",
+    "ppv": "precision[{positive}]",
+    "npv": "precision[{negative}]",
+    "f1": "f1[{positive}]",
+    "share": "share[{positive}]",
+}
+_BARE_NAME = re.compile(r"\s*+(\w++)(?!\s*+\[)")
+_CANDIDATES_A_SIDE = 1000
+_BATCH_CELLS = 2**23  # slices × candidates × resamples
+# Near a smooth peak, the maximum of a curve with noise like a random walk is too high by 3/4 of the
+# noise there. In a resample, half of that noise is the optimism, and half is the sample's own.
+_BIAS_PER_OPTIMISM = 1.5
+
+
+def _spelled_out(text: Any, labels: Labels) -> Any:
+    """Name the classes that a bare measure implies, at the start of a metric or a constraint."""
+    match = _BARE_NAME.match(text) if isinstance(text, str) else None
+    if match is None or match[1].lower() not in _SHORT_NAMES:
+        return text
+    negative, positive = map(quote, labels)
+    measure = _SHORT_NAMES[match[1].lower()].format(negative=negative, positive=positive)
+    return measure + text[match.end() :]
+
+
+def parse_goal(labels: Labels, metric: Any, constraints: Any) -> Goal:
+    """Read a goal for the classes (negative, positive), in which the positive one is implied."""
+    if isinstance(constraints, str) or not isinstance(constraints, Iterable):
+        constraints = [] if constraints is None else [constraints]
+    keywords = {
+        "metric": _spelled_out(metric, labels),
+        "constraints": [_spelled_out(text, labels) for text in constraints],
+    }
+    return Goal.parse(labels, keywords)
+
+
+def _confusions(space: DecisionSpace, fp: Floats, tp: Floats, totals: Floats) -> Confusions:
+    """Make a confusion matrix for each threshold. `totals` holds the sizes of the two classes."""
+    counts = np.array([[totals[0] - fp, fp], [totals[1] - tp, tp]]).clip(min=0)
+    return Confusions(space, table_of(counts), Population.of(totals, None))
+
+
+def _stretches(slices: Ints, n_slices: int) -> Iterator[tuple[int, slice]]:
+    """Yield each slice's number, with its stretch of the sorted `slices`."""
+    bounds = np.searchsorted(slices, np.arange(n_slices + 1))
+    for number in range(n_slices):
+        yield number, slice(bounds[number], bounds[number + 1])
+
+
+def measure_table(
+    ranked: RankedRows, labels: Labels, thresholds: Floats | None
+) -> tuple[Ints, Floats, dict[str, Floats]]:
+    """Return each row's slice and threshold, and the table's columns."""
+    if thresholds is None:
+        slices, thresholds, fp, tp = ranked.steps()
+    else:
+        fp, tp = (counts.ravel() for counts in ranked.observed.counts(thresholds))
+        slices = np.arange(ranked.n_slices).repeat(len(thresholds))
+        thresholds = np.tile(thresholds, ranked.n_slices)
+
+    space = DecisionSpace(labels, labels)
+    measures = {name: parse_measure(_spelled_out(name, labels), space) for name in TABLE_MEASURES}
+    columns = {name: np.full(len(slices), np.nan) for name in COUNTS + TABLE_MEASURES}
+    for number, rows in _stretches(slices, ranked.n_slices):
+        totals = ranked.sizes.totals[number]
+        if not totals.all():
+            continue
+        confusions = _confusions(space, fp[rows], tp[rows], totals)
+        negatives, positives = confusions.counts
+        columns["tn"][rows], columns["fp"][rows] = negatives
+        columns["fn"][rows], columns["tp"][rows] = positives
+        for name, measure in measures.items():
+            columns[name][rows] = measure(confusions)
+    return slices, thresholds, columns
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The best of some thresholds, which fall from the first to the last."""
+
+    index: int
+    is_feasible: bool
+    values: Floats  # the metric at each threshold
+
+    @classmethod
+    def of(cls, goal: Goal, confusions: Confusions) -> "_Choice":
+        values = goal.objective(confusions)
+        losses = np.where(np.isnan(values), np.inf, -_direction(goal) * values)
+        index, rank = first_best(goal.misses(confusions), losses)
+        return cls(index, rank.miss == 0 and rank.loss < np.inf, values)
+
+
+def _direction(goal: Goal) -> int:
+    """Return 1 if the metric is sought high, and -1 for an error rate."""
+    return 1 if goal.objective.more_is_better else -1
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """The thresholds among which a slice's resamples choose, and what was observed at them."""
+
+    thresholds: Floats
+    next_scores: Floats  # any threshold above the next lower score decides the rows alike
+    observed: _Choice
+
+    @classmethod
+    def around(cls, choice: _Choice, thresholds: Floats) -> "_Candidates":
+        """Keep all thresholds near the chosen one, and ever fewer further away."""
+        n_thresholds = len(thresholds)
+        distances = np.arange(n_thresholds)
+        if n_thresholds > _CANDIDATES_A_SIDE:
+            distances = np.geomspace(1, n_thresholds, _CANDIDATES_A_SIDE).astype(np.int64) - 1
+        kept = np.concatenate([choice.index - distances, choice.index + distances])
+        kept = np.unique(kept.clip(0, n_thresholds - 1))
+        index = int(np.searchsorted(kept, choice.index))
+        next_scores = thresholds[np.minimum(kept + 1, n_thresholds - 1)]
+        return cls(thresholds[kept], next_scores, _Choice(index, True, choice.values[kept]))
+
+
+def best_threshold(bootstrap: Bootstrap, goal: Goal) -> dict[str, Floats]:
+    """Return `value`, `low`, `high` and `corrected`, each of shape (S, 2): threshold and metric."""
+    n_slices = bootstrap.ranked.n_slices
+    candidates = _choose(bootstrap.ranked, goal)
+    value = np.full((n_slices, 2), np.nan)
+    for number, own in candidates.items():
+        value[number] = own.thresholds[own.observed.index], own.observed.values[own.observed.index]
+    if not bootstrap.n_resamples or not candidates:
+        return Interval.unknown(value)._asdict() | {"corrected": np.full_like(value, np.nan)}
+
+    next_scores, thresholds, metrics, gains = _choose_again(bootstrap, goal, candidates)
+    direction = _direction(goal)
+    n_known = np.maximum((~np.isnan(gains)).sum(axis=1), 1)
+    optimism = direction * np.maximum(direction * np.nansum(gains, axis=1) / n_known, 0)
+    # A resample in which no threshold meets the constraints counts as the worst that can be.
+    metrics = np.where(np.isnan(metrics), -direction * np.inf, metrics)
+    metrics -= _BIAS_PER_OPTIMISM * optimism[:, None]
+    metrics = metrics.clip(goal.objective.lowest, goal.objective.highest)
+
+    low, _ = bootstrap.ends(np.stack([next_scores, metrics], axis=1))
+    _, high = bootstrap.ends(np.stack([thresholds, metrics], axis=1))
+    corrected = value.copy()
+    corrected[:, 1] -= optimism
+    return Interval.around(value, low, high)._asdict() | {"corrected": corrected}
+
+
+def _choose(ranked: RankedRows, goal: Goal) -> dict[int, _Candidates]:
+    """Choose among all thresholds, in each slice that has both classes and meets the goal."""
+    slices, scores, fp, tp = ranked.steps()
+    candidates = {}
+    for number, rows in _stretches(slices, ranked.n_slices):
+        totals = ranked.sizes.totals[number]
+        if not totals.all():
+            continue
+        thresholds = np.append(np.inf, scores[rows])  # the first one calls no row positive
+        confusions = _confusions(goal.space, np.append(0, fp[rows]), np.append(0, tp[rows]), totals)
+        choice = _Choice.of(goal, confusions)
+        if choice.is_feasible:
+            candidates[number] = _Candidates.around(choice, thresholds)
+        elif not ranked.dimensions:
+            lines = goal.describe_constraints(confusions.tables[..., choice.index])
+            raise InfeasibleError(
+                f"no threshold meets the constraints and has a defined {goal.name}. Loosen them. "
+                f"The nearest is {thresholds[choice.index]:.6g}:\n" + "\n".join(lines)
+            )
+    return candidates
+
+
+def _choose_again(bootstrap: Bootstrap, goal: Goal, candidates: dict[int, _Candidates]) -> Floats:
+    """Choose in each resample. Return four arrays of shape (S, B), as one.
+
+    They hold the next score below the chosen threshold, that threshold, its metric, and the gain:
+    how much more the new choice leads the observed one in the resample than it does in the sample.
+    """
+    n_slices = bootstrap.ranked.n_slices
+    padded = np.zeros((n_slices, max(len(own.thresholds) for own in candidates.values())))
+    for number, own in candidates.items():
+        padded[number, : len(own.thresholds)] = own.thresholds
+
+    draws = np.full((4, n_slices, bootstrap.n_resamples), np.nan)
+    batch_size = max(_BATCH_CELLS // padded.size, 1)
+    for first in range(0, bootstrap.n_resamples, batch_size):
+        batch = slice(first, first + batch_size)
+        curves = bootstrap.batch(batch, IN_A_SUMMARY)
+        fp, tp = curves.counts(padded)
+        totals = np.stack(curves.totals, axis=-1)
+        for number, own in candidates.items():
+            kept = slice(len(own.thresholds))
+            resamples = zip(fp[number, kept].T, tp[number, kept].T, totals[number], strict=True)
+            outcomes = [_outcome(goal, own, *resample) for resample in resamples]
+            draws[:, number, batch] = np.transpose(outcomes)
+    return draws
+
+
+def _outcome(
+    goal: Goal, candidates: _Candidates, fp: Floats, tp: Floats, totals: Floats
+) -> tuple[float, float, float, float]:
+    """Choose in one resample, and return what `_choose_again` lists."""
+    choice = _Choice.of(goal, _confusions(goal.space, fp, tp, totals))
+    chosen = choice.index
+    metric = gain = np.nan
+    if choice.is_feasible:
+        metric = choice.values[chosen]
+        changes = choice.values - candidates.observed.values
+        gain = changes[chosen] - changes[candidates.observed.index]
+    return candidates.next_scores[chosen], candidates.thresholds[chosen], metric, gain
