@@ -20,6 +20,7 @@ SUITES = [
     "curves",
     "sliced_grid",
     "sliced_store",
+    "coverage",
     "points",
     "skeleton",
     "tuning",

@@ -27,6 +27,7 @@ ORACLES = {
     "kappa": lambda y, p, w: metrics.cohen_kappa_score(y, p, sample_weight=w),
     "gmean": lambda y, p, w: recalls(y, p, w).prod() ** (1 / 3),
     "min_recall": lambda y, p, w: recalls(y, p, w).min(),
+    "youden": lambda y, p, w: metrics.balanced_accuracy_score(y, p, sample_weight=w, adjusted=True),
     "recall[b]": lambda y, p, w: recalls(y, p, w)[1],
     "f1[c]": lambda y, p, w: metrics.f1_score(y == 2, p == 2, sample_weight=w),
     "precision[a]": lambda y, p, w: metrics.precision_score(
