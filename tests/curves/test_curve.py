@@ -191,17 +191,25 @@ def test_a_comparison_is_paired_and_takes_options(curve):
 def test_asah_has_the_values_that_proc_publishes(asah, data):
     published = pd.read_csv(data / "reference" / "published_values.csv")
     published = published.set_index("statistic")["published"]
-    curves = {name: dr.Curve(asah.outcome, asah[name], pos_label="Poor") for name in asah.columns[4:]}
+    curves = {
+        name: dr.Curve(asah.outcome, asah[name], pos_label="Poor") for name in asah.columns[4:]
+    }
     for name, curve in curves.items():
         auc = curve.auc()
-        assert auc.value == pytest.approx(float(published[f"AUC {name} (Poor positive, higher = Poor)"]))
-        assert auc.stderr == pytest.approx(float(published[f"DeLong variance {name}"]) ** 0.5, rel=0.08)
+        assert auc.value == pytest.approx(
+            float(published[f"AUC {name} (Poor positive, higher = Poor)"])
+        )
+        assert auc.stderr == pytest.approx(
+            float(published[f"DeLong variance {name}"]) ** 0.5, rel=0.08
+        )
     for name in ("wfns", "ndka"):
         expected = published[f"partial AUC {name}, specificity 0.9 to 1, unstandardised"]
         assert curves[name].auc(0.1, standardize=False).value == pytest.approx(float(expected))
     for name in ("s100b", "ndka"):
         gain = curves["wfns"].compare(curves[name])
-        ends = published[[f"paired DeLong wfns - {name}: 95% CI {end}" for end in ("lower", "upper")]]
+        ends = published[
+            [f"paired DeLong wfns - {name}: 95% CI {end}" for end in ("lower", "upper")]
+        ]
         assert [gain.low, gain.high] == pytest.approx(ends.astype(float).tolist(), abs=0.02)
 
 
