@@ -146,9 +146,9 @@ def _is_exact_on_dask(n_rows: int) -> bool:
     rows = da.arange(n_rows, chunks=CHUNK_ROWS)
     scores = rows.map_blocks(_integer_scores, n_rows, dtype=float)
     curve = dr.Curve(rows % 2 == 1, scores, n_resamples=0)
-    recall = curve.best("recall", "specificity >= 0.9999").loc["recall", "value"]
+    miss_rate = curve.band("det").loc[1e-4, "value"]
     # Where the classes overlap, the two error rates add up to 0.1.
-    return np.allclose([curve.eer().value, 1 - recall], [0.05, 0.1 - 1e-4], rtol=0, atol=1e-12)
+    return np.allclose([curve.eer().value, miss_rate], [0.05, 0.1 - 1e-4], rtol=0, atol=1e-12)
 
 
 def on_dask(n_rows: int) -> Result:

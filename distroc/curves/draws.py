@@ -82,7 +82,9 @@ def split_into_powers(rows: Rows, n_draws: Floats) -> Rows:
             sources.append(np.flatnonzero(units & digit))
             pools.append(np.full(len(sources[-1]), pool, np.uint8))
     source = np.concatenate(sources)
-    shapes = np.concatenate(pools)
+    order = source.argsort(kind="stable")
+    source = source[order]
+    shapes = np.concatenate(pools)[order]
     weight_of_draw = rows.frequencies / (units * _FINEST)
     weights = weight_of_draw[source] * 2.0 ** _EXPONENTS[shapes]
     return replace(rows[source], weights=weights).with_columns(shape=shapes)

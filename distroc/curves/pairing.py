@@ -1,4 +1,4 @@
-"""Gives rows the keys by which two rankings share their random weights, and checks that they can."""
+"""Checks that two rankings are of the same rows, and lets them share their random weights."""
 
 from dataclasses import replace
 from itertools import accumulate

@@ -13,13 +13,17 @@ from distroc.curves.segments import Segments
 from distroc.curves.sizes import ClassSizes
 from distroc.curves.sorting import sort_in_memory, sort_lazily
 from distroc.curves.trace import Trace
-from distroc.curves.weighted import WeightedCurves, check_cells
+from distroc.curves.weighted import WeightedCurves
 from distroc.data.dimensions import Dimensions
 from distroc.data.rows import Rows
 from distroc.errors import Arg, InputError, LimitError
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.limits import MAX_CURVE_STEPS, MAX_PAIRED_AUC_ROWS
+from distroc.limits import MAX_CURVE_STEPS, MAX_CURVE_SUMS, MAX_PAIRED_AUC_ROWS
 from distroc.ranking.sorting import check_range
+
+# About so many numbers are held for each resample, while a statistic is computed.
+_SUMS_PER_SEGMENT = 6
+_SUMS_PER_SLICE = 30
 
 
 class _Sorted:
@@ -86,7 +90,15 @@ class RankedRows:
 
     def resample(self, n_resamples: int, seed: int, first: int = 0) -> WeightedCurves:
         """Return the curves of so many resamples, from the number `first` of this seed's series."""
-        check_cells(self.n_slices, n_resamples)
+        most = MAX_CURVE_SUMS // (
+            _SUMS_PER_SEGMENT * len(self._segments) + _SUMS_PER_SLICE * self.n_slices
+        )
+        if n_resamples > most:
+            raise LimitError(
+                Arg("n_resamples", n_resamples),
+                f" would take too much memory. These rows, in {self.n_slices:,} slice(s), allow at "
+                f"most {most:,}. Lower it, or select fewer slices. For values alone, use 0.",
+            )
         return WeightedCurves(Trace(self._segments, Draws(int(n_resamples), seed, int(first))))
 
     def select(self, dimensions: Dimensions, slices: Ints) -> "RankedRows":
@@ -110,7 +122,7 @@ class RankedRows:
             )
         if not self._has_rows_of(other):
             raise InputError(
-                "the two curves must be of the same rows, in the same order: with the same classes, "
+                "the two curves must be of the same rows, in one order: with the same classes, "
                 "weights, groups and slices, and differing only in their scores. With ",
                 Arg("missing", "drop"),
                 ", leave out the rows that lack either score from both.",

@@ -40,9 +40,9 @@ class Design:
 
 @dataclass(frozen=True)
 class CurveRows:
-    """Checked rows whose code is 1 for a positive. They may have the columns "slice" and "subjects".
+    """Checked rows whose code is 1 for a positive. Their columns may be "slice" and "subjects".
 
-    A row that `missing="drop"` leaves out stays with the weight 0, so that two curves' rows pair up.
+    With `missing="drop"`, an incomplete row stays with the weight 0, so that rows still pair up.
     """
 
     table: Rows | Shards

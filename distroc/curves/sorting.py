@@ -99,6 +99,8 @@ def _sort(rows: Rows, run: Mapper = map_in_turn) -> SortedRows:
         merge_classes(rising, cell_starts, scores, codes)
     else:
         order = values.argsort()[::-1]
+        if "subjects" not in rows.columns:
+            order = _with_stable_ties(order, values[order])
         if is_sliced:
             order = grouped(order, cells[order] // 2, starts)
         scores = values[order]
@@ -112,6 +114,18 @@ def _sort(rows: Rows, run: Mapper = map_in_turn) -> SortedRows:
     filled = np.flatnonzero(np.diff(starts))
     starts = np.append(starts[filled], len(rows))
     return SortedRows(scores, codes, weights, subjects, shapes, first + filled, starts)
+
+
+def _with_stable_ties(order: Ints, scores: Floats) -> Ints:
+    """Put tied rows in the order of the input, so that their ranks do not depend on the chunks.
+
+    This is several times faster than a stable sort.
+    """
+    is_new = scores[1:] != scores[:-1]
+    if is_new.all():
+        return order
+    offsets = np.append(0, is_new.cumsum()) * len(order)
+    return np.sort(offsets + order) - offsets
 
 
 def _two_starts(codes: Array) -> Ints:
@@ -156,7 +170,7 @@ def _sample(rows: Rows, design: Design) -> Array:
 
 
 def _splitters(samples: Array, n_ranges: int) -> Array:
-    """Return the last (slice, score) of each range but the last, with the rows that are tied on it."""
+    """Return the (slice, score) that ends each range, and about how many rows are tied there."""
     keys, places = np.unique(samples[["slice", "negated_score"]], return_inverse=True)
     n_tied = np.bincount(places, samples["rows"])
     levels = np.arange(1, n_ranges) / n_ranges * n_tied.sum()

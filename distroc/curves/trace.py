@@ -32,9 +32,12 @@ class Trace:
         """(fp, tp, area) along the middle axis. Segment g of slice s begins at the point g + s."""
         from distroc.kernels.ranking.resampled import accumulate
 
-        sums = np.zeros((len(self.segments), 3, self.n_resamples))
-        self._advance(sums, for_precision=False)
-        return accumulate(sums, self.segments.firsts)
+        n_slices = self.segments.n_slices
+        points = np.empty((n_slices + len(self.segments), 3, self.n_resamples))
+        points.fill(0)  # memory that is first read, and then written, is mapped twice
+        self._advance(points[n_slices:], for_precision=False)
+        accumulate(points, self.segments.firsts)
+        return points
 
     @property
     def _cost(self) -> float:

@@ -1,5 +1,6 @@
 """Areas and points of each slice's curve, for the observed rows or for many resamples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from distroc.limits import MAX_CURVE_CELLS
 
 # A rate times a total may miss, by rounding, the count that it stands for.
 _ROUNDING = 1e-13
+_BATCH_CELLS = 2**20  # slices × points × resamples, each of which needs some 30 numbers on the way
 
 
 class _Crossing(NamedTuple):
@@ -98,28 +100,48 @@ class WeightedCurves:
     def tpr_at(self, fpr: Any) -> Floats:
         """Return the highest true positive rate of the ROC curve at each rate, as (S, K, B)."""
         negatives, positives = self._divisors
-        crossing = self._cross(1, 0, self._by_slice(fpr)[..., None] * negatives[:, None])
-        return np.minimum(crossing.tp / positives[:, None], 1)
+        tp = self._in_batches(lambda fp: self._cross(1, 0, fp).tp, fpr, negatives)
+        return np.minimum(tp / positives[:, None], 1)
 
     def fpr_at(self, tpr: Any) -> Floats:
         """Return the lowest false positive rate of the ROC curve at each rate, as (S, K, B)."""
         negatives, positives = self._divisors
-        tp = self._by_slice(tpr)[..., None] * positives[:, None]
-        fp = np.where(tp == 0, 0, self._cross(0, 1, tp, slack=-_ROUNDING).fp)
-        return np.minimum(fp / negatives[:, None], 1)
+
+        def fp_at(tp: Floats) -> Floats:
+            return np.where(tp == 0, 0, self._cross(0, 1, tp, slack=-_ROUNDING).fp)
+
+        return np.minimum(self._in_batches(fp_at, tpr, positives) / negatives[:, None], 1)
 
     def precision_at(self, recall: Any) -> Floats:
         """Return the precision of the highest threshold that reaches each recall, as (S, K, B).
 
         At a recall of 0, that is the threshold of the first positive.
         """
-        tp = self._by_slice(recall)[..., None] * self._divisors[1][:, None]
-        return np.where(np.isnan(tp), np.nan, self._cross(0, 1, tp, slack=-_ROUNDING).precision)
+
+        def at(tp: Floats) -> Floats:
+            return np.where(np.isnan(tp), np.nan, self._cross(0, 1, tp, slack=-_ROUNDING).precision)
+
+        return self._in_batches(at, recall, self._divisors[1])
+
+    def _in_batches(self, at: Callable[[Floats], Floats], rates: Any, totals: Floats) -> Floats:
+        """Return `at(rates × totals)`, with shape (S, K, B), from a few rates at a time."""
+        rates = self._by_slice(rates)
+        size = max(_BATCH_CELLS // totals.size, 1)
+        batches = np.split(rates, range(size, rates.shape[1], size), axis=1)
+        return np.hstack([at(batch[..., None] * totals[:, None]) for batch in batches])
 
     def _by_slice(self, points: Any) -> Floats:
         points = np.atleast_1d(np.asarray(points, np.float64))
         n_slices = self.trace.segments.n_slices
-        check_cells(n_slices, self.trace.n_resamples, points.shape[-1])
+        n_resamples = self.trace.n_resamples
+        if n_slices * n_resamples * points.shape[-1] > MAX_CURVE_CELLS:
+            raise LimitError(
+                f"{n_slices:,} slice(s) × {n_resamples:,} resample(s) × {points.shape[-1]:,} "
+                f"point(s) is past the limit of {MAX_CURVE_CELLS:,}. Select fewer slices or "
+                "points, or lower ",
+                Arg("n_resamples"),
+                ".",
+            )
         return np.broadcast_to(points, (n_slices, points.shape[-1]))
 
     def _cross(self, a: Any, b: Any, c: Any, slack: float = _ROUNDING) -> _Crossing:
@@ -162,14 +184,3 @@ class WeightedCurves:
 def _share(part: Floats, whole: Floats) -> Floats:
     """Divide, and give 1 where the whole is 0."""
     return np.divide(part, whole, out=np.ones(part.shape), where=whole != 0)
-
-
-def check_cells(n_slices: int, n_resamples: int, n_points: int = 1) -> None:
-    """Refuse a result that is too large for memory."""
-    if n_slices * n_resamples * n_points > MAX_CURVE_CELLS:
-        raise LimitError(
-            f"{n_slices:,} slice(s) × {n_resamples:,} resample(s) × {n_points:,} point(s) is past "
-            f"the limit of {MAX_CURVE_CELLS:,}. Select fewer slices or points, or lower ",
-            Arg("n_resamples"),
-            ". With 0, it gives the values alone.",
-        )

@@ -12,9 +12,11 @@ from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from distroc.curves import ranked as ranked_module
+from distroc.curves import weighted
 from distroc.curves.ranked import RankedRows
 from distroc.curves.reading import read_rows
 from distroc.errors import InputError, LimitError
+from distroc.parallel.threads import inline
 from distroc.ranking import distributed_sort
 
 RATES = np.array([0, 0.013, 0.1, 0.25, 0.5, 0.77, 1])
@@ -183,7 +185,7 @@ def test_monte_carlo_error_is_that_of_independent_resamples(n_rows):
 @pytest.mark.usefixtures("small_ranges")
 @pytest.mark.parametrize("design", ["plain", "sampling", "frequency", "pairs"])
 def test_dask_ranges_give_the_results_of_memory(design):
-    y, score, random = sample(500, 9 if design == "sampling" else 1)
+    y, score, random = sample(500)
     options = designs(500, random)[design] | {"by": random.integers(3, size=500)}
     in_memory = rank(y, score, **options)
     lazy = rank(da.from_array(y, 170), da.from_array(score, 170), **options)
@@ -191,8 +193,6 @@ def test_dask_ranges_give_the_results_of_memory(design):
     assert_allclose(results(lazy.observed), results(in_memory.observed), atol=1e-11)
     assert_allclose(lazy.steps(), in_memory.steps())
     assert_allclose([*vars(lazy.sizes).values()], [*vars(in_memory.sizes).values()])
-    if design == "frequency":  # tied rows of different weights have no fixed ranks
-        lazy, in_memory = lazy.paired_with(in_memory)
     assert_allclose(results(lazy.resample(9, 1)), results(in_memory.resample(9, 1)), atol=1e-9)
 
 
@@ -208,6 +208,32 @@ def test_a_common_score_travels_as_totals(design):
     assert_allclose(results(lazy.observed), results(in_memory.observed), atol=1e-9)
     spreads = [np.std(ranked.resample(4000, 0).totals, axis=2) for ranked in (lazy, in_memory)]
     assert_allclose(*spreads, rtol=0.06)
+
+
+@pytest.mark.usefixtures("small_ranges")
+def test_lazy_rows_pair_up_with_rows_in_memory():
+    y, score, _ = sample(300)
+    frame = dd.from_pandas(pd.DataFrame({"y": y, "score": -score}), npartitions=3)
+    first, second = rank(y, score).paired_with(rank(frame["y"], frame["score"]))
+    assert_allclose(first.resample(9, 0).auc() + second.resample(9, 0).auc(), 1)
+
+
+def test_threads_and_batches_change_nothing(monkeypatch):
+    y, score, _ = sample(20_000, 3)
+    with inline(1):
+        expected = results(rank(y, score).resample(600, 0))
+    monkeypatch.setattr(weighted, "_BATCH_CELLS", 1000)
+    with inline(3):
+        assert_array_equal(results(rank(y, score).resample(500, 0, first=100)), expected[..., 100:])
+
+
+def test_infinite_scores_and_no_rows():
+    ranked = rank([0, 1, 0, 1], [-np.inf, np.inf, np.inf, 0])
+    assert ranked.observed.auc().item() == 2.5 / 4
+    assert ranked.score_range == (-np.inf, np.inf)
+    empty = rank([0, 1], [0, 1], sample_weight=[0, 0], groups=[1, 2])
+    assert np.isnan(results(empty.resample(3, 0))[0, :25]).all()
+    assert not empty.sizes.groups.any()
 
 
 def test_containers_are_aligned_and_incomplete_rows_dropped():
@@ -273,5 +299,7 @@ def test_limits(monkeypatch):
         ranked.steps()
     with pytest.raises(LimitError, match="n_resamples"):
         ranked.resample(10**5, 0).tpr_at(np.linspace(0, 1, 1000))
+    with pytest.raises(LimitError, match="at most"):
+        ranked.resample(10**7, 0)
     with pytest.raises(InputError, match="Rescale"):
         rank([0, 1], [0, 1], sample_weight=[1e200, 1e200])

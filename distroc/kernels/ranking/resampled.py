@@ -35,24 +35,24 @@ def _mix(state: Any, value: Any) -> Any:
 
 
 @inlined_kernel
-def _windows(subjects: Ints, shapes: Array, first_rank: int, row: Any, salt: Any) -> Any:
-    """Return the offsets of a row's two windows, and whether it has the second."""
-    n_subjects = subjects.shape[1]
-    key = subjects[row, 0] if n_subjects else first_rank + np.int64(row)
-    pool = np.uint64(shapes[row] if len(shapes) else 0)
+def _windows(key: int, other_key: int, shape: int, salt: Any) -> Any:
+    """Return the offsets of the windows of a row's two keys, and whether the keys differ.
+
+    It takes no arrays, since counting their references would take longer than the rest of a walk.
+    """
+    pool = np.uint64(shape)
     last = np.uint64(POOL_SIZE - 1)
     first = pool * np.uint64(POOL_STRIDE) + (_mix(salt + pool, key) & last)
-    if n_subjects == 2 and subjects[row, 1] != key:
-        return first, _mix(salt, subjects[row, 1]) & last, True
-    return first, first, False
+    if other_key == key:
+        return first, first, False
+    return first, _mix(salt, other_key) & last, True
 
 
 @inlined_kernel
 def _factor(pools: Array, windows: Any, lane: Any) -> Any:
     first, second, is_pair = windows
-    if is_pair:
-        return np.float64(pools[first + lane] * pools[second + lane])
-    return np.float64(pools[first + lane])
+    factor = pools[first + lane]
+    return np.float64(factor * pools[second + lane] if is_pair else factor)
 
 
 @kernel
@@ -168,6 +168,7 @@ def sum_resampled(
     """
     scores, codes, weights, subjects, shapes, first_rank = rows
     pools, seed, first = draws
+    has_subjects = subjects.shape[1] > 0
     stop = first + sums.shape[2]
     lanes = np.empty(5 * TILE)
     for span in range(len(begins)):
@@ -187,7 +188,9 @@ def sum_resampled(
             end = ends[span]
             for row in range(begins[span], end):
                 weight = weights[row] if len(weights) else 1.0
-                windows = _windows(subjects, shapes, first_rank, row, salt)
+                key = subjects[row, 0] if has_subjects else first_rank + np.int64(row)
+                other_key = subjects[row, -1] if has_subjects else key
+                windows = _windows(key, other_key, shapes[row] if len(shapes) else 0, salt)
                 ends_step = row + 1 == end or scores[row + 1] != scores[row]
                 is_tied = not (begins_step and ends_step)
                 begins_step = ends_step
@@ -235,24 +238,25 @@ def _close_step(lanes: Floats, for_precision: bool) -> None:
 
 
 @kernel
-def accumulate(sums: Floats, firsts: Ints) -> Floats:
-    """Turn segments' own sums, of shape (segments, 3, resamples), into points of their curves.
+def accumulate(points: Floats, firsts: Ints) -> None:
+    """Turn segments' own sums into points of their curves, in place.
 
-    Slice s has the segments from `firsts[s]`. Each slice begins with a point of zeros, so its
-    segment g runs from the point g + s to the next.
+    `points` has shape (slices + segments, 3, resamples), and comes with the sums at its end. Slice
+    s has the segments from `firsts[s]`. It begins with a point of zeros, so that its segment g
+    runs from the point g + s to the next.
     """
     n_slices = len(firsts) - 1
-    points = np.zeros((len(sums) + n_slices, 3, sums.shape[2]))
     for number in range(n_slices):
+        points[firsts[number] + number] = 0.0
         for segment in range(firsts[number], firsts[number + 1]):
             start = segment + number
-            for b in range(sums.shape[2]):
-                negatives = sums[segment, 0, b]
+            own = segment + n_slices
+            for b in range(points.shape[2]):
+                fp = points[own, 0, b]
                 tp = points[start, 1, b]
-                points[start + 1, 0, b] = points[start, 0, b] + negatives
-                points[start + 1, 1, b] = tp + sums[segment, 1, b]
-                points[start + 1, 2, b] = points[start, 2, b] + sums[segment, 2, b] + negatives * tp
-    return points
+                points[start + 1, 0, b] = points[start, 0, b] + fp
+                points[start + 1, 1, b] = tp + points[own, 1, b]
+                points[start + 1, 2, b] = points[start, 2, b] + points[own, 2, b] + fp * tp
 
 
 @kernel
@@ -291,6 +295,7 @@ def walk_to_lines(
     """
     scores, codes, weights, subjects, shapes, first_rank = rows
     pools, seed, first = draws
+    has_subjects = subjects.shape[1] > 0
     for k in range(len(begins)):
         salt = _mix(seed, (first + resamples[k]) // TILE)
         lane = np.uint64((first + resamples[k]) % TILE)
@@ -303,7 +308,10 @@ def walk_to_lines(
         for row in range(np.uint64(begins[k]), end):
             weight = weights[row] if len(weights) else 1.0
             if len(pools):
-                weight *= _factor(pools, _windows(subjects, shapes, first_rank, row, salt), lane)
+                key = subjects[row, 0] if has_subjects else first_rank + np.int64(row)
+                other_key = subjects[row, -1] if has_subjects else key
+                windows = _windows(key, other_key, shapes[row] if len(shapes) else 0, salt)
+                weight *= _factor(pools, windows, lane)
             positives += weight * codes[row]
             negatives += weight * (1 - codes[row])
             following = row + np.uint64(1)
