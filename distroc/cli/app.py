@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 import distroc as dr
-from distroc.cli.commands import analyses, points, surfaces
+from distroc.cli.commands import analyses, curves, points, surfaces
 from distroc.cli.options import with_groups
 from distroc.cli.output.text import say
 
@@ -46,6 +46,7 @@ for command in (
     surfaces.info,
     points.best,
     analyses.auc,
+    curves.curve,
     analyses.compare,
     analyses.run,
     analyses.report,

@@ -48,6 +48,13 @@ OverwriteStore = Annotated[
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace a file that is not earlier output. Never an input.")
 ]
+Formulas = Annotated[
+    str,
+    Option(
+        metavar="raise|escape|keep",
+        help="For text in a .csv or .tsv file that a spreadsheet would run.",
+    ),
+]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
 
 Target = Annotated[

@@ -328,7 +328,7 @@ class ScoreRequest:
             )
         except RowError as error:
             row = error.row if rows is None else int(rows[error.row])
-            raise InputError(f"{_place(opened, row, error.argument)} ", error.problem) from None
+            raise InputError(f"{place_of(opened, row, error.argument)} ", error.problem) from None
         self._check_order(scores, selection, opened.cells.name)
         self._note_origin(scores, opened, selection)
         return scores
@@ -423,7 +423,7 @@ def _check_is_not_target(argument: str, name: str, target: str) -> None:
         )
 
 
-def _place(opened: OpenedTable, row: int, argument: str) -> str:
+def place_of(opened: OpenedTable, row: int, argument: str) -> str:
     """Name the cell behind a wrong value of an argument of `Scores`."""
     column = opened.columns.get("target" if argument == "y_true" else argument)
     place = opened.cells.where(row, column)

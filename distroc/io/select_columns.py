@@ -161,7 +161,7 @@ def _find_classes(
     """Find the classes in the target, sorted. The possible scores settle doubtful labels."""
     offered = named or offered_columns(table, taken)
     score_names: Sequence[Label] = offered
-    n_scores = len(named or _numeric_candidates(table, offered, aside))
+    n_scores = len(named or numeric_candidates(table, offered, aside))
     vectors = [table.vectors[name] for name in offered if name in table.vectors]
     if kind.has_columns and len(vectors) == 1 and n_scores <= 1:
         score_names = vectors[0].labels or []
@@ -270,7 +270,7 @@ def _choose_score_columns(
             _refuse_twins(table, class_columns, offered)
             return class_columns
 
-    numeric = _numeric_candidates(table, offered, aside)
+    numeric = numeric_candidates(table, offered, aside)
     is_binary = kind.has_columns and len(labels) == 2
     if is_binary:
         named_as_scores = list(filter(_is_score_name, numeric))
@@ -310,7 +310,7 @@ def _choose_score_columns(
     raise _no_columns_error(table, offered, labels)
 
 
-def _numeric_candidates(table: Table, offered: Sequence[str], aside: Collection[str]) -> list[str]:
+def numeric_candidates(table: Table, offered: Sequence[str], aside: Collection[str]) -> list[str]:
     numeric = [name for name in offered if name not in aside and table.may_hold_numbers(name)]
     return [name for name in numeric if not identifies(table, name)]
 

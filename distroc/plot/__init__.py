@@ -3,6 +3,7 @@
 The names below are public. Every submodule is private.
 """
 
+from distroc.plot.binary_curves import decision_curve, det_curve, pr_curve
 from distroc.plot.comparisons import dominance
 from distroc.plot.curves import roc_curve
 from distroc.plot.matrices import confusion, pairwise_auc
@@ -15,8 +16,11 @@ from distroc.plot.weight_maps import weight_map
 __all__ = [
     "confusion",
     "critical_difference",
+    "decision_curve",
+    "det_curve",
     "dominance",
     "pairwise_auc",
+    "pr_curve",
     "reliability",
     "roc_curve",
     "study",

@@ -1,5 +1,6 @@
-"""ROC curves: of scores, or of the points of a surface."""
+"""ROC curves: of a `Curve`, of scores, or of the points of a surface."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from distroc.curves.curve import Curve
 from distroc.data.kinds import ScoreKind, as_kind
 from distroc.data.labels import Labels
 from distroc.data.rows import Rows
@@ -19,6 +21,7 @@ from distroc.goals.confusion import ratio
 from distroc.kernels.arrays import Array, Bools, Floats
 from distroc.limits import MAX_DRAWN_CURVES
 from distroc.plot import arguments, style
+from distroc.plot.binary_curves import draw_roc
 from distroc.plot.downsample import front_of, reduce_blocks, thinned
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.pairwise import probability_columns
@@ -45,25 +48,31 @@ class _Split:
 
 
 def roc_curve(
-    result: Scores | Surface,
+    result: Curve | Mapping[Any, Curve] | Scores | Surface,
     *,
+    band: bool | str = False,
     classes: Any = None,
     point: OperatingPoint | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the ROC curve of each class against the rest; of two classes, the second's.
+    """Draw the ROC curves of some models, or those of each class against the rest.
 
+    Each `Curve` gets its own colour, and the legend gives its AUC with the interval.
+
+    Scores and surfaces give a curve for each class; of two classes, only the second's.
     Scores are ranked by the class's probability, and the legend gives the exact AUC. A surface
     gives the best recall that its points reach. A marker is cut below each class but the first.
 
     Parameters
     ----------
-    result : Scores or Surface
-        The scores, or a surface of them.
+    result : Curve, mapping of names to Curve, Scores or Surface
+        A `Curve` with dimensions gives a line for each slice. A figure takes up to 26 such lines.
+    band : bool or "simultaneous"
+        Whether to shade the confidence band of each `Curve`. With `True` it is pointwise.
     classes : list of labels, optional
-        Those to draw: up to 100. Of more than six, the six weakest get a colour and a name.
+        Of scores or a surface, those to draw: up to 100. The six weakest get a colour and a name.
     point : OperatingPoint, optional
-        Marked for each named class, as is plain argmax.
+        For scores or a surface: it is marked for each named class, as is plain argmax.
     ax : Axes, optional
         Where to draw. By default, on a new figure.
 
@@ -83,6 +92,19 @@ def roc_curve(
     >>> ax.get_legend().get_texts()[0].get_text()
     'b (AUC 0.750)'
     """
+    if isinstance(result, Curve | Mapping):
+        if classes is not None or point is not None:
+            raise InputError("classes= and point= are for Scores or a Surface. Leave them out.")
+        return draw_roc(result, band, ax)
+    if band:
+        raise InputError("band= needs a Curve. Make one with Curve(y_true, y_score).")
+    return _draw_classes(result, classes, point, ax)
+
+
+def _draw_classes(
+    result: Scores | Surface, classes: Any, point: OperatingPoint | None, ax: Axes | None
+) -> Axes:
+    """Draw the ROC curve of each class against the rest."""
     if isinstance(result, Scores):
         rows = rows_of(result)
         if isinstance(point, OperatingPoint):

@@ -180,13 +180,7 @@ def apply(
     keep: Annotated[
         list[str] | None, Option(metavar="A,B,…", help="Columns to copy, such as an id.")
     ] = None,
-    formulas: Annotated[
-        str,
-        Option(
-            metavar="raise|escape|keep",
-            help="For text in a .csv or .tsv file that a spreadsheet would run.",
-        ),
-    ] = "raise",
+    formulas: opt.Formulas = "raise",
     overwrite: opt.Overwrite = False,
     as_json: opt.Json = False,
     missing: opt.Missing = "raise",

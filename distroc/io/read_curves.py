@@ -1,0 +1,117 @@
+"""Reads a file in which each of some columns is one model's score, on any scale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distroc.data.columns import hinted_class, is_generic
+from distroc.data.labels import Label, LabelIndex, Labels
+from distroc.errors import Arg, InputError, listing
+from distroc.io.find_columns import refuse_vectors
+from distroc.io.formats.text import looks_missing
+from distroc.io.open_table import OpenedTable
+from distroc.io.read_scores import ScoreRequest
+from distroc.io.row_columns import merge_spellings
+from distroc.io.select_columns import Selection, numeric_candidates, offered_columns
+from distroc.storage.location import PathOrUrl
+
+
+@dataclass(frozen=True)
+class ScoreColumns:
+    """Several models' scores of the same rows. Each array has the shape (rows,)."""
+
+    y_true: Any
+    scores: dict[str, Any]  # by the name of the column
+    labels: Labels
+    row_columns: dict[str, Any]  # `sample_weight`, `groups` and `by`, as `Curve` takes them
+    opened: OpenedTable
+
+    def named_class(self) -> Label | None:
+        """Return the class that columns such as `p_fraud` are named after, if there is one."""
+        hints = {hinted_class(name, self.labels) for name in self.scores}
+        named = [label for label in self.labels if label in hints and not is_generic(label)]
+        if len(named) > 1:
+            raise InputError(
+                f"the columns are named after the classes {listing(named)}, and each must be a "
+                "score of the same class. Name only those in ",
+                Arg("columns"),
+                ", or name that class in ",
+                Arg("pos_label"),
+                ".",
+            )
+        return named[0] if named else None
+
+
+def read_score_columns(
+    source: PathOrUrl, *, groups: Sequence[str] = (), **keywords: Any
+) -> ScoreColumns:
+    """Read the true classes, each model's column, and one column of groups or two of subjects.
+
+    The `keywords` are those of `read_scores`. With `missing="drop"`, a row that lacks one model's
+    score lacks them all, so that the models keep the same rows.
+    """
+    request = ScoreRequest.parse(source, **keywords | {"kind": "marker"})
+    group_keys = {f"group[{number}]": name for number, name in enumerate(groups)}
+    opened = request.open(request.file, group_keys)
+    selection = _select(request, opened)
+    loaded = opened.cells.load(selection.scores, opened.columns, selection.labels)
+
+    matrix = loaded["y_score"]
+    if request.missing == "drop":
+        matrix = np.where(np.isnan(matrix).any(axis=1, keepdims=True), np.nan, matrix)
+    by = {name: loaded[key] for key, name in request.dimensions.items()}
+    return ScoreColumns(
+        y_true=loaded["target"],
+        scores={name: matrix[:, number] for number, name in enumerate(selection.scores)},
+        labels=selection.labels,
+        row_columns={
+            "sample_weight": loaded.get("sample_weight"),
+            "groups": _as_groups([loaded[key] for key in group_keys]),
+            "by": by or None,
+        },
+        opened=opened,
+    )
+
+
+def _select(request: ScoreRequest, opened: OpenedTable) -> Selection:
+    """Find the classes and the columns. Unless they are named, only one may hold numbers."""
+    table = opened.cells
+    if not request.columns and not table.unnamed_scores:
+        offered = offered_columns(table, list(opened.columns.values()))
+        numeric = numeric_candidates(table, offered, ())
+        if len(numeric) != 1:
+            raise InputError(
+                f"{table.name} offers the columns {listing(numeric or offered) or 'of no scores'}. "
+                "Name each model's score in ",
+                Arg("columns"),
+                ".",
+            )
+    selection = request.select(opened)
+    refuse_vectors(table, selection.scores)
+    if request.labels is not None:
+        _check_listed(opened, request.labels)
+    return selection
+
+
+def _check_listed(opened: OpenedTable, labels: Labels) -> None:
+    """Refuse a class that `labels` leave out, which would count as negative unseen."""
+    index = LabelIndex(labels)
+    found = opened.cells.classes(opened.columns["target"])
+    unknown = [name for name in found if index.of_name(name) is None and not looks_missing(name)]
+    if unknown:
+        raise InputError(
+            f"{opened.cells.name} has the classes {listing(unknown)} too. List every class in ",
+            Arg("labels"),
+            ".",
+        )
+
+
+def _as_groups(columns: list[pd.Series]) -> Any:
+    """Return no groups, one column, or a pair in which a subject has one spelling."""
+    if len(columns) < 2:
+        return columns[0] if columns else None
+    subjects = merge_spellings(pd.concat(columns, ignore_index=True))
+    return tuple(np.split(subjects.to_numpy(), 2))
