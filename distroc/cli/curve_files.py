@@ -65,11 +65,9 @@ class FigureFile:
         width, height = size_for(count_traces(curves.values()))
         figure = Figure(figsize=(width * len(panels), height), layout="constrained")
         has_band = all(curve.n_resamples for curve in curves.values())
-        for ax, panel in zip(
-            figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
-        ):
+        for position, panel in enumerate(panels, 1):
             draw = getattr(dr.plot, f"{panel}_curve")
-            draw(curves, band=has_band, ax=ax)
+            draw(curves, band=has_band, ax=figure.add_subplot(1, len(panels), position))
         figure.savefig(file, format=self.format, dpi=200)
 
 

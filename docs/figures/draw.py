@@ -67,6 +67,24 @@ def draw_folds(folder: Path) -> None:
         save(ax.figure, name)
 
 
+def draw_curves(folder: Path) -> None:
+    X = pd.read_csv(folder / "features.csv")
+    is_rapid = X.pop("progression") == "rapid"
+    models = {}
+    for name, features in {"all measurements": X, "blood pressure": X[["bp"]]}.items():
+        model = LinearDiscriminantAnalysis()
+        proba = cross_val_predict(model, features, is_rapid, method="predict_proba")
+        models[name] = dr.Curve(is_rapid, proba[:, 1])
+    drawn = {
+        "roc_models": dr.plot.roc_curve(models, band=True),
+        "pr_curve": dr.plot.pr_curve(models, band=True),
+        "det_curve": dr.plot.det_curve(models, band=True),
+        "decision_curve": dr.plot.decision_curve(models, band=True),
+    }
+    for name, ax in drawn.items():
+        save(ax.figure, name)
+
+
 def main(folder: Path) -> None:
     subprocess.run([sys.executable, "-m", "distroc", "demo", "--out", folder], check=True)
     scores, test = (
@@ -87,6 +105,7 @@ def main(folder: Path) -> None:
     }
     for name, ax in drawn.items():
         save(ax.figure, name)
+    draw_curves(folder)
     draw_folds(folder)
     draw_study(folder)
 
