@@ -41,7 +41,7 @@ def draw_roc(curves: Curves, band: bool | str, ax: Axes | None) -> Axes:
     ax = style.axes_for(ax, size_for(len(traces)))
     entries = _draw(ax, traces)
     ax.plot([0, 1], [0, 1], linestyle=":", **_REFERENCE)
-    ax.set(xlim=_UNIT, ylim=_UNIT, box_aspect=1)
+    ax.set(xlim=_UNIT, ylim=_UNIT)
     notes = _interval_notes(models.values(), band) + notes
     _finish(ax, "false positive rate", "recall (true positive rate)", "ROC curve", notes, entries)
     return ax
@@ -88,7 +88,7 @@ def pr_curve(curves: Curves, *, band: bool | str = False, ax: Axes | None = None
     entries = _draw(ax, traces, drawstyle="steps-pre")
     levels = [np.array([[0, 1], [trace.prevalence] * 2]) for trace in traces]
     entries |= _draw_references(ax, "chance", levels, entries.values(), ":")
-    ax.set(xlim=_UNIT, ylim=_UNIT, box_aspect=1)
+    ax.set(xlim=_UNIT, ylim=_UNIT)
     notes = _interval_notes(models.values(), band) + notes
     _finish(ax, "recall", "precision", "Precision-recall curve", notes, entries)
     return ax
@@ -138,7 +138,6 @@ def det_curve(curves: Curves, *, band: bool | str = False, ax: Axes | None = Non
     entries = _draw(ax, traces)
     ax.plot([0, 1], [0, 1], linestyle=":", **_REFERENCE)
     probit.scale_axes(ax, _covering(_det_limits(traces), earlier_limits))
-    ax.set_box_aspect(1)
     notes = _interval_notes(models.values(), band) + notes
     _finish(ax, "false positive rate (%)", "miss rate (%)", "DET curve", notes, entries)
     return ax
@@ -261,7 +260,7 @@ def _interval_notes(
 
 def size_for(n_traces: int) -> tuple[float, float]:
     """Return the size of a figure that has room for a line of the legend for each trace."""
-    return style.SIZE[0], 5.8 + 0.2 * min(n_traces, MAX_TRACES)
+    return style.SIZE[0], 6.3 + 0.2 * min(n_traces, MAX_TRACES)
 
 
 def _model_lines(ax: Axes) -> list[Artist]:
