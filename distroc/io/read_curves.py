@@ -9,6 +9,7 @@ import pandas as pd
 
 from distroc.data.columns import hinted_class, is_generic
 from distroc.data.labels import Label, LabelIndex, Labels
+from distroc.data.summary import report_size
 from distroc.errors import Arg, InputError, listing
 from distroc.io.find_columns import refuse_vectors
 from distroc.io.formats.text import looks_missing
@@ -60,7 +61,9 @@ def read_score_columns(
     loaded = opened.cells.load(selection.scores, opened.columns, selection.labels)
 
     matrix = loaded["y_score"]
+    group_columns = [loaded[key] for key in group_keys]
     if request.missing == "drop":
+        _report_dropped(opened, selection, group_columns)
         matrix = np.where(np.isnan(matrix).any(axis=1, keepdims=True), np.nan, matrix)
     by = {name: loaded[key] for key, name in request.dimensions.items()}
     return ScoreColumns(
@@ -69,7 +72,7 @@ def read_score_columns(
         labels=selection.labels,
         row_columns={
             "sample_weight": loaded.get("sample_weight"),
-            "groups": _as_groups([loaded[key] for key in group_keys]),
+            "groups": _as_groups(group_columns),
             "by": by or None,
         },
         opened=opened,
@@ -107,6 +110,17 @@ def _check_listed(opened: OpenedTable, labels: Labels) -> None:
             Arg("labels"),
             ".",
         )
+
+
+def _report_dropped(opened: OpenedTable, selection: Selection, groups: list[pd.Series]) -> None:
+    """Say how many rows lack a value, reading a batch at a time."""
+    masks = []
+    for batch, _ in opened.cells.batches(selection.scores, (), opened.columns, selection.labels):
+        lacks = [pd.DataFrame(pd.isna(values)).any(axis=1) for values in batch.values()]
+        masks.append(np.any(lacks, axis=0))
+    is_dropped = np.any([np.concatenate(masks), *(names.isna() for names in groups)], axis=0)
+    n_kept = int(np.count_nonzero(~is_dropped))
+    report_size(len(is_dropped), n_kept, n_kept)
 
 
 def _as_groups(columns: list[pd.Series]) -> Any:

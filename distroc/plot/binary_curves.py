@@ -260,7 +260,7 @@ def _interval_notes(
 
 def size_for(n_traces: int) -> tuple[float, float]:
     """Return the size of a figure that has room for a line of the legend for each trace."""
-    return style.SIZE[0], 6.3 + 0.2 * min(n_traces, MAX_TRACES)
+    return style.SIZE[0], 6.1 + 0.2 * min(n_traces, MAX_TRACES)
 
 
 def _model_lines(ax: Axes) -> list[Artist]:

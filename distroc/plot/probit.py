@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from distroc.kernels.arrays import Floats
 
-_TICKS = (1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95)
+_TICKS = (1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95)
 _NEAREST = 1e-12  # to 0 and to 1, which lie infinitely far away
 
 
