@@ -54,7 +54,8 @@ def read_score_columns(
     The `keywords` are those of `read_scores`. With `missing="drop"`, a row that lacks one model's
     score lacks them all, so that the models keep the same rows.
     """
-    request = ScoreRequest.parse(source, **keywords | {"kind": "marker"})
+    keywords["kind"] = "marker"
+    request = ScoreRequest.parse(source, **keywords)
     group_keys = {f"group[{number}]": name for number, name in enumerate(groups)}
     opened = request.open(request.file, group_keys)
     selection = _select(request, opened)

@@ -178,7 +178,7 @@ def decision_curve(
     >>> [text.get_text() for text in dr.plot.decision_curve(curve).get_legend().get_texts()]
     ['model', 'treat all', 'treat none']
     """
-    if band == "simultaneous":
+    if isinstance(band, str):
         raise InputError("a decision curve has only a pointwise band. Give band=True.")
     models = checked_curves(curves, band)
     traces = []
@@ -195,8 +195,9 @@ def decision_curve(
     entries |= _draw_references(ax, "treat all", treat_all, entries.values(), "-.")
     entries["treat none"] = ax.axhline(0, linestyle=":", **_REFERENCE)
     highest = max(trace.prevalence for trace in traces)  # the net benefit of a perfect model
-    if band:
-        highest = max(highest, *(np.nanmax(trace.band[2]) for trace in traces))
+    for trace in traces:
+        if trace.band is not None:
+            highest = np.nanmax(trace.band[2], initial=highest)
     ax.set_ylim(_covering((-0.15 * highest, 1.05 * highest), earlier_limits))
     ax.margins(x=0)
     notes = _interval_notes(models.values(), band, has_summary=False) + notes

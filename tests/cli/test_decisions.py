@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import distroc as dr
-from distroc.io import write_decisions
+from distroc.io import write_table
 
 LABELS = ["01", "1.0", "NA", "\xe9", "=1+1", "a\r=b", "../x", "#N/A"]
 
@@ -56,7 +56,7 @@ def test_a_worksheet_holds_labels_and_long_numbers_as_text(apply):
 def test_what_a_file_cannot_hold_is_refused(apply, monkeypatch):
     assert "control character" in apply("--out d.xlsx --keep bell", 2).stderr
     assert "one value in each row" in apply("--out d.csv --keep tags", 2).stderr
-    monkeypatch.setattr(write_decisions, "MAX_SHEET_ROWS", 7)
+    monkeypatch.setattr(write_table, "MAX_SHEET_ROWS", 7)
     assert "8 rows, and a worksheet holds 7" in apply("--out d.xlsx", 2).stderr
     assert not list(Path().glob("d.*"))
 
