@@ -55,8 +55,6 @@ def _positive_class(
 ) -> tuple[Label, str]:
     """Return the positive class, and the reason for it unless the user named it."""
     labels = columns.labels
-    if len(labels) < 2:
-        raise InputError(f"the target has only the class {listing(labels)}. A curve needs two.")
     if pos_label is not None:
         return labels[LabelIndex(labels).require(pos_label, "pos_label")], ""
     if len(labels) > 2:

@@ -95,13 +95,17 @@ def _select(request: ScoreRequest, opened: OpenedTable) -> Selection:
             )
     selection = request.select(opened)
     refuse_vectors(table, selection.scores)
-    if request.labels is not None:
-        _check_listed(opened, request.labels)
+    present = selection.labels if request.labels is None else _with_rows(opened, request.labels)
+    if len(present) < 2:
+        raise InputError(
+            f"{table.name} has rows of only the class {listing(present)}, and a curve needs two. "
+            "Add rows of the other."
+        )
     return selection
 
 
-def _check_listed(opened: OpenedTable, labels: Labels) -> None:
-    """Refuse a class that `labels` leave out, which would count as negative unseen."""
+def _with_rows(opened: OpenedTable, labels: Labels) -> Labels:
+    """Return the `labels` that have rows. Refuse any other class, which would count as negative."""
     index = LabelIndex(labels)
     found = opened.cells.classes(opened.columns["target"])
     unknown = [name for name in found if index.of_name(name) is None and not looks_missing(name)]
@@ -111,6 +115,8 @@ def _check_listed(opened: OpenedTable, labels: Labels) -> None:
             Arg("labels"),
             ".",
         )
+    positions = set(map(index.of_name, found))
+    return tuple(label for position, label in enumerate(labels) if position in positions)
 
 
 def _report_dropped(opened: OpenedTable, selection: Selection, groups: list[pd.Series]) -> None:

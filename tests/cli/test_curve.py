@@ -9,7 +9,7 @@ from sklearn import metrics
 
 import distroc as dr
 
-CURVE = "curve markers.csv --target y --resamples 100"
+CURVE = "curve markers.csv --target y --n-resamples 100"
 BOTH = f"{CURVE} --columns level,risk"
 
 
@@ -95,13 +95,19 @@ def test_numbers_and_booleans_as_classes(run, frame, spelling):
 
 
 def test_one_class_of_several_stands_against_the_rest(run):
-    line = "curve scores.csv --target y --columns p_b --resamples 0"
+    line = "curve scores.csv --target y --columns p_b --n-resamples 0"
     assert "--pos-label" in run(line, 2).stderr
     assert "'c' too" in run(f"{line} --labels a,b", 2).stderr
     rows = pd.read_csv("scores.csv")
     (auc,) = result_of(run, f"{line} --pos-label b")["auc"]
     assert auc["value"] == pytest.approx(metrics.roc_auc_score(rows.y == "b", rows.p_b))
     assert auc["low"] is None
+
+
+@pytest.mark.parametrize("flags", ["", "--labels fit,sick"])
+def test_one_class_is_refused(run, frame, flags):
+    save(frame[frame.y == "fit"])
+    assert "only the class 'fit'" in run(f"{BOTH} {flags}", 2).stderr
 
 
 def test_all_columns_drop_the_same_rows(run, frame):

@@ -48,10 +48,7 @@ def curve(
         float | None, Option(metavar="P", help="Add the AUC up to this false positive rate.")
     ] = None,
     confidence: opt.Level = 0.95,
-    resamples: Annotated[
-        int,
-        Option("--resamples", "--n-resamples", metavar="N", min=0, help="0 gives no intervals."),
-    ] = 2000,
+    n_resamples: Annotated[int, Option(metavar="N", min=0, help="0 gives no intervals.")] = 2000,
     seed: opt.Seed = 0,
     out: Annotated[
         str | None,
@@ -103,7 +100,7 @@ def curve(
                 weight_type=reading.weight_type,
                 missing=reading.missing,
                 confidence=confidence,
-                n_resamples=resamples,
+                n_resamples=n_resamples,
                 random_state=seed,
             )
             results = Results.of(models, max_fpr)

@@ -125,9 +125,10 @@ def _totals(results: Results) -> dict[str, float]:
 def _show_classes(results: Results) -> None:
     models = results.models
     totals = _totals(results)
+    unit = "by weight" if ranked_of(results.first).rows.design.is_weighted else "rows"
     say(
-        f"Positive: {models.positive!r} ({number(totals['positive'])}). "
-        f"Negative: {listing(models.negatives)} ({number(totals['negative'])}). "
+        f"Positive: {models.positive!r} ({number(totals['positive'])} {unit}). "
+        f"Negative: {listing(models.negatives)} ({number(totals['negative'])} {unit}). "
         "A higher score means positive."
     )
     if models.reason:
