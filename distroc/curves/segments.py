@@ -24,6 +24,8 @@ _SEGMENT = np.dtype(
         ("end", np.int64),
         ("highest", np.float64),
         ("lowest", np.float64),
+        # Its observed (fp, tp, area). Found with the cut, they spare reading ranges from disk.
+        ("sums", np.float64, (3, 1)),
     ]
 )
 
@@ -139,7 +141,7 @@ def _list_steps(rows: SortedRows, table: Array, counts: Ints) -> Floats:
 
 
 def _cut(rows: SortedRows, number: int, length: int) -> Array:
-    from distroc.kernels.ranking.resampled import segment_starts
+    from distroc.kernels.ranking.resampled import segment_starts, sum_observed
 
     starts = segment_starts(rows.scores, rows.starts, length)
     table = np.empty(len(starts) - 1, _SEGMENT)
@@ -149,6 +151,9 @@ def _cut(rows: SortedRows, number: int, length: int) -> Array:
     table["end"] = starts[1:]
     table["highest"] = rows.scores[starts[:-1]]
     table["lowest"] = rows.scores[starts[1:] - 1]
+    sums = np.zeros((len(table), 3, 1))
+    sum_observed(rows.for_kernels(0), starts[:-1], starts[1:], False, sums)
+    table["sums"] = sums
     return table
 
 

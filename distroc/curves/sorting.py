@@ -125,7 +125,7 @@ def _with_stable_ties(order: Ints, scores: Floats) -> Ints:
     if is_new.all():
         return order
     offsets = np.append(0, is_new.cumsum()) * len(order)
-    return np.sort(offsets + order) - offsets
+    return np.asarray(np.sort(offsets + order) - offsets)
 
 
 def _two_starts(codes: Array) -> Ints:
@@ -224,7 +224,9 @@ def _merged(tie: Rows, design: Design) -> Rows:
         return merged
     if design.has_frequencies or not design.is_weighted:
         return split_into_powers(merged, totals)
-    return split_into_powers(merged, 1 / np.bincount(places, (tie.weights / totals[places]) ** 2))
+    return split_into_powers(
+        merged, 1 / np.bincount(places, (tie.frequencies / totals[places]) ** 2)
+    )
 
 
 def _receive(_: int, parcels: list[list[Rows]]) -> SortedRows:

@@ -11,7 +11,7 @@ import numpy as np
 from distroc.curves.draws import NO_DRAWS, Draws
 from distroc.curves.segments import Segments
 from distroc.curves.sorting import SortedRows
-from distroc.kernels.arrays import Floats, Ints
+from distroc.kernels.arrays import Array, Floats, Ints
 
 _LANES_PER_WALK = 16  # about so many resamples in a vector loop take as long as one on its own
 
@@ -34,8 +34,11 @@ class Trace:
 
         n_slices = self.segments.n_slices
         points = np.empty((n_slices + len(self.segments), 3, self.n_resamples))
-        points.fill(0)  # memory that is first read, and then written, is mapped twice
-        self._advance(points[n_slices:], for_precision=False)
+        if self.draws is None:
+            points[n_slices:] = self.segments.table["sums"]
+        else:
+            points.fill(0)  # `np.zeros` would be mapped twice: when it is read, and when written
+            self._advance(points[n_slices:], for_precision=False)
         accumulate(points, self.segments.firsts)
         return points
 
@@ -51,7 +54,7 @@ class Trace:
     def ends(self) -> Floats:
         """The negatives, the positives and the whole area, with shape (3, slices, resamples)."""
         last_points = self.segments.firsts[1:] + np.arange(self.segments.n_slices)
-        return self._points[last_points].swapaxes(0, 1)
+        return np.swapaxes(self._points[last_points], 0, 1)
 
     def sum_of_precisions(self, fp_above: Floats, tp_above: Floats) -> Floats:
         """Sum the positives' weights times their precisions, below some further rows.
@@ -82,7 +85,8 @@ class Trace:
         work = partial(_sum_down_to, self.draws)
         self.segments.update(work, segments[within], flat[within], sums, cost=self._cost)
         counts[within] = sums
-        return np.moveaxis(counts.reshape(*thresholds.shape, 3, self.n_resamples), 2, 0)[:2]
+        by_slice: Floats = counts.reshape(*thresholds.shape, 3, self.n_resamples)
+        return np.moveaxis(by_slice, 2, 0)[:2]
 
     def crossing_steps(self, slices: Ints, resamples: Ints, lines: Floats) -> Floats:
         """Find the first step at whose end a * fp + b * tp > c, for each row (a, b, c) of `lines`.
@@ -140,7 +144,7 @@ def _sum_down_to(
     _sum_spans(draws, False, rows, first_rank, begins, ends, sums)
 
 
-def _walk(draws: Draws | None, rows: SortedRows, first_rank: int, *arrays: Floats) -> None:
+def _walk(draws: Draws | None, rows: SortedRows, first_rank: int, *arrays: Array) -> None:
     from distroc.kernels.ranking.resampled import walk_to_lines
 
     pools = NO_DRAWS if draws is None else draws.for_kernels(rows.shapes)

@@ -72,7 +72,7 @@ class WeightedCurves:
             area = area + (top_fp / 2 + fp) * top_tp + bottom_fp * (positives - bottom_tp / 2)
         else:
             area = self._cross(1, 0, max_fpr * negatives[:, None]).area[:, 0]
-        return np.minimum(area / (negatives * positives), max_fpr)
+        return np.asarray(np.minimum(area / (negatives * positives), max_fpr))
 
     def average_precision(self) -> Floats:
         """Return the mean over the positives of the precision at their score, as (S, B)."""

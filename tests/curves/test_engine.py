@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xarray as xr
+from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score
@@ -216,6 +217,29 @@ def test_lazy_rows_pair_up_with_rows_in_memory():
     frame = dd.from_pandas(pd.DataFrame({"y": y, "score": -score}), npartitions=3)
     first, second = rank(y, score).paired_with(rank(frame["y"], frame["score"]))
     assert_allclose(first.resample(9, 0).auc() + second.resample(9, 0).auc(), 1)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("small_ranges")
+def test_ranges_stay_on_a_cluster_and_survive_its_disk():
+    y, score, random = sample(500)
+    groups = random.integers(30, size=500)
+    cluster = LocalCluster(
+        n_workers=1,
+        processes=False,
+        protocol="tcp://",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        memory_limit="8GiB",
+    )
+    with cluster, Client(cluster):
+        lazy = rank(da.from_array(y, 170), da.from_array(score, 170), groups=groups)
+        (worker,) = cluster.workers.values()
+        while worker.data.fast:
+            worker.data.evict()
+        assert len(worker.data.slow) >= 5
+        found = results(lazy.resample(9, 1))
+    assert_allclose(found, results(rank(y, score, groups=groups).resample(9, 1)), atol=1e-9)
 
 
 def test_threads_and_batches_change_nothing(monkeypatch):
