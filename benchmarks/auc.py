@@ -23,7 +23,7 @@ import numpy as np
 import rapidstats.metrics
 import scors
 import zarr
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 import distroc as dr
 from benchmarks.harness import DATA, Result, duration, seconds, speedup, synthetic, workers
@@ -33,6 +33,7 @@ CHUNK_ROWS = 2 * 10**6
 
 def run() -> Iterator[Result]:
     yield from _in_memory()
+    yield from _average_precision()
     yield from _many_classes()
     yield from _larger_than_memory()
 
@@ -84,6 +85,24 @@ def _in_memory() -> Iterator[Result]:
         _time(expected, f, truth, scores, repeats=500) for f in (dr.roc_auc_score, roc_auc_score)
     ]
     yield speedup("binary, 1,000 rows", *times, "scikit-learn", 10)
+
+
+def _average_precision(n_rows: int = 10**7) -> Iterator[Result]:
+    truth, scores = _binary(n_rows)
+    time_of = partial(_time, average_precision_score(truth, scores))
+    ours = time_of(dr.average_precision_score, truth, scores, repeats=7)
+    peers = {
+        "rapidstats": time_of(rapidstats.metrics.average_precision, truth.astype(bool), scores),
+        "scors": time_of(scors.average_precision, truth.astype(np.uint8), scores),
+    }
+    faster = min(peers, key=peers.get)
+    yield speedup(
+        "average precision, 10⁷ float64 rows",
+        ours,
+        peers[faster],
+        f"{faster}, the faster of {' and '.join(peers)}",
+        4,
+    )
 
 
 def _many_classes() -> Iterator[Result]:

@@ -10,6 +10,8 @@ from functools import reduce
 
 import numpy as np
 
+from distroc.data.rows import Rows
+from distroc.data.shards import Shards
 from distroc.errors import warn
 from distroc.estimate import (
     Estimate,
@@ -18,10 +20,11 @@ from distroc.estimate import (
     share_interval,
     undefined,
 )
-from distroc.kernels.arrays import Array, Floats
+from distroc.kernels.arrays import Floats
 from distroc.ranking.auc import ONE_CLASS
 from distroc.ranking.distributed_sort import Ranking
-from distroc.ranking.sorting import Column, Mapper, Steps, Wins
+from distroc.ranking.effective_rows import EffectiveRows, class_totals
+from distroc.ranking.sorting import Column, Mapper, Steps, Wins, check_range
 
 # With fewer rows of a class, or fewer errors, DeLong's normal interval is too narrow.
 _NORMAL_ROWS = 30
@@ -33,24 +36,31 @@ TOO_FEW_ROWS = (
 
 
 def paired_difference(first: Column, second: Column, confidence: float) -> Estimate:
-    """Compare the AUCs of two scores of the same independent rows, which have both classes."""
+    """Compare the AUCs of two scores of the same independent rows, which have both classes.
+
+    Any weights are numbers of rows.
+    """
     sizes = first.totals()
     placements_a = placements(first)
     placements_b = placements(second)
-    negatives, positives = _spreads_by_class(placements_a - placements_b, first.codes)
+    negatives, positives = _spreads_by_class(placements_a - placements_b, first)
     stderr = _stderr(negatives, positives)
     # Scores that agree on these rows have no variance, but may disagree on the next.
     is_normal = (
         stderr > 0
-        and _is_normal(*_spreads_by_class(placements_a, first.codes))
-        and _is_normal(*_spreads_by_class(placements_b, first.codes))
+        and _is_normal(*_spreads_by_class(placements_a, first))
+        and _is_normal(*_spreads_by_class(placements_b, first))
     )
     step = 0.0 if is_normal else 0.5 / float(sizes.min())
     return difference(float(positives.mean / sizes[0]), stderr, confidence, step)
 
 
-def _spreads_by_class(values: Floats, codes: Array) -> tuple["_Spread", "_Spread"]:
-    return _Spread.of(values[codes == 0]), _Spread.of(values[codes == 1])
+def _spreads_by_class(values: Floats, column: Column) -> tuple["_Spread", "_Spread"]:
+    negatives, positives = (
+        _Spread.of(values[rows], None if column.weights is None else column.weights[rows])
+        for rows in (column.codes == 0, column.codes == 1)
+    )
+    return negatives, positives
 
 
 def placements(column: Column) -> Floats:
@@ -195,3 +205,34 @@ def delong_estimate(ranking: Ranking, confidence: float, fewest: float | None = 
         n_rows = fewest or min(spread.size for spread in spreads)
         low, high = share_interval(value, stderr, n_rows, confidence)
     return Estimate(value=value, low=low, high=high, confidence=confidence, stderr=stderr)
+
+
+def sampled_estimate(rows: Rows | Shards, confidence: float) -> Estimate:
+    """Return `delong_estimate` of rows with one score, 0/1 codes and sampling weights."""
+    totals = class_totals(rows, 2)
+    check_range(totals)
+    estimate = delong_estimate(Ranking(rows, _sampled_column), confidence)
+    if math.isnan(estimate.stderr):
+        return estimate
+    effective = EffectiveRows.of_sampled(rows, totals)
+    if not effective.is_uneven:
+        return estimate
+    low, high = uneven_interval(estimate.value, estimate.stderr, effective.fewest, confidence)
+    return replace(estimate, low=low, high=high)
+
+
+def uneven_interval(
+    auc: float, stderr: float, n_effective: float, confidence: float
+) -> tuple[float, float]:
+    """Return the beta interval of an AUC under sampling weights that differ within a class.
+
+    Its added row is a heavy one, and a whole such row covers too often. So the row shrinks to a
+    third as the errors seen add up to the weight of one row.
+    """
+    n_errors = n_effective * min(auc, 1 - auc)
+    return share_interval(auc, stderr, n_effective * min(1 + 2 * n_errors, 3), confidence)
+
+
+def _sampled_column(rows: Rows) -> list[Column]:
+    squares = rows.frequencies**2
+    return [Column(rows.values[:, 0], rows.codes, rows.weights, squared_weights=squares)]

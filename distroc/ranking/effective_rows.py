@@ -6,6 +6,7 @@ import numpy as np
 
 from distroc.data.rows import Rows
 from distroc.data.scored_rows import ScoredRows
+from distroc.data.shards import Shards
 from distroc.data.summary import add_arrays
 from distroc.kernels.arrays import Floats
 
@@ -22,10 +23,15 @@ class EffectiveRows:
         totals = scored.class_sizes()
         if not scored.has_sampling_weights:
             return cls(totals, float(totals.min()), is_uneven=False)
-        if scored.memory is not None:
-            n_rows, squares = _sums(scored.memory, totals)
+        return cls.of_sampled(scored.shards if scored.memory is None else scored.memory, totals)
+
+    @classmethod
+    def of_sampled(cls, rows: Rows | Shards, totals: Floats) -> "EffectiveRows":
+        """Measure rows with sampling weights, given the totals of their classes."""
+        if isinstance(rows, Rows):
+            n_rows, squares = _sums(rows, totals)
         else:
-            n_rows, squares = scored.shards.aggregate("squares", _sums, add_arrays, totals).unwrap()
+            n_rows, squares = rows.aggregate("squares", _sums, add_arrays, totals).unwrap()
         sizes = 1 / squares
         design_effect = float((n_rows / sizes).max())
         # Where rows are drawn by their score, a class may by chance show none of its few heavy
@@ -34,6 +40,13 @@ class EffectiveRows:
         typical = totals / sizes
         next_weights = np.minimum(typical.max(), typical * design_effect**2)
         return cls(sizes, float((totals / next_weights).min()), design_effect > 1 + 1e-9)
+
+
+def class_totals(rows: Rows | Shards, n_classes: int) -> Floats:
+    """Return the weight of each class, with shape (classes,)."""
+    if isinstance(rows, Rows):
+        return np.bincount(rows.codes, rows.frequencies, n_classes).astype(np.float64)
+    return np.asarray(rows.aggregate("totals", class_totals, add_arrays, n_classes).unwrap())
 
 
 def _sums(rows: Rows, totals: Floats) -> Floats:

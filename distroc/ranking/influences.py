@@ -2,10 +2,13 @@
 
 Every AUC here is a mean of placements, so its error is a sum of one influence from each row. Those
 add up across classes, across two scores, and within a group (Obuchowski 1997).
+
+Weights are sampling weights, unless the rows also have them as the column "copies". Each row then
+stands for so many equal rows.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +17,8 @@ from distroc.data.rows import Rows
 from distroc.errors import warn
 from distroc.kernels.arrays import Floats, Ints
 from distroc.ranking.delong import placements
-from distroc.ranking.sorting import Column
+from distroc.ranking.effective_rows import EffectiveRows
+from distroc.ranking.sorting import Column, check_range
 
 _TOO_FEW = "the interval is NaN, because it needs each class in more than one row, and group."
 
@@ -23,7 +27,8 @@ _TOO_FEW = "the interval is NaN, because it needs each class in more than one ro
 class StandardError:
     value: float
     freedom: float  # the degrees of freedom of `value`
-    n_units: int  # the fewest groups, or rows if there are no groups, that any class has
+    n_units: float  # the fewest groups, or rows if there are no groups, that any class has
+    n_effective: float = math.inf  # what those are worth, if sampling weights are uneven
 
 
 def auc_with_influences(rows: Rows, multi_class: str) -> tuple[float, Floats]:
@@ -35,6 +40,8 @@ def auc_with_influences(rows: Rows, multi_class: str) -> tuple[float, Floats]:
         present = np.flatnonzero(np.bincount(codes)).tolist()
         columns = {code: rows.values[:, code] for code in present}
 
+    frequencies = rows.frequencies
+    check_range(np.bincount(codes, frequencies))
     total = 0.0
     influences = np.zeros(len(rows))
     for code, values in columns.items():
@@ -42,16 +49,20 @@ def auc_with_influences(rows: Rows, multi_class: str) -> tuple[float, Floats]:
         # The positives weigh 1 in all, and so do the negatives. "ovo" shares the negatives' weight
         # evenly among their classes, so there each class is a stratum.
         strata = codes if multi_class == "ovo" else is_positive.astype(np.intp)
-        stratum_sizes = np.bincount(strata)
+        stratum_sizes = np.bincount(strata, frequencies)
         sizes = stratum_sizes[strata]
         n_strata_on_side = np.where(is_positive, 1, np.count_nonzero(stratum_sizes) - 1)
-        weights = 1 / (sizes * n_strata_on_side)
+        weights = frequencies / (sizes * n_strata_on_side)
 
         shares = placements(Column(values, is_positive.view(np.uint8), weights))
-        total += float(shares[is_positive].mean())
-        deviations = shares - np.bincount(strata, shares)[strata] / sizes
+        total += float(np.average(shares[is_positive], weights=frequencies[is_positive]))
+        deviations = shares - np.bincount(strata, shares * frequencies)[strata] / sizes
         deviations[np.abs(deviations) < 1e-11] = 0  # rounding
-        bessel_correction = np.sqrt(sizes / np.maximum(sizes - 1, 1))
+        if "copies" in rows.columns:
+            n_rows = sizes
+        else:
+            n_rows = sizes**2 / np.bincount(strata, frequencies**2)[strata]
+        bessel_correction = np.sqrt(n_rows / np.where(n_rows > 1 + 1e-9, n_rows - 1, 1))
         influences += deviations * weights * bessel_correction
     return min(total / len(columns), 1.0), influences / len(columns)
 
@@ -59,49 +70,94 @@ def auc_with_influences(rows: Rows, multi_class: str) -> tuple[float, Floats]:
 def standard_error(rows: Rows, influences: Floats) -> StandardError:
     """Return the standard error of an estimate on which these rows have these influences."""
     units = rows.groups
-    if units is None:
-        units = np.arange(len(rows))
-    return _summed_by_unit(influences, units, _fewest_units(rows, units))
+    n_units = _fewest_units(rows, units)
+    if n_units < 2:
+        return _undefined(n_units)
+    if units is not None:
+        variance, freedom = spread_over_groups(influences, units)
+    elif "copies" in rows.columns:
+        variance, freedom = _spread_over_copies(influences, rows.frequencies)
+    else:
+        variance, freedom = spread_over_groups(influences, np.arange(len(rows)))
+    return _under_weights(StandardError(math.sqrt(variance), freedom, n_units), rows, units)
 
 
 def unpaired_standard_error(
     rows_a: Rows, rows_b: Rows, influences_a: Floats, influences_b: Floats
 ) -> StandardError:
     """Return the standard error of the difference between estimates on two sets of rows."""
-    if "group" in rows_a.columns:  # a group may have rows in both sets
+    units_a = rows_a.groups
+    units_b = rows_b.groups
+    n_units = min(_fewest_units(rows_a, units_a), _fewest_units(rows_b, units_b))
+    if n_units < 2:
+        return _undefined(n_units)
+    if units_a is not None:  # a group may have rows in both sets
         keys = np.append(rows_a.columns["group"], rows_b.columns["group"])
         units = np.unique(keys, return_inverse=True)[1]
-        units_a, units_b = np.split(units, [len(rows_a)])
-        n_units = min(_fewest_units(rows_a, units_a), _fewest_units(rows_b, units_b))
-        return _summed_by_unit(np.append(influences_a, -influences_b), units, n_units)
-
-    n_units = min(_fewest_units(rows, np.arange(len(rows))) for rows in (rows_a, rows_b))
-    if n_units < 2:
-        return _undefined(n_units)
-    variance_a = float(influences_a @ influences_a)
-    variance_b = float(influences_b @ influences_b)
-    variance = variance_a + variance_b
-    # Welch's degrees of freedom, as in pROC.
-    denominator = variance_a**2 / (len(rows_a) - 1) + variance_b**2 / (len(rows_b) - 1)
-    freedom = variance**2 / denominator if denominator else math.inf
-    return StandardError(math.sqrt(variance), freedom, n_units)
+        variance, freedom = spread_over_groups(np.append(influences_a, -influences_b), units)
+    else:
+        variance_a, n_rows_a = _variance_and_size(rows_a, influences_a)
+        variance_b, n_rows_b = _variance_and_size(rows_b, influences_b)
+        variance = variance_a + variance_b
+        # Welch's degrees of freedom, as in pROC.
+        denominator = variance_a**2 / (n_rows_a - 1) + variance_b**2 / (n_rows_b - 1)
+        freedom = variance**2 / denominator if denominator else math.inf
+    error = StandardError(math.sqrt(variance), freedom, n_units)
+    return _under_weights(_under_weights(error, rows_a, units_a), rows_b, units_b)
 
 
-def _summed_by_unit(influences: Floats, units: Ints, n_units: int) -> StandardError:
-    if n_units < 2:
-        return _undefined(n_units)
-    variance, freedom = spread_over_groups(influences, units)
-    return StandardError(math.sqrt(variance), freedom, n_units)
+def _variance_and_size(rows: Rows, influences: Floats) -> tuple[float, float]:
+    """Return the variance of a sum over independent rows, and the number of those."""
+    copies = rows.columns.get("copies", np.ones(len(rows)))
+    return float(influences @ (influences / copies)), float(copies.sum())
 
 
-def _undefined(n_units: int) -> StandardError:
+def _spread_over_copies(influences: Floats, copies: Floats) -> tuple[float, float]:
+    """Return what `spread_over_groups` would, if each copy of a row were a group."""
+    n_copies = float(copies[influences != 0].sum())
+    if n_copies <= 1:
+        return (math.nan if n_copies else 0.0), 1.0
+    squares = (influences / copies) ** 2
+    total = float(copies @ squares)
+    unevenness = float(copies @ (squares / total) ** 2) - 1 / n_copies
+    return total * n_copies / (n_copies - 1), 2 / max(unevenness, 2 / (n_copies - 1))
+
+
+def _undefined(n_units: float) -> StandardError:
     warn(_TOO_FEW)
     return StandardError(math.nan, math.inf, n_units)
 
 
-def _fewest_units(rows: Rows, units: Ints) -> int:
-    """Return the least number of units that have rows of one class."""
+def _fewest_units(rows: Rows, groups: Ints | None) -> float:
+    """Return the least number of groups, or else of rows, that one class has."""
+    if groups is None:
+        counts = np.bincount(rows.codes, rows.columns.get("copies"))
+    else:
+        counts = np.bincount(_merged(rows, groups).codes)
+    return float(counts[counts > 0].min())
+
+
+def _merged(rows: Rows, groups: Ints) -> Rows:
+    """Return one row, with no scores, for the weight of each class in each group."""
     n_classes = int(rows.codes.max()) + 1
-    pairs = np.unique(units * n_classes + rows.codes)
-    counts = np.bincount(pairs % n_classes)
-    return int(counts[counts > 0].min())
+    pairs, places = np.unique(groups * n_classes + rows.codes, return_inverse=True)
+    return Rows(pairs % n_classes, np.empty((len(pairs), 0)), np.bincount(places, rows.weights))
+
+
+def _under_weights(error: StandardError, rows: Rows, groups: Ints | None) -> StandardError:
+    """Add the effective number of units, if sampling weights differ within a class."""
+    if rows.weights is None or "copies" in rows.columns:
+        return error
+    effective = _effective(rows)
+    if not effective.is_uneven:
+        return error
+    fewest = effective.fewest
+    if groups is not None:
+        fewest = min(fewest, float(_effective(_merged(rows, groups)).sizes.min()))
+    return replace(error, n_effective=min(error.n_effective, fewest))
+
+
+def _effective(rows: Rows) -> EffectiveRows:
+    codes = np.unique(rows.codes, return_inverse=True)[1]  # leaves out the classes without rows
+    totals = np.bincount(codes, rows.weights).astype(np.float64)
+    return EffectiveRows.of_sampled(replace(rows, codes=codes), totals)

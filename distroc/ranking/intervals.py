@@ -16,6 +16,7 @@ from distroc.data.groups import NO_GROUP
 from distroc.data.labels import Label, Labels
 from distroc.data.pairing import InMemory, join, read_groups
 from distroc.data.rows import Rows
+from distroc.data.scores import WEIGHT_TYPES
 from distroc.data.shards import Shards
 from distroc.errors import Arg, InputError, LimitError, check_choice, warn
 from distroc.estimate import (
@@ -29,7 +30,12 @@ from distroc.estimate import (
 from distroc.kernels.arrays import Floats
 from distroc.limits import MAX_PAIRED_AUC_ROWS
 from distroc.ranking.auc import ONE_CLASS
-from distroc.ranking.delong import delong_estimate, paired_difference
+from distroc.ranking.delong import (
+    delong_estimate,
+    paired_difference,
+    sampled_estimate,
+    uneven_interval,
+)
 from distroc.ranking.distributed_sort import Ranking
 from distroc.ranking.influences import (
     StandardError,
@@ -56,6 +62,8 @@ def auc_interval(
     *,
     confidence: float = 0.95,
     pos_label: Label | None = None,
+    sample_weight: Any = None,
+    weight_type: str = "sampling",
     missing: str = "raise",
     groups: Any = None,
     multi_class: str = "raise",
@@ -75,8 +83,13 @@ def auc_interval(
         The level of the interval.
     pos_label : label, optional
         The class that is scored, against all others. By default, the greater of two.
+    sample_weight : array-like of shape (N,), optional
+        How much each row counts.
+    weight_type : {"sampling", "frequency"}
+        With "sampling", each row is one observation, and the scale of the weights means nothing.
+        With "frequency", a row of weight 3 stands for three equal rows.
     missing : {"raise", "drop"}
-        What to do with rows that lack a label, a score or their group.
+        What to do with rows that lack a label, a score, their weight or their group.
     groups : array-like of shape (N,), optional
         Rows of one group, such as a patient's images, may depend on each other.
     multi_class : {"raise", "ovr", "ovo"}
@@ -108,10 +121,14 @@ def auc_interval(
     <Estimate: 0.8889; 95% interval 0.211 to 1>
     """
     check_confidence(confidence)
-    layout, (y_true, y_score) = align(y_true=y_true, y_score=y_score)
-    reader = _Reader(pos_label, missing, multi_class, labels)
-    classes, data = reader.rows(y_true, y_score)
+    layout, (y_true, y_score, weights) = align(
+        y_true=y_true, y_score=y_score, sample_weight=sample_weight
+    )
+    reader = _Reader(pos_label, weight_type, missing, multi_class, labels)
+    classes, data = reader.rows(y_true, y_score, weights)
     if classes is None and groups is None:
+        if weights is not None and weight_type == "sampling":
+            return sampled_estimate(data, confidence)
         return delong_estimate(Ranking(data, label_columns), confidence)
 
     rows = reader.complete(_as_read(data), groups, layout)
@@ -119,16 +136,21 @@ def auc_interval(
         return undefined(confidence)
     auc, influences = auc_with_influences(rows, multi_class)
     error = standard_error(rows, influences)
-    low, high = _interval(auc, error, confidence)
+    low, high = _interval(auc, error, len(np.unique(rows.codes)), confidence)
     return Estimate(value=auc, low=low, high=high, confidence=confidence, stderr=error.value)
 
 
-def _interval(auc: float, error: StandardError, confidence: float) -> tuple[float, float]:
+def _interval(
+    auc: float, error: StandardError, n_classes: int, confidence: float
+) -> tuple[float, float]:
     """Return a t interval on the logit scale, where the error is nearly symmetric."""
     if math.isnan(error.value):
         return math.nan, math.nan
     if error.n_units < _FEW_UNITS or error.value == 0 or not 0 < auc < 1:
-        return share_interval(auc, error.value, error.n_units, confidence)
+        return share_interval(auc, error.value, min(error.n_units, error.n_effective), confidence)
+    if error.n_effective < math.inf:
+        # A row takes part in only 2 / n_classes of a mean over the classes.
+        return uneven_interval(auc, error.value, error.n_effective * n_classes / 2, confidence)
     reach = student_quantile(confidence, error.freedom) * error.value / (auc * (1 - auc))
     logits = math.log(auc / (1 - auc)) + np.array([-reach, reach])
     low, high = np.exp(-np.logaddexp(0, -logits)).tolist()
@@ -142,6 +164,8 @@ def compare_auc(
     *,
     confidence: float = 0.95,
     pos_label: Label | None = None,
+    sample_weight: Any = None,
+    weight_type: str = "sampling",
     missing: str = "raise",
     groups: Any = None,
     multi_class: str = "raise",
@@ -157,11 +181,12 @@ def compare_auc(
     ----------
     y_true, score_a, score_b : array-like
         The true classes, and two scores of those rows, as in `roc_auc_score`.
-    confidence, pos_label, missing, groups, multi_class, labels
+    confidence, pos_label, sample_weight, weight_type, missing, groups, multi_class, labels
         As in `auc_interval`. A row that lacks one score is dropped for both.
     y_true_b : array-like, optional
         The true classes of other rows, which `score_b` scores. The test is then unpaired, and any
-        `groups` are a pair: those of each set of rows. A group may have rows in both.
+        `groups` or `sample_weight` are a pair: those of each set of rows. A group may have rows in
+        both.
 
     Returns
     -------
@@ -185,30 +210,42 @@ def compare_auc(
     <Estimate: 0.3333; 95% interval -0.4588 to 1; p = 0.602>
     """
     check_confidence(confidence)
-    reader = _Reader(pos_label, missing, multi_class, None if labels is None else list(labels))
+    labels = None if labels is None else list(labels)
+    reader = _Reader(pos_label, weight_type, missing, multi_class, labels)
     if y_true_b is None:
-        found = _compare_paired(reader, y_true, score_a, score_b, groups, confidence)
+        found = _compare_paired(reader, y_true, score_a, score_b, sample_weight, groups, confidence)
     else:
-        found = _compare_unpaired(reader, y_true, score_a, y_true_b, score_b, groups, confidence)
+        found = _compare_unpaired(
+            reader, y_true, score_a, y_true_b, score_b, sample_weight, groups, confidence
+        )
     low, high = np.clip([found.low, found.high], -1, 1).tolist()
     return replace(found, low=low, high=high)
 
 
 def _compare_paired(
-    reader: "_Reader", y_true: Any, score_a: Any, score_b: Any, groups: Any, confidence: float
+    reader: "_Reader",
+    y_true: Any,
+    score_a: Any,
+    score_b: Any,
+    weights: Any,
+    groups: Any,
+    confidence: float,
 ) -> Estimate:
     """Compare two scores of the same rows, which are read as one table."""
-    layout, (y_true, score_a, score_b) = align(y_true=y_true, score_a=score_a, score_b=score_b)
+    layout, (y_true, score_a, score_b, weights) = align(
+        y_true=y_true, score_a=score_a, score_b=score_b, sample_weight=weights
+    )
     reader = reader.with_named_class(y_true, score_a, score_b)
-    classes_a, data_a = reader.rows(y_true, score_a, "score_a")
-    classes_b, data_b = reader.rows(y_true, score_b, "score_b")
+    classes_a, data_a = reader.rows(y_true, score_a, weights, "score_a")
+    classes_b, data_b = reader.rows(y_true, score_b, None, "score_b")
     _check_same_classes(classes_a, classes_b)
     both = join(_as_read(data_a), _as_read(data_b), _add_scores, "score_b")
     rows_a = reader.complete(both, groups, layout)
-    rows_b = Rows(rows_a.columns["codes_b"], rows_a.columns["score_b"], None)
+    rows_b = replace(rows_a, codes=rows_a.columns["codes_b"], values=rows_a.columns["score_b"])
     if _lacks_classes(classes_a, rows_a):
         return _undefined_test(confidence)
-    if classes_a is None and groups is None:
+    is_sampled = rows_a.weights is not None and reader.weight_type == "sampling"
+    if classes_a is None and groups is None and not is_sampled:
         return paired_difference(label_columns(rows_a)[0], label_columns(rows_b)[0], confidence)
 
     auc_a, influences_a = auc_with_influences(rows_a, reader.multi_class)
@@ -223,17 +260,23 @@ def _compare_unpaired(
     score_a: Any,
     y_true_b: Any,
     score_b: Any,
+    weights: Any,
     groups: Any,
     confidence: float,
 ) -> Estimate:
     """Compare the scores of two different sets of rows."""
-    layout_a, (y_true, score_a) = align(y_true=y_true, score_a=score_a)
-    layout_b, (y_true_b, score_b) = align(y_true_b=y_true_b, score_b=score_b)
+    weights_a, weights_b = _pair(weights, "sample_weight")
+    layout_a, (y_true, score_a, weights_a) = align(
+        y_true=y_true, score_a=score_a, sample_weight=weights_a
+    )
+    layout_b, (y_true_b, score_b, weights_b) = align(
+        y_true_b=y_true_b, score_b=score_b, sample_weight=weights_b
+    )
     reader = reader.with_named_class(y_true, score_a, score_b)
-    classes_a, data_a = reader.rows(y_true, score_a, "score_a")
-    classes_b, data_b = reader.rows(y_true_b, score_b, "score_b")
+    classes_a, data_a = reader.rows(y_true, score_a, weights_a, "score_a")
+    classes_b, data_b = reader.rows(y_true_b, score_b, weights_b, "score_b")
     _check_same_classes(classes_a, classes_b)
-    groups_a, groups_b = _pair_of_groups(groups)
+    groups_a, groups_b = _pair(groups, "groups")
     rows_a = reader.complete(_as_read(data_a), groups_a, layout_a)
     rows_b = reader.complete(_as_read(data_b), groups_b, layout_b)
     if _lacks_classes(classes_a, rows_a) or _lacks_classes(classes_b, rows_b):
@@ -250,7 +293,8 @@ def _t_test(
 ) -> Estimate:
     """Test a difference, with a continuity correction where its variance may be too small."""
     has_variance = error.value != 0 and influences_a.any() and influences_b.any()
-    step = 0.0 if has_variance and error.n_units >= _FEW_UNITS else 0.5 / error.n_units
+    n_units = min(error.n_units, error.n_effective)
+    step = 0.0 if has_variance and n_units >= _FEW_UNITS else 0.5 / n_units
     return difference(gain, error.value, confidence, step, error.freedom)
 
 
@@ -268,20 +312,22 @@ class _Reader:
     """The user's arguments that say how to read the truth and a score."""
 
     pos_label: Label | None
+    weight_type: str
     missing: str
     multi_class: str
     labels: Iterable[Label] | None
 
     def rows(
-        self, y_true: Any, y_score: Any, argument: str = "y_score"
+        self, y_true: Any, y_score: Any, weights: Any, argument: str = "y_score"
     ) -> tuple[Labels | None, Rows | Shards]:
         """Return the columns' classes and the rows. One positive class gives `None` for those."""
+        check_choice("weight_type", self.weight_type, WEIGHT_TYPES)
         check_choice("missing", self.missing, ("raise", "drop"))
         check_choice("multi_class", self.multi_class, ("raise", "ovr", "ovo"))
         target = as_column(y_true, "y_true")
         table = as_table(y_score, argument, rows_like=y_true)
         missing = "weigh_out" if self.missing == "drop" else "raise"
-        given = RankingInput(target, table, argument=argument, missing=missing)
+        given = RankingInput(target, table, weights, argument, missing)
         if self.multi_class != "raise" and self.pos_label is not None:
             raise InputError("pos_label= is for one class, and multi_class= for all. Give one.")
         if self.multi_class != "raise" and table.n_columns > 1:
@@ -319,8 +365,12 @@ class _Reader:
                 Arg("missing", "drop"),
                 ".",
             )
-        rows = replace(rows, weights=None)
-        return rows if kept.all() else rows[kept]
+        rows = rows if kept.all() else rows[kept]
+        weights = rows.frequencies
+        is_frequency = self.weight_type == "frequency"
+        if (weights == (1 if is_frequency else weights[:1])).all():  # they change nothing
+            return replace(rows, weights=None)
+        return rows.with_columns(copies=weights) if is_frequency else rows
 
 
 def _as_read(data: Rows | Shards) -> InMemory | Shards:
@@ -337,16 +387,16 @@ def _add_groups(rows: Rows, groups: Rows) -> Rows:
     return rows.with_columns(group=groups.values)
 
 
-def _pair_of_groups(groups: Any) -> tuple[Any, Any]:
-    if groups is None:
+def _pair(given: Any, argument: str) -> tuple[Any, Any]:
+    if given is None:
         return None, None
     if (
-        not isinstance(groups, list | tuple)
-        or len(groups) != 2
-        or any(side is None for side in groups)
+        not isinstance(given, list | tuple)
+        or len(given) != 2
+        or any(side is None for side in given)
     ):
-        raise InputError("with y_true_b=, ", Arg("groups"), " must be a pair: one for each set.")
-    return groups[0], groups[1]
+        raise InputError("with y_true_b=, ", Arg(argument), " must be a pair: one for each set.")
+    return given[0], given[1]
 
 
 def _gathered(rows: Shards) -> Rows:
