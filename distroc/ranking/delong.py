@@ -212,7 +212,7 @@ def sampled_estimate(rows: Rows | Shards, confidence: float) -> Estimate:
     totals = class_totals(rows, 2)
     check_range(totals)
     estimate = delong_estimate(Ranking(rows, _sampled_column), confidence)
-    if math.isnan(estimate.stderr):
+    if estimate.stderr is None or math.isnan(estimate.stderr):
         return estimate
     effective = EffectiveRows.of_sampled(rows, totals)
     if not effective.is_uneven:

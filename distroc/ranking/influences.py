@@ -141,7 +141,8 @@ def _merged(rows: Rows, groups: Ints) -> Rows:
     """Return one row, with no scores, for the weight of each class in each group."""
     n_classes = int(rows.codes.max()) + 1
     pairs, places = np.unique(groups * n_classes + rows.codes, return_inverse=True)
-    return Rows(pairs % n_classes, np.empty((len(pairs), 0)), np.bincount(places, rows.weights))
+    weights = np.bincount(places, rows.weights).astype(np.float64)
+    return Rows(pairs % n_classes, np.empty((len(pairs), 0)), weights)
 
 
 def _under_weights(error: StandardError, rows: Rows, groups: Ints | None) -> StandardError:

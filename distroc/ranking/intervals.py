@@ -54,6 +54,7 @@ from distroc.ranking.validation import (
 )
 
 _FEW_UNITS = 10  # if a class has fewer groups or rows, their variance is not to be trusted
+_UNEVEN_STEP = 1 / 12  # of a row. In simulations, skewed weights covered too rarely without it.
 
 
 def auc_interval(
@@ -293,8 +294,10 @@ def _t_test(
 ) -> Estimate:
     """Test a difference, with a continuity correction where its variance may be too small."""
     has_variance = error.value != 0 and influences_a.any() and influences_b.any()
-    n_units = min(error.n_units, error.n_effective)
-    step = 0.0 if has_variance and n_units >= _FEW_UNITS else 0.5 / n_units
+    if has_variance and error.n_units >= _FEW_UNITS:
+        step = _UNEVEN_STEP / error.n_effective  # which is 0 without uneven weights
+    else:
+        step = 0.5 / min(error.n_units, error.n_effective)
     return difference(gain, error.value, confidence, step, error.freedom)
 
 

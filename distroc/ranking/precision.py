@@ -105,13 +105,13 @@ def _add_ranges(ranges_by_column: list[list[Floats]]) -> Floats:
     return np.array([np.sum(ranges, axis=0) for ranges in ranges_by_column])
 
 
-def _route(ranking: Ranking, join: Callable[[list[list[Floats]]], Floats]) -> Route:
+def _route(ranking: Ranking, join: Callable[[list[list[Any]]], Floats]) -> Route:
     """Plan `join` of the sums of each range of lazy rows.
 
     A precision depends on all higher ranges. So a first pass weighs them now, and moves no rows.
     """
     assert isinstance(ranking.rows, Shards)
-    route = ranking.route(_unchanged, join)  # type: ignore[arg-type]
+    route = ranking.route(_unchanged, join)
     totals = ranking.rows.aggregate("range-totals", _weigh, _add_totals, route.send).unwrap()
     above: dict[Cell, Above] = {}
     passed: dict[int, Floats] = defaultdict(lambda: np.zeros(2))

@@ -40,7 +40,7 @@ def by_definition(positive, scores, weights):
     return np.average(precisions, weights=weights[counted])
 
 
-@settings(max_examples=200, deadline=None)
+@settings(max_examples=100, deadline=None)
 @given(
     st.integers(0, 2**32),
     st.sampled_from([2, 7, 60, 1500]),

@@ -116,7 +116,7 @@ def true_auc(gap, is_rounded):
 @pytest.mark.parametrize("design", ["skewed", "ties", "by score", "groups", "ovo", "difference"])
 def test_intervals_cover(design, n_positives):
     random = np.random.default_rng(0)
-    n_trials = 1000 if n_positives < 2000 else 400
+    n_trials = {20: 3000, 200: 1000, 2000: 400}[n_positives]
     target = 0 if design == "difference" else true_auc(1, design == "ties")
     n_covered = 0
     for _ in range(n_trials):
