@@ -54,7 +54,7 @@ from distroc.ranking.validation import (
 )
 
 _FEW_UNITS = 10  # if a class has fewer groups or rows, their variance is not to be trusted
-_UNEVEN_STEP = 1 / 12  # of a row. In simulations, skewed weights covered too rarely without it.
+_UNEVEN_STEP = 1 / 20  # of a row. In simulations, skewed weights covered too rarely without it.
 
 
 def auc_interval(
