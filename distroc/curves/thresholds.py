@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distroc.curves.intervals import IN_A_SUMMARY, Bootstrap, Interval
+from distroc.curves.intervals import AT_A_POINT, IN_A_DIFFERENCE, Bootstrap, Interval
 from distroc.curves.ranked import RankedRows
 from distroc.data.labels import DecisionSpace, Labels
 from distroc.errors import InfeasibleError
@@ -119,13 +119,22 @@ class _Choice:
     index: int
     is_feasible: bool
     values: Floats  # the metric at each threshold
+    misses: Floats  # how far each threshold is from meeting the constraints
 
     @classmethod
     def of(cls, goal: Goal, confusions: Confusions) -> "_Choice":
         values = goal.objective(confusions)
         losses = np.where(np.isnan(values), np.inf, -_direction(goal) * values)
-        index, rank = first_best(goal.misses(confusions), losses)
-        return cls(index, rank.miss == 0 and rank.loss < np.inf, values)
+        misses = goal.misses(confusions)
+        index, rank = first_best(misses, losses)
+        return cls(index, rank.miss == 0 and rank.loss < np.inf, values, misses)
+
+    def rivals(self, margin: float) -> Ints:
+        """List the thresholds that meet the constraints as well, with a metric within `margin`."""
+        is_rival = np.abs(self.values - self.values[self.index]) <= margin
+        is_rival &= self.misses <= self.misses[self.index]
+        is_rival[self.index] = True
+        return np.flatnonzero(is_rival)
 
 
 def _direction(goal: Goal) -> int:
@@ -140,9 +149,10 @@ class _Candidates:
     thresholds: Floats
     next_scores: Floats  # any threshold above the next lower score decides the rows alike
     observed: _Choice
+    margin: float  # metrics that differ by less cannot be told apart
 
     @classmethod
-    def around(cls, choice: _Choice, thresholds: Floats) -> "_Candidates":
+    def around(cls, choice: _Choice, thresholds: Floats, margin: float) -> "_Candidates":
         """Keep all thresholds near the chosen one, and ever fewer further away."""
         n_thresholds = len(thresholds)
         distances = np.arange(n_thresholds)
@@ -152,7 +162,8 @@ class _Candidates:
         kept = np.unique(kept.clip(0, n_thresholds - 1))
         index = int(np.searchsorted(kept, choice.index))
         next_scores = thresholds[np.minimum(kept + 1, n_thresholds - 1)]
-        return cls(thresholds[kept], next_scores, _Choice(index, True, choice.values[kept]))
+        observed = _Choice(index, True, choice.values[kept], choice.misses[kept])
+        return cls(thresholds[kept], next_scores, observed, margin)
 
 
 def best_threshold(bootstrap: Bootstrap, goal: Goal) -> dict[str, Floats]:
@@ -165,7 +176,7 @@ def best_threshold(bootstrap: Bootstrap, goal: Goal) -> dict[str, Floats]:
     if not bootstrap.n_resamples or not candidates:
         return Interval.unknown(value)._asdict() | {"corrected": np.full_like(value, np.nan)}
 
-    next_scores, thresholds, metrics, gains = _choose_again(bootstrap, goal, candidates)
+    lowest, highest, metrics, gains = _choose_again(bootstrap, goal, candidates)
     direction = _direction(goal)
     n_known = np.maximum((~np.isnan(gains)).sum(axis=1), 1)
     optimism = direction * np.maximum(direction * np.nansum(gains, axis=1) / n_known, 0)
@@ -174,8 +185,8 @@ def best_threshold(bootstrap: Bootstrap, goal: Goal) -> dict[str, Floats]:
     metrics -= _BIAS_PER_OPTIMISM * optimism[:, None]
     metrics = metrics.clip(goal.objective.lowest, goal.objective.highest)
 
-    low, _ = bootstrap.ends(np.stack([next_scores, metrics], axis=1))
-    _, high = bootstrap.ends(np.stack([thresholds, metrics], axis=1))
+    low, _ = bootstrap.ends(np.stack([lowest, metrics], axis=1))
+    _, high = bootstrap.ends(np.stack([highest, metrics], axis=1))
     corrected = value.copy()
     corrected[:, 1] -= optimism
     return Interval.around(value, low, high)._asdict() | {"corrected": corrected}
@@ -193,7 +204,9 @@ def _choose(ranked: RankedRows, goal: Goal) -> dict[int, _Candidates]:
         confusions = _confusions(goal.space, np.append(0, fp[rows]), np.append(0, tp[rows]), totals)
         choice = _Choice.of(goal, confusions)
         if choice.is_feasible:
-            candidates[number] = _Candidates.around(choice, thresholds)
+            counts = confusions.counts[:, 1, choice.index]
+            margin = _margin(goal, counts, totals, totals / ranked.sizes.effective_rows[number])
+            candidates[number] = _Candidates.around(choice, thresholds, margin)
         elif not ranked.dimensions:
             lines = goal.describe_constraints(confusions.tables[..., choice.index])
             raise InfeasibleError(
@@ -203,11 +216,26 @@ def _choose(ranked: RankedRows, goal: Goal) -> dict[int, _Candidates]:
     return candidates
 
 
+def _margin(goal: Goal, counts: Floats, totals: Floats, row_weights: Floats) -> float:
+    """Return how far a fraction of one more error in each class moves the metric at (fp, tp).
+
+    A sample's best threshold is always the score of one of its rows, and the population's may lie
+    far from any. So an interval must also reach the thresholds that such a fraction would favour.
+    """
+    fp, tp = counts
+    false_alarm, miss = IN_A_DIFFERENCE * row_weights
+    confusions = _confusions(
+        goal.space, np.array([fp, fp + false_alarm]), np.array([tp, tp - miss]), totals
+    )
+    before, after = goal.objective(confusions)
+    return float(np.nan_to_num(abs(after - before)))
+
+
 def _choose_again(bootstrap: Bootstrap, goal: Goal, candidates: dict[int, _Candidates]) -> Floats:
     """Choose in each resample. Return four arrays of shape (S, B), as one.
 
-    They hold the next score below the chosen threshold, that threshold, its metric, and the gain:
-    how much more the new choice leads the observed one in the resample than it does in the sample.
+    They hold the two ends of the thresholds that are about as good as the chosen one; its metric;
+    and its gain: how much more it leads the sample's choice in the resample than in the sample.
     """
     n_slices = bootstrap.ranked.n_slices
     padded = np.zeros((n_slices, max(len(own.thresholds) for own in candidates.values())))
@@ -218,7 +246,7 @@ def _choose_again(bootstrap: Bootstrap, goal: Goal, candidates: dict[int, _Candi
     batch_size = max(_BATCH_CELLS // padded.size, 1)
     for first in range(0, bootstrap.n_resamples, batch_size):
         batch = slice(first, first + batch_size)
-        curves = bootstrap.batch(batch, IN_A_SUMMARY)
+        curves = bootstrap.batch(batch, AT_A_POINT)
         fp, tp = curves.counts(padded)
         totals = np.stack(curves.totals, axis=-1)
         for number, own in candidates.items():
@@ -240,4 +268,5 @@ def _outcome(
         metric = choice.values[chosen]
         changes = choice.values - candidates.observed.values
         gain = changes[chosen] - changes[candidates.observed.index]
-    return candidates.next_scores[chosen], candidates.thresholds[chosen], metric, gain
+    rivals = choice.rivals(candidates.margin)
+    return candidates.next_scores[rivals[-1]], candidates.thresholds[rivals[0]], metric, gain

@@ -148,7 +148,8 @@ def test_a_perfect_sample_leaves_doubt():
     curve = dr.Curve(np.arange(40) >= 20, np.arange(40))
     assert curve.auc().low < 0.97
     assert curve.eer().high > 0.05
-    assert curve.best("youden").loc["threshold"].tolist() == [20, 19, 20, 20]
+    threshold = curve.best("youden").loc["threshold"]
+    assert 10 < threshold["low"] < 19 < threshold["value"] < threshold["high"] < 30
 
 
 def test_bands_are_nested_and_the_det_band_mirrors_the_roc_band(curve):
