@@ -1,7 +1,7 @@
 """Coverage of a curve's intervals
 
-Each design draws samples from a population whose curve is known, and counts how often a 95% interval
-of `Curve` holds the truth. [Curves](../docs/methods/curves.md#coverage) describes the designs.
+Each design draws samples from a population whose curve is known, and counts how often a 95%
+interval of `Curve` holds the truth. [Curves](../docs/methods/curves.md#coverage) describes the designs.
 `python -m benchmarks.coverage` prints every interval of every design.
 """
 

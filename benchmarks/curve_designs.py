@@ -36,7 +36,7 @@ class Design:
         return expit(logit(self.prevalence) + self.shift * (latent - self.shift / 2))
 
     def sample(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        """Draw the classes, two equally good models' scores, and the further arguments of `Curve`."""
+        """Draw the classes, two equally good models' scores, and further arguments of `Curve`."""
         n_rows = round(self.n_positives / self.prevalence)
         if self.kind == "weights":
             n_rows *= 2

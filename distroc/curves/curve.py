@@ -20,11 +20,11 @@ from distroc.curves.results import as_estimate, as_frame, as_frame_by_slice
 from distroc.curves.summaries import difference, named_statistic, summarize
 from distroc.curves.thresholds import best_threshold, measure_table, parse_goal
 from distroc.data.labels import Label, Labels
+from distroc.data.sampling import as_seed
 from distroc.display import as_html, number
 from distroc.errors import Arg, InputError
 from distroc.estimate import check_confidence
 from distroc.kernels.arrays import Floats
-from distroc.data.sampling import as_seed
 
 
 class Curve:
@@ -116,12 +116,11 @@ class Curve:
 
     def _check(self) -> None:
         ranked = ranked_of(self)
-        if not ranked.dimensions and not ranked.sizes.totals.all():
-            lacking = "positive" if ranked.sizes.totals[0, 0] else "negative"
+        negatives, positives = ranked.observed.totals
+        if not ranked.dimensions and not (negatives.all() and positives.all()):
             raise InputError(
-                "a curve needs rows of two classes, but ",
-                Arg("y_true"),
-                f" has no {lacking} row that counts. Add rows of that class.",
+                "a curve needs rows of two classes, but all rows that count have the class "
+                f"{self.labels[int(positives.all())]!r}. Add rows of the other class."
             )
         self._bootstrap.check()
 

@@ -36,7 +36,6 @@ def _check_probabilities(ranked: RankedRows) -> None:
     least, greatest = ranked.score_range
     if least < 0 or greatest > 1:
         raise InputError(
-            "net benefit needs probabilities, but ",
-            Arg("y_score"),
-            f" runs from {least:.6g} to {greatest:.6g}. Give each row's predicted risk.",
+            f"net benefit needs probabilities, but the scores run from {least:.6g} to "
+            f"{greatest:.6g}. Give each row's predicted risk."
         )

@@ -10,7 +10,7 @@ import numpy as np
 from distroc.curves.intervals import AT_A_POINT, IN_A_DIFFERENCE, Bootstrap, Interval
 from distroc.curves.ranked import RankedRows
 from distroc.data.labels import DecisionSpace, Labels
-from distroc.errors import InfeasibleError
+from distroc.errors import Arg, InfeasibleError, LimitError
 from distroc.goals.confusion import Confusions, Population, table_of
 from distroc.goals.constraints import parse_measure
 from distroc.goals.goal import Goal, first_best
@@ -44,6 +44,7 @@ _SHORT_NAMES = {
     "share": "share[{positive}]",
 }
 _BARE_NAME = re.compile(r"\s*+(\w++)(?!\s*+\[)")
+MAX_CHOICES = 2**20  # slices × resamples, each of which takes a fraction of a millisecond
 _CANDIDATES_A_SIDE = 1000
 _BATCH_CELLS = 2**23  # slices × candidates × resamples
 # Near a smooth peak, the maximum of a curve with noise like a random walk is too high by 3/4 of the
@@ -169,6 +170,13 @@ class _Candidates:
 def best_threshold(bootstrap: Bootstrap, goal: Goal) -> dict[str, Floats]:
     """Return `value`, `low`, `high` and `corrected`, each of shape (S, 2): threshold and metric."""
     n_slices = bootstrap.ranked.n_slices
+    if n_slices * bootstrap.n_resamples > MAX_CHOICES:
+        raise LimitError(
+            f"choosing a threshold in {n_slices:,} slice(s) × {bootstrap.n_resamples:,} resamples "
+            f"is past the limit of {MAX_CHOICES:,}. Select fewer slices, or lower ",
+            Arg("n_resamples"),
+            ".",
+        )
     candidates = _choose(bootstrap.ranked, goal)
     value = np.full((n_slices, 2), np.nan)
     for number, own in candidates.items():

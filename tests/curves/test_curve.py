@@ -287,7 +287,7 @@ def test_views_describe_the_rows_and_escape_labels():
     ("call", "message"),
     [
         (lambda _: dr.Curve([1, 1, 1], [1, 2, 3]), "two classes"),
-        (lambda _: dr.Curve([0, 1], [1, 2], sample_weight=[1, 0]), "no positive row"),
+        (lambda _: dr.Curve([0, 1], [1, 2], sample_weight=[1, 0]), "have the class 0"),
         (lambda _: dr.Curve(TRUTH, RISKS, groups=GROUPS % 5), "too few groups.* only 5"),
         (lambda _: dr.Curve(TRUTH, RISKS, groups=GROUPS % 9, n_resamples=50), "Raise n_resamples"),
         (lambda _: dr.Curve(TRUTH, RISKS, n_resamples=38), "at least 39"),
@@ -295,6 +295,7 @@ def test_views_describe_the_rows_and_escape_labels():
         (lambda _: dr.Curve(TRUTH, RISKS, confidence=95), "between 0 and 1"),
         (lambda _: dr.Curve(TRUTH, RISKS + 0.5).net_benefit(), "needs probabilities"),
         (lambda _: dr.Curve(TRUTH, RISKS - 0.5).net_benefit(), "needs probabilities"),
+        (lambda _: dr.Curve(TRUTH, RISKS, n_resamples=2**21).best("f1"), "limit"),
         (lambda curve: curve.net_benefit([20]), "Write 20% as 0.2"),
         (lambda curve: curve.table([np.nan]), "one or more numbers"),
         (lambda curve: curve.auc(max_fpr=0), "max_fpr"),
