@@ -78,6 +78,8 @@ class Curve:
     '0.89'
     """
 
+    _bootstrap: Bootstrap
+
     def __init__(
         self,
         y_true: Any,
