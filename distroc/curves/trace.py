@@ -54,7 +54,7 @@ class Trace:
     def ends(self) -> Floats:
         """The negatives, the positives and the whole area, with shape (3, slices, resamples)."""
         last_points = self.segments.firsts[1:] + np.arange(self.segments.n_slices)
-        return np.swapaxes(self._points[last_points], 0, 1)
+        return np.asarray(self._points[last_points].swapaxes(0, 1))
 
     def sum_of_precisions(self, fp_above: Floats, tp_above: Floats) -> Floats:
         """Sum the positives' weights times their precisions, below some further rows.
