@@ -190,11 +190,12 @@ def best_threshold(bootstrap: Bootstrap, goal: Goal) -> dict[str, Floats]:
     optimism = direction * np.maximum(direction * np.nansum(gains, axis=1) / n_known, 0)
     # A resample in which no threshold meets the constraints counts as the worst that can be.
     metrics = np.where(np.isnan(metrics), -direction * np.inf, metrics)
-    metrics -= _BIAS_PER_OPTIMISM * optimism[:, None]
-    metrics = metrics.clip(goal.objective.lowest, goal.objective.highest)
+    # The sample itself need not have been lucky, so the better end moves by the optimism alone.
+    shifted = [metrics - factor * optimism[:, None] for factor in (1, _BIAS_PER_OPTIMISM)]
+    lower, higher = np.sort(shifted, axis=0).clip(goal.objective.lowest, goal.objective.highest)
 
-    low, _ = bootstrap.ends(np.stack([lowest, metrics], axis=1))
-    _, high = bootstrap.ends(np.stack([highest, metrics], axis=1))
+    low, _ = bootstrap.ends(np.stack([lowest, lower], axis=1))
+    _, high = bootstrap.ends(np.stack([highest, higher], axis=1))
     corrected = value.copy()
     corrected[:, 1] -= optimism
     return Interval.around(value, low, high)._asdict() | {"corrected": corrected}
