@@ -1,8 +1,8 @@
 """Coverage of a curve's intervals
 
 Each design draws samples from a population whose curve is known, and counts how often a 95%
-interval of `Curve` holds the truth. [Curves](../docs/methods/curves.md#coverage) describes the designs.
-`python -m benchmarks.coverage` prints every interval of every design.
+interval of `Curve` holds the truth. [Curves](../docs/methods/curves.md#coverage) describes the
+designs. `python -m benchmarks.coverage` prints every interval of every design.
 """
 
 import argparse
