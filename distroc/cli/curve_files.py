@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
 import pandas as pd
@@ -15,7 +16,7 @@ from distroc.storage.location import Location
 from distroc.storage.outputs import OutputKind
 from distroc.storage.receipts import has_receipt, write_receipt
 
-OUTPUT = OutputKind("unchanged output of distroc", has_receipt)
+OUTPUT = OutputKind("unchanged output of `distroc curve`", partial(has_receipt, command="curve"))
 _MODEL = "score_column"
 _PANELS = ("roc", "pr", "det", "decision")
 
@@ -77,4 +78,4 @@ def write_all(files: Sequence[TableFile | FigureFile], curves: Mapping[str, Curv
         for file in files:
             file.write(curves, stack.enter_context(file.location.replacing()))
     for file in files:
-        write_receipt(file.location)
+        write_receipt(file.location, "curve")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from distroc.storage.receipts import has_receipt, write_receipt
 
 COLUMN = "decision"
 # The content cannot tell: a user's own file may have the columns `id` and `decision` too.
-DECISIONS = OutputKind("unchanged output of `distroc apply`", has_receipt)
+DECISIONS = OutputKind("unchanged output of `distroc apply`", partial(has_receipt, command="apply"))
 
 
 def write_decisions(
@@ -53,7 +54,7 @@ def write_decisions(
 
     with out.replacing() as file:
         write(batches(), file)
-    write_receipt(out)
+    write_receipt(out, "apply")
     if totals[None]:
         warn(f"{totals[None]:,} of {totals.total():,} rows lack a value, and have no decision.")
     return totals

@@ -142,6 +142,9 @@ def test_outputs_replace_only_earlier_output(run, frame):
     for _ in range(2):
         run(f"{BOTH} --out table.xlsx --plot curves.svg --panels det")
     assert "DET curve" in Path("curves.svg").read_text()
+    run("tune markers.csv --target y --columns risk --labels fit,sick --out rule.json")
+    run("apply rule.json markers.csv --out decisions.csv")
+    assert "--overwrite" in run(f"{BOTH} --out decisions.csv", 2).stderr
     # A level is no probability, so the figure is refused after the table was made.
     run(f"{BOTH} --out table.csv --plot curves.png --panels decision", 2)
     assert not Path("table.csv").exists()
