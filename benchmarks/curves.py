@@ -132,7 +132,7 @@ def average_precision(n_rows: int) -> Result:
         np.testing.assert_allclose(ours(), peer(), rtol=0, atol=1e-9)
     times = {name: seconds(peer, 3) for name, peer in peers.items()}
     fastest = min(times, key=times.get)
-    work = f"average precision, {n_rows:,} rows"
+    work = f"`Curve.average_precision`, {n_rows:,} rows"
     return speedup(work, seconds(ours), times[fastest], f"{fastest}, the faster peer", 4)
 
 
