@@ -37,6 +37,8 @@ MAX_PAIRED_AUC_ROWS = 10**8  # their ranks are held in memory
 MAX_CURVE_CELLS = 2**26  # slices × resamples × points
 MAX_CURVE_SUMS = 2**29  # that a curve's resamples hold at once, which is 4 GiB
 MAX_CURVE_STEPS = 2**24  # distinct scores, in a table of them all
+MAX_CURVE_CHOICES = 2**20  # slices × resamples, in each of which a threshold is chosen
+MAX_CURVE_MODELS = 12  # columns of `distroc curve`, which compares each pair
 
 # Exports and figures
 MAX_SQL_CLASSES = 100  # the columns that a query adds stay within the limits of databases

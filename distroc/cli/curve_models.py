@@ -11,8 +11,7 @@ from distroc.data.labels import Label, LabelIndex
 from distroc.errors import Arg, InputError, LimitError, RowError, collecting, listing, warn
 from distroc.io.read_curves import ScoreColumns
 from distroc.io.read_scores import place_of
-
-MAX_MODELS = 12  # since each pair is compared
+from distroc.limits import MAX_CURVE_MODELS
 
 
 @dataclass(frozen=True)
@@ -27,9 +26,10 @@ def build(
     columns: ScoreColumns, pos_label: str | None, *, has_order: bool, **options: Any
 ) -> Models:
     """Make the curves. `has_order` says that the user listed the classes, the positive last."""
-    if len(columns.scores) > MAX_MODELS:
+    if len(columns.scores) > MAX_CURVE_MODELS:
         raise LimitError(
-            f"{len(columns.scores):,} columns are past the limit of {MAX_MODELS}. Name fewer in ",
+            f"{len(columns.scores):,} columns are past the limit of {MAX_CURVE_MODELS}. Name "
+            "fewer in ",
             Arg("columns"),
             ".",
         )

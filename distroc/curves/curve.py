@@ -41,7 +41,8 @@ class Curve:
     y_score : array-like of shape (N,)
         Scores that are higher for the positive class. Dask and xarray input is welcome.
     pos_label : label, optional
-        The positive class.
+        The positive class. It is needed unless the classes are 0 and 1, or -1 and 1, or the
+        scores are named after one of them.
     sample_weight : array-like of shape (N,), optional
         Each row's weight.
     weight_type : {"sampling", "frequency"}
@@ -55,7 +56,7 @@ class Curve:
     dim : str or list of str, optional
         For xarray input, the dimensions that hold the rows. The others are kept.
     missing : {"raise", "drop"}
-        What to do with rows that lack a value.
+        What to do with rows that lack a value. They are dropped without a warning.
     confidence : float
         The level of every interval.
     n_resamples : int
@@ -281,6 +282,7 @@ class Curve:
         ----------
         other : Curve
             Another score's curve, with the same classes, weights and groups in the same order.
+            Two slices that `dim` alone gave have the same rows, if those agree.
         statistic : {"auc", "average_precision", "eer"}
             What to compare.
         **options

@@ -12,32 +12,53 @@ from distroc.data.shard_result import ShardResult
 from distroc.data.shards import Shards
 from distroc.data.summary import add_arrays
 from distroc.errors import InputError
-from distroc.kernels.arrays import Array
+from distroc.kernels.arrays import Array, Ints
 from distroc.parallel import lazy
 from distroc.ranking.routes import map_rows
 
 
 def numbered(rows: CurveRows) -> CurveRows:
-    """Return the rows with the column "origin": each one's place in the input."""
+    """Return the rows with the column "origin": each one's place in the input.
+
+    Where the slices repeat the same rows, that is its place in its slice.
+    """
+    n_series = rows.dimensions.n_slices if rows.repeats_rows else 1
+    zeros = np.zeros(n_series, np.int64)
     if isinstance(rows.table, Rows):
-        return replace(rows, table=rows.table.with_origins())
+        return replace(rows, table=_with_places(rows.table, zeros))
     if rows.table.is_shuffled():
         raise InputError(
             "the rows are from a Dask frame that was shuffled, sorted or merged, so they come in "
             "no fixed order, and cannot be paired. Call .persist() on that frame first."
         )
-    sizes = rows.table.sizes or lazy.compute(map_rows(rows.table, "length", len))
-    parts = zip(map_rows(rows.table, "rows", _itself), accumulate(sizes, initial=0), strict=False)
+    if n_series > 1:
+        counts = lazy.compute(map_rows(rows.table, "lengths", _slice_lengths, n_series))
+    else:
+        counts = list(rows.table.sizes or lazy.compute(map_rows(rows.table, "length", len)))
+    starts = accumulate(counts, initial=zeros)
+    parts = zip(map_rows(rows.table, "rows", _itself), starts, strict=False)
     shards = [lazy.call("numbered", _numbered_shard, *part) for part in parts]
-    return replace(rows, table=Shards.of_held(shards, sizes))
+    return replace(rows, table=Shards.of_held(shards, [int(np.sum(count)) for count in counts]))
+
+
+def _slice_lengths(rows: Rows, n_slices: int) -> Ints:
+    return np.bincount(rows.slices, minlength=n_slices)
+
+
+def _with_places(rows: Rows, starts: Ints) -> Rows:
+    """Number the rows from one start, or those of each slice from a start of its own."""
+    if len(starts) == 1:
+        return rows.with_origins(int(starts[0]))
+    places = pd.Series(rows.slices).groupby(rows.slices).cumcount().to_numpy()
+    return rows.with_columns(origin=starts[rows.slices] + places)
 
 
 def _itself(rows: Rows) -> Rows:
     return rows
 
 
-def _numbered_shard(rows: Rows, start: int) -> ShardResult:
-    return ShardResult(rows.with_origins(start), len(rows), len(rows))
+def _numbered_shard(rows: Rows, starts: Ints) -> ShardResult:
+    return ShardResult(_with_places(rows, starts), len(rows), len(rows))
 
 
 def as_own_subjects(rows: CurveRows) -> CurveRows:

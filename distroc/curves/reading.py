@@ -4,14 +4,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from distroc.data.alignment import RowLayout, align
-from distroc.data.containers import as_column, as_table
+from distroc.data.classes import find_classes
+from distroc.data.columns import match_columns
+from distroc.data.containers import ScoreColumns, as_column, as_table
 from distroc.data.dimensions import Dimensions
 from distroc.data.labels import Label
 from distroc.data.rows import Rows
 from distroc.data.scores import WEIGHT_TYPES
 from distroc.data.shards import Shards
 from distroc.data.slices import find_slices
-from distroc.errors import Arg, InputError, check_choice
+from distroc.errors import Arg, InputError, check_choice, listing
 from distroc.ranking import validation
 from distroc.ranking.validation import RankingInput
 
@@ -49,6 +51,7 @@ class CurveRows:
     labels: tuple[Label, Label]  # the negative class and the positive one
     dimensions: Dimensions
     design: Design
+    repeats_rows: bool = False  # whether all slices hold the same rows, as those of `dim` do
 
     @property
     def n_subjects(self) -> int:
@@ -79,19 +82,39 @@ def read_rows(
     slicer, keys = find_slices(by, layout)
     target = as_column(y_true, "y_true")
     scores = as_table(y_score, rows_like=y_true)
-    if dim is not None:
-        validation.check_columns_are_classes(target, scores)
+    _check_columns(target, scores)
     subjects = _subject_columns(groups, layout)
     missing = "weigh_out" if missing == "drop" else missing
     given = RankingInput(target, scores, sample_weight, "y_score", missing, slicer, keys | subjects)
-    classes, positive, table = validation.find_positive_class(given, pos_label=pos_label)
+    classes, positive, table = validation.find_positive_class(
+        given, pos_label=pos_label, takes_greater=False
+    )
     others = [label for label in classes if label != positive]
     negative = others[0] if len(others) == 1 else f"not {positive}"
     if isinstance(table, Rows):  # copied, since the user may change an array after this
         weights = None if table.weights is None else table.weights.copy()
         table = replace(table, values=table.values.copy(), weights=weights)
     design = Design(sample_weight is not None, weight_type, len(subjects))
-    return CurveRows(table, (negative, positive), slicer.dimensions, design)
+    repeats_rows = bool(layout.kept) and slicer.dimensions.names == layout.kept.names
+    return CurveRows(table, (negative, positive), slicer.dimensions, design, repeats_rows)
+
+
+def _check_columns(target: Any, scores: ScoreColumns) -> None:
+    """Refuse several columns of scores, unless there is one for each class."""
+    if scores.n_columns == 1:
+        return
+    classes = find_classes(target)
+    is_named_otherwise = scores.names and not match_columns(scores.names, classes).complete
+    if is_named_otherwise or scores.n_columns != len(classes):
+        names = f" ({listing(scores.names)})" if scores.names else ""
+        raise InputError(
+            f"y_score has {scores.n_columns} columns{names}, which are not one for each of the "
+            f"classes {listing(classes)}. Give the positive class's score alone. For a curve of "
+            "each column of a DataArray, give y_true.broadcast_like(y_score), and the rows' "
+            "dimension as ",
+            Arg("dim"),
+            ".",
+        )
 
 
 def _subject_columns(groups: Any, layout: RowLayout) -> dict[str, Any]:
@@ -99,10 +122,12 @@ def _subject_columns(groups: Any, layout: RowLayout) -> dict[str, Any]:
     if groups is None:
         return {}
     is_nested = isinstance(groups, list | tuple) and len(groups) > 0 and _is_column(groups[0])
-    if is_nested and (len(groups) != 2 or not _is_column(groups[1])):
+    is_table = not layout.sizes and len(getattr(groups, "shape", ())) == 2 and groups.shape[1] > 1
+    if is_table or (is_nested and (len(groups) != 2 or not _is_column(groups[1]))):
         raise InputError(
             Arg("groups"),
-            " must be one array, or a pair of arrays that name the two subjects of each row.",
+            " must be one array, or a pair of arrays that name the two subjects of each row, as "
+            "in (first, second).",
         )
     names = validation.GROUP_COLUMNS[1:] if is_nested else validation.GROUP_COLUMNS[:1]
     columns = zip(names, groups if is_nested else [groups], strict=True)

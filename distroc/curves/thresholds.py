@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distroc.curves.intervals import AT_A_POINT, IN_A_DIFFERENCE, Bootstrap, Interval
 from distroc.curves.ranked import RankedRows
+from distroc.curves.steps import Steps
 from distroc.data.labels import DecisionSpace, Labels
 from distroc.errors import Arg, InfeasibleError, LimitError
 from distroc.goals.confusion import Confusions, Population, table_of
@@ -16,6 +18,7 @@ from distroc.goals.constraints import parse_measure
 from distroc.goals.goal import Goal, first_best
 from distroc.goals.measures import quote
 from distroc.kernels.arrays import Floats, Ints
+from distroc.limits import MAX_CURVE_CHOICES
 
 COUNTS = ("tp", "fp", "fn", "tn")
 TABLE_MEASURES = (
@@ -44,7 +47,7 @@ _SHORT_NAMES = {
     "share": "share[{positive}]",
 }
 _BARE_NAME = re.compile(r"\s*+(\w++)(?!\s*+\[)")
-MAX_CHOICES = 2**20  # slices × resamples, each of which takes a fraction of a millisecond
+_NO_POSITIVES = (np.inf, 0.0, 0.0)  # the threshold, fp and tp
 _CANDIDATES_A_SIDE = 1000
 _BATCH_CELLS = 2**23  # slices × candidates × resamples
 # Near a smooth peak, the maximum of a curve with noise like a random walk is too high by 3/4 of the
@@ -152,28 +155,14 @@ class _Candidates:
     observed: _Choice
     margin: float  # metrics that differ by less cannot be told apart
 
-    @classmethod
-    def around(cls, choice: _Choice, thresholds: Floats, margin: float) -> "_Candidates":
-        """Keep all thresholds near the chosen one, and ever fewer further away."""
-        n_thresholds = len(thresholds)
-        distances = np.arange(n_thresholds)
-        if n_thresholds > _CANDIDATES_A_SIDE:
-            distances = np.geomspace(1, n_thresholds, _CANDIDATES_A_SIDE).astype(np.int64) - 1
-        kept = np.concatenate([choice.index - distances, choice.index + distances])
-        kept = np.unique(kept.clip(0, n_thresholds - 1))
-        index = int(np.searchsorted(kept, choice.index))
-        next_scores = thresholds[np.minimum(kept + 1, n_thresholds - 1)]
-        observed = _Choice(index, True, choice.values[kept], choice.misses[kept])
-        return cls(thresholds[kept], next_scores, observed, margin)
-
 
 def best_threshold(bootstrap: Bootstrap, goal: Goal) -> dict[str, Floats]:
     """Return `value`, `low`, `high` and `corrected`, each of shape (S, 2): threshold and metric."""
     n_slices = bootstrap.ranked.n_slices
-    if n_slices * bootstrap.n_resamples > MAX_CHOICES:
+    if n_slices * bootstrap.n_resamples > MAX_CURVE_CHOICES:
         raise LimitError(
             f"choosing a threshold in {n_slices:,} slice(s) × {bootstrap.n_resamples:,} resamples "
-            f"is past the limit of {MAX_CHOICES:,}. Select fewer slices, or lower ",
+            f"is past the limit of {MAX_CURVE_CHOICES:,}. Select fewer slices, or lower ",
             Arg("n_resamples"),
             ".",
         )
@@ -203,26 +192,94 @@ def best_threshold(bootstrap: Bootstrap, goal: Goal) -> dict[str, Floats]:
 
 def _choose(ranked: RankedRows, goal: Goal) -> dict[int, _Candidates]:
     """Choose among all thresholds, in each slice that has both classes and meets the goal."""
-    slices, scores, fp, tp = ranked.steps()
+    steps = Steps(ranked.observed.trace)
+    nearby = {
+        number: _Nearby.of(steps.numbers(number), *best)
+        for number, best in _best_steps(ranked, steps, goal).items()
+    }
+    if not nearby:
+        return {}
+    wanted = [own.steps for own in nearby.values()]
+    bounds = np.cumsum([len(numbers) for numbers in wanted])
+    found = np.split(steps.at(np.concatenate(wanted)), bounds[:-1])
+
     candidates = {}
+    for (number, own), rows in zip(nearby.items(), found, strict=True):
+        if own.begins_with_none:
+            rows = np.vstack([_NO_POSITIVES, rows])
+        thresholds, fp, tp = rows[own.kept].T
+        next_scores = rows[np.minimum(own.kept + 1, len(rows) - 1), 0]
+        totals = ranked.sizes.totals[number]
+        confusions = _confusions(goal.space, fp, tp, totals)
+        observed = _Choice(own.index, True, goal.objective(confusions), goal.misses(confusions))
+        counts = confusions.counts[:, 1, own.index]
+        margin = _margin(goal, counts, totals, totals / ranked.sizes.effective_rows[number])
+        candidates[number] = _Candidates(thresholds, next_scores, observed, margin)
+    return candidates
+
+
+def _best_steps(ranked: RankedRows, steps: Steps, goal: Goal) -> dict[int, tuple[int, bool]]:
+    """Find each slice's best step, as the best of its segments' best.
+
+    With it comes whether a threshold can call no row positive, which a score of infinity prevents.
+    That threshold has the number before the slice's first step.
+    """
+    slices, numbers, picks = steps.pick(partial(_best_index, goal), ranked.sizes.totals)
+    segments = ranked.observed.trace.segments
+    best = {}
     for number, rows in _stretches(slices, ranked.n_slices):
         totals = ranked.sizes.totals[number]
         if not totals.all():
             continue
-        thresholds = np.append(np.inf, scores[rows])  # the first one calls no row positive
-        confusions = _confusions(goal.space, np.append(0, fp[rows]), np.append(0, tp[rows]), totals)
+        finalists = picks[rows]
+        their_numbers = numbers[rows]
+        allows_none = bool(segments.table["highest"][segments.firsts[number]] < np.inf)
+        if allows_none:
+            finalists = np.vstack([_NO_POSITIVES, finalists])
+            their_numbers = np.append(steps.numbers(number).start - 1, their_numbers)
+        thresholds, fp, tp = finalists.T
+        confusions = _confusions(goal.space, fp, tp, totals)
         choice = _Choice.of(goal, confusions)
         if choice.is_feasible:
-            counts = confusions.counts[:, 1, choice.index]
-            margin = _margin(goal, counts, totals, totals / ranked.sizes.effective_rows[number])
-            candidates[number] = _Candidates.around(choice, thresholds, margin)
+            best[number] = int(their_numbers[choice.index]), allows_none
         elif not ranked.dimensions:
             lines = goal.describe_constraints(confusions.tables[..., choice.index])
             raise InfeasibleError(
                 f"no threshold meets the constraints and has a defined {goal.name}. Loosen them. "
                 f"The nearest is {thresholds[choice.index]:.6g}:\n" + "\n".join(lines)
             )
-    return candidates
+    return best
+
+
+def _best_index(goal: Goal, fp: Floats, tp: Floats, totals: Floats) -> int:
+    return _Choice.of(goal, _confusions(goal.space, fp, tp, totals)).index
+
+
+@dataclass(frozen=True)
+class _Nearby:
+    """Which of a slice's thresholds become candidates."""
+
+    steps: Ints  # the numbers of the candidates' steps, and of the one after each
+    begins_with_none: bool  # whether the threshold that calls no row positive comes before those
+    kept: Ints  # the places of the candidates among all these
+    index: int  # of the chosen one, among the candidates
+
+    @classmethod
+    def of(cls, numbers: range, chosen: int, allows_none: bool) -> "_Nearby":
+        """Keep all thresholds near the chosen one, and ever fewer further away."""
+        first = numbers.start - allows_none
+        last = numbers.stop - 1
+        n_thresholds = last - first + 1
+        if n_thresholds > _CANDIDATES_A_SIDE:
+            distances = np.geomspace(1, n_thresholds, _CANDIDATES_A_SIDE).astype(np.int64) - 1
+        else:
+            distances = np.arange(n_thresholds)
+        kept = np.union1d(chosen - distances, chosen + distances)
+        kept = np.unique(kept.clip(first, last))
+        needed = np.union1d(kept, np.minimum(kept + 1, last))
+        is_step = needed >= numbers.start
+        index = int(kept.searchsorted(chosen))
+        return cls(needed[is_step], not is_step[0], needed.searchsorted(kept), index)
 
 
 def _margin(goal: Goal, counts: Floats, totals: Floats, row_weights: Floats) -> float:

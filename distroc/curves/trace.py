@@ -56,13 +56,17 @@ class Trace:
         last_points = self.segments.firsts[1:] + np.arange(self.segments.n_slices)
         return np.asarray(self._points[last_points].swapaxes(0, 1))
 
+    def starts(self, segments: Ints) -> Floats:
+        """Return (fp, tp, area) where some segments begin, with shape (segments, 3, resamples)."""
+        return np.asarray(self._points[segments + self.segments.table["slice"][segments]])
+
     def sum_of_precisions(self, fp_above: Floats, tp_above: Floats) -> Floats:
         """Sum the positives' weights times their precisions, below some further rows.
 
         The arguments and the result have shape (slices, resamples).
         """
         slices = self.segments.table["slice"]
-        sums = self._points[np.arange(len(slices)) + slices]
+        sums = self.starts(np.arange(len(slices)))
         sums[:, 0] += fp_above[slices]
         sums[:, 1] += tp_above[slices]
         self._advance(sums, for_precision=True)

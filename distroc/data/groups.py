@@ -36,15 +36,18 @@ def spread_over_groups(influences: Floats, groups: Ints) -> tuple[float, float]:
     where a few groups make most of the variance.
     """
     has_influence = np.bincount(groups, influences != 0) > 0
-    squares = np.bincount(groups, influences)[has_influence] ** 2
-    n_groups = len(squares)
-    if n_groups == 0:
-        return 0.0, 1.0
-    if n_groups == 1:
-        return math.nan, 1.0
-    total = float(squares.sum())
+    squares = np.bincount(groups, influences)[has_influence].astype(np.float64) ** 2
+    return spread_of_squares(squares, np.ones(len(squares)))
+
+
+def spread_of_squares(squares: Floats, copies: Floats) -> tuple[float, float]:
+    """Return that spread from the groups' squared influences, each of which occurs so often."""
+    n_groups = float(copies.sum())
+    if n_groups <= 1:
+        return (math.nan if n_groups else 0.0), 1.0
+    total = float((copies * squares).sum())
     if total == 0:
         return 0.0, n_groups - 1.0
     variance = total * n_groups / (n_groups - 1)
-    unevenness = float(((squares / total) ** 2).sum()) - 1 / n_groups
+    unevenness = float((copies * (squares / total) ** 2).sum()) - 1 / n_groups
     return variance, 2 / max(unevenness, 2 / (n_groups - 1))

@@ -75,7 +75,8 @@ def roc_auc_score(
         the other dimensions of `y_true`. The classes lie along the one dimension that only
         `y_score` has, and weights are broadcast.
     missing : {"raise", "drop"}
-        What to do with rows that lack a label, a score, their weight or a key.
+        What to do with rows that lack a label, a score, their weight or a key. They are dropped
+        without a warning.
 
     Returns
     -------

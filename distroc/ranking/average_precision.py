@@ -59,7 +59,7 @@ def average_precision_score(
     labels : sequence, optional
         For three or more classes: the classes of the columns, in any order.
     by, dim, missing
-        As in `roc_auc_score`.
+        As in `roc_auc_score`. Incomplete rows are dropped without a warning, if at all.
 
     Returns
     -------

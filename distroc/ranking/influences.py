@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distroc.data.groups import spread_over_groups
+from distroc.data.groups import spread_of_squares, spread_over_groups
 from distroc.data.rows import Rows
 from distroc.errors import warn
 from distroc.kernels.arrays import Floats, Ints
@@ -76,7 +76,9 @@ def standard_error(rows: Rows, influences: Floats) -> StandardError:
     if units is not None:
         variance, freedom = spread_over_groups(influences, units)
     elif "copies" in rows.columns:
-        variance, freedom = _spread_over_copies(influences, rows.frequencies)
+        has_influence = influences != 0
+        copies = rows.frequencies[has_influence]
+        variance, freedom = spread_of_squares((influences[has_influence] / copies) ** 2, copies)
     else:
         variance, freedom = spread_over_groups(influences, np.arange(len(rows)))
     return _under_weights(StandardError(math.sqrt(variance), freedom, n_units), rows, units)
@@ -110,17 +112,6 @@ def _variance_and_size(rows: Rows, influences: Floats) -> tuple[float, float]:
     """Return the variance of a sum over independent rows, and the number of those."""
     copies = rows.columns.get("copies", np.ones(len(rows)))
     return float(influences @ (influences / copies)), float(copies.sum())
-
-
-def _spread_over_copies(influences: Floats, copies: Floats) -> tuple[float, float]:
-    """Return what `spread_over_groups` would, if each copy of a row were a group."""
-    n_copies = float(copies[influences != 0].sum())
-    if n_copies <= 1:
-        return (math.nan if n_copies else 0.0), 1.0
-    squares = (influences / copies) ** 2
-    total = float(copies @ squares)
-    unevenness = float(copies @ (squares / total) ** 2) - 1 / n_copies
-    return total * n_copies / (n_copies - 1), 2 / max(unevenness, 2 / (n_copies - 1))
 
 
 def _undefined(n_units: float) -> StandardError:

@@ -90,7 +90,8 @@ def auc_interval(
         With "sampling", each row is one observation, and the scale of the weights means nothing.
         With "frequency", a row of weight 3 stands for three equal rows.
     missing : {"raise", "drop"}
-        What to do with rows that lack a label, a score, their weight or their group.
+        What to do with rows that lack a label, a score, their weight or their group. They are
+        dropped without a warning.
     groups : array-like of shape (N,), optional
         Rows of one group, such as a patient's images, may depend on each other.
     multi_class : {"raise", "ovr", "ovo"}

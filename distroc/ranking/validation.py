@@ -218,12 +218,16 @@ def rows_of_label(
 ) -> Rows | Shards:
     """Return `binary_rows` by scikit-learn's rule for `pos_label`, for which `None` means 1."""
     if pos_label is None:
-        if not (set(classes) <= {0, 1} or set(classes) <= {-1, 1}):
-            raise InputError(f"y_true has the classes {listing(classes)}. Name one as pos_label=.")
+        _check_one_is_positive(classes)
         pos_label = 1
     elif len(classes) > 1:
         pos_label = classes[LabelIndex(classes).require(pos_label, "pos_label")]
     return binary_rows(given, classes, codes, pos_label)
+
+
+def _check_one_is_positive(classes: Labels) -> None:
+    if not (set(classes) <= {0, 1} or set(classes) <= {-1, 1}):
+        raise InputError(f"y_true has the classes {listing(classes)}. Name one as pos_label=.")
 
 
 def positive_class_rows(
@@ -238,15 +242,24 @@ def positive_class_rows(
 
 
 def find_positive_class(
-    given: RankingInput, labels: Iterable[Label] | None = None, pos_label: Label | None = None
+    given: RankingInput,
+    labels: Iterable[Label] | None = None,
+    pos_label: Label | None = None,
+    *,
+    takes_greater: bool = True,
 ) -> tuple[Labels, Label, Rows | Shards]:
-    """Return all the classes, the positive one, and what `positive_class_rows` does."""
+    """Return all the classes, the positive one, and what `positive_class_rows` does.
+
+    Without `takes_greater`, the only class that is positive without being named is 1.
+    """
     classes, codes = sorted_classes(given.target)
     if pos_label is None:
         pos_label = named_class([given.table], classes)
     if pos_label is not None:
         positive = classes[LabelIndex(classes).require(pos_label, "pos_label")]
     else:
+        if not takes_greater:
+            _check_one_is_positive(classes)
         _check_greater_is_positive(classes, given.table, labels)
         positive = classes[-1]
     if given.table.n_columns > 1:

@@ -59,7 +59,9 @@ def test_intervals_and_differences_are_the_librarys(run, frame, group):
     left = frame.left.astype(str)  # a text file's groups are names, and sort as such
     groups = {"": None, "left": left, "left,right": (left, frame.right.astype(str))}[group]
     options = {"groups": groups, "n_resamples": 100, "confidence": 0.8, "random_state": 3}
-    level, risk = (dr.Curve(frame.y, frame[name], **options) for name in ("level", "risk"))
+    level, risk = (
+        dr.Curve(frame.y, frame[name], pos_label="sick", **options) for name in ("level", "risk")
+    )
     line = f"{BOTH} --confidence 0.8 --seed 3" + (f" --group {group}" if group else "")
     result = result_of(run, line)
     assert result["eer"][1]["high"] == pytest.approx(risk.eer().high)

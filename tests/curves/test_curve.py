@@ -317,3 +317,39 @@ def test_bad_input_is_refused(curve, call, message):
 def test_constraints_that_no_threshold_meets_show_the_nearest_miss(curve):
     with pytest.raises(dr.InfeasibleError, match=r"misses >= 0\.99"):
         curve.best("f1", ["recall >= 0.99", "specificity >= 0.99"])
+
+
+def test_the_positive_class_is_not_guessed():
+    labels = np.where(TRUTH, "sick", "well")
+    with pytest.raises(dr.InputError, match="Name one as pos_label="):
+        dr.Curve(labels, RISKS)
+    assert dr.Curve(labels, pd.Series(RISKS, name="p_sick")).pos_label == "sick"
+
+
+@pytest.mark.parametrize(
+    "scores", [pd.DataFrame({"old": WEAKER, "new": RISKS}), np.column_stack([RISKS] * 3)]
+)
+def test_columns_that_are_not_the_classes_are_refused(scores):
+    with pytest.raises(dr.InputError, match="positive class's score alone"):
+        dr.Curve(TRUTH, scores)
+
+
+def test_a_table_of_subjects_is_told_to_be_a_pair():
+    with pytest.raises(dr.InputError, match=r"\(first, second\)"):
+        dr.Curve(TRUTH, RISKS, groups=np.column_stack([GROUPS, GROUPS]))
+
+
+@pytest.mark.parametrize("chunks", [None, {"row": 250}, {"row": 250, "model": 1}])
+def test_slices_of_a_dimension_are_compared_as_the_same_rows(chunks):
+    scores = xr.DataArray(np.column_stack([RISKS, WEAKER]), {"model": ["u", "v"]}, ("row", "model"))
+    truth = xr.DataArray(TRUTH, dims="row").broadcast_like(scores)
+    both = dr.Curve(truth, scores.chunk(chunks) if chunks else scores, dim="row")
+    found = both.sel(model="u").compare(both.sel(model="v"))
+    expected = dr.Curve(TRUTH, RISKS).compare(dr.Curve(TRUTH, WEAKER))
+    assert numbers(found) == pytest.approx(numbers(expected))
+
+
+def test_slices_of_a_key_are_other_rows_even_with_the_same_classes():
+    both = dr.Curve(np.tile(TRUTH, 2), np.append(RISKS, WEAKER), by={"day": np.repeat([1, 2], 600)})
+    with pytest.raises(dr.InputError, match="same rows"):
+        both.sel(day=1).compare(both.sel(day=2))
