@@ -20,7 +20,6 @@ SUITES = [
     "curves",
     "sliced_grid",
     "sliced_store",
-    "coverage",
     "points",
     "skeleton",
     "tuning",

@@ -3,6 +3,8 @@
 Each design draws samples from a population whose curve is known, and counts how often a 95%
 interval of `Curve` holds the truth. [Curves](../docs/methods/curves.md#coverage) describes the
 designs. `python -m benchmarks.coverage` prints every interval of every design.
+Its 100 samples take about five minutes, and give a standard error of 2 points. Raise `--samples`
+for less.
 """
 
 import argparse
@@ -13,7 +15,6 @@ import pandas as pd
 
 import distroc as dr
 from benchmarks.curve_designs import Design
-from benchmarks.harness import Result
 
 DESIGNS = [
     Design("rows", 20, 0.75),
@@ -115,21 +116,10 @@ def coverage(
     return pd.DataFrame(hits).mean()
 
 
-def run(n_samples: int = 1000, n_resamples: int = 999) -> Iterator[Result]:
-    for design in DESIGNS:
-        shares = coverage(design, n_samples, n_resamples)
-        outside = shares[~shares.between(LEAST, MOST)]
-        measured = f"{shares.min():.1%} to {shares.max():.1%} in {len(shares)} intervals"
-        if len(outside):
-            measured += "; outside: "
-            measured += ", ".join(f"{name} {share:.1%}" for name, share in outside.items())
-        yield Result(str(design), measured, f"{LEAST:.0%} to {MOST:.0%}", outside.empty)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=1000)
-    parser.add_argument("--resamples", type=int, default=999)
+    parser.add_argument("--samples", type=int, default=100)
+    parser.add_argument("--resamples", type=int, default=199)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--designs", nargs="+", type=int, default=range(len(DESIGNS)))
     arguments = parser.parse_args()

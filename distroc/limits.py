@@ -34,6 +34,7 @@ MAX_GROUPED_CELLS = 2**14  # segments × classes × actions
 MAX_GROUPED_ROWS = 10**8  # their decisions are held in memory
 MAX_PAIRWISE_CELLS = 2**28  # slices × classes²
 MAX_PAIRED_AUC_ROWS = 10**8  # their ranks are held in memory
+MIN_GROUPS = 8  # in each class, for the intervals of a curve
 MAX_CURVE_CELLS = 2**26  # slices × resamples × points
 MAX_CURVE_SUMS = 2**29  # that a curve's resamples hold at once, which is 4 GiB
 MAX_CURVE_STEPS = 2**24  # distinct scores, in a table of them all

@@ -22,13 +22,12 @@ from distroc.curves.ranked import RankedRows
 from distroc.curves.weighted import WeightedCurves
 from distroc.errors import Arg, InputError
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
+from distroc.limits import MIN_GROUPS
 
 # How much of an extra row a resample gets.
 AT_A_POINT = 1.0  # for a rate at one point of the curve, which is a proportion
 IN_A_SUMMARY = 0.5  # for a summary of the curve: an unseen row would on average lie halfway out
 IN_A_DIFFERENCE = IN_A_SUMMARY / 2  # two rankings share that half row
-
-MIN_GROUPS = 8  # in each class
 
 Statistic: TypeAlias = Callable[[WeightedCurves], Floats]  # it gives the shape (S, …, B)
 

@@ -1,4 +1,4 @@
-"""A sample of the designs that `python -m benchmarks coverage` measures in full."""
+"""A sample of the designs that `python -m benchmarks.coverage` measures in full."""
 
 import pytest
 from scipy import stats
