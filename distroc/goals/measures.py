@@ -180,6 +180,16 @@ class Accuracy(Proportion):
         return self.space.is_hit, _ALL_CELLS
 
 
+class ErrorRate(Proportion):
+    """The share of all rows that get a wrong class. An abstention is no error."""
+
+    name = "error_rate"
+    sign = 1
+
+    def cells(self) -> tuple[Bools, Bools]:
+        return self.space.is_class[None] & ~self.space.is_hit, _ALL_CELLS
+
+
 class Coverage(Proportion):
     name = "coverage"
 

@@ -64,8 +64,8 @@ class Objective(ABC):
 
     def least_loss(self, boxes: Boxes) -> Floats:
         """Return a lower bound on the loss in each box."""
-        _, highest = self.bounds(boxes)
-        return -highest - TOLERANCE
+        lowest, highest = self.bounds(boxes)
+        return (lowest if self.sign > 0 else -highest) - TOLERANCE
 
     def parts(self, support: Array) -> Sequence["Objective"]:
         """List the objectives of which it is the worst, such as the recalls of `min_recall`."""
