@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -29,6 +30,7 @@ from distroc.data.labels import DecisionSpace
 from distroc.data.rows import RowFormat, Rows
 from distroc.data.unlabelled import unlabelled
 from distroc.export import export
+from distroc.rules.cut_points import find_cut_points
 from distroc.rules.rule import Rule
 from distroc.rules.stages import MatrixScaling
 from tests import oracles, servers
@@ -262,6 +264,76 @@ def test_a_query_takes_one_column_for_two_classes_and_decides_no_bad_row(query):
     frame.loc[0, "p"], frame.loc[1, "site"], frame.loc[2, "bill"] = 1.5, "new", -1
     found = query(point, frame, columns=["p"], segment="site", amount="bill")
     assert found == [None] * 3 + expected[3:]
+
+
+TWO_COSTS = np.array([[0, 1], [3, 0]])
+TWO_ASK = {"abstain": "ask", "costs": [[0, 1, 0.3], [3, 0, 0.3]]}
+CUT_RULES = {
+    "weights": {"costs": TWO_COSTS, "rule": "weights"},
+    "temperature": {"costs": TWO_COSTS, "rule": "risk", "calibration": "temperature"},
+    "matrix": TWO_ASK | {"calibration": "matrix"},
+    "segments": TWO_ASK | {"constraints": "share[ask] <= 0.2 in each segment", "use_segment": True},
+}
+
+
+def around_thresholds(text, n_floats):
+    """The thresholds of a query, and the floats to each side of them."""
+    found = np.array(re.findall(r"<= (\S+e\S+) THEN", text), float)
+    assert len(found)
+    return np.unique(found + np.arange(-n_floats, n_floats + 1)[:, None] * np.spacing(found))
+
+
+@cache
+def two_class_point(name, kind):
+    truth, proba = oracles.noisy_scores(600, 2)
+    values = proba[:, 1] if kind == "probability" else np.log(proba[:, 1] / proba[:, 0])
+    sites = np.resize([*SITES, "X"], 600)
+    labels = [LABELS[1], "ok"]
+    scores = dr.Scores(np.take(labels, truth), values, labels=labels, kind=kind, segment=sites)
+    return dr.optimize(scores, effort=0.01, **CUT_RULES[name]), values
+
+
+@pytest.mark.filterwarnings("ignore:.*are taken for different segments")
+@pytest.mark.parametrize("name", CUT_RULES)
+@pytest.mark.parametrize(
+    ("kind", "column"), [("probability", "p"), ("probability", "p_not_ok"), ("logit", "p")]
+)
+def test_a_rule_on_one_score_is_one_case_and_exact_at_its_thresholds(name, kind, column, query):
+    point, values = two_class_point(name, kind)
+    text = point.export("sql", dialect=query.dialect, columns=[column])
+    assert "EXP(" not in text
+    if name != "segments":
+        assert text.count("CASE") == 1
+        assert len(text.splitlines()) < 22
+    ends = [0, 5e-324, 1] if kind == "probability" else [-np.inf, -1e200, 0, 1e200, np.inf]
+    frame = pd.DataFrame({column: [*values[:50], *ends, *around_thresholds(text, 4)]})
+    sites = [*SITES, "X"] if name == "segments" else ["x"]
+    frame = frame.merge(pd.Series(sites, name="segment"), how="cross")
+    expected = point.predict(frame[[column]], segment=frame.segment, kind=kind).tolist()
+    bad = [np.nan, -0.1, 1.1, np.inf] if kind == "probability" else [np.nan]
+    frame = pd.concat([frame, pd.DataFrame({column: bad, "segment": "x"})])
+    assert query(point, frame, columns=[column]) == expected + [None] * len(bad)
+
+
+def test_a_markers_query_is_one_case_and_exact_at_its_thresholds(query):
+    point = case("thresholds")[0]
+    text = point.export("sql", dialect=query.dialect)
+    assert text.count("CASE") == 1
+    values = around_thresholds(text, 2)
+    assert set(point.thresholds) <= set(values)
+    assert query(point, pd.DataFrame({"score": values})) == point.predict(values).tolist()
+    with pytest.raises(Exception, match=r"(?i)ambiguous"):
+        query(point, pd.DataFrame({"score": values, "decision": 1}))
+
+
+def test_cut_points_follow_a_calibration_that_turns():
+    # The log odds are log(p + 0.001) + log(1.001 - p) + shift, which barely pass 0 at p = 0.5.
+    shifts = np.array([0, 1e-7 - 2 * np.log(0.501)])
+    calibrator = MatrixScaling(1.0, np.array([1e-3]), np.array([[[0, 1.0], [0, 1.0]]]), shifts)
+    space = DecisionSpace(("a", "b"), ("a", "b"))
+    cuts = find_cut_points(Rule.least_cost(space, PROBABILITY, 1 - np.eye(2), calibrator))
+    half_width = 0.501 * np.sqrt(-np.expm1(-1e-7))
+    assert cuts.thresholds[[0, -1]] == pytest.approx([0.5 - half_width, 0.5 + half_width])
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "databricks"])

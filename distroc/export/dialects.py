@@ -18,7 +18,8 @@ class Dialect:
     to_text: str  # gives text that is compared exactly, whatever the column's collation
     is_numeric: str  # tests whether a column holds a number, as opposed to text
     parse_number: str  # gives NULL for text that is no number
-    to_number: str = "CAST({0} AS DOUBLE)"  # must fail or give NULL for text that is no number
+    cast: str = "CAST({0} AS DOUBLE)"
+    may_cast: str | None = None  # a test, where `cast` would make 0 of text that is no number
     character: str = "CHR({code})"  # may use the code point, or its UTF-8 bytes in hex
     greatest: str = "GREATEST"
     least: str = "LEAST"
@@ -27,6 +28,11 @@ class Dialect:
     max_name_bytes: int | None = None  # beyond which a name is cut off in silence
     fails_on_underflow: bool = False
     limits_nesting: bool = False  # SQLite before 3.46 parses only about 15 nested SELECTs
+
+    @property
+    def to_number(self) -> str:
+        """The template that fails or gives NULL for text that is no number."""
+        return _cast_if(self.may_cast, self.cast) if self.may_cast else self.cast
 
     def quote(self, name: str) -> str:
         return str(exp.to_identifier(name, quoted=True).sql(self.name))
@@ -45,12 +51,12 @@ class Dialect:
         return name.encode()[: self.max_name_bytes]
 
 
-# SQLite and MySQL would cast any text that is no number to 0.
-_SQLITE_NUMBER = "CASE WHEN CAST({0} AS REAL) = {0} THEN CAST({0} AS REAL) END"
-_MYSQL_NUMBER = (
-    "CASE WHEN CHARSET({0}) = 'binary' OR TRIM({0}) REGEXP " + _NUMBER + " "
-    "THEN CAST({0} AS DOUBLE) END"
-)
+def _cast_if(test: str, cast: str) -> str:
+    return f"CASE WHEN {test} THEN {cast} END"
+
+
+_SQLITE_MAY_CAST = "CAST({0} AS REAL) = {0}"
+_MYSQL_MAY_CAST = "CHARSET({0}) = 'binary' OR TRIM({0}) REGEXP " + _NUMBER
 
 _DIALECTS = (
     Dialect(
@@ -64,8 +70,9 @@ _DIALECTS = (
         "sqlite",
         to_text="CAST({0} AS TEXT) COLLATE BINARY",
         is_numeric="TYPEOF({0}) <> 'text'",
-        parse_number=_SQLITE_NUMBER,
-        to_number=_SQLITE_NUMBER,
+        parse_number=_cast_if(_SQLITE_MAY_CAST, "CAST({0} AS REAL)"),
+        cast="CAST({0} AS REAL)",
+        may_cast=_SQLITE_MAY_CAST,
         greatest="MAX",
         least="MIN",
         character="CHAR({code})",
@@ -76,7 +83,7 @@ _DIALECTS = (
         to_text='CAST({0} AS TEXT) COLLATE "C"',
         is_numeric="JSON_TYPEOF(TO_JSON({0})) <> 'string'",
         parse_number="CASE WHEN {0} ~ " + _NUMBER + " THEN CAST({0} AS DOUBLE PRECISION) END",
-        to_number="CAST({0} AS DOUBLE PRECISION)",
+        cast="CAST({0} AS DOUBLE PRECISION)",
         ignores_case=False,
         max_name_bytes=63,
         fails_on_underflow=True,
@@ -85,8 +92,8 @@ _DIALECTS = (
         "mysql",
         to_text="CONVERT({0} USING utf8mb4) COLLATE utf8mb4_0900_bin",
         is_numeric="CHARSET({0}) = 'binary'",
-        parse_number=_MYSQL_NUMBER,
-        to_number=_MYSQL_NUMBER,
+        parse_number=_cast_if(_MYSQL_MAY_CAST, "CAST({0} AS DOUBLE)"),
+        may_cast=_MYSQL_MAY_CAST,
         character="_utf8mb4 X'{utf8}'",
     ),
     Dialect(
@@ -94,7 +101,7 @@ _DIALECTS = (
         to_text="COLLATE(CAST({0} AS STRING), '')",
         is_numeric="NOT STARTS_WITH(TO_JSON_STRING({0}), '\"')",
         parse_number="SAFE_CAST({0} AS FLOAT64)",
-        to_number="CAST({0} AS FLOAT64)",
+        cast="CAST({0} AS FLOAT64)",
         exclude="EXCEPT",
     ),
     Dialect(

@@ -4,13 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from distroc.data.kinds import ScoreKind
 from distroc.data.labels import Labels
 from distroc.errors import Arg, InputError, LimitError, listing
 from distroc.export import SIGNATURE
 from distroc.export.dialects import DIALECTS, Dialect
 from distroc.export.names import SegmentCodes, arrange, class_of_column, default_columns
-from distroc.export.sql_layers import TABLE, Expression, Layers, Vector, case, fill, join, number
+from distroc.export.sql_layers import (
+    TABLE,
+    Expression,
+    Layers,
+    Vector,
+    case,
+    case_lines,
+    fill,
+    join,
+    number,
+)
 from distroc.limits import MAX_AMOUNT, MAX_SQL_CLASSES, MAX_SQL_NUMBERS
+from distroc.rules.cut_points import find_cut_points, has_cut_points
 from distroc.rules.rule import Rule
 
 _SPACES = "\t\n\r\u00a0"
@@ -29,13 +41,95 @@ def write_query(
     output: str = "decision",
 ) -> str:
     """Return a query for all of the table's columns and each row's decision, or NULL."""
-    database = _find_dialect(dialect)
+    database = find_dialect(dialect)
     _check_size(rule)
     names = default_columns(rule, tuned) if columns is None else arrange(rule, tuned, columns)
     extra_columns = {"segment": segment, "amount": amount}
-    _check_names(database, [*names, *(extra_columns[need] for need in rule.needs)], output)
+    check_output(output)
+    check_names(database, [*names, *(extra_columns[need] for need in rule.needs)], [output])
 
     layers = Layers(database)
+    if has_cut_points(rule, len(names)):
+        decision = _decide_by_cut_points(layers, rule, tuned, names[0], segment)
+    else:
+        decision = _decide_by_stages(layers, rule, tuned, names, segment, amount)
+    query = layers.select(decision, database.quote(output), source_of(database, table, [output]))
+    return with_heading(query, rule.kind)
+
+
+def with_heading(query: str, kind: ScoreKind) -> str:
+    return f"-- A decision rule for scores of the kind {kind!r}, {SIGNATURE}.\n{query}\n"
+
+
+def source_of(dialect: Dialect, table: str | Sequence[str], outputs: Sequence[str]) -> str:
+    """Return what follows FROM: the table, and a guard against columns named like the outputs."""
+    names = [dialect.quote(output) for output in outputs]
+    ones = ", ".join(f"1 AS {name}" for name in names)
+    test = f"{names[0]} = 1" if len(names) == 1 else f"1 IN ({', '.join(names)})"
+    return (
+        f"{_table_name(dialect, table)} AS {TABLE}\n"
+        "-- If the table already has the output column, its name is ambiguous here and the query\n"
+        "-- fails. Export the rule with another name for the output.\n"
+        f"CROSS JOIN (SELECT {ones}) AS distroc_output WHERE {test}"
+    )
+
+
+def read_in_place(dialect: Dialect, name: str, kind: ScoreKind) -> tuple[Expression, Expression]:
+    """Return a lone score as a number, and a test that holds if it is invalid but not NULL."""
+    column = f"{TABLE}.{dialect.quote(name)}"
+    score = fill(dialect.cast, column)
+    is_invalid = fill("NOT " + _validity_test(kind, n_columns=1), score)
+    if dialect.may_cast:
+        is_invalid = fill("NOT ({}) OR {}", fill(dialect.may_cast, column), is_invalid)
+    return score, is_invalid
+
+
+def _decide_by_cut_points(
+    layers: Layers, rule: Rule, tuned: Sequence[str], name: str, segment: str
+) -> Expression:
+    """Return one CASE that compares the score with thresholds. A NULL score meets no branch."""
+    dialect = layers.dialect
+    if "segment" in rule.needs:
+        score = _read_number(layers, name)
+        is_invalid = fill("NOT " + _validity_test(rule.kind, n_columns=1), score)
+        conditions = [[test] for test in _segment_tests(layers, rule.space.segments, segment)]
+    else:
+        score, is_invalid = read_in_place(dialect, name, rule.kind)
+        conditions = [[]]
+
+    actions = _action_literals(dialect, rule.space.actions)
+    scored_class = class_of_column(rule, tuned, name) if rule.kind.has_columns else 0
+    branches = [(is_invalid, "NULL")]
+    for code, condition in enumerate(conditions):
+        cuts = find_cut_points(rule, scored_class, code)
+        tests = [fill("{} <= {}", score, number(threshold)) for threshold in cuts.thresholds]
+        if tests:
+            tests.append(fill("{} > {}", score, number(cuts.thresholds[-1])))
+        else:
+            tests.append(fill("{} IS NOT NULL", score))
+        for test, action in zip(tests, cuts.actions, strict=True):
+            branches.append((join(" AND ", [*condition, test]), actions[action]))
+    return case_lines(branches)
+
+
+def _segment_tests(layers: Layers, segments: Labels, name: str) -> Vector:
+    """Return a test for each segment, which shows its name to the reader."""
+    dialect = layers.dialect
+    literals = [dialect.literal(str(segment)) for segment in segments]
+    spelled = _by_index(_read_segment(layers, segments, name), literals)
+    column = layers.column(fill(dialect.to_text, spelled))
+    return [fill("{} = {}", column, literal) for literal in literals]
+
+
+def _decide_by_stages(
+    layers: Layers,
+    rule: Rule,
+    tuned: Sequence[str],
+    names: Sequence[str],
+    segment: str,
+    amount: str,
+) -> Expression:
+    """Return the decision that the rule's own arithmetic gives, or NULL for an invalid input."""
     scores, tests = _read_scores(layers, rule, tuned, names)
     if "amount" in rule.needs:
         value = _read_number(layers, amount)
@@ -46,20 +140,16 @@ def write_query(
         layers.segment = _read_segment(layers, rule.space.segments, segment)
         tests.append(fill("{} IS NOT NULL", layers.segment))
 
-    action = case(rule.export(layers, scores), _action_literals(database, rule.space.actions))
-    decision = fill("CASE WHEN {} THEN {} END", join(" AND ", tests), action)
-    name = database.quote(output)
-    source = (
-        f"{_table_name(database, table)} AS {TABLE}\n"
-        "-- If the table already has the output column, its name is ambiguous here and the query\n"
-        "-- fails. Export the rule with another name for the output.\n"
-        f"CROSS JOIN (SELECT 1 AS {name}) AS distroc_output WHERE {name} = 1"
-    )
-    query = layers.select(decision, name, source)
-    return f"-- A decision rule for scores of the kind {rule.kind!r}, {SIGNATURE}.\n{query}\n"
+    actions = _action_literals(layers.dialect, rule.space.actions)
+    action = _by_index(rule.export(layers, scores), actions)
+    return fill("CASE WHEN {} THEN {} END", join(" AND ", tests), action)
 
 
-def _find_dialect(name: str | None) -> Dialect:
+def _by_index(index: Expression, literals: Sequence[str]) -> Expression:
+    return case(index, [(str(place), literal) for place, literal in enumerate(literals)])
+
+
+def find_dialect(name: str | None) -> Dialect:
     if name is None:
         raise InputError(
             "SQL differs between databases. Give ", Arg("dialect"), f": one of {listing(DIALECTS)}."
@@ -85,7 +175,14 @@ def _check_size(rule: Rule) -> None:
         )
 
 
-def _check_names(dialect: Dialect, inputs: Sequence[str], output: str) -> None:
+def check_output(output: object) -> None:
+    if not isinstance(output, str) or not output:
+        raise InputError(
+            Arg("output", output, flag="--output-column"), " must be the name of a column."
+        )
+
+
+def check_names(dialect: Dialect, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     """Refuse different names that the database would take for the same column."""
     seen: dict[bytes, str] = {}
     for name in inputs:
@@ -97,16 +194,13 @@ def _check_names(dialect: Dialect, inputs: Sequence[str], output: str) -> None:
                 Arg("columns"),
                 ".",
             )
-    if not isinstance(output, str) or not output:
-        raise InputError(
-            Arg("output", output, flag="--output-column"), " must be the name of a column."
-        )
-    if dialect.column_key(output) in seen:
-        raise InputError(
-            f"the rule reads a column {output!r}, so its decisions need another name. Give ",
-            Arg("output", flag="--output-column"),
-            ".",
-        )
+    for output in outputs:
+        if dialect.column_key(output) in seen:
+            raise InputError(
+                f"the rule reads a column {output!r}, so its decisions need another name. Give ",
+                Arg("output", flag="--output-column"),
+                ".",
+            )
 
 
 def _table_name(dialect: Dialect, table: str | Sequence[str]) -> str:
@@ -116,13 +210,13 @@ def _table_name(dialect: Dialect, table: str | Sequence[str]) -> str:
     return ".".join(dialect.quote(part) for part in parts)
 
 
-def _action_literals(dialect: Dialect, actions: Labels) -> list[tuple[str, str]]:
-    """Pair each action's index with its literal. Actions of mixed types all become text."""
+def _action_literals(dialect: Dialect, actions: Labels) -> list[str]:
+    """Return each action's literal. Actions of mixed types all become text."""
     if len({type(action) for action in actions}) > 1:
         actions = tuple(str(action) for action in actions)
     return [
-        (str(index), number(action) if isinstance(action, float) else dialect.literal(action))
-        for index, action in enumerate(actions)
+        number(action) if isinstance(action, float) else dialect.literal(action)
+        for action in actions
     ]
 
 
@@ -139,16 +233,17 @@ def _zero_unless(is_valid: Expression, value: Expression) -> Expression:
     return fill("CASE WHEN {} THEN {} ELSE 0 END", is_valid, value)
 
 
+def _validity_test(kind: ScoreKind, n_columns: int) -> str:
+    if not kind.multiplies:
+        return "({0} <= 0 OR -{0} < 0)"  # NaN fails, also where it sorts above all numbers
+    return "({} BETWEEN 0 AND 1)" if n_columns == 1 else "({} BETWEEN 0 AND 1e300)"
+
+
 def _read_scores(
     layers: Layers, rule: Rule, tuned: Sequence[str], names: Sequence[str]
 ) -> tuple[Vector, Vector]:
     """Return the scores that the rule takes, and the tests that their columns must pass."""
-    if not rule.kind.multiplies:
-        test = "({0} <= 0 OR -{0} < 0)"  # NaN fails, also where it sorts above all numbers
-    elif len(names) == 1:
-        test = "{} BETWEEN 0 AND 1"
-    else:
-        test = "{} BETWEEN 0 AND 1e300"
+    test = _validity_test(rule.kind, len(names))
     values = [_read_number(layers, name) for name in names]
     tests = [fill(test, value) for value in values]
     scores = [_zero_unless(*pair) for pair in zip(tests, values, strict=True)]

@@ -44,6 +44,12 @@ def case(subject: Expression, results: Iterable[tuple[Expression | str, object]]
     return fill("CASE {} {} END", subject, join(" ", branches))
 
 
+def case_lines(branches: Iterable[tuple[Expression, str]]) -> Expression:
+    """Return the result beside the first test that holds, or else NULL, with a line for each."""
+    lines = [fill("    WHEN {} THEN {}", test, result) for test, result in branches]
+    return fill("CASE\n{}\n  END", join("\n", lines))
+
+
 def number(value: float) -> str:
     """Write a number with an exponent, without which some databases take it for a decimal."""
     return np.format_float_scientific(float(value), unique=True, trim="0")
@@ -145,15 +151,12 @@ class Layers:
         return case(self._highest(columns), [(value, k) for k, value in enumerate(columns)])
 
     def bucketize(self, values: Vector, thresholds: Floats) -> Expression:
-        marker = self.column(values[0])
-        branches = [
-            fill("WHEN {} <= {} THEN {}", marker, number(threshold), str(k))
-            for k, threshold in enumerate(thresholds)
-        ]
-        return fill("CASE {} ELSE {} END", join(" ", branches), str(len(thresholds)))
+        raise AssertionError("a rule of thresholds is written from its cut points")
 
     def select(self, result: Expression, name: str, source: str) -> str:
         """Return a query for the columns of `TABLE` and the result. `source` follows FROM."""
+        if not self.layers:
+            return select_beside({name: result}, source)
         if self.dialect.exclude is None:
             return _select([f"{TABLE}.*", f"({self._for_one_row(result)}) AS {name}"], source)
         star = f"{TABLE}.*"
@@ -179,6 +182,11 @@ class Layers:
             # Without a limit, the database would write each layer out within the next.
             source = f"({_select(columns, source)}\nLIMIT 1) AS distroc_{depth}"
         return _select([result.text], source)
+
+
+def select_beside(results: dict[str, Expression], source: str) -> str:
+    """Return a query for the columns of `TABLE` and for results that read only those."""
+    return _select([f"{TABLE}.*", *_definitions(results)], source)
 
 
 def _dot(columns: Vector, factors: Floats) -> Expression:
