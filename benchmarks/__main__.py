@@ -25,6 +25,7 @@ SUITES = [
     "tuning",
     "held_out",
     "calibration",
+    "multilabel",
     "production",
     "fitting",
     "study",

@@ -19,6 +19,8 @@ from .estimate import Estimate as Estimate
 from .goals.ranges import scenarios as scenarios
 from .io.read_costs import read_costs as read_costs
 from .io.read_scores import read_scores as read_scores
+from .multilabel.optimize import optimize_thresholds as optimize_thresholds
+from .multilabel.thresholds import LabelThresholds as LabelThresholds
 from .ranking.auc import roc_auc_score as roc_auc_score
 from .ranking.average_precision import average_precision_score as average_precision_score
 from .ranking.curve import det_curve as det_curve

@@ -23,6 +23,7 @@ MAX_TABLE_CELLS = 2**20  # powers of the amounts × segments × classes × actio
 MAX_TUNED_CLASSES = 1_000
 MAX_PRICED_CELLS = 2**25  # priced limits × classes × actions
 MAX_GUARANTEED_ROWS = 10**9  # NumPy's limit for hypergeometric draws
+MAX_LABEL_CELLS = 2**29  # rows × labels, for a threshold on each label; they are held in memory
 MAX_TRADEOFF_LIMITS = 1_000
 MAX_PRIOR_CLASSES = 200
 MAX_SCENARIO_CORNERS = 4_096

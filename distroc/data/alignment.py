@@ -18,7 +18,7 @@ from distroc.data.dimensions import Dimensions
 from distroc.errors import Arg, InputError, listing
 from distroc.parallel import is_lazy
 
-_CLASS_DIMS = ("label", "labels", "class", "classes")
+CLASS_DIMS = ("label", "labels", "class", "classes")
 _PROBED_LABELS = 16
 
 
@@ -180,7 +180,7 @@ def _are_plain_tables(truth: Any, scores: Any) -> bool:
             return False
     if set(truth.dims) != set(scores.dims) or truth.dtype.kind not in "biuf":
         return False
-    return truth.dims[0] not in _CLASS_DIMS and not _holds_classes(truth, truth.dims[1])
+    return truth.dims[0] not in CLASS_DIMS and not _holds_classes(truth, truth.dims[1])
 
 
 def _layout_of(inputs: dict[str, Any]) -> RowLayout:
@@ -268,7 +268,7 @@ def _holds_classes(truth: Any, dim: Any) -> bool:
     """Tell whether the truth has a 0/1 column for each class along this dimension."""
     if truth.ndim < 2:
         return False
-    if dim in _CLASS_DIMS:
+    if dim in CLASS_DIMS:
         return True
     if is_lazy(truth.data) or truth.dtype.kind not in "biuf" or truth.sizes[dim] ** 2 >= truth.size:
         return False
@@ -280,7 +280,7 @@ def _index_of(values: Any) -> Any:
     if library_of(values) == "pandas" and hasattr(values, "iloc"):
         return values.index
     has_rows_first = getattr(values, "ndim", 0) in (1, 2) and library_of(values) == "xarray"
-    if has_rows_first and values.dims[0] not in _CLASS_DIMS:
+    if has_rows_first and values.dims[0] not in CLASS_DIMS:
         return values.indexes.get(values.dims[0])
     return None
 

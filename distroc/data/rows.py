@@ -11,7 +11,7 @@ from distroc.data.containers import to_floats
 from distroc.data.kinds import ScoreKind
 from distroc.data.labels import POWERS, DecisionSpace, LabelIndex, Labels
 from distroc.data.readers import MISSING, READERS, factorize, first_fault
-from distroc.errors import Arg, InputError, Message, RowError, listing
+from distroc.errors import Arg, InputError, Message, RowError, Term, listing
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
 if TYPE_CHECKING:
@@ -287,7 +287,12 @@ def one_hot_codes(marks: Floats) -> tuple[Ints, RowError | None]:
     wrong = (is_one.sum(axis=1) > 1) | ~(is_one | (marks == 0) | np.isnan(marks)).all(axis=1)
     problem = f"has the one-hot truth {marks[wrong.argmax()].tolist()}." if wrong.any() else ""
     codes = np.where(is_one.any(axis=1), is_one.argmax(axis=1), MISSING).astype(np.int32)
-    return codes, first_fault(wrong, "y_true", problem, " Give one class a 1, and the others 0.")
+    remedy = (
+        " Give one class a 1, and the others 0. If a row can have several labels, use ",
+        Term("optimize_thresholds", "distroc tune --multilabel"),
+        ".",
+    )
+    return codes, first_fault(wrong, "y_true", problem, *remedy)
 
 
 def raise_first(faults: Sequence[RowError | None]) -> None:

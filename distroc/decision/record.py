@@ -182,6 +182,11 @@ class Record:
     @classmethod
     def from_json(cls, document: Mapping[str, Any], function: Any = None) -> "Record":
         """Read a document. `function` is the goal's metric, of which it has only the name."""
+        if document.get("content") == "label_thresholds":
+            raise InputError(
+                "the file holds a threshold for each of several labels, and no operating point. "
+                "Read it with LabelThresholds.load."
+            )
         if document["distroc_format"] not in FORMATS:
             raise InputError(
                 f"the file has format {document['distroc_format']!r}, and this distroc knows "

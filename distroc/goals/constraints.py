@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -136,7 +137,7 @@ def parse_constraints(text: object, space: DecisionSpace, cost: Cost | None) -> 
             f"the constraint {text!r} cannot be read. Write one measure, >= or <=, and a number, "
             f"like 'recall[{quote(space.classes[0])}] >= 0.95'. {_QUOTING}"
         )
-    operator = match["operator"].replace("≥", ">=").replace("≤", "<=")
+    operator = _operator(match)
     where = match["where"]
 
     measure: Objective
@@ -170,12 +171,38 @@ def parse_constraints(text: object, space: DecisionSpace, cost: Cost | None) -> 
     return [Constraint(InSegment(measure, space.segments, segment), operator, limit)]
 
 
-def _limit(match: re.Match[str], measure: Objective) -> float:
-    """Read a constraint's number, and refuse one that the measure cannot reach."""
+class ConstraintParts(NamedTuple):
+    """The words of a constraint such as `recall[a] >= 0.9`."""
+
+    measure: str
+    label: str | None
+    operator: str
+    limit: float
+
+
+def split_constraint(text: object) -> ConstraintParts | None:
+    """Take apart a constraint with at most one label and no segment, or return `None`."""
+    match = re.fullmatch(_CONSTRAINT, text, _FLAGS) if isinstance(text, str) else None
+    if match is None or any(match.group("gap", "second", "where")):
+        return None
+    label = None if match["first"] is None else _unquote(match["first"])
+    return ConstraintParts(match["name"].lower(), label, _operator(match), _number(match))
+
+
+def _operator(match: re.Match[str]) -> str:
+    return match["operator"].replace("≥", ">=").replace("≤", "<=")
+
+
+def _number(match: re.Match[str]) -> float:
     exponent = int(match["exponent"] or 0)
     if match["percent"]:
         exponent -= 2  # to divide by 100 would round a second time
-    limit = float(f"{match['digits']}e{exponent}")
+    return float(f"{match['digits']}e{exponent}")
+
+
+def _limit(match: re.Match[str], measure: Objective) -> float:
+    """Read a constraint's number, and refuse one that the measure cannot reach."""
+    limit = _number(match)
     if not (measure.lowest <= limit <= measure.highest and np.isfinite(limit)):
         raise InputError(
             f"the constraint {match.string!r} has the limit {limit:g}, but "

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from distroc.errors import Arg, InputError
@@ -50,19 +51,22 @@ class OutputKind:
             file.write(content)
 
 
-def _is_point(location: Location) -> bool:
+def _is_document(content: str, location: Location) -> bool:
     # Look at the start first, to avoid reading a large table. Then parse the whole file, because
     # a log of many points starts like one point.
-    if b'"operating_point"' not in (location.read_bytes(_HEAD_BYTES) or b""):
+    if f'"{content}"'.encode() not in (location.read_bytes(_HEAD_BYTES) or b""):
         return False
     try:
         document = json.loads(location.read_bytes() or b"")
     except ValueError:
         return False
-    return isinstance(document, dict) and document.get("content") == "operating_point"
+    return isinstance(document, dict) and document.get("content") == content
 
 
-POINT = OutputKind("an operating point", _is_point)
+POINT = OutputKind("an operating point", partial(_is_document, "operating_point"))
+LABEL_THRESHOLDS = OutputKind(
+    "a file of label thresholds", partial(_is_document, "label_thresholds")
+)
 
 
 def check_not_input(output: Location, inputs: Iterable[Location]) -> None:

@@ -1,0 +1,1 @@
+"""A threshold for each label, where a row may have several labels."""
