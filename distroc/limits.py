@@ -31,6 +31,7 @@ MAX_SCENARIO_CELLS = 2**22  # scenarios × classes × actions, which a saved poi
 
 # Intervals
 MAX_INTERVAL_CLASSES = 1_000
+MAX_EXPECTED_CELLS = 2**14  # segments × classes × actions, for the measures expected of a batch
 MAX_GROUPED_CELLS = 2**14  # segments × classes × actions
 MAX_GROUPED_ROWS = 10**8  # their decisions are held in memory
 MAX_PAIRWISE_CELLS = 2**28  # slices × classes²

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,12 +13,16 @@ from distroc.data.deferred import pd
 from distroc.data.labels import Labels
 from distroc.data.summary import report_size
 from distroc.decision.drift import DriftTest
+from distroc.decision.expected import CONFIDENCE, expect
 from distroc.decision.histograms import as_shares, lies_higher, longest_reliable_lead
 from distroc.decision.privacy import is_hidden
+from distroc.decision.probabilities import calibration_of
 from distroc.decision.profile import BatchCounts, Histograms, Profile
+from distroc.decision.record import Record
 from distroc.display import CLASSES_SHOWN, Block, Table, as_html, number, percent
-from distroc.errors import listing
+from distroc.errors import InputError, LimitError, listing
 from distroc.kernels.arrays import Floats
+from distroc.limits import MAX_EXPECTED_CELLS
 from distroc.rules.rule import Rule
 
 if TYPE_CHECKING:
@@ -38,11 +44,25 @@ class Monitoring:
         `scores`, `segments`, `amounts` and `actions`.
     actions : DataFrame
         Each action's `expected` and `observed` share.
+    expected : DataFrame
+        What the calibrated probabilities expect of each measure on this batch.
     """
 
     n_rows: int
     findings: dict[str, str]
     actions: pd.DataFrame
+    _tabulate_expected: Callable[[], pd.DataFrame] = field(compare=False)
+
+    @cached_property
+    def expected(self) -> pd.DataFrame:
+        """What the calibrated probabilities expect on this batch: `value`, `low` and `high`.
+
+        It has a row for the goal, each constraint and the usual measures, with 95% intervals. Its
+        `attrs["assumption"]` is `"new shares"` or `"calibration"`, and `attrs["explanation"]` says
+        why. The first use reads the batch again. Where there is nothing to expect, as for a rule
+        without probabilities, it raises an `InputError` that gives the reason.
+        """
+        return self._tabulate_expected()
 
     @property
     def drifted(self) -> bool:
@@ -68,8 +88,16 @@ def describe_monitoring(result: Monitoring) -> list[Block]:
     ]
 
 
-def monitor(rule: Rule, profile: Profile, shards: Shards) -> Monitoring:
+def describe_expected(expected: pd.DataFrame) -> list[Block]:
+    """Give the assumption, and a table of the expected measures."""
+    rows = [[name, *map(number, values)] for name, *values in expected.itertuples()]
+    header = ["measure", "expected", f"{CONFIDENCE:.0%} from", "to"]
+    return [expected.attrs["explanation"], Table([header, *rows])]
+
+
+def monitor(record: Record, profile: Profile, shards: Shards) -> Monitoring:
     """Count a batch in one pass, test it against the profile, and name what has drifted."""
+    rule = record.rule
     result = shards.aggregate("monitor", BatchCounts.of, BatchCounts.merge, rule, profile.edges)
     counts: BatchCounts = result.unwrap()
     report_size(result.n_read, result.n_kept, result.n_kept)
@@ -81,7 +109,48 @@ def monitor(rule: Rule, profile: Profile, shards: Shards) -> Monitoring:
     findings = _score_findings(rule, test) | _other_findings(rule, test)
     shares = {"expected": test.expected["actions"], "observed": as_shares(test.observed["actions"])}
     actions = pd.DataFrame(shares, pd.Index(rule.space.actions, name="action"))
-    return Monitoring(result.n_kept, findings, actions)
+    tabulate = partial(_tabulate_expected, record, test, findings, shards)
+    return Monitoring(result.n_kept, findings, actions, tabulate)
+
+
+def _tabulate_expected(
+    record: Record, test: DriftTest, findings: dict[str, str], shards: Shards
+) -> pd.DataFrame:
+    """Tabulate what the probabilities expect, with the assumption; or refuse, with the reason."""
+    space = record.rule.space
+    calibration = calibration_of(record)
+    if calibration.support is None:
+        raise InputError("this point does not say how many rows calibrated it. Tune it again.")
+    n_cells = np.prod(space.shape[1:])
+    if n_cells > MAX_EXPECTED_CELLS:
+        raise LimitError(
+            f"segments × classes × actions is {n_cells:,}, and the limit for expected measures is "
+            f"{MAX_EXPECTED_CELLS:,}. Label some rows, and evaluate the point on those."
+        )
+    for cause in ("kind", "columns"):
+        if cause in findings and "shares" not in findings:
+            raise InputError(f"the calibration does not apply to these scores. {findings[cause]}")
+    n_decided = test.observed["actions"].sum()
+    if not n_decided:
+        raise InputError("the rule can decide none of these rows, since it knows no row's segment.")
+
+    found = expect(record.rule, record.goal, calibration, test, shards)
+    if found.new_shares is not None:
+        changes = _largest_changes(space.classes, as_shares(calibration.support), found.new_shares)
+        explanation = f"The expected values allow for new shares of the classes: {changes}."
+    elif found.is_mix:
+        explanation = "The expected values trust the calibration: the scores show no new shares."
+    else:
+        explanation = (
+            "The expected values trust the calibration, since new shares of the classes do not "
+            "explain the scores. They hold if other rows arrive, but not if the model has changed."
+        )
+    if n_decided < test.observed["lead"].sum():
+        explanation += " They leave out the rows of segments that the rule has not seen."
+    assumption = "calibration" if found.new_shares is None else "new shares"
+    frame = found.frame.rename_axis(columns=f"assuming {assumption}")
+    frame.attrs = {"assumption": assumption, "explanation": explanation}
+    return frame
 
 
 def _pool_hidden_segments(tables: Histograms, segments: Labels) -> Histograms:

@@ -19,6 +19,7 @@ from distroc.decision.comparison import compare
 from distroc.decision.evaluation import evaluate, evaluate_for_intervals
 from distroc.decision.intervals import by_segment, intervals
 from distroc.decision.monitoring import Monitoring, monitor
+from distroc.decision.probabilities import predict_proba
 from distroc.decision.record import HeldOut, Record, format_json
 from distroc.decision.release_pickles import released_record
 from distroc.display import CLASSES_SHOWN, as_html
@@ -216,15 +217,52 @@ class OperatingPoint:
         --------
         export : The same rule, to run without distroc.
         """
+        names = self._record.score_columns
+        check = self._score_check(kind)
+        return self._record.rule.predict(y_score, names, check, segment=segment, amount=amount)
+
+    def predict_proba(self, y_score: Any, *, segment: Any = None, kind: str | None = None) -> Any:
+        """Return each row's calibrated probabilities, for a `calibrated` or a `risk` rule.
+
+        They hold at the classes' shares among the tuning rows. The goal's costs, constraints and
+        priors do not tilt them, so the likeliest class is often not the decision.
+
+        Parameters
+        ----------
+        y_score : array-like of shape (N, C) or (N,)
+            The scores, as `predict` takes them.
+        segment : array-like of shape (N,), optional
+            Each row's segment, for a rule that looks at it.
+        kind : str, optional
+            As in `predict`.
+
+        Returns
+        -------
+        array of shape (N, C)
+            A probability for each of `labels`. It is lazy for Dask input.
+
+        See Also
+        --------
+        predict : The decisions.
+
+        Examples
+        --------
+        >>> import distroc as dr
+        >>> scores = dr.Scores([0, 0, 0, 1, 0, 1, 1, 1] * 500, ([0.01] * 4 + [0.99] * 4) * 500)
+        >>> dr.optimize(scores, costs=[[0, 1], [2, 0]]).predict_proba([0.99]).round(2).tolist()
+        [[0.25, 0.75]]
+        """
+        return predict_proba(self._record, y_score, segment, self._score_check(kind))
+
+    def _score_check(self, kind: str | None) -> doubts.ScoreCheck:
+        """Refuse another kind than the rule's, and return the check for each batch of scores."""
         rule = self._record.rule
         if kind is not None and as_kind(kind) != rule.kind:
             raise InputError(
                 f"the scores are of kind {kind!r}, but the rule was made for {rule.kind!r}. Give "
                 "it scores of that kind."
             )
-        check = doubts.ScoreCheck.of(self._record, can_confirm=True, is_confirmed=kind is not None)
-        names = self._record.score_columns
-        return rule.predict(y_score, names, check, segment=segment, amount=amount)
+        return doubts.ScoreCheck.of(self._record, can_confirm=True, is_confirmed=kind is not None)
 
     def monitor(
         self, y_score: Any, *, segment: Any = None, amount: Any = None, missing: str = "raise"
@@ -243,7 +281,8 @@ class OperatingPoint:
         Returns
         -------
         Monitoring
-            An object with `.drifted`, the `.findings` in words, and the shares of the `.actions`.
+            An object with `.drifted`, the `.findings` in words, the shares of the `.actions`, and
+            the measures that are `.expected` on these rows.
 
         See Also
         --------
@@ -271,7 +310,8 @@ class OperatingPoint:
             )
         rule = record.rule
         space = rule.space
-        amount = rule.needed(segment=segment, amount=amount)["amount"]
+        rule.needed(segment=segment, amount=amount)
+        amount = amount if space.has_amounts else None
         # Segments are watched for drift even if the rule does not look at them.
         segment = segment if space.segments else None
         row_format = RowFormat(
@@ -283,7 +323,7 @@ class OperatingPoint:
             lenient=True,
         )
         rows = unlabelled(row_format, y_score, segment, amount)
-        return monitor(rule, record.profile, sharded(rows, len(space.classes)))
+        return monitor(record, record.profile, sharded(rows, len(space.classes)))
 
     def export(
         self,

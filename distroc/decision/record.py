@@ -23,6 +23,7 @@ from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array, Floats
+from distroc.rules.calibration import Calibration
 from distroc.rules.rule import Rule
 from distroc.rules.stages import STAGES, Choice, Temperature
 
@@ -80,6 +81,7 @@ class Record:
     score_columns: tuple[str, ...] = ()  # likewise its scores, in the order of the classes
     origin: Origin = field(default_factory=Origin)
     across: Across | None = None  # if it was judged over slices, or by its regret
+    calibration: Calibration | None = None  # that tuning fitted, even if the rule does without it
 
     @classmethod
     def judge(
@@ -154,6 +156,7 @@ class Record:
             "columns": dict(self.columns) or None,
             "score_columns": list(self.score_columns) or None,
             "profile": self.profile and self.profile.to_json(),
+            "calibration": self.calibration and self.calibration.to_json(rule),
         }
         document = {
             "distroc_format": FORMATS[-1],
@@ -215,8 +218,10 @@ class Record:
             confidence=document.get("confidence"),
             guaranteed=document.get("guaranteed"),
         )
+        rule = replace(_rule_of(document, goal.space), prices=document.get("prices"))
+        calibration = document.get("calibration")
         return cls(
-            rule=replace(_rule_of(document, goal.space), prices=document.get("prices")),
+            rule=rule,
             goal=goal,
             outcome=outcome,
             argmax=argmax,
@@ -226,6 +231,7 @@ class Record:
             score_columns=tuple(document.get("score_columns", ())),
             origin=origin,
             across=Across.from_json(across) if across else None,
+            calibration=Calibration.from_json(calibration, rule) if calibration else None,
         )
 
 

@@ -1,19 +1,18 @@
 """Calibration, which turns scores into probabilities that fit the rows."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
 from distroc.data.kinds import ScoreKind
-from distroc.data.labels import DecisionSpace
 from distroc.data.rows import Rows
 from distroc.kernels.arrays import Floats
 from distroc.kernels.softmax import centred, log_softmax, softmax
 from distroc.parallel.threads import blas_on_one_thread
-from distroc.rules.rule import Rule
+from distroc.rules.calibration import Calibration
 from distroc.rules.stages import Calibrator, Temperature
 from distroc.tuning.matrix_scaling import fit_matrix, nearest_monotone
 
@@ -30,29 +29,6 @@ _LEAST_MASK = 500.0  # a probability of 1e-300 lies 691 below one of 1
 _JUMP = 100.0  # a mask is so many times as far behind as any real score
 _FEWEST_GAPS = 5  # below such a jump. Among fewer, it may be chance
 _SURE_JUMP = 1e7
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """A calibrator, and for a rule that sees the segment a shift of each segment's logits."""
-
-    kind: ScoreKind
-    calibrator: Calibrator
-    segment_shifts: Floats | None = None  # of shape (S, C)
-
-    def proba(self, rows: Rows) -> Floats:
-        """Return each row's probabilities, of shape (N, C)."""
-        logits = self.calibrator(self.kind.logs(rows.values))
-        if self.segment_shifts is not None:
-            logits = centred(logits + self.segment_shifts[rows.segments])
-        return softmax(logits)
-
-    def bayes_rule(self, space: DecisionSpace, costs: Floats) -> Rule:
-        """Return the rule of least expected cost, for costs of shape (C, A) or (P, S, C, A)."""
-        if self.segment_shifts is not None:
-            # Shifting a class's logit ranks the actions as scaling its costs does.
-            costs = costs * np.exp(self.segment_shifts)[..., None]
-        return Rule.least_cost(space, self.kind, costs, self.calibrator)
 
 
 def fit_calibration(

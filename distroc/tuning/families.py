@@ -14,6 +14,7 @@ from distroc.goals.goal import Goal, Rank
 from distroc.goals.objectives import Cost, UserFunction
 from distroc.kernels.arrays import Array, Floats
 from distroc.limits import MAX_PRICED_CELLS
+from distroc.rules.calibration import Calibration
 from distroc.rules.rule import Rule, count_rules, has_argmax
 from distroc.rules.stages import Temperature
 from distroc.tuning.budget import Budget
@@ -24,7 +25,6 @@ from distroc.tuning.calibrated import (
     chow_rule,
     expected_gain,
 )
-from distroc.tuning.calibration import Calibration
 from distroc.tuning.linearise import MAX_FUNCTION_CELLS, can_linearise, include_absent_classes
 from distroc.tuning.recipe import Recipe
 from distroc.tuning.search.local import Search

@@ -5,8 +5,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from distroc.data.rows import Rows
 from distroc.data.scored_rows import ScoredRows
 from distroc.data.scores import Scores, rows_of
+from distroc.data.summary import count_support
 from distroc.decision.point import OperatingPoint
 from distroc.decision.profile import Profile
 from distroc.decision.record import Certificate, Record
@@ -16,6 +18,7 @@ from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.goals.measures import SelectiveAccuracy, quote
 from distroc.kernels.arrays import Array
+from distroc.rules.calibration import Calibration
 from distroc.rules.rule import Rule, count_beside_argmax
 from distroc.tuning.budget import Budget
 from distroc.tuning.cross_validation import Guaranteed, folds_of_every_rule, summarise
@@ -149,7 +152,8 @@ def optimize(
     is_sampled = rows.has_sampling_weights or not sample.is_whole
     profile = Profile.of(record.rule, full_goal, sampled_rows, weights_are_counts=not is_sampled)
     held_out = summarise(recipe.goal, folds, found.tuner.name, is_sampled) if folds else None
-    return OperatingPoint(replace(record, profile=profile), held_out)
+    kept = _calibration_to_keep(found, sampled_rows, is_sampled)
+    return OperatingPoint(replace(record, profile=profile, calibration=kept), held_out)
 
 
 @dataclass(frozen=True)
@@ -214,6 +218,18 @@ def _record(found: _Found, goal: Goal, rows: ScoredRows) -> Record:
         tables, argmax_table = count_beside_argmax(rows, [rule])
         table = tables[..., 0]
     return Record.judge(rule, goal, table, argmax_table, found.certificate).tuned_on(rows)
+
+
+def _calibration_to_keep(found: _Found, rows: Rows, is_sampled: bool) -> Calibration | None:
+    """Return the tuner's calibration, with the effective number of `rows` that fitted it."""
+    calibration = found.tuner.calibration
+    if calibration is None or found.rule.name == "weights":
+        return None
+    weights = rows.frequencies
+    weight_per_draw = weights @ weights / weights.sum() if is_sampled else 1.0  # Kish's formula
+    support = count_support(found.tuner.rows, len(found.rule.space.classes)) / weight_per_draw
+    shifts = calibration.segment_shifts if "segment" in found.rule.needs else None
+    return replace(calibration, segment_shifts=shifts, support=support.round(3))
 
 
 def _refuse_free_abstention(goal: Goal, record: Record) -> None:

@@ -10,7 +10,8 @@ from distroc.data.sampling import Sample, as_seed, merged, take_sample
 from distroc.data.scored_rows import ScoredRows
 from distroc.errors import Arg, InputError, check_choice
 from distroc.goals.goal import Goal
-from distroc.tuning.calibration import CALIBRATIONS, Calibration, fit_calibration
+from distroc.rules.calibration import Calibration
+from distroc.tuning.calibration import CALIBRATIONS, fit_calibration
 
 
 @dataclass(frozen=True)

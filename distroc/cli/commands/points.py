@@ -239,7 +239,7 @@ def monitor(
         table = reading.open(scores, rule)
         with cluster.local(), table.placing_errors():
             result = rule.monitor(**table.load(), missing=missing)
-        show_monitoring(result, as_json)
+            show_monitoring(result, as_json)  # which reads the rows again
         if result.drifted:
             session.fail_check("the scores have drifted.")
 

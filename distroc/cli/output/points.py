@@ -10,11 +10,11 @@ from distroc.cli.output.ranking import estimate_json
 from distroc.cli.output.text import say, say_json, say_paragraphs, say_table, strict
 from distroc.data.scores import Scores
 from distroc.decision import describe
-from distroc.decision.monitoring import Monitoring, describe_monitoring
+from distroc.decision.monitoring import Monitoring, describe_expected, describe_monitoring
 from distroc.decision.point import OperatingPoint, record_of
 from distroc.decision.record import HeldOut, Record
 from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
-from distroc.errors import warn
+from distroc.errors import InputError, warn
 from distroc.estimate import check_confidence
 from distroc.goals.goal import Goal
 from distroc.report.evidence import Evidence, describe_segment_values
@@ -86,11 +86,22 @@ def _evidence_json(evidence: Evidence) -> dict[str, Any]:
 
 
 def show_monitoring(result: Monitoring, as_json: bool) -> None:
+    try:
+        expected = result.expected
+    except InputError as reason:
+        explanation = f"No measures can be expected: {reason.for_command_line()}"
+        about_expected = {"expected": None, "assumption": None, "explanation": explanation}
+        blocks: list[Block] = [explanation]
+    else:
+        records = strict(expected.reset_index().to_dict("records"))
+        about_expected = {"expected": records, **expected.attrs}
+        blocks = describe_expected(expected)
     if as_json:
         actions = result.actions.reset_index().to_dict("records")
-        say_json(vars(result) | {"drifted": result.drifted, "actions": actions})
+        found = {"n_rows": result.n_rows, "findings": result.findings, "actions": actions}
+        say_json(found | {"drifted": result.drifted} | about_expected)
     else:
-        say_paragraphs(describe_monitoring(result))
+        say_paragraphs([*describe_monitoring(result), *blocks])
 
 
 def show_tuned(point: OperatingPoint, priors: pd.DataFrame | None, as_json: bool) -> None:
