@@ -1,8 +1,9 @@
 """The gain of one rule over another on the same rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,16 +13,24 @@ from distroc.data.rows import Rows
 from distroc.data.scored_rows import ScoredRows
 from distroc.data.scores import Scores, rows_of
 from distroc.data.segments import SegmentIndex
+from distroc.data.summary import add_arrays
 from distroc.decision import bootstrap, doubts
 from distroc.decision.cells import Cells, Decider, Tally, count_cells
 from distroc.decision.dependence import Dependence
-from distroc.decision.evaluation import BASELINE_SCORES, decide_in_memory, evaluate, match
+from distroc.decision.evaluation import (
+    BASELINE_SCORES,
+    decide_in_memory,
+    dependence_of,
+    evaluate,
+    match,
+)
 from distroc.decision.record import Record
+from distroc.decision.results import Outcome
 from distroc.errors import InputError, check_choice, collecting, listing, warn
 from distroc.estimate import Estimate, check_confidence, two_sided_pvalue, undefined, z_score
 from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal
-from distroc.kernels.arrays import Floats, Ints
+from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.rules.rule import Rule, has_argmax
 
 
@@ -54,30 +63,59 @@ class Baseline:
         return self.actions[self.rule.decide(rows.with_segments(self.segments))]
 
 
-def compare(
-    record: Record,
-    scores: Scores,
-    baseline: str | Record,
-    baseline_scores: Scores | None,
-    confidence: float,
-    groups: Any,
-) -> Estimate:
-    """Estimate a point's gain over a baseline, as `OperatingPoint.compare` describes."""
+@dataclass(frozen=True)
+class Always:
+    """The baseline that takes one action, whatever the scores are."""
+
+    action: int  # its place among the point's
+
+    def decide(self, rows: Rows) -> Ints:
+        return np.full(len(rows), self.action)
+
+
+class Pairing(NamedTuple):
+    """A point's rule and a baseline, with the rows on which both can decide."""
+
+    rule: Rule
+    baseline: Decider
+    goal: Goal
+    rows: ScoredRows
+    are_alike: bool  # whether no row could tell them apart
+
+
+def _pair(
+    record: Record, scores: Scores, baseline: str | Record | Always, baseline_scores: Scores | None
+) -> Pairing:
     rule, goal, rows = match(record, scores)
+    if isinstance(baseline, Always):
+        return Pairing(rule, baseline, goal, rows, are_alike=False)
     if isinstance(baseline, Record):
         if baseline_scores is None:
             doubts.refuse_other_model(record, baseline)
         other_rule, _, other_rows = match(baseline, baseline_scores or scores)
     else:
         other_rows = rows if baseline_scores is None else rows_of(baseline_scores)
-        other_rule = _named_rule(baseline, other_rows.kind, goal, rows)
+        other_rule = _named_rule(baseline, other_rows.kind, goal, rows.class_sizes)
         other_rows = other_rows.matched(goal.labels, other_rule.kind)
     other_rule.require(rows.further)
     has_same_scores = baseline_scores in (None, scores) and other_rows.labels == rows.labels
     if not has_same_scores:
         rows = rows.with_scores_of(other_rows, BASELINE_SCORES)
+    are_alike = has_same_scores and rule.space == other_rule.space and rule.is_like(other_rule)
+    return Pairing(rule, Baseline.of(other_rule, goal.space), goal, rows, are_alike)
 
-    deciders: list[Decider] = [rule, Baseline.of(other_rule, goal.space)]
+
+def compare(
+    record: Record,
+    scores: Scores,
+    baseline: str | Record | Always,
+    baseline_scores: Scores | None,
+    confidence: float,
+    groups: Any,
+) -> Estimate:
+    """Estimate a point's gain over a baseline, as `OperatingPoint.compare` describes."""
+    rule, other, goal, rows, are_alike = _pair(record, scores, baseline, baseline_scores)
+    deciders: list[Decider] = [rule, other]
     if groups is None:
         cells = count_cells(rows, goal.space, deciders)
         counts = cells.counts(goal.space)
@@ -95,8 +133,8 @@ def compare(
             has_sampling_weights=rows.has_sampling_weights,
         )
 
-    if has_same_scores and rule.space == other_rule.space and rule.is_like(other_rule):
-        return replace(gain, low=gain.value, high=gain.value)  # no row could tell them apart
+    if are_alike:
+        return replace(gain, low=gain.value, high=gain.value)
     if not record.origin.has_counts(counts):
         return gain
     # These may be the rows that chose the point. One more pass tells.
@@ -104,7 +142,34 @@ def compare(
         return replace(gain, optimistic=evaluate(record, scores).is_optimistic)
 
 
-def _named_rule(name: str, kind: ScoreKind, goal: Goal, rows: ScoredRows) -> Rule:
+def evaluate_baseline(
+    record: Record,
+    scores: Scores,
+    baseline: str | Record | Always,
+    baseline_scores: Scores | None,
+    groups: Any,
+) -> tuple[Outcome, Dependence | None]:
+    """Judge a baseline by the point's goal, and tell how its rows depend on each other."""
+    rule, other, goal, rows, _ = _pair(record, scores, baseline, baseline_scores)
+    table = rows.shards.aggregate("count", _count, add_arrays, goal.space, other).unwrap()
+    outcome = Record.judge(rule, goal, table, None).outcome
+    if rows.has_sampling_weights:
+        outcome = outcome.with_sampled_cells(count_cells(rows, goal.space, [other]), goal.space)
+    if groups is None:
+        return outcome, None
+    return outcome, dependence_of(goal, rows, other, groups)
+
+
+def _count(rows: Rows, space: DecisionSpace, decider: Decider) -> Array:
+    return rows.tally(space, decider.decide(rows))
+
+
+def check_named_rule(name: str, record: Record) -> None:
+    """Refuse argmax or the Bayes rule, if this point's goal or kind of scores has none."""
+    _named_rule(name, record.rule.kind, record.goal, lambda: record.outcome.counts.sum(axis=1))
+
+
+def _named_rule(name: str, kind: ScoreKind, goal: Goal, class_sizes: Callable[[], Array]) -> Rule:
     """Return the baseline that needs no tuning: argmax, or the Bayes rule."""
     check_choice("baseline", name, ("auto", "argmax", "bayes"))
     if not kind.has_columns:
@@ -113,7 +178,7 @@ def _named_rule(name: str, kind: ScoreKind, goal: Goal, rows: ScoredRows) -> Rul
         return Rule.argmax(goal.space, kind)
     if name == "argmax":
         raise InputError("argmax needs every class as an action. Use baseline='bayes'.")
-    costs = goal.bayes_costs(rows.class_sizes())
+    costs = goal.bayes_costs(class_sizes())
     if costs is None:
         other = "'argmax'" if has_argmax(goal.space, kind) else "another point"
         raise InputError(f"{goal.name} has no Bayes rule. Give {other} as baseline.")

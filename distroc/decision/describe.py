@@ -117,8 +117,8 @@ def rule_in_brief(rule: Rule) -> str:
     if threshold is not None:
         return threshold
     if takes_least_cost(rule):
-        if _is_plain_argmax(rule):
-            return "plain argmax" + _abstention_in_words(rule)
+        if is_plain_argmax(rule):
+            return "plain argmax" + abstention_in_words(rule)
         return f"least risk among {listing(rule.space.actions)}"
     parameters = _formatted_parameters(rule)
     shown = [f"{label!r}: {value}" for label, value in parameters.items()]
@@ -136,18 +136,19 @@ def takes_least_cost(rule: Rule) -> bool:
     if len(shifted) == 0:
         return True
     # Chow's rule is argmax with one offset: that of the action by which it abstains.
-    return len(shifted) == 1 and not rule.space.is_class[shifted[0]] and _is_plain_argmax(rule)
+    return len(shifted) == 1 and not rule.space.is_class[shifted[0]] and is_plain_argmax(rule)
 
 
-def _is_uncalibrated(rule: Rule) -> bool:
+def is_uncalibrated(rule: Rule) -> bool:
+    """Tell whether the rule takes the scores as they are."""
     temperature: Temperature | None = rule.stage(Temperature)
     return temperature is not None and temperature.is_plain
 
 
-def _is_plain_argmax(rule: Rule) -> bool:
+def is_plain_argmax(rule: Rule) -> bool:
     """Tell whether the rule's utilities are just the scores' probabilities."""
     expected_cost: ExpectedCost | None = rule.stage(ExpectedCost)
-    if expected_cost is None or not _is_uncalibrated(rule):
+    if expected_cost is None or not is_uncalibrated(rule):
         return False
     return has_argmax(rule.space, rule.kind) and np.array_equal(
         -expected_cost.costs, rule.space.is_hit
@@ -156,13 +157,13 @@ def _is_plain_argmax(rule: Rule) -> bool:
 
 def _calibrated_in_words(rule: Rule) -> str:
     """Describe a calibrated rule, or the untuned one that tuning has kept in its place."""
-    if _is_plain_argmax(rule):
+    if is_plain_argmax(rule):
         best = "lowest distance" if rule.kind.negated else "highest score"
-        return f"predict the class with the {best} (plain argmax){_abstention_in_words(rule)}"
+        return f"predict the class with the {best} (plain argmax){abstention_in_words(rule)}"
     choice = "take the action of least expected cost"
     if rule.needs:
         choice += f" for the row's {' and '.join(rule.needs)}"
-    if _is_uncalibrated(rule):  # the prices are the tuned rule's, and not in these costs
+    if is_uncalibrated(rule):  # the prices are the tuned rule's, and not in these costs
         return f"trust the scores as they are, and {choice}"
     if rule.prices and any(rule.prices.values()):
         choice += ", with the constraints' prices included"
@@ -170,7 +171,7 @@ def _calibrated_in_words(rule: Rule) -> str:
     return f"calibrate the scores by {calibrator}, and {choice}"
 
 
-def _abstention_in_words(rule: Rule) -> str:
+def abstention_in_words(rule: Rule) -> str:
     """Return the clause that says where argmax gives way to another action, if it ever does."""
     offsets = rule.choice.parameters
     if not offsets.any():
@@ -296,18 +297,24 @@ def _across_in_words(record: Record) -> str:
     return " ".join(sentences)
 
 
-def describe_results(record: Record, most: int = CLASSES_PRINTED) -> list[Block]:
-    """Show each confusion matrix, and last the goal's values side by side."""
+def describe_results(
+    record: Record, most: int = CLASSES_PRINTED, baseline: str = "plain argmax"
+) -> list[Block]:
+    """Show each confusion matrix, and last the goal's values side by side.
+
+    `baseline` names the outcome that stands in the place of the record's `argmax`.
+    """
     goal = record.goal
     outcomes = {"this point": record.outcome}
     if record.argmax:
-        outcomes["plain argmax"] = record.argmax
+        outcomes[baseline] = record.argmax
     table = _standings(record, outcomes)
     counts = {name: outcome.counts for name, outcome in outcomes.items()}
     if len(goal.labels) > most:
         return [*_worst_classes(goal.space, counts), _worst_confusions(record), table]
     matrices = [
-        _confusion(name.capitalize(), matrix, goal.space, most) for name, matrix in counts.items()
+        _confusion(name[0].upper() + name[1:], matrix, goal.space, most)
+        for name, matrix in counts.items()
     ]
     return [*matrices, table]
 

@@ -93,10 +93,15 @@ def evaluate_for_intervals(
         return judged, None
     rule, goal, rows = match(record, scores)
     with collecting():  # `evaluate` has told of dropped rows
-        decided = decide_in_memory(rows.with_groups(groups), [rule])
+        return judged, dependence_of(goal, rows, rule, groups)
+
+
+def dependence_of(goal: Goal, rows: ScoredRows, decider: Decider, groups: Any) -> Dependence:
+    """Measure how a rule's results depend on each other within the groups."""
+    decided = decide_in_memory(rows.with_groups(groups), [decider])
     assert decided.groups is not None
     decisions = [decided.values[:, 0]]
-    return judged, Dependence(goal, decided, decided.groups, decisions, rows.has_sampling_weights)
+    return Dependence(goal, decided, decided.groups, decisions, rows.has_sampling_weights)
 
 
 def decide_in_memory(rows: ScoredRows, deciders: Sequence[Decider]) -> Rows:

@@ -23,7 +23,8 @@ from distroc.goals.objectives import Cost, Objective
 from distroc.goals.segments import members_of
 from distroc.kernels.arrays import Array, Bools, Floats, widen
 
-Status = Literal["met", "missed", "no rows"]
+# An outcome gives the first three. The others are for results that are shown with their evidence.
+Status = Literal["met", "missed", "no rows", "not shown", "within limit", "beyond limit"]
 _SCORES = Term("scores=", "a file of labelled scores")
 
 

@@ -7,14 +7,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from distroc import plot
 from distroc.data.scores import Scores
 from distroc.decision import describe
 from distroc.decision.point import OperatingPoint, record_of
-from distroc.decision.record import Record
-from distroc.decision.results import Outcome
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number, percent
 from distroc.errors import InputError, collecting, warn
 from distroc.goals.conditions import Scenario
@@ -25,7 +22,9 @@ from distroc.goals.objectives import UserFunction
 from distroc.kernels.arrays import Array, Floats
 from distroc.limits import MAX_DRAWN_CURVES
 from distroc.plot.matrices import matrix_size
-from distroc.report.evidence import Evidence, describe_segment_values
+from distroc.report.baselines import NamedBaseline, default_baseline
+from distroc.report.evidence import Evidence, describe_segment_values, without_verdicts
+from distroc.report.opening import Opening
 from distroc.report.page import Page, Picture, Section
 from distroc.rules.stages import Calibrator
 from distroc.surface.analysis.best import find_best
@@ -35,10 +34,6 @@ from distroc.surface.surface import Surface, source_of
 from distroc.tuning.tradeoff_curve import tradeoff_curve
 
 _SHIPPING = "The rule's numbers are rounded here, or left out. To apply it, use the point's file."
-_BAYES_RULE = (
-    "The yardstick is the Bayes rule, which trusts the scores as they are and takes the action of "
-    "least expected cost."
-)
 _MOST_ACROSS = 50  # characters
 _MOST_CURVE_CELLS = 2500  # classes × actions, beyond which a curve would keep the reader waiting
 _MOST_DROPPED = 4  # constraints that are tried without, since each takes a search
@@ -55,6 +50,7 @@ def decision_page(
     point: OperatingPoint,
     surface: Surface | None,
     held_out: Scores | None,
+    baseline: NamedBaseline | None,
     groups: Any,
     confidence: float,
 ) -> Page:
@@ -70,40 +66,45 @@ def decision_page(
     across = record_of(shown).across
     if across is not None and across.method == "pooled":
         rows += f", {across.place}"
-    evidence = Evidence() if held_out is None else Evidence.of(shown, held_out, confidence, groups)
+    baseline = baseline or default_baseline(record_of(shown))
+    if held_out is None:
+        evidence = None
+        results = describe.describe_results(without_verdicts(record_of(shown)), CLASSES_SHOWN)
+    else:
+        evidence = Evidence.of(shown, held_out, baseline, confidence, groups)
+        judged = evidence.judged(record_of(shown))
+        results = describe.describe_results(judged, CLASSES_SHOWN, baseline.title)
+    *matrices, standing = results
 
     record = record_of(point)
     goal = record.goal
-    *matrices, standing = describe.describe_results(record_of(shown), CLASSES_SHOWN)
+    # Cross-validation tried the untuned rules on the point's own scores only.
+    folds = point.held_out if baseline.scores is None else None
+    opening = Opening(record_of(shown), rows, baseline, evidence, folds, confidence)
+
     rule_in_words, *parameters = describe.describe_rule(record.rule, CLASSES_SHOWN)
-    parameter_tables = [_transposed(table) for table in parameters if isinstance(table, Table)]
     certificate = describe.describe_certificate(record, "the rows that chose it")
-    lead: list[Block] = [
-        _paragraph(*_gain_in_words(point, evidence)),
-        _paragraph(
-            describe.describe_goal(goal, record.across)[0],
-            *_constraints_in_words(shown),
-            *_doubts(shown, evidence.intervals),
-        ),
+    details: list[Block] = [
+        describe.describe_goal(goal, record.across)[0],
         _paragraph(rule_in_words, *certificate),
+        *(_transposed(table) for table in parameters if isinstance(table, Table)),
     ]
-    sections = []
-    if len(goal.labels) <= FEW_CLASSES:
-        lead += parameter_tables
-    elif parameter_tables:
-        sections.append(Section("The rule", [rule_in_words, *parameter_tables]))
-    lead.append(standing)
+    prices = describe.describe_prices(record)
+    if prices:
+        prices = ["On the rows that chose the rule, which promise nothing of new ones:", *prices]
 
     reading = f"On {rows}."
     if across is not None and across.method != "pooled" and across.dimensions:
         reading = f"On {rows}, pooled over {across.dimensions}."
     if len(goal.labels) <= CLASSES_SHOWN:
         reading += " A row is a true class, and a column is what the rule decides."
-    sections += [
-        Section("What the constraints cost", describe.describe_prices(record)),
+    sections = [
+        Section("The rule in detail", details),
+        Section("Its results", [f"On {rows}.", standing]),
+        Section("What the constraints cost", prices),
         Section("What it gets right and wrong", [reading, *map(_narrowed, matrices)]),
         Section("In each segment", _segments(shown, evidence, confidence)),
-        Section("How sure this is", _certainty(point, held_out, evidence, confidence)),
+        Section("How sure this is", _certainty(point, evidence, confidence)),
         Section("What it assumes", _assumptions(goal, shown.counts.sum(axis=1))),
         Section("Figures", pictures=_pictures(point, shown, surface, held_out, groups)),
     ]
@@ -120,8 +121,8 @@ def decision_page(
             facts["pooled over"] = source.dimensions.describe()
         sections.append(Section("Alternatives", describe_alternatives(source, point)))
         sections.append(Section("Where it comes from", [facts, _SHIPPING]))
-    lead = [block for block in lead if block]
-    return Page("Recommended decision rule", _headline(shown, rows), lead, caveat, sections)
+    title = "Recommended decision rule"
+    return Page(title, opening.headline(), [], caveat, sections, opening.topics())
 
 
 def _rows_and_caveat(shown: OperatingPoint, *, is_held_out: bool) -> tuple[str, str]:
@@ -129,15 +130,16 @@ def _rows_and_caveat(shown: OperatingPoint, *, is_held_out: bool) -> tuple[str, 
     if is_held_out:
         rows = f"{_size(shown)} held-out rows"
         caveat = (
-            "These results are on held-out rows. They are fair if those rows had no part in "
-            "fitting the model or choosing the rule, and resemble the rows to come."
+            "These results are on held-out rows: cases that were set aside as a test. They are "
+            "fair if those rows had no part in fitting the model or choosing the rule, and "
+            "resemble the rows to come."
         )
     elif shown.optimistic:
         rows = f"the {_size(shown)} rows that chose it"
         caveat = (
-            f"These figures come from {rows}, so they are optimistic, and a constraint that only "
-            "just holds may fail on new rows. Check the rule on held-out rows before you rely on "
-            "it."
+            f"The tables and figures below come from {rows}, so they are optimistic, and a limit "
+            "that only just holds may fail on new rows. Check the rule on held-out rows before "
+            "you rely on it."
         )
     else:
         rows = f"the {_size(shown)} rows on which it was last counted"
@@ -148,15 +150,7 @@ def _rows_and_caveat(shown: OperatingPoint, *, is_held_out: bool) -> tuple[str, 
     return rows, caveat
 
 
-def _gain_in_words(point: OperatingPoint, evidence: Evidence) -> list[Block]:
-    record = record_of(point)
-    gain = evidence.describe_gain(has_constraints=bool(record.goal.constraints))
-    if record.argmax:
-        return ["The yardstick is plain argmax, which takes the likeliest class.", *gain]
-    return [_BAYES_RULE, *gain] if gain else []
-
-
-def _segments(shown: OperatingPoint, evidence: Evidence, confidence: float) -> list[Block]:
+def _segments(shown: OperatingPoint, evidence: Evidence | None, confidence: float) -> list[Block]:
     """Tabulate the segments' results. Leave out small segments, since one may be a person."""
     record = record_of(shown)
     segments = record.goal.space.segments
@@ -166,11 +160,10 @@ def _segments(shown: OperatingPoint, evidence: Evidence, confidence: float) -> l
     hidden = [segment for segment in segments if sizes[segment] < FEW_ROWS]
     if len(hidden) == len(segments):
         blocks = []
-    elif evidence.segments is None:
+    elif evidence is None:
         blocks = describe_segment_values(shown, hidden)
     else:
-        large = evidence.segments[~evidence.segments.index.isin(hidden)]
-        blocks = describe.describe_segments(large, confidence)
+        blocks = evidence.describe_segments(confidence, hidden)
     n_left_out = sum(sizes[segment] > 0 for segment in hidden)
     if n_left_out:
         blocks.append(
@@ -210,101 +203,22 @@ def _size(point: OperatingPoint) -> str:
     return f"{size} weighted" if is_weighted else size
 
 
-def _headline(point: OperatingPoint, rows: str) -> str:
-    """State the result in a sentence. The command prints only this, and some will read no more."""
+def _certainty(point: OperatingPoint, evidence: Evidence | None, confidence: float) -> list[Block]:
+    if evidence is None:
+        return []
     record = record_of(point)
     goal = record.goal
-    outcome = record.outcome
-    argmax = record.argmax
-    result = _result_in_words(record)
-    if goal.priors is not None or any(s.priors is not None for s in goal.scenarios):
-        rows += ", at the assumed shares of the classes"
-
-    missed = _with_status("missed", goal, outcome)
-    proviso = ""
-    if len(missed) > 1:
-        proviso = f" It misses {len(missed)} constraints."
-    elif missed:
-        proviso = " It misses a constraint."
-    elif _with_status("no rows", goal, outcome):
-        proviso = " These rows cannot test every constraint."
-    elif argmax and _with_status("missed", goal, argmax):
-        proviso = " It meets every constraint, and plain argmax does not."
-    return f"{result}, on {rows}.{proviso}"
-
-
-def _result_in_words(record: Record) -> str:
-    """Set the value that chose the point against plain argmax's."""
-    goal = record.goal
-    across = record.across
-    if across is None or across.method == "pooled":
-        name = f"{goal.name} per row" if goal.objective.sign > 0 else goal.name
-        argmax_value = None if record.argmax is None else record.argmax.value
-    else:
-        name = across.name(goal)
-        argmax_value = across.argmax_value
-    name = name if "[" in name else name.replace("_", " ")
-    if across is not None and across.method != "pooled" and across.dimensions:
-        name += f" over {across.dimensions}"
-
-    shown = number(record.value)
-    if argmax_value is None or not np.isfinite([record.value, argmax_value]).all():
-        return f"This rule's {name} is {shown}"
-    if shown == number(argmax_value):
-        return f"This rule's {name} is {shown}, as is plain argmax's"
-    verb = "lowers" if record.value < argmax_value else "raises"
-    return f"This rule {verb} the {name} from {number(argmax_value)} to {shown}"
-
-
-def _with_status(status: str, goal: Goal, outcome: Outcome) -> list[str]:
-    return [str(c) for c in goal.constraints if outcome.status_of(goal, c) == status]
-
-
-def _constraints_in_words(point: OperatingPoint) -> list[str]:
-    record = record_of(point)
-    if not record.goal.constraints:
-        return []
-    missed = _with_status("missed", record.goal, record.outcome)
-    untested = _with_status("no rows", record.goal, record.outcome)
-    faults = []
-    if missed:
-        faults.append(f"On these rows it misses {' and '.join(missed)}.")
-    if untested:
-        faults.append(f"There is no row to test {' and '.join(untested)}.")
-    return faults or ["It meets every constraint on these rows."]
-
-
-def _doubts(point: OperatingPoint, intervals: pd.DataFrame | None) -> list[Block]:
-    """Name the constraints that are met, but not at both ends of their intervals."""
-    if intervals is None:
-        return []
-    goal = record_of(point).goal
-    outcome = record_of(point).outcome
-    unsure = [
-        str(constraint)
-        for constraint in goal.constraints
-        if outcome.status_of(goal, constraint) == "met"
-        and constraint.miss(intervals.loc[constraint.measure.text].to_numpy()).any()
-    ]
-    if not unsure:
-        return []
-    return [f"On new rows, the intervals do not rule out a miss of {' or '.join(unsure)}."]
-
-
-def _certainty(
-    point: OperatingPoint, held_out: Scores | None, evidence: Evidence, confidence: float
-) -> list[Block]:
-    if held_out is None:
-        return []
-    intervals = evidence.intervals
-    goal = record_of(point).goal
-    chosen = describe.describe_results(record_of(point), 0)[-1]
+    blocks: list[Block] = []
+    gain = evidence.describe_gain(has_constraints=bool(goal.constraints))
+    if gain:
+        blocks.append(_paragraph(*gain))
+    if evidence.intervals is not None:
+        table = describe.describe_intervals(evidence.intervals, confidence, goal, CLASSES_SHOWN)
+        blocks.append(table)
+    chosen = describe.describe_results(without_verdicts(record), 0)[-1]
     assert isinstance(chosen, Table)
     caption = "Where it was chosen" if point.optimistic else "On earlier rows"
-    chosen = replace(chosen, caption=caption)
-    if intervals is None:
-        return [chosen]
-    return [describe.describe_intervals(intervals, confidence, goal, CLASSES_SHOWN), chosen]
+    return [*blocks, replace(chosen, caption=caption)]
 
 
 def _assumptions(goal: Goal, support: Array) -> list[Block]:
@@ -382,7 +296,7 @@ def describe_alternatives(source: Source, point: OperatingPoint) -> list[Block]:
         counts_of[name] = find_best(source, other).counts
     header = ["", goal.name, "accuracy", "mean recall", "lowest recall"]
     if goal.constraints:
-        header.append("constraints met")
+        header.append("within limits")
     rows = [[name, *_judged(goal, counts)] for name, counts in counts_of.items()]
     return [
         "What other aims would choose from the same surface, on the rows that chose the point.",

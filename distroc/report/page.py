@@ -56,12 +56,30 @@ class Section:
 
 
 @dataclass(frozen=True)
+class Check:
+    """A constraint in a sentence, and how it stands."""
+
+    status: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Topic:
+    """A paragraph of the opening, beside its heading."""
+
+    heading: str
+    text: str
+    checks: Sequence[Check] = ()
+
+
+@dataclass(frozen=True)
 class Page:
     title: str
     headline: str  # the answer
     lead: Sequence[Block]
     caveat: str  # how far the figures can be trusted
     sections: Sequence[Section]
+    topics: Sequence[Topic] = ()  # in plain words, before the lead
 
     def html(self, warned: Sequence[str]) -> str:
         return template("page.html").render(

@@ -6,11 +6,13 @@ from typing import Any, Unpack
 
 import xarray as xr
 
+from distroc.data.labels import Label
 from distroc.data.scores import Scores, rows_of
-from distroc.decision.point import OperatingPoint
+from distroc.decision.point import OperatingPoint, record_of
 from distroc.errors import Arg, DistrocWarning, InputError, collecting, warn
 from distroc.estimate import check_confidence
 from distroc.goals.keywords import GoalKeywords, takes_goal
+from distroc.report.baselines import as_baseline
 from distroc.report.decision import decision_page
 from distroc.report.page import Page
 from distroc.report.study import study_page
@@ -29,6 +31,8 @@ def write_report(
     path: PathOrUrl,
     *,
     held_out: Scores | None = None,
+    baseline: OperatingPoint | PathOrUrl | Label | None = None,
+    baseline_scores: Scores | None = None,
     groups: Any = None,
     confidence: float = 0.95,
     title: str | None = None,
@@ -46,8 +50,15 @@ def write_report(
         The file to write. An earlier report is replaced.
     held_out : Scores, optional
         Rows that did not choose the point. The report then leads with the results on these, with
-        intervals and the paired gain over plain argmax, or over the Bayes rule if the actions
-        are not the classes.
+        intervals and the paired gain over the baseline.
+    baseline : OperatingPoint, path, "argmax", "bayes" or an action, optional
+        The rule in use today: a point or its file, an untuned rule, or one action that is always
+        taken. By default it is argmax; or the Bayes rule, for costs with further actions; or the
+        best single action, where there is neither, as for a marker.
+    baseline_scores : Scores, optional
+        The scores of the held-out rows on which the baseline decides, as in
+        `OperatingPoint.compare`. A point that other scores tuned needs them. If its model is the
+        same, give `held_out` again.
     groups : array-like of shape (N,), optional
         The group of each held-out row, such as its patient. The intervals allow for them.
     confidence : float
@@ -57,7 +68,7 @@ def write_report(
     overwrite : bool
         Whether to replace a file that is not a report.
     storage_options : dict, optional
-        For fsspec.
+        For fsspec, for the report and for a baseline's file.
     **goal
         For a surface, as in `Surface.best`.
 
@@ -81,6 +92,9 @@ def write_report(
         Location.of(path, storage_options),
         dict(goal),
         held_out=held_out,
+        baseline=baseline,
+        baseline_scores=baseline_scores,
+        baseline_options=storage_options,
         groups=groups,
         confidence=confidence,
         title=title,
@@ -94,22 +108,34 @@ def write(
     goal: dict[str, Any],
     *,
     held_out: Scores | None,
+    baseline: Any,
+    baseline_scores: Scores | None,
     groups: Any,
     confidence: float,
     title: str | None,
     overwrite: bool,
+    baseline_options: StorageOptions = None,
     warned: Sequence[DistrocWarning] = (),
 ) -> Page:
     """Write the report. Its own warnings, and those in `warned`, are shown in it and issued."""
-    check_not_input(location, _inputs(result, held_out))
+    check_not_input(location, _inputs(result, held_out, baseline_scores))
     REPORT.check(location, overwrite=overwrite)
     check_confidence(confidence)
-    if groups is not None and held_out is None:
-        raise InputError(Arg("groups"), " belongs to held-out rows. Give ", Arg("held_out"), ".")
+    for name, value in {"groups": groups, "baseline_scores": baseline_scores}.items():
+        if value is not None and held_out is None:
+            raise InputError(Arg(name), " belongs to held-out rows. Give ", Arg("held_out"), ".")
     raised: list[DistrocWarning] = []
     try:
         with collecting() as raised:
-            page = _page(result, held_out, groups, confidence, goal)
+            point = _point_of(result, goal)
+            if point is None:
+                page = _study_page(result, held_out, baseline)
+            else:
+                surface = result if isinstance(result, Surface) else None
+                named = as_baseline(baseline, baseline_scores, record_of(point), baseline_options)
+                if named is not None and named.file is not None:
+                    check_not_input(location, [named.file])
+                page = decision_page(point, surface, held_out, named, groups, confidence)
     finally:
         messages = {str(warning): warning for warning in [*warned, *raised]}
         for warning in messages.values():
@@ -120,18 +146,20 @@ def write(
     return page
 
 
-def _inputs(result: object, held_out: Scores | None) -> list[Location]:
-    inputs = [] if held_out is None else list(rows_of(held_out).source_files)
+def _inputs(result: object, *all_scores: Scores | None) -> list[Location]:
+    inputs: list[Location] = []
+    for scores in all_scores:
+        if scores is not None:
+            inputs += rows_of(scores).source_files
     if isinstance(result, Surface):
         inputs += map(Location.of, source_of(result).stores)
     return inputs
 
 
-def _page(
-    result: object, held_out: Scores | None, groups: Any, confidence: float, goal: dict[str, Any]
-) -> Page:
+def _point_of(result: object, goal: dict[str, Any]) -> OperatingPoint | None:
+    """Return the point that the report recommends, or `None` for a study."""
     if isinstance(result, Surface):
-        return decision_page(result.best(**goal), result, held_out, groups, confidence)
+        return result.best(**goal)
     if not isinstance(result, OperatingPoint | xr.Dataset):
         raise InputError(
             f"a report is on a Surface, OperatingPoint or study, not a {type(result).__name__}."
@@ -139,8 +167,12 @@ def _page(
     given = [name for name, value in goal.items() if value is not None]
     if given:
         raise InputError(f"only a report on a surface takes a goal. Leave out the {given[0]}.")
-    if isinstance(result, OperatingPoint):
-        return decision_page(result, None, held_out, groups, confidence)
+    return result if isinstance(result, OperatingPoint) else None
+
+
+def _study_page(cube: Any, held_out: Scores | None, baseline: Any) -> Page:
+    if baseline is not None:
+        raise InputError("a study compares its own rules. Leave out ", Arg("baseline"), ".")
     if held_out is not None:
         raise InputError("a study has its own held-out rows. Leave out the held-out scores.")
-    return study_page(result)
+    return study_page(cube)

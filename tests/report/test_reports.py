@@ -59,7 +59,9 @@ def test_it_leads_with_the_gain_and_shows_what_a_constraint_costs(surface):
     text = read()
     verb = "lowers" if best < cost(OWN, 1) else "raises"
     assert f"{verb} the cost per row from {cost(OWN, 1):.4g} to {best:.4g}, on the 250" in text
-    assert "meets every constraint" in text
+    assert "It is not shown to meet the limit." in text
+    assert "(within limit)" in text
+    assert "(met)" not in text
     assert "they are optimistic" in text
     assert f"without recall[0] >= 0.9 {costs.min():.4g} " in text
     fewest = re.search(r"the fewest errors \S+ (\S+)", text)[1]
@@ -101,9 +103,9 @@ def test_warnings_missed_constraints_and_scenarios_are_in_the_page():
     with pytest.warns(dr.DistrocWarning, match="edge of the grid"):
         dr.write_report(narrow, "r.html", held_out=blind, title="<i>Q3</i>", **goal)
     text = read()
-    assert text.startswith("<i>Q3</i> This rule")
+    assert text.startswith("<i>Q3</i> Compared with")
     assert "Warning: the best point is on the edge of the grid" in text
-    assert "it misses recall[0] >= 0.3" in text
+    assert "Missed The share of 0 cases that are found must be at least 30%. It is 0%" in text
     assert f"in scenarios[0] in scenarios[1] 0 {(TRUTH == 0).mean():.1%} 10.0% 20.0%" in text
 
 
@@ -111,13 +113,13 @@ def test_warnings_missed_constraints_and_scenarios_are_in_the_page():
 def test_the_headline_tells_of_constraints_and_priors(surface):
     point = surface.best(costs=COSTS, priors=[0.6, 0.3999, 0.0001], constraints="recall[2] >= 0.9")
     dr.write_report(point, "r.html")
-    assert "shares of the classes. It meets every constraint, and plain argmax does not." in read()
+    assert "at the assumed shares of the classes. It is not shown to meet the limit." in read()
     assert re.search(r" 2 [\d.]+% 0.01% ", read())
     assert "numbers are rounded here" in read()
 
     with pytest.warns(dr.DistrocWarning, match="far from its prior"):
         dr.write_report(point, "r.html", held_out=dr.Scores(TRUTH, SCORES * [1, 1, 0]))
-    assert "It misses a constraint." in read().partition("The yardstick")[0]
+    assert "It misses the limit." in read().partition("The rule ")[0]
 
 
 @pytest.mark.usefixtures("no_pictures")
@@ -125,7 +127,7 @@ def test_a_constraint_on_a_class_with_no_held_out_rows_is_neither_met_nor_missed
     point, rows = surface.best(costs=COSTS, constraints="recall[2] >= 0.9"), TRUTH < 2
     lacking = dr.Scores(TRUTH[rows], SCORES[rows], labels=range(3))
     dr.write_report(point, "r.html", held_out=lacking)
-    assert "There is no row to test recall[2] >= 0.9." in read()
+    assert "must be at least 90%. There is no row to test it." in read()
     assert "misses" not in read()
     assert f"over plain argmax: {cost(rows, 1) - cost(rows, point.weights):.4g}," in read()
 
@@ -133,15 +135,6 @@ def test_a_constraint_on_a_class_with_no_held_out_rows_is_neither_met_nor_missed
     with pytest.warns(dr.DistrocWarning, match="priors gives a share"):
         dr.write_report(point, "r.html", held_out=lacking)
     assert "precision[2] >= 0.5 n/a (no rows)" in read()
-
-
-@pytest.mark.usefixtures("no_pictures")
-def test_a_constraint_that_is_met_within_its_interval_is_doubted(surface):
-    new = dr.Scores(TRUTH[NEW], SCORES[NEW])
-    recall = surface.point((10, 10)).evaluate(new).rates[0, 0]
-    floors = [f"recall[0] >= {recall - 0.01:.2f}", "recall[1] >= 0.1"]
-    dr.write_report(surface.point((10, 10), constraints=floors), "r.html", held_out=new)
-    assert f"do not rule out a miss of recall[0] >= {round(recall - 0.01, 2)}. " in read()
 
 
 @pytest.mark.usefixtures("no_pictures")

@@ -179,6 +179,17 @@ def report(
     held_out: Annotated[
         str | None, Option(metavar="SCORES", help="Rows that did not choose the point.")
     ] = None,
+    baseline: Annotated[
+        str | None,
+        Option(
+            metavar="POINT|ACTION|argmax|bayes",
+            help="The rule in use today, to compare with. Default: argmax, or the Bayes rule.",
+        ),
+    ] = None,
+    baseline_scores: Annotated[
+        str | None,
+        Option(metavar="SCORES", help="The held-out rows, as the baseline's model scores them."),
+    ] = None,
     target: opt.Target = "",
     group: opt.Group = None,
     confidence: opt.Level = 0.95,
@@ -200,7 +211,9 @@ def report(
             raise InputError("--held-out and --target go together. Give both, or neither.")
         if group and not held_out:
             raise InputError("--group names a column of the held-out scores. Give --held-out.")
-        tables = [held_out, *goal.files, *reading.files(target, group)]
+        if baseline_scores and not held_out:
+            raise InputError("--baseline-scores belongs to held-out rows. Give --held-out.")
+        tables = [held_out, baseline_scores, *goal.files, *reading.files(target, group)]
         location = destination(out, REPORT, tables=tables, others=[store], overwrite=overwrite)
         origin = Location.of(store)
         with collecting() as warned:
@@ -216,12 +229,21 @@ def report(
             rows = groups = None
             if held_out:
                 rows, groups = reading.read_with_groups(held_out, target, group, like=like)
+            baseline_rows = None
+            if baseline_scores:
+                is_file = baseline and Location.of(baseline).read_bytes(1) is not None
+                other = dr.OperatingPoint.load(baseline) if baseline and is_file else like
+                baseline_rows, _ = reading.read_with_groups(
+                    baseline_scores, target, None, like=other
+                )
         with cluster.local():
             page = write(
                 result,
                 location,
                 keywords,
                 held_out=rows,
+                baseline=baseline,
+                baseline_scores=baseline_rows,
                 groups=groups,
                 confidence=confidence,
                 title=title,

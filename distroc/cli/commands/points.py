@@ -152,7 +152,7 @@ def evaluate(
         Option(metavar="observed|A=P,…", help="Judge at these class shares. Default: the point's."),
     ] = None,
     check: Annotated[
-        bool, Option("--check", help="Exit with 4 if a constraint is missed.")
+        bool, Option("--check", help="Exit with 4 if a measure is beyond its limit.")
     ] = False,
     group: opt.Group = None,
     as_json: opt.Json = False,
@@ -170,7 +170,7 @@ def evaluate(
             shares = priors if priors in (None, "observed") else opt.parse_priors(priors)
             judged = show_evaluation(rule, rows, shares, groups, confidence, as_json)
         if check and not judged.constraints_met:
-            session.fail_check("the point misses a constraint, or these rows cannot judge one.")
+            session.fail_check("the point misses a constraint, or these rows do not show one.")
 
 
 def apply(

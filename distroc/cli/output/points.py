@@ -17,6 +17,7 @@ from distroc.display import CLASSES_PRINTED, Block, Table, number, percent
 from distroc.errors import InputError, warn
 from distroc.estimate import check_confidence
 from distroc.goals.goal import Goal
+from distroc.report.baselines import ARGMAX, default_baseline
 from distroc.report.evidence import Evidence, describe_segment_values
 from distroc.tuning.families import title_of
 
@@ -26,12 +27,17 @@ _SAME_ROWS: list[Block] = [
 ]
 
 
-def show_point(point: OperatingPoint, *more: list[Block]) -> None:
+def show_point(point: OperatingPoint, *more: list[Block], evidence: Evidence | None = None) -> None:
     record = record_of(point)
+    if evidence is None:
+        results = describe.describe_results(record)
+    else:
+        judged = evidence.judged(record)
+        results = describe.describe_results(judged, baseline=evidence.baseline.title)
     say_paragraphs(
         describe.describe_goal(record.goal, record.across),
         describe.describe_rule(record.rule),
-        describe.describe_results(record),
+        results,
         describe.describe_prices(record),
         *more,
     )
@@ -45,7 +51,8 @@ def show_evaluation(
     point = rule.evaluate(scores, priors=priors)
     record = record_of(point)
     goal = record.goal
-    evidence = Evidence.of(point, scores, confidence, groups)
+    baseline = ARGMAX if record.argmax else default_baseline(record)
+    evidence = Evidence.of(point, scores, baseline, confidence, groups)
     observed = point.value
     if not math.isnan(observed):
         observed = goal.with_priors(None).value(record.outcome.table)
@@ -53,6 +60,7 @@ def show_evaluation(
         more = {
             "observed_value": observed,
             "constraints_met": point.constraints_met,
+            "constraint_status": None if point.optimistic else _statuses(evidence.judged(record)),
             "optimistic": point.optimistic,
         }
         say_json(record.to_json() | strict(_evidence_json(evidence) | more))
@@ -68,10 +76,17 @@ def show_evaluation(
         return point
     if evidence.intervals is not None:
         paragraphs.append([describe.describe_intervals(evidence.intervals, confidence, goal)])
-    if evidence.segments is not None:
-        paragraphs.append(describe.describe_segments(evidence.segments, confidence))
-    show_point(point, *paragraphs, evidence.describe_gain(has_constraints=bool(goal.constraints)))
+    paragraphs.append(evidence.describe_segments(confidence))
+    if "not shown" in _statuses(evidence.judged(record)).values():
+        paragraphs.append(["A constraint is not shown where its interval includes its limit."])
+    paragraphs.append(evidence.describe_gain(has_constraints=bool(goal.constraints)))
+    show_point(point, *paragraphs, evidence=evidence)
     return point
+
+
+def _statuses(record: Record) -> dict[str, str]:
+    goal = record.goal
+    return {str(c): record.outcome.status_of(goal, c) for c in goal.constraints}
 
 
 def _evidence_json(evidence: Evidence) -> dict[str, Any]:
@@ -80,7 +95,7 @@ def _evidence_json(evidence: Evidence) -> dict[str, Any]:
     return {
         "intervals": None if intervals is None else intervals.to_dict("index"),
         "by_segment": None if segments is None else segments.reset_index().to_dict("records"),
-        "baseline": evidence.baseline,
+        "baseline": evidence.gain and evidence.baseline.name,
         "gain": evidence.gain and estimate_json(evidence.gain),
     }
 
