@@ -97,15 +97,13 @@ class Opening:
         record = self.record
         across = record.across
         name = self._name()
-        argmax_value = None if record.argmax is None else record.argmax.value
+        argmax_value = math.nan if record.argmax is None else record.argmax.value
         if across is not None and across.method != "pooled":
             name = _spaced(across.name(record.goal))
             if across.dimensions:
                 name += f" over {across.dimensions}"
-            argmax_value = across.argmax_value
-        is_compared = self.baseline.name == "argmax" and argmax_value is not None
-        if is_compared and np.isfinite([record.value, argmax_value]).all():
-            assert argmax_value is not None
+            argmax_value = math.nan if across.argmax_value is None else across.argmax_value
+        if self.baseline.name == "argmax" and np.isfinite([record.value, argmax_value]).all():
             change = _change(name, argmax_value, record.value)
             return f"Compared with {self.baseline.plain_title}, it {change}, {self._place}."
         return f"Its {name} is {number(record.value)}, {self._place}."
