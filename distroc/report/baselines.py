@@ -63,7 +63,7 @@ def default_baseline(record: Record) -> NamedBaseline:
             return BAYES
     best = _always(record, _best_single_action(record))
     return replace(
-        best, explanation=f"{best.explanation}, since no other single action does better"
+        best, explanation=f"{best.explanation}, which suits the goal best of all single actions"
     )
 
 

@@ -53,7 +53,11 @@ def measure_in_words(measure: Objective) -> str:
     if not isinstance(measure, Measure) or measure.name not in _MEASURES:
         return f"the measure {measure.text!r}"
     choices = measure.choices(measure.space)
-    labels = [repr(names[place]) for names, place in zip(choices, measure.places, strict=False)]
+    labels = []
+    for noun, names, place in zip(measure.takes, choices, measure.places, strict=False):
+        label = names[place]
+        # A bare number would read as a count, as in "the share of 2 cases".
+        labels.append(repr(label) if isinstance(label, str) else f"{noun} {label}")
     return _MEASURES[measure.name].format(*labels)
 
 
@@ -115,10 +119,7 @@ def rule_in_words(rule: Rule) -> str:
     """Say in a sentence what the rule does with a case."""
     threshold = describe.threshold_in_words(rule)
     if threshold is not None:
-        otherwise = (
-            "" if threshold.startswith("always") else f", and else {rule.space.classes[0]!r}"
-        )
-        return f"The rule is to {threshold}{otherwise}."
+        return f"The rule is to {threshold}."
     if not rule.kind.has_columns:
         return _cuts_in_words(rule)
     if describe.takes_least_cost(rule):

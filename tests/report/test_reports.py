@@ -105,7 +105,7 @@ def test_warnings_missed_constraints_and_scenarios_are_in_the_page():
     text = read()
     assert text.startswith("<i>Q3</i> Compared with")
     assert "Warning: the best point is on the edge of the grid" in text
-    assert "Missed The share of 0 cases that are found must be at least 30%. It is 0%" in text
+    assert "Missed The share of class 0 cases that are found must be at least 30%. It is 0%" in text
     assert f"in scenarios[0] in scenarios[1] 0 {(TRUTH == 0).mean():.1%} 10.0% 20.0%" in text
 
 
