@@ -17,7 +17,7 @@ from distroc.errors import Arg, InputError, listing
 from distroc.io import checks
 from distroc.io.find_columns import find_columns
 from distroc.io.formats.arrow import ArrowTable
-from distroc.io.formats.text import Cells, header_with, looks_numeric, sorted_labels
+from distroc.io.formats.text import Cells, HeaderTest, header_with, looks_numeric, sorted_labels
 from distroc.io.open_table import OpenedTable, open_table
 from distroc.io.paths import PLAIN, Dialect, locate
 from distroc.io.select_columns import Selection, are_given, named_columns, select_for_labels
@@ -86,14 +86,6 @@ def read_score_table(
     file's rows.
     """
 
-    def is_header(cells: Cells, below: Sequence[Cells]) -> bool:
-        if names and header_with(names)(cells, below):
-            return True
-        try:
-            return not are_given(names) and match_columns(cells, labels).complete
-        except InputError:  # several sets of columns are named after the classes
-            return True
-
     def select(opened: OpenedTable) -> Selection:
         aside = find_columns(opened.cells, keep, "keep")
         taken = list(opened.columns.values())
@@ -101,6 +93,7 @@ def read_score_table(
 
     file = locate(source, None, dialect=dialect)
     needs_names = are_given(names) or bool(keep)
+    is_header = header_of_scores(labels, names)
     opened = open_table(file, beside, is_header=is_header, check=select, needs_names=needs_names)
     table = opened.cells
     selection = select(opened)
@@ -125,6 +118,20 @@ def read_score_table(
     scores = selection.scores
     chosen_column = scores[0] if len(scores) == 1 and not is_named else None
     return ScoreTable(table, scores, header, opened.columns, kept, chosen_column)
+
+
+def header_of_scores(labels: Labels, names: list[str] | None) -> HeaderTest:
+    """Make the test that a row holds these names, or else names a column after each label."""
+
+    def is_header(cells: Cells, below: Sequence[Cells]) -> bool:
+        if names and header_with(names)(cells, below):
+            return True
+        try:
+            return not are_given(names) and match_columns(cells, labels).complete
+        except InputError:  # several sets of columns are named after the classes
+            return True
+
+    return is_header
 
 
 def _check_shape(table: Table, selection: Selection, kind: ScoreKind) -> None:

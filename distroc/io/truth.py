@@ -24,7 +24,7 @@ from distroc.kernels.arrays import Ints
 from distroc.limits import MAX_JOINED_ROWS
 
 _ONE_HOT = "one-hot columns"  # the name of the target that they make
-_NO_ROW = -1
+NO_ROW = -1
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,8 @@ def join_truth(scores: OpenedTable, truth: Truth, wanted: Mapping[str, object]) 
 
     The truth is held in memory. Scores that are streamed stay so.
     """
-    opened = open_table(
-        truth.file,
-        {"on": truth.on},
-        is_header=header_with([truth.on, *(truth.targets or ())]),
-        check=lambda sheet: find_columns(sheet.cells, truth.targets or (), "target"),
-        needs_names=True,
-    )
+    opened = open_truth(scores, truth)
     table = opened.cells
-    _check_size(scores.cells)
-    _check_size(table)
-
     only_in_truth = set(map(folded, table.names)) - set(map(folded, scores.cells.names))
     beside = find_row_columns(
         table, {key: name for key, name in wanted.items() if folded(name) in only_in_truth}
@@ -61,10 +52,24 @@ def join_truth(scores: OpenedTable, truth: Truth, wanted: Mapping[str, object]) 
     target, target_cells = _read_target(opened, truth.targets, beside, scores.cells)
     added = pa.table({target: target_cells, **_read_beside(table, beside)})
 
-    rows = _match_rows(scores, opened, truth)
+    rows = match_rows(scores, opened, truth)
     joined = _with_columns(scores.cells, table, added, rows, scores.columns["on"])
     columns = {"target": target, **find_row_columns(joined, wanted)}
     return OpenedTable(joined, columns, [*scores.files, *opened.files], unjoined=scores.cells)
+
+
+def open_truth(scores: OpenedTable, truth: Truth) -> OpenedTable:
+    """Open the file of truth, unless it or the scores are too large to be joined."""
+    opened = open_table(
+        truth.file,
+        {"on": truth.on},
+        is_header=header_with([truth.on, *(truth.targets or ())]),
+        check=lambda sheet: find_columns(sheet.cells, truth.targets or (), "target"),
+        needs_names=True,
+    )
+    _check_size(scores.cells)
+    _check_size(opened.cells)
+    return opened
 
 
 def _check_size(table: Table) -> None:
@@ -120,8 +125,8 @@ def _read_beside(table: Table, columns: Mapping[str, str]) -> dict[str, Any]:
     return cells
 
 
-def _match_rows(scores: OpenedTable, truth: OpenedTable, rules: Truth) -> Ints:
-    """Return the row of the truth for each row of the scores, or `_NO_ROW`."""
+def match_rows(scores: OpenedTable, truth: OpenedTable, rules: Truth) -> Ints:
+    """Return the row of the truth for each row of the scores, or `NO_ROW`."""
     score_ids = scores.cells.load([], scores.columns)["on"]
     truth_ids = truth.cells.load([], truth.columns)["on"]
     # pandas validates and merges integers much faster than text.
@@ -134,9 +139,9 @@ def _match_rows(scores: OpenedTable, truth: OpenedTable, rules: Truth) -> Ints:
         if truth_ids.is_unique:
             raise _repeated_id_error(scores.cells, score_ids) from None
         raise _repeated_id_error(truth.cells, truth_ids) from None
-    rows = merged["row"].fillna(_NO_ROW).to_numpy(np.intp)
+    rows = merged["row"].fillna(NO_ROW).to_numpy(np.intp)
 
-    unmatched = score_ids[rows == _NO_ROW]
+    unmatched = score_ids[rows == NO_ROW]
     has_matches = len(unmatched) < len(score_ids)
     if len(unmatched) and not (rules.may_lack and has_matches):
         remedy = Message("Spell them alike")
@@ -149,7 +154,7 @@ def _match_rows(scores: OpenedTable, truth: OpenedTable, rules: Truth) -> Ints:
             remedy,
             ".",
         )
-    unused = truth_ids[np.bincount(rows[rows != _NO_ROW], minlength=len(truth_ids)) == 0]
+    unused = truth_ids[np.bincount(rows[rows != NO_ROW], minlength=len(truth_ids)) == 0]
     if len(unused):
         warn(
             f"{len(unused):,} of the {len(truth_ids):,} ids in {truth.cells.name} have no scores "
@@ -178,7 +183,7 @@ def _with_columns(scores: Table, truth: Table, added: Any, rows: Ints, on: str) 
     start = 0
     for block in scores.blocks:
         block_rows = rows[start : start + block.n_rows]
-        cells = added.take(pa.array(block_rows, mask=block_rows == _NO_ROW))
+        cells = added.take(pa.array(block_rows, mask=block_rows == NO_ROW))
         blocks.append(_JoinedBlock(block, cells, block_rows, truth.where))
         start += block.n_rows
 
@@ -223,7 +228,7 @@ class _JoinedBlock:
 
     def where(self, row: int, column: str | None = None) -> str:
         place = self.scores.where(row)
-        if self.truth_rows is None or not self.where_in_truth or self.truth_rows[row] == _NO_ROW:
+        if self.truth_rows is None or not self.where_in_truth or self.truth_rows[row] == NO_ROW:
             return place
         return f"{place} (with {self.where_in_truth(int(self.truth_rows[row]))})"
 
