@@ -45,6 +45,7 @@ MAX_CURVE_MODELS = 12  # columns of `distroc curve`, which compares each pair
 
 # Exports and figures
 MAX_SQL_CLASSES = 100  # the columns that a query adds stay within the limits of databases
+MAX_SQL_LABELS = 500  # each has a score and a decision, and PostgreSQL gives 1,664 columns at most
 MAX_SQL_NUMBERS = 100_000
 MAX_DRAWN_CURVES = 100
 

@@ -30,6 +30,7 @@ from distroc.data.labels import DecisionSpace
 from distroc.data.rows import RowFormat, Rows
 from distroc.data.unlabelled import unlabelled
 from distroc.export import export
+from distroc.limits import MAX_SQL_LABELS
 from distroc.rules.cut_points import find_cut_points
 from distroc.rules.rule import Rule
 from distroc.rules.stages import MatrixScaling
@@ -588,3 +589,86 @@ def test_a_module_refuses_a_fourth_class_but_not_other_columns(prefix, kind):
             decide(four)
     decisions = module["decide"](three.assign(p_value=rng.random(50), site="x"))
     assert list(decisions) == list(point.predict(three))
+
+
+@cache
+def label_case(kind):
+    """Thresholds of which one is off, rows at and beside them, and 1, 0 or None for each cell."""
+    random = np.random.default_rng(0)
+    values = random.random((400, 3))
+    truth = random.random((400, 3)) < values * [1, 1, 0.3]
+    if kind == "logit":
+        values = np.log(values / (1 - values))
+    rule = dr.optimize_thresholds(
+        truth, values, labels=LABELS, kind=kind, costs=[(1, 1), (1, 2), (1, 1e-6)]
+    )
+    assert rule.switched_off == LABELS[2:]
+    cuts = np.where(np.isinf(rule.thresholds), 0.5, rule.thresholds)
+    values[:3] = [np.nextafter(cuts, -np.inf), cuts, np.nextafter(cuts, np.inf)]
+    values[3:5] = [[0], [1]] if kind == "probability" else [[-np.inf], [np.inf]]
+    expected = rule.predict(values).astype(int).astype(object)
+    assert expected[:3, 0].tolist() == [0, 1, 1]
+    values[[5, 6], [0, 2]] = np.nan
+    expected[[5, 6], [0, 2]] = None
+    return rule, values, expected
+
+
+each_kind = pytest.mark.parametrize("kind", ["probability", "logit"])
+
+
+@each_kind
+def test_a_module_of_label_thresholds_decides_as_predict_does(kind):
+    rule, values, expected = label_case(kind)
+    decide = decide_of(rule)
+    frame = pd.DataFrame(values, columns=LABELS).add_prefix("p_").iloc[:, ::-1].assign(id=1)
+    assert decide(values).tolist() == expected.tolist()
+    assert decide(frame).tolist() == expected.tolist()
+    assert outcome(decide, frame.iloc[:, 1:]) is None
+    assert (outcome(decide, values + 1) is None) == (kind == "probability")
+
+
+@each_kind
+def test_a_model_of_label_thresholds_decides_as_predict_does(kind):
+    rule, values, expected = label_case(kind)
+    onnx.checker.check_model(rule.export("onnx"), full_check=True)
+    (decisions,) = onnxruntime.InferenceSession(rule.export("onnx")).run(None, {"y_score": values})
+    assert np.where(decisions == -1, None, decisions).tolist() == expected.tolist()
+
+
+@each_kind
+def test_a_query_of_label_thresholds_has_one_case_for_each_label(kind, query):
+    rule, values, expected = label_case(kind)
+    frame = pd.DataFrame(values, columns=LABELS).add_prefix("m_").assign(row=range(len(values)))
+    expected = expected.copy()
+    if kind == "probability":
+        frame.iloc[7, :3] = [-0.1, 1.1, 2]
+        expected[7] = None
+    columns = list(frame.columns[2::-1])
+    text = rule.export("sql", dialect=query.dialect, table="new; rows", columns=columns)
+    assert text.count("CASE") == len(LABELS)
+    query.load(frame)
+    query.cursor.execute(text)
+    outputs = [f"decision_{label}" for label in LABELS]
+    assert [column[0] for column in query.cursor.description] == [*frame, *outputs]
+    rows = sorted(query.cursor.fetchall(), key=lambda row: row[3])
+    assert [list(row[4:]) for row in rows] == expected.tolist()
+    query.load(frame.assign(**{outputs[-1]: 1}))
+    with pytest.raises(Exception, match=r"(?i)ambiguous"):
+        query.cursor.execute(text)
+
+
+def test_a_query_runs_at_the_limit_on_labels(query):
+    values = np.random.default_rng(0).random((20, MAX_SQL_LABELS + 1))
+    with pytest.raises(dr.LimitError):
+        dr.optimize_thresholds(values > 0.5, values).export("sql", dialect=query.dialect)
+    values = values[:, 1:]
+    rule = dr.optimize_thresholds(values > 0.5, values)
+    query.load(pd.DataFrame(values[:1]).rename(columns=str))
+    query.cursor.execute(rule.export("sql", dialect=query.dialect, table="new; rows"))
+    assert list(query.cursor.fetchone()[MAX_SQL_LABELS:]) == rule.predict(values)[0].tolist()
+
+
+def test_labels_that_a_database_cannot_tell_apart_are_refused():
+    rule = dr.optimize_thresholds(np.eye(2), np.eye(2), labels=["a", "A"])
+    with pytest.raises(dr.InputError, match="'decision_a' and 'decision_A'"):
+        rule.export("sql", dialect="duckdb", columns=["x", "y"])

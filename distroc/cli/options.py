@@ -1,7 +1,8 @@
 """The arguments and flags that commands share, and how their text is read."""
 
 import csv
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass, replace
 from functools import partial, wraps
 from inspect import Parameter, signature
@@ -373,18 +374,15 @@ class GoalFlags:
     def files(self) -> list[str]:
         return list(filter(None, [*(self.costs or []), self.amount_costs]))
 
+    def costs_dialect(self, encoding: str) -> "Dialect":
+        """Describe the cost files. `encoding` is that of the scores."""
+        encoding = self.costs_encoding or encoding
+        return _dialect(encoding, self.costs_sep, self.costs_decimal, self.costs_sheet)
+
     def _read_costs(self, path: str, encoding: str) -> Any:
         declared = [*(split(self.actions) or []), *filter(None, [self.abstain])]
-        saved = (
-            self.costs_encoding or encoding,
-            self.costs_sep,
-            self.costs_decimal,
-            self.costs_sheet,
-        )
-        try:
-            return dr.read_costs(path, declared, **vars(_dialect(*saved)))
-        except InputError as error:
-            raise type(error)(*map(_for_costs, error.parts)) from None
+        with naming_cost_flags():
+            return dr.read_costs(path, declared, **vars(self.costs_dialect(encoding)))
 
     def keywords(self, encoding: str) -> dict[str, Any]:
         """Return the goal's keywords. Repeated costs or priors are scenarios, paired in order."""
@@ -405,6 +403,14 @@ class GoalFlags:
             goal["amount_costs"] = self._read_costs(self.amount_costs, encoding)
         goal |= {"abstain": self.abstain, "actions": split(self.actions)}
         return goal | {"metric": self.metric, "constraints": self.require}
+
+
+@contextmanager
+def naming_cost_flags() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(*map(_for_costs, error.parts)) from None
 
 
 def _for_costs(part: str | Term) -> str | Term:

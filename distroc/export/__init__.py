@@ -1,6 +1,7 @@
 """Write a rule in another language. Each language has the `Operations` that the stages need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from distroc.errors import Arg, InputError, check_choice
@@ -26,11 +27,7 @@ def export(
     that tuned the rule, and `score_columns` those of its scores. The two `checks` say whether a
     Python module for logits or distances refuses probabilities: as a table, and as one column.
     """
-    check_choice("format", format, FORMATS)
-    for name in options:
-        if format != "sql" and (format, name) != ("python", "columns"):
-            raise InputError(Arg(name), f" does not apply to the export to {format}. Leave it out.")
-    try:
+    with checked_export(format, options):
         if format == "python":
             from distroc.export.python import write_module
 
@@ -48,6 +45,17 @@ def export(
         from distroc.export.onnx import write_model
 
         return write_model(rule)
+
+
+@contextmanager
+def checked_export(format: str, options: Mapping[str, Any]) -> Iterator[None]:
+    """Refuse options that the format does not take, and name the extra if a library is missing."""
+    check_choice("format", format, FORMATS)
+    for name in options:
+        if format != "sql" and (format, name) != ("python", "columns"):
+            raise InputError(Arg(name), f" does not apply to the export to {format}. Leave it out.")
+    try:
+        yield
     except ModuleNotFoundError as error:
         raise InputError(
             f"the export to {format} needs {error.name}. Install distroc with its extra `export`."

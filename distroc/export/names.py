@@ -46,16 +46,22 @@ def default_columns(rule: Rule, tuned: Sequence[str]) -> list[str]:
 
 
 def arrange(rule: Rule, tuned: Sequence[str], columns: Sequence[str]) -> list[str]:
-    """Put the columns that the user named in the order of the classes.
-
-    Names that say nothing of any class are taken to be in that order already.
-    """
-    names = [columns] if isinstance(columns, str) else [str(name) for name in columns]
-    labels = rule.space.classes
+    """Check the columns that the user named, and put them in the order of the classes."""
+    names = _as_names(columns)
     if len(names) == 1 and takes_one_column(rule):
         return names
     if not rule.kind.has_columns:
         raise InputError(Arg("columns", names), " must name one column.")
+    return in_label_order(rule.space.classes, tuned, names)
+
+
+def _as_names(columns: Sequence[str]) -> list[str]:
+    return [columns] if isinstance(columns, str) else [str(name) for name in columns]
+
+
+def in_label_order(labels: Labels, tuned: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Order a column for each label. Names that mention no label are taken to be in order."""
+    names = _as_names(columns)
     if len(names) != len(labels) or len(set(names)) != len(labels):
         raise InputError(
             Arg("columns", names), f" must name a column for each of {listing(labels)}."
@@ -106,6 +112,17 @@ def accepted_patterns(rule: Rule) -> list[str]:
         for pattern in _USUAL_PATTERNS
         if _is_read_in_order(rule, [pattern.format(label) for label in rule.space.classes])
     ]
+
+
+def accepted_label_patterns(labels: Labels) -> list[str]:
+    """Return the usual patterns that name a column for each of several labels beyond doubt."""
+    patterns = []
+    for pattern in _USUAL_PATTERNS:
+        names = [pattern.format(label) for label in labels]
+        with suppress(InputError):
+            if select_columns(names, labels, by_position=False) == list(range(len(labels))):
+                patterns.append(pattern)
+    return patterns
 
 
 def accepted_single_columns(rule: Rule) -> dict[str, int]:

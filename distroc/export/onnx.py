@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from distroc.data.kinds import ScoreKind
 from distroc.export import SIGNATURE
 from distroc.export.names import SegmentCodes
 from distroc.kernels.arrays import Floats
@@ -123,6 +124,24 @@ def write_model(rule: Rule) -> bytes:
         helper.make_tensor_value_info("decision", TensorProto.STRING, [None]),
         helper.make_tensor_value_info("index", TensorProto.INT64, [None]),
     ]
+    return _serialise(graph, inputs, outputs)
+
+
+def write_label_model(thresholds: Floats, kind: ScoreKind) -> bytes:
+    """Return a model that gives 1 or 0 for each row and label, or -1 for an invalid score."""
+    graph = _Graph()
+    reaches = graph.node("GreaterOrEqual", "y_score", thresholds)
+    has_label = graph.node("And", reaches, np.isfinite(thresholds))
+    bounds = (0.0, 1.0) if kind.multiplies else (-np.inf, np.inf)
+    marks = graph.node("Cast", has_label, to=TensorProto.INT64)
+    graph.node("Where", graph.within("y_score", *bounds), marks, -1, name="decision")
+    shape = [None, len(thresholds)]
+    inputs = [helper.make_tensor_value_info("y_score", TensorProto.DOUBLE, shape)]
+    outputs = [helper.make_tensor_value_info("decision", TensorProto.INT64, shape)]
+    return _serialise(graph, inputs, outputs)
+
+
+def _serialise(graph: _Graph, inputs: list[Any], outputs: list[Any]) -> bytes:
     model = helper.make_model(
         helper.make_graph(graph.nodes, "decision rule", inputs, outputs, graph.constants),
         producer_name=SIGNATURE,

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from distroc.data.labels import spelling_key
+from distroc.data.kinds import ScoreKind
+from distroc.data.labels import Labels, spelling_key
 from distroc.export import SIGNATURE, names
 from distroc.export import python_parts as parts
 from distroc.kernels.arrays import Floats
@@ -129,6 +130,36 @@ def write_module(
     )
 
 
+def write_label_module(
+    labels: Labels, thresholds: Floats, kind: ScoreKind, columns: list[str]
+) -> str:
+    """Return the text of a module that compares each label's score with its threshold."""
+    cuts = [cut if np.isfinite(cut) else None for cut in thresholds.tolist()]
+    module = _Module()
+    module.define("LABELS", list(labels))
+    module.define("THRESHOLDS", cuts)
+    module.define("COLUMNS", columns)
+    module.define("_PATTERNS", names.accepted_label_patterns(labels))
+    module.define("_SINGLE_COLUMNS", {})
+    module.define("_CLASS_WORDS", _class_words(labels))
+    return parts.LABEL_MODULE.format(
+        kind=kind,
+        signature=SIGNATURE,
+        constants="\n".join(module.constants),
+        check=parts.CHECK_LABEL_PROBABILITIES if kind.multiplies else "",
+        functions="\n\n".join([parts.SELECT_COLUMNS, parts.COLUMN_NAMES]),
+    )
+
+
+def _class_words(labels: Labels) -> list[list[str]]:
+    """Return, for each label, the letters by which a column's name might refer to it."""
+    words = []
+    for label in labels:
+        spellings = (str(label).casefold(), spelling_key(label))
+        words.append(sorted({re.sub(r"[\W_]", "", text) for text in spellings}))
+    return words
+
+
 def _include_score_reader(
     module: _Module, rule: Rule, tuned: Sequence[str], columns: list[str]
 ) -> None:
@@ -144,15 +175,9 @@ def _include_score_reader(
         if len(columns) == 1:
             single_columns[columns[0]] = names.class_of_column(rule, tuned, columns[0])
         widen = parts.WIDEN.format(other="1 - x" if rule.kind.multiplies else "np.zeros_like(x)")
-    class_words = [
-        sorted(
-            {re.sub(r"[\W_]", "", text) for text in (str(label).casefold(), spelling_key(label))}
-        )
-        for label in rule.space.classes
-    ]
     module.define("_PATTERNS", names.accepted_patterns(rule))
     module.define("_SINGLE_COLUMNS", single_columns)
-    module.define("_CLASS_WORDS", class_words)
+    module.define("_CLASS_WORDS", _class_words(rule.space.classes))
     check = parts.CHECK_PROBABILITIES if rule.kind.multiplies else ""
     module.include(parts.CLASS_SCORES.format(widen=widen, check=check))
     module.include(parts.SELECT_COLUMNS)

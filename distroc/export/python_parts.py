@@ -28,6 +28,44 @@ def decide(y_score, segment=None, amount=None, *, kind=None):
 
 {functions}'''
 
+LABEL_MODULE = '''\
+"""A decision rule for scores of the kind {kind!r}, {signature}."""
+
+import numpy as np
+
+{constants}
+
+
+def decide(y_score):
+    """Return whether each row has each of LABELS, or None where that label's score is missing.
+
+    A frame is read by the names of its columns. The columns of an array follow LABELS.
+    A label whose threshold is None is never predicted.
+    """
+    x = _scores(y_score)
+    thresholds = np.array(THRESHOLDS, dtype=np.float64)  # None becomes NaN, which no score reaches
+    return np.where(np.isnan(x), None, x >= thresholds)
+
+
+def _scores(y_score):
+    if hasattr(y_score, "dims") and hasattr(y_score, "to_pandas"):  # xarray
+        y_score = y_score.to_pandas()
+    names = _column_names(y_score)
+    if names:
+        columns = [np.array(y_score[name], dtype=np.float64) for name in _select(names)]
+        y_score = np.column_stack(columns)
+    x = np.array(y_score, dtype=np.float64)
+    if x.shape[1:] != (len(LABELS),):
+        raise ValueError(f"y_score must have a column for each of {{LABELS}}."){check}
+    return x
+
+
+{functions}'''
+
+CHECK_LABEL_PROBABILITIES = """
+    if ((x < 0) | (x > 1)).any():
+        raise ValueError("y_score holds a value that is not a probability.")"""
+
 COLUMN_NAMES = '''\
 def _column_names(table):
     """Return the names of a table's columns, or an empty list for an array."""

@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from distroc.data.columns import one_hot_labels, select_columns
 from distroc.data.labels import Label, LabelIndex, Labels, as_labels, tidy
-from distroc.errors import Arg, InputError, RowError, listing
+from distroc.errors import Arg, InputError, LimitError, RowError, listing
 from distroc.io.find_columns import refuse_vectors
 from distroc.io.formats.text import looks_missing, sorted_labels, typed_labels
 from distroc.io.table import SAMPLE_ROWS, Table, placing_errors
 from distroc.kernels.arrays import Floats
+from distroc.limits import MAX_LABEL_CELLS
 
 _SEPARATOR = re.compile("[,;|]")
 
@@ -59,6 +60,7 @@ def read_marks(
         header = table.vectors[names[0]].labels
     else:
         refuse_vectors(table, names)
+    _check_size(table, table.width(names))
     marks = read_numbers(table, names)
     is_wrong = ~(np.isin(marks, (0, 1)) | np.isnan(marks))
     if is_wrong.any():
@@ -87,6 +89,7 @@ def read_marks(
 
 def read_label_lists(table: Table, name: str, labels: Labels | None) -> LabelTruth:
     """Read cells such as `a;b` or `["a", "b"]`. An empty text is a row without labels."""
+    _check_size(table, len(labels) if labels else 2)
     cells = table.read_cells([name])[name].to_pylist()
     if name in table.untyped_names:
         cells = [cell or "" for cell in cells]
@@ -103,6 +106,7 @@ def read_label_lists(table: Table, name: str, labels: Labels | None) -> LabelTru
         index = LabelIndex(labels)
     places = {spelling: index.of_name(spelling) for spelling in spellings}
 
+    _check_size(table, len(labels))
     marks = np.zeros((len(lists), len(labels)))
     with placing_errors(table.where):
         for row, listed in enumerate(lists):
@@ -116,6 +120,14 @@ def read_label_lists(table: Table, name: str, labels: Labels | None) -> LabelTru
                     )
                 marks[row, places[label]] = 1
     return LabelTruth(labels, marks)
+
+
+def _check_size(table: Table, n_labels: int) -> None:
+    if table.n_rows * n_labels > MAX_LABEL_CELLS:
+        raise LimitError(
+            f"{table.name} has {table.n_rows * n_labels:,} rows × labels or more, and the limit "
+            f"is {MAX_LABEL_CELLS:,}. Give a random sample of the rows."
+        )
 
 
 def _split(cell: Any) -> list[str] | None:

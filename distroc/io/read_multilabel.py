@@ -8,8 +8,8 @@ import numpy as np
 
 from distroc.data.columns import match_columns, select_columns
 from distroc.data.kinds import ScoreKind
-from distroc.data.labels import Labels, as_labels
-from distroc.errors import Arg, InputError, check_choice, listing, warn
+from distroc.data.labels import LabelIndex, Labels, as_labels
+from distroc.errors import Arg, InputError, LimitError, check_choice, listing, warn
 from distroc.io.find_columns import find_columns
 from distroc.io.formats.arrow import ArrowTable
 from distroc.io.formats.text import header_with
@@ -50,67 +50,92 @@ def read_multilabel(
     targets: list[str] | None,
     columns: list[str] | None,
     labels: Labels | None,
+    rule_labels: Labels | None,
     kind: ScoreKind,
     missing: str,
     truth: str | None,
     on: str | None,
     dialect: Dialect,
+    max_rows: int | None = None,
 ) -> MultilabelRows:
-    """Read the truth that `targets` name, here or in the file `truth`, and its labels' scores."""
+    """Read the truth that `targets` name, here or in the file `truth`, and its labels' scores.
+
+    `labels` give the order of unnamed columns. The result follows `rule_labels`, if there are any.
+    """
     check_choice("missing", missing, ("raise", "drop"))
     if (truth is None) != (on is None):
         raise InputError(Arg("truth"), " and ", Arg("on"), " go together: a file, and its ids.")
     file = locate(source, None, dialect=dialect)
     if truth is None:
-        opened, targets = _open_with_targets(file, targets, columns)
-        table = opened.cells
-        taken = targets
-        found = _read_truth(file, table, targets, labels, offered_columns(table, taken))
-        marks = found.marks
+        opened, taken = _open_with_targets(file, targets, columns)
+    else:
+        opened = open_table(file, {"on": on}, needs_names=True)
+        taken = [opened.columns["on"]]
+    table = opened.cells
+    if max_rows is not None and table.n_rows > max_rows:
+        raise LimitError(f"{table.name} has more than {max_rows:,} rows.")
+
+    labels = labels or _labels_in_archive(file, table) or rule_labels
+    score_names = columns if columns and are_given(columns) else offered_columns(table, taken)
+    if truth is None:
+        found = _read_truth(table, taken, labels, score_names)
     else:
         truth_file = locate(truth, None, "truth", Dialect(dialect.encoding))
         second = Truth(truth_file, str(on), targets, may_lack=missing == "drop")
-        opened = open_table(file, {"on": on}, needs_names=True)
-        table = opened.cells
-        taken = [opened.columns["on"]]
-        found, marks = _join_truth(opened, second, labels)
+        found = _join_truth(opened, second, labels, score_names)
 
     names = _score_columns(table, columns, found.labels, kind, taken)
-    scores = read_numbers(table, names.scores)[:, names.order]
-    origins = _complete_rows(table, marks, scores, missing)
-    ordered = [names.scores[place] for place in names.order] if len(names.scores) > 1 else None
+    order = _order_for_rule(found.labels, rule_labels, table)
+    places = [names.order[place] for place in order]
+    scores = read_numbers(table, names.scores)[:, places]
+    origins = _complete_rows(table, found.marks, scores, missing)
     return MultilabelRows(
-        found.labels, marks[origins] == 1, scores[origins], ordered, table, origins
+        labels=rule_labels or found.labels,
+        truth=(found.marks == 1)[origins][:, order],
+        scores=scores[origins],
+        score_columns=[names.scores[place] for place in places] if len(names.scores) > 1 else None,
+        table=table,
+        origins=origins,
     )
 
 
 def open_label_scores(
     source: str,
-    labels: Labels,
-    kind: ScoreKind,
-    columns: list[str] | None,
     keep: list[str],
+    *,
+    columns: list[str] | None,
+    labels: Labels | None,
+    rule_labels: Labels,
+    kind: ScoreKind,
     dialect: Dialect,
 ) -> ScoreTable:
-    """Open scores without truth. They come as arrays whose columns follow the labels."""
+    """Open scores without truth. They come as arrays whose columns follow `rule_labels`."""
 
-    def select(opened: OpenedTable) -> _ScoreColumns:
-        aside = find_columns(opened.cells, keep, "keep")
-        return _score_columns(opened.cells, columns, labels, kind, [], aside)
+    def select(table: Table, labels: Labels) -> _ScoreColumns:
+        return _score_columns(table, columns, labels, kind, [], find_columns(table, keep, "keep"))
 
-    opened = open_table(
-        locate(source, None, dialect=dialect),
+    file = locate(source, None, dialect=dialect)
+    table = open_table(
+        file,
         {},
-        is_header=header_of_scores(labels, columns),
-        check=select,
+        is_header=header_of_scores(labels or rule_labels, columns),
+        check=lambda sheet: select(sheet.cells, labels or rule_labels),
         needs_names=are_given(columns) or bool(keep),
-    )
-    names = select(opened)
-    table = opened.cells
+    ).cells
+    file_labels = labels or _labels_in_archive(file, table) or rule_labels
+    names = select(table, file_labels)
+    places = [names.order[place] for place in _order_for_rule(file_labels, rule_labels, table)]
     kept = list(dict.fromkeys(find_columns(table, keep, "keep")))
     if isinstance(table, ArrowTable):
         table = table.with_empty_rows()
-    return ScoreTable(table, names.scores, None, {}, kept, None, lambda x: x[:, names.order])
+    return ScoreTable(table, names.scores, None, {}, kept, None, lambda scores: scores[:, places])
+
+
+def _order_for_rule(labels: Labels, rule_labels: Labels | None, table: Table) -> list[int]:
+    """Return the place of each of the rule's labels among the file's."""
+    if rule_labels is None:
+        return list(range(len(labels)))
+    return list(LabelIndex(rule_labels, "label").order_of(labels, f"the labels of {table.name}"))
 
 
 def _open_with_targets(
@@ -130,9 +155,9 @@ def _open_with_targets(
 
 
 def _join_truth(
-    scores: OpenedTable, truth: Truth, labels: Labels | None
-) -> tuple[LabelTruth, Floats]:
-    """Read a second file's truth, and give its marks for each row of the scores too."""
+    scores: OpenedTable, truth: Truth, labels: Labels | None, score_names: list[str]
+) -> LabelTruth:
+    """Read a second file's truth, in the order of the scores' rows."""
     opened = open_truth(scores, truth)
     table = opened.cells
     if truth.targets:
@@ -141,14 +166,13 @@ def _join_truth(
         targets = offered_columns(table, [opened.columns["on"]])
     if not targets:
         raise InputError(f"{table.name} has only the column {truth.on!r}. It needs the labels too.")
-    score_names = offered_columns(scores.cells, [scores.columns["on"]])
-    found = _read_truth(truth.file, table, targets, labels, score_names)
+    found = _read_truth(table, targets, labels, score_names)
     rows = match_rows(scores, opened, truth)
-    return found, np.where((rows == NO_ROW)[:, None], np.nan, found.marks[rows])
+    return LabelTruth(found.labels, np.where((rows == NO_ROW)[:, None], np.nan, found.marks[rows]))
 
 
 def _read_truth(
-    file: InputFile, table: Table, targets: list[str], labels: Labels | None, score_names: list[str]
+    table: Table, targets: list[str], labels: Labels | None, score_names: list[str]
 ) -> LabelTruth:
     if len(set(targets)) < len(targets):
         raise InputError(Arg("target", targets), " must name each column once.")
@@ -157,17 +181,18 @@ def _read_truth(
         if labels is None:
             _check_all_are_listed(table, found.labels, score_names)
         return found
-    if labels is None and file.format == "npz" and len(targets) == 1:
-        labels = _labels_in_archive(file, table.width(targets))
     return read_marks(table, targets, labels, score_names)
 
 
-def _labels_in_archive(file: InputFile, n_labels: int) -> Labels | None:
-    """Return the archive's array `labels`, if it has a name for each column."""
+def _labels_in_archive(file: InputFile, table: Table) -> Labels | None:
+    """Return a .npz file's array `labels`, if it has a name for each column of the matrices."""
+    if file.format != "npz":
+        return None
+    widths = {vector.width for vector in table.vectors.values()}
     with suppress(InputError):
         opened = open_table(file, {"target": "labels"})
-        if opened.cells.n_rows == n_labels and not opened.cells.vectors:
-            name = opened.columns["target"]
+        name = opened.columns["target"]
+        if opened.cells.n_rows in widths and name not in opened.cells.vectors:
             return as_labels(opened.cells.read_cells([name])[name].to_pylist())
     return None
 

@@ -1,7 +1,7 @@
 """Writes a rule's decision for each row of a table, a batch at a time."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from distroc.data.labels import Label, Labels
 from distroc.errors import Arg, InputError, RowError, warn
 from distroc.io.read_unlabelled import ScoreTable
 from distroc.io.write_table import writer_for
-from distroc.kernels.arrays import Array
+from distroc.kernels.arrays import Array, Bools
 from distroc.storage.location import Location
 from distroc.storage.outputs import OutputKind
 from distroc.storage.receipts import has_receipt, write_receipt
@@ -60,22 +60,53 @@ def write_decisions(
     return totals
 
 
+def write_label_decisions(
+    predict: Callable[..., Array],
+    labels: Sequence[Label],
+    table: ScoreTable,
+    out: Location,
+    *,
+    allow_missing: bool = False,
+    formulas: str = "raise",
+) -> list[int]:
+    """Write a column of 1 and 0 for each label, and count the rows that were given each.
+
+    With `allow_missing`, a row that lacks a score gets empty decisions.
+    """
+    write = writer_for(out, table.n_rows, formulas, "decisions")
+    names = [f"{COLUMN}_{label}" for label in labels]
+    for name in set(names).intersection(table.keep):
+        raise InputError(f"the kept column {name!r} has an output's name. Rename it.")
+    totals = np.zeros(len(labels), dtype=np.int64)
+    rows: Counter[str] = Counter()
+
+    def batches() -> Iterator[pd.DataFrame]:
+        for inputs, kept in table.batches():
+            scores = inputs["y_score"]
+            with table.placing_errors(rows["read"]):
+                is_undecided = ~_find_complete({"y_score": scores}, allow_missing)
+                decisions = predict(np.where(is_undecided[:, None], 0, scores))
+            totals[:] += decisions[~is_undecided].sum(axis=0)
+            rows.update(read=len(scores), undecided=int(is_undecided.sum()))
+            columns = {
+                name: pd.arrays.IntegerArray(marks.astype(np.int8), is_undecided)
+                for name, marks in zip(names, decisions.T, strict=True)
+            }
+            yield pd.concat([kept, pd.DataFrame(columns)], axis=1)
+
+    with out.replacing() as file:
+        write(batches(), file)
+    write_receipt(out, "apply")
+    if rows["undecided"]:
+        warn(f"{rows['undecided']:,} of {rows['read']:,} rows lack a score, and have no decisions.")
+    return [int(total) for total in totals]
+
+
 def _decide(predict: Callable[..., Array], inputs: dict[str, Any], allow_missing: bool) -> Array:
     """Decide the rows that have every value, and give `None` for the others."""
     columns = {name: values for name, values in inputs.items() if values is not None}
     n_rows = len(inputs["y_score"])
-    is_complete = np.ones(n_rows, dtype=bool)
-    for name, values in columns.items():
-        is_missing = pd.isna(pd.DataFrame(values)).to_numpy().any(axis=1)
-        if is_missing.any() and not allow_missing:
-            value = "a score" if name == "y_score" else f"its {name}"
-            raise RowError(
-                int(is_missing.argmax()),
-                f"lacks {value}. Fill it in, or give such rows an empty decision with ",
-                Arg("missing", "drop"),
-                ".",
-            )
-        is_complete &= ~is_missing
+    is_complete = _find_complete(columns, allow_missing)
     if is_complete.all():
         return predict(**columns)
     decisions = np.full(n_rows, None, dtype=object)
@@ -88,3 +119,20 @@ def _decide(predict: Callable[..., Array], inputs: dict[str, Any], allow_missing
         n_skipped = int(np.flatnonzero(is_complete)[error.row]) - error.row
         raise error.after(n_skipped) from None
     return decisions
+
+
+def _find_complete(columns: dict[str, Any], allow_missing: bool) -> Bools:
+    """Tell which rows have every value. Refuse others, unless they are allowed."""
+    is_complete = np.ones(len(columns["y_score"]), dtype=bool)
+    for name, values in columns.items():
+        is_missing = pd.isna(pd.DataFrame(values)).to_numpy().any(axis=1)
+        if is_missing.any() and not allow_missing:
+            value = "a score" if name == "y_score" else f"its {name}"
+            raise RowError(
+                int(is_missing.argmax()),
+                f"lacks {value}. Fill it in, or give such rows an empty decision with ",
+                Arg("missing", "drop"),
+                ".",
+            )
+        is_complete &= ~is_missing
+    return is_complete

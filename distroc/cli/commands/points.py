@@ -4,9 +4,10 @@ import time
 from functools import partial
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 import distroc as dr
+from distroc.cli import multilabel as per_label
 from distroc.cli import options as opt
 from distroc.cli import session
 from distroc.cli.cluster import Cluster
@@ -57,9 +58,18 @@ def best(
 
 
 def tune(
+    context: Context,
     scores: opt.ScoresFile,
     goal: opt.GoalFlags,
     target: opt.Target = "",
+    multilabel: Annotated[
+        bool,
+        Option(
+            "--multilabel",
+            help="A row may have several labels: tune a threshold for each. --target lists their "
+            "columns of 0 and 1, and --costs is FALSE_ALARM,MISS or a file.",
+        ),
+    ] = False,
     rule: Annotated[str, Option(metavar="R", help="auto, weights, risk or calibrated.")] = "auto",
     confidence: Annotated[
         float | None, Option(metavar="P", help="Guarantee constraints on proportions, on new data.")
@@ -89,6 +99,20 @@ def tune(
     cluster: Cluster,
 ) -> None:
     """Find the best operating point, and see what it gives on rows that did not tune it."""
+    if multilabel:
+        with session.command():
+            per_label.refuse_other_flags(context, per_label.TUNE_FLAGS)
+            per_label.tune(
+                scores,
+                target,
+                reading,
+                goal,
+                confidence,
+                out=out,
+                overwrite=overwrite,
+                as_json=as_json,
+            )
+        return
     start = time.monotonic()
     with session.command(), cluster.joined():
         from distroc.cli.destinations import destination
@@ -101,7 +125,8 @@ def tune(
         if priors_from and goal.priors:
             raise InputError("give --priors or --priors-from, not both.")
         keywords = goal.keywords(reading.encoding)
-        rows, groups = reading.read_with_groups(scores, target, group)
+        with per_label.suggesting_flag(scores, target, reading):
+            rows, groups = reading.read_with_groups(scores, target, group)
         with cluster.local():
             priors = None
             if priors_from:
@@ -143,6 +168,7 @@ def _say_written(out: str | None) -> None:
 
 
 def evaluate(
+    context: Context,
     point: opt.PointFile,
     scores: opt.ScoresFile,
     target: opt.Target = "",
@@ -161,6 +187,13 @@ def evaluate(
     cluster: Cluster,
 ) -> None:
     """See how an operating point does on other labelled scores, and what it gains."""
+    with session.command():
+        if per_label.holds_thresholds(point):
+            per_label.refuse_other_flags(context, per_label.EVALUATE_FLAGS)
+            constraints_met = per_label.evaluate(point, scores, target, reading, as_json)
+            if check and not constraints_met:
+                session.fail_check("a label misses a constraint.")
+            return
     with session.command(), cluster.joined():
         rule = dr.OperatingPoint.load(point)
         rows, groups = reading.read_with_groups(scores, target, group, like=rule)
@@ -174,6 +207,7 @@ def evaluate(
 
 
 def apply(
+    context: Context,
     point: opt.PointFile,
     scores: opt.ScoresFile,
     out: Annotated[str, Option(metavar="FILE", help="A .csv, .tsv, .xlsx or .parquet file.")],
@@ -196,6 +230,19 @@ def apply(
         check_choice("missing", missing, ("raise", "drop"))
         tables = [scores, *opt.array_files(reading.segment, reading.amount)]
         location = destination(out, DECISIONS, tables=tables, others=[point], overwrite=overwrite)
+        if per_label.holds_thresholds(point):
+            per_label.refuse_other_flags(context, per_label.APPLY_FLAGS)
+            per_label.apply(
+                point,
+                scores,
+                location,
+                reading,
+                keep=opt.split(keep) or [],
+                allow_missing=missing == "drop",
+                formulas=formulas,
+                as_json=as_json,
+            )
+            return
         rule = dr.OperatingPoint.load(point)
         table = reading.open(scores, rule, opt.split(keep) or [], keep_empty_rows=True)
         totals = write_decisions(
@@ -245,6 +292,7 @@ def monitor(
 
 
 def export(
+    context: Context,
     point: opt.PointFile,
     out: Annotated[str, Option(metavar="FILE", help="A .py, .sql or .onnx file.")],
     dialect: Annotated[
@@ -272,21 +320,26 @@ def export(
         if language is None:
             raise InputError(f"--out {out} must end in .py, .sql or .onnx.")
         location = destination(out, EXPORT, others=[point], overwrite=overwrite)
-        rule = dr.OperatingPoint.load(point)
-        content = rule.export(
-            language,
-            dialect=dialect,
-            table=table,
-            output=output_column,
-            columns=opt.split(columns),
-            segment=segment,
-            amount=amount,
-        )
+        options: dict[str, Any] = {
+            "dialect": dialect,
+            "table": table,
+            "output": output_column,
+            "columns": opt.split(columns),
+        }
+        if per_label.holds_thresholds(point):
+            per_label.refuse_other_flags(context, per_label.EXPORT_FLAGS)
+            thresholds = dr.LabelThresholds.load(point)
+            content = thresholds.export(language, **options)
+            knows_columns = bool(thresholds.score_columns)
+        else:
+            rule = dr.OperatingPoint.load(point)
+            content = rule.export(language, segment=segment, amount=amount, **options)
+            knows_columns = bool(record_of(rule).score_columns)
         encoded = content.encode() if isinstance(content, str) else content
         EXPORT.write(location, encoded, overwrite=overwrite)
         if as_json:
             say_json({"out": str(location), "format": language})
             return
         _say_written(out)
-        if language == "sql" and not columns and not record_of(rule).score_columns:
+        if language == "sql" and not columns and not knows_columns:
             say("It reads a column named after each class, or `score`. Name others with --columns.")
