@@ -245,7 +245,7 @@ def _score_columns(
 
 def _complete_rows(table: Table, marks: Floats, scores: Floats, missing: str) -> Ints:
     """Return the places of the rows that lack no value. Refuse others, unless they may go."""
-    lacks_score = np.isnan(scores).any(axis=1)
+    lacks_score = np.asarray(np.isnan(scores).any(axis=1))
     is_incomplete = lacks_score | np.isnan(marks).any(axis=1)
     if is_incomplete.all():
         raise InputError(f"every row of {table.name} lacks a score, or the truth of a label.")
