@@ -79,7 +79,7 @@ def held_out() -> Iterator[Result]:
                 "≥ both",
                 ours >= max(shared, own),
             )
-        mean = np.mean(values)
+        mean = float(np.mean(values))
         yield Result(f"mean held-out {average} F1", f"{mean:.4f}", f"≥ {target}", mean >= target)
 
 

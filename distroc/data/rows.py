@@ -286,7 +286,9 @@ def one_hot_codes(marks: Floats) -> tuple[Ints, RowError | None]:
     is_one = marks == 1
     wrong = (is_one.sum(axis=1) > 1) | ~(is_one | (marks == 0) | np.isnan(marks)).all(axis=1)
     problem = f"has the one-hot truth {marks[wrong.argmax()].tolist()}." if wrong.any() else ""
-    codes = np.where(is_one.any(axis=1), is_one.argmax(axis=1), MISSING).astype(np.int32)
+    # Multilabel truth also has rows with no 1. An error about those would hide the better remedy.
+    is_missing = ~is_one.any(axis=1) & ~wrong.any()
+    codes = np.where(is_missing, MISSING, is_one.argmax(axis=1)).astype(np.int32)
     remedy = (
         " Give one class a 1, and the others 0. If a row can have several labels, use ",
         Term("optimize_thresholds", "distroc tune --multilabel"),

@@ -1,7 +1,7 @@
 """Platt scaling of all labels at once, so that rare labels borrow from the others.
 
-Each label has a bias and a slope, drawn from a normal distribution that all labels share. Its
-mean and variances are fitted too (empirical Bayes, with Laplace's approximation).
+Each label's coefficients are drawn from a normal distribution that all labels share. Its mean and
+variances are fitted too (empirical Bayes, with Laplace's approximation).
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from distroc.kernels.arrays import Floats
 from distroc.multilabel.candidates import Candidates
 from distroc.multilabel.counts import Counts
 
+_START = (-1.0, 1.0, 0.0, 0.0)  # the coefficients of the bias, the logit, its bend and its rank
 _MOST_STEPS = 40
 _CONVERGED = 1e-3
 _LONGEST_STEP = 1.0  # Newton's method overshoots where the classes are nearly separable
@@ -24,17 +25,17 @@ def expected_counts(candidates: Candidates, kind: str) -> Counts:
     counts = candidates.counts
     sizes = np.diff(counts.predicted, prepend=0).astype(np.float64)
     hits = np.diff(counts.hits, prepend=0).astype(np.float64)
-    proba = _fit_platt(_centred_logits(candidates, kind), hits, sizes)
+    logits = _centred_logits(candidates, kind)
+    bend = np.hypot(logits, 1) - 1  # lets the slope differ between low and high scores
+    features = [np.ones_like(logits), logits, bend, _centred_ranks(counts, sizes)]
+    proba = _fit_logistic(np.stack(features, axis=-1), hits, sizes)
     trust = _lack_of_fit(proba, hits, sizes)[:, None]
     expected_hits = (trust * hits + (1 - trust) * sizes * proba).cumsum(axis=1)
     return Counts(expected_hits, counts.predicted, expected_hits[:, -1:], counts.n_rows)
 
 
 def _centred_logits(candidates: Candidates, kind: str) -> Floats:
-    """Return logits that are 0 where a label predicts as many rows as it has positives.
-
-    They are scaled alike for all labels, so that the unit of the scores does not matter.
-    """
+    """Return logits that are 0 where a label predicts as many rows as it has positives."""
     logits = candidates.typical_scores
     if kind == "probability":
         # Probabilities of exactly 0 or 1 count as a little beyond the most extreme of the others.
@@ -47,55 +48,55 @@ def _centred_logits(candidates: Candidates, kind: str) -> Floats:
 
     counts = candidates.counts
     centres = (counts.predicted >= counts.positives.clip(min=1)).argmax(axis=1, keepdims=True)
-    centred = logits - np.take_along_axis(logits, centres, axis=1)
-    return np.asarray(centred / (np.abs(centred).mean() or 1))
+    return _scaled(logits - np.take_along_axis(logits, centres, axis=1))
 
 
-def _fit_platt(logits: Floats, hits: Floats, sizes: Floats) -> Floats:
-    """Return the probability in each bin of rows. All arrays have shape (labels, bins)."""
-    n_labels = len(logits)
-    mean = np.array([-1.0, 1.0])  # of the bias and the slope
-    variances = np.ones(2)
-    parameters = np.tile(mean, (n_labels, 1))
+def _centred_ranks(counts: Counts, sizes: Floats) -> Floats:
+    """Return the logit of each bin's rank, centred and scaled as the logits of the scores are."""
+    middle_ranks = (counts.predicted - sizes / 2).clip(0.5, counts.n_rows - 0.5)
+    prevalence = (counts.positives + 0.5) / (counts.n_rows + 1)
+    return _scaled(logit(prevalence) - logit(middle_ranks / counts.n_rows))
+
+
+def _scaled(values: Floats) -> Floats:
+    """Scale all labels alike, so that the unit of the scores does not matter."""
+    return np.asarray(values / (np.abs(values).mean() or 1))
+
+
+def _fit_logistic(features: Floats, hits: Floats, sizes: Floats) -> Floats:
+    """Return the probability in each bin of rows, from features of shape (labels, bins, 4)."""
+    n_labels, _, n_features = features.shape
+    variances = np.ones(n_features)
+    coefficients = np.tile(_START, (n_labels, 1))
     for _ in range(_MOST_STEPS):
-        gradients, information = _derivatives(parameters, logits, hits, sizes)
+        proba = expit(_times(features, coefficients))
+        gradients = np.einsum("lbi,lb->li", features, hits - sizes * proba)
+        weighted = features * (sizes * proba * (1 - proba))[..., None]
+        information = weighted.transpose(0, 2, 1) @ features
         prior = np.diag(1 / variances)
         covariances = np.linalg.inv(information + prior)
 
-        # Take one Newton step in the shared mean and all labels' parameters together.
-        pulls = gradients + np.einsum("lij,lj->li", information, parameters)
+        # Take one Newton step in the shared mean and all labels' coefficients together.
+        evidence = gradients + _times(information, coefficients)
         shrinkage = prior @ covariances
-        mean_precision = (shrinkage @ information).sum(axis=0) + _VAGUE_PRECISION * np.eye(2)
-        mean = np.linalg.solve(mean_precision, np.einsum("lij,lj->i", shrinkage, pulls))
-        targets = np.einsum("lij,lj->li", covariances, pulls + prior @ mean)
-        steps = targets - parameters
+        precision = (shrinkage @ information).sum(axis=0) + _VAGUE_PRECISION * np.eye(n_features)
+        mean = np.linalg.solve(precision, _times(shrinkage, evidence).sum(axis=0))
+        targets = _times(covariances, evidence + prior @ mean)
+        steps = targets - coefficients
         lengths = np.abs(steps).max(axis=1, keepdims=True)
-        parameters += steps / (lengths / _LONGEST_STEP).clip(min=1)
+        coefficients += steps / (lengths / _LONGEST_STEP).clip(min=1)
 
         # One imagined label with a departure of 1 keeps the variances of few labels above 0.
         squares = (targets - mean) ** 2 + np.einsum("lii->li", covariances)
         variances = (squares.sum(axis=0) + 1) / (n_labels + 1)
         if lengths.max() < _CONVERGED:
             break
-    return _proba(parameters, logits)
+    return np.asarray(expit(_times(features, coefficients)))
 
 
-def _proba(parameters: Floats, logits: Floats) -> Floats:
-    return np.asarray(expit(parameters[:, :1] + parameters[:, 1:] * logits))
-
-
-def _derivatives(
-    parameters: Floats, logits: Floats, hits: Floats, sizes: Floats
-) -> tuple[Floats, Floats]:
-    """Return the log likelihood's gradients (labels, 2) and information (labels, 2, 2)."""
-    proba = _proba(parameters, logits)
-    residuals = hits - sizes * proba
-    gradients = np.column_stack([residuals.sum(axis=1), (residuals * logits).sum(axis=1)])
-    weights = sizes * proba * (1 - proba)
-    weighted = weights * logits
-    cross = weighted.sum(axis=1)
-    entries = [weights.sum(axis=1), cross, cross, (weighted * logits).sum(axis=1)]
-    return gradients, np.column_stack(entries).reshape(-1, 2, 2)
+def _times(matrices: Floats, vectors: Floats) -> Floats:
+    """Multiply each label's matrix by its vector."""
+    return np.asarray((matrices @ vectors[..., None])[..., 0])
 
 
 def _lack_of_fit(proba: Floats, hits: Floats, sizes: Floats) -> Floats:

@@ -25,11 +25,11 @@ def find_feasible(candidates: Candidates, goal: LabelGoal) -> Bools:
         for floor in floors:
             is_feasible[at] &= floor.holds(counts) if level is None else _test(floor, counts, level)
 
-    is_stuck = ~is_feasible.any(axis=1)
+    stuck = np.flatnonzero(~is_feasible.any(axis=1))
     if not is_feasible[:, 1:].any():
-        is_stuck[:] = True  # a rule that switches every label off is no answer
-    if is_stuck.any():
-        raise _infeasible(candidates, goal, np.flatnonzero(is_stuck), level)
+        stuck = np.arange(len(goal.labels))  # a rule that switches every label off is no answer
+    if len(stuck):
+        raise _infeasible(candidates, goal, stuck, level)
     return is_feasible
 
 

@@ -33,9 +33,7 @@ def read_rows(
     y_true, y_score = _in_memory(y_true, y_score)
     if _is_sparse(y_true):
         y_true = _dense_truth(y_true)
-    y_score = _with_label_dim(y_score, like=y_true)
-    y_true = _with_label_dim(y_true, like=y_true)
-    _, (y_true, y_score) = align(y_true=y_true, y_score=y_score)
+    y_true, y_score = _aligned(y_true, y_score)
     truth = _as_table(y_true, "y_true")
     scores = _as_table(y_score, "y_score")
     if len(truth.data) != len(scores.data) or len(truth.data) == 0:
@@ -132,7 +130,7 @@ def _in_memory(*tables: Any) -> tuple[Any, ...]:
     import dask
 
     # One computation keeps the rows of one shuffled frame in the same order in both tables.
-    return tuple(dask.compute(*tables, traverse=False))  # type: ignore[attr-defined,no-untyped-call]
+    return tuple(dask.compute(*tables, traverse=False))
 
 
 def _check_size(shape: tuple[int, ...]) -> None:
@@ -143,9 +141,26 @@ def _check_size(shape: tuple[int, ...]) -> None:
         )
 
 
+def _aligned(y_true: Any, y_score: Any) -> list[Any]:
+    """Put the rows of both tables in one order, and leave their columns as they are."""
+    y_score = _with_label_dim(y_score, like=y_true)
+    y_true = _with_label_dim(y_true, like=y_true)
+    if library_of(y_true) != "xarray" or "label" not in y_true.indexes:
+        return align(y_true=y_true, y_score=y_score)[1]
+    # `align` would demand the same order of labels, but those are matched by name later.
+    names = y_true["label"].values
+    along_labels = [key for key in y_true.coords if "label" in y_true[key].dims]
+    y_true, y_score = align(y_true=y_true.drop_vars(along_labels), y_score=y_score)[1]
+    return [y_true.assign_coords(label=names), y_score]
+
+
 def _with_label_dim(values: Any, like: Any) -> Any:
     """Call a DataArray's dimension of labels `label`. By default it is the last one of `like`."""
-    if library_of(values) != "xarray" or getattr(values, "ndim", 0) < 2:
+    if library_of(values) != "xarray":
+        return values
+    if hasattr(values, "data_vars"):
+        values = values.to_dataarray("label")
+    if values.ndim < 2:
         return values
     like_dims = like.dims if hasattr(like, "ndim") and library_of(like) == "xarray" else ()
     candidates = [*CLASS_DIMS, *like_dims[-1:], values.dims[-1]]

@@ -112,6 +112,11 @@ def _choose(expected: Counts, is_feasible: Bools, goal: LabelGoal) -> Ints:
     if goal.costs is not None:
         costs = goal.costs[:, :1] * expected.false_alarms + goal.costs[:, 1:] * expected.misses
         return _best(-costs, is_feasible)
+    if goal.metric == "f1_macro":
+        # This is the mean F1 on a new sample of the same size. Wherever a hit is counted, that row
+        # is also one more predicted and one more positive, which matters only for rare labels.
+        f1 = 2 * expected.hits / (expected.predicted + expected.positives + 2)
+        return _best(f1, is_feasible)
     measure, average = goal.name.split("_")
     if average == "macro":
         return _best(np.nan_to_num(expected.measure(measure)), is_feasible)
