@@ -2,9 +2,10 @@
 
 Thresholds are tuned on each set's validation rows, and judged on its test rows. The baselines are
 the one threshold for all labels, and the threshold of each label, with the best F1 on the
-validation rows. Macro F1 is over the labels that have a positive test row. The last row times
-`optimize_thresholds` against a loop that takes each label's best F1 from scikit-learn's
-`precision_recall_curve`; `python -m benchmarks.multilabel` runs it alone.
+validation rows. Macro F1 is over the labels that have a positive test row. The terms of the
+calibration were chosen among a few with these sets in view, so differences of 0.002 mean little.
+Speed is measured against a loop that takes each label's best F1 from scikit-learn's
+`precision_recall_curve`; `python -m benchmarks.multilabel` runs that alone.
 """
 
 import warnings

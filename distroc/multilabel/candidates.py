@@ -49,8 +49,8 @@ def find_candidates(rows: LabelledRows, goal: LabelGoal) -> Candidates:
             scores.sort()
             sizes = grid
             # A guarantee's candidates must not depend on the truth.
-            if goal.constraints and goal.confidence is None:
-                sizes = np.sort(np.append(grid, _ends_of_feasible(scores, positive_scores, floors)))
+            if goal.confidence is None:
+                sizes = np.sort(np.append(grid, _exact_sizes(scores, positive_scores, floors)))
             found.append(_cut(scores, positive_scores, sizes))
         return found
 
@@ -80,18 +80,24 @@ def _n_at_least(sorted_scores: Array, values: Array) -> Ints:
     return len(sorted_scores) - sorted_scores.searchsorted(values)
 
 
-def _ends_of_feasible(scores: Array, positive_scores: Array, floors: tuple[Floor, ...]) -> Ints:
-    """Return the fewest and the most predicted rows that keep the floors, which a grid may miss.
+def _exact_sizes(scores: Array, positive_scores: Array, floors: tuple[Floor, ...]) -> Ints:
+    """Return three numbers of predicted rows that a grid may miss.
 
-    Only the positives' scores need a trial: a further negative row improves no measure.
+    They are the fewest and the most that keep the floors, and the number of positives, which is
+    best where the scores separate them. For the floors, only the positives' scores need a trial,
+    because a further negative row improves no measure.
     """
+    n_positives = max(len(positive_scores), 1)
     hits = _n_at_least(positive_scores, positive_scores)
     predicted = _n_at_least(scores, positive_scores)
     counts = Counts(hits, predicted, np.array(len(positive_scores)), len(scores))
     is_feasible = np.ones(len(predicted), dtype=bool)
     for floor in floors:
         is_feasible &= floor.holds(counts)
-    return predicted[is_feasible][[-1, 0]] if is_feasible.any() else np.array([1, 1])
+    if not floors or not is_feasible.any():
+        return np.full(3, n_positives)
+    feasible = predicted[is_feasible]
+    return np.array([feasible[-1], feasible[0], n_positives])
 
 
 def _cut(scores: Array, positive_scores: Array, sizes: Ints) -> tuple[Array, ...]:

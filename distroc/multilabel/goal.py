@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.containers import library_of
 from distroc.data.labels import LabelIndex, Labels
 from distroc.errors import Arg, InputError, check_choice, suggestion
 from distroc.estimate import check_confidence
@@ -153,17 +154,15 @@ def _check_guarantee(confidence: float, floors: tuple[tuple[Floor, ...], ...]) -
 
 def _parse_costs(costs: Any, labels: Labels) -> Floats:
     """Return the costs of a false alarm and of a miss, with shape (labels, 2)."""
-    if hasattr(costs, "columns"):
-        if set(costs.columns) != {"false_alarm", "miss"}:
-            raise InputError(
-                "a frame of costs needs the columns 'false_alarm' and 'miss', and the labels as "
-                "its index."
-            )
-        order = LabelIndex(labels, "label").order_of(costs.index, "costs")
-        costs = costs[["false_alarm", "miss"]].iloc[order]
-    elif isinstance(costs, Mapping):
-        pairs = list(costs.values())
+    if library_of(costs) in ("xarray", "polars", "pyarrow"):
+        raise InputError(Arg("costs"), " must be a list, a dict, or a NumPy or pandas object.")
+    if hasattr(costs, "iloc"):
+        costs = costs.to_dict("index") if costs.ndim == 2 else costs.to_dict()
+    costs = _in_order(costs)
+    if isinstance(costs, Mapping):
+        pairs = [_in_order(pair) for pair in costs.values()]
         costs = [pairs[place] for place in LabelIndex(labels, "label").order_of(costs, "costs")]
+        costs = [pair if np.ndim(pair) == 1 else () for pair in costs]  # two numbers are no pair
     try:
         table = np.array(costs, dtype=np.float64)
     except (TypeError, ValueError):
@@ -172,8 +171,15 @@ def _parse_costs(costs: Any, labels: Labels) -> Floats:
         raise InputError(
             Arg("costs"),
             " must be one pair (false alarm, miss), like (1, 5), or a pair for each of the "
-            f"{len(labels):,} labels.",
+            f"{len(labels):,} labels. A named pair has the keys 'false_alarm' and 'miss'.",
         )
     if not (np.isfinite(table).all() and (table >= 0).all() and table.any()):
         raise InputError(Arg("costs"), " must be finite, not negative, and not all 0.")
     return np.broadcast_to(table, (len(labels), 2)).copy()
+
+
+def _in_order(pair: Any) -> Any:
+    """Return a pair of named costs as (false alarm, miss), and anything else as it is."""
+    if isinstance(pair, Mapping) and set(pair) == {"false_alarm", "miss"}:
+        return pair["false_alarm"], pair["miss"]
+    return pair

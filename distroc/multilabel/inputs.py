@@ -171,7 +171,11 @@ def _with_label_dim(values: Any, like: Any) -> Any:
 def _as_table(values: Any, argument: str) -> ScoreColumns:
     if _is_sparse(values):
         raise InputError(f"{argument} is sparse. Give every score, as .toarray() does.")
-    table = as_table(values, argument)
+    try:
+        table = as_table(values, argument)
+    except InputError as error:
+        hint = " For lists of labels, use scikit-learn's MultiLabelBinarizer."
+        raise InputError(error, hint if argument == "y_true" else "") from None
     if table.data.ndim != 2:
         raise InputError(
             f"{argument} has one dimension. Give a table with a row for each sample and a column "

@@ -11,7 +11,7 @@ import numpy as np
 from distroc.data.labels import Label, as_labels
 from distroc.decision.record import format_json
 from distroc.display import as_html, number
-from distroc.errors import InputError, check_choice, listing
+from distroc.errors import InputError, RowError, check_choice, listing
 from distroc.kernels.arrays import Bools, Floats
 from distroc.multilabel.counts import Counts
 from distroc.multilabel.evaluation import LabelEvaluation
@@ -129,7 +129,13 @@ class LabelThresholds:
             return self._decide(scores)
         if hasattr(scores, "iloc"):
             scores = scores.to_dask_array()
-        return scores.rechunk({1: -1}).map_blocks(self._decide, meta=np.empty((0, 0), bool))
+        return scores.rechunk({1: -1}).map_blocks(self._decide_block, meta=np.empty((0, 0), bool))
+
+    def _decide_block(self, values: Any) -> Bools:
+        try:
+            return self._decide(values)
+        except RowError as error:  # its row counts from the start of this block only
+            raise InputError("a row ", error.problem) from None
 
     def _decide(self, values: Any) -> Bools:
         scores = checked_scores(values, self._goal.labels, self._kind)

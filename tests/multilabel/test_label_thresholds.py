@@ -35,6 +35,7 @@ def population(thresholds, prevalence, gap=2.0):
 
 TRUTH, LOGITS = draw(600)
 PROBA = expit(LOGITS)
+TWO_LABELS = {"y_true": TRUTH[:, :2], "y_score": PROBA[:, :2]}
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +88,8 @@ def test_costs_give_the_bayes_thresholds():
     assert rule.tuning.value == pytest.approx(paid.mean())
     frame = pd.DataFrame(costs, index=["false_alarm", "miss"]).T[["miss", "false_alarm"]]
     assert dr.optimize_thresholds(TRUTH, PROBA, labels=NAMES, costs=frame).goal == rule.goal
+    named = dr.optimize_thresholds(TRUTH, PROBA, costs=frame.loc["sport"])
+    assert named.goal["costs"] == [[1, 9]] * 3
 
 
 def test_rare_labels_borrow_from_the_others():
@@ -145,7 +148,7 @@ def test_a_hopeless_label_is_switched_off_or_refused():
     assert "switched off: 'news'" in repr(rule)
     assert rule.predict([[np.inf] * 3]).tolist() == [[True, False, True]]
     both = ["precision >= 0.8", "recall[news] >= 0.5"]
-    with pytest.raises(dr.InfeasibleError, match="constraints of 'news'.*nearest threshold"):
+    with pytest.raises(dr.InfeasibleError, match=r"constraints of 'news'.*nearest threshold"):
         dr.optimize_thresholds(TRUTH, logits, **options, constraints=both)
     with pytest.raises(dr.InfeasibleError, match="'spam', 'news', 'sport'"):
         dr.optimize_thresholds(TRUTH, -LOGITS, **options, constraints="precision >= 0.8")
@@ -248,6 +251,8 @@ def test_columns_are_matched_by_name(rule):
 def test_degenerate_scores_are_tuned(metric):
     for scores in (TRUTH, TRUTH * 1e-300, np.where(TRUTH, np.nextafter(0.5, 1), 0.5)):
         assert dr.optimize_thresholds(TRUTH, scores, metric=metric).tuning.value == 1
+    separable = draw(5000, gap=20)
+    assert dr.optimize_thresholds(*separable, kind="logit", metric=metric).tuning.value == 1
     assert dr.optimize_thresholds([[1]], [[0.3]], metric=metric).tuning.value == 1
     assert dr.optimize_thresholds(TRUTH, 0 * PROBA, metric=metric).tuning.value > 0.3
 
@@ -274,6 +279,8 @@ def test_degenerate_scores_are_tuned(metric):
         ({"costs": (1, 2, 3)}, "one pair"),
         ({"costs": (1, -2)}, "not negative"),
         ({"costs": {"spam": (1, 2)}}, "leaves out"),
+        ({"costs": {"spam": 1, "news": 2}, "labels": NAMES[:2], **TWO_LABELS}, "one pair"),
+        ({"y_true": [["spam"], ["spam", "news"]]}, "MultiLabelBinarizer"),
         ({"constraints": "precision[spa] >= 0.9"}, "Did you mean 'spam'"),
         ({"constraints": "precision <= 0.9"}, "Write a floor"),
         ({"constraints": "precision >= 90"}, "between 0 and 1"),
