@@ -327,12 +327,20 @@ def test_a_markers_query_is_one_case_and_exact_at_its_thresholds(query):
         query(point, pd.DataFrame({"score": values, "decision": 1}))
 
 
+def test_actions_that_only_rounding_tells_apart_have_no_cut_points():
+    space = DecisionSpace(("a", "b"), ("a", "b"))
+    rule = Rule.least_cost(space, PROBABILITY, np.array([[0.3, 0.7], [0.3, 0.7]]))
+    tied = rule.with_parameters(np.array([0, 0.7 - 0.3]))
+    assert find_cut_points(tied) is None
+    assert "EXP(" in export(tied, "sql", {"dialect": "duckdb", "columns": ["p"]}, {})
+
+
 def test_cut_points_follow_a_calibration_that_turns():
     # The log odds are log(p + 0.001) + log(1.001 - p) + shift, which barely pass 0 at p = 0.5.
     shifts = np.array([0, 1e-7 - 2 * np.log(0.501)])
     calibrator = MatrixScaling(1.0, np.array([1e-3]), np.array([[[0, 1.0], [0, 1.0]]]), shifts)
     space = DecisionSpace(("a", "b"), ("a", "b"))
-    cuts = find_cut_points(Rule.least_cost(space, PROBABILITY, 1 - np.eye(2), calibrator))
+    (cuts,) = find_cut_points(Rule.least_cost(space, PROBABILITY, 1 - np.eye(2), calibrator))
     half_width = 0.501 * np.sqrt(-np.expm1(-1e-7))
     assert cuts.thresholds[[0, -1]] == pytest.approx([0.5 - half_width, 0.5 + half_width])
 

@@ -22,7 +22,7 @@ from distroc.export.sql_layers import (
     number,
 )
 from distroc.limits import MAX_AMOUNT, MAX_SQL_CLASSES, MAX_SQL_NUMBERS
-from distroc.rules.cut_points import find_cut_points, has_cut_points
+from distroc.rules.cut_points import CutPoints, find_cut_points
 from distroc.rules.rule import Rule
 
 _SPACES = "\t\n\r\u00a0"
@@ -49,8 +49,12 @@ def write_query(
     check_names(database, [*names, *(extra_columns[need] for need in rule.needs)], [output])
 
     layers = Layers(database)
-    if has_cut_points(rule, len(names)):
-        decision = _decide_by_cut_points(layers, rule, tuned, names[0], segment)
+    cut_points = None
+    if len(names) == 1:
+        scored_class = class_of_column(rule, tuned, names[0]) if rule.kind.has_columns else 0
+        cut_points = find_cut_points(rule, scored_class)
+    if cut_points:
+        decision = _decide_by_cut_points(layers, rule, cut_points, names[0], segment)
     else:
         decision = _decide_by_stages(layers, rule, tuned, names, segment, amount)
     query = layers.select(decision, database.quote(output), source_of(database, table, [output]))
@@ -85,7 +89,7 @@ def read_in_place(dialect: Dialect, name: str, kind: ScoreKind) -> tuple[Express
 
 
 def _decide_by_cut_points(
-    layers: Layers, rule: Rule, tuned: Sequence[str], name: str, segment: str
+    layers: Layers, rule: Rule, cut_points: Sequence[CutPoints], name: str, segment: str
 ) -> Expression:
     """Return one CASE that compares the score with thresholds. A NULL score meets no branch."""
     dialect = layers.dialect
@@ -98,10 +102,8 @@ def _decide_by_cut_points(
         conditions = [[]]
 
     actions = _action_literals(dialect, rule.space.actions)
-    scored_class = class_of_column(rule, tuned, name) if rule.kind.has_columns else 0
     branches = [(is_invalid, "NULL")]
-    for code, condition in enumerate(conditions):
-        cuts = find_cut_points(rule, scored_class, code)
+    for condition, cuts in zip(conditions, cut_points, strict=True):
         tests = [fill("{} <= {}", score, number(threshold)) for threshold in cuts.thresholds]
         if tests:
             tests.append(fill("{} > {}", score, number(cuts.thresholds[-1])))

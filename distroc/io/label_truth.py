@@ -112,6 +112,9 @@ def read_label_lists(table: Table, name: str, labels: Labels | None) -> LabelTru
         for row, listed in enumerate(lists):
             if listed is None:
                 marks[row] = np.nan
+            elif len(listed) > len(set(listed)) and set(listed) <= {"0", "1"}:
+                problem = f"has a 0 or 1 for each label in {name!r}. Give each label a column."
+                raise RowError(row, problem)
             for label in listed or ():
                 if places[label] is None:
                     raise RowError(

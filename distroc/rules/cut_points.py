@@ -13,6 +13,7 @@ from distroc.rules.stages import Calibrator
 _WIDEST_ASINH = 70  # the first probes are log odds within ±sinh(70), or about ±10³⁰
 _N_PROBES = 8001
 _N_REFINED = 4097
+_MOST_CUTS = 50
 _ROUNDING = 1e-12  # of calibrated log odds
 
 
@@ -24,19 +25,32 @@ class CutPoints:
     actions: Ints  # (K + 1,), as indices
 
 
-def has_cut_points(rule: Rule, n_columns: int) -> bool:
-    """Tell whether, within a segment, the rule looks at nothing but one score."""
-    return n_columns == 1 and "amount" not in rule.needs
+def find_cut_points(rule: Rule, scored_class: int = 1) -> list[CutPoints] | None:
+    """Return the cut points on a marker, or on the score of one of two classes.
 
-
-def find_cut_points(rule: Rule, scored_class: int = 1, segment: int = 0) -> CutPoints:
-    """Find the floats after which the decision changes, as the score of one of two classes rises.
-
-    Solving for them would round otherwise than the rule does. So the rule itself is asked.
+    There is one set for each segment, if the rule looks at segments. It is `None` if the rule
+    needs amounts, or if its cut points would be too many to read.
     """
     if not rule.kind.has_columns:
         thresholds = rule.choice.parameters
-        return CutPoints(thresholds, np.arange(len(thresholds) + 1))
+        return [CutPoints(thresholds, np.arange(len(thresholds) + 1))]
+    n_segments = len(rule.space.segments) if "segment" in rule.needs else 1
+    if "amount" in rule.needs:
+        return None
+    found = []
+    for segment in range(n_segments):
+        cuts = _search(rule, scored_class, segment)
+        if cuts is None:
+            return None
+        found.append(cuts)
+    return found
+
+
+def _search(rule: Rule, scored_class: int, segment: int) -> CutPoints | None:
+    """Find the floats after which the decision changes, as the score rises.
+
+    Solving for them would round otherwise than the rule does. So the rule itself is asked.
+    """
 
     def rows_of(scores: Floats) -> Rows:
         columns = [rule.kind.other_column(scores)]
@@ -48,6 +62,8 @@ def find_cut_points(rule: Rule, scored_class: int = 1, segment: int = 0) -> CutP
     while True:
         decisions = rule.decide(rows_of(scores))
         changes = np.flatnonzero(np.diff(decisions))
+        if len(changes) > _MOST_CUTS:  # as where rounding alone chooses between two tied actions
+            return None
         # Rounding can turn a decision back and forth, so the floats around a change are tried too.
         finer = [_floats_around(scores[change], scores[change + 1]) for change in changes]
         refined = np.unique(np.concatenate([scores, *finer]).clip(scores[0], scores[-1]))

@@ -113,6 +113,12 @@ def test_labels_that_are_numbers_keep_their_columns(run, files):
         assert np.array_equal(pd.read_csv("d.csv"), tuned().predict(SCORES)[:, [2, 0, 1]])
 
 
+def test_marks_in_one_cell_are_not_taken_for_the_labels_0_and_1(run):
+    marks = [";".join(map(str, row)) for row in TRUTH]
+    pd.DataFrame(SCORES).add_prefix("p_").assign(y=marks).to_csv("n.csv", index=False)
+    assert "a column" in run("tune n.csv --target y --labels 0,1,2 --multilabel", 2).stderr
+
+
 def test_a_missing_score_is_refused_or_left_out(run, files):
     FRAME.assign(p_ads=FRAME.p_ads.where(FRAME.id != 4)).to_csv("gap.csv", index=False)
     assert "line 6" in run(f"tune gap.csv {TARGET} --multilabel", 2).stderr
