@@ -335,14 +335,15 @@ def test_actions_that_only_rounding_tells_apart_have_no_cut_points():
     assert "EXP(" in export(tied, "sql", {"dialect": "duckdb", "columns": ["p"]}, {})
 
 
-def test_cut_points_follow_a_calibration_that_turns():
-    # The log odds are log(p + 0.001) + log(1.001 - p) + shift, which barely pass 0 at p = 0.5.
-    shifts = np.array([0, 1e-7 - 2 * np.log(0.501)])
-    calibrator = MatrixScaling(1.0, np.array([1e-3]), np.array([[[0, 1.0], [0, 1.0]]]), shifts)
+def test_a_query_follows_a_calibration_that_turns(query):
+    # The log odds are 2 log(p + 0.001) + log(1.001 - p) + shift, which barely pass 0 at p = 0.667.
+    shifts = np.array([0, 1e-7 - np.log(0.668**2 * 0.334)])
+    calibrator = MatrixScaling(1.0, np.array([1e-3]), np.array([[[0, 1.0], [0, 2.0]]]), shifts)
     space = DecisionSpace(("a", "b"), ("a", "b"))
-    (cuts,) = find_cut_points(Rule.least_cost(space, PROBABILITY, 1 - np.eye(2), calibrator))
-    half_width = 0.501 * np.sqrt(-np.expm1(-1e-7))
-    assert cuts.thresholds[[0, -1]] == pytest.approx([0.5 - half_width, 0.5 + half_width])
+    rule = Rule.least_cost(space, PROBABILITY, 1 - np.eye(2), calibrator)
+    point = SimpleNamespace(export=lambda format, **options: export(rule, format, options, {}))
+    frame = pd.DataFrame({"p": [0.666, 0.667, 0.668]})
+    assert query(point, frame, columns=["p"]) == ["a", "b", "a"]
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "databricks"])
