@@ -72,7 +72,7 @@ def mean_ranks(
     choose : bool, optional
         Give each fold the other settings that are best on the other folds, and keep goals and
         numbers of points apart. That is the default for a study of decisions. The other kinds
-        average over their settings by default. To compare at one setting, select it first with ``.sel``.
+        average over their settings by default. To compare at one setting, select it first.
 
     Returns
     -------
