@@ -24,6 +24,7 @@ SUITES = [
     "skeleton",
     "tuning",
     "held_out",
+    "expectations",
     "calibration",
     "multilabel",
     "production",

@@ -191,6 +191,22 @@ def _number(value: object) -> float | None:
     return number if abs(number) < 2**53 else None  # beyond, distinct integers share a float
 
 
+def as_numbers(labels: Labels) -> list[float] | None:
+    """Return the numbers that the labels are or spell, or `None` if one of them is no number."""
+    numbers = [number for number in map(_number, labels) if number is not None]
+    return numbers if len(numbers) == len(labels) else None
+
+
+def states_order(labels: Iterable[Any] | None) -> bool:
+    """Tell whether the argument `labels` is an order that somebody chose.
+
+    A sorted array is none, since it is what `np.unique` and a model's `classes_` give.
+    """
+    if isinstance(labels, np.ndarray):
+        return labels.tolist() != sorted(labels.tolist())
+    return labels is not None
+
+
 class LabelIndex:
     """Finds a class by any spelling that can only mean it.
 

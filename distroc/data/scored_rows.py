@@ -46,6 +46,7 @@ class ScoredRows:
         default_factory=dict
     )  # extra columns, and their names in a file
     has_sampling_weights: bool = False  # whether each row is one draw, whatever its weight
+    has_stated_order: bool = False  # whether the user listed the labels
     source_files: tuple[Any, ...] = ()  # the `Location` of each file that was read
     layout: RowLayout = field(default_factory=RowLayout, repr=False)  # how the rows were labelled
     dimensions: Dimensions = field(default_factory=Dimensions)  # of the column "slice"
@@ -82,6 +83,7 @@ class ScoredRows:
             labels=labels,
             support=None if self.support is None else self.support[order],
             one_column=False,
+            has_stated_order=False,
             score_columns=(),
             _summary=None,
         )

@@ -22,6 +22,7 @@ from distroc.data.deferred import shards_class
 from distroc.data.kinds import as_kind
 from distroc.data.labels import (
     Label,
+    states_order,
 )
 from distroc.data.rows import RowFormat, Rows
 from distroc.data.scored_rows import ScoredRows
@@ -163,6 +164,7 @@ class Scores:
             score_columns=tuple(table.names or ()) if has_names else (),
             further={name: name for name in given if name != "sample_weight"},
             has_sampling_weights=sample_weight is not None and weight_type == "sampling",
+            has_stated_order=states_order(labels),
             layout=layout,
             dimensions=slicer.dimensions,
         )

@@ -44,7 +44,8 @@ def match(record: Record, scores: Scores) -> tuple[Rule, Goal, ScoredRows]:
         )
     rows = rows.with_segments(known + unseen if rows.segments else ())
     if rows.segments != known or goal.space.has_amounts:
-        goal = Goal.of(rows, goal.keywords())
+        # The rows now have the point's order of the labels.
+        goal = Goal.of(replace(rows, has_stated_order=True), goal.keywords())
 
     check = doubts.ScoreCheck.of(record)
     if check.can_refuse:

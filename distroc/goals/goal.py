@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distroc.data.labels import DecisionSpace, Label, LabelIndex, Labels, as_actions
+from distroc.data.labels import DecisionSpace, Label, LabelIndex, Labels, as_actions, as_numbers
 from distroc.data.scored_rows import ScoredRows
 from distroc.errors import Arg, InputError, LimitError, Term, listing, suggestion, warn
 from distroc.goals.conditions import Scenario, as_costs, as_priors, as_scenarios, filled_priors
@@ -91,6 +91,7 @@ class Goal:
     def of(cls, rows: ScoredRows, keywords: Mapping[str, Any]) -> "Goal":
         """Check the keywords of a goal for these rows."""
         goal = cls.parse(rows.labels, keywords, rows.segments)
+        goal.check_order(is_stated=rows.has_stated_order)
         if goal.space.has_amounts and "amount" not in rows.further:
             raise InputError(
                 "the goal's costs depend on each row's amount. Give the scores ", Arg("amount"), "."
@@ -173,6 +174,28 @@ class Goal:
         for scenario in keywords.get("scenarios", ()):
             del scenario["priors"]
         return Goal.parse(self.labels, keywords, self.space.segments)
+
+    def check_order(self, *, is_stated: bool) -> None:
+        """Refuse a measure of ordered grades, unless the labels are surely in the grades' order."""
+        ordered = [measure.pooled.text for measure in self.measures if measure.pooled.needs_order]
+        if not ordered or len(self.labels) < 3:
+            return
+        numbers = as_numbers(self.labels)
+        if numbers is None and not is_stated:
+            raise InputError(
+                f"{ordered[0]} needs the order of the grades, and {listing(self.labels)} may be "
+                "in any order. List them from lowest to highest in the scores' ",
+                Arg("labels"),
+                ", and let the score columns follow that list or bear the grades' names. For a "
+                "scikit-learn model, which sorts its classes, code the grades as numbers.",
+            )
+        if numbers is not None and sorted(numbers) not in (numbers, numbers[::-1]):
+            raise InputError(
+                f"{ordered[0]} takes the labels as ordered, but {listing(self.labels)} are numbers "
+                "out of order. List them from lowest to highest in the scores' ",
+                Arg("labels"),
+                ", and let the score columns follow that list or bear the grades' names.",
+            )
 
     def check_priors(self, support: Array) -> None:
         """Refuse priors that give a share to a class without rows. `support` has the shape (C,)."""

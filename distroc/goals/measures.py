@@ -9,7 +9,7 @@ import numpy as np
 
 from distroc.data.labels import DecisionSpace, Label, Labels
 from distroc.goals.confusion import Boxes, Confusions, Population, pooled, ratio
-from distroc.goals.objectives import Objective, Range, Ratio
+from distroc.goals.objectives import TOLERANCE, Objective, Range, Ratio
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 
 MEASURES: dict[str, type["Measure"]] = {}
@@ -339,6 +339,54 @@ class Kappa(_Agreement):
         shares = population.row_share
         hit_rates = population.priors @ self.space.is_hit
         return [Ratio(shares * (self.space.is_hit - hit_rates), shares * (1 - hit_rates))]
+
+
+class _WeightedKappa(Measure):
+    """Cohen's kappa for ordered grades: 1 - the mean disagreement over that of guessing."""
+
+    power: ClassVar[int]  # of the distance between two grades' positions
+    needs_order = True
+    lowest = -1.0
+
+    @cached_property
+    def _disagreements(self) -> Floats:
+        """The weights, of shape (C, A). An action that is no class is as wrong as can be."""
+        positions = np.linspace(0, 1, len(self.space.classes))
+        distances = np.abs(positions[:, None] - positions @ self.space.is_hit)
+        return np.where(self.space.is_class, distances**self.power, 1.0)
+
+    def _observed(self, confusions: Confusions) -> Floats:
+        form = self._disagreements * confusions.population.row_share
+        return np.asarray(np.einsum("ij,ijm->m", form, confusions.counts))
+
+    def _by_chance(self, confusions: Confusions) -> Floats:
+        by_action = confusions.population.priors @ self._disagreements
+        return np.asarray(np.einsum("j,jm->m", by_action, confusions.shares))
+
+    def __call__(self, confusions: Confusions) -> Floats:
+        by_chance = self._by_chance(confusions)
+        return ratio(_difference(by_chance, self._observed(confusions)), by_chance)
+
+    def bounds(self, boxes: Boxes) -> Range:
+        # Both disagreements rise with every count.
+        most = ratio(self._observed(boxes.high), self._by_chance(boxes.low))
+        least = ratio(self._observed(boxes.low), self._by_chance(boxes.high))
+        return np.fmax(1 - most - TOLERANCE, -np.inf), np.fmin(1 - least + TOLERANCE, 1)
+
+    def ratios(self, population: Population) -> list[Ratio]:
+        shares = population.row_share
+        by_action = population.priors @ self._disagreements
+        return [Ratio(shares * (by_action - self._disagreements), shares * by_action)]
+
+
+class LinearKappa(_WeightedKappa):
+    name = "linear_kappa"
+    power = 1
+
+
+class QuadraticKappa(_WeightedKappa):
+    name = "quadratic_kappa"
+    power = 2
 
 
 class GeometricMean(Measure):

@@ -46,6 +46,7 @@ class Objective(ABC):
     highest: ClassVar[float] = np.inf
     averages: ClassVar[bool] = False  # whether it weighs equally all classes that have rows
     needs_hits: ClassVar[bool] = False  # whether it is 0 if any one class has no hit
+    needs_order: ClassVar[bool] = False  # whether it takes the classes for ordered grades
     skips_undefined: ClassVar[bool] = False  # whether it ignores those of its parts that are NaN
 
     @property

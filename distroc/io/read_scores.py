@@ -378,6 +378,7 @@ class ScoreRequest:
         for file in opened.files:
             urls += [file.filesystem.unstrip_protocol(path) for path in file.paths]
         rows.source_files = tuple(Location.of(url, self.storage_options) for url in urls)
+        rows.has_stated_order = self.labels is not None and not self.is_for_rule
         rows.further = {argument: opened.columns[argument] for argument in rows.further}
         if opened.cells.unnamed_scores:
             return

@@ -74,6 +74,7 @@ def goal_for(source: Source, point: OperatingPoint | None, keywords: Mapping[str
     if objectives & set(given):
         inherited = {name: value for name, value in inherited.items() if name not in objectives}
     goal = Goal.parse(source.labels, inherited | given)
+    goal.check_order(is_stated=source.has_stated_order)
     goal.check(source.metadata().support)
     return goal
 

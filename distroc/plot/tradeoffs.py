@@ -91,6 +91,8 @@ def tradeoff(
     parsed = arguments.goal_for(source, point, goal)
     support = source.metadata().support
     axes = [_as_goal(parsed, name, support) for name in (x, y)]
+    for axis_goal in axes:
+        axis_goal.check_order(is_stated=source.has_stated_order)
     drawn = [c for c in parsed.constraints if c.measure in (axes[0].objective, axes[1].objective)]
     others = tuple(c for c in parsed.constraints if c not in drawn)
     signs = np.array([[1.0 if arguments.is_gain(axis, point) else -1.0] for axis in axes])

@@ -1,6 +1,7 @@
 """A study's goals, as they apply to one data set."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from distroc.data.scored_rows import ScoredRows
@@ -19,7 +20,7 @@ def read_goals(
     spec: Spec, data: DataSpec, example: Scores, options: StorageOptions
 ) -> dict[str, dict[str, Any]]:
     """Return each goal's keywords for `optimize`, with the costs read from their files."""
-    rows = rows_of(example)
+    rows = replace(rows_of(example), has_stated_order=data.labels is not None)
     goals = {}
     for goal in spec.goals():
         try:

@@ -165,6 +165,7 @@ def _attributes_of(
         "layout": "grid" if is_grid else "points",
         "kind": source.points.kind.name,
         "labels": source.labels,
+        "stated_order": source.has_stated_order,
         "weight_type": metadata.weight_type,
         "spans_scores": metadata.spans_scores,
         "rounds": [] if is_grid else list(source.rounds or source.points.shape),

@@ -257,7 +257,7 @@ class Surface:
         if costs is not None and not is_cost(name):
             raise InputError(Arg("costs"), f" goes with the measure 'cost', and not {name!r}.")
         keywords = {"metric": name} if costs is None else {"costs": costs}
-        goal = Goal.parse(self._source.labels, keywords | {"priors": priors})
+        goal = self._goal(keywords | {"priors": priors})
         return views.metric(self._source, goal)
 
     @takes_surface_goal
@@ -296,7 +296,7 @@ class Surface:
         >>> dr.roc_grid(scores, resolution=61).best(constraints=["recall[b] >= 0.9"])
         <OperatingPoint: balanced_accuracy 0.75; predict 'b' where its probability is above 0.3869>
         """
-        return best_across(self._source, Goal.parse(self._source.labels, goal), across)
+        return best_across(self._source, self._goal(goal), across)
 
     @takes_surface_goal
     def best_each(self, **goal: Unpack[SurfaceGoal]) -> xr.Dataset:
@@ -324,7 +324,7 @@ class Surface:
         >>> dr.roc_grid(scores).best_each(metric="accuracy")["value"].values
         array([1. , 0.5])
         """
-        return best_of_each(self._source, Goal.parse(self._source.labels, goal))
+        return best_of_each(self._source, self._goal(goal))
 
     def explore(
         self, *, costs: Any = None, priors: Any = None, constraints: Any = None
@@ -353,7 +353,7 @@ class Surface:
         from distroc.surface.explorer import explore
 
         goal = {"costs": costs, "priors": priors, "constraints": constraints}
-        return explore(self._source, Goal.parse(self._source.labels, goal))
+        return explore(self._source, self._goal(goal))
 
     @takes_surface_goal
     def point(
@@ -377,7 +377,7 @@ class Surface:
         --------
         best : Find the best one.
         """
-        parsed = Goal.parse(self._source.labels, goal)
+        parsed = self._goal(goal)
         position = self._source.points.locate(index)
         self._source.metadata()  # so that lazy rows are checked, and reported on, once
         counts = self._source.read(region_at(position))
@@ -419,7 +419,7 @@ class Surface:
         array([2.])
         """
         keywords = {"constraints": constraints, "costs": costs, "priors": priors}
-        goal = Goal.parse(self._source.labels, keywords)
+        goal = self._goal(keywords)
         return Surface(find_qualifying(self._source, goal))
 
     def pareto(self, space: str = "recall") -> Surface:
@@ -502,6 +502,7 @@ class Surface:
         OperatingPoint.evaluate : The same for one point.
         """
         rows = rows_of(other_scores).matched(self._source.labels, self._source.points.kind)
+        rows.has_stated_order |= self._source.has_stated_order
         return Surface(CountedSource(rows, self._source.points))
 
     def to_xarray(self) -> xr.Dataset:
@@ -593,6 +594,11 @@ class Surface:
         """
         location = Location.of(store, storage_options)
         return Surface(save(self._source, location, overwrite=overwrite, append_dim=append_dim))
+
+    def _goal(self, keywords: Mapping[str, Any]) -> Goal:
+        goal = Goal.parse(self._source.labels, keywords)
+        goal.check_order(is_stated=self._source.has_stated_order)
+        return goal
 
     def __repr__(self) -> str:
         source = self._source

@@ -73,6 +73,7 @@ class Scorer:
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         goal = Goal.parse(as_labels(estimator.classes_), self.goal, ())
+        goal.check_order(is_stated=False)
         truth = as_column(y, "y")
         predicted = as_column(estimator.predict(X), "predict(X)")
         check_lengths(y=truth, X=predicted, sample_weight=sample_weight)

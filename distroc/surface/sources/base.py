@@ -108,6 +108,7 @@ class Source(ABC):
     """
 
     labels: Labels
+    has_stated_order: bool  # whether the user listed the labels
     dimensions: Dimensions = Dimensions()
     points: Points
     tiling: Tiling
@@ -212,6 +213,7 @@ class PersistedSource(Source):
 
     def __init__(self, source: Source) -> None:
         self.labels = source.labels
+        self.has_stated_order = source.has_stated_order
         self.points = source.points
         self.tiling = source.tiling
         self.rounds = source.rounds

@@ -46,6 +46,7 @@ class CountedSource(Source):
 
     def __init__(self, rows: ScoredRows, points: Points, *, spans_scores: bool = False) -> None:
         self.labels = rows.labels
+        self.has_stated_order = rows.has_stated_order
         self.points = points
         self.dimensions = rows.dimensions
         self.rows = rows

@@ -85,6 +85,7 @@ def attributes_of(source: Source, metadata: SurfaceMetadata) -> dict[str, Any]:
         "layout": "grid",
         "kind": points.kind.name,
         "labels": source.labels,
+        "stated_order": source.has_stated_order,
         "n_rows": metadata.n_rows,
         "weight_type": metadata.weight_type,
         "tiling": vars(source.tiling),

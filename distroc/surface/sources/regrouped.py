@@ -25,6 +25,7 @@ class RegroupedSource(Source):
         self._targets = targets
         self.dimensions = dimensions
         self.labels = parent.labels
+        self.has_stated_order = parent.has_stated_order
         self.points = parent.points
         self.tiling = parent.tiling
         self.rounds = parent.rounds

@@ -32,6 +32,7 @@ class StoredSource(Source):
         self.store = store
         self.state = f"stored at {location}"
         self.labels = tuple(attributes["labels"])
+        self.has_stated_order = attributes.get("stated_order") is True
         self.tiling = Tiling.from_json(attributes["tiling"])
         if not attributes["complete"] and not growing:
             so_far = " so far" if attributes["layout"] == "points" else ""

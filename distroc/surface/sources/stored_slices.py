@@ -29,6 +29,7 @@ class StoredSlices(Source):
         self.attributes = attributes
         self.state = f"stored at {store.location}"
         self.labels = tuple(attributes["labels"])
+        self.has_stated_order = attributes.get("stated_order") is True
         self.stored_tiling = Tiling.from_json(attributes["tiling"])
         if not attributes["complete"]:
             raise StoreError(

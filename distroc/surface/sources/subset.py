@@ -117,6 +117,7 @@ class SubsetSource(Source):
         self._parent = parent
         self._masks = [mask for mask in masks if mask.size]
         self.labels = parent.labels
+        self.has_stated_order = parent.has_stated_order
         self.dimensions = parent.dimensions
         self.state = parent.state.replace("stored at", "read from")
         kind = parent.points.kind
