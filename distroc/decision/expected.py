@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 CONFIDENCE = 0.95
 _SHIFT_LEVEL = 0.01  # of the test that the classes have new shares
+_FIT_TOLERANCE = 1e-3  # a calibration reproduces the known shares only so closely
 _N_DRAWS = 600
 _FEW_ROWS = 0.5  # Jeffreys' prior, which a draw spreads over the classes of each action
 
@@ -75,9 +76,10 @@ class _Sums:
         return as_shares(self.table[0].sum(axis=(0, 2)))
 
     def share_errors(self) -> Floats:
-        """Return the covariance of the logs of shares that were fitted by maximum likelihood."""
-        inverse = np.linalg.inv(self.moments + LEAST_SHARE * np.eye(len(self.moments)))
-        # Only the ratios of the shares matter, so their mean log is held at 0.
+        """Return the covariance of the relative errors of shares that maximise the likelihood."""
+        ridge = LEAST_SHARE * self.moments.diagonal().clip(min=LEAST_SHARE**2)
+        inverse = np.linalg.inv(self.moments + np.diag(ridge))
+        # The shares add up to 1, so their errors add up to 0.
         centring = np.eye(len(inverse)) - self.shares
         return np.asarray(centring @ inverse @ self.loaded_moments @ inverse @ centring.T)
 
@@ -138,10 +140,11 @@ def _shows_new_shares(sums: _Sums, known_shares: Floats) -> bool:
 
     n_rows = sums.moments.sum()
     inflation = sums.loaded_moments.sum() / n_rows
-    covariance = sums.moments / n_rows - np.outer(sums.shares, sums.shares)
     change = sums.shares - known_shares
-    precision = np.linalg.inv(covariance + LEAST_SHARE * np.eye(len(change)))
-    statistic = n_rows / inflation * change @ precision @ change
+    # The rows' spread is taken around the known shares, so that a few rows can prove nothing.
+    spread = sums.moments / n_rows - np.outer(sums.shares, sums.shares) + np.outer(change, change)
+    covariance = spread * inflation / n_rows + np.diag(_FIT_TOLERANCE**2 * known_shares)
+    statistic = change @ np.linalg.solve(covariance, change)
     return bool(statistic > chdtri(len(change) - 1, _SHIFT_LEVEL))
 
 
@@ -250,8 +253,12 @@ class _Simulator:
         self.n_draws = n_draws.clip(1, 1e15)[:, None]
 
         n_classes = len(sums.moments)
-        variances, axes = np.linalg.eigh(0 * sums.moments if share_errors is None else share_errors)
-        self.error_root = axes * np.sqrt(variances.clip(min=0))
+        self.error_root = np.zeros((n_classes, n_classes))
+        if share_errors is not None:
+            # A share near 0 has a vast relative error, so the root is taken of the absolute ones.
+            scale = sums.shares.clip(min=LEAST_SHARE)
+            variances, axes = np.linalg.eigh(share_errors * np.outer(scale, scale))
+            self.error_root = axes * np.sqrt(variances.clip(min=0)) / scale[:, None]
         # A factor on a class moves only the rows that are in doubt. This is the part that they are.
         class_totals = sums.moments.sum(axis=1)
         doubt = (class_totals - sums.moments.diagonal()).sum()
@@ -261,9 +268,9 @@ class _Simulator:
 
     def draw(self) -> Floats:
         """Return one table, of shape (P, S, C, A)."""
-        shapes = self.n_draws * self.shares[0] + self.prior
-        noise = self.random.gamma(shapes) / shapes
-        log_factors = self.error_root @ self.random.standard_normal(len(self.error_root))
-        factors = np.exp((self.response * log_factors).clip(-30, 30))[:, None]
-        weights = (self.n_draws * self.shares + self.prior) * noise * factors
+        errors = self.error_root @ self.random.standard_normal(len(self.error_root))
+        factors = (1 + self.response * errors).clip(min=0)[:, None]
+        shapes = self.n_draws * self.shares * factors + self.prior
+        noise = self.random.gamma(shapes[0]).clip(min=1e-300) / shapes[0]
+        weights = shapes * noise
         return np.asarray(self.totals * weights / weights.sum(axis=2, keepdims=True))

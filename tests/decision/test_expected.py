@@ -72,11 +72,21 @@ def test_scores_of_another_kind_get_no_expectation():
         _ = result.expected
 
 
+def test_scores_that_tell_little_show_no_new_shares():
+    random = np.random.default_rng(0)
+    truth, logits, _ = drawn(3000, random)
+    flat = np.full((3000, 3), 1 / 3)
+    point = dr.optimize(dr.Scores(truth, flat), costs=COSTS)
+    cost = point.monitor(flat).expected.value["cost"]
+    assert cost == pytest.approx(point.value, rel=0.01)
+    assert tuned(random).monitor(logits[:1]).expected.attrs["assumption"] == "calibration"
+
+
 def batch_of(case, n_rows, random):
     if case == "shares":
         return drawn(n_rows, random, [0.3, 0.3, 0.4])[:2]
     truth, logits, proba = drawn(n_rows, random)
-    is_kept = (proba[:, 0] < 0.8) | (case == "same")
+    is_kept = (proba[:, 0] < 0.8) | (random.random(n_rows) < 0.2) | (case == "same")
     return truth[is_kept], logits[is_kept]
 
 
@@ -86,8 +96,8 @@ CASES = {"same": "calibration", "shares": "new shares", "riskier": "calibration"
 @pytest.mark.parametrize("case", CASES)
 def test_it_tells_new_shares_from_other_rows(case):
     random = np.random.default_rng(0)
-    point = tuned(random, 10_000)
-    truth, logits = batch_of(case, 10_000, random)
+    point = tuned(random, 40_000, costs=COSTS, calibration="temperature")
+    truth, logits = batch_of(case, 40_000, random)
     expected = point.monitor(logits).expected
     decided = point.predict(logits)
     assert expected.attrs["assumption"] == CASES[case]
