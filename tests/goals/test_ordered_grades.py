@@ -11,7 +11,7 @@ from sklearn.metrics import cohen_kappa_score
 
 import distroc as dr
 
-GRADES = np.array(["none", "low", "mid", "high"])
+GRADES = np.array(["zero", "low", "mid", "high"])
 QUADRATIC = {"metric": "quadratic_kappa"}
 
 
