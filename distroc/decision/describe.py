@@ -224,7 +224,7 @@ def threshold_in_words(rule: Rule) -> str | None:
     try:
         threshold = float(rule.parameters_as("thresholds")[0])
     except InputError:
-        return None
+        return _class_threshold_in_words(rule)
     first, second = rule.space.classes
     if math.isinf(threshold):
         return f"always predict {first if threshold > 0 else second!r}"
@@ -234,6 +234,27 @@ def threshold_in_words(rule: Rule) -> str | None:
     if rule.kind.negated:
         score = f"the distance to {first!r} minus its own"
     return f"predict {second!r} where {score} is above {threshold:.4g}"
+
+
+def _class_threshold_in_words(rule: Rule) -> str | None:
+    """State a rule as its threshold on one class's score, if `Rule.by_class_score` made it."""
+    expected_cost: ExpectedCost | None = rule.stage(ExpectedCost)
+    if expected_cost is None or rule.needs or not is_uncalibrated(rule):
+        return None
+    space = rule.space
+    true, action = divmod(int(expected_cost.costs.argmin()), len(space.actions))
+    offsets = rule.choice.parameters
+    twin = Rule.by_class_score(space, rule.kind, true, action).with_parameters(offsets)
+    if np.delete(offsets, action).any() or not rule.is_like(twin):
+        return None
+    proba = "probability" if rule.kind.multiplies else "softmax probability"
+    others = [other for other in space.actions if other != space.actions[action]]
+    is_choice = len(others) > 1 and np.delete(space.is_class, action).any()
+    otherwise = "the likeliest other class" if is_choice else repr(others[0])
+    return (
+        f"choose {space.actions[action]!r} where the {proba} of {space.classes[true]!r} is above "
+        f"{_probability(-offsets[action])}, and else {otherwise}"
+    )
 
 
 def _probability(proba: float) -> str:
@@ -412,13 +433,25 @@ def _holds(constraint: Constraint, value: float) -> bool:
     return not constraint.miss(np.array([value]))[0]
 
 
+def _bound_in_words(goal: Goal, bound: float) -> str:
+    """State a bound on the goal's metric, rounded so that it promises no more."""
+    if goal.objective.sign > 0:
+        return f"{goal.name} <= {math.ceil(bound * 1e4) / 1e4:g}"
+    return f"{goal.name} >= {math.floor(bound * 1e4) / 1e4:g}"
+
+
 def describe_certificate(record: Record, rows: str = "these rows") -> list[Block]:
     """Say what `optimize` has shown. `rows` names those that chose the point."""
     certificate = record.certificate
     what = record.rule.name
     confidence = certificate.confidence
     if confidence is not None:
-        covered = " and ".join(certificate.guaranteed or ["the recalls and rates"])
+        promises = certificate.guaranteed
+        if promises is None:
+            promises = ["the recalls and rates"]
+        if certificate.guaranteed_value is not None:
+            promises = [*promises, _bound_in_words(record.goal, certificate.guaranteed_value)]
+        covered = " and ".join(promises)
         return [f"Guaranteed on new data, with confidence {confidence:g}: {covered}."]
     if certificate.proven:
         return [f"Proven: no {what} do better on {rows}."]

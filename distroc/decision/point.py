@@ -184,6 +184,14 @@ class OperatingPoint:
         return self._record.certificate.confidence
 
     @property
+    def guaranteed_value(self) -> float | None:
+        """The worst that the metric is on new data, with `confidence` and the constraints.
+
+        It is `None` without a guarantee, or if the metric is no proportion that the rows can bound.
+        """
+        return self._record.certificate.guaranteed_value
+
+    @property
     def held_out(self) -> HeldOut | None:
         """What `optimize(cv=…)` found: `folds`, `chosen`, `values`, `constraints_met`, `gains`."""
         return self._held_out

@@ -38,6 +38,7 @@ class Certificate:
     proven: bool = False
     confidence: float | None = None
     guaranteed: list[str] | None = None  # the constraints that it covers; unknown in older files
+    guaranteed_value: float | None = None  # a bound on the metric, which it covers too
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,7 @@ class Record:
         stages = [{"stage": stage.name, **stage.to_json()} for stage in rule.stages]
         optional = {
             "guaranteed": self.certificate.guaranteed,
+            "guaranteed_value": self.certificate.guaranteed_value,
             "prices": rule.prices,
             "segments": segments_to_store(rule, self.goal, self.outcome.n_draws) or None,
             "columns": dict(self.columns) or None,
@@ -217,6 +219,7 @@ class Record:
             proven=document.get("proven", False),
             confidence=document.get("confidence"),
             guaranteed=document.get("guaranteed"),
+            guaranteed_value=document.get("guaranteed_value"),
         )
         rule = replace(_rule_of(document, goal.space), prices=document.get("prices"))
         calibration = document.get("calibration")

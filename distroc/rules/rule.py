@@ -33,6 +33,7 @@ from distroc.rules.stages import (
 
 S = TypeVar("S", bound=Stage)
 _MANY_CLASSES = 200
+_TIE_BREAK = 1e-30  # a cost that ranks the other classes, and is too small to move a threshold
 _FEW_RULES = 2  # more rules that differ only in their last stage are counted by one kernel
 # A rule's threshold is sought among log odds within ±sinh(70), or about ±10³⁰.
 _WIDEST_ASINH = 70
@@ -89,6 +90,19 @@ class Rule:
         depends_on_row = costs.shape[:2] != (1, 1)
         front.append(RowCost(costs) if depends_on_row else ExpectedCost(costs[0, 0]))
         return cls(space, kind, tuple(front), OffsetArgmax(LOGIT.plain(len(space.actions))))
+
+    @classmethod
+    def by_class_score(
+        cls, space: DecisionSpace, kind: ScoreKind, true: int, action: int
+    ) -> "Rule":
+        """Build the rule that takes an action where one class's probability is above a threshold.
+
+        The threshold is minus that action's offset. Other rows get the likeliest other class.
+        """
+        costs = -_TIE_BREAK * space.is_hit
+        costs[:, action] = 0
+        costs[true, action] = -1
+        return cls.least_cost(space, kind, costs)
 
     def __post_init__(self) -> None:
         width = len(self.space.classes)

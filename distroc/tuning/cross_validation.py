@@ -145,7 +145,7 @@ def _tune_guaranteed(
     try:
         guarantee = Guarantee.plan(recipe, sample, guaranteed.confidence)
         tuner = guaranteed.family.on(recipe, guarantee.holdout.tuning_rows)
-        rule = guaranteed_rule(guarantee, tuner, partial(count_rules, rows), budget)
+        rule, _ = guaranteed_rule(guarantee, tuner, partial(count_rules, rows), budget)
     except (InputError, InfeasibleError):  # a fold has fewer rows, which may be too few
         rule = None
     rules[guaranteed.family.name] = rule

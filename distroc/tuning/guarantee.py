@@ -8,6 +8,8 @@ rules and constraints there are.
 A share of that chance is kept for a second try. Where floors on several recalls compete, that is a
 rule from order statistics. Otherwise it is a second start in the sequence (the fallback procedure
 of Wiens 2003).
+
+Two more shares go to thresholds on a raw score, which all rows test, and to a bound on the metric.
 """
 
 import math
@@ -18,9 +20,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from distroc.data.rows import Rows
 from distroc.data.sampling import Sample
 from distroc.decision.record import Certificate
-from distroc.errors import Arg, InfeasibleError
+from distroc.errors import Arg, InfeasibleError, InputError
 from distroc.goals.confusion import Population, support_of
 from distroc.goals.constraints import Constraint
 from distroc.goals.goal import Goal
@@ -29,10 +32,20 @@ from distroc.kernels.arrays import Array, Floats
 from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.budget import Budget
 from distroc.tuning.calibrated import Solution
-from distroc.tuning.claims import Claim, claims_of, tuning_fractions
+from distroc.tuning.claims import (
+    Claim,
+    claim_on_metric,
+    claims_of,
+    has_uneven_draws,
+    rows_needed,
+    too_few_rows,
+    tuning_fractions,
+)
 from distroc.tuning.families import Family
 from distroc.tuning.holdout import Holdout, split_rows
 from distroc.tuning.order_statistics import n_cuts, safe_offsets
+from distroc.tuning.proportion_tests import Bets, BettingTest, BinomialTest, Test
+from distroc.tuning.raw_thresholds import RawScore, Sweep, capacity_of, plan_tests, raw_scores_for
 from distroc.tuning.recipe import Recipe
 
 STEP_EFFORT = 0.004  # of the search for each rule of the sequence
@@ -42,11 +55,24 @@ _N_BETWEEN = 6  # rules from each tuned one to the next
 _MAX_CELLS = 2**25  # rules × cells of a table
 _SECOND_START_SHARE = 0.2  # of the chance of error
 _ORDER_STATISTICS_SHARE = 0.4
+_RAW_SHARE = 0.5  # of what the metric's bound leaves
+_METRIC_SHARE = 0.1
+_PROMISE_SHARE = 0.5  # the same, where the constraints limit only shares of rows
+_N_THRESHOLDS = 48  # of those that pass, so many are counted and compared
+_BETTING_EFFICIENCY = 0.5  # a bet needs about twice the rows of a binomial test
 _NEARLY = 0.9  # a chance to pass is nearly the best if it is this share of it
 _NEGLIGIBLE_RISK = 0.002
 _SECOND_START_POWER = 0.5
 
 Count: TypeAlias = Callable[[list[Rule]], Array]  # gives some rules' tables on all rows
+
+
+class Levels(NamedTuple):
+    """The shares of the chance of error, which add up to 1 - confidence."""
+
+    tuned: float
+    raw: float
+    metric: float
 
 
 @dataclass(frozen=True)
@@ -56,60 +82,190 @@ class Guarantee:
     goal: Goal
     confidence: float
     claims: list[Claim]
+    metric: Claim | None
+    raw_scores: list[RawScore]
+    levels: Levels
     sample: Sample
     holdout: Holdout
+    bets: Bets | None  # under sampling weights
 
     @classmethod
     def plan(cls, recipe: Recipe, sample: Sample, confidence: float) -> "Guarantee":
+        goal = recipe.goal
         claims = claims_of(recipe, sample, confidence)
-        fractions = tuning_fractions(claims, recipe.goal, sample.by_segment, confidence)
-        return cls(recipe.goal, confidence, claims, sample, split_rows(recipe, sample, fractions))
+        metric = claim_on_metric(goal)
+        bets = Bets.on(sample.rows.frequencies) if has_uneven_draws(recipe, sample) else None
+        n_draws = sample.by_segment
+        if bets is not None:
+            n_draws = replace(sample, support=sample.sizes.astype(np.float64)).by_segment
 
-    @property
-    def certificate(self) -> Certificate:
-        written = dict.fromkeys(constraint.written for constraint in self.goal.constraints)
-        return Certificate(confidence=self.confidence, guaranteed=list(written))
+        metric_level = (1 - confidence) * _metric_share(claims) if metric else 0.0
+        level = 1 - confidence - metric_level
+        raw_scores = raw_scores_for(claims, goal.space, recipe.kind)
+        if _competing_floors(claims, sample, recipe, level):
+            raw_scores = []  # the rule from order statistics already uses all rows
+        tuned_level = level * (1 - _RAW_SHARE) if raw_scores else level
+        for claim in claims:
+            n_rows = claim.most_trials(goal, n_draws)
+            n_needed = rows_needed(claim, level, must_tune=not raw_scores)
+            if n_rows < n_needed:
+                raise too_few_rows(claim, goal, n_needed, n_rows, confidence)
+            if tuned_level and n_rows < rows_needed(claim, tuned_level, must_tune=True):
+                tuned_level = 0.0  # no row can be spared for tuning
+        levels = Levels(tuned_level, level - tuned_level, metric_level)
+
+        tested = [*claims, metric] if metric else claims
+        holdout = split_rows(recipe, sample, tuning_fractions(tested, goal, n_draws, tuned_level))
+        if not len(holdout.drawn):
+            raise InputError(Arg("confidence"), " needs rows to tune on and to test on. Add rows.")
+        return cls(goal, confidence, claims, metric, raw_scores, levels, sample, holdout, bets)
+
+    def test_of(self, rule: Rule, table: Array, rows: Rows | None) -> Test:
+        """Return the test of a rule: by its table, or by these rows under sampling weights."""
+        if self.bets is None or rows is None:
+            return BinomialTest(table)
+        return BettingTest(self.bets, rows, rule)
 
 
-def guaranteed_rule(guarantee: Guarantee, tuner: Family, count: Count, budget: Budget) -> Rule:
+def _metric_share(claims: list[Claim]) -> float:
+    if not claims:
+        return 1.0
+    return _METRIC_SHARE if any(claim.depends_on_truth for claim in claims) else _PROMISE_SHARE
+
+
+class _Passed(NamedTuple):
+    """A rule that passed its tests."""
+
+    rule: Rule
+    table: Array  # on all rows
+    test: Test
+    # The rows choose among the rules, so each has only its share of the level for the metric.
+    metric_share: float
+
+
+def guaranteed_rule(
+    guarantee: Guarantee, tuner: Family, count: Count, budget: Budget
+) -> tuple[Rule, Certificate]:
     """Return the best rule that passes its tests, or raise `InfeasibleError`."""
-    # The tuning rows alone choose the rules, their order and their levels, so the tests are valid.
-    rules = _sequence(guarantee, tuner, budget)
-    floors = _competing_floors(guarantee, tuner)
-    forecast = _forecast(guarantee, tuner, rules)
-    start, levels = _plan_tests(forecast, 1 - guarantee.confidence, has_floors=bool(floors))
-    rules = rules[start:]
-    safe_rules = _from_order_statistics(guarantee, tuner, floors)
+    goal = guarantee.goal
+    tuned, first_table = _test_tuned_rules(guarantee, tuner, count, budget)
+    groups = [tuned, _from_order_statistics(guarantee, tuner, count)]
+    for score in guarantee.raw_scores:
+        groups += _test_raw_thresholds(guarantee, tuner, count, score)
+    finalists = [_best_of(goal, group) for group in groups if group]
+    if not finalists:
+        raise _out_of_reach(guarantee, tuner, count, first_table, budget)
 
-    tables = count(rules + safe_rules)
-    test_tables = guarantee.holdout.test_tables(rules, tables[..., : len(rules)])
-    passed = _fixed_sequence_test(guarantee.claims, test_tables, levels)
-    # A rule from order statistics keeps its floors by construction, and needs no test.
-    passed += range(len(rules), len(rules) + len(safe_rules))
-    if not passed:
-        raise _out_of_reach(guarantee, tuner, count, test_tables[..., 0], budget)
-
-    passed.reverse()  # among equals, the least cautious rule is the nearest to the goal
-    best, rank = guarantee.goal.best_of(tables[..., passed])
-    table = tables[..., passed[best]]
-    if rank.miss:
+    best = _best_of(goal, finalists)
+    if _misses(goal, best):
         opening = "no point that passes the tests meets all constraints on these rows. The best has"
-        lines = [opening, *guarantee.goal.describe_constraints(table), "Relax a constraint."]
+        lines = [opening, *goal.describe_constraints(best.table), "Relax a constraint."]
         raise InfeasibleError("\n".join(lines))
-    return (rules + safe_rules)[passed[best]]
+    certificate = Certificate(confidence=guarantee.confidence, guaranteed=goal.written_constraints)
+    metric = guarantee.metric
+    if metric is None:
+        return best.rule, certificate
+
+    def bound(passed: _Passed) -> float:
+        return passed.test.lower_bound(metric, guarantee.levels.metric * passed.metric_share)
+
+    if not any(claim.depends_on_truth for claim in guarantee.claims):
+        # Only the bound says anything about errors, so the best rule is the one with the best bound.
+        best = max((passed for passed in finalists if not _misses(goal, passed)), key=bound)
+    value = bound(best) if metric.constraint.is_floor else 1 - bound(best)
+    return best.rule, replace(certificate, guaranteed_value=value)
 
 
-def _fixed_sequence_test(claims: list[Claim], tables: Array, levels: Floats) -> list[int]:
+def _best_of(goal: Goal, rules: list[_Passed]) -> _Passed:
+    best, _ = goal.best_of(np.stack([passed.table for passed in rules], axis=-1))
+    return rules[best]
+
+
+def _misses(goal: Goal, passed: _Passed) -> bool:
+    return bool(goal.misses(goal.confusion(passed.table))[0])
+
+
+def _test_tuned_rules(
+    guarantee: Guarantee, tuner: Family, count: Count, budget: Budget
+) -> tuple[list[_Passed], Array]:
+    """Return the tuned rules that pass, and the table of the first tested one on the test rows."""
+    # The tuning rows alone choose the rules, their order and their levels, so the tests are valid.
+    if guarantee.claims:
+        rules = _sequence(guarantee, tuner, budget)
+        forecast = _forecast(guarantee, tuner, rules)
+        has_floors = bool(_floors_of(guarantee, tuner))
+        start, levels = _plan_tests(forecast, guarantee.levels.tuned, has_floors=has_floors)
+        rules = rules[start:]
+    else:
+        rules = [tuner.tune(guarantee.goal, budget)[0]]
+        levels = np.ones(1)
+
+    tables = count(rules)
+    test_tables = guarantee.holdout.test_tables(rules, tables)
+    test_rows = guarantee.holdout.weighted_test_rows
+    tests = [
+        guarantee.test_of(rule, test_tables[..., i], test_rows) for i, rule in enumerate(rules)
+    ]
+    share = _share_of_sequence(guarantee, tuner) / len(rules)
+    passed = _fixed_sequence_test(guarantee.claims, tests, levels)
+    passed.reverse()  # among equals, the least cautious rule is the nearest to the goal
+    return [_Passed(rules[i], tables[..., i], tests[i], share) for i in passed], test_tables[..., 0]
+
+
+def _share_of_sequence(guarantee: Guarantee, tuner: Family) -> float:
+    """Return the share of the level for the metric that each source of rules has."""
+    return 1 / (1 + len(guarantee.raw_scores) + bool(_floors_of(guarantee, tuner)))
+
+
+def _fixed_sequence_test(claims: list[Claim], tests: list[Test], levels: Floats) -> list[int]:
     """Return the indices of the rules that pass. One that passes hands its level to the next."""
     passed = []
     level = 0.0
     for index, added_level in enumerate(levels):
         level += added_level
-        if level and all(claim.passes(tables[..., index], level) for claim in claims):
+        if level and all(tests[index].passes(claim, level) for claim in claims):
             passed.append(index)
         else:
             level = 0.0
     return passed
+
+
+def _test_raw_thresholds(
+    guarantee: Guarantee, tuner: Family, count: Count, score: RawScore
+) -> list[list[_Passed]]:
+    """Return some thresholds that pass on all rows. The one at capacity is a group of its own."""
+    sample = guarantee.sample
+    claims = guarantee.claims
+    sweep = Sweep.of(score, tuner, sample.scaled(sample.rows))
+    level = guarantee.levels.raw / len(guarantee.raw_scores)
+    plan = plan_tests(sweep, claims, level, guarantee.bets, has_all_rows=sample.is_whole)
+    passing = np.flatnonzero(plan.passes.all(axis=0))
+    if not len(passing):
+        return []
+    n_kept = min(max(_MAX_CELLS // math.prod(tuner.space.shape), 2), _N_THRESHOLDS)
+    kept = set(passing[np.linspace(0, len(passing) - 1, n_kept).round().astype(int)].tolist())
+    at_capacity = None
+    if guarantee.metric and sample.is_whole and guarantee.bets is None:
+        at_capacity = capacity_of(sweep, guarantee.metric, claims, plan.passes)
+    if at_capacity is not None:
+        kept.add(at_capacity)
+
+    # The sweep may have seen only a sample, so the rules themselves are tested, on all rows.
+    indices = sorted(kept)
+    rules = [sweep.rule_at(sweep.thresholds[index]) for index in indices]
+    tables = np.moveaxis(count(rules), -1, 0)
+    share = _share_of_sequence(guarantee, tuner) / (1 if at_capacity is None else 2)
+    n_thresholds = sample.full_sizes.sum() + 1
+    groups: list[list[_Passed]] = [[], []]
+    for index, rule, table in zip(indices, rules, tables, strict=True):
+        test = guarantee.test_of(rule, table, sample.rows)
+        if not all(map(test.passes, claims, plan.levels[:, index])):
+            continue
+        if index == at_capacity:
+            groups[0].append(_Passed(rule, table, test, share))
+        else:
+            groups[1].append(_Passed(rule, table, test, share / n_thresholds))
+    return groups
 
 
 def _sequence(guarantee: Guarantee, tuner: Family, budget: Budget) -> list[Rule]:
@@ -205,6 +361,8 @@ def _forecast(guarantee: Guarantee, tuner: Family, rules: list[Rule]) -> _Foreca
     successes, n_trials = trials(count_rules(tuner.rows, rules))
     classes = [claim.measure.class_needed or 0 for claim in guarantee.claims]
     n_tested = n_trials * guarantee.holdout.test_fractions[classes, None]
+    if guarantee.bets is not None:
+        n_tested *= _BETTING_EFFICIENCY / tuner.recipe.weight_per_draw
     proportions = (n_drawn * successes / n_trials.clip(min=1e-300) + 0.25) / (n_drawn + 0.5)
     effective_sizes = (n_drawn * n_tested / (n_drawn + n_tested).clip(min=1)).clip(min=1)
     floors = np.array([[claim.floor] for claim in guarantee.claims])
@@ -235,35 +393,48 @@ def _plan_tests(forecast: _Forecast, level: float, *, has_floors: bool) -> tuple
     return start, levels
 
 
-def _competing_floors(guarantee: Guarantee, tuner: Family) -> dict[int, float]:
+def _floors_of(guarantee: Guarantee, tuner: Family) -> dict[int, float]:
+    level = guarantee.levels.tuned + guarantee.levels.raw
+    return _competing_floors(guarantee.claims, guarantee.sample, tuner.recipe, level)
+
+
+def _competing_floors(
+    claims: list[Claim], sample: Sample, recipe: Recipe, level: float
+) -> dict[int, float]:
     """Return the floors by class, if all claims are floors on several recalls, with rows enough."""
     floors: dict[int, float] = {}
-    for claim in guarantee.claims:
+    for claim in claims:
         if type(claim.measure) is not Recall or not claim.constraint.is_floor:
             return {}
         true = claim.measure.places[0]
         floors[true] = max(floors.get(true, 0), claim.floor)
-    sample = guarantee.sample
     # A sample that is stratified by segment is no random draw of each class.
     is_random = sample.is_whole or sample.n_segments == 1
-    if len(floors) < 2 or not is_random or not tuner.kind.has_columns:
+    if len(floors) < 2 or not is_random or not recipe.kind.has_columns:
         return {}
-    level = (1 - guarantee.confidence) * _ORDER_STATISTICS_SHARE / len(floors)
+    if has_uneven_draws(recipe, sample):
+        return {}
+    level *= _ORDER_STATISTICS_SHARE / len(floors)
     sizes = np.bincount(sample.rows.codes, sample.rows.weights)
     has_rows = all(n_cuts(sizes[k], floor, level) >= len(floors) for k, floor in floors.items())
     return floors if has_rows else {}
 
 
-def _from_order_statistics(
-    guarantee: Guarantee, tuner: Family, floors: dict[int, float]
-) -> list[Rule]:
+def _from_order_statistics(guarantee: Guarantee, tuner: Family, count: Count) -> list[_Passed]:
     """Return a rule that keeps all floors by its construction, if there is one."""
+    floors = _floors_of(guarantee, tuner)
     if not floors:
         return []
-    level = (1 - guarantee.confidence) * _ORDER_STATISTICS_SHARE / len(floors)
+    level = guarantee.levels.tuned * _ORDER_STATISTICS_SHARE / len(floors)
     rows = tuner.recipe.tuning_rows(guarantee.sample.rows)
     offsets = safe_offsets(tuner.kind, rows, floors, level)
-    return [] if offsets is None else [tuner.with_offsets(offsets)]
+    if offsets is None:
+        return []
+    rule = tuner.with_offsets(offsets)
+    table = count([rule])[..., 0]
+    # One row for each floor and rival sets the offsets, which limits the number of possible rules.
+    share = _share_of_sequence(guarantee, tuner) * float(len(rows)) ** -(len(floors) ** 2)
+    return [_Passed(rule, table, BinomialTest(table), share)]
 
 
 def _out_of_reach(
@@ -273,10 +444,10 @@ def _out_of_reach(
 
     `first_table` is that of the rule with which the tests began, on the test rows.
     """
-    level = 1 - guarantee.confidence
+    level = guarantee.levels.tuned or guarantee.levels.raw
     goal = guarantee.goal
     # Any share of an action can be had, so a measure that the errors decide is the one to blame.
-    suspects = [claim for claim in guarantee.claims if _depends_on_truth(claim, goal)]
+    suspects = [claim for claim in guarantee.claims if claim.depends_on_truth]
     table = first_table
     if 0 < len(suspects) < len(guarantee.claims):
         others = [claim.constraint for claim in guarantee.claims if claim not in suspects]
@@ -287,19 +458,16 @@ def _out_of_reach(
     failed = [claim for claim in suspects if not claim.passes(table, level)]
     claim = min(failed or suspects or guarantee.claims, key=lambda claim: _lead(claim, table))
     n_hits, n_trials = claim.measure.trials(table) or (0, 0)
+    result = f"{n_hits:,.0f} of {n_trials:,.0f} held-out rows"
+    if guarantee.bets is not None:
+        result = f"{n_hits / (n_trials or 1):.1%} of the held-out rows' weight"
     beside = " beside the other constraints" if len(goal.constraints) > 1 else ""
     return InfeasibleError(
         f"no point was found that guarantees '{claim.constraint}'{beside} with ",
         Arg("confidence", guarantee.confidence),
-        f". The most promising one gave {n_hits:,.0f} of {n_trials:,.0f} held-out rows. Add rows, "
+        f". The most promising one gave {result}. Add rows, "
         "relax a constraint, or lower the confidence.",
     )
-
-
-def _depends_on_truth(claim: Claim, goal: Goal) -> bool:
-    population = Population.of(np.ones(len(goal.labels)), None)
-    form = claim.measure.pooled.ratios(population)[0].shortfall(claim.constraint.limit)
-    return bool(np.ptp(form, axis=0).any())
 
 
 def _lead(claim: Claim, table: Array) -> float:

@@ -61,6 +61,7 @@ def optimize(
         is `calibrated` wherever that suits the goal, and else `weights`.
     confidence : float, optional
         Make all constraints hold on new data with this probability. Each must limit a proportion.
+        If the metric is a proportion, the point's `.guaranteed_value` bounds it too.
     effort : float
         Scales the work of the search for weights. The work is counted, not timed, so a result
         does not depend on the machine's speed or its number of cores.
@@ -140,6 +141,7 @@ def optimize(
     #    dual ascent, and takes the Bayes rule for the costs that result.
     if guarantee:
         # It does so for ever stricter limits, and fixed-sequence testing picks one of those rules.
+        # It competes with the thresholds on a raw score that pass their tests on all rows.
         found = _tune_and_test(tuner, guarantee, rows, budget)
     else:
         # It does so once. A simple rule is kept if tuning promises no clear gain, and the search
@@ -171,9 +173,9 @@ def _tune_and_test(tuner: Family, guarantee: Guarantee, rows: ScoredRows, budget
     def count(rules: list[Rule]) -> Array:
         return count_beside_argmax(rows, rules)[0]
 
-    rule = guaranteed_rule(guarantee, tuner, count, budget)
+    rule, certificate = guaranteed_rule(guarantee, tuner, count, budget)
     tables, argmax_table = count_beside_argmax(rows, [rule])
-    return _Found(tuner, rule, tables[..., 0], argmax_table, guarantee.certificate)
+    return _Found(tuner, rule, tables[..., 0], argmax_table, certificate)
 
 
 def _tune(
