@@ -141,13 +141,13 @@ def _check_independent_draws(recipe: Recipe, sample: Sample) -> None:
             Arg("confidence"), " needs independent rows, so it cannot be used with groups."
         )
     weights = sample.rows.frequencies
-    if recipe.has_sampling_weights and not sample.is_whole:
-        if (sample.support != sample.full_sizes).any() or (weights != 1).any():
-            raise LimitError(
-                Arg("confidence"),
-                f" with sampling weights is limited to {len(sample.rows):,} rows here, not "
-                f"{sample.full_sizes.sum():,}. Give it a random sample of the rows.",
-            )
+    is_weighted = (sample.support != sample.full_sizes).any() or (weights != 1).any()
+    if recipe.has_sampling_weights and is_weighted and not sample.is_whole:
+        raise LimitError(
+            Arg("confidence"),
+            f" with sampling weights is limited to {len(sample.rows):,} rows here, not "
+            f"{sample.full_sizes.sum():,}. Give it a random sample of the rows.",
+        )
     if has_uneven_draws(recipe, sample):
         return
     if (weights != weights.round()).any():

@@ -15,7 +15,7 @@ Two more shares go to thresholds on a raw score, which all rows test, and to a b
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -56,7 +56,8 @@ _MAX_CELLS = 2**25  # rules × cells of a table
 _SECOND_START_SHARE = 0.2  # of the chance of error
 _ORDER_STATISTICS_SHARE = 0.4
 _RAW_SHARE = 0.5  # of what the metric's bound leaves
-_METRIC_SHARE = 0.1
+_CAPPED_RAW_SHARE = 0.8  # the same, where a capacity fixes the one threshold that can do best
+_METRIC_SHARE = 0.02
 _PROMISE_SHARE = 0.5  # the same, where the constraints limit only shares of rows
 _N_THRESHOLDS = 48  # of those that pass, so many are counted and compared
 _BETTING_EFFICIENCY = 0.5  # a bet needs about twice the rows of a binomial test
@@ -104,7 +105,7 @@ class Guarantee:
         raw_scores = raw_scores_for(claims, goal.space, recipe.kind)
         if _competing_floors(claims, sample, recipe, level):
             raw_scores = []  # the rule from order statistics already uses all rows
-        tuned_level = level * (1 - _RAW_SHARE) if raw_scores else level
+        tuned_level = level * (1 - _raw_share(claims, raw_scores))
         for claim in claims:
             n_rows = claim.most_trials(goal, n_draws)
             n_needed = rows_needed(claim, level, must_tune=not raw_scores)
@@ -125,6 +126,14 @@ class Guarantee:
         if self.bets is None or rows is None:
             return BinomialTest(table)
         return BettingTest(self.bets, rows, rule)
+
+
+def _raw_share(claims: list[Claim], raw_scores: list[RawScore]) -> float:
+    if not raw_scores:
+        return 0.0
+    pairs = product(raw_scores, claims, claims)
+    is_capped = any(score.is_capped(claim, by=other) for score, claim, other in pairs)
+    return _CAPPED_RAW_SHARE if is_capped else _RAW_SHARE
 
 
 def _metric_share(claims: list[Claim]) -> float:
@@ -170,7 +179,7 @@ def guaranteed_rule(
         return passed.test.lower_bound(metric, guarantee.levels.metric * passed.metric_share)
 
     if not any(claim.depends_on_truth for claim in guarantee.claims):
-        # Only the bound says anything about errors, so the best rule is the one with the best bound.
+        # Only the bound says anything about errors, so it chooses the rule.
         best = max((passed for passed in finalists if not _misses(goal, passed)), key=bound)
     value = bound(best) if metric.constraint.is_floor else 1 - bound(best)
     return best.rule, replace(certificate, guaranteed_value=value)

@@ -28,8 +28,8 @@ from distroc.tuning.families import Calibrated, Family, Weights
 from distroc.tuning.proportion_tests import Bets, binomial_pvalues, repeated_test_level
 
 _MOST_SCORES = 2  # more would each get too small a share of the chance of error
-_LABEL_FREE_WEIGHT = 0.25  # a share of rows is cheap to test, so it gets less of that chance
-_AT_CAPACITY_SHARE = 0.6
+_LABEL_FREE_WEIGHT = 1 / 3  # a share of rows is cheap to test, so it gets less of that chance
+_AT_CAPACITY_SHARE = 0.9
 _MOST_FAILURES = 1000  # beyond as many expected failures, the exact level takes too long
 _LONG_RUN_SHARE = 0.2  # for the thresholds beyond, by Bonferroni's correction
 
@@ -62,6 +62,11 @@ class RawScore(NamedTuple):
             return Trend.GAINS_TRIALS
         return Trend.LOSES_TRIALS if (after[changes] == NO_TRIAL).all() else None
 
+    def is_capped(self, claim: Claim, *, by: Claim) -> bool:
+        """Tell whether a limit on a share of rows keeps a claim from having fewer trials."""
+        opposed = {(Trend.GAINS_TRIALS, Trend.RISES), (Trend.LOSES_TRIALS, Trend.FALLS)}
+        return not by.depends_on_truth and (self.trend(claim), self.trend(by)) in opposed
+
 
 def raw_scores_for(claims: list[Claim], space: DecisionSpace, kind: ScoreKind) -> list[RawScore]:
     """Return the scores on which one threshold might meet all claims."""
@@ -88,6 +93,8 @@ def _raw_score_for(claim: Claim, space: DecisionSpace, kind: ScoreKind) -> RawSc
     action = named.get("action", abstentions[-1] if abstentions else None)
     if action is None or not space.is_class.any():
         return None
+    if space.is_class.sum() == 1:  # the top score is then that one class's
+        action = int(space.is_class.argmax())
     if space.is_class[action]:
         return RawScore(action, int(space.is_hit[:, action].argmax()))
     return RawScore(action, None)
@@ -229,15 +236,11 @@ def capacity_of(sweep: Sweep, claim: Claim, claims: list[Claim], passes: Bools) 
     The labels have no say in it, so one plain test is valid there. `passes` is by claim and
     threshold.
     """
-    trend = sweep.score.trend(claim)
-    if trend not in (Trend.GAINS_TRIALS, Trend.LOSES_TRIALS):
-        return None
-    opposed = Trend.RISES if trend is Trend.GAINS_TRIALS else Trend.FALLS
-    is_cap = [not cap.depends_on_truth and sweep.score.trend(cap) is opposed for cap in claims]
+    is_cap = [sweep.score.is_capped(claim, by=other) for other in claims]
     allowed = np.flatnonzero(passes[is_cap].all(axis=0))
     if not any(is_cap) or not len(allowed):
         return None
-    return int(allowed[0 if trend is Trend.GAINS_TRIALS else -1])
+    return int(allowed[0 if sweep.score.trend(claim) is Trend.GAINS_TRIALS else -1])
 
 
 def _repeated_levels(sweep: Sweep, claim: Claim, level: float) -> Floats:

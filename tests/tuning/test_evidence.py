@@ -44,9 +44,10 @@ def test_too_few_rows_get_the_number_that_is_enough():
         scores = dr.Scores(truth, np.random.default_rng(0).normal(truth), kind="logit")
         return dr.optimize(scores, constraints="recall[1] >= 0.95", confidence=0.95)
 
-    with pytest.raises(dr.InputError, match=r"at least 79 rows of the class 1 \(59 to test on"):
-        tune(78)
-    assert tune(79).rates[1, 1] >= 0.95
+    with pytest.raises(dr.InputError, match="at least 59 rows of the class 1, and there are 58"):
+        tune(58)
+    for n_rows in (59, 79, 100):
+        assert tune(n_rows).rates[1, 1] >= 0.95
 
 
 def test_fractional_sample_weights_support_no_guarantee():

@@ -23,6 +23,10 @@ GOALS = {
         "constraints": "precision[0] >= 0.9",
         "rule": "weights",
     },
+    "error rate": ASK | {"constraints": "error_rate <= 0.05"},
+    "capacity": ASK | {"constraints": ["share[ask] <= 0.45", "selective_accuracy >= 0.91"]},
+    "promise": ASK | {"metric": "selective_accuracy", "constraints": "share[ask] <= 0.2"},
+    "no constraint": {"metric": "accuracy"},
     "share": {"abstain": "ask", "costs": COSTS, "constraints": "share[ask] <= 0.2"},
     "specificity and rate": {
         "costs": COSTS,
@@ -42,7 +46,7 @@ GOALS = {
 
 
 def trials(name, n_trials, n_rows=900):
-    """Whether the constraints truly hold, for each draw that gave a rule."""
+    """Whether the constraints and the guaranteed value truly hold, for each draw that gave a rule."""
     random, goal = np.random.default_rng(0), {"rule": "calibrated"} | GOALS[name]
     for _ in range(n_trials):
         rows = random.integers(len(TRUTH), size=n_rows)
@@ -53,7 +57,8 @@ def trials(name, n_trials, n_rows=900):
             point = dr.optimize(scores, confidence=0.8, effort=0.01, **goal)
         except dr.InfeasibleError:
             continue
-        yield point.evaluate(EVERYONE).constraints_met
+        judged = point.evaluate(EVERYONE)
+        yield judged.constraints_met and judged.value >= (point.guaranteed_value or -np.inf)
 
 
 @pytest.mark.parametrize("name", GOALS)
@@ -98,7 +103,7 @@ def test_order_statistics_keep_each_floor_as_often_as_stated():
         (GOALS["precision"] | {"priors": [1, 1, 1]}, "at other priors="),
         (GOALS["precision"] | {"groups": np.arange(600)}, "independent rows"),
         (ASK | {"constraints": "selective_accuracy >= 1"}, "no number of rows"),
-        (ASK | {"constraints": "selective_accuracy >= 0.999"}, "at least 3,994 rows"),
+        (ASK | {"constraints": "selective_accuracy >= 0.999"}, "at least 3,015 rows"),
         (ASK | {"constraints": "min_precision >= 0.9"}, "cannot guarantee 'min_precision"),
         ({"constraints": ["recall[0] >= 0.7", "f1[1] >= 0.5"]}, r"cannot guarantee 'f1\[1\]"),
         ({"constraints": ["recall[0] >= 0.7", "accuracy >= 0.4"], "priors": [1, 2, 3]}, "priors"),
@@ -131,18 +136,15 @@ def test_the_error_names_the_constraint_that_is_out_of_reach(goal, step):
         dr.optimize(scores, abstain="ask", constraints=constraints, confidence=0.95, **goal)
 
 
-def test_sampling_weights_are_refused_by_name():
-    scores = dr.Scores(TRUTH[:600], SCORES[:600], sample_weight=1 + 4 * (SCORES[:600, 0] < 0.5))
-    with pytest.raises(dr.InputError, match="weight_type='frequency'"):
-        dr.optimize(scores, constraints="recall[0] >= 0.8", confidence=0.95)
-
-
 @pytest.mark.filterwarnings("ignore:the rule is counted")
-def test_frequency_weights_are_refused_where_only_a_sample_could_tune(monkeypatch):
+@pytest.mark.parametrize(
+    ("weight_type", "remedy"), [("frequency", "a row of its own"), ("sampling", "a random sample")]
+)
+def test_weights_are_refused_where_only_a_sample_could_tune(weight_type, remedy, monkeypatch):
     monkeypatch.setattr("distroc.data.sampling.SAMPLE_ROWS", 450)
     weights = 1 + np.arange(600) % 3
-    scores = dr.Scores(TRUTH[:600], SCORES[:600], sample_weight=weights, weight_type="frequency")
-    with pytest.raises(dr.LimitError, match="a row of its own"):
+    scores = dr.Scores(TRUTH[:600], SCORES[:600], sample_weight=weights, weight_type=weight_type)
+    with pytest.raises(dr.LimitError, match=remedy):
         dr.optimize(scores, constraints="recall[0] >= 0.8", confidence=0.95)
 
 
