@@ -46,7 +46,7 @@ GOALS = {
 
 
 def trials(name, n_trials, n_rows=900):
-    """Whether the constraints and the guaranteed value truly hold, for each draw that gave a rule."""
+    """Whether the constraints and the value's bound truly hold, for each draw that gave a rule."""
     random, goal = np.random.default_rng(0), {"rule": "calibrated"} | GOALS[name]
     for _ in range(n_trials):
         rows = random.integers(len(TRUTH), size=n_rows)

@@ -1,6 +1,7 @@
 """Guarantees that use every row, hold under sampling weights, and bound the metric."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import beta, binom, norm
 
@@ -27,7 +28,7 @@ def only_raw(monkeypatch):
 
 def answer(scores, **goal):
     try:
-        return dr.optimize(scores, **{"confidence": 0.95, "calibration": "auto"} | goal)
+        return dr.optimize(scores, **{"confidence": 0.95} | goal)
     except dr.InfeasibleError:
         return None
 
@@ -41,7 +42,7 @@ def most_accepted(merits, wins, floor, level):
 
 @pytest.mark.parametrize("form", ["precision", "selective", "marker"])
 def test_the_boldest_threshold_that_passes_at_its_level_is_never_refused(form, only_raw):
-    level = repeated_test_level(0.93, 900, RAW_LEVEL)
+    level = repeated_test_level(0.85, 900, RAW_LEVEL)
     n_answers = 0
     for seed in range(6):
         rows = np.random.default_rng(seed).permutation(len(TRUTH))[:900]
@@ -52,13 +53,13 @@ def test_the_boldest_threshold_that_passes_at_its_level_is_never_refused(form, o
         truth[merits.argmax()] = values[merits.argmax()].argmin()
         wins = truth == (values.argmax(axis=1) if form == "selective" else 1)
         scores = dr.Scores(truth, values)
-        goal = {"metric": "recall[1]", "constraints": "precision[1] >= 0.93"}
+        goal = {"metric": "recall[1]", "constraints": "precision[1] >= 0.85"}
         if form == "selective":
-            goal = ASK | {"constraints": "selective_accuracy >= 0.93"}
+            goal = ASK | {"constraints": "selective_accuracy >= 0.85"}
         if form == "marker":
             scores = dr.Scores(wins.astype(int), 40 * merits, kind="marker")
         point = answer(scores, **goal)
-        n_accepted = most_accepted(merits, wins, 0.93, level)
+        n_accepted = most_accepted(merits, wins, 0.85, level)
         assert (point is not None) == (n_accepted > 0)
         if point is not None:
             n_answers += 1
@@ -120,7 +121,9 @@ def test_bets_win_wrongly_no_more_often_than_stated():
     for _ in range(1000):
         # Heavy rows succeed less often, and the weighted proportion is exactly 0.8.
         weights = random.choice([1.0, 9.0], 300, p=[0.9, 0.1])
-        outcomes = np.where(random.random(300) < np.where(weights > 1, 0.65, 0.95), SUCCESS, FAILURE)
+        outcomes = np.where(
+            random.random(300) < np.where(weights > 1, 0.65, 0.95), SUCCESS, FAILURE
+        )
         bets = Bets.on(weights)
         wealth = bets.log_gains(outcomes, weights, 0.8).cumsum(axis=0)
         n_wins += bets.pvalues(wealth).min() <= 0.2
@@ -172,8 +175,6 @@ def test_a_threshold_on_a_class_is_described_saved_and_exported(only_raw, tmp_pa
     assert "precision[0] >= 0.85 and recall[0] >= 0." in loaded._repr_html_().replace("&gt;", ">")
 
     duckdb = pytest.importorskip("duckdb")
-    import pandas as pd
-
     frame = pd.DataFrame(SCORES[:2000], columns=["a", "b", "c"])
     sql = loaded.export("sql", dialect="duckdb", columns=["a", "b", "c"])
     connection = duckdb.connect()
