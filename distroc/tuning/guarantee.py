@@ -469,7 +469,7 @@ def _out_of_reach(
     n_hits, n_trials = claim.measure.trials(table) or (0, 0)
     result = f"{n_hits:,.0f} of {n_trials:,.0f} held-out rows"
     if guarantee.bets is not None:
-        result = f"{n_hits / (n_trials or 1):.1%} of the held-out rows' weight"
+        result = f"{n_hits:,.6g} of {n_trials:,.6g}, in sums of the held-out rows' weights"
     beside = " beside the other constraints" if len(goal.constraints) > 1 else ""
     return InfeasibleError(
         f"no point was found that guarantees '{claim.constraint}'{beside} with ",

@@ -8,6 +8,7 @@ import numpy as np
 
 from distroc.data.rows import Rows
 from distroc.data.sampling import Sample, merged
+from distroc.goals.confusion import ratio
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.claims import has_uneven_draws
@@ -87,7 +88,7 @@ def split_rows(
         return Holdout(drawn, tuning_rows, test_fractions, n_tested, seed, test_rows)
 
     # The strata's true sizes would tell of the test rows, so they are estimated from the others.
-    estimated_sizes = n_aside / (1 - test_fractions[class_of_stratum])
+    estimated_sizes = ratio(n_aside, 1 - test_fractions[class_of_stratum])
     tuning_rows = replace(sample, support=estimated_sizes).scaled(drawn)
     return Holdout(drawn, tuning_rows, test_fractions, n_tested, seed)
 

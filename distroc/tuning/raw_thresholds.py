@@ -74,6 +74,10 @@ def raw_scores_for(claims: list[Claim], space: DecisionSpace, kind: ScoreKind) -
     found = [score for score in scores if score is not None]
     if len(found) > _MOST_SCORES:
         return []
+    # One threshold on a marker predicts only the first class and the last.
+    can_succeed = [(claim.cell_outcomes[:, [0, -1]] == SUCCESS).any() for claim in claims]
+    if not kind.has_columns and not all(can_succeed):
+        return []
     return [score for score in found if all(score.trend(claim) for claim in claims)]
 
 
