@@ -281,6 +281,7 @@ class Opening:
 
     def _guarantee(self) -> str:
         certificate = self.record.certificate
+        objective = self.record.goal.objective
         assert certificate.confidence is not None
         promises = [
             f"{wording.subject_in_words(first)} is {wording.limit_in_words(first)}"
@@ -289,6 +290,8 @@ class Opening:
         ]
         if len(promises) > _MOST_CHECKS:
             promises = [f"{len(promises):,} of the limits hold"]
+        if certificate.guaranteed_value is not None:
+            promises.append(wording.bound_in_words(objective, certificate.guaranteed_value))
         promised = ", and that ".join(promises or ["the limits on shares of a class hold"])
         sentences = [
             f"A test made during tuning guarantees, with {100 * certificate.confidence:g}% "
@@ -296,10 +299,15 @@ class Opening:
             "This holds for new cases that resemble those that tuned the rule.",
         ]
         statuses = {self._status(c) for c in self.record.goal.constraints if self._is_guaranteed(c)}
+        if certificate.guaranteed_value is not None:
+            operator = "<=" if objective.sign > 0 else ">="
+            statuses.add(
+                self._status(Constraint(objective, operator, certificate.guaranteed_value))
+            )
         if "missed" in statuses:
-            sentences.append("The held-out rows miss such a limit, so do not rely on it for them.")
+            sentences.append("The held-out rows contradict it, so do not rely on it for such rows.")
         elif "not shown" in statuses and self.evidence is not None:
-            sentences.append("The held-out rows neither confirm nor contradict it.")
+            sentences.append("The held-out rows are too few to confirm all of it.")
         return " ".join(sentences)
 
 

@@ -1,5 +1,7 @@
 """Measures, limits and rules in words that need no statistics."""
 
+import math
+
 import numpy as np
 
 from distroc.decision import describe
@@ -106,6 +108,13 @@ def limit_in_words(constraint: Constraint) -> str:
     scale = 100 if is_share(constraint.measure) else 1
     limit = _with_unit(constraint.measure, constraint.limit * scale)
     return f"{_OPERATORS[constraint.operator]} {limit}"
+
+
+def bound_in_words(metric: Objective, bound: float) -> str:
+    """State a guaranteed bound on a proportion, rounded so that it promises no more."""
+    if metric.sign > 0:
+        return f"{measure_in_words(metric)} is at most {math.ceil(bound * 1e4) / 100:g}%"
+    return f"{measure_in_words(metric)} is at least {math.floor(bound * 1e4) / 100:g}%"
 
 
 def subject_in_words(constraint: Constraint) -> str:

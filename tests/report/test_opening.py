@@ -159,6 +159,8 @@ def test_a_guarantee_is_a_sentence():
     point = dr.optimize(scores(OWN), confidence=0.9, **goal)
     promise = "with 90% confidence, that the share of right answers among the cases that the rule"
     assert promise in opening(point)
+    bound = re.search(r"settles itself is at least ([\d.]+)%\. This holds", opening(point))[1]
+    assert 0 <= 100 * point.guaranteed_value - float(bound) < 0.01
     assert "It is guaranteed to meet the limit." in opening(point)
     assert "do not rely on it" in opening(point, held_out=scores(NEW, np.roll(PROBA, 1, axis=0)))
 
