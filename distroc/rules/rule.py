@@ -99,7 +99,7 @@ class Rule:
 
         The threshold is minus that action's offset. Other rows get the likeliest other class.
         """
-        costs = -_TIE_BREAK * space.is_hit
+        costs = -_TIE_BREAK * space.is_hit.astype(np.float64)
         costs[:, action] = 0
         costs[true, action] = -1
         return cls.least_cost(space, kind, costs)
