@@ -58,7 +58,8 @@ def trials(name, n_trials, n_rows=900):
         except dr.InfeasibleError:
             continue
         judged = point.evaluate(EVERYONE)
-        yield judged.constraints_met and judged.value >= (point.guaranteed_value or -np.inf)
+        bound = point.guaranteed_value
+        yield judged.constraints_met and (bound is None or judged.value >= bound)
 
 
 @pytest.mark.parametrize("name", GOALS)
