@@ -203,7 +203,7 @@ def states_order(labels: Iterable[Any] | None) -> bool:
     A sorted array is none, since it is what `np.unique` and a model's `classes_` give.
     """
     if isinstance(labels, np.ndarray):
-        return labels.tolist() != sorted(labels.tolist())
+        return bool(labels.tolist() != sorted(labels.tolist()))
     return labels is not None
 
 

@@ -86,6 +86,7 @@ class ClassMix:
     after: Floats  # The class shares in the batch.
     lead: Floats  # The shares of the leads' bins that the mixture would have.
     fits: bool
+    p_value: float  # That of the histogram which the mixture fits worst.
 
     def has_changed_materially(self) -> bool:
         """Tell whether the shares moved far overall, or one that is not tiny by a large factor."""
@@ -204,7 +205,8 @@ class DriftTest:
             misfit.p_value > FALSE_ALARM_RATE / 4 or misfit.distance < tolerated
             for misfit in misfits
         )
-        return ClassMix(before, after, after @ by_class["lead"], fits)
+        p_value = min(misfit.p_value for misfit in misfits)
+        return ClassMix(before, after, after @ by_class["lead"], fits, p_value)
 
     def shows_new_shares(self, mix: ClassMix) -> bool:
         """Tell whether the class shares have drifted, and account for the batch's scores."""

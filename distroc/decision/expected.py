@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 CONFIDENCE = 0.95
 _SHIFT_LEVEL = 0.01  # of the test that the classes have new shares
+_DOUBTFUL_FIT = 0.1  # a p-value of the mix of the classes, below which it may fit only by chance
 _FIT_TOLERANCE = 1e-3  # a calibration reproduces the known shares only so closely
 _N_DRAWS = 600
 _FEW_ROWS = 0.5  # Jeffreys' prior, which a draw spreads over the classes of each action
@@ -116,13 +117,20 @@ def expect(
     shifted = sums_at(shares)
     frame_if_shifted = _tabulate(goal, measures, shifted, shifted.share_errors())
     if _shows_new_shares(sums_at(known_shares), known_shares):
+        if mix.p_value < _DOUBTFUL_FIT:  # other rows may have arrived after all
+            frame_if_shifted = _widened(frame_if_shifted, _tabulate(goal, measures, trusting))
         return Expectation(frame_if_shifted, shares, is_mix=True)
 
     # A shift may be too small for the scores to show, so the intervals leave room for it.
-    frame = _tabulate(goal, measures, trusting)
-    frame["low"] = np.fmin(frame["low"], frame_if_shifted["low"])
-    frame["high"] = np.fmax(frame["high"], frame_if_shifted["high"])
+    frame = _widened(_tabulate(goal, measures, trusting), frame_if_shifted)
     return Expectation(frame, None, is_mix=True)
+
+
+def _widened(frame: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """Widen the intervals so that they include those under another assumption."""
+    low = np.fmin(frame["low"], other["low"])
+    high = np.fmax(frame["high"], other["high"])
+    return frame.assign(low=low, high=high)
 
 
 def _load_by_bin(test: DriftTest, n_known: float) -> Floats:

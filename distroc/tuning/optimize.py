@@ -154,7 +154,9 @@ def optimize(
     is_sampled = rows.has_sampling_weights or not sample.is_whole
     profile = Profile.of(record.rule, full_goal, sampled_rows, weights_are_counts=not is_sampled)
     held_out = summarise(recipe.goal, folds, found.tuner.name, is_sampled) if folds else None
-    kept = _calibration_to_keep(found, sampled_rows, is_sampled)
+    fitting_rows = guarantee.holdout.tuning_rows if guarantee else sampled_rows
+    are_scaled = is_sampled or len(fitting_rows) < len(sampled_rows)
+    kept = _calibration_to_keep(found, fitting_rows, are_scaled)
     return OperatingPoint(replace(record, profile=profile, calibration=kept), held_out)
 
 
@@ -222,13 +224,13 @@ def _record(found: _Found, goal: Goal, rows: ScoredRows) -> Record:
     return Record.judge(rule, goal, table, argmax_table, found.certificate).tuned_on(rows)
 
 
-def _calibration_to_keep(found: _Found, rows: Rows, is_sampled: bool) -> Calibration | None:
+def _calibration_to_keep(found: _Found, rows: Rows, are_scaled: bool) -> Calibration | None:
     """Return the tuner's calibration, with the effective number of `rows` that fitted it."""
     calibration = found.tuner.calibration
     if calibration is None or found.rule.name == "weights":
         return None
     weights = rows.frequencies
-    weight_per_draw = weights @ weights / weights.sum() if is_sampled else 1.0  # Kish's formula
+    weight_per_draw = weights @ weights / weights.sum() if are_scaled else 1.0  # Kish's formula
     support = count_support(found.tuner.rows, len(found.rule.space.classes)) / weight_per_draw
     shifts = calibration.segment_shifts if "segment" in found.rule.needs else None
     return replace(calibration, segment_shifts=shifts, support=support.round(3))

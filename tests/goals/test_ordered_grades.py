@@ -93,7 +93,7 @@ def test_an_order_that_nobody_chose_is_refused(tmp_path):
 
 
 def test_a_scorer_and_a_study_give_the_kappa(tmp_path):
-    truth, marker, proba = drawn(300)
+    truth, marker, _ = drawn(300)
     model = LogisticRegression().fit(marker[:, None], truth)
     kappa = cohen_kappa_score(truth, model.predict(marker[:, None]), weights="quadratic")
     assert dr.make_scorer(**QUADRATIC)(model, marker[:, None], truth) == pytest.approx(kappa)
