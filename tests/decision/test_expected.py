@@ -109,11 +109,13 @@ def test_it_tells_new_shares_from_other_rows(case):
 @pytest.mark.parametrize("case", CASES)
 def test_the_intervals_cover_what_the_labels_would_show(case):
     random = np.random.default_rng(1)
+    # With fewer rows, riskier ones often pass for new shares, as docs/methods/drift.md says.
+    n_tuning = 3000 if case == "riskier" else 1000
     covered = []
     errors = []
     widths = []
     for _ in range(40):
-        point = tuned(random, 1000, costs=COSTS, calibration="temperature")
+        point = tuned(random, n_tuning, costs=COSTS, calibration="temperature")
         truth, logits = batch_of(case, 3000, random)
         expected = point.monitor(logits).expected
         decided = point.predict(logits)
