@@ -17,6 +17,7 @@ from distroc.data.columns import (
 from distroc.data.containers import (
     as_column,
     as_table,
+    library_of,
 )
 from distroc.data.deferred import shards_class
 from distroc.data.kinds import as_kind
@@ -108,6 +109,12 @@ class Scores:
         score_kind = as_kind(kind)
         check_choice("weight_type", weight_type, WEIGHT_TYPES)
         check_choice("missing", missing, ("raise", "drop"))
+
+        if library_of(y_true) == "scipy":
+            raise InputError(
+                "y_true is a sparse matrix. If a row can have several labels, use "
+                "optimize_thresholds. For one-hot truth, give y_true.toarray()."
+            )
 
         # Line up all columns. Each optional one has a reader of its name in `readers.READERS`.
         optional = {"sample_weight": sample_weight, "segment": segment, "amount": amount}

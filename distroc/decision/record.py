@@ -17,7 +17,7 @@ from distroc.decision.origin import Origin, hash_of
 from distroc.decision.privacy import segments_to_store, stored_segments
 from distroc.decision.profile import Profile
 from distroc.decision.results import Outcome
-from distroc.errors import InputError, collecting, warn
+from distroc.errors import InputError, Term, collecting, warn
 from distroc.estimate import Estimate
 from distroc.goals.confusion import pooled
 from distroc.goals.goal import Goal
@@ -189,8 +189,8 @@ class Record:
         """Read a document. `function` is the goal's metric, of which it has only the name."""
         if document.get("content") == "label_thresholds":
             raise InputError(
-                "the file holds a threshold for each of several labels, and no operating point. "
-                "Read it with LabelThresholds.load."
+                "the file holds a threshold for each of several labels, and no operating point. ",
+                Term("Read it with LabelThresholds.load.", "Use `evaluate`, `apply` or `export`."),
             )
         if document["distroc_format"] not in FORMATS:
             raise InputError(

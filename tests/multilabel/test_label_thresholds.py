@@ -298,6 +298,8 @@ def test_bad_input_is_refused(changes, message):
 def test_scores_points_to_optimize_thresholds():
     with pytest.raises(dr.InputError, match="optimize_thresholds"):
         dr.optimize(dr.Scores(TRUTH, PROBA))
+    with pytest.raises(dr.InputError, match="optimize_thresholds"):
+        dr.Scores(sparse.csr_array(TRUTH), PROBA)
 
 
 def test_files_keep_the_rule_and_replace_only_their_own_kind(rule, tmp_path):
