@@ -30,3 +30,21 @@ def test_points_decide_as_they_did_and_keep_their_intervals(name, tmp_path):
     assert point.constraints_met
     if "intervals" in expected:  # a stored point with amounts has none
         np.testing.assert_allclose(point.intervals()[["low", "high"]], expected["intervals"])
+
+
+def test_points_keep_their_calibration_promise_and_regret(tmp_path):
+    shutil.unpack_archive(SAMPLE.with_name("format-3-options.zip"), tmp_path)
+    table = pd.read_csv(tmp_path / "scores.csv")
+    expected = json.loads((tmp_path / "expected.json").read_bytes())
+    values = table[["low", "mid", "high"]]
+    points = {name: dr.OperatingPoint.load(tmp_path / f"{name}.json") for name in expected}
+    for name, point in points.items():
+        assert point.predict(values).tolist() == table[name].tolist()
+        assert point.value == pytest.approx(expected[name]["value"])
+    np.testing.assert_allclose(
+        points["kappa"].predict_proba(values[:5]), expected["kappa"]["proba"]
+    )
+    accuracy = points["kappa"].monitor(values).expected.loc["accuracy", "value"]
+    assert accuracy == pytest.approx(expected["kappa"]["expected_accuracy"])
+    assert points["promise"].guaranteed_value == expected["promise"]["guaranteed_value"]
+    assert "worst regret in cost 0.09355, at fold=0" in repr(points["regret"])
