@@ -17,7 +17,7 @@ from distroc.decision import doubts
 from distroc.decision.across import Across
 from distroc.decision.cells import Decider
 from distroc.decision.dependence import Dependence
-from distroc.decision.record import Record
+from distroc.decision.record import Certificate, Record
 from distroc.errors import InputError, LimitError, check_choice, collecting, listing
 from distroc.goals.conditions import as_priors
 from distroc.goals.goal import Goal
@@ -70,6 +70,8 @@ def evaluate(record: Record, scores: Scores, priors: Any = None) -> Record:
 
     # A proof is about the rows that chose the point. A guarantee is about new ones, and stays.
     certificate = replace(record.certificate, bound=None, proven=False)
+    if priors is not None and goal.priors is not None:
+        certificate = _at_other_shares(certificate, goal)
     return replace(
         record,
         rule=rule,
@@ -79,6 +81,19 @@ def evaluate(record: Record, scores: Scores, priors: Any = None) -> Record:
         certificate=certificate,
         across=Across("pooled", rows.dimensions.describe()) if rows.dimensions else None,
     )
+
+
+def _at_other_shares(certificate: Certificate, goal: Goal) -> Certificate:
+    """Keep only what a guarantee says within each class, which no change of the shares affects."""
+    if certificate.guaranteed is None:
+        return certificate  # there is no guarantee, or an older one that covers only such measures
+    support = np.ones(len(goal.labels))
+    parts = [part for constraint in goal.constraints for part in constraint.measure.parts(support)]
+    if not all(part.is_within_class for part in parts):
+        return Certificate()
+    if goal.objective.is_within_class:
+        return certificate
+    return replace(certificate, guaranteed_value=None) if parts else Certificate()
 
 
 def evaluate_for_intervals(

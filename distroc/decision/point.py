@@ -422,7 +422,8 @@ class OperatingPoint:
         Returns
         -------
         OperatingPoint
-            The same rule, whose `counts` and `value` are those of `scores`.
+            The same rule, whose `counts` and `value` are those of `scores`. At given `priors`, it
+            has no guarantee of a measure that depends on them, such as a precision.
 
         See Also
         --------
