@@ -126,7 +126,11 @@ class Scores:
             name: as_column(column, name) for name, column in zip(given, aligned, strict=True)
         }
         table = as_table(y_score, rows_like=y_true)
-        truth = as_table(y_true, "y_true")
+        try:
+            truth = as_table(y_true, "y_true")
+        except InputError as error:
+            hint = " If a row can have several labels, use optimize_thresholds."
+            raise InputError(error, hint) from None
         slicer, key_columns = find_slices(by, layout)
 
         # Find the classes, and which column scores each.

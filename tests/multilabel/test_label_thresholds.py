@@ -300,6 +300,10 @@ def test_scores_points_to_optimize_thresholds():
         dr.optimize(dr.Scores(TRUTH, PROBA))
     with pytest.raises(dr.InputError, match="optimize_thresholds"):
         dr.Scores(sparse.csr_array(TRUTH), PROBA)
+    with pytest.raises(dr.InputError, match="optimize_thresholds"):
+        dr.Scores([[0, 1], [1], [2]], np.eye(3))
+    with pytest.raises(dr.InputError, match="optimize_thresholds"):
+        dr.Scores(pd.Series([["a", "b"], ["b"], ["c"]]), np.eye(3))
 
 
 def test_files_keep_the_rule_and_replace_only_their_own_kind(rule, tmp_path):
