@@ -4,6 +4,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
@@ -45,7 +46,10 @@ def test_the_examples_run_and_the_links_lead_somewhere(page, demo, tmp_path, mon
             result = CliRunner().invoke(app, shlex.split(line)[1:])
             assert result.exit_code == 0, result.output
     code = [block for block in blocks(page, "python") if not block.startswith("# distroc/")]
-    exec(compile("\n".join(code), page.name, "exec"), {})
+    names = {}
+    for block in code:
+        exec(compile(block, page.name, "exec"), names)
+        plt.close("all")  # as a notebook does after each cell
     prose = re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", prose):
         target = page.parent / link if link else page
