@@ -681,3 +681,9 @@ def test_labels_that_a_database_cannot_tell_apart_are_refused():
     rule = dr.optimize_thresholds(np.eye(2), np.eye(2), labels=["a", "A"])
     with pytest.raises(dr.InputError, match="'decision_a' and 'decision_A'"):
         rule.export("sql", dialect="duckdb", columns=["x", "y"])
+
+
+def test_a_long_query_for_two_classes_says_how_to_shorten_it():
+    point = dr.optimize(dr.Scores([0, 1] * 20, [0.2, 0.7] * 20), costs=[[0, 1], [5, 0]])
+    assert "for a short CASE" in point.export("sql", dialect="duckdb")
+    assert "for a short CASE" not in point.export("sql", dialect="duckdb", columns=["p"])

@@ -25,6 +25,9 @@ from distroc.limits import MAX_AMOUNT, MAX_SQL_CLASSES, MAX_SQL_NUMBERS
 from distroc.rules.cut_points import CutPoints, find_cut_points
 from distroc.rules.rule import Rule
 
+_ONE_COLUMN_HINT = (
+    "-- If one column scores both classes, export with that column alone, for a short CASE."
+)
 _SPACES = "\t\n\r\u00a0"
 _ZERO_WIDTH = "\u200b\ufeff"
 
@@ -58,6 +61,8 @@ def write_query(
     else:
         decision = _decide_by_stages(layers, rule, tuned, names, segment, amount)
     query = layers.select(decision, database.quote(output), source_of(database, table, [output]))
+    if len(names) == 2 and not rule.kind.negated and "amount" not in rule.needs:
+        query = f"{_ONE_COLUMN_HINT}\n{query}"
     return with_heading(query, rule.kind)
 
 
