@@ -14,7 +14,7 @@ from distroc.data.summary import add_arrays
 from distroc.errors import InputError
 from distroc.kernels.arrays import Array, Ints
 from distroc.parallel import lazy
-from distroc.ranking.routes import map_rows
+from distroc.ranking.routes import each_rows, map_rows
 
 
 def numbered(rows: CurveRows) -> CurveRows:
@@ -36,7 +36,7 @@ def numbered(rows: CurveRows) -> CurveRows:
     else:
         counts = list(rows.table.sizes or lazy.compute(map_rows(rows.table, "length", len)))
     starts = accumulate(counts, initial=zeros)
-    parts = zip(map_rows(rows.table, "rows", _itself), starts, strict=False)
+    parts = zip(each_rows(rows.table), starts, strict=False)
     shards = [lazy.call("numbered", _numbered_shard, *part) for part in parts]
     return replace(rows, table=Shards.of_held(shards, [int(np.sum(count)) for count in counts]))
 
@@ -51,10 +51,6 @@ def _with_places(rows: Rows, starts: Ints) -> Rows:
         return rows.with_origins(int(starts[0]))
     places = pd.Series(rows.slices).groupby(rows.slices).cumcount().to_numpy()
     return rows.with_columns(origin=starts[rows.slices] + places)
-
-
-def _itself(rows: Rows) -> Rows:
-    return rows
 
 
 def _numbered_shard(rows: Rows, starts: Ints) -> ShardResult:

@@ -47,6 +47,11 @@ def count_support(rows: Rows, n_classes: int) -> Array:
     return support if rows.weights is None else support.astype(np.float64)
 
 
+def count_by_slice(rows: Rows, n_slices: int) -> Array:
+    """Return the number of rows in each slice, with shape (slices,)."""
+    return np.bincount(rows.slices, minlength=n_slices)
+
+
 def argmax_counts(rows: Rows, kind: ScoreKind, n_classes: int) -> Array:
     """Return the confusion matrix of plain argmax, with shape (classes, classes)."""
     return confusion(rows.codes, kind.argmax(rows.values), rows.weights, n_classes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
@@ -20,7 +19,7 @@ from distroc.decision.evaluation import evaluate, evaluate_for_intervals
 from distroc.decision.intervals import by_segment, intervals
 from distroc.decision.monitoring import Monitoring, monitor
 from distroc.decision.probabilities import predict_proba
-from distroc.decision.record import HeldOut, Record, format_json
+from distroc.decision.record import HeldOut, Record, format_json, load_json
 from distroc.decision.release_pickles import released_record
 from distroc.display import CLASSES_SHOWN, as_html
 from distroc.errors import Arg, InputError, Term, check_choice
@@ -607,20 +606,14 @@ class OperatingPoint:
         ...     print(dr.OperatingPoint.load(f"{folder}/point.json").predict([0.1, 0.4, 0.9]))
         ['a' 'b' 'b']
         """
-        location = Location.of(path, storage_options)
-        content = location.read_bytes()
-        if content is None:
-            raise InputError(f"{location} is not a file. Give the JSON file of an operating point.")
-        try:
-            return cls(Record.from_json(json.loads(content)))
-        except InputError as error:
-            raise InputError(f"{location}: ", error) from None
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(
-                f"{location} is not an operating point's JSON file: {cause}. Give the file that "
-                "`distroc best --out` or OperatingPoint.save wrote."
-            ) from None
+        record = load_json(
+            Location.of(path, storage_options),
+            Record.from_json,
+            content="an operating point",
+            file="an operating point's JSON file",
+            writers="`distroc best --out` or OperatingPoint.save",
+        )
+        return cls(record)
 
     def __repr__(self) -> str:
         result = describe.value_in_brief(self._record)

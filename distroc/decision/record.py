@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from distroc.kernels.arrays import Array, Floats
 from distroc.rules.calibration import Calibration
 from distroc.rules.rule import Rule
 from distroc.rules.stages import STAGES, Choice, Temperature
+from distroc.storage.location import Location
+
+Loaded = TypeVar("Loaded")
 
 FORMATS = (1, 2, 3)
 
@@ -276,3 +279,25 @@ def format_json(document: Mapping[str, Any]) -> str:
     """Write strict JSON with one key on each line, which keeps a matrix in one piece."""
     lines = (f"  {json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in document.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def load_json(
+    location: Location, parse: Callable[[Any], Loaded], *, content: str, file: str, writers: str
+) -> Loaded:
+    """Parse a JSON file that distroc wrote, and name it in any error.
+
+    The last three arguments word the errors: what it should hold, what it is called, and what
+    writes it.
+    """
+    text = location.read_bytes()
+    if text is None:
+        raise InputError(f"{location} is not a file. Give the JSON file of {content}.")
+    try:
+        return parse(json.loads(text))
+    except InputError as error:
+        raise InputError(f"{location}: ", error) from None
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"{location} is not {file}: {cause}. Give the file that {writers} wrote."
+        ) from None

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from distroc.data.labels import Label, as_labels
-from distroc.decision.record import format_json
+from distroc.decision.record import format_json, load_json
 from distroc.display import as_html, number
 from distroc.errors import InputError, RowError, check_choice, listing
 from distroc.kernels.arrays import Bools, Floats
@@ -246,20 +245,13 @@ class LabelThresholds:
         --------
         save : Write one.
         """
-        location = Location.of(path, storage_options)
-        content = location.read_bytes()
-        if content is None:
-            raise InputError(f"{location} is not a file. Give the JSON file of label thresholds.")
-        try:
-            return cls._from_json(json.loads(content))
-        except InputError as error:
-            raise InputError(f"{location}: ", error) from None
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(
-                f"{location} is not a JSON file of label thresholds: {cause}. Give the file that "
-                "`distroc tune --multilabel` or LabelThresholds.save wrote."
-            ) from None
+        return load_json(
+            Location.of(path, storage_options),
+            cls._from_json,
+            content="label thresholds",
+            file="a JSON file of label thresholds",
+            writers="`distroc tune --multilabel` or LabelThresholds.save",
+        )
 
     def _to_json(self) -> dict[str, Any]:
         return {

@@ -67,6 +67,15 @@ def map_rows(
     return [lazy.call("check", _unwrap, *pair) for pair in zip(results, starts, strict=False)]
 
 
+def each_rows(shards: Shards) -> list[Lazy]:
+    """Describe the checked rows of each shard."""
+    return map_rows(shards, "rows", _itself)
+
+
+def _itself(rows: Rows) -> Rows:
+    return rows
+
+
 def _unwrap(shard: ShardResult, start: int) -> Any:
     if isinstance(shard.fault, RowError):
         raise shard.fault.after(start)

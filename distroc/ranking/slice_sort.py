@@ -18,14 +18,14 @@ from distroc.data.alignment import RowLayout
 from distroc.data.dimensions import Dimensions
 from distroc.data.rows import Rows
 from distroc.data.shards import Shards
-from distroc.data.summary import add_arrays
+from distroc.data.summary import add_arrays, count_by_slice
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.parallel.threads import map_in_threads, map_in_turn
 from distroc.ranking import distributed_sort
 from distroc.ranking.distributed_sort import Extract, Ranking
-from distroc.ranking.routes import Route, follow, map_rows
+from distroc.ranking.routes import Route, each_rows, follow
 from distroc.ranking.sorting import Column, Mapper, SlicedColumn
 
 Piece: TypeAlias = tuple[Ints, Floats]  # the numbers of some slices, and the result of each
@@ -76,7 +76,7 @@ class SlicedRanking:
             pieces = self._shuffled(self.rows, statistic)
         else:
             task = _Task(self.extract, statistic)
-            shards = map_rows(self.rows, "rows", _itself)
+            shards = each_rows(self.rows)
             pieces = [lazy.call("slices", task.of_shards, *shards[batch]) for batch in batches]
         result = lazy.call("fill", _fill, shape, *pieces)
         return lazy.to_array("slices", [result], [[size] for size in shape], np.float64)
@@ -113,7 +113,7 @@ class SlicedRanking:
         n_slices = self.dimensions.n_slices
         slice_size = self._slice_size(shards)
         if slice_size is None:
-            sizes = shards.aggregate("slice-sizes", _count_rows, add_arrays, n_slices).unwrap()
+            sizes = shards.aggregate("slice-sizes", count_by_slice, add_arrays, n_slices).unwrap()
         else:
             sizes = np.full(n_slices, slice_size)
         is_large = sizes > self._most_rows
@@ -205,14 +205,6 @@ def _sorted_by(
     arrays = [rows.values, rows.codes, rows.weights, *rows.columns.values()]
     values, codes, weights, *columns = run(place, arrays)
     return Rows(codes, values, weights, dict(zip(rows.columns, columns, strict=True))), starts
-
-
-def _itself(rows: Rows) -> Rows:
-    return rows
-
-
-def _count_rows(rows: Rows, n_slices: int) -> Ints:
-    return np.bincount(rows.slices, minlength=n_slices)
 
 
 def _send(run_of_slice: Array, n_runs: int, rows: Rows) -> dict[int, Rows]:

@@ -8,11 +8,10 @@ import numpy as np
 
 from distroc.cli.output.text import say, say_json, say_table, strict
 from distroc.data.dimensions import Dimensions
-from distroc.data.rows import Rows
 from distroc.data.scored_rows import ScoredRows
 from distroc.data.scores import Scores, rows_of
 from distroc.data.segments import segment_name
-from distroc.data.summary import report_size
+from distroc.data.summary import count_by_slice, report_size
 from distroc.kernels.arrays import Floats, Ints
 from distroc.ranking.pairwise import pairwise_auc
 
@@ -66,15 +65,11 @@ class _SliceAucs:
 
 
 def _rows_per_slice(rows: ScoredRows) -> Ints:
-    result = rows.shards.aggregate("slice-sizes", _count_rows, sum, rows.dimensions.n_slices)
+    result = rows.shards.aggregate("slice-sizes", count_by_slice, sum, rows.dimensions.n_slices)
     n_rows: Ints = result.unwrap()
     if rows.memory is None:  # lazy rows tell only now how many were dropped
         report_size(result.n_read, result.n_kept, result.n_kept)
     return n_rows
-
-
-def _count_rows(rows: Rows, n_slices: int) -> Ints:
-    return np.bincount(rows.slices, minlength=n_slices)
 
 
 def show_auc_by_slice(scores: Scores, as_json: bool) -> None:
