@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:the (score columns may|marker is
 @given(
     seed=st.integers(0, 2**32),
     kind=st.sampled_from(["probability", "logit", "distance", "marker"]),
-    n_classes=st.sampled_from([2, 3, 4, 5, 6, 8, 9, 40]),
+    n_classes=st.sampled_from([2, 3, 4, 5, 6, 7, 8, 9, 40]),
     n_rows=st.sampled_from([1, 7, 300, 2500]),
     weighted=st.booleans(),
 )

@@ -126,6 +126,22 @@ def test_weighted_points_depend_on_neither_chunking_nor_the_weights_unit(few_rou
     np.testing.assert_array_equal(other, plain)
 
 
+@pytest.mark.parametrize("case", ["weighted", "marker", "six classes"])
+def test_points_do_not_depend_on_the_number_of_threads(case, few_rounds):
+    if case == "weighted":
+        scores = dr.Scores(TRUTH, SCORES, sample_weight=np.random.default_rng(0).random(200))
+    elif case == "marker":
+        scores = dr.Scores(TRUTH, TRUTH + SCORES[:, 0] * 3, kind="marker")
+    else:
+        scores = dr.Scores(*oracles.noisy_scores(200, 6))
+    surfaces = []
+    for n_threads in (1, 2, 7):
+        with dask.config.set(num_workers=n_threads):
+            surfaces.append(dr.roc_skeleton(scores, n_points=30).to_xarray().load())
+    xr.testing.assert_equal(surfaces[1], surfaces[0])
+    xr.testing.assert_equal(surfaces[2], surfaces[0])
+
+
 def test_a_small_markers_surface_is_complete():
     scores = dr.Scores(TRUTH[:40], TRUTH[:40] + SCORES[:40, 0] * 3, kind="marker")
     assert dr.roc_skeleton(scores).volume().value == pytest.approx(dr.vus(scores).value)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints, count_dtype
-from distroc.kernels.compile import helper, kernel
+from distroc.kernels.compile import kernel
 from distroc.kernels.counting.order import order_by
 from distroc.kernels.counting.shift import Lattice, shift
 from distroc.kernels.counting.walk import bisect, steady_winners, walk
@@ -58,12 +58,18 @@ def count_box(
         moving = moving[:0]
     if len(moving):
         padded = np.array([np.resize(axis, lengths.max()) for axis in axes])
-        walk(corners, *take(moving), padded, lengths, strides, multiply)
+        scratch = (np.empty_like(lengths), np.empty(n_classes))
+        walk(corners, *take(moving), padded, lengths, strides, multiply, *scratch)
 
     # Moving rows go to an extra predicted class, which is cut off.
     cells = codes.astype(np.intp) * (n_classes + 1) + winners % (n_classes + 1)
     steady = np.bincount(cells, weights, n_codes * (n_classes + 1)).reshape(n_codes, -1)
-    _finish(corners, steady[:, :n_classes].astype(corners.dtype), lengths, strides)
+    steady = steady.astype(corners.dtype)
+    for pred in range(n_classes):
+        # A steady row has a corner at each index of its winner's axis, at the top of all others.
+        down_from_top = corners[:, pred, :: -strides[pred]]
+        down_from_top[:, : lengths[pred]] += steady[:, pred, None]
+    _spread(corners.reshape(n_codes * n_classes, -1), lengths, strides)
     return corners.reshape(n_codes, n_classes, *lengths[1:])
 
 
@@ -81,34 +87,28 @@ def _shift_pays(n_rows: int, n_codes: int, lengths: Ints) -> bool:
 
 
 @kernel
-def _finish(corners: Array, steady: Array, lengths: Ints, strides: Ints) -> None:
-    """Enter the rows that have one winner, of shape (true, pred), and turn corners into counts."""
-    for true in range(len(corners)):
-        for pred in range(len(lengths)):
-            plane = corners[true, pred]
-            for index in range(lengths[pred]):
-                plane[len(plane) - 1 - index * strides[pred]] += steady[true, pred]
-            _spread(plane, pred, lengths, strides)
+def _spread(planes: Array, lengths: Ints, strides: Ints) -> None:
+    """Turn corners into counts by suffix sums along every axis but the predicted class's.
 
-
-@helper
-def _spread(plane: Array, pred_axis: int, lengths: Ints, strides: Ints) -> None:
-    """Turn corners into counts by suffix sums along every axis but the predicted class's."""
-    for axis in range(1, len(lengths)):
-        if axis == pred_axis or lengths[axis] == 1:
-            continue
-        length = lengths[axis]
-        stride = strides[axis]
-        for start in range(0, len(plane), length * stride):
-            if stride == 1:
-                total = plane[start + length - 1]
-                for point in range(start + length - 2, start - 1, -1):
-                    total += plane[np.uint64(point)]
-                    plane[np.uint64(point)] = total
+    `planes` has shape (true × pred, point).
+    """
+    for number in range(len(planes)):
+        plane = planes[number]
+        for axis in range(1, len(lengths)):
+            if axis == number % len(lengths) or lengths[axis] == 1:
                 continue
-            for first in range(start + (length - 2) * stride, start - 1, -stride):
-                # Unsigned indices spare the check for negative ones, so that the loop vectorises.
-                target = np.uint64(first)
-                source = np.uint64(first + stride)
-                for i in range(np.uint64(stride)):
-                    plane[target + i] += plane[source + i]
+            stride = strides[axis]
+            span = lengths[axis] * stride
+            for start in range(0, len(plane), span):
+                if stride == 1:
+                    total = plane[start + span - 1]
+                    for point in range(start + span - 2, start - 1, -1):
+                        total += plane[np.uint64(point)]
+                        plane[np.uint64(point)] = total
+                    continue
+                for first in range(start + span - 2 * stride, start - 1, -stride):
+                    # Unsigned indices spare the check for negative ones, so the loop vectorises.
+                    target = np.uint64(first)
+                    source = np.uint64(first + stride)
+                    for i in range(np.uint64(stride)):
+                        plane[target + i] += plane[source + i]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import helper, kernel
 from distroc.kernels.counting.order import order_by
 from distroc.kernels.counting.rounded import LANES, count_rounded
+from distroc.kernels.counting.scratch import aligned_zeros
 
 _TILE_CELLS = 2048  # 16 KiB of scores, which leaves room in the first cache
 _LEAST_TILE_ROWS = 64
@@ -46,55 +48,75 @@ class Counter:
     def __sizeof__(self) -> int:
         return 2 * self.columns.nbytes  # with the logs
 
-    def count(self, parameters: Floats) -> Array:
-        """Return counts of shape (class, action, point) for parameters (point, action or cut)."""
+    def class_spans(self, n_spans: int) -> list[slice]:
+        """Split the true classes into at most `n_spans` runs that have about as many rows."""
+        n_classes = len(self.starts) - 1
+        middles = (self.starts[:-1] + self.starts[1:]) / 2
+        inner_edges = middles.searchsorted(len(self) * np.arange(1, n_spans) / n_spans)
+        edges = sorted({0, *inner_edges.tolist(), n_classes})
+        return [slice(start, stop) for start, stop in pairwise(edges)]
+
+    def count(self, parameters: Floats, classes: slice | None = None) -> Array:
+        """Return counts of shape (class, action, point) for parameters (point, action or cut).
+
+        With one of `class_spans` as `classes`, it counts only the rows of those true classes.
+        """
+        starts = self.starts if classes is None else self.starts[classes.start : classes.stop + 1]
         is_marker = len(self.columns) == 1
         n_actions = parameters.shape[1] + is_marker
         dtype = np.uint32 if self.weights is None else np.float64
-        counts = np.zeros((len(self.starts) - 1, n_actions, len(parameters)), dtype)
+        counts = np.zeros((len(starts) - 1, n_actions, len(parameters)), dtype)
         if is_marker:
             weights = np.empty(0) if self.weights is None else self.weights
             table = np.array(parameters, order="C")
-            _count_intervals(counts, self.columns[0], self.starts, weights, table)
+            totals = np.zeros(len(weights) + 1)
+            _count_intervals(counts, self.columns[0], starts, weights, table, totals)
             return counts
         # Of many actions, rounding also passes over most, so it pays for fewer points.
         least = np.clip(10 * _ROUNDED_POINTS // n_actions, 4, _ROUNDED_POINTS)
         is_small = n_actions < _ROUNDED_ACTIONS or len(parameters) < least
         if self.weights is not None or is_small:
-            self._count_exactly(counts, parameters)
+            self._count_exactly(counts, starts, parameters)
             return counts
+        rows = (self.columns, *self._logs_and_leaders, starts)
         for start in range(0, len(parameters), LANES):
             span = slice(start, start + LANES)
             points = parameters[span]
-            if len(points) < least or not count_rounded(
-                counts, start, self._with_logs, points, self.multiply
-            ):
+            if len(points) < least or not count_rounded(counts, start, rows, points, self.multiply):
                 batch = np.ascontiguousarray(counts[..., span])
-                self._count_exactly(batch, points)
+                self._count_exactly(batch, starts, points)
                 counts[..., span] = batch
         return counts
 
     @cached_property
-    def _with_logs(self) -> tuple[Floats, Floats, Ints, Ints]:
-        """Return the columns, their logs (row, action), each row's argmax, and the starts."""
+    def _logs_and_leaders(self) -> tuple[Floats, Ints]:
+        """Return the log scores, of shape (row, action), and each row's argmax."""
         with np.errstate(divide="ignore"):
             logs = (np.log if self.multiply else np.positive)(self.columns.T, order="C")
-        return self.columns, logs, logs.argmax(axis=1), self.starts
+        return logs, logs.argmax(axis=1)
 
-    def _count_exactly(self, counts: Array, parameters: Floats) -> None:
+    def _count_exactly(self, counts: Array, starts: Ints, parameters: Floats) -> None:
         weights = np.empty(0, counts.dtype) if self.weights is None else self.weights
-        tile_rows = max(_TILE_CELLS // parameters.shape[1] // 32 * 32, _LEAST_TILE_ROWS)
+        n_actions = parameters.shape[1]
+        tile_rows = max(_TILE_CELLS // n_actions // 32 * 32, _LEAST_TILE_ROWS)
         table = np.array(parameters, order="C")
-        _count(counts, self.columns, self.starts, weights, table, self.multiply, tile_rows)
+        tile = aligned_zeros(n_actions, tile_rows)
+        best = aligned_zeros(tile_rows)
+        winners = aligned_zeros(tile_rows, dtype=np.int64)
+        sums = np.zeros(table.shape, counts.dtype)
+        scratch = (tile, best, winners, sums)
+        _count(counts, self.columns, starts, weights, table, self.multiply, *scratch)
 
 
 @kernel
 def _count_intervals(
-    counts: Array, values: Floats, starts: Ints, weights: Floats, thresholds: Floats
+    counts: Array, values: Floats, starts: Ints, weights: Floats, thresholds: Floats, totals: Floats
 ) -> None:
-    """Count a marker's rows between thresholds, of shape (point, boundary)."""
+    """Count a marker's rows between thresholds, of shape (point, boundary).
+
+    `totals` is room for the sums of one class's first 0, 1, 2, … weights, and starts with 0.
+    """
     n_points, n_boundaries = thresholds.shape
-    totals = np.zeros(len(weights) + 1)  # of one class's first 0, 1, 2, … weights
     for true in range(len(counts)):
         start = starts[true]
         rising = values[start : starts[true + 1]]
@@ -133,7 +155,13 @@ def _find_winners(
 
     The rows' loop has no branches, so it vectorises. Three classes a pass save stores.
     """
-    for i in range(0, len(point), 3):
+    # If one class would be left for a pass of its own, class 0 is only weighed beforehand.
+    first = 1 if len(point) % 3 == 1 else 0
+    parameter_0 = point[0]
+    for row in range(n_rows if first else 0):
+        winners[row] = 0
+        best[row] = tile[0, row] * parameter_0 if multiply else tile[0, row] + parameter_0
+    for i in range(first, len(point), 3):
         j = min(i + 1, len(point) - 1)
         k = min(i + 2, len(point) - 1)
         parameter_i = point[i]
@@ -164,16 +192,17 @@ def _count(
     weights: Array,
     points: Floats,
     multiply: bool,
-    tile_rows: int,
+    tile: Floats,
+    best: Floats,
+    winners: Ints,
+    sums: Array,
 ) -> None:
-    """Fill counts of shape (class, action, point), one cache-sized tile of rows at a time."""
-    n_actions = len(columns)
-    tile = np.empty((n_actions, tile_rows))
-    best = np.empty(tile_rows)
-    winners = np.empty(tile_rows, np.int64)
-    sums = np.empty((len(points), n_actions), counts.dtype)
+    """Fill counts of shape (class, action, point), one cache-sized tile of rows at a time.
+
+    The last four arrays are room to work in. `sums`, of shape (point, action), starts at 0.
+    """
+    n_actions, tile_rows = tile.shape
     for true in range(len(counts)):
-        sums[:] = 0
         for start in range(starts[true], starts[true + 1], tile_rows):
             n_rows = min(tile_rows, starts[true + 1] - start)
             for j in range(n_actions):
@@ -192,6 +221,7 @@ def _count(
         for pred in range(n_actions):
             for point in range(len(points)):
                 counts[true, pred, point] = sums[point, pred]
+                sums[point, pred] = 0
 
 
 @helper

@@ -5,10 +5,13 @@ are that near the top, float64 decides among them, so the counts are exact. A *l
 of one point in the batch. Loops over lanes have a fixed length and no branches, so they vectorise.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import inlined_kernel, kernel
+from distroc.kernels.counting.scratch import aligned_zeros
 
 LANES = 128  # points in a batch
 _MOST_STEPS = 10_000  # of an offset, either way, so that sums fit 16 bits
@@ -40,8 +43,34 @@ def count_rounded(
     lows = table.min(axis=0) - _SLACK
     highs = table.max(axis=0)
     points = np.ascontiguousarray(points)
-    table = table.T.copy()
-    return _count(counts, first, *rows, points, multiply, table, lows, highs, 1 / step, safe)
+    by_action = aligned_zeros(*table.T.shape, dtype=np.int16)
+    by_action[:] = table.T
+    rounding = (by_action, lows, highs, 1 / step, safe)
+    return _count(counts, first, *rows, points, multiply, *rounding, _Scratch.of(len(by_action)))
+
+
+class _Scratch(NamedTuple):
+    """The arrays that the kernel works in."""
+
+    behind: Array  # for each action, the steps by which it trails the row's leader
+    rivals: Array
+    rounded_scores: Array  # of the rivals
+    tops: Array  # of each lane
+    n_near: Array  # of each lane
+    tally: Array  # of shape (action, lane)
+    is_used: Array  # whether each action's tally may hold anything
+
+    @classmethod
+    def of(cls, n_actions: int) -> "_Scratch":
+        return cls(
+            behind=np.empty(n_actions, np.int32),
+            rivals=np.empty(n_actions, np.uint32),
+            rounded_scores=np.empty(n_actions, np.int16),
+            tops=aligned_zeros(LANES, dtype=np.int16),
+            n_near=aligned_zeros(LANES, dtype=np.int16),
+            tally=aligned_zeros(n_actions, LANES, dtype=np.int16),
+            is_used=np.zeros(n_actions, np.bool_),
+        )
 
 
 @inlined_kernel
@@ -77,16 +106,11 @@ def _count(
     highs: Array,
     per_step: float,
     safe: float,
+    scratch: _Scratch,
 ) -> bool:
     """Count one batch of points. Return False if near ties are too common."""
     n_points, n_actions = points.shape
-    rivals = np.empty(n_actions, np.uint32)
-    rounded_scores = np.empty(n_actions, np.int16)
-    tops = np.empty(LANES, np.int16)
-    n_near = np.empty(LANES, np.int16)
-    behind = np.empty(n_actions, np.int32)
-    tally = np.zeros((n_actions, LANES), np.int16)
-    is_used = np.zeros(n_actions, np.bool_)
+    behind, rivals, rounded_scores, tops, n_near, tally, is_used = scratch
     patience = 100 * LANES
     for true in range(len(counts)):
         for row in range(starts[true], starts[true + 1]):
@@ -99,7 +123,8 @@ def _count(
                 for k in range(n_actions):
                     behind[k] = np.int32(min((top - logs[row, k]) * per_step + 0.5, 3e4))
             else:  # all classes are taken as near
-                behind[:] = 0
+                for k in range(n_actions):
+                    behind[k] = 0
                 bar = -_MOST_STEPS
             for k in range(n_actions):
                 # Always write, but advance only for a rival: this filters without a branch.

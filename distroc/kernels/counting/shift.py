@@ -12,6 +12,7 @@ import numpy as np
 
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.kernels.compile import helper, kernel
+from distroc.kernels.counting.scratch import aligned_zeros
 
 _ROUNDING = 16 * float(np.finfo(np.float64).eps)  # covers a log, a product and a few sums
 _MOST_SLACK = 1e-3  # of a step; beyond it, too many rows would be near a tie
@@ -57,20 +58,25 @@ def shift(
     Every row must have a finite highest score.
     """
     fit = (lattice.origins, lattice.step, lattice.slack, *lattice.safe_scores)
-    left_out = _enter(corners, codes, log_scores, weights, lengths, strides, *fit)
+    left_out = np.empty(len(codes), np.bool_)
+    scores = aligned_zeros(len(lengths), _TILE)
+    leads = aligned_zeros(len(lengths), len(lengths), _TILE)
+    scratch = (scores, leads, *aligned_zeros(3, _TILE))
+    _enter(corners, left_out, codes, log_scores, weights, lengths, strides, *fit, *scratch)
     last = len(lengths) - 1
     lines = np.indices(lengths[:last].tolist()).reshape(last, -1)
     tops = lengths[:last, None] - 1
     successors = (np.minimum(lines + 1, tops) * strides[:last, None]).sum(axis=0)
     for j in np.flatnonzero(lengths > 1).tolist():
         targets = successors if j == last else np.where(lines[j] == tops[j], -1, successors)
-        _slide_planes(corners, j, targets, lengths[last], j != last)
+        _slide(corners, j, targets, lengths[last], j != last)
     return left_out
 
 
 @kernel
 def _enter(
     corners: Array,
+    left_out: Bools,
     codes: Ints,
     log_scores: Floats,
     weights: Array,
@@ -81,16 +87,18 @@ def _enter(
     slack: float,
     lowest_safe: float,
     highest_safe: float,
-) -> Bools:
-    """Enter each row where each class first wins it, and flag the rows too near a tie."""
+    scores: Floats,
+    leads: Floats,
+    doubts: Floats,
+    firsts: Floats,
+    points: Floats,
+) -> None:
+    """Enter each row where each class first wins it, and flag the rows too near a tie.
+
+    Rows go through in tiles, laid out by class, so that each helper's loop vectorises. The last
+    five arrays are room for one tile.
+    """
     n_classes = len(lengths)
-    left_out = np.empty(len(codes), np.bool_)
-    # Rows go through in tiles, laid out by class, so that each helper's loop vectorises.
-    scores = np.zeros((n_classes, _TILE))
-    leads = np.zeros((n_classes, n_classes, _TILE))
-    doubts = np.empty(_TILE)
-    firsts = np.empty(_TILE)
-    points = np.empty(_TILE)
     for start in range(0, len(codes), _TILE):
         size = min(_TILE, len(codes) - start)
         for r in range(size):
@@ -112,7 +120,6 @@ def _enter(
                     corners[codes[start + r], j, int(points[r])] += weights[start + r]
         for r in range(size):
             left_out[start + r] = doubts[r] > 0
-    return left_out
 
 
 @helper
@@ -156,24 +163,20 @@ def _find_entries(
 
 
 @kernel
-def _slide_planes(corners: Array, pred: int, targets: Ints, length: int, keep_last: bool) -> None:
-    for true in range(len(corners)):
-        _slide(corners[true, pred], targets, length, keep_last)
-
-
-@helper
-def _slide(plane: Array, targets: Ints, length: int, keep_last: bool) -> None:
-    """Add each line, moved up by one, to the line that starts at its target.
+def _slide(corners: Array, pred: int, targets: Ints, length: int, keep_last: bool) -> None:
+    """Add each line of a predicted class, moved up by one, to the line that starts at its target.
 
     A corner at the top of another class's axis stays there. At the top of its own, it ends.
     """
-    for line in range(len(targets)):
-        if targets[line] < 0:
-            continue
-        # Unsigned indices spare the check for negative ones, so that the loop vectorises.
-        source = np.uint64(line * length)
-        target = np.uint64(targets[line] + 1)
-        for i in range(np.uint64(length - 1)):
-            plane[target + i] += plane[source + i]
-        if keep_last:
-            plane[targets[line] + length - 1] += plane[(line + 1) * length - 1]
+    for true in range(len(corners)):
+        plane = corners[true, pred]
+        for line in range(len(targets)):
+            if targets[line] < 0:
+                continue
+            # Unsigned indices spare the check for negative ones, so that the loop vectorises.
+            source = np.uint64(line * length)
+            target = np.uint64(targets[line] + 1)
+            for i in range(np.uint64(length - 1)):
+                plane[target + i] += plane[source + i]
+            if keep_last:
+                plane[targets[line] + length - 1] += plane[(line + 1) * length - 1]

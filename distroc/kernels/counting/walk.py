@@ -27,18 +27,23 @@ def _winner(weighted: Floats) -> int:
     return winner
 
 
-@kernel
 def steady_winners(values: Floats, lowest: Floats, highest: Floats, multiply: bool) -> Ints:
     """Find each row's class that wins all over the box, or -1. `values` is (row, class)."""
     winners = np.empty(len(values), np.int32)
-    weighted = np.empty(len(lowest))
+    _find_steady(winners, values, lowest, highest, multiply, np.empty(len(lowest)))
+    return winners
+
+
+@kernel
+def _find_steady(
+    winners: Ints, values: Floats, lowest: Floats, highest: Floats, multiply: bool, weighted: Floats
+) -> None:
     for row in range(len(values)):
         for k in range(len(weighted)):
             weighted[k] = _weigh(values[row, k], highest[k], multiply)
         winner = _winner(weighted)
         weighted[winner] = _weigh(values[row, winner], lowest[winner], multiply)
         winners[row] = winner if _winner(weighted) == winner else -1
-    return winners
 
 
 @kernel
@@ -51,10 +56,13 @@ def walk(
     lengths: Ints,
     strides: Ints,
     multiply: bool,
+    index: Ints,
+    weighted: Floats,
 ) -> None:
-    """Record the winner and lower its index, from the top corner until an axis runs out."""
-    index = np.empty_like(lengths)
-    weighted = np.empty(len(lengths))
+    """Record the winner and lower its index, from the top corner until an axis runs out.
+
+    `index` and `weighted` are room to work in, with an entry for each class.
+    """
     for row in range(len(codes)):
         for k in range(len(lengths)):
             index[k] = lengths[k] - 1

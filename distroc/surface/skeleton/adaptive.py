@@ -7,6 +7,7 @@ candidates that improve on those points most. Points are arrays of shape (n_poin
 import math
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from distroc.data.kinds import ScoreKind
 from distroc.data.sampling import Sample
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.counting.rounded import LANES
-from distroc.parallel.threads import map_in_threads, stage
+from distroc.parallel.threads import map_in_threads, n_local_threads, stage
 from distroc.surface.analysis.pareto import pareto_front
 from distroc.surface.analysis.rays import find_best_per_probe
 from distroc.surface.skeleton.probes import COST_SHARE, BestSoFar, Evaluation, Probes
@@ -80,11 +81,19 @@ class Sampler:
             no_recalls = np.empty((0, n_classes), np.int16)
             return Evaluation(no_recalls, cost_matrices[:0], np.empty(0, np.uint64))
 
-        def evaluate_batch(batch: Floats) -> Evaluation:
-            return Evaluation.of_counts(self._counter.count(batch), cost_matrices)
-
         size = min(_BATCH_CELLS // n_classes**2, LANES)
         batches = [points[start : start + size] for start in range(0, len(points), size)]
+        # A large sample affords only one batch at a time, so spare threads share its classes.
+        # The workers wait meanwhile. No count depends on how the classes are shared.
+        spans = self._counter.class_spans(n_local_threads() // len(batches))
+
+        def evaluate_batch(batch: Floats) -> Evaluation:
+            if len(spans) == 1:
+                counts = self._counter.count(batch)
+            else:
+                counts = np.concatenate(map_in_threads(partial(self._counter.count, batch), spans))
+            return Evaluation.of_counts(counts, cost_matrices)
+
         return Evaluation.concatenate(map_in_threads(evaluate_batch, batches))
 
     def _first_round(
