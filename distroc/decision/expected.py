@@ -6,6 +6,7 @@ docs/methods/drift.md derives the intervals.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from distroc.data.deferred import pd
 from distroc.data.rows import Rows
+from distroc.data.summary import add_arrays
 from distroc.decision.drift import DriftTest
 from distroc.decision.histograms import Ranking, as_shares
 from distroc.decision.mixture import LEAST_SHARE, most_likely_shares
@@ -32,6 +34,7 @@ CONFIDENCE = 0.95
 _SHIFT_LEVEL = 0.01  # of the test that the classes have new shares
 _DOUBTFUL_FIT = 0.1  # a p-value of the mix of the classes, below which it may fit only by chance
 _FIT_TOLERANCE = 1e-3  # a calibration reproduces the known shares only so closely
+_LEAST_START = 1e-3  # of a share. A smaller one would grow too slowly to be seen to move
 _N_DRAWS = 600
 _FEW_ROWS = 0.5  # Jeffreys' prior, which a draw spreads over the classes of each action
 
@@ -67,7 +70,7 @@ class _Sums:
     loaded_moments: Floats  # (C, C): the same, with each row weighted by 1 + its load
 
     @classmethod
-    def merge(cls, parts: list[_Sums]) -> _Sums:
+    def merge(cls, parts: Sequence[_Sums]) -> _Sums:
         each_field = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(np.sum(arrays, axis=0) for arrays in each_field))
 
@@ -95,28 +98,33 @@ def expect(
     edges = test.profile.edges["lead"]
     load_by_bin = _load_by_bin(test, support.sum())
 
-    def sums_under(assumption: _Assumption) -> _Sums:
-        arguments = (rule, calibration, assumption, edges)
-        sums: _Sums = shards.aggregate("expect", _sum_rows, _Sums.merge, *arguments).unwrap()
-        return sums
+    def sums_under(*assumptions: _Assumption) -> list[_Sums]:
+        """Read the batch once, for all these assumptions."""
+        arguments = (rule, calibration, assumptions, edges)
+        return list(shards.aggregate("expect", _sum_rows, _merge_each, *arguments).unwrap())
 
-    def sums_at(shares: Floats) -> _Sums:
+    def shift_to(shares: Floats) -> _Assumption:
         load_by_class = test.observed["lead"].sum() * shares / support
-        return sums_under(_Assumption(shares / known_shares, load_by_class, 0 * load_by_bin))
-
-    def second_moments(shares: Floats) -> Floats:
-        return as_shares(sums_at(shares).moments)
+        return _Assumption(shares / known_shares, load_by_class, 0 * load_by_bin)
 
     measures = _measures_to_expect(goal)
-    trusting = sums_under(_Assumption(np.ones_like(support), 0 * support, load_by_bin))
+    trust = _Assumption(np.ones_like(support), 0 * support, load_by_bin)
     mix = test.class_mix()
     if mix is None or not mix.fits:
+        (trusting,) = sums_under(trust)
         return Expectation(_tabulate(goal, measures, trusting), None, is_mix=False)
 
-    shares = most_likely_shares(second_moments, len(support))
-    shifted = sums_at(shares)
+    # The histograms have told the shares roughly, which saves most of the passes over the batch.
+    start = as_shares(mix.after.clip(min=_LEAST_START))
+
+    def second_moments(shares: Floats) -> Floats:
+        arguments = (rule, calibration, shares / known_shares)
+        return as_shares(shards.aggregate("shares", _sum_moments, add_arrays, *arguments).unwrap())
+
+    shares = most_likely_shares(second_moments, len(support), start)
+    trusting, unshifted, shifted = sums_under(trust, shift_to(known_shares), shift_to(shares))
     frame_if_shifted = _tabulate(goal, measures, shifted, shifted.share_errors())
-    if _shows_new_shares(sums_at(known_shares), known_shares):
+    if _shows_new_shares(unshifted, known_shares):
         if mix.p_value < _DOUBTFUL_FIT:  # other rows may have arrived after all
             frame_if_shifted = _widened(frame_if_shifted, _tabulate(goal, measures, trusting))
         return Expectation(frame_if_shifted, shares, is_mix=True)
@@ -156,25 +164,40 @@ def _shows_new_shares(sums: _Sums, known_shares: Floats) -> bool:
     return bool(statistic > chdtri(len(change) - 1, _SHIFT_LEVEL))
 
 
-def _sum_rows(
-    rows: Rows, rule: Rule, calibration: Calibration, assumption: _Assumption, edges: Floats
-) -> _Sums:
-    """Sum one shard's probabilities by segment and action."""
-    space = rule.space
-    n_known = len(space.segments)
+def _decidable(rows: Rows, rule: Rule) -> Rows:
+    """Drop the rows of segments that the rule needs and lacks, and bring the scores into range."""
     if rule.kind.multiplies:
         rows = replace(rows, values=rows.values.clip(0, 1e290))
     if "segment" in rule.needs:
-        rows = rows[rows.segments < n_known]
-    proba = calibration.proba(rows) * assumption.factors
-    proba /= proba.sum(axis=1, keepdims=True)
+        rows = rows[rows.segments < len(rule.space.segments)]
+    return rows
 
+
+def _shifted(proba: Floats, factors: Floats) -> Floats:
+    """Multiply each class's probability by its factor, and scale each row to a sum of 1."""
+    return np.asarray(proba * factors / (proba @ factors)[:, None])
+
+
+def _sum_moments(rows: Rows, rule: Rule, calibration: Calibration, factors: Floats) -> Floats:
+    """Sum p pᵀ over one shard, which is all that a step towards the likeliest shares needs."""
+    proba = _shifted(calibration.proba(_decidable(rows, rule)), factors)
+    return np.asarray(proba.T @ proba)
+
+
+def _sum_rows(
+    rows: Rows,
+    rule: Rule,
+    calibration: Calibration,
+    assumptions: Sequence[_Assumption],
+    edges: Floats,
+) -> list[_Sums]:
+    """Sum one shard's probabilities by segment and action, under each assumption."""
+    space = rule.space
+    n_known = len(space.segments)
+    rows = _decidable(rows, rule)
+    calibrated = calibration.proba(rows)
     ranking = Ranking.of(rule.kind, rows.values)
-    bin_loads = assumption.load_by_bin[ranking.likeliest, edges.searchsorted(ranking.lead)]
-    # A row's own label is unknown, and the labels that speak for it were noisy as well.
-    inflated = proba * (1 + assumption.load_by_class + bin_loads[:, None])
-    squared_errors = 1 - 2 * proba + (proba**2).sum(axis=1, keepdims=True)  # by true class
-    row_variances = (inflated * squared_errors).sum(axis=1)
+    bins = (ranking.likeliest, edges.searchsorted(ranking.lead))
 
     sizes = [np.ones(len(rows))]
     if "amount" in rows.columns:
@@ -186,13 +209,26 @@ def _sum_rows(
     def total(values: Floats) -> Floats:
         return np.bincount(cells, values, np.prod(shape)).astype(np.float64).reshape(shape)
 
-    table = [np.stack([total(size * column) for column in proba.T], axis=1) for size in sizes]
-    return _Sums(
-        table=np.array(table),
-        variances=np.array([total(size**2 * row_variances) for size in sizes]),
-        moments=proba.T @ proba,
-        loaded_moments=(proba.T * inflated.sum(axis=1)) @ proba,
-    )
+    def sums_under(assumption: _Assumption) -> _Sums:
+        proba = _shifted(calibrated, assumption.factors)
+        # A row's own label is unknown, and the labels that speak for it were noisy as well.
+        inflated = proba * (1 + assumption.load_by_class + assumption.load_by_bin[bins][:, None])
+        squared_errors = 1 - 2 * proba + np.einsum("nc,nc->n", proba, proba)[:, None]  # by class
+        row_variances = np.einsum("nc,nc->n", inflated, squared_errors)
+        table = [np.stack([total(size * column) for column in proba.T], axis=1) for size in sizes]
+        return _Sums(
+            table=np.array(table),
+            variances=np.array([total(size**2 * row_variances) for size in sizes]),
+            moments=proba.T @ proba,
+            loaded_moments=(proba.T * np.einsum("nc->n", inflated)) @ proba,
+        )
+
+    return [sums_under(assumption) for assumption in assumptions]
+
+
+def _merge_each(parts: list[list[_Sums]]) -> list[_Sums]:
+    """Merge the shards' sums under each assumption."""
+    return [_Sums.merge(of_shards) for of_shards in zip(*parts, strict=True)]
 
 
 def _measures_to_expect(goal: Goal) -> list[Objective]:

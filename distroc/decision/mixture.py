@@ -13,16 +13,19 @@ _TOLERANCE = 1e-4
 _DAMPING = 1e-6
 
 
-def most_likely_shares(second_moments: Callable[[Floats], Floats], n_classes: int) -> Floats:
+def most_likely_shares(
+    second_moments: Callable[[Floats], Floats], n_classes: int, start: Floats | None = None
+) -> Floats:
     """Find the class shares of highest likelihood, of shape (n_classes,).
 
     `second_moments(shares)` returns the mean of p pᵀ over the new rows, where p holds a row's
     class probabilities at those shares. The maximum is the one that EM finds (Saerens et al.
-    2002). EM takes hundreds of passes over the rows, and Newton's method takes a few.
+    2002). EM takes hundreds of passes over the rows, and Newton's method takes a few, or fewer
+    from a good `start`.
     """
     from scipy.optimize import nnls
 
-    shares = np.full(n_classes, 1 / n_classes)
+    shares = np.full(n_classes, 1 / n_classes) if start is None else start
     for _ in range(_MAX_STEPS):
         hessian = second_moments(shares)
         mean_proba = hessian.sum(axis=1)
