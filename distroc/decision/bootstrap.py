@@ -11,38 +11,44 @@ gives Clopper and Pearson's interval; with weights, it follows Fay and Feuer (19
 All functions here take pooled cells.
 """
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from distroc.decision.cells import AMOUNT, Cells
-from distroc.goals.confusion import Population, table_of
+from distroc.decision.cells import AMOUNT, WEIGHT, Cells
+from distroc.goals.confusion import Population, ratio, table_of
 from distroc.goals.goal import Goal
 from distroc.goals.objectives import Cost, Objective
 from distroc.kernels.arrays import Bools, Floats, Ints
 
 N_DRAWS = 8000
-N_BATCHES = 400
+N_BATCHES = 400  # each has its own sizes of the classes
 MAX_CELLS_TRIED = 400
 _WORK = 2**25  # draws × cells
+_AT_ONCE = 2**18  # draws × cells that are in memory together
 LOWER = -1
 HIGHER = 1
 
 
-class Batch(NamedTuple):
-    """Versions of the cells, of shape (n_cells, n_versions), that share the classes' sizes."""
+class Batches(NamedTuple):
+    """Versions of the cells, of shape (n_cells, n_batches, batch_size).
+
+    The versions in one batch share the classes' sizes.
+    """
 
     weights: Floats
-    amounts: Floats  # the weighted sums
+    amounts: Floats | None  # the weighted sums, unless all are 0
 
 
-def observed(cells: Cells) -> Batch:
+def observed(cells: Cells) -> Batches:
     """Return the cells as they were counted."""
-    return Batch(cells.weights[:, None], cells.sums[AMOUNT][:, None])
+    return Batches(cells.weights[:, None, None], cells.sums[AMOUNT][:, None, None])
 
 
-def resample(cells: Cells, is_stratum: Bools) -> Iterator[Batch]:
+def resample(cells: Cells, is_stratum: Bools) -> Iterator[Batches]:
     """Draw the cells again. A measure takes the classes' sizes once for each batch.
 
     Within a class of n rows, the draws have (n - 1) / (n + 1) of the true variance. That matters in
@@ -53,43 +59,69 @@ def resample(cells: Cells, is_stratum: Bools) -> Iterator[Batch]:
     classes = cells.classes
     n_classes = len(is_stratum)
     batch_size = int(np.clip(_WORK // n_classes**2, N_BATCHES, N_DRAWS)) // N_BATCHES
-    size = (len(classes), batch_size)
 
     # The sampler changes its method at a shape of 1, so rounding errors must not move a cell there.
     n_rows = cells.effective_rows.astype(np.float32).astype(np.float64)
     row_weights = cells.weights / n_rows
     shrinkage = np.maximum(1 - 2 / cells.effective_support[classes], 0.05)
     shapes = n_rows * np.where(is_stratum[classes], shrinkage, 1)
-    mean_amounts = (cells.sums[AMOUNT] / cells.weights)[:, None]
-    dispersion = cells.amount_dispersion.clip(min=1e-12)[:, None]
+    mean_amounts = cells.sums[AMOUNT] / cells.weights
+    dispersion = cells.amount_dispersion.clip(min=1e-12)
 
-    for _ in range(N_BATCHES):
-        weights = random.gamma(shapes[:, None], size=size) * row_weights[:, None] + 1e-300
+    # A batch draws its weights, the rows that its strata leave out, and its mean amounts.
+    parts = [shapes.repeat(batch_size), n_rows - shapes]
+    if mean_amounts.any():
+        parts.append((1 / dispersion).repeat(batch_size))
+    gamma_shapes = np.concatenate(parts)
+    ends = np.cumsum([len(part) for part in parts])
+    at_once = max(_AT_ONCE // (max(len(classes), n_classes**2) * batch_size), 1)
+
+    for first in range(0, N_BATCHES, at_once):
+        n_batches = min(at_once, N_BATCHES - first)
+        draws = random.standard_gamma(gamma_shapes, (n_batches, len(gamma_shapes)))
+        of_weights, left_out, of_amounts = (
+            part.reshape(n_batches, len(classes), -1).swapaxes(0, 1)
+            for part in np.split(draws, ends[:2], axis=1)
+        )
+        weights = np.multiply(of_weights, row_weights[:, None, None], order="C")
+        weights += 1e-300
         class_weights = _add_rows(classes, weights, n_classes)
-        left_out = cells.sum_by_class(random.gamma(n_rows - shapes) * row_weights)
-        support = class_weights[:, 0] + left_out
-        weights = weights / class_weights[classes] * support[classes, None]
-        amounts = weights * mean_amounts
+        support = _add_rows(classes, left_out * row_weights[:, None, None], n_classes)
+        support += class_weights[..., :1]
+        weights /= class_weights[classes]
+        weights *= support[classes]
+        amounts = None
         if mean_amounts.any():
-            amounts *= random.gamma(1 / dispersion, dispersion, size)
-        yield Batch(weights, amounts)
+            amounts = weights * of_amounts * (mean_amounts * dispersion)[:, None, None]
+        yield Batches(weights, amounts)
 
 
 def measure(
-    goal: Goal, measures: Sequence[Objective], cells: Cells, batch: Batch, rule: int = 0
+    goal: Goal, measures: Sequence[Objective], cells: Cells, batches: Batches, rule: int = 0
 ) -> Floats:
     """Compute one rule's measures at the goal's priors, in the shape (n_measures, n_versions)."""
     actions = cells.actions[rule]
-    support = cells.sum_by_class(batch.weights[:, 0])
+    n_classes, n_actions = goal.space.is_hit.shape
+    supports = _add_rows(cells.classes, batches.weights[..., 0], n_classes).T
     costs = [objective for objective in measures if isinstance(objective, Cost)]
     if len(costs) == len(measures):
         return np.array(
-            [_mean_cost(cost, cells.classes, actions, support, batch) for cost in costs]
+            [_mean_cost(cost, cells.classes, actions, supports, batches) for cost in costs]
         )
-    n_classes, n_actions = goal.space.is_hit.shape
-    counts = _add_rows(cells.classes * n_actions + actions, batch.weights, n_classes * n_actions)
-    confusions = goal.confusions(table_of(counts.reshape(n_classes, n_actions, -1)), support)
-    return np.array([objective(confusions) for objective in measures])
+    counts = _add_rows(cells.classes * n_actions + actions, batches.weights, n_classes * n_actions)
+    if goal.priors is None and all(objective.takes_own_supports for objective in measures):
+        # No measure depends on the number of rows, so all versions are scaled to the first's.
+        totals = supports.sum(axis=1, keepdims=True)
+        tables = table_of((counts * ratio(totals[0], totals)).reshape(n_classes, n_actions, -1))
+        own_supports = (supports * ratio(totals[0], totals)).T.repeat(counts.shape[-1], axis=1)
+        confusions = replace(goal.confusions(tables, supports[0]), own_supports=own_supports)
+        return np.array([objective(confusions) for objective in measures])
+
+    values = []
+    for batch, support in zip(counts.swapaxes(0, 1), supports, strict=True):
+        confusions = goal.confusions(table_of(batch.reshape(n_classes, n_actions, -1)), support)
+        values.append([objective(confusions) for objective in measures])
+    return np.concatenate(values, axis=1)
 
 
 def value_of(goal: Goal, cells: Cells) -> float:
@@ -97,25 +129,35 @@ def value_of(goal: Goal, cells: Cells) -> float:
     return float(measure(goal, [goal.objective], cells, observed(cells))[0, 0])
 
 
-def _mean_cost(cost: Cost, classes: Ints, actions: Ints, support: Floats, batch: Batch) -> Floats:
+def _mean_cost(
+    cost: Cost, classes: Ints, actions: Ints, supports: Floats, batches: Batches
+) -> Floats:
     """Sum only over the cells that occur, which with many classes are few of all."""
     by_scenario = []
     for scenario in cost.scenarios:
-        shares = Population.of(support, scenario.priors).row_share[classes, 0]
-        total = np.einsum("i,ij->j", scenario.costs[classes, actions] * shares, batch.weights)
-        if scenario.amount_costs is not None:
+        shares = _row_shares(supports, scenario.priors)[:, classes]
+        total = np.einsum("bi,ibv->bv", scenario.costs[classes, actions] * shares, batches.weights)
+        if scenario.amount_costs is not None and batches.amounts is not None:
             per_amount = scenario.amount_costs[classes, actions] * shares
-            total += np.einsum("i,ij->j", per_amount, batch.amounts)
-        by_scenario.append(total)
+            total += np.einsum("bi,ibv->bv", per_amount, batches.amounts)
+        by_scenario.append(total.ravel())
     return np.asarray(np.max(by_scenario, axis=0))
 
 
+def _row_shares(supports: Floats, priors: Floats | None) -> Floats:
+    """Return a row's share of the whole, for classes' sizes of shape (n_batches, C)."""
+    if priors is None:
+        return np.asarray(np.ones_like(supports) / supports.sum(axis=1, keepdims=True))
+    return np.array([Population.of(support, priors).row_share[:, 0] for support in supports])
+
+
 def _add_rows(targets: Ints, values: Floats, n_targets: int) -> Floats:
-    """Add each row of `values` to the row `targets[row]` of a new table."""
-    width = values.shape[1]
+    """Add each `values[row]` to the row `targets[row]` of a new table."""
+    shape = values.shape[1:]
+    width = math.prod(shape)
     flat = targets[:, None] * width + np.arange(width)
     sums = np.bincount(flat.ravel(), values.ravel(), n_targets * width)
-    return sums.astype(np.float64, copy=False).reshape(n_targets, width)
+    return sums.astype(np.float64, copy=False).reshape(n_targets, *shape)
 
 
 def with_extra_rows(goal: Goal, cells: Cells) -> dict[int, Cells]:
@@ -132,9 +174,9 @@ def with_extra_rows(goal: Goal, cells: Cells) -> dict[int, Cells]:
         extended = with_rows(np.full(len(actions), true), actions)
         # Each version has all counted cells, and one of the new ones.
         is_present = np.vstack([np.ones((len(cells.classes), len(actions))), np.eye(len(actions))])
-        weights, amounts = observed(extended)
-        batch = Batch(weights * is_present, amounts * is_present)
-        values[true, actions] = measure(goal, [goal.objective], extended, batch)[0]
+        weights, amounts = extended.sums[[WEIGHT, AMOUNT], :, None, None] * is_present[:, None]
+        versions = Batches(weights, amounts)
+        values[true, actions] = measure(goal, [goal.objective], extended, versions)[0]
 
     results = {LOWER: cells, HIGHER: cells}
     changes = (values - value_of(goal, cells)).astype(np.float32)  # so that ties stay ties

@@ -217,9 +217,9 @@ def gain_of(goal: Goal, cells: Cells, confidence: float) -> Estimate:
     goal.warn_of_absent_classes(cells.support)
     parts = goal.objective.parts(cells.support)
 
-    def losses_of(batch: bootstrap.Batch) -> Floats:
+    def losses_of(batches: bootstrap.Batches) -> Floats:
         """Return the losses over (rule, part, version)."""
-        values = [bootstrap.measure(goal, parts, cells, batch, rule) for rule in (0, 1)]
+        values = [bootstrap.measure(goal, parts, cells, batches, rule) for rule in (0, 1)]
         return np.where(np.isfinite(values), goal.objective.sign * np.array(values), np.nan)
 
     losses, baseline_losses = losses_of(bootstrap.observed(cells))[..., 0]

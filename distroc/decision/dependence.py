@@ -5,6 +5,7 @@ Intervals and tests hold if they take that many times fewer draws (Korn and Grau
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from distroc.data.rows import Rows
 from distroc.errors import Arg, InputError, LimitError
 from distroc.estimate import normal_quantile, student_quantile
 from distroc.goals.goal import Goal
-from distroc.goals.objectives import Objective
+from distroc.goals.objectives import Cost, Objective
 from distroc.goals.segments import InSegment, members_of
 from distroc.kernels.arrays import Floats, Ints
 from distroc.limits import MAX_GROUPED_CELLS
@@ -45,6 +46,7 @@ class Dependence:
         self._rows = rows
         self._groups = groups
         self._decisions = decisions
+        self._frequencies = rows.frequencies
         self._variances = rows.frequencies**2 if has_sampling_weights else rows.frequencies
 
     def design_effects(self, measures: Sequence[Objective], confidence: float) -> list[float]:
@@ -55,16 +57,25 @@ class Dependence:
         parts = [part for measure_parts in parts_by_measure for part in measure_parts]
         gradients = [self._gradients(parts, decisions) for decisions in self._decisions]
         cells = [rows.cells(self._goal.space, decisions) for decisions in self._decisions]
-        amounts = rows.columns.get("amount", 0)
+        amounts = rows.columns.get("amount", np.zeros(len(rows)))
+
+        # A measure within one segment depends on few of the rows, so only those are visited.
+        n_segments = self._goal.space.shape[1]
+        segments = rows.segments if n_segments > 1 else np.zeros(len(rows), np.intp)
+        ends = np.bincount(segments, minlength=n_segments).cumsum()
+        by_segment = np.split(np.argsort(segments, kind="stable"), ends[:-1])
 
         effects = []
         for index, part in enumerate(parts):
+            slopes = np.array([of_rule[:, index] for of_rule in gradients])
+            matters = slopes.reshape(2 * len(slopes), n_segments, -1).any(axis=(0, 2))
+            visited = np.concatenate([np.empty(0, np.intp), *compress(by_segment, matters)])
             by_rule = [
-                per_row[index, cell] + per_amount[index, cell] * amounts
-                for (per_row, per_amount), cell in zip(gradients, cells, strict=True)
+                per_row[cell[visited]] + per_amount[cell[visited]] * amounts[visited]
+                for (per_row, per_amount), cell in zip(slopes, cells, strict=True)
             ]
             influences = by_rule[0] - by_rule[1] if len(by_rule) == 2 else by_rule[0]
-            effects.append(self._effect(influences, part, confidence))
+            effects.append(self._effect(influences, visited, part, confidence))
         starts = np.cumsum([0, *map(len, parts_by_measure[:-1])])
         return list(np.maximum.reduceat(effects, starts).tolist())
 
@@ -77,6 +88,7 @@ class Dependence:
         values = np.array([measure(confusion) for measure in measures])
         rounding = 1e-14 * np.abs(np.nan_to_num(values))
         gradients = np.zeros((2, len(measures), *table.shape[1:]))
+        own_segments = np.array([self._own_segment(measure) for measure in measures])
         for layer in range(2 if space.has_amounts else 1):
             # The tables of one batch must have the same rows in each class.
             for segment, true in np.argwhere(table[layer].any(axis=2)):
@@ -85,19 +97,37 @@ class Dependence:
                 stepped = table[..., None].repeat(len(actions), axis=-1)
                 stepped[layer, segment, true, actions, np.arange(len(actions))] += step
                 confusions = goal.confusions(stepped)
-                changes = np.nan_to_num([measure(confusions) for measure in measures] - values)
-                changes[np.abs(changes) < rounding] = 0
-                gradients[layer, :, segment, true][:, actions] = changes / step
+                affected = np.flatnonzero((own_segments == segment) | (own_segments < 0))
+                if not len(affected):
+                    continue
+                stepped_values = [measures[index](confusions) for index in affected]
+                changes = np.nan_to_num(stepped_values - values[affected])
+                changes[np.abs(changes) < rounding[affected]] = 0
+                gradients[layer, :, segment, true][np.ix_(affected, actions)] = changes / step
         return gradients.reshape(2, len(measures), -1)
 
-    def _effect(self, influences: Floats, measure: Objective, confidence: float) -> float:
-        contributions = influences * self._rows.frequencies
-        variance, _ = spread_over_groups(contributions, self._groups)
+    def _own_segment(self, measure: Objective) -> int:
+        """Return the one segment on whose rows a measure depends, or -1 if others count too."""
+        if not isinstance(measure, InSegment):
+            return -1
+        # Priors weigh a row by the size of its class in all segments.
+        scenarios = measure.pooled.scenarios if isinstance(measure.pooled, Cost) else ()
+        priors = [self._goal.priors, *(scenario.priors for scenario in scenarios)]
+        has_priors = any(shares is not None for shares in priors)
+        return -1 if has_priors and not measure.is_within_class else measure.segment
+
+    def _effect(
+        self, influences: Floats, visited: Ints, measure: Objective, confidence: float
+    ) -> float:
+        """Find a design effect from the influences of the rows `visited`. Others have none."""
+        contributions = influences * self._frequencies[visited]
+        groups = self._groups[visited]
+        variance, _ = spread_over_groups(contributions, groups)
         if not variance > 0:
             return self._effect_of_identical_rows(measure)
-        independent_variance = float(influences**2 @ self._variances)
+        independent_variance = float(influences**2 @ self._variances[visited])
         # The variance is itself estimated from so many groups.
-        n_groups = len(np.unique(self._groups[contributions != 0]))
+        n_groups = np.count_nonzero(np.bincount(groups[contributions != 0]))
         widening = student_quantile(confidence, n_groups - 1) / normal_quantile(confidence)
         return max(variance / independent_variance, 1.0) * widening**2
 

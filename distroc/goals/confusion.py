@@ -104,6 +104,9 @@ class Confusions:
     space: DecisionSpace
     tables: Array  # (P, S, C, A, M)
     population: Population
+    # (C, M): for resampled tables, each of which divides the population's total in its own way.
+    # Only a measure that `takes_own_supports` can read those.
+    own_supports: Floats | None = None
 
     @property
     def n_rules(self) -> int:
@@ -126,6 +129,21 @@ class Confusions:
     def under(self, priors: Floats | None) -> "Confusions":
         """Weigh the same rows by other priors."""
         return replace(self, population=self.population.under(priors))
+
+    @property
+    def supports(self) -> Floats:
+        """The counted rows of each class, of shape (C, 1) or (C, M)."""
+        return self.population.support[:, None] if self.own_supports is None else self.own_supports
+
+    @property
+    def sizes(self) -> Floats:
+        """The size of each class at the priors, of shape (C, 1) or (C, M)."""
+        return self.supports * self.population.row_weight[:, None]
+
+    @property
+    def priors(self) -> Floats:
+        """The share of each class, of shape (C, 1) or (C, M)."""
+        return self.sizes / self.population.total
 
     @cached_property
     def counted_hits(self) -> Floats:
@@ -160,14 +178,14 @@ class Confusions:
     def recalls(self) -> Floats:
         """The recalls of the classes that have rows, of shape (n_present, M)."""
         is_present = self.population.support > 0
-        return self.counted_hits[is_present] / self.population.support[is_present, None]
+        return self.counted_hits[is_present] / self.supports[is_present]
 
     @cached_property
     def f1s(self) -> Floats:
         """The F1 scores, of shape (C, M); NaN for a class without rows."""
-        sizes = np.where(self.population.sizes > 0, self.population.sizes, np.nan)
+        sizes = np.where(self.sizes > 0, self.sizes, np.nan)
         false_alarms = self.false_alarms[self.space.own_actions]
-        return 2 * self.hits / (sizes[:, None] + self.hits + false_alarms)
+        return 2 * self.hits / (sizes + self.hits + false_alarms)
 
 
 @dataclass(frozen=True)

@@ -207,6 +207,7 @@ class SelectiveAccuracy(Proportion):
 class BalancedAccuracy(Measure):
     name = "balanced_accuracy"
     averages = True
+    takes_own_supports = True
 
     def __call__(self, confusions: Confusions) -> Floats:
         return np.asarray(confusions.recalls.mean(axis=0))
@@ -226,6 +227,7 @@ class Youden(Measure):
 
     name = "youden"
     averages = True
+    takes_own_supports = True
     lowest = -1.0
 
     def __call__(self, confusions: Confusions) -> Floats:
@@ -248,6 +250,7 @@ class Youden(Measure):
 class MacroF1(Measure):
     name = "f1_macro"
     averages = True
+    takes_own_supports = True
 
     def __call__(self, confusions: Confusions) -> Floats:
         return np.asarray(confusions.f1s[confusions.population.sizes > 0].mean(axis=0))
@@ -276,8 +279,8 @@ def _accuracy(confusions: Confusions) -> Floats:
 
 def _chance_accuracy(confusions: Confusions) -> Floats:
     """Return the accuracy of guessing at random, with the same shares of the actions."""
-    hit_rates = confusions.population.priors @ confusions.space.is_hit
-    return np.asarray(np.einsum("j,jm->m", hit_rates, confusions.shares))
+    hit_rates = confusions.space.is_hit.T @ confusions.priors
+    return np.asarray(np.einsum("jm,jm->m", hit_rates, confusions.shares))
 
 
 def _gini_impurity(shares: Floats) -> Floats:
@@ -289,6 +292,7 @@ class _Agreement(Measure):
     """The accuracy beyond chance, divided by some scale."""
 
     lowest = -1.0
+    takes_own_supports = True
 
     @abstractmethod
     def _least_scale(self, boxes: Boxes) -> Floats:
@@ -305,8 +309,7 @@ class Matthews(_Agreement):
     name = "mcc"
 
     def _scale(self, confusions: Confusions) -> Floats:
-        priors = confusions.population.priors
-        return np.sqrt(_gini_impurity(confusions.shares) * _gini_impurity(priors))
+        return np.sqrt(_gini_impurity(confusions.shares) * _gini_impurity(confusions.priors))
 
     def _least_scale(self, boxes: Boxes) -> Floats:
         return self._scale(boxes.low)
@@ -346,6 +349,7 @@ class _WeightedKappa(Measure):
 
     power: ClassVar[int]  # of the distance between two grades' positions
     needs_order = True
+    takes_own_supports = True
     lowest = -1.0
 
     @cached_property
@@ -360,8 +364,8 @@ class _WeightedKappa(Measure):
         return np.asarray(np.einsum("ij,ijm->m", form, confusions.counts))
 
     def _by_chance(self, confusions: Confusions) -> Floats:
-        by_action = confusions.population.priors @ self._disagreements
-        return np.asarray(np.einsum("j,jm->m", by_action, confusions.shares))
+        by_action = self._disagreements.T @ confusions.priors
+        return np.asarray(np.einsum("jm,jm->m", by_action, confusions.shares))
 
     def __call__(self, confusions: Confusions) -> Floats:
         by_chance = self._by_chance(confusions)
@@ -392,6 +396,7 @@ class QuadraticKappa(_WeightedKappa):
 class GeometricMean(Measure):
     name = "gmean"
     averages = True
+    takes_own_supports = True
     needs_hits = True
 
     def __call__(self, confusions: Confusions) -> Floats:
@@ -501,6 +506,7 @@ class Specificity(Proportion):
 class F1(Measure):
     name = "f1"
     takes = ("class",)
+    takes_own_supports = True
 
     def __call__(self, confusions: Confusions) -> Floats:
         return np.asarray(confusions.f1s[self.places[0]])

@@ -48,6 +48,7 @@ class Objective(ABC):
     needs_hits: ClassVar[bool] = False  # whether it is 0 if any one class has no hit
     needs_order: ClassVar[bool] = False  # whether it takes the classes for ordered grades
     skips_undefined: ClassVar[bool] = False  # whether it ignores those of its parts that are NaN
+    takes_own_supports: ClassVar[bool] = False  # whether it heeds `Confusions.own_supports`
 
     @property
     @abstractmethod
