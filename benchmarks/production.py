@@ -15,6 +15,9 @@
   batches are drawn with replacement.
 - The speeds are on synthetic scores. The three constraints are a recall, a precision and a share.
   The Parquet rows have 4 classes, in files of 5×10⁶ rows that all differ.
+- A report is on 300,000 held-out rows of 4 classes, and its point was tuned on as many others.
+- The loop over segments is NumPy's bootstrap of each segment's confusion matrix. It has 8,000
+  multinomial draws, as `by_segment` has for each end. Both sides begin with the scores.
 """
 
 import warnings
@@ -55,6 +58,9 @@ def run() -> Iterator[Result]:
         yield from priors()
         yield false_alarms()
     yield speed()
+    yield from reports()
+    yield segments()
+    yield expected()
     yield many_rows()
 
 
@@ -199,6 +205,67 @@ def speed() -> Result:
     work = "`optimize` on 10,000 rows × 10 classes, with three constraints"
     ours = seconds(partial(tune, "auto"))
     return speedup(work, ours, seconds(partial(tune, "weights"), 3), '`rule="weights"`', 1)
+
+
+def reports(n_rows: int = 300_000) -> Iterator[Result]:
+    tuning = dr.Scores(*synthetic(n_rows, 4, 0))
+    held_out = dr.Scores(*synthetic(n_rows, 4, 1))
+    goals = {
+        "costs": {},
+        "costs and two constraints": {"constraints": ["recall[0] >= 0.9", "precision[1] >= 0.8"]},
+        "a cap on abstentions": {"abstain": "ask", "constraints": "share[ask] <= 0.1"},
+    }
+    for name, goal in goals.items():
+        with TemporaryDirectory() as place, warnings.catch_warnings(action="ignore"):
+            tune = partial(dr.optimize, tuning, costs=random_costs(4, 0), **goal)
+            write = partial(dr.write_report, tune(), Path(place, "report.html"), held_out=held_out)
+            write()
+            ours = seconds(write, 3)
+            tuned = seconds(tune, 3)
+        yield Result(
+            f"a report on {n_rows:,} rows, for {name}",
+            f"{ours / tuned:.1f}× the tuning ({duration(ours)} against {duration(tuned)})",
+            "≤ 3×",
+            ours <= 3 * tuned,
+        )
+
+
+def segments(n_rows: int = 300_000, n_segments: int = 100) -> Result:
+    costs = random_costs(4, 0)
+    point = dr.optimize(dr.Scores(*synthetic(5000, 4, 0)), costs=costs)
+    truth, values = synthetic(n_rows, 4, 1)
+    segment = np.random.default_rng(0).integers(n_segments, size=n_rows)
+
+    def ours() -> np.ndarray:
+        frame = point.by_segment(scores=dr.Scores(truth, values, segment=segment))
+        return frame[["cost low", "cost high"]].to_numpy()
+
+    def loop() -> np.ndarray:
+        random = np.random.default_rng(0)
+        cells = (segment * 4 + truth) * 4 + point.predict(values)
+        ends = []
+        for counts in np.bincount(cells, minlength=16 * n_segments).reshape(n_segments, 16):
+            draws = random.multinomial(counts.sum(), counts / counts.sum(), 8000)
+            ends.append(np.quantile(draws @ costs.ravel() / counts.sum(), [0.025, 0.975]))
+        return np.array(ends)
+
+    np.testing.assert_allclose(ours(), loop(), rtol=0.05)
+    work = f"`by_segment` on {n_rows:,} rows in {n_segments} segments"
+    return speedup(work, seconds(ours, 3), seconds(loop, 3), "a NumPy loop over segments", None)
+
+
+def expected(n_rows: int = 10**6) -> Result:
+    point = dr.optimize(dr.Scores(*synthetic(5000, 4, 0)), costs=random_costs(4, 0))
+    _, batch = synthetic(n_rows, 4, 1)
+    assert point.monitor(batch).expected.notna().all(axis=None)
+    drift = seconds(lambda: point.monitor(batch), 3)
+    both = seconds(lambda: point.monitor(batch).expected, 3)
+    return Result(
+        f"`monitor` on {n_rows:,} rows, with the expected measures",
+        f"{both / drift:.1f}× the test of drift ({duration(both)} against {duration(drift)})",
+        "",
+        None,
+    )
 
 
 def many_rows() -> Result:

@@ -1,6 +1,7 @@
 """A stratified sample of rows that a seed fixes, however the rows are sharded."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -160,6 +161,25 @@ def _pick(n_segments: int, rows: Rows, positions: Ints) -> Rows:
     strata = strata.astype(np.min_scalar_type(strata.max(initial=0)))  # small types sort by radix
     order = np.argsort(strata, kind="stable")
     return rows.with_origins()[candidates[order[positions]]]
+
+
+def thinned(rows: Rows, most_rows: int, keys: Sequence[Array], n_segments: int = 1) -> Rows:
+    """Keep about `most_rows` rows, shared evenly among the strata, and weigh them to stand for all.
+
+    A large stratum is sorted by `keys`, the last one first, and its rows are taken at even steps of
+    their total weight (systematic sampling). So each range of the keys keeps its weight.
+    """
+    strata = _strata(rows, n_segments)
+    sizes = np.bincount(strata)
+    n_steps = quota(sizes, most_rows)
+    weights = rows.frequencies.astype(np.float64)
+    for members in np.split(np.lexsort((*keys, strata)), sizes.cumsum()[:-1]):
+        if len(members) > n_steps:
+            totals = weights[members].cumsum()
+            step = totals[-1] / n_steps
+            taken = totals.searchsorted(step * (np.arange(n_steps) + 0.5))
+            weights[members] = step * np.bincount(taken, minlength=len(members))
+    return replace(rows, weights=weights)[weights > 0]
 
 
 def merged(rows: Rows) -> Rows:

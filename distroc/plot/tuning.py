@@ -152,13 +152,10 @@ def tradeoff_curve(
     colour = next(style.free_colours(ax))
     look: dict[str, Any] = {"color": colour, "marker": "o", "ms": 4}
     # Hollow markers, since a legend's sample is too short to show dashes.
-    lines = ax.plot(
-        curve["measure"], curve["value"], "--", label="on the tuning rows", mfc="white", **look
-    )
+    counted, folded = curve.attrs.get("lines", ("on the tuning rows", "held out"))
+    lines = ax.plot(curve["measure"], curve["value"], "--", label=counted, mfc="white", **look)
     if "held_out_value" in curve:
-        lines += ax.plot(
-            curve["held_out_measure"], curve["held_out_value"], label="held out", **look
-        )
+        lines += ax.plot(curve["held_out_measure"], curve["held_out_value"], label=folded, **look)
     notes = []
     if point is not None:
         x = _limited_value(point, measure_name, goal_name, curve.attrs)

@@ -1,7 +1,6 @@
 """The report that recommends an operating point."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from distroc.data.scores import Scores
 from distroc.decision import describe
 from distroc.decision.point import OperatingPoint, record_of
 from distroc.display import CLASSES_SHOWN, Block, Table, by_class, cut_short, number, percent
-from distroc.errors import InputError, collecting, warn
+from distroc.errors import warn
 from distroc.goals.conditions import Scenario
 from distroc.goals.confusion import Population, table_of
 from distroc.goals.goal import FEW_ROWS, Goal
@@ -26,16 +25,15 @@ from distroc.report.baselines import NamedBaseline, default_baseline
 from distroc.report.evidence import Evidence, describe_segment_values, without_verdicts
 from distroc.report.opening import Opening
 from distroc.report.page import Page, Picture, Section
+from distroc.report.tradeoff import tradeoff_pictures
 from distroc.rules.stages import Calibrator
 from distroc.surface.analysis.best import find_best
 from distroc.surface.describe import size_in_words
 from distroc.surface.sources.base import Source
 from distroc.surface.surface import Surface, source_of
-from distroc.tuning.tradeoff_curve import tradeoff_curve
 
 _SHIPPING = "The rule's numbers are rounded here, or left out. To apply it, use the point's file."
 _MOST_ACROSS = 50  # characters
-_MOST_CURVE_CELLS = 2500  # classes × actions, beyond which a curve would keep the reader waiting
 _MOST_DROPPED = 4  # constraints that are tried without, since each takes a search
 _MOST_SCENARIOS = 6  # that are shown one by one
 _AIMS = {
@@ -346,7 +344,7 @@ def _pictures(
                 "On the held-out rows: the model's probabilities, and those that the rule uses."
             )
             pictures.append(Picture.of(draw, caption, (5.6, 5.2)))
-        pictures += _tradeoff_pictures(point, shown, held_out, groups)
+        pictures += tradeoff_pictures(point, shown, held_out, groups)
     if held_out is not None and _has_curves(shown):
         draw = partial(plot.roc_curve, held_out, point=point)
         caption = "On the held-out rows: the cases found, against the false alarms."
@@ -362,33 +360,6 @@ def _pictures(
         size = matrix_size(max(point.labels, point.actions, key=len))
         pictures.append(Picture.of(partial(plot.confusion, shown), caption, size))
     return pictures
-
-
-def _tradeoff_pictures(
-    point: OperatingPoint, shown: OperatingPoint, held_out: Scores, groups: Any
-) -> list[Picture]:
-    """Draw what other limits on the dearest constraint would give, if that can be done soon."""
-    record = record_of(point)
-    goal = record.goal
-    if not goal.constraints or goal.space.is_hit.size > _MOST_CURVE_CELLS:
-        return []
-    prices = point.prices or {}
-    dearest = max(goal.constraints, key=lambda constraint: prices.get(str(constraint), 0.0))
-    caption = (
-        "What other limits would give, if a rule were tuned again on the held-out rows: on "
-        "those rows, and in three folds of them. The star is this rule, on the same rows."
-    )
-    with collecting(), suppress(InputError):  # these rows may be too few to tune on
-        curve = tradeoff_curve(
-            held_out,
-            dearest.without_limit,
-            cv=3,
-            groups=groups,
-            use_segment="segment" in record.rule.needs,
-            **point.goal,
-        )
-        return [Picture.of(partial(plot.tradeoff_curve, curve, point=shown), caption)]
-    return []
 
 
 def _has_curves(point: OperatingPoint) -> bool:

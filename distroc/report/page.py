@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from io import BytesIO
 
 from matplotlib import style as matplotlib_style
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from distroc.display import Block, as_html, template
 from distroc.parallel.cluster import own_version
@@ -15,6 +17,7 @@ from distroc.plot.style import SIZE
 
 # Text stays text, for the reader's fonts to draw. The salt makes the same figure the same bytes.
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "distroc"}
+_SVG_DPI = 72
 _ROOMY = 7  # inches; a wider figure gets a row to itself
 
 
@@ -36,8 +39,11 @@ class Picture:
         file = BytesIO()
         with matplotlib_style.context(["default", _SVG]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            figure = Figure(figsize=size, layout="constrained")
+            figure = Figure(figsize=size, dpi=_SVG_DPI)
+            FigureCanvasSVG(figure)  # which measures the texts
             draw(ax=figure.add_subplot(projection=projection))
+            # A figure that has its own layout engine is drawn twice when it is saved.
+            ConstrainedLayoutEngine().execute(figure)
             figure.savefig(file, format="svg", dpi=150, metadata={"Date": None})
         return cls(
             f"data:image/svg+xml;base64,{b64encode(file.getvalue()).decode()}", caption, size[0]

@@ -43,6 +43,23 @@ def split_into_folds(rows: Rows, n_read: int, cv: Any, seed: int) -> list[Split]
     return splits
 
 
+def deal_into_folds(rows: Rows, n_folds: int, seed: int) -> list[Split]:
+    """Deal the groups, or else the rows, to the folds in turn, from the rarest class upwards.
+
+    scikit-learn balances the folds better, but takes a step in Python for each group.
+    """
+    _check_n_folds(rows, n_folds)
+    groups = np.arange(len(rows)) if rows.groups is None else rows.groups
+    rarity = np.bincount(rows.codes).argsort(kind="stable").argsort()
+    rarest = np.full(groups.max() + 1, len(rarity))
+    np.minimum.at(rarest, groups, rarity[rows.codes])
+    shuffled = np.random.default_rng(seed).permutation(len(rarest))
+    turns = np.empty_like(shuffled)
+    turns[shuffled[rarest[shuffled].argsort(kind="stable")]] = np.arange(len(shuffled))
+    folds = turns[groups] % n_folds
+    return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(n_folds)]
+
+
 def stratified_splitter(n_folds: int, seed: int | None, *, has_groups: bool = False) -> Any:
     """Return scikit-learn's splitter that keeps the classes' shares, and each group whole.
 

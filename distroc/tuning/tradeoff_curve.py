@@ -1,8 +1,9 @@
 """`tradeoff_curve`: what each limit on one measure costs, on the tuning rows and held out."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -17,14 +18,15 @@ from distroc.goals.goal import Goal
 from distroc.goals.keywords import GoalKeywords, takes_goal
 from distroc.kernels.arrays import Array, Floats
 from distroc.limits import MAX_TRADEOFF_LIMITS
-from distroc.rules.rule import Rule
+from distroc.rules.rule import Rule, count_rules
 from distroc.tuning.budget import Budget
 from distroc.tuning.families import Family, family_for
 from distroc.tuning.folds import FOLD_EFFORT, all_together, feasible_rule, run_folds
 from distroc.tuning.recipe import Recipe, draw_sample
-from distroc.tuning.splits import split_into_folds
+from distroc.tuning.splits import Split, split_into_folds
 
 _N_LIMITS = 11
+_BUDGET = Budget(FOLD_EFFORT)
 
 
 @takes_goal
@@ -82,39 +84,60 @@ def tradeoff_curve(
     [1.0, 0.83]
     """
     scored = rows_of(scores).with_groups(groups)
-    parsed = _with_varied_limit(scored, measure, goal)
+    parsed = with_varied_limit(scored, measure, goal)
     recipe = Recipe.of(scored.kind, parsed, calibration, use_segment, random_state)
     family = family_for("auto", recipe)
     sample, recipe = draw_sample(scored, recipe, "the curve is tuned and cross-validated")
     rows = sample.scaled(sample.rows)
     splits = [] if cv is None else split_into_folds(rows, sample.n_read, cv, recipe.seed)
-    budget = Budget(FOLD_EFFORT)
-
-    varied = _varied(recipe.goal)
     tuner = family.on(recipe, rows)
-    limits = _as_limits(_default_limits(tuner, budget) if limits is None else limits, varied[0])
-    goals = [_at_limit(recipe.goal, limit) for limit in limits.tolist()]
+    limits = default_limits(tuner) if limits is None else limits
+    return trace_curve(
+        tuner, limits, rows, splits, partial(family.on, recipe), partial(count_rules, tuner.rows)
+    )
+
+
+def trace_curve(
+    tuner: Family,
+    limits: Iterable[float],
+    rows: Rows,
+    splits: Sequence[Split],
+    tuner_on: Callable[[Rows], Family],
+    count: Callable[[list[Rule]], Array],
+) -> pd.DataFrame:
+    """Tune a rule at each limit on the first constraint, and tabulate as `tradeoff_curve` does.
+
+    `count` gives the tables of `tuner`'s rules, of shape (P, S, C, A, M). `tuner_on` prepares to
+    tune on the part of `rows` that a split does not hold out.
+    """
+    goal = tuner.recipe.goal
+    varied = _varied(goal)
+    limits = _as_limits(limits, varied[0])
+    goals = [_at_limit(goal, limit) for limit in limits.tolist()]
 
     def tune_each(tuner: Family) -> dict[Hashable, Rule | None]:
-        rules = [feasible_rule(tuner, aim, budget, may_fall_back=True) for aim in goals]
+        rules = [feasible_rule(tuner, aim, _BUDGET, may_fall_back=True) for aim in goals]
         return dict(enumerate(rules))
 
     def tune_in_fold(tuning_rows: Rows) -> dict[Hashable, Rule | None]:
-        return tune_each(family.on(recipe, tuning_rows))
+        return tune_each(tuner_on(tuning_rows))
 
     curve = pd.DataFrame(index=pd.Index(limits, name="limit"))
-    tables = [_table(tuner, rule) for rule in tune_each(tuner).values()]
-    curve[["value", "measure"]] = _figures(recipe.goal, tables)
+    rules = list(tune_each(tuner).values())
+    found = [rule for rule in rules if rule is not None]
+    counted = iter(np.moveaxis(count(found), -1, 0) if found else [])
+    tables = [None if rule is None else next(counted) for rule in rules]
+    curve[["value", "measure"]] = _figures(goal, tables)
     if splits:
-        held_out = all_together(run_folds(recipe.goal, rows, splits, tune_in_fold, budget))
-        tables = [held_out.table(recipe.goal, index) for index in range(len(goals))]
-        curve[["held_out_value", "held_out_measure"]] = _figures(recipe.goal, tables)
+        held_out = all_together(run_folds(goal, rows, splits, tune_in_fold, _BUDGET))
+        tables = [held_out.table(goal, index) for index in range(len(goals))]
+        curve[["held_out_value", "held_out_measure"]] = _figures(goal, tables)
     named = varied[0].measure.pooled if len(varied) > 1 else varied[0].measure
-    curve.attrs = {"goal": recipe.goal.name, "measure": named.text, "is_floor": varied[0].is_floor}
+    curve.attrs = {"goal": goal.name, "measure": named.text, "is_floor": varied[0].is_floor}
     return curve
 
 
-def _with_varied_limit(rows: ScoredRows, measure: str, keywords: Mapping[str, Any]) -> Goal:
+def with_varied_limit(rows: ScoredRows, measure: str, keywords: Mapping[str, Any]) -> Goal:
     """Return the goal with a limit on the measure first, in place of any that it had."""
     parts = re.fullmatch(r"(.*?)\s*([<>]=)?\s*(\bin\s[^\]]*)?", str(measure), re.DOTALL)
     assert parts is not None
@@ -145,14 +168,14 @@ def _at_limit(goal: Goal, limit: float) -> Goal:
     return replace(goal, constraints=(*varied, *goal.constraints[len(varied) :]))
 
 
-def _default_limits(tuner: Family, budget: Budget) -> Floats:
+def default_limits(tuner: Family) -> Floats:
     """Return limits from what the goal gives without any, to the measure's best value."""
     goal = tuner.recipe.goal
     varied = _varied(goal)
     measure = varied[0].measure
 
     def measure_under(aim: Goal) -> float:
-        table = _table(tuner, feasible_rule(tuner, aim, budget))
+        table = _table(tuner, feasible_rule(tuner, aim, _BUDGET))
         return float(_figures(goal, [table])[0, 1])
 
     last = measure.highest if varied[0].is_floor else measure.lowest
