@@ -218,13 +218,25 @@ class LabelIndex:
         self._noun = noun
         self._is_text = all(isinstance(label, str) for label in labels)
         self._exact = {label: position for position, label in enumerate(labels)}
-        self._by_text = _unambiguous(tidy(label) for label in labels)
-        self._by_number = _unambiguous(_number(label) for label in labels)
-        self._by_key = _unambiguous(spelling_key(label) for label in labels)
+
+    # Each shard makes an index, and seldom needs these three, which are slow for many classes.
+    @cached_property
+    def _by_text(self) -> dict[object, int]:
+        return _unambiguous(map(tidy, self.labels))
+
+    @cached_property
+    def _by_number(self) -> dict[object, int]:
+        return _unambiguous(map(_number, self.labels))
+
+    @cached_property
+    def _by_key(self) -> dict[object, int]:
+        return _unambiguous(map(spelling_key, self.labels))
 
     def of_value(self, value: Any) -> int | None:
         """Return the class of a value in an array, where text must be spelled as the class is."""
-        position = self._exact.get(value, self._by_text.get(tidy(value)))
+        if value in self._exact:
+            return self._exact[value]
+        position = self._by_text.get(tidy(value))
         if position is None and not (isinstance(value, str) and self._is_text):
             return self._by_number.get(_number(value))
         return position

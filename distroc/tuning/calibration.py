@@ -156,27 +156,35 @@ def least_mask(gaps: Floats) -> float:
 def fit_temperature(kind: ScoreKind, rows: Rows, n_rows: float) -> Temperature:
     """Fit temperature scaling with a bias for each class. The rows tell as much as `n_rows`."""
     logs = centred(kind.finite_logs(rows.values))
-    logs[logs <= -least_mask(-logs)] = -np.inf
+    if logs.min(initial=0) < -_LEAST_MASK:  # else there is no mask, and no need to look for one
+        logs[logs <= -least_mask(-logs)] = -np.inf
     # A row whose true class is ruled out has the likelihood 0 at any temperature.
     is_usable = np.isfinite(logs[np.arange(len(logs)), rows.codes])
-    logs = logs[is_usable]
-    rows = rows[is_usable]
+    if not is_usable.all():
+        logs = logs[is_usable]
+        rows = rows[is_usable]
     n_classes = logs.shape[1]
     is_possible = np.isfinite(logs)
-    if not (logs[is_possible] < 0).any():
+    leads = -np.where(logs < 0, logs, -np.inf).max(axis=1)
+    if not (leads < np.inf).any():
         return Temperature.plain(n_classes)
 
     # In this unit a row's second score is about 1 behind its first, whatever the scores' scale.
-    leads = np.where(is_possible & (logs < 0), -logs, np.inf).min(axis=1)
     unit = float(np.median(leads[leads < np.inf]))
+    # A fit of many classes stops early, so single precision is enough for it.
+    has_few_classes = n_classes <= _FEW_CLASSES
+    dtype = np.float64 if has_few_classes else np.float32
+    logs /= unit
     # Column order makes the sums over the classes quick.
-    logs = np.asfortranarray(np.where(is_possible, logs / unit, 0).clip(min=-1e6))
-    mask = None if is_possible.all() else np.asfortranarray(np.where(is_possible, 0, -np.inf))
+    logs = np.asfortranarray(logs.clip(-1e6, 0, out=logs), dtype)
+    mask = None
+    if not is_possible.all():
+        logs[~is_possible] = 0
+        mask = np.asfortranarray(np.where(is_possible, 0, -np.inf), dtype)
     true_cells = np.arange(len(logs)), rows.codes
     shares = rows.frequencies / rows.frequencies.sum()
     ridge = _PRIOR_ROWS / (n_rows * is_usable.mean())
     # With many classes the loss hardly curves along one bias, so the biases take longer steps.
-    has_few_classes = n_classes <= _FEW_CLASSES
     scales = np.append(1, np.full(n_classes, 1 if has_few_classes else n_classes**0.5))
     buffer = np.empty_like(logs)
 
@@ -184,13 +192,16 @@ def fit_temperature(kind: ScoreKind, rows: Rows, n_rows: float) -> Temperature:
         """Take the log of the sharpness, and then the biases."""
         x = scaled * scales
         sharpness = np.exp(x[0])
-        logits = np.multiply(sharpness, logs, out=buffer)
-        logits += x[1:] if mask is None else x[1:] + mask
+        biases = x[1:].astype(dtype)
+        logits = np.multiply(dtype(sharpness), logs, out=buffer)
+        logits += biases if mask is None else biases + mask
         logits -= logits.max(axis=1, keepdims=True)
         true_logits = logits[true_cells]
+        if not has_few_classes:
+            logits.clip(-40, 0, out=logits)  # far smaller floats are slow
         errors = np.exp(logits, out=buffer)
         totals = errors.sum(axis=1)
-        errors *= (shares / totals)[:, None]
+        errors *= (shares / totals).astype(dtype)[:, None]
         errors[true_cells] -= shares
         gradient = np.append(sharpness * np.einsum("ij,ij->", errors, logs), errors.sum(axis=0))
         loss = (shares * (np.log(totals) - true_logits)).sum() + ridge * (x @ x) / 2

@@ -23,6 +23,7 @@ _COARSE_FLOOR = 0.1  # of the second feature, in which only the likely classes d
 _RIDGES = 1e4 * 0.2 ** np.arange(9)
 _LEAST_RIDGE = 0.1  # holds a fit finite where the classes can be told apart without error
 _N_STEPS = 30  # of a fit on the path of ridges, which starts near its end
+_TOLERANCE = 1e-5  # a fit ends at a step that gains less than this share of the loss
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class _Model:
         logits += parameters[0, :, None].astype(np.float32)
         logits -= logits.max(axis=0)
         true_logits = logits[self.codes, np.arange(len(self.codes))]
-        np.maximum(logits, -40, out=logits)  # far smaller floats are slow
+        logits.clip(-40, 0, out=logits)  # far smaller floats are slow
         proba = np.exp(logits, out=logits)
         totals = proba.sum(axis=0)
         proba /= totals
@@ -109,7 +110,7 @@ class _Model:
             (start / units).ravel(),
             jac=True,
             method="L-BFGS-B",
-            options={"maxiter": n_steps, "ftol": 1e-5, "gtol": 0.02, "maxls": 8},
+            options={"maxiter": n_steps, "ftol": _TOLERANCE, "gtol": 0.02, "maxls": 8},
         )
         return np.asarray(found.x.reshape(units.shape) * units)
 
@@ -123,9 +124,13 @@ class _Model:
 
     def _hessian_diagonal(self, parameters: Floats) -> Floats:
         _, proba = self.loss_and_proba(parameters)
-        variances = (proba * (1 - proba) + 1e-4 / len(proba)) * self.weights.astype(np.float32)
+        variances = 1 - proba
+        variances *= proba
+        variances += 1e-4 / len(proba)
+        variances *= self.weights.astype(np.float32)
         components = self.components.T.astype(np.float32) @ self.flat_features
-        diagonals = np.einsum("vji,ji->vj", self.features**2, variances)
+        squares = (np.square(feature, out=proba) for feature in self.features)
+        diagonals = np.array([np.einsum("ji,ji->j", square, variances) for square in squares])
         return _stacked(variances.sum(axis=1), diagonals, components**2 @ variances.T)
 
 
@@ -167,13 +172,14 @@ def _standardised(
 
     Those are weighted by the rows' `doubts`, since the doubtful rows decide the fit.
     """
-    features = np.log(proba + floors[:, None, None])
+    features = proba + floors[:, None, None]
+    np.log(features, out=features)
     shares = doubts / doubts.sum()
     centres = features @ shares
     features -= centres[..., None]
     scales = np.sqrt((features**2 @ shares).mean(axis=1)) + 1e-6
-    features = (features / scales[:, None, None]).astype(np.float32)
-    return _Model(features, np.empty((centres.size, 0)), codes, weights), centres, scales
+    scaled = np.divide(features, scales[:, None, None], out=np.empty(features.shape, np.float32))
+    return _Model(scaled, np.empty((centres.size, 0)), codes, weights), centres, scales
 
 
 def _best_floor(proba: Floats, codes: Ints, weights: Floats) -> tuple[float, Floats]:
@@ -191,10 +197,13 @@ def _best_floor(proba: Floats, codes: Ints, weights: Floats) -> tuple[float, Flo
         loss, fitted = model.loss_and_proba(model.fit(start, ridge=1e7))
         return loss, 1 - fitted.max(axis=0)
 
+    # A fit of many classes is slow, so the search does not follow gains that are within its error.
+    least_gain = _TOLERANCE if len(proba) > MAX_COUPLED_CLASSES else 0
     best = _FIRST_FLOOR
     for step in (1, -1):
         while 0 <= best + step < len(_FLOORS):
-            if not loss_and_error_chances(best + step)[0] < loss_and_error_chances(best)[0]:
+            loss_to_beat = (1 - least_gain) * loss_and_error_chances(best)[0]
+            if not loss_and_error_chances(best + step)[0] < loss_to_beat:
                 break
             best += step
     return _FLOORS[best], weights * (loss_and_error_chances(best)[1] + 1e-3)

@@ -90,3 +90,15 @@ def test_a_rule_with_amounts_follows_a_risk_that_falls_and_rises():
     decisions = with_amounts.predict([0.05, 0.5, 0.95], amount=np.ones(3))
     assert decisions.tolist() == [True, False, True]
     assert dr.optimize(scores, costs=costs).thresholds.shape == (1,)
+
+
+@pytest.mark.parametrize("mask", [-np.inf, -1e9])
+def test_a_temperature_of_many_classes_finds_the_true_sharpness(mask):
+    random = np.random.default_rng(0)
+    logits = 3 * random.standard_normal((3000, 150))
+    is_masked = random.random(logits.shape) < 0.3
+    logits[is_masked] = mask
+    truth = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    calibrator = calibrate("temperature", LOGIT, Rows(truth, 40 * logits, np.ones(3000), {}))
+    assert calibrator.sharpness == pytest.approx(1 / 40, rel=0.05)
+    assert not softmax(calibrator(40 * logits), axis=1)[is_masked].any()
