@@ -68,7 +68,7 @@ class Dependence:
         effects = []
         for index, part in enumerate(parts):
             slopes = np.array([of_rule[:, index] for of_rule in gradients])
-            matters = slopes.reshape(2 * len(slopes), n_segments, -1).any(axis=(0, 2))
+            matters = np.ravel(slopes.reshape(2 * len(slopes), n_segments, -1).any(axis=(0, 2)))
             visited = np.concatenate([np.empty(0, np.intp), *compress(by_segment, matters)])
             by_rule = [
                 per_row[cell[visited]] + per_amount[cell[visited]] * amounts[visited]
@@ -100,7 +100,7 @@ class Dependence:
                 affected = np.flatnonzero((own_segments == segment) | (own_segments < 0))
                 if not len(affected):
                     continue
-                stepped_values = [measures[index](confusions) for index in affected]
+                stepped_values = [measures[index](confusions) for index in affected.tolist()]
                 changes = np.nan_to_num(stepped_values - values[affected])
                 changes[np.abs(changes) < rounding[affected]] = 0
                 gradients[layer, :, segment, true][np.ix_(affected, actions)] = changes / step
@@ -127,7 +127,7 @@ class Dependence:
             return self._effect_of_identical_rows(measure)
         independent_variance = float(influences**2 @ self._variances[visited])
         # The variance is itself estimated from so many groups.
-        n_groups = np.count_nonzero(np.bincount(groups[contributions != 0]))
+        n_groups = int(np.count_nonzero(np.bincount(groups[contributions != 0])))
         widening = student_quantile(confidence, n_groups - 1) / normal_quantile(confidence)
         return max(variance / independent_variance, 1.0) * widening**2
 

@@ -118,12 +118,12 @@ class Proportion(Measure):
     def _failure_indices(self) -> tuple[Ints, ...]:
         return np.nonzero(self.failures)
 
-    @property
+    @cached_property
     def is_linear(self) -> bool:
         _, trials = self.cells()
         return bool(trials.shape[1] == 1)
 
-    @property
+    @cached_property
     def _has_trials(self) -> Bools:
         """Whether each class has trials."""
         _, trials = self.cells()

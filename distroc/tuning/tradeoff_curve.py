@@ -125,8 +125,8 @@ def trace_curve(
     curve = pd.DataFrame(index=pd.Index(limits, name="limit"))
     rules = list(tune_each(tuner).values())
     found = [rule for rule in rules if rule is not None]
-    counted = iter(np.moveaxis(count(found), -1, 0) if found else [])
-    tables = [None if rule is None else next(counted) for rule in rules]
+    counted = list(np.moveaxis(count(found), -1, 0)) if found else []
+    tables = [None if rule is None else counted.pop(0) for rule in rules]
     curve[["value", "measure"]] = _figures(goal, tables)
     if splits:
         held_out = all_together(run_folds(goal, rows, splits, tune_in_fold, _BUDGET))
