@@ -6,6 +6,7 @@ import dask
 import pytest
 from hypothesis import HealthCheck, settings
 
+from distroc.kernels import first_run
 from tests.minio import Minio
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -17,6 +18,9 @@ os.environ.update(
     DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
 )
 gc.set_threshold(50_000, 20, 100)  # a full collection walks every object of the libraries
+
+# The oracles judge the compiled kernels. kernels/test_first_run.py holds Python equal to them.
+first_run.is_cached = lambda _: True
 
 settings.register_profile(
     "seeded",

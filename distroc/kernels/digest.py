@@ -4,6 +4,7 @@ import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import helper, kernel
+from distroc.kernels.first_run import starts_in_python
 
 
 def digest_rows(codes: Ints, values: Floats, weights: Floats | None) -> Array:
@@ -30,6 +31,7 @@ def _mix(state: np.uint64) -> np.uint64:
     return state ^ (state >> np.uint64(31))
 
 
+@starts_in_python(lambda codes, value_bits: 8 * (len(codes) + value_bits.size))
 @kernel
 def _digest(
     codes: Ints, value_bits: Array, weight_bits: Array, slices: Ints, n_slices: int
@@ -37,7 +39,7 @@ def _digest(
     sums = np.zeros((n_slices, 2), np.uint64)
     for row in range(len(codes)):
         for lane in range(2):
-            state = _mix(np.uint64(2 * codes[row] + lane + 1))
+            state = _mix(np.uint64(2 * np.int64(codes[row]) + lane + 1))
             for column in range(value_bits.shape[1]):
                 state = _mix(state ^ value_bits[row, column])
             if len(weight_bits):

@@ -4,10 +4,12 @@ import numpy as np
 
 from distroc.kernels.arrays import Floats, Ints
 from distroc.kernels.compile import kernel
+from distroc.kernels.first_run import starts_in_python
 
 _BLOCK_ROWS = 32  # which share four rows of the matrix while those are in the cache
 
 
+@starts_in_python(lambda result, matrix: len(matrix) * result.size)
 @kernel
 def add_product(result: Floats, values: Floats, matrix: Floats) -> None:
     """Add `values @ matrix` to `result`, of shape (row, action), term by term in order."""
@@ -30,6 +32,7 @@ def add_product(result: Floats, values: Floats, matrix: Floats) -> None:
                     result[row, k] += values[row, i] * matrix[i, k]
 
 
+@starts_in_python(lambda risks: 3 * risks.size)
 @kernel
 def switches(risks: Floats, slopes: Floats) -> tuple[Ints, Floats, Ints, Ints]:
     """Find where the least of risks + price × slopes changes action as the price rises from 0.

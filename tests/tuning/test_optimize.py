@@ -98,15 +98,18 @@ def test_branching_alone_finds_the_best_point(constraints, monkeypatch):
 
 
 def test_a_line_search_is_exact():
-    from distroc.kernels.search.descent import _best_shift
+    from distroc.kernels.search.descent import _best_shift, _best_shift_in_numpy, _Line
 
     random = np.random.default_rng(0)
+    line = _Line.of(300)
     for _ in range(200):
         ties = (random.standard_cauchy(300) * 10.0 ** random.integers(-3, 3)).round(2) + 1e-4
-        changes = random.normal(size=300) + np.sign(ties - random.normal()) / 5
+        changes = random.integers(-9, 10, 300) + np.sign(ties - random.normal()).astype(int)
+        line.ties[:], line.changes[:] = ties, changes
         sums = [changes[ties < cut].sum() for cut in [*np.unique(ties), np.inf]]
-        shift = _best_shift(ties, changes, 1.0, 1e-9)
-        assert changes[ties < shift].sum() == pytest.approx(min(sums))
+        shift = _best_shift(line, 300, 1.0, 1e-9)
+        assert changes[ties < shift].sum() == min(sums)
+        assert _best_shift_in_numpy(line, 300, 1.0, 1e-9) == shift
 
 
 def test_tuning_does_not_lose_to_argmax():

@@ -11,6 +11,7 @@ from distroc.kernels.compile import helper, kernel
 from distroc.kernels.counting.order import order_by
 from distroc.kernels.counting.rounded import LANES, count_rounded
 from distroc.kernels.counting.scratch import aligned_zeros
+from distroc.kernels.first_run import stands_in_for, starts_in_python
 
 _TILE_CELLS = 2048  # 16 KiB of scores, which leaves room in the first cache
 _LEAST_TILE_ROWS = 64
@@ -108,6 +109,7 @@ class Counter:
         _count(counts, self.columns, starts, weights, table, self.multiply, *scratch)
 
 
+@starts_in_python(lambda counts, weights: 6 * counts.size + len(weights))
 @kernel
 def _count_intervals(
     counts: Array, values: Floats, starts: Ints, weights: Floats, thresholds: Floats, totals: Floats
@@ -184,6 +186,7 @@ def _find_winners(
             best[row] = top
 
 
+@starts_in_python(lambda columns, points: len(points) * (30 + columns.size / 50))
 @kernel
 def _count(
     counts: Array,
@@ -222,6 +225,27 @@ def _count(
             for point in range(len(points)):
                 counts[true, pred, point] = sums[point, pred]
                 sums[point, pred] = 0
+
+
+@stands_in_for(_count)
+def _count_in_numpy(
+    counts: Array,
+    columns: Floats,
+    starts: Ints,
+    weights: Array,
+    points: Floats,
+    multiply: bool,
+    *_: Array,
+) -> None:
+    n_classes, n_actions = counts.shape[:2]
+    rows = slice(starts[0], starts[-1])
+    scores = columns[:, rows].T
+    first_cells = np.arange(n_classes).repeat(np.diff(starts)) * n_actions
+    for number, point in enumerate(points):
+        values = scores * point if multiply else scores + point
+        cells = first_cells + values.argmax(axis=1)
+        sums = np.bincount(cells, weights[rows] if len(weights) else None, n_classes * n_actions)
+        counts[:, :, number] = sums.reshape(n_classes, n_actions)
 
 
 @helper

@@ -9,19 +9,54 @@ import numpy as np
 
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.kernels.compile import helper, kernel
+from distroc.kernels.first_run import starts_in_python
 
 _ROUNDING = 8 * float(np.finfo(np.float64).eps)
 _MOST_STEPS = 20_000  # of counting tied assignments one by one; enough for any 7 classes
 _PROBES = 200
+_MOST_SCREENED_CLASSES = 6  # beyond, the kernel is the faster
+_SCREENED_CELLS = 2**17  # of the gains that are screened at once, which stay in the cache
 
 
-@kernel
 def tuple_credits(logs: Floats, tuples: Ints, seed: int) -> Floats:
     """Credit each tuple of rows with 1/k if its true assignment is one of k best, else 0.
 
     `logs` has shape (row, class), and `tuples` holds row numbers, with shape (tuple, class).
     """
-    np.random.seed(seed)  # noqa: NPY002 - numba's own generator, one for each thread
+    n_classes = tuples.shape[1]
+    credits = np.full(len(tuples), np.nan)
+    if n_classes <= _MOST_SCREENED_CLASSES:
+        step = _SCREENED_CELLS // n_classes**2
+        for start in range(0, len(tuples), step):
+            credits[start : start + step] = _screen(logs, tuples[start : start + step])
+    is_open = np.isnan(credits)
+    credits[is_open] = _solve(logs, tuples[is_open], np.random.default_rng(seed))
+    return credits
+
+
+def _screen(logs: Floats, tuples: Ints) -> Floats:
+    """Give 0 where some cycle clearly gains, 1 where all clearly lose, and otherwise NaN.
+
+    Without ties this decides every tuple, so nothing is compiled.
+    """
+    n = tuples.shape[1]
+    classes = np.arange(n)
+    gains = np.ascontiguousarray(logs.take(tuples.T, axis=0).transpose(0, 2, 1))
+    true_logs = gains[classes, classes]
+    gains -= true_logs[:, None]
+    gains[classes, classes] = -np.inf
+    for k in range(n):  # the Floyd-Warshall algorithm
+        np.maximum(gains, gains[:, k, None] + gains[k], out=gains)
+    best = gains[classes, classes].max(axis=0)
+    # That is the gain of a walk of up to 2ⁿ moves. `_solve` takes less than this for a tie.
+    margin = 2**n * n**3 * _ROUNDING * (1 - true_logs.min(axis=0))
+    return np.where(np.abs(best) > margin, best < 0, np.nan)
+
+
+@starts_in_python(lambda tuples: tuples.size * 2.0 ** min(tuples.shape[1] + 1, 40), patience=1)
+@kernel
+def _solve(logs: Floats, tuples: Ints, random: np.random.Generator) -> Floats:
+    """Compute each tuple's credit, with ties."""
     n = tuples.shape[1]
     credits = np.zeros(len(tuples))
     gains = np.empty((n, n))
@@ -43,7 +78,7 @@ def tuple_credits(logs: Floats, tuples: Ints, seed: int) -> Floats:
             for j in range(n):
                 tight[i, j] = levels[i] + gains[i, j] >= levels[j] - n * tolerance
         n_core = _trim(tight, work)
-        credits[index] = 1 / _count_assignments(tight, work[0, :n_core]) if n_core else 1
+        credits[index] = 1 / _count_assignments(tight, work[0, :n_core], random) if n_core else 1
     return credits
 
 
@@ -126,7 +161,7 @@ def _trim(tight: Bools, work: Array) -> int:
 
 
 @helper
-def _count_assignments(tight: Bools, core: Ints) -> float:
+def _count_assignments(tight: Bools, core: Ints, random: np.random.Generator) -> float:
     """Count the assignments of tight moves by backtracking. Estimate if there are very many."""
     n = len(core)
     chosen = np.full(n, -1)
@@ -150,12 +185,12 @@ def _count_assignments(tight: Bools, core: Ints) -> float:
             depth += 1
         steps += 1
         if steps > _MOST_STEPS:
-            return max(_estimate_assignments(tight, core), float(found), 1.0)
+            return max(_estimate_assignments(tight, core, random), float(max(found, 1)))
     return found
 
 
 @helper
-def _estimate_assignments(tight: Bools, core: Ints) -> float:
+def _estimate_assignments(tight: Bools, core: Ints, random: np.random.Generator) -> float:
     """Apply Knuth's estimator of tree size. It is exact where rows tie in whole blocks."""
     n = len(core)
     total = 0.0
@@ -173,6 +208,6 @@ def _estimate_assignments(tight: Bools, core: Ints) -> float:
                 ways = 0.0
                 break
             ways *= n_options
-            taken[options[np.random.randint(n_options)]] = True  # noqa: NPY002
+            taken[options[int(random.random() * n_options)]] = True
         total += ways
     return total / _PROBES

@@ -8,6 +8,7 @@ import numpy as np
 
 from distroc.kernels.arrays import Floats, Ints
 from distroc.kernels.compile import helper, kernel
+from distroc.kernels.first_run import starts_in_python
 
 
 @helper
@@ -20,6 +21,7 @@ def _continues(values: Floats, codes: Ints, entry: int) -> bool:
     )
 
 
+@starts_in_python(lambda values: 5 * len(values))
 @kernel
 def advance(values: Floats, codes: Ints, shares: Floats, placed: Floats) -> Floats:
     """Update `placed[k]`, the share of ways to put the first k classes in order so far.
@@ -47,6 +49,7 @@ def advance(values: Floats, codes: Ints, shares: Floats, placed: Floats) -> Floa
     return before
 
 
+@starts_in_python(lambda values: 5 * len(values))
 @kernel
 def entry_credits(
     values: Floats, codes: Ints, shares: Floats, before: Floats, after: Floats

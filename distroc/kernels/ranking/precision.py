@@ -7,6 +7,7 @@ import numpy as np
 
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.kernels.compile import inlined_kernel, kernel
+from distroc.kernels.first_run import starts_in_python
 
 _TILE = 1024  # positives whose counts stay in the cache
 _MOST_PAIRS = 2**17  # of a slice. Up to here, comparing all pairs is faster than sorting.
@@ -36,6 +37,7 @@ def _count_below(keys: Floats, rising: Floats, below: Ints) -> None:
         below[key] = low + np.searchsorted(rising[low:high], keys[key])
 
 
+@starts_in_python(lambda values: 5 * len(values))
 @kernel
 def precision_sum(
     values: Floats,

@@ -4,21 +4,28 @@ import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import helper, kernel
+from distroc.kernels.first_run import starts_in_python
 
 _TILE = 1024
 _SEARCH_STEPS = 16  # what a binary search costs, in steps of a merge
 
 
-@kernel
 def group_starts(codes: Array, n_groups: int) -> Ints:
     """Find where each group begins once the rows are grouped, and where the last one ends."""
-    # Four sets of counters, so that neighbours of one group do not wait for each other.
-    counts = np.zeros((4, n_groups + 1), np.int64)
+    counts = np.zeros((4, n_groups), np.int64)
+    _count_groups(codes, counts)
+    return np.append(0, counts.sum(axis=0).cumsum())
+
+
+@starts_in_python(lambda codes: len(codes))
+@kernel
+def _count_groups(codes: Array, counts: Ints) -> None:
+    """Fill four sets of counters, so that neighbours of one group do not wait for each other."""
     for row in range(len(codes)):
-        counts[row & 3, codes[row] + 1] += 1
-    return np.asarray(counts.sum(axis=0).cumsum())
+        counts[row & 3, np.uint64(codes[row])] += 1
 
 
+@starts_in_python(lambda values: 2 * len(values))
 @kernel
 def place_in_groups(values: Array, codes: Array, starts: Ints, grouped: Array) -> None:
     """Write `values` to `grouped` by a stable counting sort."""
@@ -61,6 +68,7 @@ def _merge(keys: Floats, rising: Floats, position: int, below: Ints) -> None:
     below[k : len(keys)] = position
 
 
+@starts_in_python(lambda keys: 10 * len(keys))
 @kernel
 def doubled_wins(
     rising: Floats, above: Floats, keys: Floats, weights: Floats, keys_rise: bool
@@ -115,6 +123,7 @@ def _end_of_tie(rising: Floats, first: int) -> int:
     return last + 1
 
 
+@starts_in_python(lambda keys: 10 * len(keys))
 @kernel
 def doubled_wins_by_group(
     rising: Floats, above: Floats, keys: Floats, weights: Floats, starts: Ints

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
-from distroc.kernels.compile import fusing_kernel, inlined_kernel, kernel
+from distroc.kernels.compile import inlined_kernel, kernel
+from distroc.kernels.first_run import stands_in_for, starts_in_python
 
 TILE = 256
 POOL_SIZE = 4096  # in float32, it stays in the fastest cache
@@ -23,6 +24,10 @@ _FP, _TP, _AREA, _STEP_FP, _STEP_TP = (np.uint64(k * TILE) for k in range(5))
 _LANES = np.uint64(TILE)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _TINY = 5e-324  # keeps 0 / 0 from being NaN
+
+
+def _n_rows(begins: Ints, ends: Ints) -> int:
+    return int((ends - begins).sum())
 
 
 @inlined_kernel
@@ -55,6 +60,7 @@ def _factor(pools: Array, windows: Any, lane: Any) -> Any:
     return np.float64(factor * pools[second + lane] if is_pair else factor)
 
 
+@starts_in_python(lambda rising: 6 * len(rising))
 @kernel
 def merge_classes(rising: Floats, starts: Ints, scores: Floats, codes: Array) -> None:
     """Merge each slice's rising negatives and positives into falling `scores` and their `codes`.
@@ -95,6 +101,7 @@ def _count_at_least(scores: Floats, begin: int, end: int, threshold: float, or_e
     return begin
 
 
+@starts_in_python(lambda begins: 10 * len(begins))
 @kernel
 def ends_at(scores: Floats, begins: Ints, ends: Ints, thresholds: Floats) -> Ints:
     """Return where the scores that reach its threshold end, in each span of falling scores."""
@@ -104,6 +111,7 @@ def ends_at(scores: Floats, begins: Ints, ends: Ints, thresholds: Floats) -> Int
     return result
 
 
+@starts_in_python(lambda scores, slice_starts: len(scores) + 2 * len(slice_starts))
 @kernel
 def segment_starts(scores: Floats, slice_starts: Ints, length: int) -> Ints:
     """Cut each slice between steps, into segments that are one step or at most `length` rows."""
@@ -123,6 +131,7 @@ def segment_starts(scores: Floats, slice_starts: Ints, length: int) -> Ints:
     return starts[: n_segments + 1]
 
 
+@starts_in_python(lambda rows, begins, ends: 8 * _n_rows(begins, ends))
 @kernel
 def sum_observed(rows: Any, begins: Ints, ends: Ints, for_precision: bool, sums: Floats) -> None:
     """Advance `sums`, of shape (spans, 3, 1), through each span of rows.
@@ -158,7 +167,10 @@ def sum_observed(rows: Any, begins: Ints, ends: Ints, for_precision: bool, sums:
         sums[span, 2, 0] = area
 
 
-@fusing_kernel
+@starts_in_python(
+    lambda begins, ends, sums: _n_rows(begins, ends) * (40 + sums.shape[2] / 30), patience=0.5
+)
+@kernel
 def sum_resampled(
     rows: Any, draws: Any, begins: Ints, ends: Ints, for_precision: bool, sums: Floats
 ) -> None:
@@ -219,6 +231,34 @@ def sum_resampled(
                 sums[span, 2, in_sums + k] = lanes[_AREA + in_lanes + k]
 
 
+@stands_in_for(sum_resampled)
+def _sum_resampled_in_numpy(
+    rows: Any, draws: Any, begins: Ints, ends: Ints, for_precision: bool, sums: Floats
+) -> None:
+    """Walk as `sum_observed` does, with a vector of all resamples for each of its numbers."""
+    scores, codes, weights, subjects, shapes, first_rank = rows
+    pools, seed, first = draws
+    tiles, lanes = np.divmod(np.arange(first, first + sums.shape[2], dtype=np.uint64), _LANES)
+    salts = _mix(np.uint64(seed), tiles)
+    for (fp, tp, area), begin, end in zip(sums, begins, ends, strict=True):
+        area[:] = 0.0
+        negatives, positives = step = np.zeros((2, len(area)))
+        for row in range(begin, end):
+            keys = subjects[row, [0, -1]] if subjects.shape[1] else [first_rank + row] * 2
+            windows = _windows(keys[0], keys[1], shapes[row] if len(shapes) else 0, salts)
+            weight = weights[row] if len(weights) else 1.0
+            step[codes[row]] += weight * _factor(pools, windows, lanes)
+            if row + 1 < end and scores[row + 1] == scores[row]:
+                continue
+            fp += negatives
+            tp += positives
+            if for_precision:
+                area += positives * (tp / (tp + fp + _TINY))
+            else:
+                area += negatives * (tp - positives / 2)
+            step[:] = 0.0
+
+
 @inlined_kernel
 def _close_step(lanes: Floats, for_precision: bool) -> None:
     """Add the weights that a step of tied rows has gathered to the running sums."""
@@ -237,6 +277,7 @@ def _close_step(lanes: Floats, for_precision: bool) -> None:
         lanes[_STEP_TP + lane] = 0.0
 
 
+@starts_in_python(lambda points: 0.6 * points.size)
 @kernel
 def accumulate(points: Floats, firsts: Ints) -> None:
     """Turn segments' own sums into points of their curves, in place.
@@ -247,7 +288,9 @@ def accumulate(points: Floats, firsts: Ints) -> None:
     """
     n_slices = len(firsts) - 1
     for number in range(n_slices):
-        points[firsts[number] + number] = 0.0
+        for b in range(points.shape[2]):
+            for sum_number in range(3):
+                points[firsts[number] + number, sum_number, b] = 0.0
         for segment in range(firsts[number], firsts[number + 1]):
             start = segment + number
             own = segment + n_slices
@@ -259,6 +302,7 @@ def accumulate(points: Floats, firsts: Ints) -> None:
                 points[start + 1, 2, b] = points[start, 2, b] + points[own, 2, b] + fp * tp
 
 
+@starts_in_python(lambda slices: 12 * len(slices))
 @kernel
 def crossed_segments(
     points: Floats, firsts: Ints, slices: Ints, resamples: Ints, lines: Floats
@@ -333,6 +377,7 @@ def walk_to_lines(
         steps[k, 4] = positives
 
 
+@starts_in_python(lambda begins, ends: _n_rows(begins, ends))
 @kernel
 def count_steps(scores: Floats, begins: Ints, ends: Ints, counts: Ints) -> None:
     """Write the number of steps in each span to `counts`."""
@@ -343,6 +388,7 @@ def count_steps(scores: Floats, begins: Ints, ends: Ints, counts: Ints) -> None:
         counts[span] = count
 
 
+@starts_in_python(lambda begins, ends: 5 * _n_rows(begins, ends))
 @kernel
 def list_steps(rows: Any, begins: Ints, ends: Ints, steps: Floats) -> None:
     """Fill zeros of shape (3, steps) with each step's score, negatives and positives."""
@@ -355,6 +401,7 @@ def list_steps(rows: Any, begins: Ints, ends: Ints, steps: Floats) -> None:
             steps[1 + codes[row], step] += weights[row] if len(weights) else 1.0
 
 
+@starts_in_python(lambda values: len(values))
 @kernel
 def running_totals(values: Floats, slices: Ints) -> Floats:
     """Return cumulative sums that begin again with each slice."""

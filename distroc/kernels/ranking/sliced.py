@@ -4,6 +4,7 @@ import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import inlined_kernel, kernel
+from distroc.kernels.first_run import starts_in_python
 
 # Comparing all pairs is faster than sorting, up to so many pairs for a slice and for each row.
 _PAIRS_PER_SLICE = 2**18
@@ -13,15 +14,21 @@ _STRIDE = 4  # focus values that one sweep over the keys takes
 _VECTOR = 8  # keys are padded to a multiple of this, so that no scalar loop is left over
 
 
-@kernel
 def key_starts(keys: Array, n_keys: int) -> Ints:
     """Find where each key begins once the rows are sorted by key, and where the last one ends."""
-    counts = np.zeros(n_keys + 1, np.int64)
+    starts = np.zeros(n_keys + 1, np.int64)
+    _count_keys(keys, starts[1:])
+    return starts.cumsum(out=starts)
+
+
+@starts_in_python(lambda keys: len(keys))
+@kernel
+def _count_keys(keys: Array, counts: Ints) -> None:
     for key in keys:
-        counts[np.uint64(key + 1)] += 1
-    return counts.cumsum()
+        counts[np.uint64(key)] += 1
 
 
+@starts_in_python(lambda array: 3 * array.size)
 @kernel
 def place_by_key(array: Array, keys: Array, starts: Ints, placed: Array) -> None:
     """Write the rows of a 2-D array to `placed`, by a stable counting sort."""
@@ -124,6 +131,7 @@ def wins_of_small_slices(
     return totals, doubled, is_left
 
 
+@starts_in_python(lambda values: 10 * len(values))
 @kernel
 def partial_areas(
     values: Floats, codes: Array, weights: Floats, starts: Ints, limits: Floats

@@ -9,6 +9,7 @@ import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import helper, inlined_kernel, kernel
+from distroc.kernels.first_run import starts_in_python
 
 _MOST_DEPTH = 200
 _POSSIBLE = _MOST_DEPTH + 1
@@ -25,6 +26,7 @@ def tighten(region: Floats, i: int, j: int, bound: float) -> None:
     region[i, j] = min(region[i, j], bound)
 
 
+@starts_in_python(lambda region: 2 * len(region) ** 3)
 @kernel
 def middle(region: Floats, near: Floats, reach: float) -> Floats:
     """Find a point well inside a region. Where the region has no end, put one `reach` beyond."""
@@ -53,6 +55,7 @@ def middle(region: Floats, near: Floats, reach: float) -> Floats:
     return inside
 
 
+@starts_in_python(lambda logs: 2 * logs.size)
 @kernel
 def cell_of(logs: Floats, offsets: Floats) -> Floats:
     """Find bounds (class, class), not yet closed, within which every row keeps its class."""
@@ -152,6 +155,7 @@ def _strongest(
     return best
 
 
+@starts_in_python(lambda logs, work: 10 * logs.size + work / 15, patience=1.5)
 @kernel
 def explore(
     logs: Floats,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distroc.goals.confusion import Population
+from distroc.goals.confusion import Population, pooled
 from distroc.goals.goal import Goal, Rank
 from distroc.goals.measures import MinRecall
 from distroc.kernels.arrays import Bools, Floats
@@ -86,7 +86,7 @@ class Search:
             problem.columns,
             problem.codes,
             problem.weights,
-            np.ascontiguousarray(costs),
+            costs,
             start,
             problem.scale,
             problem.tolerance,
@@ -160,16 +160,17 @@ class Search:
             n_rounds += 10
         work = WORK * budget.effort / n_rounds
         kicks = KICKS * budget.effort / n_rounds
+        table = self.problem.count(offsets[None]).astype(np.float64)
 
         def respond(costs: Floats) -> tuple[Floats, Floats]:
-            nonlocal offsets
-            offsets = self._descend(costs[0, 0], work, kicks, (offsets, self._seed()))
+            nonlocal offsets, table
+            capped = self.problem.capped(costs[0, 0], (costs[0, 0] * pooled(table)[..., 0]).sum())
+            offsets = self._descend(capped, work, kicks, (offsets, self._seed()))
             table = self.add(offsets)[..., None].astype(np.float64)
             return table, table
 
-        start = self.problem.count(offsets[None]).astype(np.float64)
         constraints = priced_constraints(goal, self.problem.support, use_segment=False)
-        rounds = dual_ascent(goal, constraints, respond, start, n_rounds, resume=self._last_round)
+        rounds = dual_ascent(goal, constraints, respond, table, n_rounds, resume=self._last_round)
         highest_dual = -np.inf
         for latest in islice(rounds, n_rounds):
             self._last_round = latest
