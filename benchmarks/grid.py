@@ -126,16 +126,17 @@ def _saving(store: Path) -> Iterator[Result]:
     yield memory("the same", peak, 2)
 
 
+def xarray_scan(store: Path, costs: np.ndarray, edges: tuple[int, ...]) -> int:
+    chunks = dict(zip(["weight_1", "weight_2", "weight_3"], edges, strict=True))
+    data = xr.open_zarr(store, consolidated=False, chunks=chunks)
+    weights = xr.DataArray(costs / float(data.support.sum()), dims=("true", "pred"))
+    cost = xr.dot(data.counts, weights, dim=("true", "pred"))
+    return int(cost.data.argmin().compute())
+
+
 def _querying(store: Path) -> Iterator[Result]:
     tiling = source_of(dr.open_surface(store)).tiling
-    dims = ["weight_1", "weight_2", "weight_3"]
-
-    def scan(costs, edges) -> float:
-        chunks = dict(zip(dims, edges, strict=True))
-        data = xr.open_zarr(store, consolidated=False, chunks=chunks)
-        weights = xr.DataArray(costs / float(data.support.sum()), dims=("true", "pred"))
-        cost = xr.dot(data.counts, weights, dim=("true", "pred"))
-        return int(cost.data.argmin().compute())
+    scan = partial(xarray_scan, store)
 
     def best(costs):
         return dr.open_surface(store).best(costs=costs)

@@ -4,11 +4,14 @@
   of `Scores` included. The NumPy loop is timed on 40 of them, which also check the counts.
 - The skeletons are `adaptive` and stored. Each size runs in a process of its own, whose peak memory
   includes the libraries.
-- The grid is that of "Grids and stores". `.pareto()` includes reading every count of its result.
+- The grids and the xarray scan are those of "Grids and stores". `.pareto()` includes reading every
+  count of its result. Each time is the median of three calls on a newly opened store, so that
+  compilation does not count, and nothing is remembered.
 """
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +19,7 @@ import numpy as np
 
 import distroc as dr
 from benchmarks.classifiers import published
+from benchmarks.grid import xarray_scan
 from benchmarks.harness import (
     DATA,
     GIB,
@@ -24,10 +28,12 @@ from benchmarks.harness import (
     in_new_process,
     memory,
     numpy_loop,
+    random_costs,
     seconds,
     speedup,
     synthetic,
 )
+from distroc.surface.surface import source_of
 
 
 def run() -> Iterator[Result]:
@@ -36,14 +42,30 @@ def run() -> Iterator[Result]:
         if DATA.is_dir():
             yield from _skeletons("cifar10", 10**5, Path(folder, "10.zarr"))
             yield from _skeletons("cifar100", 10**4, Path(folder, "100.zarr"))
-        store = Path(folder, "grid.zarr")
-        dr.roc_grid(dr.Scores(*synthetic(10**5, 4)), resolution=465, log10_range=(-3, 3)).save(
-            store
+        yield from _fronts("10⁷", 216, Path(folder, "small.zarr"), pareto_target=3)
+        yield from _fronts("10⁸", 465, Path(folder, "large.zarr"), pareto_target=6)
+
+
+def _fronts(size: str, resolution: int, store: Path, pareto_target: int) -> Iterator[Result]:
+    scores = dr.Scores(*synthetic(10**5, 4))
+    grid = dr.roc_grid(scores, resolution=resolution, log10_range=(-3, 3)).save(store)
+    tiling = source_of(grid).tiling
+    scan = partial(xarray_scan, store, random_costs(4, 0))
+    scan_time = min(seconds(partial(scan, edges), 3) for edges in (tiling.chunk, tiling.block))
+    for name, work, target in (("pareto", _pareto, pareto_target), ("volume", _volume, 3)):
+        (found, time_s), peak = in_new_process(_median_of_three, work, store)
+        ratio = time_s / scan_time
+        yield Result(
+            f"`.{name}()` on a stored {size}-point grid: {found}",
+            f"{ratio:.1f}× the xarray scan ({duration(time_s)} against {duration(scan_time)})",
+            f"≤ {target}×",
+            ratio <= target,
         )
-        for name, work in (("pareto", _pareto), ("volume", _volume)):
-            (found, time_s), peak = in_new_process(_timed, work, store)
-            title = f"`.{name}()` on a stored 10⁸-point grid: {found}, in {duration(time_s)}"
-            yield memory(title, peak, 2)
+        yield memory("the same", peak, 1)
+
+
+def _median_of_three(work, store: Path) -> tuple[str, float]:
+    return work(store), seconds(partial(work, store), 3)
 
 
 def _counting() -> Result:

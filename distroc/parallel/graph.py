@@ -123,13 +123,22 @@ class Graph:
         with Callback(posttask=after_task):
             return list(get(self.tasks, keys))
 
-    def persist(self, refs: Sequence[TaskRef]) -> LazyValues:
+    def persist(
+        self, refs: Sequence[TaskRef], on_done: Callable[[], None] | None = None
+    ) -> LazyValues:
         """Compute `refs` and keep them: on the workers, if there are any."""
         client = active_client()
         if client is None:
-            return LazyValues.of_values("persisted", self.compute(refs))
+            return LazyValues.of_values("persisted", self.compute(refs, on_done))
         with explained():
             futures = self._submit(client, [ref.key for ref in refs])
+            if on_done:
+                from distributed import as_completed
+
+                for future in as_completed(futures, loop=client.loop):
+                    if future.status != "finished":
+                        break  # whatever uses it raises its error
+                    on_done()
         return LazyValues({future.key: future for future in futures}, refs)
 
     def persist_reusable(self, refs: Sequence[TaskRef], kept: dict[Any, Any]) -> None:

@@ -85,10 +85,27 @@ def compute(
     return results
 
 
-def persist(values: Iterable[Lazy]) -> list[Lazy]:
-    """Compute the values and keep them: on the workers, if there are any."""
+def compute_in_steps(value: Lazy, steps: Sequence[Lazy], on_done: Callable[[], None] | None) -> Any:
+    """Compute one value in one graph, and call `on_done` once for each of the `steps` it needs."""
+    if on_done is None:
+        return compute([value])[0]
     graph = Graph()
-    persisted = graph.persist([graph.add(value) for value in values])
+    # The value itself counts as the last step. The others' results stay where they are.
+    marks = [call("step", _ignore, step) for step in steps[:-1]]
+    return graph.compute([graph.add(part) for part in (*marks, value)], on_done)[-1]
+
+
+def _ignore(_: object) -> None:
+    pass
+
+
+def persist(values: Iterable[Lazy], on_done: Callable[[], None] | None = None) -> list[Lazy]:
+    """Compute the values and keep them: on the workers, if there are any.
+
+    `on_done` is called as each value is finished. Without it, a cluster is not waited for.
+    """
+    graph = Graph()
+    persisted = graph.persist([graph.add(value) for value in values], on_done)
     results = []
     for ref in persisted.refs:
         single = LazyValues({ref.key: persisted.tasks[ref.key]}, [ref])

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import dask.config
 
 from distroc.parallel._compat import CPU_COUNT
+from distroc.parallel.progress import ProgressLine, is_watched
 
 Result = TypeVar("Result")
 
@@ -83,8 +84,13 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def stage(name: str, total: int, done: int = 0) -> Callable[[], None] | None:
-    """Announce a stage. Return the function to call after each step, if anybody listens."""
+    """Announce a stage. Return the function to call after each step, if anybody listens.
+
+    Where nothing else listens, a person at a terminal or a notebook does.
+    """
     listener = _listener.get()
+    if listener is None and not is_inline() and is_watched():
+        listener = ProgressLine()
     if listener is None or total == done:
         return None
     listener(name, done, total)

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,10 @@ class Points(ABC):
         offsets = self.kind.offsets(self.take(points)).clip(-1e100, 1e100)
         # Mirror images must tie in spite of rounding, on whatever scale the scores are.
         return significant(offsets.var(axis=1) * offsets.shape[1])
+
+    def all_spreads(self) -> Floats:
+        """Return the `spreads` of all points, in C order."""
+        return self.spreads(np.arange(math.prod(self.shape)))
 
 
 def _is_position(value: object, size: int) -> bool:
@@ -164,6 +169,21 @@ class Grid(Points):
             axis[index] for axis, index in zip(self.parameter_axes(), positions, strict=True)
         ]
         return np.stack(columns).T
+
+    def all_spreads(self) -> Floats:
+        """Do the work of `spreads` for all points, from sums over the axes."""
+        axes = [self.kind.offsets(axis).clip(-1e100, 1e100) for axis in self.parameter_axes()]
+        sums = reduce(np.add.outer, axes).ravel()
+        spreads = reduce(np.add.outer, map(np.square, axes)).ravel()
+        # The first class's offset is 0, so this difference loses little precision.
+        sums *= sums
+        sums /= len(axes)
+        spreads -= sums
+        # Veltkamp's splitting rounds to 30 bits as `significant` does, in a fraction of its time.
+        scaled = spreads * (2**23 + 1)
+        spreads -= scaled
+        spreads += scaled
+        return np.asarray(spreads)
 
     def identity(self) -> str:
         return fingerprint({"layout": "grid"}, *self.parameter_axes())

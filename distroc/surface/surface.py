@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Unpack
@@ -12,7 +14,7 @@ from distroc.data.sampling import as_seed
 from distroc.data.scores import Scores, rows_of
 from distroc.decision.point import OperatingPoint
 from distroc.display import as_html
-from distroc.errors import Arg, DistrocError, InputError, listing
+from distroc.errors import Arg, DistrocError, InputError, check_choice, listing
 from distroc.estimate import Estimate, check_confidence
 from distroc.goals.constraints import is_cost
 from distroc.goals.goal import Goal
@@ -23,7 +25,7 @@ from distroc.surface import views
 from distroc.surface.analysis.across import best_across
 from distroc.surface.analysis.best import find_qualifying, operating_point
 from distroc.surface.analysis.best_each import best_of_each
-from distroc.surface.analysis.pareto import pareto_front
+from distroc.surface.analysis.pareto import SPACES, pareto_front
 from distroc.surface.analysis.volume import surface_volume
 from distroc.surface.describe import describe_surface
 from distroc.surface.keywords import SurfaceGoal, takes_surface_goal
@@ -31,12 +33,24 @@ from distroc.surface.sources.base import PersistedSource, Source
 from distroc.surface.sources.counted import CountedSource
 from distroc.surface.sources.regrouped import selected, summed
 from distroc.surface.sources.stored import open_source
+from distroc.surface.sources.subset import PointMask, SubsetSource
 from distroc.surface.store import save
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from distroc.surface.explorer import Explorer
+
+
+@dataclass
+class _Results:
+    """What was computed of one surface, by the arguments. A surface's counts never change.
+
+    It refers to no source, so that a surface's memory is freed as soon as the surface is dropped.
+    """
+
+    fronts: dict[str, tuple[Sequence[PointMask], _Results]] = field(default_factory=dict)
+    volumes: dict[tuple[bool, int], Estimate] = field(default_factory=dict)
 
 
 class Surface:
@@ -67,8 +81,9 @@ class Surface:
     <OperatingPoint: cost 0.25; predict 'b' where its probability is above 0.3869>
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, results: _Results | None = None) -> None:
         self._source = source
+        self._results = results or _Results()
 
     @property
     def labels(self) -> list[Label]:
@@ -426,7 +441,7 @@ class Surface:
         """Select the distinct points that no other dominates, as a surface over `point`.
 
         Of equal points, the one whose centred offsets are shortest stays. Points are compared on
-        the pooled slices, and the result keeps the dimensions.
+        the pooled slices, and the result keeps the dimensions. The surface remembers its front.
 
         Parameters
         ----------
@@ -449,14 +464,20 @@ class Surface:
         >>> dr.roc_grid(scores).pareto().metric("recall[b]").values
         array([0.5, 1. ])
         """
-        return Surface(pareto_front(self._source, space))
+        check_choice("space", space, SPACES)
+        fronts = self._results.fronts
+        if space not in fronts:
+            fronts[space] = (pareto_front(self._source, space).masks, _Results())
+        masks, results = fronts[space]
+        # Each caller gets a surface of their own, since its arrays can be changed in place.
+        return Surface(SubsetSource(self._source, masks), results)
 
     def volume(self, *, hull: bool = False, random_state: Any = 0) -> Estimate:
         """Measure the volume of the recalls that some point matches or beats. Perfect is 1.
 
         It is exact where that is affordable. Otherwise it is sampled, and `numerical_error` tells
         the error of that. `vus` gives the volume that a complete surface would have. Slices are
-        pooled; for one slice's volume, select it with `sel`.
+        pooled; for one slice's volume, select it with `sel`. The surface remembers the result.
 
         Parameters
         ----------
@@ -482,7 +503,12 @@ class Surface:
         >>> surface.volume(), surface.volume(hull=True)
         (<Estimate: 0.75>, <Estimate: 0.875>)
         """
-        return surface_volume(self._source, mixtures=hull, seed=as_seed(random_state))
+        seed = as_seed(random_state)
+        volumes = self._results.volumes
+        key = (bool(hull), seed)
+        if key not in volumes or math.isnan(volumes[key].value):  # NaN comes with its warning
+            volumes[key] = surface_volume(self._source, mixtures=hull, seed=seed)
+        return volumes[key]
 
     def evaluate(self, other_scores: Scores) -> Surface:
         """Count the same points on other scores, lazily.

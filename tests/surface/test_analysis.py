@@ -27,6 +27,11 @@ def make(form, n_classes=3, folder=None, weights=None):
     return surface.save(folder / "s.zarr") if "stored" in form else surface
 
 
+def afresh(surface):
+    """The same surface, which remembers no results."""
+    return dr.Surface(source_of(surface))
+
+
 def flat(array):
     """Over (point, …)."""
     n_own = 2 if "true" in array.dims else 1
@@ -147,7 +152,7 @@ def test_volumes_are_exact_or_within_their_error(n_classes, hull, monkeypatch):
 
     monkeypatch.setattr("distroc.surface.analysis.volume.FRONT_CELLS", 0)
     with dask.config.set(scheduler="sync"):
-        sampled = surface.volume(hull=hull)
+        sampled = afresh(surface).volume(hull=hull)
     assert 0 < sampled.numerical_error < 0.003
     assert abs(sampled.value - expected) < 4 * sampled.numerical_error
 
@@ -159,10 +164,10 @@ def test_a_front_that_outgrows_its_limit_is_sampled_in_one_pass(hull, monkeypatc
     monkeypatch.setattr("distroc.surface.analysis.volume.MAX_EXACT_CLASSES", 0)
     monkeypatch.setattr("distroc.surface.analysis.hull.EXACT_CORNERS", {})
     monkeypatch.setattr("distroc.surface.analysis.volume._FIRST_WAVE", 1)
-    whole = surface.volume(hull=hull)
+    whole = afresh(surface).volume(hull=hull)
     monkeypatch.setattr("distroc.surface.analysis.volume._most_gathered", lambda *_: 1)
     assert source_of(surface).tiling.n_blocks > 1
-    assert surface.volume(hull=hull).value == pytest.approx(whole.value, rel=2e-5 * hull)
+    assert afresh(surface).volume(hull=hull).value == pytest.approx(whole.value, rel=2e-5 * hull)
     assert abs(whole.value - exact.value) < 4 * whole.numerical_error
 
 
@@ -181,7 +186,7 @@ def test_a_tiny_volume_keeps_its_relative_precision(monkeypatch):
     surface = dr.roc_points(dr.Scores(truth, values), offsets=offsets)
     exact = surface.volume()
     monkeypatch.setattr("distroc.surface.analysis.volume.MAX_EXACT_CLASSES", 0)
-    sampled = surface.volume()
+    sampled = afresh(surface).volume()
     assert exact.numerical_error == 0 < sampled.numerical_error < exact.value / 100 < 1e-12
     assert abs(sampled.value - exact.value) < 4 * sampled.numerical_error
 

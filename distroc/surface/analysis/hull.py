@@ -8,8 +8,9 @@ from itertools import product
 import numpy as np
 
 from distroc.kernels.arrays import Floats
+from distroc.kernels.geometry.fronts import front_indices
 from distroc.parallel.threads import map_in_threads
-from distroc.surface.analysis.rays import BestPerProbe, front_of
+from distroc.surface.analysis.rays import BestPerProbe
 
 SET_RAYS = 2**7
 # By number of classes: the most corners that Qhull takes in about a second.
@@ -34,7 +35,8 @@ def exact_volume(front: Floats) -> float | None:
     corners = [np.zeros((1, n_classes)), np.eye(n_classes)]
     for kept in product([0, 1], repeat=n_classes):
         if sum(kept) > 1:
-            corners.append(front_of(useful * kept))
+            shadows = useful * kept
+            corners.append(shadows[front_indices(shadows.T)])
     try:
         return min(float(ConvexHull(np.concatenate(corners)).volume), 1.0)
     except QhullError:  # many corners in one plane can defeat its precision

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distroc.errors import check_choice
 from distroc.kernels.arrays import Array, Bools, flat_points
+from distroc.kernels.geometry.fronts import INDEX_BITS, front_indices, ranks_of
 from distroc.parallel import lazy
 from distroc.parallel.lazy import Lazy
 from distroc.parallel.threads import stage
@@ -22,21 +21,20 @@ if TYPE_CHECKING:
     from distroc.kernels.geometry.dominance import Tree
 
 SPACES = ("recall", "errors")
-_INDEX_BITS = 40  # of a rank; enough for the largest surface
 _WEIGHTED_STEPS = 2.0**40  # weighted rates closer than this differ by rounding alone
 _RIVALS_PER_TASK = 4
 
 
-def pareto_front(source: Source, space: str) -> Source:
+def pareto_front(source: Source, space: str) -> SubsetSource:
     """Select the distinct points that no other dominates in a space of `SPACES`."""
-    check_choice("space", space, SPACES)
     support = source.metadata().support
     blocks = source.tiling.blocks()
     starts = list(accumulate(map(size_of, blocks), initial=0))
-    fronts = lazy.persist(
+    block_fronts = (
         lazy.call("front", _block_front, *source.counts_and_points(block), support, space, start)
         for block, start in zip(blocks, starts, strict=False)
     )
+    fronts = lazy.persist(block_fronts, stage("Finding fronts", len(blocks)))
     corners = np.array(lazy.compute(lazy.call("corners", _corners, front) for front in fronts))
 
     def undominated(number: int) -> Lazy:
@@ -56,13 +54,13 @@ def pareto_front(source: Source, space: str) -> Source:
 
 
 def _dominance_keys(counts: Array, support: Array, space: str) -> Array:
-    """Convert counts to unsigned integers of shape (n_points, n_keys), where more is better."""
+    """Convert counts to unsigned integers of shape (n_keys, n_points), where more is better."""
     cells = flat_points(counts)
     diagonal = np.eye(len(cells), dtype=bool)
     true, pred = np.nonzero(diagonal if space == "recall" else ~diagonal)
-    keys = cells[true, pred].T
+    keys = cells[true, pred]
     if keys.dtype.kind == "f":
-        rates = keys / np.where(support > 0, support, 1)[true]
+        rates = keys / np.where(support > 0, support, 1)[true, None]
         keys = np.ascontiguousarray(np.rint(rates * _WEIGHTED_STEPS), np.uint64)
     else:
         # Avoid uint8, since each type costs a compilation.
@@ -75,24 +73,22 @@ def _block_front(counts: Array, points: Points, support: Array, space: str, star
     from distroc.kernels.geometry.dominance import Tree
 
     keys = _dominance_keys(counts, support, space)
-    indices = np.arange(len(keys))
-    # Of equal points the lowest rank stays. As in `best`, that is the one with the least spread,
-    # and then the earliest. The bits of a positive float sort as its value does, so a rank is the
-    # spread's 24 leading bits and then the point's number.
-    spreads = points.spreads(indices).clip(max=1e38).astype(np.float32)
-    spread_bits = (spreads.view(np.uint32) >> 7).astype(np.uint64)
-    ranks = (spread_bits << _INDEX_BITS) | (start + indices).astype(np.uint64)
-    return Tree.of(keys, ranks, counts.shape[2:]).front()
+    # As in `best`, of equal points the one with the least spread stays, and then the earliest.
+    # The bits of a positive float sort as its value does, so the penalty is the 24 leading ones.
+    spreads = points.all_spreads().clip(max=1e38).astype(np.float32)
+    penalties = spreads.view(np.uint32) >> 7
+    indices = front_indices(keys, counts.shape[2:], penalties)
+    ranks = ranks_of(start + indices, penalties[indices])
+    return Tree.of_ordered(keys.take(indices, axis=1), ranks)
 
 
-def _corners(front: Tree) -> Sequence[Array]:
-    """Return the lowest and the highest value of each key. The tree's root holds the highest."""
-    return front.keys.min(axis=0), front.tops[1]
+def _corners(front: Tree) -> Array:
+    return front.corners()
 
 
 def _mark_dominated(is_dominated: Bools | None, front: Tree, *rivals: Tree) -> Bools:
     if is_dominated is None:
-        is_dominated = np.zeros(len(front.keys), bool)
+        is_dominated = np.zeros(len(front.ranks), bool)
     for rival in rivals:
         is_dominated = front.beaten_by(rival, is_dominated)
     return is_dominated
@@ -101,5 +97,5 @@ def _mark_dominated(is_dominated: Bools | None, front: Tree, *rivals: Tree) -> B
 def _select(front: Tree, is_dominated: Bools | None, block: Region, start: int) -> PointMask:
     ranks = front.ranks if is_dominated is None else front.ranks[~is_dominated]
     chosen = np.zeros(size_of(block), bool)
-    chosen[ranks % 2**_INDEX_BITS - start] = True
+    chosen[ranks % 2**INDEX_BITS - start] = True
     return PointMask.of(block, chosen)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.arrays import Array, Floats, Ints, flat_points
 from distroc.parallel import lazy
-from distroc.storage.tiling import Region, Shape
+from distroc.storage.tiling import Region
 from distroc.surface.points import Points
 from distroc.surface.sources.base import Source
 
@@ -27,13 +27,18 @@ def draw_rays(n_classes: int, n_rays: int, random: np.random.Generator) -> Float
     return np.asarray(cube / cube.max(axis=1, keepdims=True))
 
 
-def recalls_of(counts: Array, support: Array) -> Floats:
-    """Compute recalls of shape (n_points, C). An empty class gets 1, so it limits no ray."""
-    recalls = np.ones((counts[0, 0].size, len(support)))
-    for k in np.flatnonzero(support):
-        # Weighted sums in another order can pass the support by rounding.
-        recalls[:, k] = np.minimum(counts[k, k].ravel() / support[k], 1)
-    return recalls
+def hits_of(counts: Array) -> Array:
+    """Extract the counts of correct decisions, with shape (C, n_points)."""
+    classes = np.arange(len(counts))
+    hits = flat_points(counts)[classes, classes]
+    # Avoid uint8, since each type costs a compilation.
+    return np.ascontiguousarray(hits, np.promote_types(hits.dtype, np.uint16))
+
+
+def recalls_of(hits: Array, support: Array) -> Floats:
+    """Convert hits of shape (C, n_points) to recalls of shape (n_points, C)."""
+    # Weighted sums in another order can pass the support by rounding.
+    return np.asarray(np.minimum(hits / support[:, None], 1).T)
 
 
 @dataclass(frozen=True)
@@ -55,20 +60,8 @@ class BestPerProbe:
         return self.utilities.nbytes + self.winners.nbytes
 
 
-def front_of(recalls: Floats, shape: Shape = ()) -> Floats:
-    """Keep the distinct rows of recalls that no others dominate. `shape` is that of their grid."""
-    from distroc.kernels.geometry.dominance import Tree
-
-    return Tree.of(recalls, np.arange(len(recalls)), shape).front().keys
-
-
 def best_recalls(
-    recalls: Floats,
-    factors: Floats,
-    *,
-    linear: bool,
-    floors: Floats | None = None,
-    shape: Shape = (),
+    recalls: Floats, factors: Floats, *, linear: bool, floors: Floats | None = None
 ) -> tuple[Floats, Ints]:
     """Find each probe's highest utility, and the index of the row of `recalls` that has it.
 
@@ -80,15 +73,18 @@ def best_recalls(
 
     if floors is None:
         floors = np.full(len(factors), -np.inf)
-    tree = Tree.of(recalls, np.arange(len(recalls)), shape)
+    tree = Tree.of(recalls.T, np.arange(len(recalls)))
     utilities, leaves = tree.best(factors, floors, linear=linear)
     return utilities, tree.ranks[leaves]
 
 
 def find_best_per_probe(
-    source: Source, blocks: Sequence[Region], judge: Callable[[Array, Points], BestPerProbe]
+    source: Source,
+    blocks: Sequence[Region],
+    judge: Callable[[Array, Points], BestPerProbe],
+    on_done: Callable[[], None] | None = None,
 ) -> BestPerProbe:
-    """Run `judge(counts, points)` on each block, and merge the results."""
+    """Run `judge(counts, points)` on each block, calling `on_done`, and merge the results."""
     shared_judge = lazy.given("judge", judge)  # it holds the probes, so send it only once
     best: BestPerProbe | None = None
     for first in range(0, len(blocks), _WAVE_BLOCKS):
@@ -96,7 +92,8 @@ def find_best_per_probe(
             lazy.call("judge", operator.call, shared_judge, *source.counts_and_points(block))
             for block in blocks[first : first + _WAVE_BLOCKS]
         ]
-        (wave_best,) = lazy.compute([lazy.merged("best", BestPerProbe.merge, parts)])
+        merge = lazy.merged("best", BestPerProbe.merge, parts)
+        wave_best: BestPerProbe = lazy.compute_in_steps(merge, parts, on_done)
         best = wave_best if best is None else BestPerProbe.merge(best, wave_best)
     assert best is not None
     return best

@@ -9,17 +9,19 @@ import numpy as np
 from distroc.errors import LimitError
 from distroc.estimate import Estimate, normal_quantile, undefined
 from distroc.kernels.arrays import Array, Floats
+from distroc.kernels.geometry.fronts import front_indices, unbeaten_by_neighbours
 from distroc.limits import MAX_HULL_CLASSES
 from distroc.parallel import lazy
+from distroc.parallel.threads import stage
 from distroc.ranking.vus import has_volume
-from distroc.storage.tiling import Region, Shape
+from distroc.storage.tiling import Region
 from distroc.surface.analysis import hull
 from distroc.surface.analysis.rays import (
     BestPerProbe,
     best_recalls,
     draw_rays,
     find_best_per_probe,
-    front_of,
+    hits_of,
     recalls_of,
 )
 from distroc.surface.points import Points
@@ -67,7 +69,11 @@ def surface_volume(source: Source, *, mixtures: bool, seed: int) -> Estimate:
     if mixtures:
         reaches = hull.reach_along_rays(rays, partial(probe, linear=True), random)
     else:
-        reaches = probe(1 / rays, linear=False).utilities
+        from distroc.kernels.geometry.dominance import kd_order
+
+        order = kd_order(rays.T)  # similar rays visit the same nodes, which are then in the cache
+        reaches = np.empty(len(rays))
+        reaches[order] = probe(1 / rays[order], linear=False).utilities
     return _estimate(reaches**n_classes)
 
 
@@ -95,16 +101,17 @@ def _probe_surface(
     if len(front) == 0:  # it was too large to gather, and the origin is under every surface
         front = np.zeros((1, len(support)))
     best = _probe_recalls(front, factors, linear)
+    on_done = stage("Measuring", len(unread_blocks))
     for wave in _waves(unread_blocks):
         judge = partial(_probe_block, support, factors, linear, best.utilities)
-        best = BestPerProbe.merge(best, find_best_per_probe(source, wave, judge))
+        best = BestPerProbe.merge(best, find_best_per_probe(source, wave, judge, on_done))
     return best
 
 
 def _probe_recalls(
-    recalls: Floats, factors: Floats, linear: bool, floors: Floats | None = None, shape: Shape = ()
+    recalls: Floats, factors: Floats, linear: bool, floors: Floats | None = None
 ) -> BestPerProbe:
-    utilities, indices = best_recalls(recalls, factors, linear=linear, floors=floors, shape=shape)
+    utilities, indices = best_recalls(recalls, factors, linear=linear, floors=floors)
     # Only the hull needs the points themselves.
     winners = recalls[indices] if linear else np.empty((len(utilities), 0))
     return BestPerProbe(utilities, winners)
@@ -113,7 +120,9 @@ def _probe_recalls(
 def _probe_block(
     support: Array, factors: Floats, linear: bool, floors: Floats, counts: Array, _: Points
 ) -> BestPerProbe:
-    return _probe_recalls(recalls_of(counts, support), factors, linear, floors, counts.shape[2:])
+    hits = hits_of(counts)
+    hits = hits.take(unbeaten_by_neighbours(hits, counts.shape[2:]), axis=1)
+    return _probe_recalls(recalls_of(hits, support), factors, linear, floors)
 
 
 def _waves(blocks: Sequence[Region]) -> Iterator[Sequence[Region]]:
@@ -143,34 +152,40 @@ def _gather_front(source: Source, support: Array, most: int) -> tuple[Floats, li
     # In random order, the first blocks tell early how large the front is.
     blocks = source.tiling.blocks()
     blocks = [blocks[number] for number in np.random.default_rng(0).permutation(len(blocks))]
-    front = np.empty((0, len(support)))
+    front = np.empty((len(support), 0), np.uint16)
     n_read = 0
+    n_steps_left = len(blocks)
+    on_done = stage("Finding the front", n_steps_left)
     for wave in _waves(blocks):
-        fronts = [lazy.given("front", front)]
-        fronts += [
-            lazy.call("front", _block_front, source.counts(block), support) for block in wave
-        ]
-        (merged,) = lazy.compute([lazy.merged("fronts", _merge_fronts, fronts)])
+        fronts = [lazy.call("front", _block_front, source.counts(block)) for block in wave]
+        merge = lazy.merged("fronts", _merge_fronts, [lazy.given("front", front), *fronts])
+        merged = lazy.compute_in_steps(merge, fronts, on_done)
+        n_steps_left -= len(wave)
         if merged is None:
             break
         front = merged
         n_read += len(wave)
-        if len(front) > most:
+        if front.shape[1] > most:
             break
+    if on_done:
+        for _ in range(n_steps_left):  # the stage may end early
+            on_done()
     # Sorted, so that a seed gives one result for any tiling.
-    return front[np.lexsort(front.T[::-1])], blocks[n_read:]
+    return recalls_of(front[:, np.lexsort(front[::-1])], support), blocks[n_read:]
 
 
-def _block_front(counts: Array, support: Array) -> Floats:
-    return front_of(recalls_of(counts, support), counts.shape[2:])
+def _block_front(counts: Array) -> Array:
+    hits = hits_of(counts)
+    return hits.take(front_indices(hits, counts.shape[2:]), axis=1)
 
 
-def _merge_fronts(*fronts: Floats | None) -> Floats | None:
-    """Merge fronts. `None` stands for one that is too large to hold."""
+def _merge_fronts(*fronts: Array | None) -> Array | None:
+    """Merge fronts of hits. `None` stands for one that is too large to hold."""
     known = [front for front in fronts if front is not None]
     if len(known) < len(fronts):
         return None
-    front = front_of(np.concatenate(known))
+    hits = np.concatenate(known, axis=1)
+    front = hits.take(front_indices(hits), axis=1)
     return front if front.size <= FRONT_CELLS else None
 
 
@@ -199,4 +214,6 @@ def _sample_boxes(front: Floats, random: np.random.Generator) -> Floats:
     n_samples = N_SETS * SET_RAYS // 4
     boxes = random.choice(len(front), n_samples, p=volumes / volumes.sum())
     positions = front[boxes] * random.random((n_samples, front.shape[1]))
-    return np.asarray(volumes.sum() / count_covering(front[volumes > 0], positions))
+    n_covering = np.zeros(n_samples, np.int64)
+    count_covering(np.ascontiguousarray(front[volumes > 0]), positions, n_covering)
+    return np.asarray(volumes.sum() / n_covering)

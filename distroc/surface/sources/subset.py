@@ -115,7 +115,7 @@ class SubsetSource(Source):
 
     def __init__(self, parent: Source, masks: Sequence[PointMask]) -> None:
         self._parent = parent
-        self._masks = [mask for mask in masks if mask.size]
+        self.masks = [mask for mask in masks if mask.size]
         self.labels = parent.labels
         self.has_stated_order = parent.has_stated_order
         self.dimensions = parent.dimensions
@@ -123,7 +123,7 @@ class SubsetSource(Source):
         kind = parent.points.kind
         parts = [
             _Part(parent.points.within(mask.region), mask, slice(0, mask.size))
-            for mask in self._masks
+            for mask in self.masks
         ]
         self.points = _SubsetPoints(kind, parts, kind.n_parameters(len(self.labels)))
         self.tiling = Tiling.plan(self.points.shape, len(self.labels) ** 2)
@@ -169,8 +169,8 @@ class SubsetSource(Source):
         return lazy.call("join", join_points, *parts)
 
     def _masks_within(self, region: Region) -> Iterator[tuple[PointMask, slice]]:
-        for number, span in _overlaps([mask.size for mask in self._masks], region[0]):
-            yield self._masks[number], span
+        for number, span in _overlaps([mask.size for mask in self.masks], region[0]):
+            yield self.masks[number], span
 
 
 def _pick(counts: Array, mask: PointMask, span: slice) -> Array:
