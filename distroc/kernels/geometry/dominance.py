@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
@@ -190,9 +190,9 @@ def _strike(
                     reaching &= _at_least(rivals, row * n_keys + dimension, lowest[dimension])
                 waiting[level] = reaching
                 is_new = False
-            lane = np.int64(trailing_zeros(waiting[level]))
+            lane = trailing_zeros(np.int64(waiting[level]))
             child = node * _WIDTH + lane
-            if lane == _WIDTH or child >= sizes[level]:
+            if lane >= _WIDTH or child >= sizes[level]:
                 level += 1
                 node //= _WIDTH
                 continue

@@ -35,7 +35,8 @@ def front_indices(keys: Array, shape: Sequence[int] = (), penalties: Array | Non
 
     indices = indices[kd_order(keys.take(indices, axis=1))]
     tree = Tree.of_ordered(keys.take(indices, axis=1), ranks_of(indices, penalties[indices]))
-    return indices[~tree.beaten_by(tree, np.zeros(len(indices), bool))]
+    is_beaten = tree.beaten_by(tree, np.zeros(len(indices), bool))
+    return np.asarray(indices[~is_beaten])
 
 
 def ranks_of(indices: Ints, penalties: Array) -> Array:
