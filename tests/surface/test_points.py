@@ -44,6 +44,34 @@ def test_counts_equal_the_numpy_line(seed, kind, n_classes, n_rows, weighted):
     np.testing.assert_array_equal(getattr(surface, name).T, points)
 
 
+@pytest.mark.parametrize("kind", ["probability", "logit", "distance"])
+@pytest.mark.parametrize(("n_classes", "n_points"), [(2, 1023), (3, 1024), (4, 700), (6, 800)])
+@pytest.mark.parametrize("scale", [1, 100])
+def test_many_points_of_few_classes_equal_the_numpy_line(
+    kind, n_classes, n_points, scale, monkeypatch
+):
+    monkeypatch.setattr("distroc.kernels.counting.points._RANKED_ROWS", 1)
+    random = np.random.default_rng(n_classes)
+    truth = random.integers(n_classes, size=1200)
+    values = scale * random.normal(size=(1200, n_classes))
+    points = scale * random.normal(size=(n_points, n_classes))
+    points[:100] = -values[:100]  # each ties all of one row's classes, but for rounding
+    points[100:200] = points[100:200].round()
+    values[100:200] = values[100:200].round()
+    pool = [0, 5e-324, 1e-300, 1e300]
+    if kind == "probability":
+        values = np.exp(values)
+        points = np.exp(points)
+    else:
+        pool += [-np.inf, np.inf, -1e17, -1e300]
+        points *= -1 if kind == "distance" else 1
+    is_extreme = random.random((400, n_classes)) < 0.4
+    values[-400:][is_extreme] = random.choice(pool, is_extreme.sum())
+    scores = dr.Scores(truth, values, labels=range(n_classes), kind=kind)
+    surface = dr.roc_points(scores, **{"weights" if kind == "probability" else "offsets": points})
+    np.testing.assert_array_equal(surface.counts, oracles.point_counts(kind, truth, values, points))
+
+
 def test_points_are_lazy_and_sharded_over_rows_and_points(small_tiles, no_compute, monkeypatch):
     monkeypatch.setattr("distroc.surface.sources.counted._TASK_CELLS", 1000)
     with no_compute():

@@ -1,6 +1,7 @@
 """The confusion matrix at each of some scattered points."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -9,6 +10,7 @@ import numpy as np
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import helper, kernel
 from distroc.kernels.counting.order import order_by
+from distroc.kernels.counting.ranked import MOST_POINTS, count_ranked
 from distroc.kernels.counting.rounded import LANES, count_rounded
 from distroc.kernels.counting.scratch import aligned_zeros
 from distroc.kernels.first_run import stands_in_for, starts_in_python
@@ -18,6 +20,9 @@ _LEAST_TILE_ROWS = 64
 # With fewer actions or points than these, float64 is as fast as rounding.
 _ROUNDED_ACTIONS = 5
 _ROUNDED_POINTS = 48
+# Ranking a row takes as long for any batch of points, and pays only for so many of them.
+_RANKED_POINTS_PER_ACTION = 128
+_RANKED_ROWS = 2**17  # fewer would not repay its compilation
 
 
 @dataclass(frozen=True)
@@ -73,12 +78,39 @@ class Counter:
             totals = np.zeros(len(weights) + 1)
             _count_intervals(counts, self.columns[0], starts, weights, table, totals)
             return counts
+        n_batches = max(math.ceil(len(parameters) / MOST_POINTS), 1)
+        batch_size = math.ceil(len(parameters) / n_batches)
+        is_large = len(self) >= _RANKED_ROWS and batch_size >= _RANKED_POINTS_PER_ACTION * n_actions
+        if self.weights is None and is_large:
+            for start in range(0, len(parameters), batch_size):
+                span = slice(start, start + batch_size)
+                counts[..., span] = self._count_by_ranks(starts, parameters[span])
+        else:
+            self._count_by_scores(counts, starts, parameters)
+        return counts
+
+    def _count_by_ranks(self, starts: Ints, parameters: Floats) -> Array:
+        """Count one batch of points by `count_ranked`, and the rows near a tie by their scores."""
+        ranked, left_out = count_ranked(self.columns, starts, parameters, self.multiply)
+        rows = np.flatnonzero(left_out)
+        if len(rows) == 0:
+            return ranked
+        rest = replace(
+            self, columns=self.columns.take(rows, axis=1), starts=rows.searchsorted(starts)
+        )
+        counts = np.zeros_like(ranked)
+        rest._count_by_scores(counts, rest.starts, parameters)
+        return ranked + counts
+
+    def _count_by_scores(self, counts: Array, starts: Ints, parameters: Floats) -> None:
+        """Fill counts that are 0 so far, by weighing each row's scores at each point."""
+        n_actions = parameters.shape[1]
         # Of many actions, rounding also passes over most, so it pays for fewer points.
         least = np.clip(10 * _ROUNDED_POINTS // n_actions, 4, _ROUNDED_POINTS)
         is_small = n_actions < _ROUNDED_ACTIONS or len(parameters) < least
         if self.weights is not None or is_small:
             self._count_exactly(counts, starts, parameters)
-            return counts
+            return
         rows = (self.columns, *self._logs_and_leaders, starts)
         for start in range(0, len(parameters), LANES):
             span = slice(start, start + LANES)
@@ -87,7 +119,6 @@ class Counter:
                 batch = np.ascontiguousarray(counts[..., span])
                 self._count_exactly(batch, starts, points)
                 counts[..., span] = batch
-        return counts
 
     @cached_property
     def _logs_and_leaders(self) -> tuple[Floats, Ints]:
