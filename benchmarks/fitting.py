@@ -5,8 +5,9 @@ The synthetic rows have 20 Gaussian features, and a class that is a noisy functi
 - The baseline standardises, multiplies by as many random weights, applies SciPy's `expit` in place
   and fits `RidgeClassifier`, with BLAS on all cores. Extra memory is the peak that `tracemalloc`
   sees beyond the input.
-- The bare BLAS rate is that of one large `A.T @ A` on all cores. Ours counts the operations of the
-  projection and of the scatter matrices, over the whole fit's time.
+- The bare BLAS rate is that of `A.T @ A` on all cores: by BLAS's threads or by one product in each
+  of ours, whichever is faster. Ours counts the operations of the projection and of the scatter
+  matrices, over the whole fit's time.
 - The large input is Zarr, read by two worker processes of one thread and 1 GiB, with 100 units.
 - Test AUCs are means over 5 stratified folds, with each model's default settings and no tuning.
   Logistic regression gets standardised features. The best of each row is bold.
@@ -30,6 +31,7 @@ from sklearn.preprocessing import StandardScaler
 
 import distroc as dr
 from benchmarks.harness import DATA, Result, duration, seconds, speedup, workers
+from distroc.parallel.threads import blas_on_one_thread, map_in_threads, n_local_threads
 
 N_FEATURES, N_HIDDEN, CHUNK_ROWS = 20, 200, 10**5
 
@@ -76,7 +78,10 @@ def _in_memory() -> Iterator[Result]:
     measured = f"{own / other:.1%} of its extra memory ({sizes})"
     yield Result("the same", measured, "≤ 20%", own <= other / 5)
     table = random.random((10**5, N_HIDDEN))
-    bare = table.size * N_HIDDEN / seconds(lambda: table.T @ table)
+    parts = np.array_split(table, n_local_threads())
+    with blas_on_one_thread():
+        by_parts = seconds(lambda: map_in_threads(lambda part: part.T @ part, parts))
+    bare = table.size * N_HIDDEN / min(seconds(lambda: table.T @ table), by_parts)
     rate = len(truth) * N_HIDDEN * (N_HIDDEN + 2 * N_FEATURES) / time_s
     yield Result(
         "the same", f"{rate / bare:.0%} of the bare BLAS rate of {bare / 1e9:.0f} GFLOP/s", "", None
