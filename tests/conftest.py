@@ -20,7 +20,7 @@ os.environ.update(
 gc.set_threshold(50_000, 20, 100)  # a full collection walks every object of the libraries
 
 # The oracles judge the compiled kernels. kernels/test_first_run.py holds Python equal to them.
-first_run.is_cached = lambda _: True
+first_run.is_allowed = False
 
 settings.register_profile(
     "seeded",

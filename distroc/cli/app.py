@@ -50,5 +50,6 @@ for command in (
     analyses.compare,
     analyses.run,
     analyses.report,
+    analyses.compile,
 ):
     app.command()(with_groups(command))

@@ -5,6 +5,7 @@ This machine's system folders and Python stand in for the base image.
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -36,11 +37,14 @@ class Image:
         for base in [*BASE_FOLDERS, "/proc", "/dev", "/tmp"]:
             self._inside(base).mkdir(parents=True, exist_ok=True)
         self.environment = {"PATH": "/base:/usr/bin:/bin"}
+        self.arguments = {}
         self.user, self.workdir, self.command = "0:0", "/", []
 
     def carry_out(self, instruction, text):
         match instruction:
-            case "ARG" | "FROM":
+            case "ARG":
+                self.arguments |= dict([text.split("=")])
+            case "FROM":
                 pass
             case "COPY":
                 self._copy(*text.split())
@@ -49,7 +53,7 @@ class Image:
                 command = [*self._sandbox("--bind"), "--tmpfs", "/tmp", "sh", "-c", text]
                 subprocess.run(command, env=os.environ | self.environment, check=True, umask=0o22)
             case "ENV":
-                words = shlex.split(Template(text).substitute(self.environment))
+                words = shlex.split(Template(text).substitute(self.arguments | self.environment))
                 self.environment |= dict(word.split("=", 1) for word in words)
             case "WORKDIR":
                 self.workdir = text
@@ -123,9 +127,20 @@ def test_it_has_what_the_pods_run(image, tmp_path):
     assert "python_info" in image.run(tmp_path, "python", "-c", metrics)
 
 
-def test_the_demo_and_worker_processes_run_and_cache_their_kernels(image, tmp_path):
+def test_the_demo_and_worker_processes_run_and_compile_nothing(image, tmp_path):
     image.run(tmp_path, "distroc", "demo", "--out", "demo")
     grid = "distroc grid demo/validation.csv --target progression --workers 1 --out grid.zarr"
     image.run(tmp_path, *grid.split())
     assert (tmp_path / "grid.zarr/zarr.json").stat().st_uid == 10001
-    assert list(tmp_path.glob(".cache/numba/**/*.nbc"))
+    assert list(tmp_path.rglob("*.nbc")) == []
+
+
+def test_it_holds_every_kernel_compiled(image):
+    (kernels,) = image.root.glob("opt/distroc/lib/python*/site-packages/distroc/kernels")
+    missing = [
+        name
+        for source in kernels.rglob("*.py")
+        for name in re.findall(r"^@(?:fusing_)?kernel\ndef (\w+)", source.read_text(), re.M)
+        if not any(source.parent.glob(f"__pycache__/{source.stem}.{name}-*.nbc"))
+    ]
+    assert missing == []

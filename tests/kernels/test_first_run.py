@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import os
+import subprocess
 import sys
 from types import ModuleType
 
@@ -12,15 +14,9 @@ from numba.core.registry import CPUDispatcher
 
 import distroc as dr
 from distroc.kernels import first_run
-from distroc.kernels.compile import is_cached
 from distroc.kernels.ranking.ranks import doubled_wins
 
 SCRATCH = {"_descend": ["line"], "_count": ["tile", "best", "winners", "sums"]}
-
-
-@pytest.fixture(autouse=True)
-def _as_users_run_it(monkeypatch):
-    monkeypatch.setattr(first_run, "is_cached", is_cached)
 
 
 def starters():
@@ -60,7 +56,6 @@ def compared(monkeypatch):
         seen.add(kernel)
         return result
 
-    monkeypatch.setattr(first_run, "is_cached", lambda _: True)
     monkeypatch.setattr(CPUDispatcher, "__call__", call_both_ways)
     return seen
 
@@ -83,6 +78,7 @@ def use_everything(seed):
     dr.pairwise_auc(scores)
     dr.vus(dr.Scores(truth[: 3 * n_classes], values[: 3 * n_classes]))
     dr.vus(marker)
+    dr.roc_skeleton(scores, n_points=30, random_state=seed)
     dr.optimize(scores, rule="weights", costs=costs, **quick)
     dr.optimize(scores, rule="weights", metric="f1_macro", **quick)
     dr.optimize(marker, costs=costs, **quick)
@@ -92,10 +88,11 @@ def use_everything(seed):
     is_first = (truth == 0).astype(int)
     column = values[:, 0]
     by = np.arange(60) // 30
-    dr.roc_auc_score(is_first, column, sample_weight=weights)
     dr.roc_auc_score(is_first, column, sample_weight=weights, by=by[::-1], max_fpr=0.3)
     doubled_wins(np.sort(column[:30]), np.empty(0), np.sort(column[30:]), np.empty(0), True)
-    dr.average_precision_score(is_first, column, sample_weight=weights)
+    for slices in (None, by):
+        dr.roc_auc_score(is_first, column, sample_weight=weights, by=slices)
+        dr.average_precision_score(is_first, column, sample_weight=weights, by=slices)
     groups = [None, np.arange(60) // 2, tuple(random.integers(40, size=(2, 60)))][seed % 3]
     for slices in (None, by):
         curve = dr.Curve(
@@ -133,6 +130,7 @@ def double(x, size):
 def fresh(tmp_path, monkeypatch):
     """Makes the same kernel anew, as another process would."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(first_run, "is_allowed", True)
     source = tmp_path / "doubling.py"
     source.write_text(SOURCE)
 
@@ -164,3 +162,18 @@ def test_code_on_disk_is_used_at_once(fresh):
     fresh()(1, 10**7)
     double = fresh()
     assert (double(2, 10), sum(double.stats.cache_hits.values())) == (4, 1)
+
+
+@pytest.mark.slow
+def test_the_first_auc_and_tuning_of_a_small_file_compile_nothing(tmp_path):
+    random = np.random.default_rng(0)
+    truth = np.arange(240) % 3
+    logits = random.normal(size=(240, 3)) + np.eye(3)[truth]
+    np.save(tmp_path / "scores.npy", np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True))
+    np.save(tmp_path / "truth.npy", truth)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    files = [tmp_path / "scores.npy", "--target", tmp_path / "truth.npy"]
+    for words in (["auc"], ["tune", "--metric", "accuracy", "--effort", "0.1"]):
+        command = [sys.executable, "-m", "distroc", *words, *files]
+        subprocess.run(command, env=environment, check=True)
+    assert list(tmp_path.rglob("*.nbc")) == []

@@ -34,6 +34,14 @@ def demo(
         run(out, as_json, overwrite=overwrite)
 
 
+def compile() -> None:
+    """Compile the kernels now, so that no later run waits for that. It suits an image's build."""
+    with session.command():
+        from distroc.cli.precompile import compile_kernels
+
+        compile_kernels()
+
+
 def auc(
     scores: opt.ScoresFile,
     target: opt.Target = "",

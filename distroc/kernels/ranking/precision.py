@@ -90,6 +90,7 @@ def precision_sum(
     return total
 
 
+@starts_in_python(lambda starts: 5 * starts[-1] + (np.diff(starts) ** 2).sum() / 2)
 @kernel
 def precision_sums_of_small_slices(
     values: Floats, is_positive: Array, weights: Floats | None, starts: Ints
@@ -109,7 +110,10 @@ def precision_sums_of_small_slices(
     for number in range(n_slices):
         start = starts[number]
         stop = starts[number + 1]
-        if np.count_nonzero(is_positive[start:stop]) * (stop - start) > _MOST_PAIRS:
+        n_positives = 0
+        for row in range(start, stop):
+            n_positives += is_positive[row] != 0
+        if n_positives * (stop - start) > _MOST_PAIRS:
             is_left[number] = True
             continue
         # Each row is written, and only a positive one stays.
@@ -117,7 +121,7 @@ def precision_sums_of_small_slices(
         for row in range(start, stop):
             keys[n_keys] = values[row]
             key_weights[n_keys] = 1.0 if weights is None else weights[row]
-            n_keys += is_positive[row]
+            n_keys += is_positive[row] != 0
 
         counts[:, :n_keys] = 0
         for row in range(start, stop):

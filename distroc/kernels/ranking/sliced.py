@@ -71,6 +71,7 @@ def _weigh_above(
             sums[k] += from_a + from_b
 
 
+@starts_in_python(lambda starts: 8 * starts[-1] + (np.diff(starts) ** 2).sum() / 2)
 @kernel
 def wins_of_small_slices(
     values: Floats, codes: Array, weights: Floats | None, starts: Ints, n_groups: int, focus: int
@@ -83,7 +84,7 @@ def wins_of_small_slices(
     n_slices = len(starts) - 1
     totals = np.zeros((n_slices, n_groups))
     doubled = np.zeros((n_slices, n_groups))
-    is_left = starts[1:] - starts[:-1] > _MOST_ROWS
+    is_left = np.zeros(n_slices, np.bool_)
     room = _MOST_ROWS + _VECTOR
     focus_values = np.zeros(room)
     focus_weights = np.zeros(room)
@@ -92,7 +93,8 @@ def wins_of_small_slices(
     counts = np.zeros(room, np.int64)
     sums = np.zeros(room)
     for number in range(n_slices):
-        if is_left[number]:
+        if starts[number + 1] - starts[number] > _MOST_ROWS:
+            is_left[number] = True
             continue
         # Each row is written to both sides, and only its own side moves on.
         n_focus = 0
@@ -113,7 +115,8 @@ def wins_of_small_slices(
         n_padded = (n_keys + _VECTOR - 1) // _VECTOR * _VECTOR
         if weights is not None:
             _weigh_above(focus_values, focus_weights, n_focus, keys, n_padded, sums)
-            totals[number, focus] = focus_weights[:n_focus].sum()
+            for k in range(n_focus):
+                totals[number, focus] += focus_weights[k]
             for k in range(n_keys):
                 row = key_rows[k]
                 totals[number, codes[row]] += weights[row]
@@ -123,7 +126,10 @@ def wins_of_small_slices(
         totals[number, focus] = n_focus
         if n_groups == 2:  # the commonest case sums in registers
             totals[number, 1 - focus] = n_keys
-            doubled[number, 1 - focus] = counts[:n_keys].sum()
+            total = 0
+            for k in range(n_keys):
+                total += counts[k]
+            doubled[number, 1 - focus] = total
             continue
         for k in range(n_keys):
             totals[number, codes[key_rows[k]]] += 1

@@ -5,15 +5,19 @@ pair's *edges* are its distinct ties, and one more beyond each end. They stand i
 pairs, from `spans[i, j, 0]` to `spans[i, j, 1]`. A gap has the index of its lower edge.
 """
 
+import math
+
 import numpy as np
 
 from distroc.kernels.arrays import Floats, Ints
 from distroc.kernels.compile import helper, kernel
+from distroc.kernels.first_run import starts_in_python
 
 _TOLERANCE = 1e-13  # equal ratios can have unequal logs
 _MARGIN = 0.05  # of a gap, at each end, that stays free
 
 
+@starts_in_python(lambda logs: 8 * logs.size, patience=1)
 @kernel
 def find_ties(
     logs: Floats, starts: Ints, shares: Floats, scale: float
@@ -39,12 +43,12 @@ def find_ties(
             for k in (i, j):
                 for row in range(starts[k], starts[k + 1]):
                     tie = logs[row, i] - logs[row, j]
-                    if np.isfinite(tie):
+                    if math.isfinite(tie):
                         ties[n_ties] = tie
                         signed[n_ties] = shares[row] if k == j else -shares[row]
                         later_above += shares[row] if k == j else 0.0
                         n_ties += 1
-            order = np.argsort(ties[:n_ties])
+            order = np.argsort(ties[:n_ties], kind="mergesort")
             low = ties[order[0]] if n_ties else 0.0
             high = ties[order[-1]] if n_ties else 0.0
             start = end
@@ -83,7 +87,10 @@ def find_ties(
 @helper
 def _draw(weights: Floats, uniform: float) -> int:
     """Draw an index with probability proportional to its weight."""
-    left = uniform * weights.sum()
+    total = 0.0
+    for index in range(len(weights)):
+        total += weights[index]
+    left = uniform * total
     chosen = 0
     for index in range(len(weights)):
         if weights[index] > 0:
@@ -102,6 +109,7 @@ def _within(edges: Floats, gap: int, uniform: float) -> float:
     )
 
 
+@starts_in_python(lambda uniforms: uniforms.size * (3 + uniforms.shape[1] / 2), patience=1)
 @kernel
 def grow_trees(
     edges: Floats, masses: Floats, spans: Ints, overlaps: Floats, uniforms: Floats
@@ -132,6 +140,7 @@ def grow_trees(
     return offsets
 
 
+@starts_in_python(lambda offsets: 10 * len(offsets) + offsets.size, patience=1)
 @kernel
 def hop(offsets: Floats, edges: Floats, spans: Ints, overlaps: Floats, uniforms: Floats) -> Floats:
     """Move one class of each point past a log-uniform random number of its ties.
@@ -149,7 +158,7 @@ def hop(offsets: Floats, edges: Floats, spans: Ints, overlaps: Floats, uniforms:
         difference = offsets[point, j] - offsets[point, i]
         gap = np.searchsorted(edges[start + 1 : stop - 1], difference)
         n_gaps = stop - start - 1
-        step = int(np.exp(draws[2] * np.log(n_gaps / 2 + 1)))
+        step = int(math.exp(draws[2] * math.log(n_gaps / 2 + 1)))
         gap = min(max(gap + (step if draws[3] < 0.5 else -step), 0), n_gaps - 1)
         move = _within(edges, start + gap, draws[4]) - difference
         moves[point, mover] = move if mover == j else -move
