@@ -1,8 +1,9 @@
 """What a user waits for
 
-- Each command runs in a new process, on the demo's files. Its first run starts from an empty cache
-  of compiled kernels, and the later time is the median of three. "The imports" are those of
-  dask.array, xarray, zarr and numba.
+- Each command runs in a new process. `grid` and `skeleton` read the demo's file, and the others 300
+  synthetic rows: of three classes, or of two for `curve`. A first run starts from an empty cache of
+  compiled kernels. Each time is a median of three. "The imports" are those of dask.array, xarray,
+  zarr and numba.
 - The large file has 50,000 rows of 1,000 classes. A NumPy pass loads it and applies Bayes' rule.
 - `explore` works on the store of "Grids and stores", on Dask's threads. A time runs from setting a
   control to the finished HTML. There are 30 moves, of a random cost, prior or recall floor in turn,
@@ -41,12 +42,12 @@ COMMANDS = [
     "demo --out {new}",
     f"grid {SCORES} --out {{new}}",
     f"skeleton {SCORES} --points 1000 --out {{new}}",
-    f"tune {SCORES} --costs costs.csv",
-    f"auc {SCORES}",
+    "tune three.npy --target three_truth.npy --costs three_costs.csv",
+    "auc three.npy --target three_truth.npy",
+    "curve two.npy --target two_truth.npy",
 ]
-
-
 MOST_IMPORTS = {"grid": 1.8, "skeleton": 2.3}
+MOST_LATER_RUNS = {"demo": 2, "tune": 1.6, "auc": 1.6, "curve": 1.6}
 ONE_ROW = "import distroc; distroc.OperatingPoint.load('tuned.json').predict([[0.2, 0.3, 0.5]])"
 
 
@@ -54,6 +55,7 @@ def run() -> Iterator[Result]:
     with TemporaryDirectory() as place:
         folder = Path(place)
         _distroc("demo --out .", folder)
+        _write_small_files(folder)
         imports = seconds(partial(_python, folder, "-c", "import dask.array, xarray, zarr, numba"))
         for command in COMMANDS:
             yield from _first_and_later(command, folder, imports)
@@ -64,6 +66,14 @@ def run() -> Iterator[Result]:
         yield _multiple(work, one_row, plain, "the import of NumPy", 3.5)
         yield from many_classes(folder)
         yield _exploring(folder / "large.zarr")
+
+
+def _write_small_files(folder: Path) -> None:
+    for name, n_classes in (("two", 2), ("three", 3)):
+        truth, values = synthetic(300, n_classes)
+        np.save(folder / f"{name}.npy", values)
+        np.save(folder / f"{name}_truth.npy", truth)
+    pd.DataFrame(random_costs(3, 0)).to_csv(folder / "three_costs.csv")
 
 
 def _python(folder: Path, *arguments: str, **env: str) -> None:
@@ -85,11 +95,16 @@ def _multiple(work: str, ours: float, unit: float, name: str, most: float | None
 
 def _first_and_later(command: str, folder: Path, imports: float) -> Iterator[Result]:
     name = command.split()[0]
-    once = partial(_distroc, command, folder, NUMBA_CACHE_DIR=mkdtemp(dir=folder))
-    first = seconds(once, 1)
-    later = seconds(once, 3)
+    firsts = []
+    laters = []
+    for _ in range(3):
+        once = partial(_distroc, command, folder, NUMBA_CACHE_DIR=mkdtemp(dir=folder))
+        firsts.append(seconds(once, 1))
+        laters.append(seconds(once, 1))
+    first = statistics.median(firsts)
+    later = statistics.median(laters)
     yield _multiple(f"`distroc {name}`", later, imports, "the imports", MOST_IMPORTS.get(name))
-    yield _multiple("its first run", first, later, "a later one", None)
+    yield _multiple("its first run", first, later, "the second", MOST_LATER_RUNS.get(name))
 
 
 def _tune_in_place(folder: Path) -> None:

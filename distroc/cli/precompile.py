@@ -8,6 +8,7 @@ import distroc as dr
 from distroc.cli.output.text import say
 from distroc.kernels import first_run
 from distroc.kernels.arrays import Floats, Ints
+from distroc.kernels.ranking.ranks import range_cells
 
 
 class _Sample(NamedTuple):
@@ -45,8 +46,10 @@ def compile_kernels() -> None:
             step(sample)
     say("Compiling the kernels for many classes, and for classifiers.")
     many = _Sample.draw(8, 500)
-    dr.roc_skeleton(many.scores, n_points=200).volume()
-    dr.ClosedFormClassifier().fit(many.values, many.truth).predict_proba(many.values)
+    skeleton = dr.roc_skeleton(many.scores, n_points=200)
+    skeleton.volume()
+    skeleton.volume(hull=True)
+    dr.ClosedFormClassifier().fit(many.values, many.truth).predict(many.values)
 
 
 def _rank(sample: _Sample) -> None:
@@ -55,7 +58,8 @@ def _rank(sample: _Sample) -> None:
     dr.vus(sample.marker)
     is_first = sample.truth == 0
     column = sample.values[:, 0]
-    for by in (None, np.arange(len(column)) // 30):
+    range_cells(column.copy(), np.zeros(1))  # which only rows beyond one worker's memory need
+    for by in (None, np.arange(len(column)) % (len(column) // 31)):
         dr.roc_auc_score(is_first, column, sample_weight=sample.weights, by=by)
         dr.roc_auc_score(is_first, column, sample_weight=sample.weights, by=by, max_fpr=0.5)
         dr.average_precision_score(is_first, column, sample_weight=sample.weights, by=by)
@@ -89,11 +93,14 @@ def _tune(sample: _Sample) -> None:
 
 def _count(sample: _Sample) -> None:
     two_classes = dr.Scores(sample.truth == 0, sample.values[:, 0], sample_weight=sample.weights)
-    surfaces = [dr.roc_grid(sample.scores, resolution=size) for size in (5, 101)]
-    surfaces.append(dr.roc_grid(two_classes))
-    surfaces.append(dr.roc_grid(sample.marker, resolution=5))
-    surfaces.append(dr.roc_skeleton(sample.scores, n_points=100))
-    for surface in surfaces:
+    uneven = [0.1, 1, 2, 3]
+    for surface in [
+        dr.roc_grid(sample.scores, resolution=101),
+        dr.roc_grid(sample.scores, axes=[uneven, uneven]),
+        dr.roc_grid(two_classes, axes=[uneven]),
+        dr.roc_skeleton(sample.marker, n_points=20),
+        dr.roc_skeleton(sample.scores, n_points=100),
+    ]:
         surface.best(metric="accuracy")
         surface.pareto()
         surface.volume()
