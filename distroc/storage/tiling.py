@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -64,6 +65,7 @@ class Tiling:
         return math.prod(count_tiles(self.shape, self.chunk))
 
 
+@lru_cache(maxsize=64)  # a long axis takes thousands of steps, and a front asks each time
 def split(shape: Shape, unit: Shape, most_points: int) -> Shape:
     """Find near-cubic edges, in whole units, for even tiles of at most `most_points`."""
     n_units = count_tiles(shape, unit)

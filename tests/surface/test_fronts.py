@@ -143,7 +143,7 @@ def test_other_slices_have_their_own_results(tmp_path):
 
 
 @pytest.mark.parametrize("most", [1, 10**6])
-def test_every_stage_runs_to_its_end(most, small_tiles, monkeypatch, request):
+def test_every_stage_runs_to_its_end(most, small_tiles, monkeypatch):
     monkeypatch.setattr("distroc.surface.analysis.volume._most_gathered", lambda *_: most)
     monkeypatch.setattr("distroc.surface.analysis.volume.SET_RAYS", 16)
     surface = dr.roc_grid(dr.Scores(*oracles.noisy_scores(30, 3)), resolution=25)
@@ -155,6 +155,7 @@ def test_every_stage_runs_to_its_end(most, small_tiles, monkeypatch, request):
     assert all(done == list(range(total + 1)) for (_, total), done in steps.items())
 
 
+@pytest.mark.slow
 def test_stages_are_followed_on_a_cluster(client, small_tiles):
     surface = dr.roc_grid(dr.Scores(*oracles.noisy_scores(30, 3)), resolution=15)
     ended = []

@@ -12,11 +12,13 @@ import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints, flat_points
 from distroc.parallel import lazy
+from distroc.parallel.threads import map_in_threads
 from distroc.storage.tiling import Region
 from distroc.surface.points import Points
 from distroc.surface.sources.base import Source
 
 _WAVE_BLOCKS = lazy.WAVE_TASKS // 2
+_PROBES_PER_THREAD = 2**12  # at a time
 
 
 def draw_rays(n_classes: int, n_rays: int, random: np.random.Generator) -> Floats:
@@ -61,21 +63,34 @@ class BestPerProbe:
 
 
 def best_recalls(
-    recalls: Floats, factors: Floats, *, linear: bool, floors: Floats | None = None
+    recalls: Floats,
+    factors: Floats,
+    *,
+    linear: bool,
+    floors: Floats | None = None,
+    in_threads: bool = False,
 ) -> tuple[Floats, Ints]:
     """Find each probe's highest utility, and the index of the row of `recalls` that has it.
 
     A probe is a row of `factors`, of shape (n_probes, C). A point's utility is the sum of
     `factors * recalls` if `linear`, and otherwise their minimum: how far it reaches along the ray
     `1 / factors`. A probe for which no point beats its floor gets that floor, and any index.
+    `in_threads` shares the probes among threads, for a caller that is not a task itself.
     """
     from distroc.kernels.geometry.dominance import Tree
 
     if floors is None:
         floors = np.full(len(factors), -np.inf)
     tree = Tree.of(recalls.T, np.arange(len(recalls)))
-    utilities, leaves = tree.best(factors, floors, linear=linear)
-    return utilities, tree.ranks[leaves]
+
+    def search(probes: slice) -> tuple[Floats, Ints]:
+        return tree.best(factors[probes], floors[probes], linear=linear)
+
+    starts = range(0, len(factors), _PROBES_PER_THREAD)
+    parts = [slice(start, start + _PROBES_PER_THREAD) for start in starts]
+    results = map_in_threads(search, parts) if in_threads else [search(slice(None))]
+    utilities, places = map(np.concatenate, zip(*results, strict=True))
+    return utilities, tree.ranks[places]
 
 
 def find_best_per_probe(

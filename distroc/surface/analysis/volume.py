@@ -8,7 +8,7 @@ import numpy as np
 
 from distroc.errors import LimitError
 from distroc.estimate import Estimate, normal_quantile, undefined
-from distroc.kernels.arrays import Array, Floats
+from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.geometry.fronts import front_indices, unbeaten_by_neighbours
 from distroc.limits import MAX_HULL_CLASSES
 from distroc.parallel import lazy
@@ -100,7 +100,8 @@ def _probe_surface(
     """Find each probe's best point: in the front that was gathered, and in the other blocks."""
     if len(front) == 0:  # it was too large to gather, and the origin is under every surface
         front = np.zeros((1, len(support)))
-    best = _probe_recalls(front, factors, linear)
+    found = best_recalls(front, factors, linear=linear, in_threads=True)
+    best = _best_per_probe(front, *found, linear)
     on_done = stage("Measuring", len(unread_blocks))
     for wave in _waves(unread_blocks):
         judge = partial(_probe_block, support, factors, linear, best.utilities)
@@ -108,10 +109,9 @@ def _probe_surface(
     return best
 
 
-def _probe_recalls(
-    recalls: Floats, factors: Floats, linear: bool, floors: Floats | None = None
+def _best_per_probe(
+    recalls: Floats, utilities: Floats, indices: Ints, linear: bool
 ) -> BestPerProbe:
-    utilities, indices = best_recalls(recalls, factors, linear=linear, floors=floors)
     # Only the hull needs the points themselves.
     winners = recalls[indices] if linear else np.empty((len(utilities), 0))
     return BestPerProbe(utilities, winners)
@@ -122,7 +122,9 @@ def _probe_block(
 ) -> BestPerProbe:
     hits = hits_of(counts)
     hits = hits.take(unbeaten_by_neighbours(hits, counts.shape[2:]), axis=1)
-    return _probe_recalls(recalls_of(hits, support), factors, linear, floors)
+    recalls = recalls_of(hits, support)
+    found = best_recalls(recalls, factors, linear=linear, floors=floors)
+    return _best_per_probe(recalls, *found, linear)
 
 
 def _waves(blocks: Sequence[Region]) -> Iterator[Sequence[Region]]:
