@@ -41,7 +41,7 @@ def front_indices(keys: Array, shape: Sequence[int] = (), penalties: Array | Non
 
 def ranks_of(indices: Ints, penalties: Array) -> Array:
     """Combine each point's penalty and index into one number. Of equal points, the lowest wins."""
-    return (penalties.astype(np.uint64) << INDEX_BITS) | indices.astype(np.uint64)
+    return np.asarray((penalties.astype(np.uint64) << INDEX_BITS) | indices.astype(np.uint64))
 
 
 def unbeaten_by_neighbours(
