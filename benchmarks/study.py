@@ -12,20 +12,28 @@ it, and ours includes writing the store and all seven measures.
   thyroid, pima and heart; three cost matrices; and all rules but `risk`. The loop is one
   `cross_val_score` of the tuner, or of the plain model, for each combination. Both sides use all
   cores and `effort=0.01`, and must give the same losses.
+- A seventh data set is added to a copy of a finished study of six, and is run alone into a new
+  store. The closed-form study is that of the first row. The study of decisions has 2,000 rows in
+  each data set, logistic regression and a forest, two rules and five folds.
+- Fits are counted on that study of decisions with one data set, the inner fits for tuning included.
 """
 
 import os
+import shutil
+import statistics
 from collections.abc import Iterator
 from functools import partial
 from itertools import count, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 from dask.callbacks import Callback
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import matthews_corrcoef
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -45,6 +53,15 @@ from benchmarks.harness import (
 )
 
 RIDGES = np.logspace(-6, 2, 20)
+CLOSED_FORM = {"kind": "classifiers", "criterion": ["lse", "ter"], "n_hidden": 200, "ridge": RIDGES}
+DECISIONS = {
+    "kind": "decisions",
+    "model": [
+        {"name": "logistic", "estimator": "logistic"},
+        {"name": "forest", "estimator": "forest", "params": {"n_estimators": 10}},
+    ],
+    "goal": [{"name": "cheap", "costs": [[0, 1], [5, 0]]}],
+}
 
 
 def run() -> Iterator[Result]:
@@ -52,6 +69,9 @@ def run() -> Iterator[Result]:
         yield _against_grid_search(Path(place))
         if DATA.is_dir():
             yield _against_a_loop(Path(place))
+        yield _seventh_data_set(Path(place), CLOSED_FORM, 20_000)
+        yield _seventh_data_set(Path(place), DECISIONS, 2_000)
+        yield _with_kept_scores(Path(place), 2_000)
         (small, _), _ = in_new_process(_large_cube, Path(place), 1, 25)
         (large, time_s), peak = in_new_process(_large_cube, Path(place), 10, 250)
     yield Result(
@@ -72,10 +92,9 @@ def dataset(folder: Path, n_rows: int, seed: int) -> dict[str, str]:
 
 def _against_grid_search(folder: Path) -> Result:
     data, numbers = dataset(folder, 20_000, 0), count()
-    spec = {"kind": "classifiers", "criterion": ["lse", "ter"], "n_hidden": 200, "ridge": RIDGES}
 
     def ours():
-        return dr.run_study(spec | {"dataset": [data]}, folder / f"{next(numbers)}.zarr")
+        return dr.run_study(CLOSED_FORM | {"dataset": [data]}, folder / f"{next(numbers)}.zarr")
 
     def theirs(alphas=RIDGES):
         table = pd.read_csv(data["path"])
@@ -95,6 +114,62 @@ def _against_grid_search(folder: Path) -> Result:
     np.testing.assert_allclose(best, theirs(RIDGES[:1]), atol=1e-3)
     work = "20,000 rows, 200 units, 10 folds, 2 criteria × 20 ridges"
     return speedup(work, seconds(ours), seconds(theirs, 1), "`GridSearchCV`", 50)
+
+
+def _seventh_data_set(folder: Path, spec: dict, n_rows: int) -> Result:
+    datasets = [dataset(folder, n_rows, seed) for seed in range(7)]
+    six = folder / f"six-{spec['kind']}.zarr"
+    dr.run_study(spec | {"dataset": datasets[:6]}, six)
+    alone = []
+    added = []
+    for number in range(5):
+        grown = shutil.copytree(six, six.with_suffix(f".grown-{number}"))
+        add = partial(dr.run_study, spec | {"dataset": datasets}, grown, extend=True)
+        new = six.with_suffix(f".new-{number}")
+        added.append(seconds(add, 1))
+        alone.append(seconds(partial(dr.run_study, spec | {"dataset": datasets[6:]}, new), 1))
+    alone_s = statistics.median(alone)
+    added_s = statistics.median(added)
+    return Result(
+        f"{spec['kind']}: adding a seventh data set to a study of six",
+        f"{added_s / alone_s:.2f}× that data set alone "
+        f"({duration(added_s)} against {duration(alone_s)})",
+        "≤ 1.5×",
+        added_s <= 1.5 * alone_s,
+    )
+
+
+def _with_kept_scores(folder: Path, n_rows: int) -> Result:
+    def count_fits(spec: dict, **options) -> int:
+        fits = []
+        with (
+            patch.object(LogisticRegression, "fit", _counted(LogisticRegression.fit, fits)),
+            patch.object(RandomForestClassifier, "fit", _counted(RandomForestClassifier.fit, fits)),
+        ):
+            cube = dr.run_study(spec, folder / "kept.zarr", keep_scores=True, **options)
+        assert cube.attrs["n_failed"] == 0
+        return len(fits)
+
+    spec = DECISIONS | {"dataset": [dataset(folder, n_rows, 0)]}
+    at_first = count_fits(spec)
+    spec["goal"] = [*spec["goal"], {"name": "balanced", "metric": "balanced_accuracy"}]
+    for_goal = count_fits(spec, extend=True)
+    measures = {"mcc": lambda y_true, decisions, _: matthews_corrcoef(y_true, decisions)}
+    for_measure = count_fits(spec, measures=measures, extend=True)
+    return Result(
+        "a new goal, and then a new measure, with `keep_scores=True`",
+        f"{for_goal} and {for_measure} fits, against {at_first} in the first run",
+        "no model is fitted",
+        at_first > 0 and for_goal == for_measure == 0,
+    )
+
+
+def _counted(fit, fits: list):
+    def counting(model, *arguments, **options):
+        fits.append(type(model))
+        return fit(model, *arguments, **options)
+
+    return counting
 
 
 def _cost(costs: np.ndarray, is_bayes: bool, model, X, y) -> float:

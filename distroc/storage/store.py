@@ -22,6 +22,7 @@ FORMAT = 1
 SLICED_FORMAT = 2  # of a surface with dimensions, which a reader of format 1 would misread
 
 EARLIER = "earlier_"  # with a number, it names a copy of what the store held before
+KEPT_SCORES = "kept_scores"  # a folder of a study, which lasts as long as those copies do
 ROOT = "zarr.json"
 
 
@@ -185,7 +186,11 @@ class Store:
             self._put(earlier | {"fingerprint": None, "complete": False})
             self.delete([name for name in self.folder.names() if name in earlier["members"]])
             if not keep_earlier:
-                self.delete(self.earlier_names())
+                self.delete([KEPT_SCORES, *self.earlier_names()])
+        self.describe(attributes)
+
+    def describe(self, attributes: Mapping[str, Any]) -> None:
+        """Mark the store as this job's, and unfinished, in one write. Its arrays stay."""
         identity = {"distroc_format": FORMAT, "fingerprint": self.fingerprint, "complete": False}
         self._put({**identity, **attributes})
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distroc.data.labels import label_array
-from distroc.errors import DistrocError, InputError, StoreError, warn
-from distroc.kernels.arrays import Array, Floats
+from distroc.errors import InputError, StoreError, warn
+from distroc.kernels.arrays import Array
 from distroc.parallel import lazy
 from distroc.storage.array import REPAIR
 from distroc.storage.block_writer import (
@@ -23,51 +22,18 @@ from distroc.storage.block_writer import (
     recorded_blocks,
     require_records,
 )
-from distroc.storage.location import Location, PathOrUrl, StorageOptions
+from distroc.storage.location import Location, PathOrUrl, StorageOptions, without_credentials
 from distroc.storage.store import Store, read_attributes
 from distroc.storage.tiling import Region, Shape, Tiling, shape_of, tile_sizes
+from distroc.study.cells import NOT_RUN, Cells
 from distroc.study.read_spec import migrated, parse_spec
+from distroc.study.selection import FUNCTION
 from distroc.study.spec import SCALINGS, ClassifiersSpec, DecisionsSpec, Spec
 
 if TYPE_CHECKING:
     import xarray as xr
 
-NOT_RUN = "not run"
-_MOST_ERROR_LENGTH = 400
 ERROR = "error"
-
-
-@dataclass
-class Cells:
-    """The results within one block, over its other dimensions. A done cell has an empty error."""
-
-    values: dict[str, Floats]
-    errors: Array
-
-    @classmethod
-    def blank(cls, spec: Spec) -> Cells:
-        shape = [len(axis) for dim, axis in spec.axes().items() if dim not in spec.block_dims]
-        values = {name: np.full(shape, np.nan) for name in spec.variables}
-        return cls(values, np.full(shape, NOT_RUN, dtype=object))
-
-    def is_done(self, index: Any = ...) -> bool:
-        return not np.any(self.errors[index] != "")
-
-    def put(self, index: Any, values: Mapping[str, Any]) -> None:
-        """Record results. Cells that are done already keep their values."""
-        for name, array in self.values.items():
-            array[index] = np.where(self.errors[index] == "", array[index], values[name])
-        self.errors[index] = ""
-
-    @contextmanager
-    def attempt(self, index: Any = ...) -> Iterator[None]:
-        """Catch any error, and record it in those of these cells that are not done."""
-        try:
-            yield
-        except Exception as error:
-            kind = "" if isinstance(error, DistrocError) else f"{type(error).__name__}: "
-            message = f"{kind}{error}"[:_MOST_ERROR_LENGTH]
-            self.errors[index] = np.where(self.errors[index] == "", "", message).tolist()
 
 
 @dataclass(frozen=True)
@@ -111,7 +77,7 @@ class Cube:
         return [(name, region) for name in (*self.variables, ERROR)]
 
     def _values(self, _: Tiling, cells: Cells) -> Sequence[Array]:
-        arrays = [*(cells.values[name] for name in self.variables), cells.errors]
+        arrays = [*(cells.values[name] for name in self.variables), cells.stored_errors()]
         return [array.reshape(self._chunk) for array in arrays]
 
     def lay_out(self) -> None:
@@ -122,17 +88,23 @@ class Cube:
         shape = [len(axis) for axis in axes.values()]
         chunks = self._chunk
         for name in self.variables:  # NaN is a failed cell's value, so it cannot be the fill
-            options = {
-                "chunks": chunks,
-                "fill_value": -np.inf,
-                "attributes": self._attributes_of(name),
-            }
-            self.store.require(name, list(axes), shape, np.float64, **options)
+            attributes = self._attributes_of(name)
+            options = {"chunks": chunks, "fill_value": -np.inf, "attributes": attributes}
+            array = self.store.require(name, list(axes), shape, np.float64, **options).array
+            if FUNCTION in attributes and dict(array.attrs) != attributes:  # a new direction
+                self.store.hold()
+                array.attrs.put(attributes)
         self.store.require(ERROR, list(axes), shape, str, chunks=chunks, fill_value=NOT_RUN)
         require_records(self.store, self.tiling)
 
     def _attributes_of(self, name: str) -> dict[str, Any]:
         """Return a variable's attributes. They are numbers, since netCDF has no booleans."""
+        for measure in self.spec.own_measures:
+            if measure.name == name:
+                attributes = {"long_name": name, FUNCTION: measure.fingerprint}
+                if measure.lower_is_better is None:
+                    return attributes
+                return attributes | {"lower_is_better": int(measure.lower_is_better)}
         if not isinstance(self.spec, DecisionsSpec) or name == ERROR:
             return {}
         return {"long_name": name, "lower_is_better": int(self.spec.measures[name])}
@@ -159,15 +131,21 @@ class Cube:
     def n_failed(self, block: Region) -> int:
         return int((self.read(ERROR, block) != "").sum())
 
+    def first_failure(self, block: Region) -> str:
+        """Name a block's first failed cell, and its error."""
+        errors = self.read(ERROR, block)
+        index = tuple(np.argwhere(errors != "")[0])
+        places = zip(self.spec.axes().items(), self._region(block), index, strict=True)
+        cell = ", ".join(f"{dim}={axis[span][at]!r}" for (dim, axis), span, at in places)
+        return f"({cell}): {without_credentials(errors[index], errors[index])}"
+
     def earlier_cells(self, block: Region) -> Cells:
         """Read the cells that an earlier run left, so that only its failures are tried again."""
         cells = Cells.blank(self.spec)
         if self.writer.is_whole(block):
-            for name in (*self.variables, ERROR):
-                array = cells.values.get(name, cells.errors)
-                array[...] = self.read(name, block).reshape(array.shape)
-            for array in cells.values.values():  # a killed retry may have written only its values
-                array[cells.errors != ""] = np.nan
+            shape = cells.errors.shape
+            values = {name: self.read(name, block).reshape(shape) for name in self.variables}
+            cells.restore(values, self.read(ERROR, block).reshape(shape))
         return cells
 
     def to_xarray(self) -> xr.Dataset:
@@ -284,8 +262,13 @@ def open_cube(store: Store) -> xr.Dataset:
         {dim: tuple(axis) for dim, axis in cube.spec.axes().items()}, RECORDS_ARRAY
     )
     if attributes["n_failed"]:
+        outcome = "failed, and are NaN"
+        if cube.spec.own_measures:
+            outcome = "failed as a whole or in a measure, and what failed is NaN"
+        first = attributes.get("first_failure")
         warn(
-            f"{attributes['n_failed']:,} of {cube.spec.n_cells:,} cells failed, and are NaN. The "
-            "variable 'error' tells why, and running the study again retries them."
+            f"{attributes['n_failed']:,} of {cube.spec.n_cells:,} cells {outcome}. The variable "
+            "'error' tells why, and running the study again retries them."
+            + (f" The first is {first}" if first else "")
         )
     return cube.to_xarray()

@@ -1,8 +1,11 @@
 """A study's data sets. Tasks read the files, so the driver never holds or ships them."""
 
+import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from importlib.metadata import version
 from operator import attrgetter
 from typing import Any
 
@@ -11,8 +14,9 @@ import pandas as pd
 
 from distroc.data.labels import label_array
 from distroc.data.scores import Scores, rows_of
-from distroc.errors import DistrocWarning, InputError, LimitError, collecting, warn
+from distroc.errors import DistrocError, DistrocWarning, InputError, LimitError, collecting, warn
 from distroc.io.formats.text import sorted_labels
+from distroc.io.paths import locate
 from distroc.io.read_features import FeatureTable, read_features
 from distroc.io.read_scores import read_column, read_scores
 from distroc.kernels.arrays import Array, Floats, Ints
@@ -20,10 +24,11 @@ from distroc.limits import MAX_DATA_SET_CELLS
 from distroc.parallel import lazy
 from distroc.storage.location import StorageOptions
 from distroc.storage.store import fingerprint
-from distroc.study.goals import read_goals
+from distroc.study.goals import as_for_data_set, read_goals
 from distroc.study.spec import DataSpec, DecisionData, Spec
 
 _KEPT_CELLS = 2**24  # of all data sets, between their check and their use
+_READERS = ("distroc", "pandas", "pyarrow")
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class StudyData:
             "scores": {model: fingerprint(kind, values) for model, values in self.scores.items()},
             "goals": {name: fingerprint(keywords) for name, keywords in self.goals.items()},
         }
-        return {"fingerprint": fingerprint(parts)} | facts | parts
+        return {"fingerprint": fingerprint(parts)} | facts | parts | {"table": rows["table"]}
 
     def __sizeof__(self) -> int:
         return self.table.features.nbytes + sum(values.nbytes for values in self.scores.values())
@@ -85,23 +90,37 @@ class _Inspection:
     facts: dict[str, Any]
     warnings: list[DistrocWarning]
     data: StudyData | None  # a large one is read again when it is needed
+    source: str | None = None  # see `_source_of`
 
 
 class DataSets:
-    """Every file is read and checked before any work."""
+    """Every file is read and checked before any work.
 
-    def __init__(self, spec: Spec, storage_options: StorageOptions = None) -> None:
+    `known` has the facts of data sets that an earlier run checked, by their source. Such a one is
+    only hashed, and is parsed if a block needs it.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        storage_options: StorageOptions = None,
+        known: Mapping[str, dict[str, Any]] | None = None,
+    ) -> None:
         most_cells = _KEPT_CELLS // len(spec.dataset)
+        recall = partial(_recall_or_inspect, known or {})
         inspections = lazy.persist(
-            lazy.call("inspect", _inspect, spec, data, storage_options, most_cells)
+            lazy.call("inspect", recall, spec, data, storage_options, most_cells)
             for data in spec.dataset
         )
-        summary = attrgetter("facts", "warnings")
+        summary = attrgetter("facts", "warnings", "source")
         summaries = lazy.compute(lazy.call("facts", summary, kept) for kept in inspections)
         self.facts: dict[str, dict[str, Any]] = {}
+        self.sources: dict[str, str] = {}
         distinct_warnings = {}
-        for data, (facts, warnings) in zip(spec.dataset, summaries, strict=True):
+        for data, (facts, warnings, source) in zip(spec.dataset, summaries, strict=True):
             self.facts[data.name] = facts
+            if source:
+                self.sources[data.name] = source
             distinct_warnings.update({str(warning): warning for warning in warnings})
         for warning in distinct_warnings.values():
             warn(warning, category=type(warning))
@@ -113,6 +132,51 @@ class DataSets:
             lazy.call("read", _contents, spec, data, storage_options, kept)
             for data, kept in zip(spec.dataset, inspections, strict=True)
         ]
+
+
+def _recall_or_inspect(
+    known: Mapping[str, dict[str, Any]],
+    spec: Spec,
+    data: DataSpec,
+    options: StorageOptions,
+    most_cells: float,
+) -> _Inspection:
+    source = _source_of(spec, data, options)
+    if source in known:
+        return _Inspection(known[source], [], None, source)
+    inspection = _inspect(spec, data, options, most_cells)
+    # A data set with warnings is read every time, so that they are given every time.
+    if inspection.warnings or _source_of(spec, data, options) != source:
+        return inspection
+    return replace(inspection, source=source)
+
+
+def _source_of(spec: Spec, data: DataSpec, options: StorageOptions) -> str | None:
+    """Hash all that a data set's facts come from: its files' bytes, and how they are read."""
+    digest = partial(_digest_files, options=options)
+    try:
+        goals = [as_for_data_set(goal, data).with_paths(digest) for goal in spec.goals()]
+        parts = [dict(part) for part in (data.with_paths(digest), *goals)]
+    except DistrocError:  # reading it will tell what is wrong
+        return None
+    rules = spec.axes().get("rule")
+    return fingerprint({"parts": parts, "rules": rules, "readers": _reader_versions()})
+
+
+def _digest_files(path: str, options: StorageOptions) -> str:
+    """Hash the files of one table, with their names, which may hold formats and columns."""
+    table = locate(path, options)
+    digests = []
+    for file in table.split():
+        with file.open() as opened:
+            digest = hashlib.file_digest(opened, "sha256").hexdigest()
+        digests.append([file.paths[0].removeprefix(table.root), digest])
+    return fingerprint({"files": digests})
+
+
+@cache
+def _reader_versions() -> list[str]:
+    return [version(name) for name in _READERS]
 
 
 def _inspect(spec: Spec, data: DataSpec, options: StorageOptions, most_cells: float) -> _Inspection:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from distroc.display import Block, Table
 from distroc.storage.location import without_credentials
-from distroc.study.selection import defaults_of, is_of_decisions, select
+from distroc.study.selection import defaults_of, is_of_decisions, own_measures_of, select
 from distroc.study.spec import FIXED_RULES
 from distroc.study.statistics import TIE, means_of, ranks_of, utilities_of
 
@@ -46,6 +46,7 @@ class Summary:
     values: xr.DataArray
     over: str
     scope: str = ""  # such as " for the goal screening"
+    is_ranked: bool = True
 
     @classmethod
     def of(
@@ -61,6 +62,17 @@ class Summary:
             variable = "held_out_volume"
         values, over = select(cube, variable, over, choose=True, lower_is_better=lower_is_better)
         return cls(cube, values, over, scope)
+
+    @classmethod
+    def of_measure(cls, cube: xr.Dataset, name: str, over: str | None, scope: str) -> Summary:
+        """Compare by a user's measure. Without a direction, nothing is chosen or ranked."""
+        if "lower_is_better" in cube[name].attrs:
+            return cls.of(cube, name, over, scope)
+        values, over = select(cube, name, over, choose=False, needs_direction=False)
+        values.attrs["notes"].append(
+            f"Nothing says which way {name} is better, so it is not ranked."
+        )
+        return cls(cube, values, over, scope, is_ranked=False)
 
     @property
     def variable(self) -> str:
@@ -96,15 +108,32 @@ class Summary:
         rows = [["data set", *self.means.columns]]
         for name, means in self.means.iterrows():
             rows.append([name, *(decimals(mean, 4) for mean in means)])
+        caption = f"Mean {self.variable} of each {self.over}{self.scope}"
+        if not self.is_ranked:
+            return [Table(rows, caption), *self.notes]
         rows.append(self.rank_row())
         shades: list[list[float]] = (0.4 * self.is_best.to_numpy()).tolist()
         shades.append([])  # the ranks are not shaded
-        caption = f"Mean {self.variable} of each {self.over}{self.scope}"
         return [Table(rows, caption, shades), *self.notes]
 
 
 def summaries(cube: xr.Dataset) -> list[Summary]:
     """Return a study's comparisons, the main one first. Goals and numbers of points stay apart."""
+    comparisons = _built_in_summaries(cube)
+    apart = "goal" if is_of_decisions(cube) else "n_points"
+    for name in own_measures_of(cube):
+        for part, scope in _parts(cube, apart):
+            comparisons += [Summary.of_measure(part, name, dim, scope) for dim in _compared(part)]
+    return comparisons
+
+
+def _compared(cube: xr.Dataset) -> list[str]:
+    """Name the dimensions along which a summary compares."""
+    varied = [dim for dim in ("model", "rule") if cube.sizes.get(dim, 1) > 1]
+    return varied or [defaults_of(cube)[1]]
+
+
+def _built_in_summaries(cube: xr.Dataset) -> list[Summary]:
     comparisons = []
     if is_of_decisions(cube):
         for part, scope in _parts(cube, "goal"):
@@ -132,8 +161,7 @@ def _parts(cube: xr.Dataset, dim: str) -> list[tuple[xr.Dataset, str]]:
 def _summaries_of_goal(cube: xr.Dataset, scope: str) -> list[Summary]:
     """Compare the models and the rules by loss, and the rules by the constraints that they meet."""
     cube = cube[["loss", "constraints_met"]].compute()
-    varied = [dim for dim in ("model", "rule") if cube.sizes.get(dim, 1) > 1]
-    varied = varied or [defaults_of(cube)[1]]
+    varied = _compared(cube)
     by_loss = {dim: Summary.of(cube, "loss", dim, scope) for dim in varied}
     missed = cube["constraints_met"] == 0
     if not missed.any() or "rule" not in cube.dims:
@@ -148,11 +176,14 @@ def _summaries_of_goal(cube: xr.Dataset, scope: str) -> list[Summary]:
 
 
 def describe_failures(failures: Sequence[Mapping[str, Any]], most: int) -> list[Block]:
-    lines: list[Block] = [
-        f"{failure['n_cells']:,} cell(s) of {failure['dataset']} failed: "
-        + without_credentials(failure["error"], failure["error"])
-        for failure in failures[:most]
-    ]
+    lines: list[Block] = []
+    for failure in failures[:most]:
+        reason = without_credentials(failure["error"], failure["error"]).replace("\n", " ")
+        cell = ", ".join(f"{dim} {value}" for dim, value in failure["first_cell"].items())
+        lines.append(
+            f"{failure['n_cells']:,} cell(s) of {failure['dataset']} failed: {reason}"
+            + (f" (first at {cell})" if cell else "")
+        )
     if len(failures) > most:
         lines.append(f"There are {len(failures) - most:,} more reasons.")
     return lines

@@ -1,7 +1,8 @@
 """Grows a store to a changed spec.
 
-The store's arrays are first copied into a folder within it. Only then is it laid out anew, and each
-block takes from such copies the cells whose inputs are the same. So a kill loses nothing.
+If the spec only appends blocks, the arrays are enlarged, and the old chunks stay where they are.
+Otherwise the arrays are first copied into a folder within the store. Only then is it laid out anew,
+and each block takes from such copies the cells whose inputs are the same. So a kill loses nothing.
 """
 
 import json
@@ -20,22 +21,40 @@ from distroc.parallel.threads import stage
 from distroc.storage.block_writer import recorded_blocks
 from distroc.storage.store import EARLIER, ROOT, Store, read_attributes
 from distroc.storage.tiling import Region, corner_of
-from distroc.study.cube import Cells, Cube
+from distroc.study.cells import Cells
+from distroc.study.cube import Cube
 from distroc.study.spec import Spec
 
 _FILES_PER_TASK = 200
+_OF_OLD_BLOCKS = ("versions", "has_all_scores")  # attributes that hold as long as those blocks stay
 
 
-def make_room(stored: Cube, identity: str, attributes: Mapping[str, Any]) -> Store:
-    """Claim the store, copy its arrays aside, and empty it of all but such copies."""
+def make_room(
+    stored: Cube, spec: Spec, identity: str, attributes: Mapping[str, Any]
+) -> tuple[Store, list[Region]]:
+    """Claim the store for a new spec. Return it, and the blocks that are known to be finished."""
     old = stored.store
     store = Store.claim(old.location, old.fingerprint, old.attributes(), overwrite=False)
     store.hold()
-    if recorded_blocks(store):
-        _copy_aside(store)
-    store = replace(store, fingerprint=identity)
-    store.reset(attributes, keep_earlier=True)
-    return store
+    found = store.attributes()
+    before = CubeWithData(stored, found["data"])
+    after = CubeWithData(Cube(store, spec, tuple(spec.variables)), attributes["data"])
+    successor = replace(store, fingerprint=identity)
+
+    if not after.appends_to(before):
+        if recorded_blocks(store):
+            _copy_aside(store)
+        successor.reset(attributes, keep_earlier=True)
+        return successor, []
+
+    # The arrays grow first, so that they are never too small for the spec that the store names.
+    store.update(complete=False)
+    after.cube.lay_out()
+    successor.describe(
+        {**attributes, **{key: found[key] for key in _OF_OLD_BLOCKS if key in found}}
+    )
+    is_flawless = found["complete"] and not found["n_failed"]
+    return successor, stored.tiling.blocks() if is_flawless else []
 
 
 def _copy_aside(store: Store) -> None:
@@ -94,16 +113,41 @@ class CubeWithData:
                 continue
             old_block = tuple(slice(start, start + 1) for start in old_corner)
             within_block = [old_positions[dim] for dim in inputs if dim not in block_dims]
-            _copy_done_cells(earlier.cube.earlier_cells(old_block), cells, within_block)
+            measures = _functions(self.cube.spec) & _functions(earlier.cube.spec)
+            old_cells = earlier.cube.earlier_cells(old_block)
+            _copy_done_cells(old_cells, cells, within_block, [name for name, _ in measures])
+
+    def appends_to(self, earlier: "CubeWithData") -> bool:
+        """Tell whether each block of the earlier cube is a block of this one, at the same place."""
+        spec = self.cube.spec
+        if (
+            set(self.cube.variables) != set(earlier.cube.variables)
+            or _functions(spec) != _functions(earlier.cube.spec)
+            or self.data_keys[: len(earlier.data_keys)] != earlier.data_keys
+        ):
+            return False
+        for dataset in range(len(earlier.data_keys)):
+            inputs = self.inputs(dataset)
+            for dim, old_axis in earlier.inputs(dataset).items():
+                axis = inputs[dim][: len(old_axis)] if dim in spec.block_dims else inputs[dim]
+                if axis != old_axis:
+                    return False
+        return True
 
     def covers(self, earlier: "CubeWithData") -> bool:
         """Tell whether this cube has a place for every cell of the earlier one."""
+        if not _functions(earlier.cube.spec) <= _functions(self.cube.spec):
+            return False
         for old_dataset, key in enumerate(earlier.data_keys):
             old_inputs = earlier.inputs(old_dataset)
             candidates = (self.inputs(dataset) for dataset in self.datasets_with(key))
             if not any(_includes(inputs, old_inputs) for inputs in candidates):
                 return False
         return True
+
+
+def _functions(spec: Spec) -> set[tuple[str, str]]:
+    return {(measure.name, measure.fingerprint) for measure in spec.own_measures}
 
 
 def _positions(wanted: list[str], available: list[str]) -> Ints:
@@ -116,15 +160,24 @@ def _includes(inputs: Mapping[str, list[str]], others: Mapping[str, list[str]]) 
     return all(set(axis) <= set(inputs[dim]) for dim, axis in others.items())
 
 
-def _copy_done_cells(old: Cells, new: Cells, old_positions: list[Ints]) -> None:
-    """Copy finished cells. `old_positions` maps each axis of `new` to `old`, with -1 for none."""
+def _copy_done_cells(
+    old: Cells, new: Cells, old_positions: list[Ints], measures: list[str]
+) -> None:
+    """Copy finished cells, with those of the user's `measures` that they have.
+
+    `old_positions` maps each axis of `new` to `old`, with -1 for none.
+    """
     in_old = np.ix_(*(positions[positions >= 0] for positions in old_positions))
     in_new = np.ix_(*(positions >= 0 for positions in old_positions))
-    is_done = old.errors[in_old] == ""
-    is_copied = np.zeros(new.errors.shape, bool)
-    is_copied[in_new] = is_done
-    values = {name: array[in_old][is_done] for name, array in old.values.items()}
-    new.put(is_copied, dict.fromkeys(new.values, np.nan) | values)
+    built_in = [name for name in new.values if name not in new.measure_errors]
+    groups = [(old.errors, built_in)]
+    groups += [(old.measure_errors[name], [*built_in, name]) for name in measures]
+    for errors, names in groups:
+        is_done = errors[in_old] == ""
+        is_copied = np.zeros(new.errors.shape, bool)
+        is_copied[in_new] = is_done
+        values = {name: old.values[name][in_old][is_done] for name in names if name in old.values}
+        new.put(is_copied, dict.fromkeys(names, np.nan) | values)
 
 
 def earlier_cubes(store: Store) -> dict[str, CubeWithData | None]:
@@ -147,6 +200,26 @@ def delete_spare_copies(current: CubeWithData, earlier: Mapping[str, CubeWithDat
         current.cube.store.delete([key for name in spare for key in (f"{name}/{ROOT}", name)])
 
 
+def only_mends_measures(stored: Cube, spec: Spec) -> bool:
+    """Tell whether the spec differs only in the functions of measures that failed in the store."""
+    names = [measure.name for measure in spec.own_measures]
+    old_measures = stored.spec.own_measures
+    with_old_measures = spec.model_copy(update={"own_measures": old_measures})
+    if with_old_measures.identity() != stored.spec.identity():
+        return False
+    if set(names) != {measure.name for measure in old_measures}:
+        return False
+    changed = {name for name, _ in _functions(spec) - _functions(stored.spec)}
+    failures = (lazy.call("failures", _failed_measures, stored, b) for b in stored.tiling.blocks())
+    return changed <= set().union(*lazy.compute(failures))
+
+
+def _failed_measures(cube: Cube, block: Region) -> set[str]:
+    cells = cube.earlier_cells(block)
+    has_others = cells.errors == ""
+    return {name for name, errors in cells.measure_errors.items() if any(errors[has_others] != "")}
+
+
 def differences(stored: Spec, spec: Spec) -> str:
     """Say in words how a spec differs from the stored one of the same kind."""
     old = stored.identity()
@@ -157,7 +230,7 @@ def differences(stored: Spec, spec: Spec) -> str:
             continue
         before = old[key]
         after = new[key]
-        word = "model" if key == "estimators" else key
+        word = {"estimators": "model", "own_measures": "measures"}.get(key, key)
         if not isinstance(before, list) or not isinstance(after, list) or key == "log10_range":
             found.append(f"{word} was {before!r}, and is {after!r}")
             continue

@@ -58,14 +58,13 @@ def suited_rules(rows: ScoredRows, keywords: Mapping[str, Any]) -> list[str]:
 
 def _keywords(goal: GoalSpec, data: DataSpec, options: StorageOptions) -> dict[str, Any]:
     """Return the keywords that define the goal on this data set."""
-    abstain = _for_data_set("abstain", goal.abstain, data)
-    listed = _for_data_set("actions", goal.actions, data)
-    actions = list(listed) if isinstance(listed, list) else []
-    if abstain is not None:
-        actions.append(abstain)
+    goal = as_for_data_set(goal, data)
+    actions = list(goal.actions) if isinstance(goal.actions, list) else []
+    if goal.abstain is not None:
+        actions.append(goal.abstain)
 
     def resolve(given: Mapping[str, Any]) -> dict[str, Any]:
-        resolved = {key: _for_data_set(key, value, data) for key, value in given.items()}
+        resolved = dict(given)
         for key in ("costs", "amount_costs"):
             if isinstance(resolved.get(key), str):
                 resolved[key] = read_costs(
@@ -78,6 +77,16 @@ def _keywords(goal: GoalSpec, data: DataSpec, options: StorageOptions) -> dict[s
     if goal.scenarios:
         keywords["scenarios"] = [resolve(scenario) for scenario in goal.scenarios]
     return keywords
+
+
+def as_for_data_set(goal: GoalSpec, data: DataSpec) -> GoalSpec:
+    """Return the goal with this data set's entries in place of its tables by data set."""
+
+    def picked(given: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: _for_data_set(key, value, data) for key, value in given.items()}
+
+    scenarios = goal.scenarios and [picked(scenario) for scenario in goal.scenarios]
+    return goal.model_copy(update=picked(dict(goal)) | {"scenarios": scenarios})
 
 
 def _for_data_set(key: str, value: Any, data: DataSpec) -> Any:

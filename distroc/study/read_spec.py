@@ -122,6 +122,8 @@ def _describe(problem: Any, model: type[Spec]) -> str:
 def _hint_for_key(place: tuple[Any, ...], model: type[Spec]) -> str:
     """Suggest what an unknown key, at this place in the document, was meant to be."""
     key = place[-1]
+    if key in ("measure", "measures"):
+        return "A spec holds no code: give functions by measures= or --measures."
     if len(place) == 1:
         return suggestion(key, model.model_fields)
     if key in model.model_fields:

@@ -16,6 +16,21 @@ SPLITS = ("repeat", "fold")
 APART = ("goal", "n_points")  # different questions, of which none is the best
 RULED_OUT = "ruled_out"  # a coordinate, true where an untuned rule missed the constraints
 _CASES = ("classifier",)  # of a study of surfaces: like data sets, they are neither
+FUNCTION = "function_fingerprint"  # an attribute, which marks the variable of a user's measure
+# Comparisons know a cube's kind and its parts by these names, so no measure may have them.
+RESERVED_NAMES = (
+    *("loss", "constraints_met", "volume", "held_out_volume", "held_out_cost_regret", "member"),
+    *("criterion", "method", "rule", "n_hidden", "ridge", "source", RULED_OUT, *APART),
+)
+
+
+def own_measures_of(cube: xr.Dataset) -> list[str]:
+    """Name the variables that the user's measures gave, without any that were derived from them."""
+    return [
+        str(name)
+        for name, values in cube.items()
+        if FUNCTION in values.attrs and values.attrs.get("long_name") == name
+    ]
 
 
 def is_of_decisions(cube: xr.Dataset) -> bool:
@@ -124,7 +139,8 @@ def direction(values: xr.DataArray, lower_is_better: bool | None = None) -> int:
             known = {
                 name: lower for spec in KINDS.values() for name, lower in spec.measures.items()
             }
-            lower_is_better = known.get(str(values.name))
+            # A user's measure may share its name with one of another kind of study.
+            lower_is_better = None if FUNCTION in values.attrs else known.get(str(values.name))
     if lower_is_better is None:
         raise InputError(
             f"nothing says which way {values.name!r} is better. Give ",

@@ -150,6 +150,14 @@ class EstimatorRecord(_Strict):
     fingerprint: str
 
 
+class MeasureRecord(_Strict):
+    """What a store knows of a user's measure: its code stays outside."""
+
+    name: str
+    fingerprint: str
+    lower_is_better: bool | None = None
+
+
 class GoalSpec(_Strict):
     """Keywords of `optimize`. A table by data set may stand for any of the goal's own."""
 
@@ -195,6 +203,7 @@ class Spec(_Strict):
     repeats: int = Field(1, ge=1, le=1000)
     seed: int = Field(0, ge=0, le=10**6)
     defaults_version: Literal[1, 2] = 2
+    own_measures: list[MeasureRecord] = []
 
     def axes(self) -> dict[str, list[Any]]:
         raise NotImplementedError
@@ -205,14 +214,14 @@ class Spec(_Strict):
 
     @property
     def variables(self) -> list[str]:
-        return list(self.measures)
+        return [*self.measures, *(measure.name for measure in self.own_measures)]
 
     def goals(self) -> list[GoalSpec]:
         return []
 
     def data_key(self, facts: Mapping[str, Any]) -> str:
         """Return, as text, the inputs that all the cells of one data set depend on."""
-        not_shared = {"dataset", "repeats", *self.axis_keys}
+        not_shared = {"dataset", "repeats", "own_measures", *self.axis_keys}
         shared = {key: value for key, value in self.identity().items() if key not in not_shared}
         return json.dumps([shared, facts.get("rows", facts["fingerprint"])], sort_keys=True)
 
@@ -221,6 +230,17 @@ class Spec(_Strict):
     ) -> dict[str, list[Any]]:
         """Return the other inputs of a data set's cells, for each position along each axis."""
         return {dim: axis for dim, axis in self.axes().items() if dim != "dataset"}
+
+    def fit_inputs(self, facts: Mapping[str, Any], place: Sequence[int]) -> list[Any] | None:
+        """Return what the scores of one block depend on, or `None` if it fits no model.
+
+        `place` is the block's position along each of `block_dims` after the data set.
+        """
+        raise NotImplementedError
+
+    def n_kept_scores(self, n_rows: int, n_classes: int) -> int:
+        """Return the most scores that one block keeps."""
+        return n_rows * n_classes
 
     def obstacle(self, labels: Sequence[Any], sizes: Sequence[int]) -> str | None:
         """Say why classes of these sizes can give no result, or return `None` if they can."""
@@ -261,7 +281,10 @@ class Spec(_Strict):
     def identity(self) -> dict[str, Any]:
         """Return what a store must match. Files may move, so their contents are checked instead."""
         document = self.with_paths(lambda _: "a file")._document()
-        return document | {"dataset": [data | {"path": None} for data in document["dataset"]]}
+        datasets = [data | {"path": None} for data in document["dataset"]]
+        # A direction changes no value.
+        measures = [measure | {"lower_is_better": None} for measure in document["own_measures"]]
+        return document | {"dataset": datasets, "own_measures": measures}
 
 
 class ClassifiersSpec(Spec):
@@ -291,8 +314,8 @@ class ClassifiersSpec(Spec):
     @property
     def variables(self) -> list[str]:
         if "scaled" in self.criterion:
-            return [*self.measures, "member"]
-        return list(self.measures)
+            return [*super().variables, "member"]
+        return super().variables
 
     def sweep(self) -> dict[str, ScaledAUC]:
         """Return a criterion for each combination of the scalings, by name."""
@@ -308,6 +331,14 @@ class ClassifiersSpec(Spec):
         inputs = super().axis_inputs(facts, variables)
         scaled = ["scaled", list(self.sweep()) or self.members, "member" in variables]
         return inputs | {"criterion": [scaled if c == "scaled" else c for c in inputs["criterion"]]}
+
+    def fit_inputs(self, facts: Mapping[str, Any], place: Sequence[int]) -> list[Any] | None:
+        (repeat,) = place
+        return [facts["fingerprint"], self.random_state(repeat), self.folds]
+
+    def n_kept_scores(self, n_rows: int, n_classes: int) -> int:
+        n_models = len(self.axes()["criterion"]) * len(self.n_hidden) * len(self.ridge)
+        return n_models * n_rows * (1 if n_classes == 2 else n_classes)
 
     def obstacle(self, labels: Sequence[Any], sizes: Sequence[int]) -> str | None:
         if self.skew is not None and len(labels) > 2:
@@ -376,6 +407,11 @@ class SurfacesSpec(Spec):
     ) -> dict[str, list[Any]]:
         methods = [[name, self.log10_range] if name == "grid" else name for name in self.method]
         return super().axis_inputs(facts, variables) | {"method": methods}
+
+    def fit_inputs(self, facts: Mapping[str, Any], place: Sequence[int]) -> list[Any] | None:
+        classifier, repeat = place
+        table = facts.get("table", facts["fingerprint"])  # without the costs
+        return [table, self.classifier[classifier], self.random_state(repeat)]
 
     def _least_rows(self) -> tuple[int, str]:
         return 6, "three parts"
@@ -460,6 +496,13 @@ class DecisionsSpec(Spec):
             "model": [models.get(name) for name in inputs["model"]],
             "goal": [facts["goals"][name] for name in inputs["goal"]],
         }
+
+    def fit_inputs(self, facts: Mapping[str, Any], place: Sequence[int]) -> list[Any] | None:
+        model, repeat, fold = place
+        if facts["scores"] or model >= len(self.estimators):
+            return None
+        splits = [self.random_state(repeat), fold, self.folds, self.tuning_folds, self.refit]
+        return [facts["rows"], self.estimators[model].fingerprint, *splits]
 
 
 KINDS: dict[str, type[Spec]] = {

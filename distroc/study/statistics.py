@@ -38,13 +38,20 @@ def utilities_of(values: xr.DataArray, over: str) -> pd.DataFrame:
 
 
 def failures_of(cube: xr.Dataset) -> list[dict[str, Any]]:
-    """Count the failed cells of each data set, by reason."""
+    """Count the failed cells of each data set by reason, and give the place of the first."""
     failures = []
     for name in cube["dataset"].values:  # joined cubes have only the first one's `n_failed`
-        errors = pd.Series(cube["error"].sel(dataset=name).values.ravel())
+        stored = cube["error"].sel(dataset=name)
+        errors = pd.Series(stored.values.ravel())
+        firsts = {reason: position for position, reason in errors.drop_duplicates().items()}
         for reason, n_cells in errors.value_counts().items():
-            if reason:
-                failures.append({"dataset": name, "error": reason, "n_cells": int(n_cells)})
+            if not reason:
+                continue
+            index = zip(stored.dims, np.unravel_index(firsts[reason], stored.shape), strict=True)
+            cell = {dim: stored[dim].values.tolist()[position] for dim, position in index}
+            failures.append(
+                {"dataset": name, "error": reason, "n_cells": int(n_cells), "first_cell": cell}
+            )
     return failures
 
 

@@ -234,3 +234,20 @@ def test_workers_append_days_on_s3(s3):
     files = s3.filesystem().cat(s3.filesystem().find(store))
     assert not [name for name in files if ".run-" in name]
     assert_no_keys(*(content.decode("latin-1") for content in files.values()))
+
+
+def test_a_study_keeps_its_scores_and_grows_in_a_bucket(s3, client):
+    first, second = (
+        {"name": name, "path": "scores.parquet", "target": "y", "columns": columns}
+        for name, columns in [("first", ["p_a"]), ("second", ["p_b"])]
+    )
+    spec = {"kind": "classifiers", "criterion": "lse", "n_hidden": 3, "folds": 2}
+    options = {"data": DATA, "storage_options": s3.storage_options, "extend": True}
+    store = f"{BUCKET}/grown.zarr"
+    dr.run_study(spec | {"dataset": [first]}, store, keep_scores=True, **options)
+    spec["dataset"] = [first, second]
+    dr.run_study(spec, store, keep_scores=True, **options)
+    assert len(s3.filesystem().glob(f"{store}/kept_scores/*.npz")) == 2
+    measures = {"hits": lambda y_true, decisions, _: np.mean(y_true == decisions)}
+    cube = dr.run_study(spec, store, measures=measures, **options).load()
+    np.testing.assert_allclose(cube.hits, cube.accuracy, equal_nan=False)

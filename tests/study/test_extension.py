@@ -1,5 +1,6 @@
 """`extend=True` gives a fresh run's cube, computes only what is new, and loses nothing."""
 
+import os
 import shutil
 from contextlib import suppress
 from itertools import count
@@ -14,8 +15,8 @@ import xarray as xr
 from sklearn.naive_bayes import GaussianNB
 
 import distroc as dr
-from distroc.storage.lease import Lease
-from distroc.study import run
+from distroc.storage.lease import Folder, Lease
+from distroc.study import datasets, run
 
 TWO, THREE = ({"name": n, "path": f"{n}.csv", "target": "label"} for n in ("two", "three"))
 SMALL = {"kind": "classifiers", "criterion": "lse", "n_hidden": 3, "folds": 2, "dataset": [TWO]}
@@ -118,13 +119,64 @@ def test_cells_that_a_spec_drops_stay_until_the_store_is_overwritten():
         dr.run_study(SURFACES, "s.zarr", extend=True)
 
 
+def chunk_stamps(store):
+    chunks = (path for path in Path(store).glob("[ael]*/c/**/*") if path.is_file())
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in chunks}
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize(
+    ("before", "change"),
+    [
+        (SMALL, {}),
+        (
+            DECISIONS | {"goal": [{"name": "a", "metric": {"two": "mcc"}}]},
+            {"goal": [{"name": "a", "metric": {"two": "mcc", "three": "accuracy"}}]},
+        ),
+    ],
+)
+def test_a_new_data_set_neither_reads_nor_writes_the_old_ones(before, change):
+    dr.run_study(before, "s.zarr")
+    stamps = chunk_stamps("s.zarr")
+    after = before | change | {"dataset": [TWO, THREE]}
+    with (
+        patch.object(datasets, "read_features", wraps=datasets.read_features) as parse,
+        patch.object(Folder, "read", autospec=True, side_effect=Folder.read) as read,
+    ):
+        dr.run_study(after, "s.zarr", extend=True)
+    assert [Path(call.args[0]).name for call in parse.call_args_list] == ["three.csv"]
+    keys = {Path("s.zarr", call.args[1]) for call in read.call_args_list}
+    assert Path("s.zarr/zarr.json") in keys
+    assert stamps
+    assert not keys & set(stamps)
+    assert stamps.items() < chunk_stamps("s.zarr").items()
+    assert extended(after) == 0
+
+
+@pytest.mark.usefixtures("folder")
+def test_an_extension_notices_an_edit_that_keeps_a_files_size_and_time():
+    dr.run_study(SMALL, "s.zarr")
+    file = Path("two.csv")
+    status = file.stat()
+    file.write_text(file.read_text().replace(",a\n", ",b\n", 1))
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert extended(SMALL | {"dataset": [TWO, THREE]}) == 4
+
+
 class Killed(Exception):
     pass
 
 
 @pytest.mark.usefixtures("folder")
-@pytest.mark.parametrize("stride", [19, pytest.param(4, marks=pytest.mark.slow)])
-def test_a_kill_at_any_write_loses_no_old_cell(stride):
+@pytest.mark.parametrize(
+    ("change", "stride", "least_writes"),
+    [
+        ({"ridge": [1, 1e-4]}, 19, 50),
+        pytest.param({"ridge": [1, 1e-4]}, 4, 50, marks=pytest.mark.slow),
+        pytest.param({"dataset": [TWO, THREE], "repeats": 2}, 5, 40, marks=pytest.mark.slow),
+    ],
+)
+def test_a_kill_at_any_write_loses_no_old_cell(change, stride, least_writes):
     dr.run_study(SMALL, "old.zarr")
     for last in count(0, stride):
         shutil.rmtree("s.zarr", ignore_errors=True)
@@ -144,10 +196,12 @@ def test_a_kill_at_any_write_loses_no_old_cell(stride):
             dask.config.set(scheduler="sync"),
             suppress(Killed),
         ):
-            dr.run_study(SMALL | {"ridge": [1, 1e-4]}, "s.zarr", extend=True)
+            dr.run_study(SMALL | change, "s.zarr", extend=True)
             break
+        if "dataset" in change:  # it grows in place, and the same call finishes it
+            assert extended(SMALL | change, shutil.copytree("s.zarr", f"{last}.zarr")) <= 6
         assert extended(SMALL | {"ridge": [1e-4]}) == 0
-    assert last > 50
+    assert last > least_writes
 
 
 @pytest.mark.usefixtures("folder")

@@ -130,6 +130,23 @@ def run(
         str | None,
         Option(metavar="MODULE:NAME", help="Your own estimators: a dict in a Python module."),
     ] = None,
+    measures: Annotated[
+        str | None,
+        Option(metavar="MODULE:NAME", help="Your own measures: a dict of functions in a module."),
+    ] = None,
+    higher_is_better: Annotated[
+        list[str] | None, Option(metavar="MEASURE", help="Rank by this measure, highest first.")
+    ] = None,
+    lower_is_better: Annotated[
+        list[str] | None, Option(metavar="MEASURE", help="Rank by this measure, lowest first.")
+    ] = None,
+    keep_scores: Annotated[
+        bool,
+        Option(
+            "--keep-scores",
+            help="Store each row's scores, so that a later goal, rule or measure fits no model.",
+        ),
+    ] = False,
     extend: Annotated[
         bool, Option("--extend", help="Grow the store to a changed spec, and keep what holds.")
     ] = False,
@@ -145,10 +162,14 @@ def run(
     with session.command(), cluster.joined():
         from distroc.cli.output import studies
         from distroc.storage.location import Location
+        from distroc.study.measures import with_measures
         from distroc.study.run import check_store, load_study
 
-        given = _imported(models) if models else None
+        given = _imported("models", models)
+        functions = _imported("measures", measures)
+        directions = _directions(higher_is_better or [], lower_is_better or [])
         parsed, _ = load_study(spec, given, data)
+        parsed, _ = with_measures(parsed, functions, directions)
         if out:
             check_store(parsed, Location.of(out), extend=extend, overwrite=overwrite)
         if dry_run:
@@ -161,20 +182,38 @@ def run(
             session.progress_bars(),
         ):
             cube = dr.run_study(
-                spec, out, data=data, models=given, extend=extend, overwrite=overwrite
+                spec,
+                out,
+                data=data,
+                models=given,
+                measures=functions,
+                lower_is_better=directions,
+                keep_scores=keep_scores,
+                extend=extend,
+                overwrite=overwrite,
             )
         studies.show_summary(cube, as_json)
     if cube.attrs["n_failed"]:
         raise typer.Exit(1)
 
 
-def _imported(name: str) -> Any:
+def _directions(higher: list[str], lower: list[str]) -> dict[str, bool]:
+    for name in higher:
+        if name in lower:
+            raise InputError(f"{name!r} has --higher-is-better and --lower-is-better. Give one.")
+    return dict.fromkeys(higher, False) | dict.fromkeys(lower, True)
+
+
+def _imported(flag: str, name: str | None) -> Any:
+    if not name:
+        return None
     sys.path.insert(0, str(Path.cwd()))  # as `python -m` would
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
-            f"--models {name} cannot be loaded: {error}. For MODELS in mine.py, give mine:MODELS."
+            f"--{flag} {name} cannot be loaded: {error}. For {flag.upper()} in mine.py, give "
+            f"mine:{flag.upper()}."
         ) from None
 
 

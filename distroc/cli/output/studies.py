@@ -50,15 +50,17 @@ def show_summary(cube: xr.Dataset, as_json: bool) -> None:
     document["summaries"] = []
     for summary in summaries:
         scope = {dim: summary.cube[dim].item() for dim in APART if dim in summary.cube.coords}
-        document["summaries"].append(_as_json(summary.values, summary.over) | scope)
+        document["summaries"].append(
+            _as_json(summary.values, summary.over, summary.is_ranked) | scope
+        )
     say_json(strict(document | {"n_failed": cube.attrs["n_failed"], "failures": failures}))
 
 
-def _as_json(values: xr.DataArray, over: str) -> dict[str, Any]:
+def _as_json(values: xr.DataArray, over: str, is_ranked: bool = True) -> dict[str, Any]:
     return {
         "variable": values.name,
         "over": over,
         "means": means_of(values, over).to_dict("index"),
-        "mean_ranks": ranks_of(values, over)["mean_rank"].to_dict(),
+        "mean_ranks": ranks_of(values, over)["mean_rank"].to_dict() if is_ranked else None,
         "notes": values.attrs["notes"],
     }

@@ -1,8 +1,9 @@
 """One repeat of cross-validation on one data set, for every criterion, size and ridge."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,16 @@ from distroc.classifiers.criteria import ScaledAUC
 from distroc.classifiers.moments import Moments, all_but_each, total
 from distroc.classifiers.projection import Projection
 from distroc.classifiers.solver import Solver, solvers_of
+from distroc.data.labels import label_array
 from distroc.errors import InputError, LimitError
 from distroc.io.read_features import FeatureTable
-from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.kernels.ranking.ranks import doubled_wins
 from distroc.limits import MAX_MOMENT_CELLS
 from distroc.parallel.threads import map_in_threads
-from distroc.study.cube import Cells
+from distroc.study.cells import Cells
+from distroc.study.kept_scores import KeptScores
+from distroc.study.measures import OwnMeasures, with_class_columns
 from distroc.study.spec import ClassifiersSpec
 from distroc.tuning.splits import stratified_splitter
 
@@ -29,7 +33,14 @@ _SCORE_CELLS = 2**23  # the most scores that are held at once
 Models = tuple[Floats, Floats]  # coefficients (ridge, score, unit), and intercepts (ridge, score)
 
 
-def run_repeat(spec: ClassifiersSpec, table: FeatureTable, repeat: int, cells: Cells) -> None:
+def run_repeat(
+    spec: ClassifiersSpec,
+    table: FeatureTable,
+    repeat: int,
+    measures: OwnMeasures,
+    kept: KeptScores,
+    cells: Cells,
+) -> None:
     """Fill in `cells`, of shape (criterion, n_hidden, ridge, fold), for one repeat."""
     seed = spec.random_state(repeat)
     n_rows, n_features = table.features.shape
@@ -38,6 +49,10 @@ def run_repeat(spec: ClassifiersSpec, table: FeatureTable, repeat: int, cells: C
     splits = stratified_splitter(spec.folds, seed).split(rows, table.codes)
     for fold, (_, test) in enumerate(splits):
         folds[test] = fold
+    held_out = _HeldOutScores(spec, table, folds, measures, kept, cells)
+    needs_fit = held_out.use_kept()
+    if not needs_fit.any():
+        return
 
     # One scaling for all folds lets them share moments. It sees no label.
     with np.errstate(over="raise"):
@@ -49,9 +64,8 @@ def run_repeat(spec: ClassifiersSpec, table: FeatureTable, repeat: int, cells: C
     for index, size in enumerate(spec.n_hidden):  # one that is too large must not fail the others
         with cells.attempt(np.s_[:, index]):
             _check_width(spec, table, size or n_features)
-            is_pending[index] = not cells.is_done(np.s_[:, index])
-    is_ridge_pending = [not cells.is_done(np.s_[:, :, index]) for index in range(len(spec.ridge))]
-    ridge_indices = np.flatnonzero(is_ridge_pending)
+            is_pending[index] = needs_fit[:, index].any()
+    ridge_indices = np.flatnonzero(needs_fit.any(axis=(0, 1, 3)))
 
     # A smaller hidden layer is the start of the largest one, so all of them share one projection.
     for shares_projection in (sizes == 0, sizes > 0):
@@ -61,7 +75,57 @@ def run_repeat(spec: ClassifiersSpec, table: FeatureTable, repeat: int, cells: C
         with cells.attempt(np.s_[:, size_indices]):
             projection = scaling.with_units(int(sizes[size_indices].max()) or None, seed)
             sweep = _Sweep.of(spec, table, folds, projection, ridge_indices, seed)
-            map_in_threads(partial(sweep.fill_fold, size_indices, cells), range(spec.folds))
+            fill_fold = partial(sweep.fill_fold, size_indices, needs_fit, held_out)
+            map_in_threads(fill_fold, range(spec.folds))
+
+
+@dataclass(frozen=True)
+class _HeldOutScores:
+    """Takes each cell's scores on its test fold to the user's measures, and to the store."""
+
+    spec: ClassifiersSpec
+    table: FeatureTable
+    folds: Ints  # of each row
+    measures: OwnMeasures
+    kept: KeptScores
+    cells: Cells
+
+    @property
+    def are_wanted(self) -> bool:
+        return bool(self.measures) or self.kept.is_wanted
+
+    @cached_property
+    def _axes(self) -> list[list[Any]]:
+        inputs = self.spec.axis_inputs({}, ())
+        return [inputs[dim] for dim in ("criterion", "n_hidden", "ridge", "fold")]
+
+    def _name(self, index: tuple[int, ...]) -> str:
+        """Name a cell's scores by its settings, since its place may change."""
+        return json.dumps([axis[at] for axis, at in zip(self._axes, index, strict=True)])
+
+    def use_kept(self) -> Bools:
+        """Compute the measures for which scores were kept. Mark the cells that still need a fit."""
+        needs_fit = ~self.cells.done()
+        if not self.kept.arrays and not self.kept.is_wanted:
+            return needs_fit
+        for index in np.ndindex(needs_fit.shape):
+            scores = self.kept.arrays.get(self._name(index))
+            if scores is None:
+                needs_fit[index] |= self.kept.is_wanted
+            elif needs_fit[index] and self.cells.errors[index] == "":
+                self.use(index, scores)
+                needs_fit[index] = False
+        return needs_fit
+
+    def use(self, index: tuple[int, ...], scores: Floats) -> None:
+        """Keep and measure one cell's scores, of shape (row, score)."""
+        self.kept.add({self._name(index): scores})
+        if self.cells.is_done(index):
+            return
+        labels = label_array(self.table.labels)
+        y_true = labels[self.table.codes[self.folds == index[-1]]]
+        scores = with_class_columns(scores)
+        self.measures.fill(self.cells, index, y_true, [labels[scores.argmax(axis=1)]], scores)
 
 
 def _n_inner_folds(spec: ClassifiersSpec) -> int:
@@ -140,35 +204,48 @@ class _Sweep:
             training_moments=training_moments,
         )
 
-    def fill_fold(self, size_indices: Ints, cells: Cells, fold: int) -> None:
+    def fill_fold(
+        self, size_indices: Ints, needs_fit: Bools, held_out: _HeldOutScores, fold: int
+    ) -> None:
         for size_index in size_indices:
-            with cells.attempt(np.s_[:, size_index, :, fold]):
-                self._fill_size(size_index, cells, fold)
+            with held_out.cells.attempt(np.s_[:, size_index, :, fold]):
+                self._fill_size(size_index, needs_fit, held_out, fold)
 
-    def _fill_size(self, size_index: int, cells: Cells, fold: int) -> None:
+    def _fill_size(
+        self, size_index: int, needs_fit: Bools, held_out: _HeldOutScores, fold: int
+    ) -> None:
         """Fit and test every criterion and ridge, for one size of hidden layer and one fold."""
+        cells = held_out.cells
         width = self.spec.n_hidden[size_index] or self.projection.width
         solvers = self._solvers(fold, width, left_out=None)
         models = {}
-        members: dict[int, Any] = {}
+        members = {}  # by the indices of the criterion and the ridge
         for index, name in enumerate([*self.spec.criterion, *self.swept]):
             region = np.s_[index, size_index, :, fold]
-            if cells.is_done(region):
+            if not needs_fit[region].any():
                 continue
             with cells.attempt(region):
                 if name == "scaled":
-                    members[index] = self._choose_members(fold, width)
-                    models[index] = self._solve_members(solvers, members[index])
+                    chosen = self._choose_members(fold, width)
+                    models[index] = self._solve_members(solvers, chosen)
+                    for ridge_index, member in zip(self.ridge_indices, chosen, strict=True):
+                        members[index, ridge_index] = member
                 else:
                     criterion = self.swept.get(name) or ScaledAUC.preset(name)
                     models[index] = self._solve(solvers, criterion)
         if not models:
             return
-        measures = self._test(list(models.values()), self.folds == fold)
-        for position, index in enumerate(models):
-            results = {name: values[position] for name, values in measures.items()}
-            results["member"] = members.get(index, np.nan)
-            cells.put((index, size_index, self.ridge_indices, fold), results)
+        is_tested = self.folds == fold
+        cell_indices = [(i, size_index, j, fold) for i in models for j in self.ridge_indices]
+        for scores in self._scores(list(models.values()), is_tested):
+            batch = cell_indices[: len(scores)]
+            del cell_indices[: len(scores)]
+            results = _measures(scores, self.table.codes[is_tested], self.spec.skew)
+            results["member"] = np.array([members.get((i, j), np.nan) for i, _, j, _ in batch])
+            cells.put(tuple(np.transpose(batch)), results)
+            if held_out.are_wanted:
+                for cell, cell_scores in zip(batch, scores, strict=True):
+                    held_out.use(cell, cell_scores.T)
 
     def _solvers(self, fold: int, width: int, left_out: int | None) -> list[Solver]:
         """Return a solver for each score, on a fold's training rows less one inner fold."""
@@ -193,7 +270,9 @@ class _Sweep:
                 raise InputError("a class has too few training rows to choose a scaled member by.")
             solvers = self._solvers(fold, width, left_out=inner_fold)
             models = [self._solve(solvers, member) for member in self.members]
-            aucs += self._test(models, is_held_out)["auc"]
+            codes = self.table.codes[is_held_out]
+            batches = [_mean_aucs(scores, codes) for scores in self._scores(models, is_held_out)]
+            aucs += np.concatenate(batches).reshape(aucs.shape)
         return np.asarray(aucs.argmax(axis=0))
 
     def _solve_members(self, solvers: Sequence[Solver], chosen: Ints) -> Models:
@@ -207,44 +286,41 @@ class _Sweep:
             intercepts.append(member_intercepts[ridge])
         return np.array(coefficients), np.array(intercepts)
 
-    def _test(self, models: Sequence[Models], is_tested: Array) -> dict[str, Floats]:
-        """Return each measure on some rows, with shape (len(models), ridge)."""
+    def _scores(self, models: Sequence[Models], is_tested: Array) -> Iterator[Floats]:
+        """Yield scores of shape (model, score, row) in batches, for each ridge of each model."""
         all_coefficients, all_intercepts = map(np.concatenate, zip(*models, strict=True))
         # Equal rows are scored once. BLAS rounds a row by its place, which would break their ties.
         hashes = self.row_hashes[is_tested]
         _, distinct, copies = np.unique(hashes, return_index=True, return_inverse=True)
         features = self.table.features[is_tested][distinct]
-        codes = self.table.codes[is_tested]
 
         n_models, n_scores = all_intercepts.shape
-        batch_size = max(_SCORE_CELLS // (len(codes) * n_scores), 1)
-        batches = []
+        batch_size = max(_SCORE_CELLS // (len(copies) * n_scores), 1)
         for start in range(0, n_models, batch_size):
             intercepts = all_intercepts[start : start + batch_size]
             coefficients = all_coefficients[start : start + batch_size].reshape(intercepts.size, -1)
             scores = self.projection.scores(features, coefficients, intercepts.ravel())[copies]
-            scores = scores.T.reshape(*intercepts.shape, -1)
-            batches.append(_measures(scores, codes, self.spec.skew))
-        return {
-            name: np.concatenate([batch[name] for batch in batches]).reshape(len(models), -1)
-            for name in batches[0]
-        }
+            yield scores.T.reshape(*intercepts.shape, -1)
 
 
 def _measures(scores: Floats, codes: Ints, skew: float | None) -> dict[str, Floats]:
     """Measure scores of shape (model, score, row). More than two classes give macro averages."""
     n_models, n_scores, _ = scores.shape
     n_classes = max(n_scores, 2)
-    if n_scores == 1:
-        decisions = scores[:, 0] > 0
-        aucs = [_aucs(scores[:, 0], codes == 1)]
-    else:
-        decisions = scores.argmax(axis=1)
-        aucs = [_aucs(scores[:, code], codes == code) for code in range(n_scores)]
+    decisions = scores[:, 0] > 0 if n_scores == 1 else scores.argmax(axis=1)
     flat_indices = (codes * n_classes + decisions) * n_models + np.arange(n_models)[:, None]
     counts = np.bincount(flat_indices.ravel(), minlength=n_classes**2 * n_models)
     counts = counts.reshape(n_classes, n_classes, n_models)
-    return {"auc": np.mean(aucs, axis=0)} | table_measures(counts, skew)
+    return {"auc": _mean_aucs(scores, codes)} | table_measures(counts, skew)
+
+
+def _mean_aucs(scores: Floats, codes: Ints) -> Floats:
+    """Return each model's mean AUC over the classes, from scores of shape (model, score, row)."""
+    n_scores = scores.shape[1]
+    if n_scores == 1:
+        return _aucs(scores[:, 0], codes == 1)
+    aucs = [_aucs(scores[:, code], codes == code) for code in range(n_scores)]
+    return np.asarray(np.mean(aucs, axis=0))
 
 
 def _aucs(scores: Floats, is_positive: Array) -> Floats:

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from distroc.data.labels import label_array
 from distroc.data.scores import Scores
 from distroc.errors import LimitError
 from distroc.io.read_features import FeatureTable
 from distroc.kernels.arrays import Floats, Ints
 from distroc.limits import MAX_STUDY_GRID_COUNTS
 from distroc.ranking.vus import vus
-from distroc.study.cube import Cells
+from distroc.study.cells import Cells
 from distroc.study.datasets import StudyData
+from distroc.study.kept_scores import KeptScores
+from distroc.study.measures import OwnMeasures, with_class_columns
 from distroc.study.models import make_classifier
 from distroc.study.spec import SurfacesSpec
 from distroc.surface.constructors import roc_grid
@@ -37,21 +40,15 @@ class _Part:
 
     @classmethod
     def of(
-        cls, model: Any, table: FeatureTable, rows: Ints, cost_matrices: Floats, seed: int
+        cls, codes: Ints, values: Floats, kind: str, cost_matrices: Floats, seed: int
     ) -> "_Part":
-        if hasattr(model, "predict_proba"):
-            kind = "probability"
-            values = model.predict_proba(table.features[rows])
-        else:
-            kind = "logit"
-            values = model.decision_function(table.features[rows])
-        scores = Scores(table.codes[rows], values, labels=model.classes_, kind=kind)
+        scores = Scores(codes, values, labels=np.arange(cost_matrices.shape[1]), kind=kind)
         least_costs = [
             optimize(scores, costs=costs, rule="weights", effort=_EFFORT, random_state=seed).value
             for costs in cost_matrices
         ]
         volume = vus(scores, random_state=seed).value
-        return cls(scores, len(rows), volume, float(np.mean(least_costs)))
+        return cls(scores, len(codes), volume, float(np.mean(least_costs)))
 
     def measures(self, surface: Surface, costs: list[float]) -> dict[str, float]:
         """Compare a surface, and the costs of its best points, with the complete surface."""
@@ -62,21 +59,34 @@ class _Part:
 
 
 def run_split(
-    spec: SurfacesSpec, data: StudyData, classifier: int, repeat: int, cells: Cells
+    spec: SurfacesSpec,
+    data: StudyData,
+    place: list[int],
+    measures: OwnMeasures,
+    kept: KeptScores,
+    cells: Cells,
 ) -> None:
-    """Fill in `cells`, of shape (method, n_points).
+    """Fill in `cells`, of shape (method, n_points), for the (classifier, repeat) of `place`.
 
     A third of the rows fits the classifier, a third counts the surfaces, and a third is held out.
     """
+    classifier, repeat = place
     table = data.table
     seed = spec.random_state(repeat)
     splits = stratified_splitter(3, seed).split(table.codes, table.codes)
     training_rows, tuning_rows, held_out_rows = (rows for _, rows in splits)
-    model = make_classifier(spec.classifier[classifier], seed)
-    model.fit(table.features[training_rows], table.codes[training_rows])
+    arrays = kept.arrays
+    if not arrays:
+        model = make_classifier(spec.classifier[classifier], seed)
+        model.fit(table.features[training_rows], table.codes[training_rows])
+        arrays = _predict(model, table, tuning_rows, held_out_rows)
+        kept.add(arrays)
+    if cells.is_done():
+        return
+    kind = str(arrays["kind"])
     cost_matrices = _cost_matrices(spec, data, seed)
-    tuning = _Part.of(model, table, tuning_rows, cost_matrices, seed)
-    held_out = _Part.of(model, table, held_out_rows, cost_matrices, seed)
+    tuning = _Part.of(table.codes[tuning_rows], arrays["tuning"], kind, cost_matrices, seed)
+    held_out = _Part.of(table.codes[held_out_rows], arrays["test"], kind, cost_matrices, seed)
 
     for (i, method), (j, n_points) in product(enumerate(spec.method), enumerate(spec.n_points)):
         if cells.is_done((i, j)):
@@ -90,6 +100,22 @@ def run_split(
             for name, value in held_out.measures(held_out_surface, held_out_costs).items():
                 results[f"held_out_{name}"] = value
             cells.put((i, j), results | {"actual_points": surface.n_points})
+            if measures:
+                values = arrays["test"]
+                labels = label_array(table.labels)
+                decisions = [labels[point.predict(values, kind=kind)] for point in points]
+                scores = with_class_columns(values)
+                measures.fill(cells, (i, j), data.truth[held_out_rows], decisions, scores)
+
+
+def _predict(model: Any, table: FeatureTable, tuning: Ints, held_out: Ints) -> dict[str, Any]:
+    has_proba = hasattr(model, "predict_proba")
+    score = model.predict_proba if has_proba else model.decision_function
+    return {
+        "kind": "probability" if has_proba else "logit",
+        "tuning": score(table.features[tuning]),
+        "test": score(table.features[held_out]),
+    }
 
 
 def _cost_matrices(spec: SurfacesSpec, data: StudyData, seed: int) -> Floats:
