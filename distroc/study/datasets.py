@@ -142,7 +142,7 @@ def _recall_or_inspect(
     most_cells: float,
 ) -> _Inspection:
     source = _source_of(spec, data, options)
-    if source in known:
+    if source and source in known:
         return _Inspection(known[source], [], None, source)
     inspection = _inspect(spec, data, options, most_cells)
     # A data set with warnings is read every time, so that they are given every time.

@@ -173,7 +173,7 @@ class _Walk:
 
     def _code(self, code: CodeType) -> list[Any]:
         bytecode: Any = dis.Bytecode(code)
-        steps = []
+        steps: list[tuple[str, Any, bool]] = []
         positions = {}  # of each byte offset, among the steps that count
         for step in bytecode:
             positions[step.offset] = len(steps)

@@ -238,8 +238,8 @@ def test_workers_append_days_on_s3(s3):
 
 def test_a_study_keeps_its_scores_and_grows_in_a_bucket(s3, client):
     first, second = (
-        {"name": name, "path": "scores.parquet", "target": "y", "columns": columns}
-        for name, columns in [("first", ["p_a"]), ("second", ["p_b"])]
+        {"name": name, "path": "features.csv", "target": "label", "columns": columns}
+        for name, columns in [("first", ["x0"]), ("second", ["x1"])]
     )
     spec = {"kind": "classifiers", "criterion": "lse", "n_hidden": 3, "folds": 2}
     options = {"data": DATA, "storage_options": s3.storage_options, "extend": True}
