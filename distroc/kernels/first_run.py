@@ -19,7 +19,7 @@ from numba.core.dispatcher import Dispatcher
 from distroc.kernels.compile import Function, is_cached
 
 is_allowed = True  # `distroc compile` turns this off
-_STAND_INS: dict[object, Callable[..., Any]] = {}
+_STAND_INS: dict[object, Any] = {}
 
 
 def starts_in_python(
@@ -61,7 +61,7 @@ class _Start:
         may_start = is_allowed and not is_cached(self._kernel)
         if may_start and self.seconds(*arguments) <= self._seconds_left:
             return self.run_in_python
-        return Dispatcher._compile_for_args(self._kernel, *arguments)
+        return type(self._kernel)._compile_for_args(self._kernel, *arguments)
 
     def seconds(self, *arguments: Any) -> float:
         given = signature(self._kernel.py_func).bind(*arguments).arguments

@@ -122,7 +122,7 @@ def descend(
 def _descending_time(rows: _Rows, work: int, most_kicks: int) -> float:
     n_rows, n_classes = rows.logs.shape
     n_lines = min(work / (2000 + 8 * n_rows), 5 * n_classes * (most_kicks + 1))
-    return n_lines * (80 + rows.logs.size / 20)
+    return float(n_lines * (80 + rows.logs.size / 20))
 
 
 @starts_in_python(_descending_time, patience=2)
