@@ -89,6 +89,6 @@ def test_every_command_and_flag_is_described():
     text = (ROOT / "docs/reference/command-line.md").read_text(encoding="utf-8")
     described = set(re.findall(r"--[\w-]+", text))
     for name, command in get_command(app).commands.items():
-        assert f"| `{name} " in text
+        assert re.search(rf"\| `{name}\b", text)
         flags = {flag for parameter in command.params for flag in parameter.opts}
         assert {flag for flag in flags if flag.startswith("--")} <= described

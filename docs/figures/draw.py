@@ -21,17 +21,15 @@ def save(figure: Figure, name: str, dpi: int = 80) -> None:
     figure.savefig(HERE / f"{name}.png", dpi=dpi, metadata={"Software": None})
 
 
-def draw_overview(surface: dr.Surface, point: dr.OperatingPoint, test: dr.Scores) -> None:
-    figure = Figure(figsize=(12.5, 4), layout="constrained")
-    figure.get_layout_engine().set(wspace=0.05, h_pad=0.08, w_pad=0.08)
-    left, right = figure.subfigures(1, 2, width_ratios=[1.25, 2])
-    dr.plot.weight_map(surface, point=point, ax=left.subplots())
-    for ax, argmax in zip(right.subplots(1, 2), (True, False), strict=True):
-        dr.plot.confusion(point.evaluate(test), argmax=argmax, ax=ax)
-        ax.set_title(
-            f"{ax.get_title('left')}, held out", loc="left", fontsize=11, weight="bold", pad=20
-        )
-        ax.images[0].colorbar.ax.set_visible(False)  # the cells say their shares
+def draw_overview(
+    curves: dict[str, dr.Curve], folds: dr.Surface, surface: dr.Surface, point: dr.OperatingPoint
+) -> None:
+    figure = Figure(figsize=(12.5, 4.3), layout="constrained")
+    figure.get_layout_engine().set(wspace=0.06, h_pad=0.08, w_pad=0.08)
+    left, middle, right = (part.subplots() for part in figure.subfigures(1, 3))
+    dr.plot.roc_curve(curves, band=True, ax=left)
+    dr.plot.tradeoff(folds, "recall[moderate]", "recall[rapid]", band="fold", ax=middle)
+    dr.plot.weight_map(surface, point=point, ax=right)
     save(figure, "overview", dpi=96)
 
 
@@ -49,7 +47,7 @@ def draw_study(folder: Path) -> None:
     save(dr.plot.study(dr.run_study(spec, folder / "study.zarr")).figure, "study")
 
 
-def draw_folds(folder: Path) -> None:
+def draw_folds(folder: Path) -> dr.Surface:
     X = pd.read_csv(folder / "features.csv")
     y = X.pop("progression")
     fold = X.index % 5
@@ -65,9 +63,10 @@ def draw_folds(folder: Path) -> None:
     }
     for name, ax in drawn.items():
         save(ax.figure, name)
+    return surfaces["LDA"]
 
 
-def draw_curves(folder: Path) -> None:
+def draw_curves(folder: Path) -> dict[str, dr.Curve]:
     X = pd.read_csv(folder / "features.csv")
     is_rapid = X.pop("progression") == "rapid"
     models = {}
@@ -83,17 +82,14 @@ def draw_curves(folder: Path) -> None:
     }
     for name, ax in drawn.items():
         save(ax.figure, name)
+    return models
 
 
 def main(folder: Path) -> None:
     subprocess.run([sys.executable, "-m", "distroc", "demo", "--out", folder], check=True)
-    scores, test = (
-        dr.read_scores(folder / f"{name}.csv", target="progression")
-        for name in ("validation", "test")
-    )
+    scores = dr.read_scores(folder / "validation.csv", target="progression")
     costs = dr.read_costs(folder / "costs.csv")
     surface = dr.roc_grid(scores, resolution=201, log10_range=(-0.5, 0.5)).persist()
-    draw_overview(surface, dr.OperatingPoint.load(folder / "point.json"), test)
     point = surface.best(costs=costs, constraints=["recall[moderate] >= 0.3"])
     drawn = {
         "weight_map": dr.plot.weight_map(surface, point=point),
@@ -105,8 +101,8 @@ def main(folder: Path) -> None:
     }
     for name, ax in drawn.items():
         save(ax.figure, name)
-    draw_curves(folder)
-    draw_folds(folder)
+    chosen = dr.OperatingPoint.load(folder / "point.json")
+    draw_overview(draw_curves(folder), draw_folds(folder), surface, chosen)
     draw_study(folder)
 
 
