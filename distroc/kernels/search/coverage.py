@@ -8,18 +8,27 @@ import numpy as np
 
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.compile import inlined_kernel, kernel
+from distroc.kernels.counting.scratch import aligned_zeros
 
 SPAN = 64  # probes come in multiples of this
 _RATE_STEPS = 2.0**32  # rates are rounded, so that the order of weighted sums cannot matter
 _NEARLY_BEST = 0.8  # of the highest gain, which a point needs to be chosen
 
 
-@kernel
 def mark(counts: Array, sizes: Floats, prices: Array, keys: Array) -> tuple[Array, Array]:
     """Compute each point's costs, and a hash of its rates. `prices` is (cell, cost matrix)."""
-    n_classes, _, n_points = counts.shape
-    costs = np.zeros((n_points, prices.shape[1]), np.float32)
+    n_points = counts.shape[2]
+    costs = aligned_zeros(n_points, prices.shape[1], dtype=np.float32)
     signatures = np.zeros(n_points, np.uint64)
+    _mark(costs, signatures, counts, sizes, prices, keys)
+    return costs, signatures
+
+
+@kernel
+def _mark(
+    costs: Array, signatures: Array, counts: Array, sizes: Floats, prices: Array, keys: Array
+) -> None:
+    n_classes, _, n_points = counts.shape
     for true in range(n_classes):
         for pred in range(n_classes):
             cell = true * n_classes + pred
@@ -30,7 +39,6 @@ def mark(counts: Array, sizes: Floats, prices: Array, keys: Array) -> tuple[Arra
                     rate = np.float32(steps / _RATE_STEPS)
                     for probe in range(prices.shape[1] if pred != true else 0):
                         costs[point, probe] += rate * prices[cell, probe]
-    return costs, signatures
 
 
 @inlined_kernel
@@ -65,10 +73,15 @@ def _n_to_see(reaches: Array, best: Array, start: int) -> int:
     return SPAN if is_raised else 0
 
 
-@kernel
 def raise_best(best: Array, owners: Array, recalls: Array, factors: Array, first: int) -> None:
     """Update each ray's highest reach, and its point. These points are numbered from `first`."""
-    reaches = np.empty(len(best), np.int16)
+    _raise_best(best, owners, recalls, factors, first, aligned_zeros(len(best), dtype=np.int16))
+
+
+@kernel
+def _raise_best(
+    best: Array, owners: Array, recalls: Array, factors: Array, first: int, reaches: Array
+) -> None:
     for point in range(len(recalls)):
         _find_reaches(reaches, recalls, point, factors)
         for start in range(0, len(best), SPAN):
@@ -78,24 +91,38 @@ def raise_best(best: Array, owners: Array, recalls: Array, factors: Array, first
                     owners[ray] = first + point
 
 
-@kernel
 def pick(values: Array, factors: Array, best: Array, worth: Floats, n_points: int) -> Ints:
     """Choose in turn the points that raise the `worth` of `best` most, by lazy greedy search.
 
     A gain can only fall as others are chosen, so a stale one is a bound. Only those near the
     highest are brought up to date (Badanidiyuru and Vondrák 2014).
     """
-    reaches = np.empty(len(best), np.int16)
-    gains = np.empty(len(values))
+    reaches = aligned_zeros(len(best), dtype=np.int16)
+    gains = np.full(len(values), np.inf)
     chosen = np.empty(n_points, np.int64)
+    n_chosen = _pick(chosen, values, factors, best, worth, gains, reaches)
+    return chosen[:n_chosen]
+
+
+@kernel
+def _pick(
+    chosen: Ints,
+    values: Array,
+    factors: Array,
+    best: Array,
+    worth: Floats,
+    gains: Floats,
+    reaches: Array,
+) -> int:
+    """Fill `chosen` as far as any point gains, and return how far that is."""
     n_chosen = 0
-    gains[:] = bar = np.inf
+    bar = np.inf
     while bar > 0:
         highest = 0.0
         for point in range(len(values)):
             if gains[point] >= bar:
-                if n_chosen == n_points:
-                    return chosen
+                if n_chosen == len(chosen):
+                    return n_chosen
                 _find_reaches(reaches, values, point, factors)
                 gain = 0.0
                 for start in range(0, len(best), SPAN):
@@ -111,4 +138,4 @@ def pick(values: Array, factors: Array, best: Array, worth: Floats, n_points: in
                 gains[point] = gain
             highest = max(highest, gains[point])
         bar = _NEARLY_BEST * highest
-    return chosen[:n_chosen]
+    return n_chosen
