@@ -100,6 +100,7 @@ def _count(sample: _Sample) -> None:
         dr.roc_grid(two_classes, axes=[uneven]),
         dr.roc_skeleton(sample.marker, n_points=20),
         dr.roc_skeleton(sample.scores, n_points=100),
+        dr.roc_points(sample.scores, weights=np.random.default_rng(0).random((500, 3))),
     ]:
         surface.best(metric="accuracy")
         surface.pareto()

@@ -5,6 +5,7 @@ pair's *edges* are its distinct ties, and one more beyond each end. They stand i
 pairs, from `spans[i, j, 0]` to `spans[i, j, 1]`. A gap has the index of its lower edge.
 """
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -44,6 +45,7 @@ def find_ties(
     return edges[:end], masses[:end], spans, overlaps
 
 
+@starts_in_python(lambda logs: 10 * logs.size, patience=0.5)
 @kernel
 def _weigh_gaps(
     edges: Floats,
@@ -162,6 +164,7 @@ def grow_trees(
     return offsets
 
 
+@starts_in_python(lambda offsets: offsets.size * (12 + 2 * offsets.shape[1]), patience=0.5)
 @kernel
 def _grow_trees(
     offsets: Floats,
@@ -205,6 +208,7 @@ def hop(offsets: Floats, edges: Floats, spans: Ints, overlaps: Floats, uniforms:
     return moves
 
 
+@starts_in_python(lambda offsets: 12 * len(offsets) + offsets.size, patience=0.5)
 @kernel
 def _hop(
     moves: Floats, offsets: Floats, edges: Floats, spans: Ints, overlaps: Floats, uniforms: Floats
