@@ -270,7 +270,7 @@ class Store:
         self, name: str, dims: Sequence[str], shape: Sequence[int], dtype: Any, **options: Any
     ) -> StoredArray:
         """Return an array of this shape. One that an earlier run created is kept, or resized."""
-        if self.holds(name):
+        if self._has_metadata(name) and self.holds(name):
             stored = self.open(name)
             if stored.array.shape != tuple(shape):
                 self.hold()
@@ -282,9 +282,14 @@ class Store:
     def require_values(self, name: str, dims: Sequence[str], values: Array, **options: Any) -> None:
         """Write a small array, unless it holds these values already."""
         dtype = str if values.dtype == object else values.dtype
+        is_new = not self._has_metadata(name)
         stored = self.require(name, dims, values.shape, dtype, **options)
-        if not stored.has((), values):
+        if is_new or not stored.has((), values):
             stored.write((), values)
+
+    def _has_metadata(self, name: str) -> bool:
+        """Tell whether an array was ever created, which is far quicker than trying to open it."""
+        return self.folder.read(f"{name}/{ROOT}") is not None
 
     @property
     def folder(self) -> Folder:

@@ -246,13 +246,7 @@ def open_study(store: PathOrUrl, *, storage_options: StorageOptions = None) -> x
             f"there is no distroc study at {location}. Check the path, or make one with "
             "`distroc run` or run_study. For a Dataset in another format, use xarray's own readers."
         )
-    return open_cube(Store(location, attributes["fingerprint"]))
-
-
-def open_cube(store: Store) -> xr.Dataset:
-    location = store.location
-    attributes = store.attributes()
-    cube = Cube.of(store)
+    cube = Cube.of(Store(location, attributes["fingerprint"]))
     if not attributes["complete"]:
         raise StoreError(
             f"the study at {location} is unfinished: {len(recorded_blocks(cube.store)):,} of "
@@ -261,6 +255,14 @@ def open_cube(store: Store) -> xr.Dataset:
     cube.store.check_unchanged(
         {dim: tuple(axis) for dim, axis in cube.spec.axes().items()}, RECORDS_ARRAY
     )
+    return open_cube(cube)
+
+
+def open_cube(cube: Cube) -> xr.Dataset:
+    """Return a finished cube as a Dataset, and warn of its failures."""
+    attributes = cube.store.attributes()
+    if not attributes["complete"]:
+        raise StoreError(f"another run has begun to write to {cube.store.location}. Open it later.")
     if attributes["n_failed"]:
         outcome = "failed, and are NaN"
         if cube.spec.own_measures:

@@ -156,7 +156,7 @@ def run_study(
     delete_spare_copies(current, earlier)
 
     cube = replace(cube, store=cube.store.finish(n_failed=sum(n_failed.values())))
-    results = open_cube(cube.store)
+    results = open_cube(cube)
     for name in facts:
         cube.check_data(name, facts[name]["fingerprint"])
     return results

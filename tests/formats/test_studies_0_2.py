@@ -138,3 +138,21 @@ def test_a_choice_that_would_void_a_guarantee_fails_and_names_the_way_out(sample
     with pytest.warns(dr.DistrocWarning, match="2 of 4 cells failed"):
         cube = dr.run_study(spec, stored("defaults"), data=sample, extend=True)
     assert "defaults_version = 2" in cube.error.sel(rule="auto").values.flat[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["classifiers", "surfaces", "defaults"])
+def test_a_study_grows_in_place_and_then_gains_a_measure(sample, stored, name):
+    store = stored(name)
+    old = dr.open_study(store).load()
+    spec = tomllib.loads((sample / f"{name}.toml").read_text())
+    spec["repeats"] = old.sizes["repeat"] + 1
+    grown, n_computed = run_and_count(spec, store, data=sample, extend=True)
+    n_blocks = dr.open_study(store).error.data.npartitions
+    assert n_computed == n_blocks / spec["repeats"]
+    xr.testing.assert_equal(grown.sel(repeat=old["repeat"]), old)
+
+    measures = {"n_rows": lambda y_true, *_: len(y_true)}
+    cube = dr.run_study(spec, store, data=sample, measures=measures, keep_scores=True, extend=True)
+    assert (cube.n_rows > 0).all()
+    xr.testing.assert_equal(cube.drop_vars("n_rows").load(), grown)

@@ -170,6 +170,7 @@ def test_a_measure_that_fails_on_a_fold_is_reported_and_mended():
         run(hits)
 
 
+@slow
 def test_a_retry_fills_only_the_gaps():
     def priced(y_true, decisions, scores):
         return float(Path(f"price-{(y_true == 'a').sum() % 2}").read_text())
@@ -239,7 +240,7 @@ LATER_DECISIONS = {"rule": ["calibrated", "argmax"], "goal": [{"name": "b", "eff
     ("spec", "later", "fit"),
     [
         (DECISIONS, LATER_DECISIONS, (GaussianNB, "fit")),
-        (SMALL | {"ridge": [1, 2]}, {"ridge": [2, 1]}, (Solver, "solve")),
+        pytest.param(SMALL | {"ridge": [1, 2]}, {"ridge": [2, 1]}, (Solver, "solve"), marks=slow),
         pytest.param(
             DECISIONS | {"refit": False}, LATER_DECISIONS, (GaussianNB, "fit"), marks=slow
         ),
