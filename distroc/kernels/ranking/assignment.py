@@ -5,6 +5,8 @@ assignment is best when no cycle of such moves gains anything, and cycles that g
 nothing make the assignments that tie with it.
 """
 
+import math
+
 import numpy as np
 
 from distroc.kernels.arrays import Array, Bools, Floats, Ints
@@ -53,7 +55,12 @@ def _screen(logs: Floats, tuples: Ints) -> Floats:
     return np.where(np.abs(best) > margin, best < 0, np.nan)
 
 
-@starts_in_python(lambda tuples: tuples.size * 2.0 ** min(tuples.shape[1] + 1, 40), patience=1)
+def _solving_time(tuples: Ints) -> float:
+    n_tuples, n_classes = tuples.shape
+    return n_tuples * 5.0 * (n_classes**2 + math.factorial(min(n_classes, 8)))
+
+
+@starts_in_python(_solving_time, patience=1)
 @kernel
 def _solve(logs: Floats, tuples: Ints, random: np.random.Generator) -> Floats:
     """Compute each tuple's credit, with ties."""
