@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
+import json
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.storage import MemoryStore, StorePath
 
 from distroc.errors import DistrocError, StoreError
 from distroc.kernels.arrays import Array
+from distroc.storage import chunk_codec
 from distroc.storage.lease import Folder, Lease
 from distroc.storage.location import Location
-from distroc.storage.tiling import Region, Shape, on_last_axes, shape_of, tile_at, tiles_within
+from distroc.storage.tiling import (
+    Region,
+    Shape,
+    on_last_axes,
+    overlap,
+    shape_of,
+    tile_at,
+    tiles_within,
+)
 from distroc.storage.zarr_files import ZarrFiles
 
 REPAIR = "Run the call or command that made it again, which redoes only what is missing."
 
 # No chunk is ever all fill, and looking for such chunks takes time.
 _CONFIG: Any = {"write_empty_chunks": True}
-_COMPRESSORS = (
-    # Blosc's own block size at this level takes twice the time, and packs no better.
-    BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", blocksize=2**18),
-    # Blosc alone would decode a truncated chunk into wrong numbers or a crash.
-    Crc32cCodec(),
-)
 
 
 def _impossible_value(dtype: np.dtype[Any]) -> Any:
     """Choose a fill value that no data has, so that a missing chunk can be recognised."""
     return np.iinfo(dtype).max if dtype.kind in "iu" else np.nan
+
+
+@lru_cache(maxsize=256)
+def _parse_metadata(content: bytes) -> Any:
+    """Parse an array's zarr.json. Every task opens its arrays, and most find the same text."""
+    nowhere = StorePath(MemoryStore())
+    return zarr.Array.from_dict(nowhere, json.loads(content)).metadata
 
 
 class Owner(Protocol):
@@ -56,36 +68,39 @@ class StoredArray:
     @classmethod
     def open(cls, store: Owner, name: str) -> StoredArray:
         """Open an array, or raise `StoreError` if its metadata is missing or damaged."""
-        files = ZarrFiles(store.folder, store.hold)
-        try:
-            array = zarr.open_array(files, path=name, mode="r+", zarr_format=3)
-        except (FileNotFoundError, ValueError):
-            store.check_owner()
-            raise StoreError(f"{store.location}/{name}/zarr.json is damaged. {REPAIR}") from None
+        folder = store.folder
+        content = folder.read(f"{name}/zarr.json")
         store.check_owner()
-        return cls(array.with_config(_CONFIG), store)
+        try:
+            metadata = _parse_metadata(content or b"")
+        except (ValueError, KeyError, TypeError):
+            raise StoreError(f"{store.location}/{name}/zarr.json is damaged. {REPAIR}") from None
+        path = StorePath(ZarrFiles(folder, store.hold), name)
+        return cls(zarr.Array(zarr.AsyncArray(metadata, path, config=_CONFIG)), store)
 
     @classmethod
     def create(
         cls, store: Owner, name: str, dims: Sequence[str], dtype: Any, **options: Any
     ) -> StoredArray:
         """Create an empty array. `options` go to `zarr.create_array`."""
-        files = ZarrFiles(store.folder, store.hold)
         group = posixpath.dirname(name)
-        if group:  # Zarr would write it last, or never if killed
+        if group:
+            files = ZarrFiles(store.folder, store.hold)
             zarr.open_group(files, path=group, mode="a", zarr_format=3)
         if dtype is not str and np.dtype(dtype).kind != "b":
             options.setdefault("fill_value", _impossible_value(np.dtype(dtype)))
-        array = zarr.create_array(
-            files,
-            name=name,
+        # In the store itself, Zarr would first look for several files that are not there.
+        drafts: dict[str, Any] = {}
+        zarr.create_array(
+            MemoryStore(drafts),
+            zarr_format=3,
             dtype=dtype,
             dimension_names=dims,
-            compressors=_COMPRESSORS,
-            config=_CONFIG,
+            compressors=chunk_codec.COMPRESSORS,
             **options,
         )
-        return cls(array, store)
+        store.hold().write(store.folder, f"{name}/zarr.json", drafts["zarr.json"].to_bytes())
+        return cls.open(store, name)
 
     def with_shape(self, shape: Shape) -> StoredArray:
         """View the same chunks as an array of another shape. This writes nothing."""
@@ -99,7 +114,14 @@ class StoredArray:
             self.with_shape(shape).array.update_attributes({})
 
     def write(self, region: Region, values: Any) -> None:
-        self.store.hold()
+        lease = self.store.hold()
+        whole = self._on_all_axes(region)
+        index = self._lone_chunk(whole)
+        if index is not None and whole == self._region_of(index):
+            chunk = np.full(self.array.chunks, self.array.fill_value, self.array.dtype)
+            chunk[overlap(whole, whole)] = values  # one at the array's edge is padded
+            lease.write(self.store.folder, self.key_of(index), chunk_codec.encode(chunk))
+            return
         try:
             self.array[on_last_axes(region)] = values
         except DistrocError:
@@ -120,16 +142,24 @@ class StoredArray:
         leading = [slice(0, size) for size in self.array.shape[:n_leading]]
         return (*leading, *region)
 
+    def _region_of(self, index: Shape) -> Region:
+        return tile_at(index, self.array.shape, self.array.chunks)
+
+    def _lone_chunk(self, region: Region) -> Shape | None:
+        """Return the index of the one chunk that holds a region, if `chunk_codec` can read it."""
+        if not region or not chunk_codec.has_own_codecs(self.array):
+            return None
+        indices = tiles_within(region, self.array.chunks)
+        return indices[0] if len(indices) == 1 else None
+
     def read(self, region: Region = ()) -> Array:
         """Read a region, or raise a `StoreError` that names the first bad chunk."""
-        shape = self.array.shape
-        chunks = self.array.chunks
         whole = self._on_all_axes(region)
         values = self.try_read(whole)
         if values is not None:
             return values
-        for index in tiles_within(whole, chunks):
-            if self.try_read(tile_at(index, shape, chunks)) is None:
+        for index in tiles_within(whole, self.array.chunks):
+            if self.try_read(self._region_of(index)) is None:
                 raise StoreError(
                     f"the chunk {self.store.location}/{self.key_of(index)} is missing or damaged. "
                     f"{REPAIR}"
@@ -151,7 +181,7 @@ class StoredArray:
     def try_read(self, region: Region) -> Array | None:
         """Read a region of all axes. Return `None` if a chunk is missing or damaged."""
         try:
-            values = np.asarray(self.array[region])
+            values = self._read_unchecked(region)
             if values.dtype.kind == "T":  # NumPy 2.0 corrupts long texts that it indexes by arrays
                 values = values.astype(object)
         except (ValueError, RuntimeError):  # from the checksum, or from the decompressor
@@ -160,6 +190,14 @@ class StoredArray:
         if values is None or values.shape != shape_of(region) or self._has_gap(region, values):
             return None
         return values
+
+    def _read_unchecked(self, region: Region) -> Array:
+        index = self._lone_chunk(region)
+        if index is None:
+            return np.asarray(self.array[region])
+        content = self.store.folder.read(self.key_of(index)) or b""
+        chunk = chunk_codec.decode(content, self.array.dtype).reshape(self.array.chunks)
+        return chunk[overlap(region, self._region_of(index))].copy()
 
     def _has_gap(self, region: Region, values: Array) -> bool:
         """Tell whether Zarr made up some of these values, because no chunk holds them."""

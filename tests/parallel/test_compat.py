@@ -17,7 +17,7 @@ DOCUMENTED = re.compile(
     r"|dask\.(array|config|dataframe|threaded|task_spec\.\w+|optimization\.cull|"
     r"callbacks\.Callback|sizeof\.sizeof)"
     r"|dask\.(delayed\.Delayed|highlevelgraph\.HighLevelGraph|utils\.(format_bytes|parse_\w+))"
-    r"|distributed\.as_completed|zarr\.(abc\.\w+|codecs)\.[A-Z]\w*"
+    r"|distributed\.as_completed|zarr\.(abc\.\w+|codecs|storage)\.[A-Z]\w*"
 )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distroc as dr
-from distroc.storage.zarr_files import ZarrFiles
+from distroc.storage.lease import Folder
 from tests import oracles
 
 COSTS = np.array([[0, 1, 4], [2, 0, 1], [9, 3, 0]])
@@ -73,9 +73,9 @@ def test_skipping_finds_what_a_full_scan_finds(stored, goal):
 
 
 def test_most_chunks_are_never_read(stored):
-    with patch.object(ZarrFiles, "get", autospec=True, side_effect=ZarrFiles.get) as get:
+    with patch.object(Folder, "read", autospec=True, side_effect=Folder.read) as read:
         stored.best(costs=COSTS)
-    n_read = sum(call.args[1].startswith("counts/c/") for call in get.call_args_list)
+    n_read = sum(call.args[1].startswith("counts/c/") for call in read.call_args_list)
     assert 0 < n_read <= 36 / 4
 
 
