@@ -1,9 +1,11 @@
 import gc
 import os
+from functools import cache
 from pathlib import Path
 
 import dask
 import pytest
+import typer.testing
 from hypothesis import HealthCheck, settings
 
 from distroc.kernels import first_run
@@ -21,6 +23,9 @@ gc.set_threshold(50_000, 20, 100)  # a full collection walks every object of the
 
 # The oracles judge the compiled kernels. kernels/test_first_run.py holds Python equal to them.
 first_run.is_allowed = False
+
+# A process builds the program once, but Typer's runner would build it for every line.
+typer.testing._get_command = cache(typer.main.get_command)
 
 settings.register_profile(
     "seeded",

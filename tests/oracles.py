@@ -97,7 +97,10 @@ def all_confusions(truth, logs, sample_weight=None):
     n, reach = logs.shape[1], np.ptp(logs[np.isfinite(logs)]) + 1
     axis = np.arange(-(n - 1) * reach * n, (n - 1) * reach * n + 1)
     points = np.stack(np.meshgrid([0], *[axis] * (n - 1)), axis=-1).reshape(-1, 1, n)
-    chosen = np.unique((n * logs + points).argmax(axis=2), axis=0)
+    chosen = (n * logs + points).argmax(axis=2)
+    # One number for each point's decisions sorts far faster than the rows themselves.
+    codes = np.ravel_multi_index(chosen.T, [n] * len(truth))
+    chosen = chosen[np.unique(codes, return_index=True)[1]]
     return np.moveaxis([confusion(truth, row, n, sample_weight) for row in chosen], 0, -1)
 
 

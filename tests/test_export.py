@@ -216,7 +216,12 @@ class Database:
         mark = {"postgres": "${}", "mysql": "%s"}.get(self.dialect, "?")
         marks = ", ".join(mark.format(k + 1) for k in range(len(columns)))
         rows = frame.astype(object).to_numpy().tolist()
-        self.cursor.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+        if self.dialect == "duckdb":  # it takes a millisecond for each statement
+            lists = ", ".join(["UNNEST(?)"] * len(columns))
+            values = list(map(list, zip(*rows, strict=True)))
+            self.cursor.execute(f"INSERT INTO {table} SELECT {lists}", values)
+        else:
+            self.cursor.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
 
     def __call__(self, point, frame, **options):
         self.load(frame.assign(row=range(len(frame))))
