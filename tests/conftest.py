@@ -82,9 +82,17 @@ def no_compute():
 def _cluster():
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster:
+    # It idles for most of the run, and watching itself would take 6% of a core.
+    seldom = {
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "5s",
+        "distributed.worker.memory.monitor-interval": "2s",
+    }
+    with dask.config.set(seldom):
+        cluster = LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        )
+    with cluster:
         yield cluster
 
 

@@ -6,7 +6,7 @@ last axis here, which makes sums over few classes several times faster.
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.optimize import minimize, nnls
@@ -48,6 +48,12 @@ class _Model:
     def flat_features(self) -> Array:
         return self.features.reshape(-1, len(self.codes))
 
+    @cached_property
+    def true_cells(self) -> Ints:
+        """The place of each row's true class in a flattened array of shape (C, N)."""
+        n_rows = len(self.codes)
+        return self.codes.astype(np.intp) * n_rows + np.arange(n_rows)
+
     def subset(self, shares: Floats) -> "_Model":
         """Return the model of a share of each row."""
         rows = np.flatnonzero(shares)
@@ -64,24 +70,26 @@ class _Model:
     def matrices(self, parameters: Floats) -> Floats:
         """Return the matrices, of shape (V, C, C); or their diagonals if nothing is coupled."""
         n_features, n_classes, _ = self.features.shape
-        shared, by_class, coupling = np.split(parameters[1:], [n_features, 2 * n_features])
-        slopes = shared.mean(axis=1, keepdims=True) + by_class
+        shared = parameters[1 : 1 + n_features]
+        by_class = parameters[1 + n_features : 1 + 2 * n_features]
+        slopes = shared.sum(axis=1, keepdims=True) / n_classes + by_class
         if not self.is_coupled:
             return np.asarray(slopes)
-        coupled = (self.components @ coupling).reshape(n_features, n_classes, n_classes)
-        return np.asarray(coupled + slopes[..., None] * np.eye(n_classes))
+        coupled = (self.components @ parameters[1 + 2 * n_features :]).reshape(n_features, -1)
+        coupled[:, :: n_classes + 1] += slopes  # on the diagonals
+        return coupled.reshape(n_features, n_classes, n_classes)
 
     def loss_and_proba(self, parameters: Floats) -> tuple[float, Array]:
         """Return the total log loss, and the probabilities of shape (C, N)."""
         matrices = self.matrices(parameters).astype(np.float32)
         if self.is_coupled:
-            logits = np.vstack(list(matrices)).T @ self.flat_features
+            logits = matrices.reshape(-1, matrices.shape[-1]).T @ self.flat_features
         else:
             logits = np.einsum("vj,vji->ji", matrices, self.features)
         logits += parameters[0, :, None].astype(np.float32)
         logits -= logits.max(axis=0)
-        true_logits = logits[self.codes, np.arange(len(self.codes))]
-        logits.clip(-40, 0, out=logits)  # far smaller floats are slow
+        true_logits = logits.take(self.true_cells)
+        np.maximum(logits, -40, out=logits)  # far smaller floats are slow
         proba = np.exp(logits, out=logits)
         totals = proba.sum(axis=0)
         proba /= totals
@@ -95,12 +103,11 @@ class _Model:
         # In these units the loss curves alike in all directions, and few steps are needed.
         units = (self._hessian_diagonal(start) + ridges) ** -0.5
         weights = self.weights.astype(np.float32)
-        true_cells = self.codes, np.arange(len(weights))
 
         def loss_and_gradient(scaled: Floats) -> tuple[float, Floats]:
             parameters = scaled.reshape(units.shape) * units
             loss, errors = self.loss_and_proba(parameters)
-            errors[true_cells] -= 1
+            errors.put(self.true_cells, errors.take(self.true_cells) - 1)
             errors *= weights
             gradient = (self._gradient(errors) + ridges * parameters) * units
             return loss + float((ridges * parameters**2).sum()) / 2, gradient.ravel()
@@ -136,8 +143,9 @@ class _Model:
 
 def _stacked(biases: Array, slopes: Array, *coupling: Array) -> Floats:
     """Lay derivatives out as the parameters are."""
-    shared = slopes.mean(axis=1, keepdims=True).repeat(slopes.shape[1], axis=1)
-    return np.vstack([biases, shared, slopes, *coupling], dtype=np.float64)
+    n_classes = len(biases)
+    shared = (slopes.sum(axis=1, keepdims=True) / n_classes).repeat(n_classes, axis=1)
+    return np.concatenate([biases[None], shared, slopes, *coupling], dtype=np.float64)
 
 
 def fit_matrix(
