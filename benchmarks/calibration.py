@@ -9,6 +9,7 @@ import os
 import pickle
 import subprocess
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,6 +28,7 @@ from benchmarks.held_out import (
     error_costs,
     halves,
     multiclass_cases,
+    ratio_errors,
     ratio_result,
     raw_proba,
 )
@@ -65,7 +67,7 @@ PEERS = ["probmetrics", "sigmoid", "isotonic", "temperature"]
 
 
 def _calibration_costs(job: tuple[Case, list[np.ndarray]]) -> np.ndarray:
-    """Return the mean cost with our calibration, with a temperature, and with each peer."""
+    """Return each split's mean cost with our calibration, a temperature, and each peer."""
     (_, truth, values, kind), structured = job
     proba, totals = raw_proba(values, kind), []
     for seed in SPLITS:
@@ -82,17 +84,20 @@ def _calibration_costs(job: tuple[Case, list[np.ndarray]]) -> np.ndarray:
             fitted[-1][:, seen] = model.fit(own[known], codes).predict_proba(own[new])
         for costs in (error_costs(truth, 8 * seed + at) for at in range(8)):
             totals.append([costs[truth[new], (q @ costs).argmin(axis=1)].mean() for q in fitted])
-    return np.mean(totals, axis=0)
+    return np.reshape(totals, (len(SPLITS), -1, len(fitted))).mean(axis=1)
 
 
 def run() -> Iterator[Result]:
     if not DATA.is_dir():
         return
     cases = multiclass_cases()
-    costs = each(_calibration_costs, zip(cases, _structured(cases), strict=True))
+    by_split = each(_calibration_costs, zip(cases, _structured(cases), strict=True))
+    costs = by_split.mean(axis=1)
     ratios = costs / costs[:, [1]]
     work = '`calibration="auto"`, as a share of the cost with a temperature'
-    yield ratio_result(work, cases, ratios[:, 0], 0.88, 1.03)
+    result = ratio_result(work, cases, ratios[:, 0], 0.88, 1.03)
+    error = ratio_errors(by_split[..., 0], by_split[..., 1])[ratios[:, 0].argmax()]
+    yield replace(result, measured=f"{result.measured}, with a standard error of {error:.3f}")
     ours, _, *peers = gmean(ratios)
     shown = ", ".join(f"{name} {mean:.3f}" for name, mean in zip(PEERS, peers, strict=True))
     work = "the same, of probmetrics' structured matrix scaling and scikit-learn's calibrators"

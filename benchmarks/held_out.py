@@ -109,6 +109,12 @@ def calibrated_proba(case: Case, known: np.ndarray, new: np.ndarray, method: str
     return calibration.proba(rows_of(_scores(case, new)).memory)
 
 
+def ratio_errors(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Return the standard error of each set's ratio of means, for costs of shape (sets, splits)."""
+    ratios = ours.mean(axis=1) / theirs.mean(axis=1)
+    return sem(ours - ratios[:, None] * theirs, axis=1) / theirs.mean(axis=1)
+
+
 def ratio_result(
     work: str, cases: list[Case], ratios: np.ndarray, most: float | None, worst: float | None
 ) -> Result:

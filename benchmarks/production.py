@@ -30,6 +30,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from scipy.stats import sem
 from sklearn.base import BaseEstimator
 
 import distroc as dr
@@ -44,7 +45,7 @@ from benchmarks.harness import (
     synthetic,
     workers,
 )
-from benchmarks.held_out import each, halves
+from benchmarks.held_out import each, halves, ratio_errors
 from benchmarks.jobs import LABELS, LIMIT, PART_ROWS, timed
 
 ACTIONS = ["allow", "review", "block"]
@@ -121,17 +122,18 @@ def _credit(job: tuple[str, int]) -> list[float]:
 
 def credit() -> Iterator[Result]:
     jobs = [(model, seed) for model in ("boosting", "logistic") for seed in range(10)]
-    means = each(_credit, jobs).reshape(2, 10, -1).mean(axis=1)
-    for model, (ours, by_hand, cost, gap, peer_cost, peer_gap) in zip(
-        ("boosting", "logistic"), means, strict=True
-    ):
+    results = each(_credit, jobs).reshape(2, 10, -1)
+    for model, by_split in zip(("boosting", "logistic"), results, strict=True):
+        ours, by_hand, cost, gap, peer_cost, peer_gap = by_split.mean(axis=0)
+        cost_error, gap_error = sem(by_split[:, 2:4] - by_split[:, 4:6])
         work = f"credit, {model}: held-out cost with amounts and a cap on reviews"
         yield Result(
             work, f"{ours / by_hand:.3f} of the rule by hand", "≤ 1.02", ours <= 1.02 * by_hand
         )
         yield Result(
             "the same, with a recall gap of at most 0.01",
-            f"{cost:.4f} at a gap of {gap:.3f}; fairlearn {peer_cost:.4f} at {peer_gap:.3f}",
+            f"{cost:.4f} at a gap of {gap:.3f}; fairlearn {peer_cost:.4f} at {peer_gap:.3f}; "
+            f"the differences have standard errors of {cost_error:.4f} and {gap_error:.3f}",
             "no higher",
             bool(cost <= peer_cost and gap <= peer_gap + 0.005),
         )
@@ -158,14 +160,19 @@ def _priors(job: tuple[Case, int]) -> list[float]:
 def priors() -> Iterator[Result]:
     cases = list(published("agnews", "cifar10", "iemocap", "pathmnist", "pneumoniamnist"))
     results = each(_priors, [(case, seed) for case in cases for seed in range(6)])
-    distances, covered, adapted, ideal = results.reshape(len(cases), 6, -1).mean(axis=1).T
+    by_draw = results.reshape(len(cases), 6, -1)
+    distances, covered, adapted, ideal = by_draw.mean(axis=1).T
     listed = ", ".join(f"{case[0]} {own:.3f}" for case, own in zip(cases, distances, strict=True))
     mean, ratios = distances.mean(), adapted / ideal
     yield Result("priors: total variation", f"{mean:.4f} ({listed})", "≤ 0.025", mean <= 0.025)
     yield Result(
         "their 95% intervals", f"cover {covered.mean():.1%}", "≥ 93%", covered.mean() >= 0.93
     )
-    measured = f"{ratios.mean():.3f}; at worst {ratios.max():.3f}"
+    error = np.linalg.norm(ratio_errors(by_draw[..., 2], by_draw[..., 3])) / len(cases)
+    measured = (
+        f"{ratios.mean():.3f}, with a standard error of {error:.3f}; "
+        f"at worst {ratios.max():.3f} ({cases[ratios.argmax()][0]})"
+    )
     yield Result(
         "the adapted rule's cost, as a share of that with known priors",
         measured,
