@@ -14,9 +14,9 @@ import io
 import pickle
 import sys
 import sysconfig
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -49,7 +49,7 @@ def fingerprint_and_pickle(function: Callable[..., Any]) -> tuple[str, bytes]:
     The user's modules travel by value, since a worker may lack them or hold an older version.
     """
     walk = _Walk()
-    fingerprint = walk.describe(function)
+    fingerprint = walk.fingerprint(function)
     registered = cloudpickle.list_registry_pickle_by_value()
     # A module that holds what cannot be pickled, such as a lock, can only travel by its name.
     with suppress(Exception), ExitStack() as stack:
@@ -102,9 +102,30 @@ class _Walk:
         self.modules: set[str] = set()  # the user's own, which were met on the way
         self._open: list[int] = []  # the identities of the values that are being described
         self._definitions: dict[object, str] = {}
+        self._namespaces: list[ModuleType] = []  # the user's modules that were met as values
+        self._names: set[str] = set()  # of the globals and attributes in all code that was met
 
-    def describe(self, value: Any, names: Collection[str] = ()) -> str:
-        """Return a short text for a value. Of a module, only the attributes in `names` count."""
+    def fingerprint(self, function: Callable[..., Any]) -> str:
+        """Describe a function, and those attributes of the user's modules that any code names.
+
+        Modules come last, since one function may pass a module to another that looks into it.
+        """
+        own = self.describe(function)
+        attributes: dict[tuple[int, str], str] = {}
+        while True:
+            missing = [
+                (number, name)
+                for number, module in enumerate(self._namespaces)
+                for name in sorted(self._names & vars(module).keys())
+                if (number, name) not in attributes
+            ]
+            if not missing:
+                return self.describe([own, attributes]) if attributes else own
+            for number, name in missing:
+                attributes[number, name] = self.describe(vars(self._namespaces[number])[name])
+
+    def describe(self, value: Any) -> str:
+        """Return a short text for a value."""
         if value is None or type(value) in (bool, int, float, complex, str, bytes):
             return repr(value)
         if id(value) in self._open:
@@ -113,22 +134,22 @@ class _Walk:
         if is_definition and value in self._definitions:
             return self._definitions[value]
         self._open.append(id(value))
-        digest = hashlib.sha256(repr(self._parts(value, names)).encode()).hexdigest()
+        digest = hashlib.sha256(repr(self._parts(value)).encode()).hexdigest()
         self._open.pop()
         if is_definition:
             self._definitions[value] = digest
         return digest
 
-    def _parts(self, value: Any, names: Collection[str]) -> list[Any]:
+    def _parts(self, value: Any) -> list[Any]:
         kind = type(value)
         if kind in (list, tuple):
-            return [kind.__name__, *(self.describe(item, names) for item in value)]
+            return [kind.__name__, *map(self.describe, value)]
         if isinstance(value, set | frozenset):  # whose order differs between processes
             return ["set", *sorted(map(self.describe, value))]
         if kind in (dict, MappingProxyType):
-            return ["dict", *(self.describe(item, names) for item in value.items())]
+            return ["dict", *map(self.describe, value.items())]
         if isinstance(value, ModuleType):
-            return self._module(value, names)
+            return self._module(value)
         if isinstance(value, CodeType):
             return self._code(value)
         library_name = _name_in_library(value)
@@ -138,7 +159,7 @@ class _Walk:
             return self._function(value)
         if isinstance(value, type):
             return self._class(value)
-        return [self.describe(kind), self.describe(_state(value), names)]
+        return [self.describe(kind), self.describe(_state(value))]
 
     def _is_users(self, module_name: str | None) -> bool:
         """Tell whether a module is the user's own, and remember it if so."""
@@ -148,16 +169,17 @@ class _Walk:
             self.modules.add(module_name)
         return True
 
-    def _module(self, module: ModuleType, names: Collection[str]) -> list[Any]:
+    def _module(self, module: ModuleType) -> list[Any]:
         if not self._is_users(module.__name__):
             return ["module", module.__name__]
-        used = {name: vars(module)[name] for name in sorted(names) if name in vars(module)}
-        return ["module", self.describe(used, names)]
+        if module not in self._namespaces:
+            self._namespaces.append(module)
+        return ["module", self._namespaces.index(module)]
 
     def _function(self, function: FunctionType) -> list[Any]:
         code = function.__code__
         instructions = list(_nested_instructions(code))
-        names = {step.argval for step in instructions if step.opcode in dis.hasname}
+        self._names |= {step.argval for step in instructions if step.opcode in dis.hasname}
         used = {}
         if self._is_users(function.__globals__.get("__name__")):
             for step in instructions:
@@ -169,7 +191,7 @@ class _Walk:
         self._is_users(function.__module__)  # a library's wrapper takes the module of what it wraps
         closure = [_contents(cell) for cell in function.__closure__ or ()]
         defaults = [function.__defaults__, function.__kwdefaults__]
-        return ["function", self.describe([code, defaults, closure, used, vars(function)], names)]
+        return ["function", self.describe([code, defaults, closure, used, vars(function)])]
 
     def _code(self, code: CodeType) -> list[Any]:
         bytecode: Any = dis.Bytecode(code)
@@ -226,6 +248,8 @@ def _state(value: Any) -> Any:
         return [value.fget, value.fset]
     if isinstance(value, cached_property):
         return value.func
+    if isinstance(value, partial):  # which `update_wrapper` may have given a `__wrapped__`
+        return [value.func, value.args, value.keywords]
     if _is_library(type(value).__module__) and hasattr(value, "__wrapped__"):
         # A cache or a compiler around a function fills up with use, and gives the same results.
         return value.__wrapped__

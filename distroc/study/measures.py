@@ -121,7 +121,8 @@ class OwnMeasures:
                 function = self._function(name)
                 values = [_evaluate(function, y_true, decided, scores) for decided in decisions]
             except (Exception, SystemExit) as error:
-                errors[index] = reason_of(error)
+                # scikit-learn and NumPy print the offending rows below the first line.
+                errors[index] = reason_of(error).partition("\n")[0]
             else:
                 cells.values[name][index] = math.fsum(values) / len(values)
                 errors[index] = ""

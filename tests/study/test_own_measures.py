@@ -93,6 +93,28 @@ def test_a_measure_of_decisions_sees_the_labels_the_actions_and_the_models_score
     np.testing.assert_allclose(cube.ll, cube.log_loss)
 
 
+@pytest.mark.parametrize("labels", [["a", "b"], ["b", "a"]])
+def test_a_decision_function_of_two_classes_is_the_second_column_in_either_order(labels):
+    def own_auc(y_true, decisions, scores):
+        assert not scores[:, 0].any()
+        return metrics.roc_auc_score(y_true == labels[1], scores[:, 1])
+
+    model = {"name": "svm", "estimator": "svm"}
+    spec = DECISIONS | {"dataset": [TWO | {"labels": labels}], "model": [model]}
+    cube = dr.run_study(spec, "s.zarr", measures={"own_auc": own_auc}).load()
+    np.testing.assert_allclose(cube.own_auc, cube.auc)
+
+
+def test_the_rows_that_an_error_prints_are_not_stored():
+    def scaled(y_true, decisions, scores):
+        return StandardScaler().fit_transform(scores[:, 1]).max()
+
+    with pytest.warns(dr.DistrocWarning, match="cells failed"):
+        cube = dr.run_study(DECISIONS, "s.zarr", measures={"scaled": scaled})
+    expected = "measures['scaled']: ValueError: Expected 2D array, got 1D array instead:"
+    assert set(cube.error.values.ravel()) == {expected}
+
+
 @slow
 def test_rules_that_need_segments_and_amounts_or_a_marker_are_measured_too():
     table = pd.read_csv("two.csv")

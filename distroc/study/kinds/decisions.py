@@ -110,6 +110,8 @@ def run_fold(
                 values = predictions.test_values
                 further = {key: column[test] for key, column in data.further.items()}
                 decisions = tuned.predict(values, (), check=lambda _: None, **further)
+                if not data.scores and arrays["kind"] == "logit" and values.shape[1] == 2:
+                    values = values - values[:, :1]  # the model's own second class may be our first
                 measures.fill(cells, (i, j), data.truth[test], [decisions], values)
 
 
