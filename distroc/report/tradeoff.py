@@ -94,7 +94,7 @@ def _caption(sample: Sample, most_rows: int) -> str:
     """Say which rows set each line's rules, and on which rows they were counted."""
     folded = "them" if sample.is_whole else f"a sample of {len(sample.rows):,} of them"
     sentences = [
-        "What other limits would give, if the rule were adjusted to each on the held-out rows.",
+        "What other limits would give, if a rule were adjusted to each on the held-out rows.",
         "The dashed line counts those rules on all held-out rows, as the star does this rule.",
         f"The solid line comes from three folds of {folded}, so no row judges a rule that it set.",
     ]
