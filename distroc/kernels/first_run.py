@@ -83,6 +83,6 @@ def _in_python(module: str) -> dict[str, Any]:
     names = dict(vars(sys.modules[module]))
     for name, value in names.items():
         if isinstance(value, Dispatcher):
-            function = _STAND_INS.get(value, value.py_func)
+            function: Any = _STAND_INS.get(value, value.py_func)
             names[name] = FunctionType(function.__code__, names)
     return names

@@ -57,7 +57,7 @@ def _screen(logs: Floats, tuples: Ints) -> Floats:
 
 def _solving_time(tuples: Ints) -> float:
     n_tuples, n_classes = tuples.shape
-    return n_tuples * 5.0 * (n_classes**2 + math.factorial(min(n_classes, 8)))
+    return float(n_tuples * 5 * (n_classes**2 + math.factorial(min(n_classes, 8))))
 
 
 @starts_in_python(_solving_time, patience=1)
