@@ -42,7 +42,8 @@ def n_local_threads() -> int:
 
 def map_in_threads(function: Callable[[Any], Result], jobs: Iterable[Any]) -> list[Result]:
     """Apply a function to each job, in threads that inherit the caller's context variables."""
-    if n_local_threads() == 1:
+    jobs = list(jobs)
+    if len(jobs) < 2 or n_local_threads() == 1:
         return map_in_turn(function, jobs)
     context = copy_context()
     with ThreadPoolExecutor(n_local_threads()) as pool:

@@ -67,36 +67,36 @@ def test_it_is_the_mean_precision_of_the_positives(seed, n_rows, prevalence, dig
     assert sliced.item() == expected
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, lazily])
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
 @pytest.mark.parametrize("problem", PROBLEMS)
-def test_each_average_is_scikit_learns(problem, weights, wrap, small_ranges):
+def test_each_average_is_scikit_learns(problem, weights, small_ranges):
     truth, scores = PROBLEMS[problem]
     for average in AVERAGES:
         options = {"average": average, "sample_weight": weights}
-        found = dr.average_precision_score(wrap(truth), wrap(scores), **options)
         expected = metrics.average_precision_score(truth, scores, **options)
-        assert found == pytest.approx(expected, abs=1e-14)
-        assert np.shape(found) == np.shape(expected)
+        for wrap in (np.asarray, lazily):
+            found = dr.average_precision_score(wrap(truth), wrap(scores), **options)
+            assert found == pytest.approx(expected, abs=1e-14)
+            assert np.shape(found) == np.shape(expected)
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, lazily])
 @pytest.mark.parametrize("problem", PROBLEMS)
-def test_each_slice_is_scikit_learns(problem, wrap, small_ranges):
+def test_each_slice_is_scikit_learns(problem, small_ranges):
     truth, scores = PROBLEMS[problem]
     weights = WEIGHTS + 0.1
     for average in AVERAGES:
-        found = dr.average_precision_score(
-            wrap(truth), wrap(scores), average=average, sample_weight=weights, by={"key": KEYS}
-        )
-        assert (found.chunks is not None) == (wrap is lazily)
         expected = [
             metrics.average_precision_score(
                 truth[rows], scores[rows], average=average, sample_weight=weights[rows]
             )
             for rows in np.equal.outer(range(3), KEYS)
         ]
-        np.testing.assert_allclose(found, expected, rtol=1e-13)
+        for wrap in (np.asarray, lazily):
+            found = dr.average_precision_score(
+                wrap(truth), wrap(scores), average=average, sample_weight=weights, by={"key": KEYS}
+            )
+            assert (found.chunks is not None) == (wrap is lazily)
+            np.testing.assert_allclose(found, expected, rtol=1e-13)
 
 
 def test_a_slice_with_one_class_is_nan_and_an_average_leaves_out_absent_classes():

@@ -1,3 +1,4 @@
+from functools import cache
 from unittest.mock import patch
 
 import numpy as np
@@ -37,11 +38,27 @@ def stored(request, tmp_path_factory):
         return dr.roc_grid(scores, resolution=35).save(tmp_path_factory.mktemp("s") / "s.zarr")
 
 
+@pytest.fixture(scope="module")
+def in_memory(stored):
+    return stored.persist()
+
+
+@cache
+def whole_arrays(surface):
+    return surface.to_xarray().compute()
+
+
+@cache
+def whole_metric(surface, metric, priors):
+    return surface.metric(metric, priors=priors).values
+
+
 def scan(surface, goal, constraints):
     """The index and the value of the best point, from whole arrays."""
-    data, priors = surface.to_xarray().compute(), goal.get("priors")
+    data = whole_arrays(surface)
+    priors = tuple(goal["priors"]) if "priors" in goal else None
     if "metric" in goal:
-        values = surface.metric(goal["metric"], priors=priors).values
+        values = whole_metric(surface, goal["metric"], priors)
     else:
         support = data.counts.sum("pred").values[:, 0, 0]
         costs = [
@@ -53,7 +70,7 @@ def scan(surface, goal, constraints):
         values = np.max(costs, axis=0)
     losses = np.nan_to_num(-values if "metric" in goal else values, nan=np.inf).round(11)
     for name, operator, limit in constraints:
-        measured = surface.metric(name, priors=priors).values.round(11)
+        measured = whole_metric(surface, name, priors).round(11)
         losses[~COMPARE[operator](measured, limit)] = np.inf
     spreads = data.offsets.var("label").values.round(8)
     index = int(np.lexsort((spreads.ravel(), losses.ravel()))[0])
@@ -61,8 +78,7 @@ def scan(surface, goal, constraints):
 
 
 @pytest.mark.parametrize("goal", GOALS, ids=lambda goal: str(goal.get("metric", [*goal]))[:20])
-def test_skipping_finds_what_a_full_scan_finds(stored, goal):
-    in_memory = stored.persist()
+def test_skipping_finds_what_a_full_scan_finds(stored, in_memory, goal):
     for constraints in CONSTRAINTS:
         index, value = scan(in_memory, goal, constraints)
         texts = [f"{name} {operator} {limit}" for name, operator, limit in constraints]
