@@ -10,7 +10,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 import zarr
-from numcodecs import Blosc, VLenUTF8
+from numcodecs import Blosc, VLenUTF8  # type: ignore[import-untyped]
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, VLenUTF8Codec
 
 from distroc.kernels.arrays import Array

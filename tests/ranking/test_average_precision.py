@@ -32,6 +32,14 @@ def lazily(array):
     return da.from_array(array, 50)
 
 
+@pytest.fixture(params=PROBLEMS)
+def problem(request, small_ranges, monkeypatch):
+    """Truth and scores, in shards of 35 rows whatever their number of columns."""
+    truth, scores = PROBLEMS[request.param]
+    monkeypatch.setattr("distroc.data.shards.SHARD_CELLS", 35 * scores[0].size)
+    return truth, scores
+
+
 def by_definition(positive, scores, weights):
     weights = np.ones(len(scores)) if weights is None else weights
     counted = positive & (weights > 0)
@@ -68,9 +76,8 @@ def test_it_is_the_mean_precision_of_the_positives(seed, n_rows, prevalence, dig
 
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
-@pytest.mark.parametrize("problem", PROBLEMS)
-def test_each_average_is_scikit_learns(problem, weights, small_ranges):
-    truth, scores = PROBLEMS[problem]
+def test_each_average_is_scikit_learns(problem, weights):
+    truth, scores = problem
     for average in AVERAGES:
         options = {"average": average, "sample_weight": weights}
         expected = metrics.average_precision_score(truth, scores, **options)
@@ -80,9 +87,8 @@ def test_each_average_is_scikit_learns(problem, weights, small_ranges):
             assert np.shape(found) == np.shape(expected)
 
 
-@pytest.mark.parametrize("problem", PROBLEMS)
-def test_each_slice_is_scikit_learns(problem, small_ranges):
-    truth, scores = PROBLEMS[problem]
+def test_each_slice_is_scikit_learns(problem):
+    truth, scores = problem
     weights = WEIGHTS + 0.1
     for average in AVERAGES:
         expected = [

@@ -44,7 +44,7 @@ def extended(spec, store="s.zarr", **options):
     shutil.rmtree("fresh.zarr", ignore_errors=True)
     fresh = dr.run_study(spec, "fresh.zarr", **options)
     xr.testing.assert_equal(
-        *(own.drop_vars("fit_seconds", errors="ignore") for own in (cube, fresh))
+        *(own.drop_vars("fit_seconds", errors="ignore").load() for own in (cube, fresh))
     )
     return sum(computed)
 
