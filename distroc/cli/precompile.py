@@ -8,6 +8,7 @@ import distroc as dr
 from distroc.cli.output.text import say
 from distroc.kernels import first_run
 from distroc.kernels.arrays import Floats, Ints
+from distroc.kernels.counting.points import Counter
 from distroc.kernels.ranking.ranks import range_cells
 
 
@@ -93,6 +94,9 @@ def _tune(sample: _Sample) -> None:
 
 def _count(sample: _Sample) -> None:
     two_classes = dr.Scores(sample.truth == 0, sample.values[:, 0], sample_weight=sample.weights)
+    # A surface would share these points among the threads, and few take another kernel.
+    counter = Counter.of(sample.truth, sample.values, sample.weights, 3, multiply=True)
+    counter.count(np.random.default_rng(0).random((500, 3)))
     uneven = [0.1, 1, 2, 3]
     for surface in [
         dr.roc_grid(sample.scores, resolution=101),
@@ -100,7 +104,6 @@ def _count(sample: _Sample) -> None:
         dr.roc_grid(two_classes, axes=[uneven]),
         dr.roc_skeleton(sample.marker, n_points=20),
         dr.roc_skeleton(sample.scores, n_points=100),
-        dr.roc_points(sample.scores, weights=np.random.default_rng(0).random((500, 3))),
     ]:
         surface.best(metric="accuracy")
         surface.pareto()

@@ -138,7 +138,7 @@ def test_the_demo_and_worker_processes_run_and_compile_nothing(image, tmp_path):
 def test_it_holds_every_kernel_compiled(image):
     (kernels,) = image.root.glob("opt/distroc/lib/python*/site-packages/distroc/kernels")
     missing = [
-        name
+        f"{source.stem}.{name}"
         for source in kernels.rglob("*.py")
         for name in re.findall(r"^@(?:fusing_)?kernel\ndef (\w+)", source.read_text(), re.M)
         if not any(source.parent.glob(f"__pycache__/{source.stem}.{name}-*.nbc"))
