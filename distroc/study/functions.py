@@ -27,6 +27,7 @@ import pandas as pd
 
 _LIBRARY_FOLDERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
 _INSTALLED = {"site-packages", "dist-packages"}
+_OTHER_CODE = (ModuleType, property, cached_property, classmethod)
 _CACHED_FUNCTION: Any = type(lru_cache(len))
 
 # The compiler's choice of these depends on line breaks, and on what else the file or cell imports.
@@ -58,6 +59,16 @@ def fingerprint_and_pickle(function: Callable[..., Any]) -> tuple[str, bytes]:
             stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         return fingerprint, _pickle(function)
     return fingerprint, _pickle(function)
+
+
+def fingerprint_of_own_code(value: Any) -> list[str]:
+    """Return the fingerprint of the user's own code within a value, if there is any.
+
+    The data that the code names does not count, since a model may keep a cache or a log there.
+    """
+    walk = _Walk(follows_data=False)
+    fingerprint = walk.fingerprint(value)
+    return [fingerprint] if walk.modules else []
 
 
 def _pickle(function: Callable[..., Any]) -> bytes:
@@ -98,7 +109,8 @@ class _Unpickler(pickle.Unpickler):
 class _Walk:
     """Describes a value, and all that it refers to, in a way that is the same in every process."""
 
-    def __init__(self) -> None:
+    def __init__(self, follows_data: bool = True) -> None:
+        self._follows_data = follows_data
         self.modules: set[str] = set()  # the user's own, which were met on the way
         self._open: list[int] = []  # the identities of the values that are being described
         self._definitions: dict[object, str] = {}
@@ -122,7 +134,8 @@ class _Walk:
             if not missing:
                 return self.describe([own, attributes]) if attributes else own
             for number, name in missing:
-                attributes[number, name] = self.describe(vars(self._namespaces[number])[name])
+                attribute = self._followed(vars(self._namespaces[number])[name])
+                attributes[number, name] = self.describe(attribute)
 
     def describe(self, value: Any) -> str:
         """Return a short text for a value."""
@@ -169,6 +182,11 @@ class _Walk:
             self.modules.add(module_name)
         return True
 
+    def _followed(self, value: Any) -> Any:
+        """Return a value that code names, or `None` if it is data that does not count."""
+        is_code = callable(value) or isinstance(value, _OTHER_CODE)
+        return value if is_code or self._follows_data else None
+
     def _module(self, module: ModuleType) -> list[Any]:
         if not self._is_users(module.__name__):
             return ["module", module.__name__]
@@ -185,13 +203,19 @@ class _Walk:
             for step in instructions:
                 name = step.argval
                 if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
-                    used[name] = function.__globals__[name]
+                    used[name] = self._followed(function.__globals__[name])
                 elif step.opname == "IMPORT_NAME":
                     used[f"import {name}"] = _import_if_users(name)
         self._is_users(function.__module__)  # a library's wrapper takes the module of what it wraps
-        closure = [_contents(cell) for cell in function.__closure__ or ()]
+        closure = [self._contents(cell) for cell in function.__closure__ or ()]
         defaults = [function.__defaults__, function.__kwdefaults__]
         return ["function", self.describe([code, defaults, closure, used, vars(function)])]
+
+    def _contents(self, cell: CellType) -> list[Any]:
+        try:
+            return [self._followed(cell.cell_contents)]
+        except ValueError:  # the variable has no value yet
+            return []
 
     def _code(self, code: CodeType) -> list[Any]:
         bytecode: Any = dis.Bytecode(code)
@@ -223,7 +247,7 @@ class _Walk:
             return [cls.__module__, cls.__qualname__]
         # Python keeps its own notes, such as the class's line, under names with two underscores.
         members = {
-            name: member
+            name: self._followed(member)
             for name, member in sorted(vars(cls).items())
             if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
         }
@@ -261,13 +285,6 @@ def _state(value: Any) -> Any:
     if isinstance(reduced, str):
         return reduced
     return [list(part) if isinstance(part, Iterator) else part for part in reduced]
-
-
-def _contents(cell: CellType) -> list[Any]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:  # the variable has no value yet
-        return []
 
 
 def _nested_instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -25,6 +25,7 @@ from distroc.classifiers.estimator import ClosedFormClassifier
 from distroc.errors import Arg, InputError, listing, suggestion
 from distroc.parallel._compat import tokenize
 from distroc.storage.store import fingerprint
+from distroc.study.functions import fingerprint_of_own_code
 from distroc.study.spec import Classifier, DecisionsSpec, EstimatorRecord, ModelSpec, combinations
 
 
@@ -117,6 +118,7 @@ def _described(value: Any) -> Any:
     """Describe an estimator, or one of its parameters, as JSON for a fingerprint.
 
     Parameters at their defaults are left out, so that a library's new parameter changes nothing.
+    A library's class counts by its name, and the user's own by its code too.
     """
     if isinstance(value, np.generic):
         value = value.item()
@@ -127,7 +129,8 @@ def _described(value: Any) -> Any:
     if isinstance(value, dict):
         return {repr(_described(key)): _described(item) for key, item in value.items()}
     if isinstance(value, type) or not hasattr(value, "get_params"):
-        return {"object": tokenize(value)}
+        own_code = fingerprint_of_own_code(value)
+        return {"object": "".join([tokenize(value), *own_code])}
 
     declared = signature(type(value)).parameters
     params = {}
@@ -139,7 +142,8 @@ def _described(value: Any) -> Any:
     # A frozen estimator keeps what it learned.
     learned = {name: state for name, state in vars(value).items() if name.endswith("_")}
     class_name = f"{type(value).__module__}.{type(value).__qualname__}"
-    return [class_name, params, tokenize(learned) if learned else {}]
+    own_code = fingerprint_of_own_code(type(value))
+    return [class_name, params, tokenize(learned) if learned else {}, *own_code]
 
 
 def unpacked(packed: bytes, seed: int) -> Any:

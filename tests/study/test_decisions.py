@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import cloudpickle
 import dask
@@ -273,3 +274,47 @@ def test_the_command_takes_models_from_a_module_and_extends(study, monkeypatch):
     extended = run("--models", "my_models:MODELS", "--extend").stdout
     assert "Each fold has the rule that did best on the others." in extended
     assert "cannot be loaded" in run("--models", "my_models:OTHER").stderr
+
+
+EDITED = """
+from sklearn.naive_bayes import GaussianNB
+
+fits = []
+
+class Mine(GaussianNB):
+    n_fits = 0
+
+    def fit(self, X, y):
+        fits.append(len(y))
+        Mine.n_fits += 1
+        return super().fit(X, y)
+
+    def predict_proba(self, X):
+        return super().predict_proba(X) ** POWER
+"""
+
+
+def test_an_edit_to_a_models_code_is_noticed_and_its_counters_are_not(study, monkeypatch):
+    def define(power):
+        module = ModuleType("mine")
+        monkeypatch.setitem(sys.modules, "mine", module)
+        exec(EDITED.replace("POWER", power), vars(module))
+        return module
+
+    def run(module, store, **options):
+        return dr.run_study(study, store, models={"mine": module.Mine()}, **options).load()
+
+    study["rule"] = ["argmax"]
+    del study["model"]
+    first = define("1")
+    before = run(first, "s.zarr")
+    n_fits = len(first.fits)
+    run(first, "s.zarr")
+    assert len(first.fits) == n_fits > 0
+
+    edited = define("0")
+    with pytest.raises(dr.StoreError, match="model has changed 'mine'"):
+        run(edited, "s.zarr")
+    after = run(edited, "s.zarr", overwrite=True)
+    assert (before.auc > 0.6).all()
+    assert (after.auc == 0.5).all()
