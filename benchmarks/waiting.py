@@ -42,9 +42,9 @@ COMMANDS = [
     "demo --out {new}",
     f"grid {SCORES} --out {{new}}",
     f"skeleton {SCORES} --points 1000 --out {{new}}",
-    "tune three.npy --target three_truth.npy --costs three_costs.csv",
-    "auc three.npy --target three_truth.npy",
-    "curve two.npy --target two_truth.npy",
+    "tune three.csv --target truth --costs three_costs.csv",
+    "auc three.csv --target truth",
+    "curve two.csv --target truth",
 ]
 MOST_IMPORTS = {"grid": 1.8, "skeleton": 2.3}
 MOST_LATER_RUNS = {"demo": 2, "tune": 1.6, "auc": 1.6, "curve": 1.6}
@@ -69,10 +69,11 @@ def run() -> Iterator[Result]:
 
 
 def _write_small_files(folder: Path) -> None:
-    for name, n_classes in (("two", 2), ("three", 3)):
-        truth, values = synthetic(300, n_classes)
-        np.save(folder / f"{name}.npy", values)
-        np.save(folder / f"{name}_truth.npy", truth)
+    truth, values = synthetic(300, 2)
+    pd.DataFrame({"truth": truth, "p_1": values[:, 1]}).to_csv(folder / "two.csv", index=False)
+    truth, values = synthetic(300, 3)
+    three = pd.DataFrame(values).add_prefix("p_").assign(truth=truth)
+    three.to_csv(folder / "three.csv", index=False)
     pd.DataFrame(random_costs(3, 0)).to_csv(folder / "three_costs.csv")
 
 

@@ -9,6 +9,8 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
+import dask.config
+
 from distroc.errors import DistrocError
 from distroc.parallel._compat import get_scheduler, is_instance
 from distroc.parallel.threads import is_inline, n_local_threads
@@ -114,11 +116,20 @@ def n_threads() -> int:
         return max(sum(client.nthreads().values()), 1)
 
 
+def chosen_scheduler() -> Any:
+    """Return the `get` function that the user has chosen, or `None` for Dask's default."""
+    # Dask would import `distributed` to look for a client, which takes a third of a second.
+    if "distributed" not in sys.modules and not dask.config.get("scheduler", None):
+        return None
+    return get_scheduler()
+
+
 def active_client() -> Any:
     """Return the distributed client that Dask would use now, or `None`."""
     if is_inline():
         return None
-    owner = getattr(get_scheduler(), "__self__", None)  # a client's scheduler is its method `get`
+    # A client's scheduler is its method `get`.
+    owner = getattr(chosen_scheduler(), "__self__", None)
     if owner in _inherited_clients:
         raise DistrocError(
             "this process was forked from one with a Dask client, which cannot work here. Start "

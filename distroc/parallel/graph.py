@@ -15,8 +15,13 @@ from dask.callbacks import Callback
 from dask.optimization import cull
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from distroc.parallel._compat import get_scheduler
-from distroc.parallel.cluster import active_client, explained, own_version, require_version
+from distroc.parallel.cluster import (
+    active_client,
+    chosen_scheduler,
+    explained,
+    own_version,
+    require_version,
+)
 from distroc.parallel.threads import is_inline
 
 FAN_IN = 4
@@ -111,7 +116,7 @@ class Graph:
                 return self._compute_on_cluster(client, keys, on_done, keep)
         if is_inline():  # Dask's callbacks are global, and belong to the outer computation
             return list(dask.get(self.tasks, keys, callbacks=()))
-        get = get_scheduler() or dask.threaded.get
+        get = chosen_scheduler() or dask.threaded.get
         if on_done is None:
             return list(get(self.tasks, keys))
         wanted = set(keys)
