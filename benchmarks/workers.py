@@ -7,6 +7,7 @@ The study has 20,000 rows, 200 units, 10 folds, 20 ridges and 48 repeats.
   need neither, show what the machine allows.
 - Runs on two workers and on one alternate. A time is the median of three, and the range is that of
   the three pairs' ratios. The skeleton runs once.
+- The client chooses the skeleton's points while the workers wait, so a second worker gains less.
 """
 
 import statistics
