@@ -14,6 +14,7 @@ from scipy.optimize import minimize, nnls
 from distroc.data.rows import Rows
 from distroc.kernels.arrays import Array, Floats, Ints
 from distroc.kernels.softmax import softmax
+from distroc.parallel.threads import map_in_threads
 from distroc.rules.stages import MatrixScaling
 
 MAX_COUPLED_CLASSES = 128  # beyond, each class's logit depends on its own score alone
@@ -22,6 +23,7 @@ _FIRST_FLOOR = 3  # the index at which the search among those begins
 _COARSE_FLOOR = 0.1  # of the second feature, in which only the likely classes differ
 _RIDGES = 1e4 * 0.2 ** np.arange(9)
 _LEAST_RIDGE = 0.1  # holds a fit finite where the classes can be told apart without error
+_BLOCK_CELLS = 2**19  # rows × classes
 _N_STEPS = 30  # of a fit on the path of ridges, which starts near its end
 _TOLERANCE = 1e-5  # a fit ends at a step that gains less than this share of the loss
 
@@ -89,7 +91,7 @@ class _Model:
         logits += parameters[0, :, None].astype(np.float32)
         logits -= logits.max(axis=0)
         true_logits = logits.take(self.true_cells)
-        np.maximum(logits, -40, out=logits)  # far smaller floats are slow
+        logits.clip(-40, 0, out=logits)  # far smaller floats are slow
         proba = np.exp(logits, out=logits)
         totals = proba.sum(axis=0)
         proba /= totals
@@ -101,16 +103,16 @@ class _Model:
         ridges[0] = _LEAST_RIDGE
         ridges[1 : len(self.features) + 1] = _LEAST_RIDGE / start.shape[1]
         # In these units the loss curves alike in all directions, and few steps are needed.
-        units = (self._hessian_diagonal(start) + ridges) ** -0.5
-        weights = self.weights.astype(np.float32)
+        blocks = self._blocks()
+        curvatures = map_in_threads(lambda block: block._hessian_diagonal(start), blocks)
+        units = (sum(curvatures) + ridges) ** -0.5
 
         def loss_and_gradient(scaled: Floats) -> tuple[float, Floats]:
             parameters = scaled.reshape(units.shape) * units
-            loss, errors = self.loss_and_proba(parameters)
-            errors.put(self.true_cells, errors.take(self.true_cells) - 1)
-            errors *= weights
-            gradient = (self._gradient(errors) + ridges * parameters) * units
-            return loss + float((ridges * parameters**2).sum()) / 2, gradient.ravel()
+            parts = map_in_threads(lambda block: block._loss_and_gradient(parameters), blocks)
+            losses, gradients = zip(*parts, strict=True)
+            gradient = (sum(gradients) + ridges * parameters) * units
+            return sum(losses) + float((ridges * parameters**2).sum()) / 2, gradient.ravel()
 
         found = minimize(
             loss_and_gradient,
@@ -120,6 +122,22 @@ class _Model:
             options={"maxiter": n_steps, "ftol": _TOLERANCE, "gtol": 0.02, "maxls": 8},
         )
         return np.asarray(found.x.reshape(units.shape) * units)
+
+    def _blocks(self) -> list["_Model"]:
+        """Split the rows into blocks that fit the cache. No sum depends on the number of cores."""
+        _, n_classes, n_rows = self.features.shape
+        size = _BLOCK_CELLS // n_classes
+        spans = [slice(start, start + size) for start in range(0, n_rows, size)]
+        return [
+            _Model(self.features[..., span], self.components, self.codes[span], self.weights[span])
+            for span in spans
+        ]
+
+    def _loss_and_gradient(self, parameters: Floats) -> tuple[float, Floats]:
+        loss, errors = self.loss_and_proba(parameters)
+        errors.put(self.true_cells, errors.take(self.true_cells) - 1)
+        errors *= self.weights.astype(np.float32)
+        return loss, self._gradient(errors)
 
     def _gradient(self, errors: Array) -> Floats:
         if not self.is_coupled:

@@ -1,6 +1,8 @@
+import dask.config
 import numpy as np
 import pytest
 from scipy.special import softmax
+from sklearn.metrics import log_loss
 
 import distroc as dr
 from distroc.data.kinds import KINDS, LOGIT, PROBABILITY
@@ -32,6 +34,24 @@ def test_a_matrix_undoes_a_mixing_that_a_temperature_cannot(kind):
     _, by_temperature = fitted("temperature", KINDS[kind], truth, values)
     assert isinstance(matrix, MatrixScaling)
     assert np.abs(by_matrix - chances).mean() < 0.4 * np.abs(by_temperature - chances).mean()
+
+
+@pytest.mark.parametrize("most_coupled", [3, 2], ids=["coupled", "diagonal"])
+def test_blocks_of_rows_fit_the_same_matrix_on_any_number_of_threads(monkeypatch, most_coupled):
+    monkeypatch.setattr("distroc.tuning.matrix_scaling.MAX_COUPLED_CLASSES", most_coupled)
+    truth, chances = drawn(1000, 3)
+    values = softmax(np.log(chances) @ [[1, 0.6, 0], [0, 1, 0], [-0.5, 0, 2]], axis=1)
+    weights = np.linspace(0.2, 3, 1000)
+    _, whole = fitted("matrix", PROBABILITY, truth, values, weights)
+    monkeypatch.setattr("distroc.tuning.matrix_scaling._BLOCK_CELLS", 900)
+    with dask.config.set(num_workers=1):
+        _, in_turn = fitted("matrix", PROBABILITY, truth, values, weights)
+    with dask.config.set(num_workers=3):
+        _, side_by_side = fitted("matrix", PROBABILITY, truth, values, weights)
+    # A fit stops once a step gains less than 1e-5 of the loss, so only the losses must agree.
+    losses = [log_loss(truth, proba, sample_weight=weights) for proba in (in_turn, whole)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+    np.testing.assert_array_equal(side_by_side, in_turn)
 
 
 def test_few_rows_cost_a_matrix_little():
