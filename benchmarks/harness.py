@@ -85,9 +85,9 @@ def workers(n_workers: int, memory_limit: str) -> Iterator[Any]:
     import dask.config
     from distributed import Client, LocalCluster
 
-    from distroc.cli.cluster import REUSE_MEMORY
+    from distroc.cli.cluster import LOCAL_SETTINGS
 
-    with dask.config.set(REUSE_MEMORY):
+    with dask.config.set(LOCAL_SETTINGS):
         cluster = LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,

@@ -2,8 +2,9 @@
 
 The scores are those of "Grids and stores", with 4 classes and text labels. The Parquet input is one
 file of 5×10⁶ rows in a single row group, linked many times, so it is read from the page cache.
-Workers are processes of one thread that [reuse their memory](../docs/scaling/index.md#memory), as
-the commands' workers do. They have run each job once at a small size.
+Workers are processes of one thread, with [the commands' settings](../docs/scaling/index.md): they
+reuse their memory, and an idle one soon takes a task from another. They have run each job once at a
+small size.
 
 - The grids have r=101, and the skeletons are `adaptive` with 1,000 points. Both are stored, and the
   times, of one run each, include opening the input. The large grid must be exactly

@@ -6,7 +6,7 @@ The study has 20,000 rows, 200 units, 10 folds, 20 ridges and 48 repeats.
 - The client and the scheduler share the two cores with the workers. The plain NumPy tasks, which
   need neither, show what the machine allows.
 - Runs on two workers and on one alternate. A time is the median of three, and the range is that of
-  the three pairs' ratios. The skeleton runs once.
+  the three pairs' ratios.
 - The client chooses the skeleton's points while the workers wait, so a second worker gains less.
 """
 
@@ -46,11 +46,10 @@ def _once(inputs: Inputs, name: str, n_workers: int) -> tuple[float, float]:
 
 
 def _two_against_one(inputs: Inputs, name: str, target: float | None) -> tuple[float, Result]:
-    n_rounds = 1 if name == "skeleton" else 3
-    pairs = [(_once(inputs, name, 2), _once(inputs, name, 1)) for _ in range(n_rounds)]
+    pairs = [(_once(inputs, name, 2), _once(inputs, name, 1)) for _ in range(3)]
     (two, busy_two), (one, busy_one) = map(statistics.median_low, zip(*pairs, strict=True))
     result = speedup(JOBS[name][0], two, one, "one worker", target)
     ratios = sorted(slow[0] / fast[0] for fast, slow in pairs)
-    spread = f"; range {ratios[0]:.2f} to {ratios[-1]:.2f}" if ratios[1:] else ""
+    spread = f"; range {ratios[0]:.2f} to {ratios[-1]:.2f}"
     busy = f"; busy {busy_two:.0%} against {busy_one:.0%}"
     return one / two, replace(result, measured=result.measured + spread + busy)

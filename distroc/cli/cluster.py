@@ -16,8 +16,12 @@ from distroc.cli.options import flag
 from distroc.errors import DistrocError, InputError, warn
 
 _PANEL = "Execution"
-# By default, Dask's workers give every freed array back to the system, and fault in the next anew.
-REUSE_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+LOCAL_SETTINGS = {
+    # By default, workers give every freed array back to the system, and fault in the next anew.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # By default, a worker that is idle at the end of a pass waits up to 1 s for another's task.
+    "distributed.scheduler.work-stealing-interval": "100ms",
+}
 _TLS_REMEDY = "Check --tls-ca-file, --tls-cert and --tls-key, or Dask's own TLS settings."
 
 Workers = Annotated[
@@ -80,7 +84,7 @@ class Cluster:
         from distributed import Client, LocalCluster
 
         with ExitStack() as stack:
-            with _ctrl_c_deferred(), dask.config.set(REUSE_MEMORY):
+            with _ctrl_c_deferred(), dask.config.set(LOCAL_SETTINGS):
                 cluster = LocalCluster(
                     n_workers=self.workers,
                     threads_per_worker=1 if self.workers else None,
