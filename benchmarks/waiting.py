@@ -3,7 +3,7 @@
 - Each command runs in a new process. `grid` and `skeleton` read the demo's file, and the others 300
   synthetic rows: of three classes, or of two for `curve`. A first run starts from an empty cache of
   compiled kernels. Each time is a median of three. "The imports" are those of dask.array, xarray,
-  zarr and numba.
+  zarr and numba, timed in turn with each command.
 - The large file has 50,000 rows of 1,000 classes. A NumPy pass loads it and applies Bayes' rule.
 - `explore` works on the store of "Grids and stores", on Dask's threads. A time runs from setting a
   control to the finished HTML. There are 30 moves, of a random cost, prior or recall floor in turn,
@@ -46,6 +46,7 @@ COMMANDS = [
     "auc three.csv --target truth",
     "curve two.csv --target truth",
 ]
+IMPORTS = "import dask.array, xarray, zarr, numba"
 MOST_IMPORTS = {"grid": 1.8, "skeleton": 2.3}
 MOST_LATER_RUNS = {"demo": 2, "tune": 1.6, "auc": 1.6, "curve": 1.6}
 ONE_ROW = "import distroc; distroc.OperatingPoint.load('tuned.json').predict([[0.2, 0.3, 0.5]])"
@@ -56,9 +57,8 @@ def run() -> Iterator[Result]:
         folder = Path(place)
         _distroc("demo --out .", folder)
         _write_small_files(folder)
-        imports = seconds(partial(_python, folder, "-c", "import dask.array, xarray, zarr, numba"))
         for command in COMMANDS:
-            yield from _first_and_later(command, folder, imports)
+            yield from _first_and_later(command, folder)
         one_row, plain = (
             seconds(partial(_python, folder, "-c", c), 9) for c in (ONE_ROW, "import numpy")
         )
@@ -94,16 +94,19 @@ def _multiple(work: str, ours: float, unit: float, name: str, most: float | None
     return Result(work, measured, f"≤ {most}×" if most else "", most and ours <= most * unit)
 
 
-def _first_and_later(command: str, folder: Path, imports: float) -> Iterator[Result]:
+def _first_and_later(command: str, folder: Path) -> Iterator[Result]:
     name = command.split()[0]
     firsts = []
     laters = []
+    baselines = []
     for _ in range(3):
         once = partial(_distroc, command, folder, NUMBA_CACHE_DIR=mkdtemp(dir=folder))
         firsts.append(seconds(once, 1))
         laters.append(seconds(once, 1))
+        baselines.append(seconds(partial(_python, folder, "-c", IMPORTS), 1))
     first = statistics.median(firsts)
     later = statistics.median(laters)
+    imports = statistics.median(baselines)
     yield _multiple(f"`distroc {name}`", later, imports, "the imports", MOST_IMPORTS.get(name))
     yield _multiple("its first run", first, later, "the second", MOST_LATER_RUNS.get(name))
 
