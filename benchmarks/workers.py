@@ -4,7 +4,7 @@ The inputs and workers are those of "Scale". The fit has 20 features in Zarr and
 The study has 20,000 rows, 200 units, 10 folds, 20 ridges and 48 repeats.
 
 - The client and the scheduler share the two cores with the workers. The plain NumPy tasks, which
-  need neither, show what the machine allows.
+  need neither, show what the machine allows. The target is nine tenths of the plain loops' gain.
 - Runs on two workers and on one alternate. A time is the median of three, and the range is that of
   the three pairs' ratios.
 - The client chooses the skeleton's points while the workers wait, so a second worker gains less.
