@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
-from distroc.kernels.arrays import Floats
+from distroc.kernels.arrays import Bools, Floats
 from distroc.kernels.softmax import centred, log_softmax, softmax
 from distroc.parallel.threads import blas_on_one_thread
 from distroc.rules.calibration import Calibration
@@ -23,6 +23,7 @@ _FEW_CLASSES = 128
 _PRIOR_ROWS = 0.1  # holds the fit finite where the classes can be told apart without error
 _MANY_DRAWS = 10  # for one merged row
 _N_STAND_INS = 20  # rows, for each class that has none
+_ROUNDING = 1e-13  # scores that differ by no more than this share are the same
 
 # A mask is a log score such as -1e9, which stands for minus infinity.
 _LEAST_MASK = 500.0  # a probability of 1e-300 lies 691 below one of 1
@@ -61,6 +62,7 @@ def calibrate(
     `weight_per_draw` tells how many independent draws a merged row stands for. By default, one.
     With `monotone`, the probability of each of two classes rises with its score.
     """
+    rows = _merged_despite_rounding(rows)
     draws = np.ones(len(rows)) if weight_per_draw is None else rows.frequencies / weight_per_draw
     # Priors are set in rows. Scores with few distinct values have few rows, but may tell much.
     n_rows = max(len(rows), draws.sum() / _MANY_DRAWS)
@@ -80,6 +82,26 @@ def calibrate(
     if folds and matrix_loss < _held_out_temperature_loss(kind, rows, n_rows, logs, folds):
         return matrix
     return temperature
+
+
+def _merged_despite_rounding(rows: Rows) -> Rows:
+    """Merge neighbouring rows of a class whose scores differ only by rounding.
+
+    A model's matrix products can round a repeated row differently at each place in a batch. The
+    number of rows sets the priors and the folds, so such a repeat would steer the fit.
+    """
+
+    def are_alike(some: Rows, others: Rows) -> Bools:
+        are_close = np.isclose(some.values, others.values, rtol=_ROUNDING, atol=0).all(axis=1)
+        return np.asarray(are_close & (some.codes == others.codes))
+
+    is_first = np.append(True, ~are_alike(rows[1:], rows[:-1]))
+    # Scores that lie densely are each close to the next, but not to the first of their run.
+    repeats = np.flatnonzero(~is_first)
+    firsts = np.flatnonzero(is_first)[is_first.cumsum()[repeats] - 1]
+    is_first[repeats] = ~are_alike(rows[repeats], rows[firsts])
+    weights = np.bincount(is_first.cumsum() - 1, rows.frequencies).astype(np.float64)
+    return replace(rows[is_first], weights=weights)
 
 
 def _held_out_temperature_loss(

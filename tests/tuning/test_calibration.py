@@ -1,7 +1,7 @@
 import dask.config
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.metrics import log_loss
 
 import distroc as dr
@@ -52,6 +52,27 @@ def test_blocks_of_rows_fit_the_same_matrix_on_any_number_of_threads(monkeypatch
     losses = [log_loss(truth, proba, sample_weight=weights) for proba in (in_turn, whole)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)
     np.testing.assert_array_equal(side_by_side, in_turn)
+
+
+@pytest.mark.parametrize("name", ["temperature", "matrix", "auto"])
+@pytest.mark.parametrize("kind", [PROBABILITY, LOGIT], ids=["probability", "logit"])
+def test_repeats_that_differ_in_their_last_bit_calibrate_as_weights_do(name, kind):
+    truth, chances = drawn(60, 3)
+    values = chances if kind is PROBABILITY else np.log(chances)
+    _, weighted = fitted(name, kind, truth, values, np.full(60, 2.0))
+    rounded_otherwise = np.nextafter(values, [0, 1, -np.inf])
+    _, repeated = fitted(name, kind, np.tile(truth, 2), np.vstack([values, rounded_otherwise]))
+    np.testing.assert_allclose(repeated[:60], weighted, rtol=1e-7)
+
+
+def test_dense_scores_are_not_taken_for_repeats():
+    random = np.random.default_rng(0)
+    log_odds = random.normal(size=20_000)
+    truth = random.binomial(1, expit(log_odds))
+    logits = np.column_stack([np.zeros(20_000), log_odds])
+    _, expected = fitted("temperature", LOGIT, truth, logits)
+    _, found = fitted("temperature", LOGIT, truth, 1 + 1e-10 * logits)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_few_rows_cost_a_matrix_little():
