@@ -1,6 +1,7 @@
 """Reads `by=` and `dim=`: finds the result's dimensions, and tells each row's slice."""
 
 import datetime
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,9 @@ from distroc.parallel import is_lazy
 
 UNNAMED_KEY = "group"  # as xarray names it
 _TABLE_CELLS_PER_ROW = 4
+# An index builds its hash table at the first lookup. In pandas 2, another thread that looks a value
+# up meanwhile sees a half-built table, and takes the index for one with duplicates.
+_LOOKUP_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,9 @@ class _Key:
         if self.coordinates is None:
             return np.asarray(column)
         indices, distinct = _factorize(column, self.name)
-        positions = self.coordinates.get_indexer(_plain(distinct))
+        values = _plain(distinct)
+        with _LOOKUP_LOCK:
+            positions = self.coordinates.get_indexer(values)
         if (positions == MISSING).any():
             raise InputError(
                 Arg("by"),

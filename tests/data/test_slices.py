@@ -1,6 +1,8 @@
 """`by=` and `dim=`: each row lands in its own slice, whatever holds the rows."""
 
 import datetime
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import dask.dataframe as dd
@@ -12,6 +14,8 @@ import pytest
 import xarray as xr
 
 import distroc as dr
+from distroc.data.alignment import RowLayout
+from distroc.data.slices import find_slices
 
 COSTS = [[0, 1], [4, 0]]
 
@@ -77,6 +81,20 @@ def test_by_takes_any_form_of_columns(table):
     assert names(pd.MultiIndex.from_frame(table[["site", "user"]])) == ("site", "user")
     assert names(pa.table(table[["user", "site"]])) == ("user", "site")
     assert names({"a": da.from_array(table.user.to_numpy(), 70), "b": table.site}) == ("a", "b")
+
+
+def test_threads_look_up_lazy_keys_at_the_same_moment():
+    times = np.arange(500_000).astype("datetime64[ns]")
+    slicer, _ = find_slices({"time": da.from_array(times)}, RowLayout())
+    rows = [0, 1, 10, 499_999]
+    barrier = threading.Barrier(len(rows))
+
+    def slice_of(row):
+        barrier.wait()
+        return slicer.read({"by[time]": times[[row]]}).values.item()
+
+    with ThreadPoolExecutor(len(rows)) as threads:
+        assert list(threads.map(slice_of, rows)) == rows
 
 
 def test_keys_are_aligned_by_their_index(table):
