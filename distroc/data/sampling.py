@@ -13,7 +13,7 @@ from distroc.data.plausibility import check_marker_can_be_tuned
 from distroc.data.rows import Rows
 from distroc.data.scored_rows import ScoredRows
 from distroc.errors import Arg, InputError, LimitError, warn
-from distroc.kernels.arrays import Array, Floats, Ints
+from distroc.kernels.arrays import Array, Bools, Floats, Ints
 from distroc.limits import MAX_TUNED_CLASSES
 
 SAMPLE_ROWS = 2**18
@@ -196,7 +196,11 @@ def merged(rows: Rows) -> Rows:
     rows = replace(rows, columns=columns)[order]
     table = table[order]
     differs = (rows.codes[1:] != rows.codes[:-1]) | (table[1:] != table[:-1]).any(axis=1)
-    is_first = np.append(True, differs)
+    return merged_runs(rows, is_first=np.append(True, differs))
+
+
+def merged_runs(rows: Rows, is_first: Bools) -> Rows:
+    """Keep the first row of each run of rows, with the run's total weight."""
     weights = np.bincount(is_first.cumsum() - 1, rows.weights).astype(np.float64)
     return replace(rows[is_first], weights=weights)
 

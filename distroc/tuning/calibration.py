@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 
 from distroc.data.kinds import ScoreKind
 from distroc.data.rows import Rows
+from distroc.data.sampling import merged_runs
 from distroc.kernels.arrays import Bools, Floats
 from distroc.kernels.softmax import centred, log_softmax, softmax
 from distroc.parallel.threads import blas_on_one_thread
@@ -88,7 +89,8 @@ def _merged_despite_rounding(rows: Rows) -> Rows:
     """Merge neighbouring rows of a class whose scores differ only by rounding.
 
     A model's matrix products can round a repeated row differently at each place in a batch. The
-    number of rows sets the priors and the folds, so such a repeat would steer the fit.
+    number of rows sets the penalties and the folds, so such a repeat would steer the fit. Only
+    the calibration may merge them, since a threshold can still fall between the two.
     """
 
     def are_alike(some: Rows, others: Rows) -> Bools:
@@ -100,8 +102,7 @@ def _merged_despite_rounding(rows: Rows) -> Rows:
     repeats = np.flatnonzero(~is_first)
     firsts = np.flatnonzero(is_first)[is_first.cumsum()[repeats] - 1]
     is_first[repeats] = ~are_alike(rows[repeats], rows[firsts])
-    weights = np.bincount(is_first.cumsum() - 1, rows.frequencies).astype(np.float64)
-    return replace(rows[is_first], weights=weights)
+    return merged_runs(rows, is_first)
 
 
 def _held_out_temperature_loss(
