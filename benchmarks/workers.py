@@ -1,7 +1,8 @@
 """Two workers against one
 
 The inputs and workers are those of "Scale". The fit has 20 features in Zarr and 100 units.
-The study has 20,000 rows, 200 units, 10 folds, 20 ridges and 48 repeats.
+The study has 20,000 rows, 200 units, 10 folds, 20 ridges and 48 repeats. Dask moves waiting tasks
+to an idle worker every 100 ms, as it does for the commands.
 
 - The client and the scheduler share the two cores with the workers. The plain NumPy tasks, which
   need neither, show what the machine allows. The target is nine tenths of the plain loops' gain.
